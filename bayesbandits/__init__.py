@@ -9,25 +9,30 @@ if TYPE_CHECKING:
     from bayesbandits import plots as plots
     from bayesbandits import problems as problems
     from bayesbandits.analysis.diagnosis import Diagnosis as Diagnosis
+    from bayesbandits.analysis.evaluation.evaluate import OverlapWarning as OverlapWarning
+    from bayesbandits.analysis.evaluation.evaluate import evaluate as evaluate
+    from bayesbandits.analysis.stopping import Stop as Stop
     from bayesbandits.bandit import Bandit as Bandit
-    from bayesbandits.builders import bernoulli_model as bernoulli_model
-    from bayesbandits.builders import gaussian_model as gaussian_model
-    from bayesbandits.builders import linear_model as linear_model
-    from bayesbandits.builders import logistic_model as logistic_model
-    from bayesbandits.builders import poisson_model as poisson_model
-    from bayesbandits.builders import preference_model as preference_model
-    from bayesbandits.decision import Decision as Decision
     from bayesbandits.errors import InferenceWarning as InferenceWarning
     from bayesbandits.errors import JournalError as JournalError
     from bayesbandits.errors import ModelError as ModelError
-    from bayesbandits.estimator_model import EstimatorModel as EstimatorModel
-    from bayesbandits.evaluation.evaluate import OverlapWarning as OverlapWarning
-    from bayesbandits.evaluation.evaluate import evaluate as evaluate
     from bayesbandits.inference.settings import ADVI as ADVI
     from bayesbandits.inference.settings import NUTS as NUTS
     from bayesbandits.inference.settings import SMC as SMC
     from bayesbandits.inference.settings import Bootstrap as Bootstrap
     from bayesbandits.inference.settings import Laplace as Laplace
+    from bayesbandits.loop.decision import Decision as Decision
+    from bayesbandits.loop.rules import Discount as Discount
+    from bayesbandits.loop.rules import Expiry as Expiry
+    from bayesbandits.loop.rules import Window as Window
+    from bayesbandits.model.builders import bernoulli_model as bernoulli_model
+    from bayesbandits.model.builders import gaussian_model as gaussian_model
+    from bayesbandits.model.builders import linear_model as linear_model
+    from bayesbandits.model.builders import logistic_model as logistic_model
+    from bayesbandits.model.builders import poisson_model as poisson_model
+    from bayesbandits.model.builders import preference_model as preference_model
+    from bayesbandits.model.estimator_model import EstimatorModel as EstimatorModel
+    from bayesbandits.model.reward_model import RewardModel as RewardModel
     from bayesbandits.policies.base import Policy as Policy
     from bayesbandits.policies.competitive import Competitive as Competitive
     from bayesbandits.policies.duels import DoubleThompson as DoubleThompson
@@ -49,26 +54,21 @@ if TYPE_CHECKING:
     from bayesbandits.policies.posterior_ucb import GPUCB as GPUCB
     from bayesbandits.policies.posterior_ucb import BayesUCB as BayesUCB
     from bayesbandits.policies.rotting import RAWUCB as RAWUCB
+    from bayesbandits.policies.situation import Situation as Situation
     from bayesbandits.policies.thompson import ThompsonSampling as ThompsonSampling
     from bayesbandits.policies.top_two import TopTwoThompson as TopTwoThompson
     from bayesbandits.policies.ucb import KLUCB as KLUCB
     from bayesbandits.policies.ucb import MOSS as MOSS
     from bayesbandits.policies.ucb import UCB as UCB
     from bayesbandits.policies.ucb_s import UCBS as UCBS
+    from bayesbandits.policies.verdict import Verdict as Verdict
     from bayesbandits.policies.whittle import Whittle as Whittle
-    from bayesbandits.reward_model import RewardModel as RewardModel
-    from bayesbandits.rules import Discount as Discount
-    from bayesbandits.rules import Expiry as Expiry
-    from bayesbandits.rules import Window as Window
     from bayesbandits.simulation.environment import Environment as Environment
     from bayesbandits.simulation.movielens import MovieLens as MovieLens
     from bayesbandits.simulation.movielens import load_movielens as load_movielens
     from bayesbandits.simulation.result import SimulationResult as SimulationResult
     from bayesbandits.simulation.runner import simulate as simulate
-    from bayesbandits.situation import Situation as Situation
-    from bayesbandits.stopping import Stop as Stop
     from bayesbandits.storage.settings import Journal as Journal
-    from bayesbandits.verdict import Verdict as Verdict
 
 # These names are the whole public API. Each loads on first use, as PyMC takes seconds to import.
 _MODULES = {
@@ -77,15 +77,15 @@ _MODULES = {
     "BayesUCB": "policies.posterior_ucb",
     "Bootstrap": "inference.settings",
     "Competitive": "policies.competitive",
-    "Decision": "decision",
+    "Decision": "loop.decision",
     "Diagnosis": "analysis.diagnosis",
-    "Discount": "rules",
+    "Discount": "loop.rules",
     "DoubleThompson": "policies.duels",
     "EXP3": "policies.exp3",
     "Environment": "simulation.environment",
     "EpsilonGreedy": "policies.greedy",
-    "EstimatorModel": "estimator_model",
-    "Expiry": "rules",
+    "EstimatorModel": "model.estimator_model",
+    "Expiry": "loop.rules",
     "ExploreThenCommit": "policies.explore_then_commit",
     "FiringUCB": "policies.firing",
     "GLMUCB": "policies.linear",
@@ -105,14 +105,14 @@ _MODULES = {
     "MovieLens": "simulation.movielens",
     "NUTS": "inference.settings",
     "OSSB": "policies.ossb",
-    "OverlapWarning": "evaluation.evaluate",
+    "OverlapWarning": "analysis.evaluation.evaluate",
     "Policy": "policies.base",
     "RAWUCB": "policies.rotting",
-    "RewardModel": "reward_model",
+    "RewardModel": "model.reward_model",
     "SMC": "inference.settings",
     "SimulationResult": "simulation.result",
-    "Situation": "situation",
-    "Stop": "stopping",
+    "Situation": "policies.situation",
+    "Stop": "analysis.stopping",
     "SuccessiveHalving": "policies.halving",
     "ThompsonDuels": "policies.duels",
     "ThompsonSampling": "policies.thompson",
@@ -120,18 +120,18 @@ _MODULES = {
     "UCB": "policies.ucb",
     "UCBG": "policies.inversion",
     "UCBS": "policies.ucb_s",
-    "Verdict": "verdict",
+    "Verdict": "policies.verdict",
     "WAGP": "policies.inversion",
     "Whittle": "policies.whittle",
-    "Window": "rules",
-    "bernoulli_model": "builders",
-    "evaluate": "evaluation.evaluate",
-    "gaussian_model": "builders",
-    "linear_model": "builders",
+    "Window": "loop.rules",
+    "bernoulli_model": "model.builders",
+    "evaluate": "analysis.evaluation.evaluate",
+    "gaussian_model": "model.builders",
+    "linear_model": "model.builders",
     "load_movielens": "simulation.movielens",
-    "logistic_model": "builders",
-    "poisson_model": "builders",
-    "preference_model": "builders",
+    "logistic_model": "model.builders",
+    "poisson_model": "model.builders",
+    "preference_model": "model.builders",
     "simulate": "simulation.runner",
 }
 __all__ = ["bounds", "oracles", "plots", "problems"]

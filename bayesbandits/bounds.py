@@ -7,10 +7,10 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import exprel
 
-from bayesbandits.annotations import Array, Label
+from bayesbandits.data.divergence import FAMILIES, kl, require_family
 from bayesbandits.data.fields import Field
-from bayesbandits.data.plain import MeansTable
-from bayesbandits.divergence import FAMILIES, kl, require_family
+from bayesbandits.data.model_free import MeansTable
+from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import (
     ModelError,
     Unsuitable,
@@ -18,6 +18,7 @@ from bayesbandits.errors import (
     require_positive,
     require_range,
 )
+from bayesbandits.policies.structured import structure_of
 
 __all__ = ["competitive_arms", "explore_then_commit", "lai_robbins", "linucb", "ucb", "ucb_c"]
 
@@ -157,15 +158,15 @@ def _margins(model: Any, theta: Any) -> tuple[list[Label], Array, Array]:
         table = MeansTable(model)
         if (matches := np.flatnonzero([label == theta for label in model.index])).size != 1:
             raise ValueError(f"theta must be the label of one row of the table, not {theta!r}")
-        means = table.structure().means[:, matches[0]]
-        return list(table.arms.labels), means, table.structure().margins(means)
+        means = table.structure.means[:, matches[0]]
+        return list(table.arms.labels), means, table.structure.margins(means)
     from bayesbandits.model.for_policies import read_theta  # these import PyMC
-    from bayesbandits.reward_model import as_reward_model
+    from bayesbandits.model.reward_model import as_reward_model
 
     model = as_reward_model(model)
-    program, arms = model._setup, model._setup.arms
+    program, arms = model._model, model._model.arms
     try:
-        structure = program.structure().signed(model._sign)
+        structure = structure_of(program).signed(model._sign)
     except Unsuitable as reason:
         raise ModelError(f"the model is not a structured bandit, because {reason}") from None
     means = model._sign * program.reward.one(read_theta(program, theta), arms.columns, len(arms))[0]

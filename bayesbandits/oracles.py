@@ -14,11 +14,11 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
-from bayesbandits.annotations import Label
+from bayesbandits.data.types import Label
 from bayesbandits.errors import require_count
 
 if TYPE_CHECKING:
-    from bayesbandits.situation import Situation
+    from bayesbandits.policies.situation import Situation
 
 __all__ = ["assignment", "shortest_path", "top_k"]
 
@@ -79,9 +79,9 @@ class _ShortestPath:
 
     def _check(self, situation: "Situation") -> None:
         """Costs that are taken for rewards would all count as 0, and any path would do."""
-        player = situation._player
-        if player.setup.has_posterior:
-            if player.sign > 0:
+        agent = situation._agent
+        if agent.model.has_posterior:
+            if agent.sign > 0:
                 raise ValueError("shortest_path needs costs: give RewardModel minimize=True")
         elif situation.pulls.sum() >= _ENOUGH and situation.pulls @ situation.means > 0:
             raise ValueError("with no model, shortest_path needs each cost negated in update()")

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesbandits.analysis.stopping import Stop, require_rule
 from bayesbandits.data.arms import read_arm_labels
 from bayesbandits.errors import listing, require_count, require_range
-from bayesbandits.experiment.choosing import require_oracle
+from bayesbandits.loop.choosing import require_oracle
 from bayesbandits.policies.duels import copeland
 from bayesbandits.policies.whittle import read_transitions
 from bayesbandits.simulation import games, worlds
 from bayesbandits.simulation.environment import Environment, is_law
 from bayesbandits.simulation.episode import Game
-from bayesbandits.stopping import Stop, require_rule
 
 __all__ = [
     "adversarial",

@@ -35,7 +35,7 @@ if __name__ == "__main__":
     def bare(seed: int) -> Run:
         bandit = bb.Bandit(data.means, policy, seed=seed)
         player, situation = (
-            bandit._experiment.beliefs.player,
+            bandit._experiment.beliefs.agent,
             bandit._experiment.situation(None, None),
         )
 

@@ -92,7 +92,7 @@ def test_likelihood_and_default_reward(name):
     with pm.Model() as model:
         family, settings = LIKELIHOODS[name](pm.Normal("slope") * pm.Data("dose", [0.0, 0.0]))
         family("y", **settings, observed=outcomes[0, :2])
-    program = bb.RewardModel(model, {"dose": doses})._setup
+    program = bb.RewardModel(model, {"dose": doses})._model
     theta = [np.array([slope, 0.1])]
     rewards = program.rewards(theta, {"dose": doses}, 3)[0]
     error = 4.5 * outcomes.std(0) / np.sqrt(20_000)
@@ -208,7 +208,7 @@ def test_density_and_gradient_match_pymc(name):
             pm.Normal("y", mean, pm.Gamma("noise", 3, 3), observed=data["y"][:n])
         return model
 
-    program, full = bb.RewardModel(build(1), {"arm": [0, 1, 2]})._setup, build(5)
+    program, full = bb.RewardModel(build(1), {"arm": [0, 1, 2]})._model, build(5)
     assert set(program.schema.inputs) == {"x", "arm"}
     points = program.space.pack(program.forward.draw(900, rng).theta)
     target = Target(program, [Batch("y", data, np.ones(5))])
@@ -254,7 +254,7 @@ def test_custom_likelihoods(settings, truth):
     with pm.Model() as model:
         mean = pm.Deterministic("mean", pm.Normal("slope") * pm.Data("dose", [0.0]))
         pm.CustomDist("y", mean, **settings(pm.HalfNormal("s")), observed=[1.0])
-    likelihood = bb.RewardModel(model, {"dose": [0, 1]}, "mean")._setup.likelihoods["y"]
+    likelihood = bb.RewardModel(model, {"dose": [0, 1]}, "mean")._model.likelihoods["y"]
     dose, y = np.array([0.5, 1, 2]), np.array([1.0, 2, 3])
     (logp,) = likelihood.by_row([np.array([0.4]), np.array([3.0])], {"dose": dose, "y": y}, 3)
     np.testing.assert_allclose(logp, truth(y, 0.4 * dose, 3), 1e-6)

@@ -13,9 +13,9 @@ from scipy.special import expit
 from sklearn.linear_model import Ridge
 
 import bayesbandits as bb
-from bayesbandits.experiment import expiring
 from bayesbandits.inference.particles.tempering import Tempering
-from bayesbandits.player import Player
+from bayesbandits.loop import expiry as expiring
+from bayesbandits.loop.agent import Agent
 from tests.setups import pooled_ads
 from tests.support import assert_moments, draws_of, emax_model, index, live_moments
 from tests.test_policies import POLICIES, shared_slope
@@ -343,7 +343,7 @@ def test_select_answers_during_a_refit(new, work, forgetting, monkeypatch):
 
 @pytest.mark.parametrize("rule", [bb.Window(64), bb.Discount(0.95)], ids=repr)
 def test_rounds_made_during_a_rebuild_age_an_outcome_once(rule, monkeypatch):
-    bandit, learn = bb.Bandit(bb.bernoulli_model(1), forgetting=rule), Player.learn
+    bandit, learn = bb.Bandit(bb.bernoulli_model(1), forgetting=rule), Agent.learn
 
     def interrupted(*arguments, **options):
         monkeypatch.undo()
@@ -354,7 +354,7 @@ def test_rounds_made_during_a_rebuild_age_an_outcome_once(rule, monkeypatch):
     first, *_, recent = bandit.select_many(63)
     bandit.update(recent, 1)
     bandit.select()
-    monkeypatch.setattr(Player, "learn", interrupted)
+    monkeypatch.setattr(Agent, "learn", interrupted)
     bandit.update(first, 1)
     weights = bandit.history()["weight"]
     assert len(weights) == 74

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import bayesbandits as bb
-from bayesbandits.experiment.express import Express
+from bayesbandits.loop.express import Express
 from tests.support import emax_model
 
 

@@ -65,7 +65,7 @@ def test_the_history_alone_gives_the_same_chances(name):
 def test_choices_have_the_chances_that_are_reported(name, logs):
     played(bandit := start(name), 5)
     situation, rng = bandit._experiment.situation(None, None), np.random.default_rng(0)
-    policy, chances = situation._player.policy, bandit.probabilities().to_numpy()
+    policy, chances = situation._agent.policy, bandit.probabilities().to_numpy()
     choose = (lambda *a: policy._choose_with_chances(*a)[0]) if logs else policy.choose
     counts = Counter(choose(situation, rng) for _ in range(120))
     shares = [counts[position] / 120 for position in range(len(chances))]

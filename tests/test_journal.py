@@ -19,7 +19,7 @@ import pytest
 import sqlalchemy as sql
 
 import bayesbandits as bb
-from bayesbandits.player import Player
+from bayesbandits.loop.agent import Agent
 from bayesbandits.storage import journaled
 from bayesbandits.storage.database import EVENTS, _url
 from tests.setups import pooled_ads
@@ -309,7 +309,7 @@ def test_following_a_new_model_keeps_the_arms_added_since(url):
 
 
 def test_a_file_saved_while_news_comes_in_has_the_new_arms(url, tmp_path, monkeypatch):
-    model, learn = bb.bernoulli_model(["A", "B"]), Player.learn
+    model, learn = bb.bernoulli_model(["A", "B"]), Agent.learn
     one, two = (bb.Bandit(model, journal=url) for _ in range(2))
 
     def interrupted(*arguments):
@@ -321,7 +321,7 @@ def test_a_file_saved_while_news_comes_in_has_the_new_arms(url, tmp_path, monkey
 
     two.update(two.select(), 1)
     two.add_arms(["C"])
-    monkeypatch.setattr(Player, "learn", interrupted)
+    monkeypatch.setattr(Agent, "learn", interrupted)
     one.save(tmp_path / "ads")
     loaded = bb.Bandit.load(tmp_path / "ads", model, seed=0)
     assert "D" in {loaded.select().arm for _ in range(99)}

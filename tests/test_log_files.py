@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayesbandits.storage import log_file
-from bayesbandits.storage.log_cells import read_numbers
-from bayesbandits.storage.log_columns import LogFile
-from bayesbandits.storage.log_tables import read_plain
+from bayesbandits.cli.logs import file as log_file
+from bayesbandits.cli.logs.cells import read_numbers
+from bayesbandits.cli.logs.columns import LogFile
+from bayesbandits.cli.logs.tables import read_plain
 
 CLEAN = "arm,outcome\n007,1\nNA,\nGröße,1200.5\n=1+1,0\n"
 ARMS, OUTCOMES = ["007", "NA", "Größe", "=1+1"], [1, np.nan, 1200.5, 0]

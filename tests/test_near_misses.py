@@ -244,7 +244,7 @@ def test_a_custom_distribution_cannot_pass_for_a_normal():
 
 
 def test_the_models_own_logp_overrules_a_wrong_reading(monkeypatch):
-    monkeypatch.setattr("bayesbandits.model.gaussian.is_affine", lambda *_: True)
+    monkeypatch.setattr("bayesbandits.model.closed_forms.gaussian.is_affine", lambda *_: True)
     with pm.Model() as model:
         pm.Normal("y", pt.tanh(pm.Normal("theta", shape=2)[index()]), observed=[0.0])
     bandit = bb.Bandit(bb.RewardModel(model, {"arm": [0, 1]}))

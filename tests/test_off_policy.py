@@ -13,8 +13,8 @@ from scipy import stats
 from sklearn.linear_model import Ridge
 
 import bayesbandits as bb
-from bayesbandits.evaluation.log import read_log
-from bayesbandits.evaluation.play import predictions
+from bayesbandits.analysis.evaluation.log import read_log
+from bayesbandits.analysis.evaluation.play import predictions
 from benchmarks.off_policy import (
     BEST,
     COMMON,
@@ -127,7 +127,7 @@ def test_a_prediction_never_sees_its_row_or_a_later_one(log, model, row):
     own = bb.Bandit(model, Fixed(EVEN), seed=0)._experiment
 
     def predict(table):
-        rounds = read_log(table, own.roster.setup, None, None)
+        rounds = read_log(table, own.problem.model, None, None)
         return np.array(predictions(own, rounds, np.array([EVEN]), np.random.default_rng(0))[1:])
 
     before, after = predict(log), predict(log.assign(reward=log["reward"] + 9 * (log.index >= row)))

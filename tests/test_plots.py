@@ -13,7 +13,7 @@ from matplotlib.text import Text
 from scipy import stats
 
 import bayesbandits as bb
-from bayesbandits.analysis.style import plain_all
+from bayesbandits.plots.style import plain_all
 from benchmarks.structured import three_curves
 from tests.support import play
 

@@ -15,7 +15,7 @@ from scipy.optimize import curve_fit
 from sklearn.linear_model import Ridge
 
 import bayesbandits as bb
-from bayesbandits.divergence import kl_bound
+from bayesbandits.data.divergence import kl_bound
 from bayesbandits.policies.information import optimal_mix
 from tests.support import DOSES, emax_model, index, play
 
@@ -81,7 +81,7 @@ def test_keeps_to_the_available_arms_and_reports_its_chances(name):
     assert chances.sum() == pytest.approx(1)
     counts = Counter()
     for seed in range(150):
-        twin = copy.deepcopy(bandit._experiment.beliefs.player)
+        twin = copy.deepcopy(bandit._experiment.beliefs.agent)
         twin.rng = np.random.default_rng(seed)
         for engine in twin.engines.values():
             engine._rng = twin.rng
@@ -125,7 +125,7 @@ def test_lost_outcomes_neither_starve_an_arm_nor_stop_the_learning(name, lost, w
 
 
 def indices(bandit, context=None):
-    return bandit._experiment.beliefs.player.policy._indices(
+    return bandit._experiment.beliefs.agent.policy._indices(
         bandit._experiment.situation(context, None), np.random.default_rng(0)
     )
 

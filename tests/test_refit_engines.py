@@ -106,7 +106,7 @@ def test_thousands_of_weights_with_sparse_contexts():
     assert last["mean"] == pytest.approx(hat[-1] @ y, abs=4.5 * last["sd"] / np.sqrt(4000))
     np.testing.assert_array_equal(
         bandit._experiment.history.rows()
-        .batches(bandit._experiment.roster.setup.schema)[0]
+        .batches(bandit._experiment.problem.model.schema)[0]
         .columns["x"],
         x.toarray(),
     )

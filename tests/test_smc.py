@@ -195,7 +195,7 @@ def test_kept_scores_are_the_likelihoods():
         dose, slope, noise = pm.Data("dose", [1.0]), pm.Normal("slope"), pm.Normal("noise", 9)
         pm.Normal("size", pm.Deterministic("mean", slope * dose), noise - dose, observed=[0.0])
         pm.Poisson("count", pm.math.exp(slope * dose / 9), observed=[0])
-    program = bb.RewardModel(model, {"dose": [1, 2, 8]}, reward="mean")._setup
+    program = bb.RewardModel(model, {"dose": [1, 2, 8]}, reward="mean")._model
     slope, noise = np.array([-1.0, 0.5, 2]), np.array([7.0, 9, 11])
     score, rng = RowScorer(program, [slope, noise]), np.random.default_rng(0)
     for dose in [1.0, 2.0, 8.0] * 10:  # the last gives one particle a negative sd

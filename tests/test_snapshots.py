@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 
 import bayesbandits as bb
 from bayesbandits.storage import snapshot
-from bayesbandits.storage.plain import json_reader, to_json
+from bayesbandits.storage.values import json_reader, to_json
 from tests.setups import SETUPS, Sticky, pooled_ads, run
 from tests.support import assert_moments, draws_of, index
 
@@ -229,7 +229,7 @@ def test_a_policy_of_ones_own_must_be_passed_and_may_change(tmp_path):
     with pytest.raises(ValueError, match=r"uses Sticky.*policy="):
         bb.Bandit.load(tmp_path / "b", ["A"])
     loaded = bb.Bandit.load(tmp_path / "b", ["A"], policy=Sticky(patience=4))
-    assert loaded._experiment.beliefs.player.policy.recent == {"A": [1, 2, 3, 4]}
+    assert loaded._experiment.beliefs.agent.policy.recent == {"A": [1, 2, 3, 4]}
 
 
 def test_a_policy_that_is_not_plain_data_warns_and_relearns(tmp_path):
@@ -240,7 +240,7 @@ def test_a_policy_that_is_not_plain_data_warns_and_relearns(tmp_path):
     with pytest.warns(UserWarning, match="holds a DataFrame"):
         bandit.save(tmp_path / "b")
     loaded = bb.Bandit.load(tmp_path / "b", ["A"], policy=policy)
-    assert loaded._experiment.beliefs.player.policy.recent == {"A": [2]}
+    assert loaded._experiment.beliefs.agent.policy.recent == {"A": [2]}
 
 
 def test_wide_contexts_and_passing_candidates_are_kept(tmp_path):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import bayesbandits as bb
-from bayesbandits.reward_model import as_reward_model
+from bayesbandits.model.reward_model import as_reward_model
 
 MODEL = as_reward_model(bb.bernoulli_model(["A", "B"]))
 WAIT = 4
@@ -119,7 +119,7 @@ class Experiment(RuleBasedStateMachine):
             (cells,) = view.engine._cells
             assert (cells.a - 1, cells.b - 1) == (pytest.approx(ones), pytest.approx(zeros))
             assert set(view.arms.labels) == set(self.arms) - self.retired
-            if (tally := view.player.statistics) is not None:
+            if (tally := view.agent.statistics) is not None:
                 count = len(self.arms)
                 assert tally.pulls[:count] == pytest.approx(cells.a + cells.b - 2)
                 assert (tally.pulls * tally.means)[:count] == pytest.approx(ones, abs=1e-9)

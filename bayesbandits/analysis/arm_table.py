@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from bayesbandits.annotations import Array, Label
 from bayesbandits.data.arms import arm_index
+from bayesbandits.data.types import Array, Label
 from bayesbandits.policies.base import chance_of_best
 
 _INTERVAL = (0.05, 0.95)

@@ -12,13 +12,13 @@ from bayesbandits.analysis.diagnosis import Diagnosis
 from bayesbandits.analysis.extremes import Finding
 from bayesbandits.analysis.observations import observations, prior_theta
 from bayesbandits.analysis.predictive import PredictiveChecks
-from bayesbandits.annotations import Array, Label, Theta
 from bayesbandits.data.rows import NO_ARM
+from bayesbandits.data.types import Array, Label, Theta
 from bayesbandits.errors import InferenceWarning, Unsuitable, listing
-from bayesbandits.experiment.view import View
 from bayesbandits.inference.base import CHAINS, ModelEngine
-from bayesbandits.inference.nuts import NUTSEngine
+from bayesbandits.inference.refit.nuts import NUTSEngine
 from bayesbandits.inference.settings import NUTS
+from bayesbandits.loop.view import View
 from bayesbandits.model.program import Program
 
 type Result = tuple[str, str]
@@ -48,7 +48,7 @@ def diagnose(view: View, nuts: bool) -> Diagnosis:
 def _rare_arms(view: View) -> list[Label]:
     """A model that is wrong about an arm may never play it, and so never be caught."""
     rows, weights = view.remembered()
-    seen = rows.count * weights * np.any([rows.has(o) for o in view.setup.schema.outcomes], 0)
+    seen = rows.count * weights * np.any([rows.has(o) for o in view.model.schema.outcomes], 0)
     totals = np.bincount(rows.positions(view.arms.positions) - NO_ARM, seen, len(view.arms) + 1)
     return list(compress(view.arms.labels, totals[1:] < _FEW_OUTCOMES))
 

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesbandits.analysis.groups import to_datatree
-from bayesbandits.experiment.record import Record
+from bayesbandits.loop.record import Record
 
 
 def compare(records: Mapping[str, Record], draws: int) -> pd.DataFrame:

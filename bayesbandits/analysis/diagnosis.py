@@ -5,7 +5,7 @@ from textwrap import fill
 
 import pandas as pd
 
-from bayesbandits.analysis.html import card
+from bayesbandits.data.html import card
 
 
 class Diagnosis:

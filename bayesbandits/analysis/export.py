@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesbandits.annotations import Array, Label
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.tables import free_name
+from bayesbandits.data.types import Array, Label
 from bayesbandits.inference.base import CHAINS, Export
 
 

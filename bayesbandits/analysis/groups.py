@@ -10,10 +10,10 @@ import xarray as xr
 
 from bayesbandits.analysis.export import to_dataset
 from bayesbandits.analysis.observations import Observations, observations, prior_theta
-from bayesbandits.annotations import Array, Theta
+from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import listing
-from bayesbandits.experiment.view import View
 from bayesbandits.inference.base import CHAINS, export_of
+from bayesbandits.loop.view import View
 
 GROUPS = (
     "prior",
@@ -56,9 +56,9 @@ class _Builder:
 
     @property
     def _program(self) -> Any:
-        if not hasattr(self._view.setup, "graph"):
-            raise _Lacking(f"{self._view.setup.kind} has no prior or likelihood")
-        return self._view.setup
+        if not hasattr(self._view.model, "graph"):
+            raise _Lacking(f"{self._view.model.kind} has no prior or likelihood")
+        return self._view.model
 
     @cached_property
     def _theta(self) -> Theta:
@@ -72,7 +72,7 @@ class _Builder:
     def _seen(self) -> dict[str, Observations]:
         rows, weights = self._view.remembered()
         self._require_room(rows.count.sum(), 1)
-        if not (seen := observations(rows, weights, self._view.setup.schema)):
+        if not (seen := observations(rows, weights, self._view.model.schema)):
             raise _Lacking("no outcome has been seen")
         return seen
 

@@ -3,15 +3,15 @@
 import numpy as np
 import pandas as pd
 
-from bayesbandits.annotations import Array
 from bayesbandits.data.fields import Field
 from bayesbandits.data.rows import present
 from bayesbandits.data.tables import free_name
-from bayesbandits.experiment.view import View
+from bayesbandits.data.types import Array
+from bayesbandits.loop.view import View
 
 
 def log_table(view: View) -> pd.DataFrame:
-    history, schema = view.history, view.setup.schema
+    history, schema = view.history, view.model.schema
     rows = history.rows(0, view.rounds)
     decided = np.isfinite(rows.time)
     expired = np.any([np.zeros(len(rows)), *rows.assumed.values()], 0)

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Columns, Theta
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.schema import Schema
+from bayesbandits.data.types import Array, Columns, Theta
 
 if TYPE_CHECKING:
     from bayesbandits.model.program import Program
@@ -67,6 +67,6 @@ def reward_inputs(schema: Schema, rows: Rows, kept: Array) -> Columns:
 
 
 def prior_theta(program: "Program", size: int, rng: np.random.Generator) -> Theta:
-    from bayesbandits.inference.refit import prior_points  # imports PyMC
+    from bayesbandits.inference.refit.base import prior_points  # imports PyMC
 
     return program.space.theta(prior_points(program, size, rng))

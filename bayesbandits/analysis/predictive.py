@@ -13,8 +13,8 @@ from scipy.stats import rankdata
 
 from bayesbandits.analysis.extremes import Extremes, Subject, standardised
 from bayesbandits.analysis.observations import Observations
-from bayesbandits.annotations import Array, Theta
 from bayesbandits.data.rows import NO_ARM, Rows
+from bayesbandits.data.types import Array, Theta
 from bayesbandits.model.program import Program
 
 _DRAWS, _COPIES = 9, 111  # of θ, and of the outcomes under each

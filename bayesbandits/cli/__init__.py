@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if arguments.command == "demo":
-            return import_module("bayesbandits.demo").run(arguments.seed)
+            return import_module("bayesbandits.cli.demo").run(arguments.seed)
         # What a model file prints must not spoil the JSON.
         with warnings.catch_warnings(record=True) as caught, redirect_stdout(sys.stderr):
             warnings.simplefilter("default", UserWarning)

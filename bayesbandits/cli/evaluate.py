@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 import bayesbandits as bb
-from bayesbandits.analysis.style import BLUE, GREY
 from bayesbandits.cli.output import Result
 from bayesbandits.cli.study import blaming, prepare
+from bayesbandits.plots.style import BLUE, GREY
 
 _LEGEND = (
     "estimate is the mean reward per round that the policy would have earned, with a 90% interval "

@@ -10,7 +10,7 @@ import numpy as np
 import bayesbandits as bb
 from bayesbandits.cli.output import Result
 from bayesbandits.cli.study import Study, blaming, prepare
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.model import Model
 from bayesbandits.errors import listing
 
 _LEGEND = (
@@ -22,7 +22,7 @@ _LEGEND = (
 
 def run(arguments: Namespace) -> Result:
     study = prepare(arguments)
-    bandit, context = study.bandit, _context(arguments.context, study.setup)
+    bandit, context = study.bandit, _context(arguments.context, study.model)
     bandit._experiment.situation(context, None)  # refuses a bad context before the long fit
     with blaming(arguments.log):
         study.learn(seen := study.seen())
@@ -35,15 +35,15 @@ def run(arguments: Namespace) -> Result:
     result = Result("The next allocation", facts, "arms", table, _LEGEND, ("p_best", "allocation"))
     if arguments.report:
         result.plots = _plots(study, context)
-        result.diagnosis = bandit.diagnose() if hasattr(study.setup, "graph") else None
+        result.diagnosis = bandit.diagnose() if hasattr(study.model, "graph") else None
     return result
 
 
-def _context(pairs: list[str], setup: Setup) -> dict[str, Any] | None:
+def _context(pairs: list[str], model: Model) -> dict[str, Any] | None:
     context: dict[str, Any] = {}
     for pair in pairs:
         name, _, text = pair.partition("=")
-        field = setup.schema.input(name, "--context")
+        field = model.schema.input(name, "--context")
         try:
             coded = text in field.codes
             context[name] = text if coded else np.array(text.split(","), float).reshape(field.shape)
@@ -53,18 +53,18 @@ def _context(pairs: list[str], setup: Setup) -> dict[str, Any] | None:
             size = int(np.prod(field.shape))
             needed = f"{size} numbers, with commas between them" if field.shape else "a number"
             raise ValueError(f"--context {name}= needs {needed}, not {text!r}") from None
-    given = context.keys() | setup.arms.columns.keys()
-    if missing := [name for name in setup.schema.reward_reads if name not in given]:
+    given = context.keys() | model.arms.columns.keys()
+    if missing := [name for name in model.schema.reward_reads if name not in given]:
         options = " ".join(f"--context {name}=VALUE" for name in missing)
         raise ValueError(f"the reward depends on {listing(missing)}. Give {options}.")
     return context or None
 
 
 def _plots(study: Study, context: Any) -> dict[str, Any]:
-    bandit, setup = study.bandit, study.setup
+    bandit, model = study.bandit, study.model
     plots = {"Expected reward by arm": partial(bb.plots.arms, bandit, context)}
-    inputs = [setup.schema.inputs[name] for name in setup.arms.columns]
-    if setup.has_posterior and len(inputs) == 1 and not (inputs[0].shape or inputs[0].length):
+    inputs = [model.schema.inputs[name] for name in model.arms.columns]
+    if model.has_posterior and len(inputs) == 1 and not (inputs[0].shape or inputs[0].length):
         plots[f"Expected reward by {inputs[0].name}"] = partial(
             bb.plots.curve, bandit, None, context
         )

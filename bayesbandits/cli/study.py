@@ -12,17 +12,17 @@ import numpy as np
 import pandas as pd
 
 import bayesbandits as bb
-from bayesbandits.annotations import Array
+from bayesbandits.analysis.evaluation.log import too_recent
 from bayesbandits.cli import model_file
+from bayesbandits.cli.logs.cells import cell_error
+from bayesbandits.cli.logs.columns import USUAL_NAMES, LogFile
+from bayesbandits.cli.logs.file import check_size
+from bayesbandits.cli.logs.tables import read_for_model, read_plain
+from bayesbandits.data.model import OUTCOME, Model
 from bayesbandits.data.rows import present
-from bayesbandits.data.setup import OUTCOME, Setup
 from bayesbandits.data.tables import free_name
+from bayesbandits.data.types import Array
 from bayesbandits.errors import listing
-from bayesbandits.evaluation.log import too_recent
-from bayesbandits.storage.log_cells import cell_error
-from bayesbandits.storage.log_columns import USUAL_NAMES, LogFile
-from bayesbandits.storage.log_file import check_size
-from bayesbandits.storage.log_tables import read_for_model, read_plain
 
 
 @contextmanager
@@ -40,21 +40,21 @@ class Study:
     facts: dict[str, Any]
 
     @property
-    def setup(self) -> Setup:
-        return self.bandit._experiment.roster.setup
+    def model(self) -> Model:
+        return self.bandit._experiment.problem.model
 
     @property
     def count(self) -> str | None:
-        name = free_name("count", self.setup.schema.fields)
+        name = free_name("count", self.model.schema.fields)
         return name if name in self.table else None
 
     @property
     def statuses(self) -> list[str]:
-        name = free_name("status", self.setup.schema.fields)
+        name = free_name("status", self.model.schema.fields)
         return self.table[name].tolist() if name in self.table else [""] * len(self.table)
 
     def seen(self) -> Array:
-        outcomes, rows = self.setup.schema.outcomes, self.table.index
+        outcomes, rows = self.model.schema.outcomes, self.table.index
         columns = [field.many_with_gaps(self.table[n], rows) for n, field in outcomes.items()]
         return np.any([present(column) for column in columns], 0) & ~too_recent(self.statuses)
 
@@ -95,7 +95,7 @@ def prepare(arguments: Namespace) -> Study:
         bandit = model_file.bandit(names, **settings)
     with blaming(path):
         extra = [options["reward"]] if options.get("reward") else []
-        table = read_for_model(file, bandit._experiment.roster.setup, extra)
+        table = read_for_model(file, bandit._experiment.problem.model, extra)
     return Study(bandit, table, {"log": path.name, "model": arguments.model.name})
 
 

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesbandits.annotations import Array, Label, Row
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.tables import as_list, read_table
+from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import listing
 
 

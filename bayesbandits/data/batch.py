@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Columns, Row
+from bayesbandits.data.types import Array, Columns, Row
 
 
 def as_columns(row: Row) -> Columns:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.annotations import Array
 from bayesbandits.data.fields import Field
+from bayesbandits.data.types import Array
 
 # From this width on, a column keeps only its nonzero entries.
 _WIDE = 256

@@ -12,8 +12,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.linalg.blas import dasum
 
-from bayesbandits.annotations import Array
 from bayesbandits.data.tables import row_name
+from bayesbandits.data.types import Array
 from bayesbandits.errors import listing
 
 PLAIN_NUMBERS = frozenset([float, int, bool, np.float64, np.int64, np.int32, np.bool_])

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesbandits.annotations import Array, Label
 from bayesbandits.data.arms import Arms, has_labels, read_labels
 from bayesbandits.data.schema import Schema
+from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import listing
 
 

@@ -14,10 +14,10 @@ from weakref import WeakSet
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Label, Row
 from bayesbandits.data.columns import Padded, column_for
 from bayesbandits.data.fields import Field
 from bayesbandits.data.rows import NO_ARM, Rows
+from bayesbandits.data.types import Array, Label, Row
 
 # Wide inputs are kept sparse, and are made dense only this many numbers at a time.
 _CHUNK = 2**24

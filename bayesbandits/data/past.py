@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Label
 from bayesbandits.data.arms import Arms, is_label
 from bayesbandits.data.fields import Field
+from bayesbandits.data.model import Model
 from bayesbandits.data.rows import NO_ARM, Rows, present
 from bayesbandits.data.schema import Schema
-from bayesbandits.data.setup import Setup
 from bayesbandits.data.tables import as_list, read_table, row_name
+from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import listing
 
 
-def read_past(table: Any, count: Any, setup: Setup) -> Rows:
-    schema, arms = setup.schema, setup.arms
+def read_past(table: Any, count: Any, model: Model) -> Rows:
+    schema, arms = model.schema, model.arms
     given, rows = read_table(table, "the table")
     given = schema.resolve_aliases(given)
     counts = _counts(given, count, rows, schema)
@@ -33,7 +33,7 @@ def read_past(table: Any, count: Any, setup: Setup) -> Rows:
     }
     if "arm" in given and "arm" not in columns:
         labels = _fill_from_labels(as_list(given["arm"]), columns, rows, arms)
-        _refuse_other_index(labels, columns, rows, setup, given)
+        _refuse_other_index(labels, columns, rows, model, given)
     else:
         labels = matching_labels(columns, len(rows), arms)
     seen = {name: present(columns[name]) for name in outcomes}
@@ -51,20 +51,20 @@ def read_past(table: Any, count: Any, setup: Setup) -> Rows:
             if (gaps := seen[outcome] & ~present(columns[name])).any():
                 raise ValueError(f"{name!r} in {row_name(rows, gaps.argmax())} is missing (NaN)")
     past = Rows.past(labels, columns, counts)
-    refuse_impossible(past, setup, rows)
+    refuse_impossible(past, model, rows)
     return past
 
 
-def refuse_impossible(past: Rows, setup: Setup, names: Sequence[Any]) -> None:
-    for batch in past.batches(setup.schema):
+def refuse_impossible(past: Rows, model: Model, names: Sequence[Any]) -> None:
+    for batch in past.batches(model.schema):
         kept = np.flatnonzero(past.has(batch.outcome) & (past.count > 0))
 
         def name(position: int, kept: Array = kept) -> str:
             return row_name(names, kept[position])
 
-        setup.check_indices(batch.columns, len(batch), name)
-        if (bad := setup.impossible_rows(batch)).size:
-            raise setup.impossible(batch.outcome, batch.row(bad[0]), f" in {name(bad[0])}")
+        model.check_indices(batch.columns, len(batch), name)
+        if (bad := model.impossible_rows(batch)).size:
+            raise model.impossible(batch.outcome, batch.row(bad[0]), f" in {name(bad[0])}")
 
 
 def _counts(given: dict[Any, Any], count: Any, rows: Sequence[Any], schema: Schema) -> Array:
@@ -100,13 +100,13 @@ def _refuse_other_index(
     labels: list[Label | None],
     columns: dict[str, Array],
     rows: Sequence[Any],
-    setup: Setup,
+    model: Model,
     given: Any,
 ) -> None:
     """A dose may differ from its arm's. An index that differs would teach another arm."""
-    for name, own in setup.arms.columns.items():
-        if name in given and own.ndim == 1 and setup.schema.inputs[name].length is not None:
-            positions = np.array([setup.arms.positions.get(a, NO_ARM) for a in labels], int)
+    for name, own in model.arms.columns.items():
+        if name in given and own.ndim == 1 and model.schema.inputs[name].length is not None:
+            positions = np.array([model.arms.positions.get(a, NO_ARM) for a in labels], int)
             differs = (positions != NO_ARM) & (np.abs(columns[name] - own[positions]) > 0)
             if differs.any():
                 row = int(differs.argmax())

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesbandits.annotations import Row
 from bayesbandits.data.fields import PLAIN_NUMBERS
 from bayesbandits.data.schema import Schema
+from bayesbandits.data.types import Row
 from bayesbandits.errors import listing
 
 

@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Label, Row
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.schema import Schema
+from bayesbandits.data.types import Array, Label, Row
 
 NO_ARM = -1
 

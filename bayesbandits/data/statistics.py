@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Label
+from bayesbandits.data.types import Array, Label
 
 # An arm whose pulls have faded below this is untried again.
 _NONE = 1e-12

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayesbandits.annotations import Array
+from bayesbandits.data.types import Array
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,19 @@ from itertools import chain
 
 import numpy as np
 
-from bayesbandits.annotations import Array
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import Field
 from bayesbandits.data.history import History, Ids
+from bayesbandits.data.model import Model
 from bayesbandits.data.past import matching_labels, refuse_impossible
 from bayesbandits.data.rows import NO_ARM, Rows, present
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.types import Array
 from bayesbandits.errors import listing
 
 
-def translate(history: History, arms: Arms, setup: Setup) -> History:
+def translate(history: History, arms: Arms, model: Model) -> History:
     """Match inputs and outcomes by name, and arms by label. Columns that go unread are kept."""
-    schema, renamed = setup.schema, {}
+    schema, renamed = model.schema, {}
     # The history may have kept an outcome that the last model did not read.
     shared = not history.fields.keys().isdisjoint(schema.outcomes)
     if not shared and len(history.outcomes) == len(schema.outcomes) == 1:
@@ -29,7 +29,7 @@ def translate(history: History, arms: Arms, setup: Setup) -> History:
         )
     fields = {renamed.get(name, name): field for name, field in history.fields.items()}
     for name, field in schema.fields.items():
-        if name in fields and name not in setup.arms.columns and fields[name].shape != field.shape:
+        if name in fields and name not in model.arms.columns and fields[name].shape != field.shape:
             raise ValueError(
                 f"{name!r} has shape {fields[name].shape} in the history, but {field.shape} in "
                 "the model"
@@ -44,10 +44,10 @@ def translate(history: History, arms: Arms, setup: Setup) -> History:
             assumed={renamed.get(name, name): v for name, v in rows.assumed.items()},
             arrival={name: v for name, v in arrival.items() if name in schema.outcomes},
         )
-        _recode_contexts(rows, fields, setup)
-        _set_arm_inputs(rows, fields, arms, setup)
-        _check(rows, setup)
-        new.extend(_with_labels(rows, setup))
+        _recode_contexts(rows, fields, model)
+        _set_arm_inputs(rows, fields, arms, model)
+        _check(rows, model)
+        new.extend(_with_labels(rows, model))
     return new
 
 
@@ -59,21 +59,21 @@ def _recoded(values: Array, old: Field, new: Field) -> Array:
     return moved
 
 
-def _recode_contexts(rows: Rows, fields: dict[str, Field], setup: Setup) -> None:
-    for name, field in setup.schema.inputs.items():
-        if name in fields and name not in setup.arms.columns and field.codes and fields[name].codes:
+def _recode_contexts(rows: Rows, fields: dict[str, Field], model: Model) -> None:
+    for name, field in model.schema.inputs.items():
+        if name in fields and name not in model.arms.columns and field.codes and fields[name].codes:
             for text, code in fields[name].codes.items():
                 if text not in field.codes and (rows.columns[name] == code).any():
                     raise ValueError(f"the history has {name} = {text!r}, which the model lacks")
             rows.columns[name] = _recoded(rows.columns[name], fields[name], field)
 
 
-def _set_arm_inputs(rows: Rows, fields: dict[str, Field], old: Arms, setup: Setup) -> None:
+def _set_arm_inputs(rows: Rows, fields: dict[str, Field], old: Arms, model: Model) -> None:
     """A row at one of the old arms takes the inputs of the new arm with that label."""
-    arms = setup.arms
+    arms = model.arms
     before, after = rows.positions(old.positions), rows.positions(arms.positions)
     for name, column in arms.columns.items():
-        values, field = rows.columns.get(name), setup.schema.inputs[name]
+        values, field = rows.columns.get(name), model.schema.inputs[name]
         if values is None or values.shape[1:] != column.shape[1:]:
             values = np.full((len(rows), *column.shape[1:]), np.nan)
         if name in old.columns and old.columns[name].shape[1:] == column.shape[1:]:
@@ -110,10 +110,10 @@ def _refuse_moved(rows: Rows, name: str, moved: Array) -> None:
         )
 
 
-def _refuse_lost_arms(rows: Rows, setup: Setup) -> None:
+def _refuse_lost_arms(rows: Rows, model: Model) -> None:
     """A pending decision counts too, as its outcome could never be learned."""
-    gone = (rows.arm != NO_ARM) & (rows.positions(setup.arms.positions) == NO_ARM)
-    for name in setup.arms.columns.keys() & chain(*setup.schema.outcome_reads.values()):
+    gone = (rows.arm != NO_ARM) & (rows.positions(model.arms.positions) == NO_ARM)
+    for name in model.arms.columns.keys() & chain(*model.schema.outcome_reads.values()):
         if (lost := gone & ~rows.has(name) & np.isfinite(rows.time)).any():
             row = int(lost.argmax())
             raise ValueError(
@@ -123,9 +123,9 @@ def _refuse_lost_arms(rows: Rows, setup: Setup) -> None:
             )
 
 
-def _check(rows: Rows, setup: Setup) -> None:
-    schema, rounds = setup.schema, range(rows.start + 1, rows.start + len(rows) + 1)
-    _refuse_lost_arms(rows, setup)
+def _check(rows: Rows, model: Model) -> None:
+    schema, rounds = model.schema, range(rows.start + 1, rows.start + len(rows) + 1)
+    _refuse_lost_arms(rows, model)
     for outcome in schema.outcomes:
         seen = rows.has(outcome)
         for name in (*schema.outcome_reads[outcome], outcome) if seen.any() else ():
@@ -138,15 +138,15 @@ def _check(rows: Rows, setup: Setup) -> None:
     for name, field in schema.fields.items():
         if name in rows.columns:
             field.many_with_gaps(rows.columns[name], rounds)
-    refuse_impossible(rows, setup, rounds)
+    refuse_impossible(rows, model, rounds)
 
 
-def _with_labels(rows: Rows, setup: Setup) -> Rows:
+def _with_labels(rows: Rows, model: Model) -> Rows:
     """Credit past rows that were at no arm to the new arm that has their inputs."""
     if not (loose := rows.arm == NO_ARM).any():
         return rows
     columns = {name: column[loose] for name, column in rows.columns.items()}
-    found = Rows.past(matching_labels(columns, int(loose.sum()), setup.arms), {}, rows.count[loose])
+    found = Rows.past(matching_labels(columns, int(loose.sum()), model.arms), {}, rows.count[loose])
     arm = rows.arm.copy()
     arm[loose] = np.where(found.arm == NO_ARM, NO_ARM, found.arm + len(rows.labels))
     return replace(rows, labels=[*rows.labels, *found.labels], arm=arm)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Columns, Row, Theta
 from bayesbandits.data.batch import Batch
+from bayesbandits.data.types import Array, Columns, Row, Theta
 
 if TYPE_CHECKING:
     from bayesbandits.model.program import Program

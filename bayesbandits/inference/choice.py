@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.model import Model
 from bayesbandits.errors import ModelError, Unsuitable, listing
-from bayesbandits.inference.advi import ADVIEngine
 from bayesbandits.inference.base import Engine
-from bayesbandits.inference.bootstrap import BootstrapEngine
-from bayesbandits.inference.conjugate import ConjugateEngine
-from bayesbandits.inference.enumeration import EnumerationEngine
-from bayesbandits.inference.gaussian import GaussianEngine
-from bayesbandits.inference.glm import GLMEngine
-from bayesbandits.inference.laplace import LaplaceEngine
-from bayesbandits.inference.likelihood_fit import LikelihoodFit
+from bayesbandits.inference.exact.conjugate import ConjugateEngine
+from bayesbandits.inference.exact.enumeration import EnumerationEngine
+from bayesbandits.inference.exact.gaussian import GaussianEngine
+from bayesbandits.inference.particles.smc import SMCEngine
+from bayesbandits.inference.refit.advi import ADVIEngine
+from bayesbandits.inference.refit.bootstrap import BootstrapEngine
+from bayesbandits.inference.refit.glm import GLMEngine
+from bayesbandits.inference.refit.laplace import LaplaceEngine
+from bayesbandits.inference.refit.likelihood_fit import LikelihoodFit
 from bayesbandits.inference.settings import ADVI, NUTS, SMC, Bootstrap, Laplace
-from bayesbandits.inference.smc import SMCEngine
 from bayesbandits.model.program import Program
 
 type Build = Callable[[Program, np.random.Generator], Engine]
@@ -35,7 +35,7 @@ def _laplace(program: Program, rng: np.random.Generator, settings: Laplace) -> E
 
 
 def _nuts(program: Program, rng: np.random.Generator, settings: NUTS) -> Engine:
-    from bayesbandits.inference.nuts import NUTSEngine  # imports nutpie and ArviZ
+    from bayesbandits.inference.refit.nuts import NUTSEngine  # imports nutpie and ArviZ
 
     return NUTSEngine(program, rng, settings)
 
@@ -83,7 +83,7 @@ _AUTO: list[tuple[str, Build, str]] = [
 ]
 
 
-def choose_engine(program: Setup, inference: Any, rng: np.random.Generator) -> tuple[Engine, str]:
+def choose_engine(program: Model, inference: Any, rng: np.random.Generator) -> tuple[Engine, str]:
     """Return an engine, and why it is that one."""
     named = isinstance(inference, str) and inference in ("auto", *_EXACT, *_DEFAULTS)
     if not named and type(inference) not in _WITH_SETTINGS:
@@ -107,13 +107,13 @@ def choose_engine(program: Setup, inference: Any, rng: np.random.Generator) -> t
         ) from None
 
 
-def _for_estimator(setup: Any, inference: Any, rng: np.random.Generator) -> Engine:
-    from bayesbandits.inference.estimators import EstimatorEngine  # imports scikit-learn
+def _for_estimator(model: Any, inference: Any, rng: np.random.Generator) -> Engine:
+    from bayesbandits.inference.refit.estimators import EstimatorEngine  # imports scikit-learn
 
     settings = Bootstrap() if inference in ("auto", "bootstrap") else inference
     if not isinstance(settings, Bootstrap):
         raise ModelError(f'an estimator needs inference="bootstrap", not {inference!r}')
-    return EstimatorEngine(setup, rng, settings)
+    return EstimatorEngine(model, rng, settings)
 
 
 def _automatic(program: Program, rng: np.random.Generator) -> tuple[Engine, str]:
@@ -126,9 +126,9 @@ def _automatic(program: Program, rng: np.random.Generator) -> tuple[Engine, str]
     return SMCEngine(program, rng, SMC()), "no other engine fits" + "".join(declined)
 
 
-def likelihood_fit(setup: Any, rng: np.random.Generator) -> Engine:
-    if isinstance(setup, Program):
-        return LikelihoodFit(setup, rng)
-    from bayesbandits.inference.estimators import EstimatorFit  # imports scikit-learn
+def likelihood_fit(model: Any, rng: np.random.Generator) -> Engine:
+    if isinstance(model, Program):
+        return LikelihoodFit(model, rng)
+    from bayesbandits.inference.refit.estimators import EstimatorFit  # imports scikit-learn
 
-    return EstimatorFit(setup, rng)
+    return EstimatorFit(model, rng)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from bayesbandits.annotations import Row
 from bayesbandits.data.batch import Batch
+from bayesbandits.data.types import Row
 from bayesbandits.model.program import Program
 
 _LONGEST_BACKLOG = 4096

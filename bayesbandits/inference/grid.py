@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from bayesbandits.annotations import Array, Theta
 from bayesbandits.data.structure import Structure
+from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import Unsuitable, listing
-from bayesbandits.inference.refit import prior_points
+from bayesbandits.inference.refit.base import prior_points
+from bayesbandits.model.closed_forms.states import list_states
 from bayesbandits.model.program import Program
-from bayesbandits.model.states import list_states
 
 _LINE, _CLOUD = 513, 4096
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesbandits.annotations import Array
+from bayesbandits.data.types import Array
 
 
 def relative(log_weights: Array) -> Array:

@@ -11,12 +11,12 @@ import numpy as np
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 
-from bayesbandits.annotations import Array
+from bayesbandits.data.types import Array
 from bayesbandits.model.expressions import lift_shapes, without_checks
 from bayesbandits.model.graph import ModelGraph
-from bayesbandits.model.kernel import Kernel
-from bayesbandits.model.probe import PROBE_ROWS, each
+from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.program import Program
+from bayesbandits.model.reading.probe import PROBE_ROWS, each
 
 # A placeholder outcome may be impossible, and would then hide every difference.
 _OUTCOMES = np.array([1, 0, 2, 0.5, 3])

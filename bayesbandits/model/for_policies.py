@@ -8,15 +8,15 @@ import pytensor.tensor as pt
 from pytensor.gradient import grad
 from pytensor.graph.rewriting.utils import rewrite_graph
 
-from bayesbandits.annotations import Array, Columns, Theta
 from bayesbandits.data.fields import Field
+from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import Unsuitable, listing
+from bayesbandits.model.closed_forms.glm import find_predictor
+from bayesbandits.model.closed_forms.linearity import is_affine
 from bayesbandits.model.expressions import depends_on, inline, lift_shapes, rebuild
-from bayesbandits.model.glm import find_predictor
-from bayesbandits.model.kernel import Kernel
-from bayesbandits.model.linearity import is_affine
+from bayesbandits.model.kernels.kernel import Kernel
+from bayesbandits.model.kernels.rewrites import simplify
 from bayesbandits.model.program import Program
-from bayesbandits.model.rewrites import simplify
 
 # Where the mean is among a family's parameters.
 _MEAN = {"Normal": 0, "Bernoulli": 0, "Poisson": 0, "Laplace": 0, "Exponential": 0, "StudentT": 1}

@@ -9,8 +9,8 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from bayesbandits.annotations import Array
 from bayesbandits.data.batch import Batch
+from bayesbandits.data.types import Array
 from bayesbandits.model.expressions import rebuild
 from bayesbandits.model.program import Program
 

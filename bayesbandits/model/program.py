@@ -8,25 +8,25 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from bayesbandits.annotations import Array, Columns, Theta
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.batch import Batch
+from bayesbandits.data.model import Model
 from bayesbandits.data.schema import Schema
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import ModelError, Unsuitable, listing
-from bayesbandits.model.forward import ForwardSampler
 from bayesbandits.model.graph import ModelGraph
-from bayesbandits.model.kernel import Kernel
-from bayesbandits.model.likelihood import Likelihood
-from bayesbandits.model.probe import (
+from bayesbandits.model.kernels.forward import ForwardSampler
+from bayesbandits.model.kernels.kernel import Kernel
+from bayesbandits.model.kernels.likelihood import Likelihood
+from bayesbandits.model.kernels.reference import WIDER, Reference
+from bayesbandits.model.kernels.space import ParameterSpace
+from bayesbandits.model.reading.probe import (
     PROBE_ROWS,
     each,
     probe_columns,
     refuse_dependent_rows,
     refuse_invalid_priors,
 )
-from bayesbandits.model.reference import WIDER, Reference
-from bayesbandits.model.space import ParameterSpace
 
 
 def schema_of(graph: ModelGraph) -> Schema:
@@ -43,7 +43,7 @@ def schema_of(graph: ModelGraph) -> Schema:
     )
 
 
-class Program(Setup):
+class Program(Model):
     """Bandits share one program. It holds no state of theirs, only what is derived on demand."""
 
     has_posterior = True

@@ -9,7 +9,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from bayesbandits.annotations import Array, Columns
+from bayesbandits.data.types import Array, Columns
 from bayesbandits.model.expressions import (
     Substitution,
     depends_on,
@@ -17,9 +17,9 @@ from bayesbandits.model.expressions import (
     without_checks,
 )
 from bayesbandits.model.graph import Parameter
-from bayesbandits.model.kernel import Kernel
+from bayesbandits.model.kernels.kernel import Kernel
+from bayesbandits.model.kernels.rewrites import gradients, stabilize
 from bayesbandits.model.program import Program
-from bayesbandits.model.rewrites import gradients, stabilize
 
 
 def _location_and_precision(parameter: Parameter) -> tuple[Variable, Variable] | None:

@@ -1,7 +1,7 @@
 """Matplotlib plots. Each takes `ax=`, and returns the axes."""
 
-from bayesbandits.plots.beliefs import arms
 from bayesbandits.plots.over_time import allocation, posterior_over_time, regret
+from bayesbandits.plots.posteriors import arms
 from bayesbandits.plots.reward_curve import curve
 from bayesbandits.plots.structured import competitive_count, structure
 

@@ -8,7 +8,13 @@ import numpy as np
 import xarray as xr
 
 from bayesbandits.analysis.observations import reward_inputs
-from bayesbandits.analysis.style import (
+from bayesbandits.bandit import Bandit
+from bayesbandits.data.rows import NO_ARM, Rows
+from bayesbandits.data.types import Array, Columns
+from bayesbandits.errors import listing, require_count
+from bayesbandits.inference.base import CHAINS, ModelEngine
+from bayesbandits.loop.view import View
+from bayesbandits.plots.style import (
     BLUE,
     COLOURS,
     GREY,
@@ -20,12 +26,6 @@ from bayesbandits.analysis.style import (
     plain_all,
     require_bandit,
 )
-from bayesbandits.annotations import Array, Columns
-from bayesbandits.bandit import Bandit
-from bayesbandits.data.rows import NO_ARM, Rows
-from bayesbandits.errors import listing, require_count
-from bayesbandits.experiment.view import View
-from bayesbandits.inference.base import CHAINS, ModelEngine
 
 _MOST_LINES, _BINS, _REGRET_DRAWS = 6, 50, 200
 _NO_ROUNDS = "the bandit has played no rounds"
@@ -80,7 +80,7 @@ def posterior_over_time(
     flat = [values.reshape(np.prod(values.shape[:2]), -1) for values in draws]
     lower, median, upper = np.stack([np.quantile(v, [0.05, 0.5, 0.95], axis=0) for v in flat], 2)
     ax, names = axes(ax), _element_names(latest[var_name])
-    named = np.sort(np.argsort(-experiment.roster.sign * median[:, -1])[:_MOST_LINES])
+    named = np.sort(np.argsort(-experiment.problem.sign * median[:, -1])[:_MOST_LINES])
     others = np.delete(median, named, 0)
     lines = [ax.plot(marks, median[i], **line_style(n), zorder=3)[0] for n, i in enumerate(named)]
     for line, i in zip(lines, named, strict=True):
@@ -127,7 +127,7 @@ def allocation(bandit: Bandit, *, ax: Any = None) -> Any:
     """
     with require_bandit(bandit).looking(posterior=False) as view:
         rows = view.history.rows(0, view.rounds, names=())
-        order = view.setup.arms.positions
+        order = view.model.arms.positions
     if not rows.count.any():
         raise ValueError(_NO_ROUNDS)
     pulls = np.bincount(rows.arm - NO_ARM, rows.count)[1:]
@@ -186,7 +186,7 @@ def regret(bandit: Bandit, *, ax: Any = None) -> Any:
 
 
 def _regret_draws(view: View, rows: Rows, marks: Array) -> Array:
-    program, engine, arms, sign = view.program("regret"), view.engine, view.arms, view.player.sign
+    program, engine, arms, sign = view.program("regret"), view.engine, view.arms, view.agent.sign
     assert isinstance(engine, ModelEngine)
     theta = engine.sample(CHAINS, _REGRET_DRAWS // CHAINS, view.rng())
     reads = program.schema.reward_reads

@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 
 from bayesbandits.analysis.observations import reward_inputs
-from bayesbandits.analysis.style import (
+from bayesbandits.bandit import Bandit
+from bayesbandits.data.arms import Arms
+from bayesbandits.data.rows import NO_ARM, Rows
+from bayesbandits.data.types import Array, Columns
+from bayesbandits.errors import Unsuitable, listing
+from bayesbandits.inference.base import CHAINS, ModelEngine
+from bayesbandits.loop.view import View
+from bayesbandits.plots.style import (
     BLUE,
     ORANGE,
     axes,
@@ -17,13 +24,6 @@ from bayesbandits.analysis.style import (
     require_bandit,
     reward_title,
 )
-from bayesbandits.annotations import Array, Columns
-from bayesbandits.bandit import Bandit
-from bayesbandits.data.arms import Arms
-from bayesbandits.data.rows import NO_ARM, Rows
-from bayesbandits.errors import Unsuitable, listing
-from bayesbandits.experiment.view import View
-from bayesbandits.inference.base import CHAINS, ModelEngine
 
 _GRID, _MOST_POINTS, _FEW_OUTCOMES = 200, 25, 5
 
@@ -70,13 +70,13 @@ def curve(
         if feature is None or feature not in scalars:
             raise ValueError(f"feature must be one of the arm inputs {listing(scalars)}")
         at, points = view.arms.columns[feature], view.arms
-        if smooth := len(points.columns) == 1 and not view.setup.schema.inputs[feature].whole:
+        if smooth := len(points.columns) == 1 and not view.model.schema.inputs[feature].whole:
             x = np.union1d(np.linspace(at.min(), at.max(), _GRID), at)
             points = Arms(x.tolist(), {feature: x})
         points = points.take(points.columns[feature].argsort(kind="stable"))
         columns = view.columns(context, points)
         rewards = view.engine.reward_posterior(columns, len(points), view.rng())
-        reads = view.setup.schema.reward_reads
+        reads = view.model.schema.reward_reads
         setting = {name: columns[name][:1] for name in reads if name not in points.columns}
         seen = _rewards_seen(view, feature, setting, smooth)
     ax, x, (mean, lower, upper) = axes(ax), points.columns[feature], interval(*rewards)
@@ -101,21 +101,21 @@ def curve(
             loose["x"], loose["mean"], "o", color=ORANGE, ms=4, mfc="none"
         )
     legend(ax, list(handles.values()), handles)
-    ax.set(xlabel=plain(feature), ylabel=reward_title("Expected reward", view.player.sign))
+    ax.set(xlabel=plain(feature), ylabel=reward_title("Expected reward", view.agent.sign))
     return ax
 
 
 def _rewards_seen(view: View, feature: str, setting: Columns, smooth: bool) -> pd.DataFrame:
     """Average the rewards by arm or, under a smooth curve, by value of the feature."""
-    (rows, weights), schema = view.remembered(), view.setup.schema
+    (rows, weights), schema = view.remembered(), view.model.schema
     usable = rows.complete(schema) & (rows.count > 0) & (smooth | (rows.arm != NO_ARM))
     kept = np.flatnonzero(np.all([usable, *map(rows.has, [feature, *schema.reward_reads])], 0))
     nothing = pd.DataFrame(columns=["x", "mean", "error"])
     if not kept.size or (setting and not isinstance(view.engine, ModelEngine)):
         return nothing
     try:
-        view.setup.observed_reward()
-        rewards = view.setup.observed_rewards(rows, kept)
+        view.model.observed_reward()
+        rewards = view.model.observed_rewards(rows, kept)
     except (Unsuitable, ValueError):
         return nothing
     seen, rewards = rewards, rewards + (_shifts(view, rows, kept, setting) if setting else 0)

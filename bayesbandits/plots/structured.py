@@ -5,7 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesbandits.analysis.style import (
+from bayesbandits.bandit import Bandit
+from bayesbandits.data.structure import Structure
+from bayesbandits.data.types import Array
+from bayesbandits.errors import ModelError, Unsuitable, listing
+from bayesbandits.loop.problem import Problem
+from bayesbandits.plots.style import (
     BLUE,
     COLOURS,
     GREY,
@@ -17,11 +22,7 @@ from bayesbandits.analysis.style import (
     require_bandit,
     reward_title,
 )
-from bayesbandits.annotations import Array
-from bayesbandits.bandit import Bandit
-from bayesbandits.data.structure import Structure
-from bayesbandits.errors import ModelError, Unsuitable, listing
-from bayesbandits.experiment.roster import Roster
+from bayesbandits.policies.structured import structure_of
 
 _MOST_NAMED, _MOST_TYPES, _MARKERS = 7, 20, "osD^v<>"
 
@@ -55,9 +56,9 @@ def structure(bandit: Bandit, coordinate: str | None = None, *, ax: Any = None) 
     experiment = require_bandit(bandit)
     with experiment.looking(posterior=False) as view:
         plausible = bandit._confident()._confidence_set(experiment.situation(None, None))
-        competitive = [view.setup.arms.positions[label] for label in bandit.competitive_arms()]
-        known, labels = view.setup.structure(), view.setup.arms.labels
-    ax, sign = axes(ax), view.player.sign
+        competitive = [view.model.arms.positions[label] for label in bandit.competitive_arms()]
+        known, labels = structure_of(view.model), view.model.arms.labels
+    ax, sign = axes(ax), view.agent.sign
     best = np.array(competitive)[(sign * known.means[competitive]).argmax(0)]
     x, shape = _theta_axis(ax, known, coordinate, rank=best + len(labels) * ~plausible)
     wins = np.bincount(best[plausible], minlength=len(labels))
@@ -121,9 +122,9 @@ def competitive_count(model: Any, coordinate: str | None = None, *, ax: Any = No
     >>> import bayesbandits as bb
     >>> ax = bb.plots.competitive_count(pd.DataFrame({"A": [2, 2, 0], "B": [1, 3, 1]}))
     """
-    roster = Roster.of(model)
+    problem = Problem.of(model)
     try:
-        known = roster.setup.structure().signed(roster.sign)
+        known = structure_of(problem.model).signed(problem.sign)
     except Unsuitable as reason:
         raise ModelError(f"the model is not a structured bandit, because {reason}") from None
     ax, counts = axes(ax, 3.5), np.zeros(len(known.theta), int)

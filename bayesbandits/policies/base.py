@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Columns, Label, Row
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.model import Model
+from bayesbandits.data.types import Array, Columns, Label, Row
 from bayesbandits.inference.weights import pick
-from bayesbandits.situation import Rehearsal
+from bayesbandits.policies.situation import Rehearsal
 
 if TYPE_CHECKING:
-    from bayesbandits.player import Player
-    from bayesbandits.rules import Rules
-    from bayesbandits.situation import Situation
-    from bayesbandits.verdict import Verdict
+    from bayesbandits.loop.agent import Agent
+    from bayesbandits.loop.rules import Rules
+    from bayesbandits.policies.situation import Situation
+    from bayesbandits.policies.verdict import Verdict
 
 NEEDS = ("statistics", "posterior", "counts", "fit")
 _TRIES = 2000
@@ -83,7 +83,7 @@ class Policy(ABC):
             chances = (chances * _TRIES + (np.arange(len(chances)) == position)) / (_TRIES + 1)
         return position, chances
 
-    def _choose_many(self, player: "Player", contexts: Columns, n: int) -> Array | None:
+    def _choose_many(self, agent: "Agent", contexts: Columns, n: int) -> Array | None:
         """Choose among the model's own arms for many contexts at once, if there is a way."""
         return None
 
@@ -100,7 +100,7 @@ class Policy(ABC):
         """Name the best arm, if the policy has its own way to."""
         return None
 
-    def _bind(self, setup: Setup, sign: int) -> None:  # noqa: B027
+    def _bind(self, model: Model, sign: int) -> None:  # noqa: B027
         """Read what is needed from the model, or raise `Unsuitable`. Keep anything learned."""
 
     def _check(self, reward: float) -> None:  # noqa: B027

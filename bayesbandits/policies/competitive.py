@@ -5,16 +5,16 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 from scipy.special import entr
 
-from bayesbandits.annotations import Array, Label, Row
 from bayesbandits.data.arms import Arms
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.model import Model
+from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import require_positive, require_range
+from bayesbandits.loop.rules import Rules
 from bayesbandits.policies.base import Origin, Policy, chance_of_best
 from bayesbandits.policies.lucb import LUCB
+from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.structured import Confident
-from bayesbandits.rules import Rules
-from bayesbandits.situation import Situation
-from bayesbandits.verdict import Verdict
+from bayesbandits.policies.verdict import Verdict
 
 _BINS = 32
 
@@ -74,9 +74,9 @@ class Competitive(Confident):
         require_range("decay", self.decay, 0)
         self._spread = 2 * self.alpha * float(self.sigma or 1) ** 2
 
-    def _bind(self, setup: Setup, sign: int) -> None:
-        super()._bind(setup, sign)
-        self.policy._bind(setup, sign)
+    def _bind(self, model: Model, sign: int) -> None:
+        super()._bind(model, sign)
+        self.policy._bind(model, sign)
         self.needs = {"statistics", *self.policy.needs}
         self._best = self._structure.may_be_best(self._every).astype(np.float32)
         self._subsets: dict[bytes, Arms] = {}
@@ -111,10 +111,10 @@ class Competitive(Confident):
 
     def _narrowed(self, situation: Situation) -> tuple[Array, Situation]:
         """Return the competitive candidates' positions, and the situation that holds only them."""
-        player, arms = situation._player, situation._arms
-        if arms is not player.setup.arms:
+        agent, arms = situation._agent, situation._arms
+        if arms is not agent.model.arms:
             kept = self._competitive(situation).nonzero()[0]
-            return kept, Situation(player, arms.take(kept), situation.context)
+            return kept, Situation(agent, arms.take(kept), situation.context)
         kept = self._best.dot(self._confidence_set(situation)).nonzero()[0]
         if len(kept) in (0, situation._size):
             return self._every, situation
@@ -122,7 +122,7 @@ class Competitive(Confident):
             if len(self._subsets) > 256:
                 self._subsets.clear()
             self._subsets[key] = arms.take(kept)
-        return kept, Situation(player, self._subsets[key], situation.context, kept)
+        return kept, Situation(agent, self._subsets[key], situation.context, kept)
 
     def _informative_chance(self, situation: Situation) -> float:
         return min(1.0, self.gamma / (situation.round + 1) ** self.decay)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Label
 from bayesbandits.data.arms import Arms
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.model import Model
+from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import Unsuitable, require_positive
 from bayesbandits.policies.kinds import Sampled, highest, require_maximising
-from bayesbandits.situation import Situation
-from bayesbandits.verdict import Verdict
+from bayesbandits.policies.situation import Situation
+from bayesbandits.policies.verdict import Verdict
 
 
 class Pairs:
@@ -65,10 +65,10 @@ def _merits(preferences: Array) -> Array:
 class _Duelling(Sampled):
     _seeks_highest_mean = False
 
-    def _bind(self, setup: Setup, sign: int) -> None:
+    def _bind(self, model: Model, sign: int) -> None:
         require_maximising(sign)
         try:
-            pairs_of(setup.arms)
+            pairs_of(model.arms)
         except ValueError as error:
             raise Unsuitable(str(error)) from None
 
@@ -109,7 +109,7 @@ class DoubleThompson(_Duelling):
 
     def _wins(self, situation: Situation) -> Array:
         """Count each item's wins over each other, from the duels not on offer too."""
-        arms, tally = situation._player.setup.arms, situation._player.tally
+        arms, tally = situation._agent.model.arms, situation._agent.tally
         known, offered = pairs_of(arms), pairs_of(situation._arms)
         pulls, means = tally.pulls[: len(arms)], tally.means[: len(arms)].clip(0, 1)
         wins = np.zeros(known.arm.shape)
@@ -179,7 +179,7 @@ class ThompsonDuels(_Duelling):
         return self._duels(situation, chances, rng).item()
 
     def _draws(self, situation: Situation, rng: np.random.Generator, n: int) -> tuple[Array, Array]:
-        engine = situation._player.posterior
+        engine = situation._agent.posterior
         sample = engine.reward_sample(situation._columns, situation._size, n, rng, {})
         return situation._scores(*sample)
 

@@ -5,13 +5,13 @@ from math import inf, log, sqrt
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Label, Row
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.model import Model
+from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import require_count
+from bayesbandits.loop.rules import Rules
 from bayesbandits.policies.base import Origin, Policy, drawn_from
 from bayesbandits.policies.kinds import require_every_arm
-from bayesbandits.rules import Rules
-from bayesbandits.situation import Situation
+from bayesbandits.policies.situation import Situation
 
 # An arm with no loss has a chance of at least 1 / K. So one that has no outcome among this many
 # times K decisions was added later, or loses its outcomes.
@@ -60,8 +60,8 @@ class EXP3(Policy):
     def _rules(self, rules: Rules) -> Rules:
         return replace(rules, propensities=True)
 
-    def _bind(self, setup: Setup, sign: int) -> None:
-        self._sign, self._arms = sign, len(setup.arms)
+    def _bind(self, model: Model, sign: int) -> None:
+        self._sign, self._arms = sign, len(model.arms)
 
     def _check(self, reward: float) -> None:
         if not 0 <= reward <= 1:

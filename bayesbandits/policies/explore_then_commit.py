@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Label
+from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import require_count, require_positive
 from bayesbandits.policies.base import IndexPolicy
-from bayesbandits.situation import Situation
+from bayesbandits.policies.situation import Situation
 
 
 @dataclass(kw_only=True)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Label, Row
-from bayesbandits.data.plain import Labels
-from bayesbandits.data.setup import ARM, OUTCOME, Setup
+from bayesbandits.data.model import ARM, OUTCOME, Model
+from bayesbandits.data.model_free import Labels
+from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import Unsuitable, require_positive
 from bayesbandits.policies.base import IndexPolicy
-from bayesbandits.situation import Situation
-from bayesbandits.verdict import Verdict
+from bayesbandits.policies.situation import Situation
+from bayesbandits.policies.verdict import Verdict
 
 
 @dataclass(kw_only=True)
@@ -53,9 +53,9 @@ class FiringUCB(IndexPolicy):
     def __post_init__(self) -> None:
         require_positive("alpha", self.alpha)
 
-    def _bind(self, setup: Setup, sign: int) -> None:
-        labels: Any = setup.arms.labels
-        if type(setup) is not Labels or not all(type(b) is int and b > 0 for b in labels):
+    def _bind(self, model: Model, sign: int) -> None:
+        labels: Any = model.arms.labels
+        if type(model) is not Labels or not all(type(b) is int and b > 0 for b in labels):
             raise Unsuitable("its arms must be a list of budgets, each a whole number from 1")
         self._by_position, self._budgets = np.array(labels), np.sort(labels)
         self._brackets = np.ceil(np.log2(self._budgets))
@@ -88,7 +88,7 @@ class FiringUCB(IndexPolicy):
 
     def _offered(self, situation: Situation) -> Array:
         """Return each candidate's place among the sorted budgets."""
-        arms = situation._player.setup.arms
+        arms = situation._agent.model.arms
         if situation._arms is arms:
             return self._budgets.searchsorted(self._by_position)
         positions = [arms.position(label, "available") for label in situation.labels]

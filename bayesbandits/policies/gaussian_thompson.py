@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesbandits.annotations import Array
+from bayesbandits.data.types import Array
 from bayesbandits.errors import require_positive
 from bayesbandits.policies.base import (
     PROPENSITY_DRAWS,
@@ -14,7 +14,7 @@ from bayesbandits.policies.base import (
     untried_first,
     untried_in_sets,
 )
-from bayesbandits.situation import Situation
+from bayesbandits.policies.situation import Situation
 
 
 @dataclass(kw_only=True)

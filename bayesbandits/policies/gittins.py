@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.annotations import Array
+from bayesbandits.data.types import Array
 from bayesbandits.errors import Unsuitable, require_range
 from bayesbandits.policies.base import ValuingPolicy
-from bayesbandits.situation import Situation
+from bayesbandits.policies.situation import Situation
 
 # Learning is taken to end once the discount has fallen to this.
 _FAR = 0.003
@@ -45,30 +45,33 @@ class Gittins(ValuingPolicy):
     def __post_init__(self) -> None:
         require_range("discount", self.discount, 0, 0.999)
 
-    def _bind(self, setup: Any, sign: int) -> None:
-        if not _is_beta_bernoulli(setup):
+    def _bind(self, model: Any, sign: int) -> None:
+        if not _is_beta_bernoulli(model):
             raise Unsuitable(
                 "each arm's reward must be the chance of a Bernoulli outcome, with a Beta prior of "
                 "its own, as in bernoulli_model()"
             )
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
-        engine: Any = situation._player.posterior
+        engine: Any = situation._agent.posterior
         if engine.name != "conjugate":
             raise ValueError(f"Gittins needs the conjugate engine, not {engine.name}")
         cells, where = engine._reward_cells(situation._columns, situation._size)
-        good, bad = (cells.a, cells.b)[:: situation._player.sign]
+        good, bad = (cells.a, cells.b)[:: situation._agent.sign]
         states = zip(good[where].tolist(), bad[where].tolist(), strict=True)
         indices = np.array([gittins_index(a, b, self.discount) for a, b in states])
-        return indices if situation._player.sign > 0 else indices - 1
+        return indices if situation._agent.sign > 0 else indices - 1
 
 
-def _is_beta_bernoulli(setup: Any) -> bool:
-    if not hasattr(setup, "graph"):
+def _is_beta_bernoulli(model: Any) -> bool:
+    if not hasattr(model, "graph"):
         return False
-    from bayesbandits.model.conjugacy import conjugate_form, reward_cells  # imports PyMC
+    from bayesbandits.model.closed_forms.conjugacy import (  # imports PyMC
+        conjugate_form,
+        reward_cells,
+    )
 
-    links, cells = setup.derive(conjugate_form).links.values(), setup.derive(reward_cells)
+    links, cells = model.derive(conjugate_form).links.values(), model.derive(reward_cells)
     families = {link.family for link in links if cells and link.parameter == cells[0]}
     return families == {"Bernoulli"}
 

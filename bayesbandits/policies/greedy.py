@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesbandits.annotations import Array
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.model import Model
+from bayesbandits.data.types import Array
 from bayesbandits.errors import require_range
 from bayesbandits.policies.base import Policy, chance_of_best, untried_first
-from bayesbandits.situation import Situation
+from bayesbandits.policies.situation import Situation
 
 
 @dataclass(kw_only=True)
@@ -40,8 +40,8 @@ class EpsilonGreedy(Policy):
         if not callable(self.epsilon):
             require_range("epsilon", self.epsilon, 0, 1)
 
-    def _bind(self, setup: Setup, sign: int) -> None:
-        self.needs = ("fit", "counts") if setup.has_posterior else ("statistics",)
+    def _bind(self, model: Model, sign: int) -> None:
+        self.needs = ("fit", "counts") if model.has_posterior else ("statistics",)
 
     def _epsilon(self, situation: Situation) -> float:
         if not callable(self.epsilon):

@@ -5,13 +5,13 @@ from math import ceil, log2
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Label, Row
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.model import Model
+from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import Unsuitable, require_count
 from bayesbandits.policies.base import IndexPolicy
 from bayesbandits.policies.kinds import Sequential, require_every_arm
-from bayesbandits.situation import Situation
-from bayesbandits.verdict import Verdict
+from bayesbandits.policies.situation import Situation
+from bayesbandits.policies.verdict import Verdict
 
 
 @dataclass(kw_only=True)
@@ -43,11 +43,11 @@ class SuccessiveHalving(Sequential, IndexPolicy):
         require_count("budget", self.budget)
         self._scores: dict[Label, list[float]] = {}
 
-    def _bind(self, setup: Setup, sign: int) -> None:
-        self._survivors, self._done = list(setup.arms.labels), 0
-        self._stages = ceil(log2(len(setup.arms)))
-        if self.budget < (least := self._stages * len(setup.arms)):
-            raise Unsuitable(f"{len(setup.arms)} arms need a budget of at least {least}")
+    def _bind(self, model: Model, sign: int) -> None:
+        self._survivors, self._done = list(model.arms.labels), 0
+        self._stages = ceil(log2(len(model.arms)))
+        if self.budget < (least := self._stages * len(model.arms)):
+            raise Unsuitable(f"{len(model.arms)} arms need a budget of at least {least}")
         self._halve()
 
     def observe(self, arm: Label, score: float, row: Row, count: float) -> None:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.annotations import Array
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.model import Model
+from bayesbandits.data.types import Array
 from bayesbandits.errors import require_count
 from bayesbandits.policies.base import Policy, chance_of_best, drawn_from
-from bayesbandits.situation import Situation
+from bayesbandits.policies.situation import Situation
 
 
 @dataclass(kw_only=True)
@@ -38,11 +38,11 @@ class InformationDirected(Policy):
         require_count("draws", self.draws, least=10)
         self._kept: dict[str, Any] = {}
 
-    def _bind(self, setup: Setup, sign: int) -> None:
+    def _bind(self, model: Model, sign: int) -> None:
         self._kept = {}
 
     def _mix(self, situation: Situation, rng: np.random.Generator, kept: dict[str, Any]) -> Array:
-        engine, size = situation._player.posterior, situation._size
+        engine, size = situation._agent.posterior, situation._size
         sample = engine.reward_sample(situation._columns, size, self.draws, rng, kept)
         scores, weights = situation._scores(*sample)
         return optimal_mix(np.ascontiguousarray(scores.T), weights)

@@ -5,12 +5,12 @@ from math import log
 
 import numpy as np
 
-from bayesbandits.annotations import Array
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.model import Model
+from bayesbandits.data.types import Array
 from bayesbandits.errors import Unsuitable, require_positive
 from bayesbandits.policies.base import IndexPolicy, untried_first
-from bayesbandits.policies.structured import Structured
-from bayesbandits.situation import Situation
+from bayesbandits.policies.situation import Situation
+from bayesbandits.policies.structured import Structured, regions_of
 
 
 @dataclass(kw_only=True)
@@ -31,8 +31,8 @@ class WAGP(Structured, IndexPolicy):
     'B'
     """
 
-    def _bind(self, setup: Setup, sign: int) -> None:
-        super()._bind(setup, sign)
+    def _bind(self, model: Model, sign: int) -> None:
+        super()._bind(model, sign)
         theta = self._structure.theta
         values = theta.to_numpy() if theta.shape[1] else theta.index.to_numpy()[:, None]
         if values.shape[1] != 1 or values.dtype.kind not in "iuf":
@@ -80,14 +80,14 @@ class UCBG(Structured, IndexPolicy):
         require_positive("width", self.width)
         require_positive("power", self.power)
 
-    def _bind(self, setup: Setup, sign: int) -> None:
-        super()._bind(setup, sign)
-        regions = setup.regions()
+    def _bind(self, model: Model, sign: int) -> None:
+        super()._bind(model, sign)
+        regions = regions_of(model)
         self._groups = [np.flatnonzero(regions == region) for region in np.unique(regions)]
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
         arms, (pulls, means) = self._candidates(situation), self._observed(situation)
-        pending, structure = situation._player.tally.pending, self._structure
+        pending, structure = situation._agent.tally.pending, self._structure
         indices, seen, waiting = np.empty((3, len(pulls)))
         for group in self._groups:
             leader = group[[pulls[group].argmax()]]

@@ -4,11 +4,11 @@ from abc import abstractmethod
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Row
+from bayesbandits.data.types import Array, Row
 from bayesbandits.errors import Unsuitable, listing
+from bayesbandits.loop.rules import Rules
 from bayesbandits.policies.base import Policy, drawn_from
-from bayesbandits.rules import Rules
-from bayesbandits.situation import Situation
+from bayesbandits.policies.situation import Situation
 
 _LOGGING_DRAWS, _LOOKING_BATCHES = 200, 50
 
@@ -63,7 +63,7 @@ def require_maximising(sign: int) -> None:
 
 
 def require_every_arm(policy: Policy, situation: Situation) -> None:
-    if len(arms := situation._player.setup.arms) != situation._size or (
+    if len(arms := situation._agent.model.arms) != situation._size or (
         situation._arms is not arms and situation._arms.positions.keys() != arms.positions.keys()
     ):
         raise ValueError(

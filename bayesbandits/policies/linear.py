@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Columns, Label
 from bayesbandits.data.batch import as_columns
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.model import Model
+from bayesbandits.data.types import Array, Columns, Label
 from bayesbandits.errors import require_positive, require_range
-from bayesbandits.inference.blocks import BlockGaussian
+from bayesbandits.inference.exact.blocks import BlockGaussian
 from bayesbandits.policies.base import ValuingPolicy
-from bayesbandits.situation import Situation
+from bayesbandits.policies.situation import Situation
 
 
 class _Ridge(ValuingPolicy):
@@ -22,12 +22,12 @@ class _Ridge(ValuingPolicy):
     _fit: BlockGaussian | None = None
     _log_det = 0.0  # of V / ridge
 
-    def _bind(self, setup: Setup, sign: int) -> None:
-        setup.features()
-        self._setup, self._sign = setup, sign
+    def _bind(self, model: Model, sign: int) -> None:
+        model.features()
+        self._model, self._sign = model, sign
 
     def _row(self, columns: Columns) -> tuple[BlockGaussian, Array, float]:
-        slopes, offset = self._setup.features()((), columns)
+        slopes, offset = self._model.features()((), columns)
         fit = self._fit or BlockGaussian(len(slopes))
         return fit, slopes / sqrt(self.ridge), self._sign * offset.item()
 

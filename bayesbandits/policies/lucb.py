@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesbandits.annotations import Array
+from bayesbandits.data.types import Array
 from bayesbandits.errors import require_chance, require_positive, require_range
+from bayesbandits.loop.rules import Rules
 from bayesbandits.policies.base import IndexPolicy, untried_first
-from bayesbandits.rules import Rules
-from bayesbandits.situation import Situation
-from bayesbandits.verdict import Verdict
+from bayesbandits.policies.situation import Situation
+from bayesbandits.policies.verdict import Verdict
 
 
 @dataclass(kw_only=True)
@@ -59,7 +59,7 @@ class LUCB(IndexPolicy):
         return rules
 
     def _radii(self, situation: Situation, counts: Array) -> Array:
-        arms, n = len(situation._player.setup.arms), np.maximum(counts, 1)
+        arms, n = len(situation._agent.model.arms), np.maximum(counts, 1)
         level = np.log(2 * arms * n * (n + 1) / self.delta)
         return self._scale * np.sqrt(2 * level / (counts + 1e-100))
 
@@ -85,8 +85,8 @@ class LUCB(IndexPolicy):
         return indices if indices.max() > -np.inf else np.where(pulls > 0, -pulls, -np.inf)
 
     def _verdict(self, situation: Situation, rng: np.random.Generator) -> Verdict:
-        setup, sizes = situation._player.setup, np.abs(situation.means)
-        if not setup.arms.columns.keys() >= set(setup.schema.reward_reads):
+        model, sizes = situation._agent.model, np.abs(situation.means)
+        if not model.arms.columns.keys() >= set(model.schema.reward_reads):
             raise ValueError("LUCB pools all contexts, so it has no verdict for one of them")
         if self.sigma is None and (sizes > 1 + 2 * self._radii(situation, situation.pulls)).any():
             raise ValueError(

@@ -6,13 +6,13 @@ from math import log
 import numpy as np
 from scipy.optimize import linprog
 
-from bayesbandits.annotations import Array
-from bayesbandits.data.setup import Setup
-from bayesbandits.divergence import FAMILIES, kl, require_family
+from bayesbandits.data.divergence import FAMILIES, kl, require_family
+from bayesbandits.data.model import Model
+from bayesbandits.data.types import Array
 from bayesbandits.errors import Unsuitable, require_positive, require_range
 from bayesbandits.policies.base import IndexPolicy, untried_first
+from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.structured import Structured
-from bayesbandits.situation import Situation
 
 _TINY, _HUGE = 1e-9, 1e6
 
@@ -50,8 +50,8 @@ class OSSB(Structured, IndexPolicy):
         require_range("gamma", self.gamma, 0)
         self._explorations = 0
 
-    def _bind(self, setup: Setup, sign: int) -> None:
-        super()._bind(setup, sign)
+    def _bind(self, model: Model, sign: int) -> None:
+        super()._bind(model, sign)
         means = sign * self._structure.means
         if (means != means.clip(*FAMILIES[self.family])).any():
             raise Unsuitable(f"some means lie outside the {self.family} family's range")

@@ -5,10 +5,10 @@ from math import log, pi, sqrt
 
 import numpy as np
 
-from bayesbandits.annotations import Array
+from bayesbandits.data.types import Array
 from bayesbandits.errors import require_count, require_positive, require_range
 from bayesbandits.policies.base import ValuingPolicy
-from bayesbandits.situation import Situation
+from bayesbandits.policies.situation import Situation
 
 
 @dataclass(kw_only=True)
@@ -44,9 +44,9 @@ class BayesUCB(ValuingPolicy):
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
         # The first round's level would be 0, so it takes the second's.
         tail = 1 / (max(2, situation.round + 1) * log(self.horizon or 3) ** self.c)
-        player, columns = situation._player, situation._columns
-        level = 1 - tail if player.sign > 0 else tail
-        return player.sign * player.posterior.reward_quantiles(columns, situation._size, level, rng)
+        agent, columns = situation._agent, situation._columns
+        level = 1 - tail if agent.sign > 0 else tail
+        return agent.sign * agent.posterior.reward_quantiles(columns, situation._size, level, rng)
 
 
 @dataclass(kw_only=True)
@@ -76,7 +76,7 @@ class GPUCB(ValuingPolicy):
         require_range("scale", self.scale, 0)
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
-        player, size, t = situation._player, situation._size, situation.round + 1
-        means, sds = player.posterior.reward_moments(situation._columns, size, rng)
+        agent, size, t = situation._agent, situation._size, situation.round + 1
+        means, sds = agent.posterior.reward_moments(situation._columns, size, rng)
         beta = 2 * self.scale * log(size * (t * pi) ** 2 / (6 * self.delta))
-        return player.sign * means + sqrt(beta) * sds
+        return agent.sign * means + sqrt(beta) * sds

@@ -5,11 +5,11 @@ from math import log, sqrt
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Label, Row
+from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import require_count, require_positive, require_range
 from bayesbandits.policies.base import CountingPolicy
 from bayesbandits.policies.kinds import Sequential
-from bayesbandits.situation import Situation
+from bayesbandits.policies.situation import Situation
 
 
 class Windows:

@@ -1,14 +1,37 @@
 """What the policies for a hidden θ share."""
 
 from math import log
+from typing import Any
 
 import numpy as np
 
-from bayesbandits.annotations import Array
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.model import Model
+from bayesbandits.data.model_free import MeansTable
 from bayesbandits.data.structure import Structure
+from bayesbandits.data.types import Array
+from bayesbandits.errors import Unsuitable
 from bayesbandits.policies.base import Policy
-from bayesbandits.situation import Situation
+from bayesbandits.policies.situation import Situation
+
+
+def structure_of(model: Any, sweep: bool = False) -> Structure:
+    """Return the arms' means at many values of θ. `sweep` moves all of θ's coordinates together."""
+    if isinstance(model, MeansTable):
+        return model.structure
+    if not hasattr(model, "graph"):
+        raise Unsuitable(f"{model.kind} has no hidden θ. Pass a RewardModel, or a table of means")
+    from bayesbandits.inference import grid  # imports PyMC
+
+    return model.derive(grid.swept_structure if sweep else grid.structure)
+
+
+def regions_of(model: Any) -> Array:
+    """Return, for each arm, the one coordinate of θ that its mean depends on."""
+    if not hasattr(model, "graph"):
+        raise Unsuitable(f"{model.kind} has no coordinates of θ to group the arms by")
+    from bayesbandits.inference import grid  # imports PyMC
+
+    return model.derive(grid.regions)
 
 
 class Structured(Policy):
@@ -16,13 +39,13 @@ class Structured(Policy):
 
     _sweep = False
 
-    def _bind(self, setup: Setup, sign: int) -> None:
-        self._structure: Structure = setup.structure(self._sweep).signed(sign)
-        self._every = np.arange(len(setup.arms))
+    def _bind(self, model: Model, sign: int) -> None:
+        self._structure: Structure = structure_of(model, self._sweep).signed(sign)
+        self._every = np.arange(len(model.arms))
 
     def _candidates(self, situation: Situation) -> Array:
         """Return the candidates' positions among the model's arms."""
-        known, arms = situation._player.setup.arms, situation._arms
+        known, arms = situation._agent.model.arms, situation._arms
         if arms is known:
             return self._every
         positions = np.array([known.position(label, "available") for label in arms.labels])
@@ -35,7 +58,7 @@ class Structured(Policy):
 
     def _observed(self, situation: Situation) -> tuple[Array, Array]:
         """Return every arm's pulls and mean score."""
-        statistics, count = situation._player.tally, len(self._every)
+        statistics, count = situation._agent.tally, len(self._every)
         return statistics.pulls[:count], statistics.means[:count]
 
 
@@ -45,7 +68,7 @@ class Confident(Structured):
     _spread: float
 
     def _widths(self, situation: Situation, pulls: Array) -> Array:
-        level = self._spread * log(max(situation._player.tally.seen, 2))
+        level = self._spread * log(max(situation._agent.tally.seen, 2))
         return np.sqrt(level / (pulls + 1e-100))
 
     def _confidence_set(self, situation: Situation) -> Array:

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Columns
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.model import Model
+from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import require_range
 from bayesbandits.policies.base import PROPENSITY_DRAWS, Policy, chance_of_best, drawn_from
 
 if TYPE_CHECKING:
-    from bayesbandits.player import Player
-    from bayesbandits.situation import Situation
+    from bayesbandits.loop.agent import Agent
+    from bayesbandits.policies.situation import Situation
 
 
 @dataclass(kw_only=True)
@@ -45,35 +45,35 @@ class ThompsonSampling(Policy):
         require_range("scale", self.scale, 0, 1)
         self._kept: dict[str, Any] = {}
 
-    def _bind(self, setup: Setup, sign: int) -> None:
+    def _bind(self, model: Model, sign: int) -> None:
         self._kept = {}
 
     def choose(self, situation: "Situation", rng: np.random.Generator) -> int:
         return situation.best(situation.draw_scores(self.scale), rng)
 
-    def _choose_many(self, player: "Player", contexts: Columns, n: int) -> Array | None:
+    def _choose_many(self, agent: "Agent", contexts: Columns, n: int) -> Array | None:
         own = type(self).choose is ThompsonSampling.choose
-        rewards = player.posterior.draw_in_contexts(contexts, n, self.scale) if own else None
+        rewards = agent.posterior.draw_in_contexts(contexts, n, self.scale) if own else None
         if rewards is None or np.isnan(rewards).any():
             return None
-        scores = rewards if player.sign > 0 else -rewards
+        scores = rewards if agent.sign > 0 else -rewards
         best = scores.argmax(1)
         if np.count_nonzero(tops := scores == scores[np.arange(n), best, None]) > n:
-            best = (tops * (1 + player.rng.random(tops.shape))).argmax(1)
+            best = (tops * (1 + agent.rng.random(tops.shape))).argmax(1)
         return best
 
     def _set_scores(self, situation: "Situation", rng: np.random.Generator) -> Array:
         return situation.draw_scores(self.scale)
 
     def probabilities(self, situation: "Situation", rng: np.random.Generator) -> Array:
-        engine = situation._player.posterior
+        engine = situation._agent.posterior
         ensemble = engine.reward_ensemble(situation._columns, situation._size, rng, self.scale)
         return chance_of_best(*situation._scores(*ensemble))
 
     def _choose_with_chances(
         self, situation: "Situation", rng: np.random.Generator
     ) -> tuple[int, Array]:
-        engine, columns, size = situation._player.posterior, situation._columns, situation._size
+        engine, columns, size = situation._agent.posterior, situation._columns, situation._size
         if self.scale == 1:
             sample = engine.reward_sample(columns, size, PROPENSITY_DRAWS, rng, self._kept)
         else:

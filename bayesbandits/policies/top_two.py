@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesbandits.annotations import Array
+from bayesbandits.data.types import Array
 from bayesbandits.errors import require_range
 from bayesbandits.policies.base import Policy, chance_of_best, drawn_from
-from bayesbandits.situation import Situation
+from bayesbandits.policies.situation import Situation
 
 _DRAWS, _LOOKING_BATCHES = 128, 100
 
@@ -43,7 +43,7 @@ class TopTwoThompson(Policy):
     def _chances(self, situation: Situation, rng: np.random.Generator) -> Array:
         if situation._size == 1:
             return np.ones(1)
-        engine = situation._player.posterior
+        engine = situation._agent.posterior
         sample = engine.reward_sample(situation._columns, situation._size, _DRAWS, rng, {})
         scores, weights = situation._scores(*sample)
         first = chance_of_best(scores, weights)

@@ -6,12 +6,12 @@ from math import log
 
 import numpy as np
 
-from bayesbandits.annotations import Array
-from bayesbandits.data.setup import Setup
-from bayesbandits.divergence import FAMILIES, kl_bound, require_family
+from bayesbandits.data.divergence import FAMILIES, kl_bound, require_family
+from bayesbandits.data.model import Model
+from bayesbandits.data.types import Array
 from bayesbandits.errors import require_count, require_positive, require_range
 from bayesbandits.policies.base import CountingPolicy
-from bayesbandits.situation import Situation
+from bayesbandits.policies.situation import Situation
 
 
 class _Optimistic(CountingPolicy):
@@ -21,7 +21,7 @@ class _Optimistic(CountingPolicy):
     def _bound(self, means: Array, counts: Array, t: int, arms: int) -> Array: ...
 
     def _rule(self, situation: Situation) -> Array:
-        counts, arms = situation.pulls + situation.pending, len(situation._player.setup.arms.labels)
+        counts, arms = situation.pulls + situation.pending, len(situation._agent.model.arms.labels)
         return self._bound(situation.means, counts, situation.round, arms)
 
 
@@ -84,7 +84,7 @@ class KLUCB(_Optimistic):
         require_positive("sigma", self.sigma)
         require_range("c", self.c, 0)
 
-    def _bind(self, setup: Setup, sign: int) -> None:
+    def _bind(self, model: Model, sign: int) -> None:
         self._sign = sign
 
     def _check(self, reward: float) -> None:

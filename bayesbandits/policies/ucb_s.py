@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesbandits.annotations import Array
+from bayesbandits.data.types import Array
 from bayesbandits.errors import require_positive
 from bayesbandits.policies.base import IndexPolicy
+from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.structured import Confident
-from bayesbandits.situation import Situation
 
 
 @dataclass(kw_only=True)

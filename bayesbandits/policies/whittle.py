@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesbandits.annotations import Array, Label, Row
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.model import Model
+from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import Unsuitable, require_count, require_range
 from bayesbandits.policies.base import Origin
 from bayesbandits.policies.kinds import Sampled, Sequential, highest, require_maximising
+from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.whittle_index import drifted, settled, whittle_index
-from bayesbandits.situation import Situation
 
 # Unknown transitions live on a grid that is finer toward 0 and 1, under a uniform prior.
 _ANGLES = (np.arange(48) + 0.5) * np.pi / 48
@@ -95,10 +95,10 @@ class Whittle(Sequential, Sampled):
         self._sightings: dict[Label, Sightings] = {}
         self._heard = 0
 
-    def _bind(self, setup: Setup, sign: int) -> None:
+    def _bind(self, model: Model, sign: int) -> None:
         require_maximising(sign)
-        if np.ndim(self.p01) and len(self.p01) != len(setup.arms):
-            raise Unsuitable(f"it has transitions for {len(self.p01)} arms, not {len(setup.arms)}")
+        if np.ndim(self.p01) and len(self.p01) != len(model.arms):
+            raise Unsuitable(f"it has transitions for {len(self.p01)} arms, not {len(model.arms)}")
 
     def _check(self, reward: float) -> None:
         if reward not in (0, 1):
@@ -117,13 +117,13 @@ class Whittle(Sequential, Sampled):
             laws: list[Any] = [arm.cumulative if arm else _PRIOR_CUMULATIVE for arm in seen]
             points = np.array([law.searchsorted(rng.random(n)) for law in laws]).T
             return [_P01[points], _P11[points]]
-        arms = situation._player.setup.arms
+        arms = situation._agent.model.arms
         at = [arms.position(label, "available") for label in situation.labels]
         return [np.broadcast_to(p, (n, len(arms)))[:, at] for p in (self.p01, self.p11)]
 
     def _indices(self, situation: Situation, rng: np.random.Generator, n: int) -> Array:
         p01, p11 = self._transitions(situation, rng, n)
-        now = (self._heard + round(situation._player.tally.waiting)) // self.plays
+        now = (self._heard + round(situation._agent.tally.waiting)) // self.plays
         latest = [
             (1, arm.states[-1], now - arm.steps[-1]) if arm else (0, 0, 0)
             for arm in map(self._sightings.get, situation.labels)

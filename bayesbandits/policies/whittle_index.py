@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.annotations import Array
+from bayesbandits.data.types import Array
 
 
 def settled(p01: Any, p11: Any) -> Array:

@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesbandits.annotations import Array, Label
 from bayesbandits.data.arms import Arms, read_labels
 from bayesbandits.data.fields import Field
-from bayesbandits.data.plain import OUTCOME
+from bayesbandits.data.model_free import OUTCOME
 from bayesbandits.data.tables import as_list, read_table
+from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import listing
 
 

@@ -1,4 +1,4 @@
-"""One player's run through one world."""
+"""One agent's run through one world."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Row
+from bayesbandits.data.types import Array, Row
 from bayesbandits.errors import listing
-from bayesbandits.simulation.entrant import Seat
+from bayesbandits.policies.situation import Situation
+from bayesbandits.simulation.agents import Seat
 from bayesbandits.simulation.environment import Environment, Rounds
-from bayesbandits.situation import Situation
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Plan:
 def play(seat: Seat, environment: Environment, plan: Plan, seed: Any) -> tuple[Array, Array]:
     """Return the regret at the checkpoints, and each arm's pulls.
 
-    The world is drawn a block ahead for all arms, so it is the same whatever the player does.
+    The world is drawn a block ahead for all arms, so it is the same whatever the agent does.
     """
     world_rng, delay_rng = np.random.default_rng(seed).spawn(2)
     game = game_of(environment)
@@ -57,8 +57,8 @@ class Episode:
     def __init__(self, seat: Seat, environment: Environment, plan: Plan) -> None:
         self._plan, self._sign, self._total = plan, environment._sign, 0.0
         self.pulls = np.zeros(len(environment.arms), int)
-        self._seat, self._player, self._arms = seat, seat.player, seat.arms
-        self._flip = environment._sign * seat.player.sign
+        self._seat, self._agent, self._arms = seat, seat.agent, seat.arms
+        self._flip = environment._sign * seat.agent.sign
         positions = {label: position for position, label in enumerate(environment.arms)}
         self._columns = np.array([positions[label] for label in self._arms.labels])
         self._inputs = [self._arms.row(position) for position in range(len(self._arms))]
@@ -80,9 +80,9 @@ class Episode:
 
     def _outcomes(self, rounds: Rounds) -> dict[str, Callable[[int, int], Any]]:
         """Give the bandit the outcomes that it names or, if it has just one other, the reward."""
-        fields, readers = self._player.setup.schema.outcomes, dict[str, Any]()
+        fields, readers = self._agent.model.schema.outcomes, dict[str, Any]()
         for name, field in fields.items():
-            model_free = not self._player.setup.has_posterior
+            model_free = not self._agent.model.has_posterior
             if name in rounds.outcomes and not (model_free and rounds.rewards):
                 values = self._flip * rounds.outcomes[name]
             elif len(fields) == 1:
@@ -98,12 +98,12 @@ class Episode:
         return readers
 
     def _situations(self, rounds: Rounds, n: int) -> Iterator[Situation]:
-        player, inputs = self._player, self._player.setup.schema.inputs
+        agent, inputs = self._agent, self._agent.model.schema.inputs
         contexts = {name: v for name, v in rounds.contexts.items() if name in inputs}
         if not contexts:
-            return iter([Situation._checked(player, self._arms, None)] * n)
+            return iter([Situation._checked(agent, self._arms, None)] * n)
         rows = ({name: values[t] for name, values in contexts.items()} for t in range(n))
-        return (Situation._checked(player, self._arms, row) for row in rows)
+        return (Situation._checked(agent, self._arms, row) for row in rows)
 
     def play(self, rounds: Rounds, start: int, arrivals: list[int]) -> Array:
         choose, observe, ticket = self._seat.choose, self._seat.observe, self._seat.ticket

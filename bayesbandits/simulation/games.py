@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Label
+from bayesbandits.analysis.stopping import Stop
 from bayesbandits.bandit import Bandit
-from bayesbandits.experiment.choosing import ask
+from bayesbandits.data.types import Array, Label
+from bayesbandits.loop.choosing import ask
 from bayesbandits.simulation.environment import Rounds
 from bayesbandits.simulation.episode import Episode
-from bayesbandits.stopping import Stop
 
 
 class Discounted(Episode):
@@ -46,7 +46,7 @@ class Rotting(Episode):
 
     def _outcomes(self, rounds: Rounds) -> dict[str, Callable[[int, int], Any]]:
         ((name, noise),) = super()._outcomes(rounds).items()
-        self._earned, field = [], self._player.setup.schema.outcomes[name]
+        self._earned, field = [], self._agent.model.schema.outcomes[name]
 
         def read(t: int, position: int) -> float:
             arm = self._columns.item(position)

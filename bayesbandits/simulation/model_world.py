@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Theta
 from bayesbandits.data.tables import read_table
+from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import ModelError, Unsuitable, listing
-from bayesbandits.inference.refit import prior_points
+from bayesbandits.inference.refit.base import prior_points
 from bayesbandits.model.for_policies import draw_outcomes, observed_reward, read_theta
-from bayesbandits.reward_model import as_reward_model
+from bayesbandits.model.reward_model import as_reward_model
 from bayesbandits.simulation.environment import Rounds, World
 
 
 class ModelWorlds:
     def __init__(self, model: Any, theta: Any, contexts: Any) -> None:
         model = as_reward_model(model)
-        self.program, self.sign = model._setup, model._sign
+        self.program, self.sign = model._model, model._sign
         self._theta = None if theta is None else read_theta(self.program, theta)
         self._contexts = contexts
         if not callable(contexts):

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesbandits.analysis.html import card
-from bayesbandits.analysis.style import axes, legend, line_style, plain
 from bayesbandits.data.arms import arm_index
+from bayesbandits.data.html import card
+from bayesbandits.plots.style import axes, legend, line_style, plain
 from bayesbandits.storage.atomic import replacing
 
 FORMAT = 1

@@ -11,10 +11,10 @@ from joblib import Parallel, delayed, effective_n_jobs
 from rich.console import Console
 from rich.progress import track
 
-from bayesbandits.annotations import Array
 from bayesbandits.bandit import Bandit
+from bayesbandits.data.types import Array
 from bayesbandits.errors import listing, require_count
-from bayesbandits.simulation.entrant import Entrant
+from bayesbandits.simulation.agents import SimulatedBandit
 from bayesbandits.simulation.environment import Environment, is_law
 from bayesbandits.simulation.episode import Plan
 from bayesbandits.simulation.result import SimulationResult
@@ -110,7 +110,7 @@ def simulate(
     return study.result(played[:runs])
 
 
-def _entrants(environment: Any, bandits: Any) -> dict[str, Entrant]:
+def _entrants(environment: Any, bandits: Any) -> dict[str, SimulatedBandit]:
     if not isinstance(environment, Environment):
         raise ValueError(f"environment must be an Environment, not {type(environment).__name__}")
     if not isinstance(bandits, Mapping) or not bandits:
@@ -119,13 +119,13 @@ def _entrants(environment: Any, bandits: Any) -> dict[str, Entrant]:
     for name, bandit in bandits.items():
         if not isinstance(name, str) or not isinstance(bandit, Bandit):
             raise ValueError(f"bandits must map text to a Bandit, but {name!r} is {bandit!r}")
-        entrant = entrants[name] = Entrant(bandit._experiment)
+        entrant = entrants[name] = SimulatedBandit(bandit._experiment)
         if set(entrant.arms.labels) != set(environment.arms):
             raise ValueError(
                 f"{name!r} has the arms {listing(entrant.arms.labels)}, but the environment has "
                 f"{listing(environment.arms)}"
             )
-        if entrant.sign != environment._sign and entrant.setup.has_posterior:
+        if entrant.sign != environment._sign and entrant.model.has_posterior:
             raise ValueError(
                 f"one of {name!r} and the environment minimises, and the other does not"
             )

@@ -12,9 +12,9 @@ import numpy as np
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from bayesbandits.annotations import Array
 from bayesbandits.data.arms import arm_index
-from bayesbandits.simulation.entrant import Entrant
+from bayesbandits.data.types import Array
+from bayesbandits.simulation.agents import SimulatedBandit
 from bayesbandits.simulation.environment import Environment, is_law
 from bayesbandits.simulation.episode import Plan, game_of, play
 from bayesbandits.simulation.result import SimulationResult
@@ -27,7 +27,7 @@ _PILOT_ROUNDS = 32
 @dataclass(frozen=True)
 class Study:
     environment: Environment
-    entrants: dict[str, Entrant]
+    entrants: dict[str, SimulatedBandit]
     plan: Plan
     seed: Any
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bayesbandits.annotations import Array, Label
 from bayesbandits.data.arms import read_labels
 from bayesbandits.data.fields import Field
-from bayesbandits.data.setup import OUTCOME
+from bayesbandits.data.model import OUTCOME
 from bayesbandits.data.tables import read_table
+from bayesbandits.data.types import Array, Label
 from bayesbandits.policies.whittle_index import settled
 from bayesbandits.simulation.environment import Rounds, World
 

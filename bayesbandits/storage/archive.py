@@ -8,8 +8,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from bayesbandits.annotations import Array
-from bayesbandits.storage.plain import json_reader, to_json
+from bayesbandits.data.types import Array
+from bayesbandits.storage.values import json_reader, to_json
 
 FORMAT = 1
 _MARK, _DOCUMENT = "bayesbandits_format", "bandit.json"

@@ -8,38 +8,38 @@ import numpy as np
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import Field
 from bayesbandits.errors import listing
-from bayesbandits.experiment.roster import Roster
+from bayesbandits.loop.problem import Problem
 
 type Description = dict[str, Any]
 
 
-def describe(roster: Roster) -> Description:
-    setup, probes = roster.setup, roster.setup.probes()
+def describe(problem: Problem) -> Description:
+    model, probes = problem.model, problem.model.probes()
     return {
-        "arms": {"labels": list(setup.arms.labels), "columns": setup.arms.columns},
-        "fields": [asdict(field) for field in setup.schema.fields.values()],
-        "outline": _outline(roster),
+        "arms": {"labels": list(model.arms.labels), "columns": model.arms.columns},
+        "fields": [asdict(field) for field in model.schema.fields.values()],
+        "outline": _outline(problem),
         "probes": probes,
-        "readings": setup.readings(probes),
-        "declared": roster.declared,
-        "coords": roster.coords,
-        "data": roster.data,
+        "readings": model.readings(probes),
+        "declared": problem.declared,
+        "coords": problem.coords,
+        "data": problem.data,
     }
 
 
-def _outline(roster: Roster) -> dict[str, Any]:
+def _outline(problem: Problem) -> dict[str, Any]:
     """The keys are stored in users' files, so they must never change."""
-    schema = roster.setup.schema
-    outline = {"the goal": "to maximise" if roster.sign > 0 else "to minimise"}
+    schema = problem.model.schema
+    outline = {"the goal": "to maximise" if problem.sign > 0 else "to minimise"}
     for name, field in schema.fields.items():
-        role = "context" if name not in roster.setup.arms.columns else "arm input"
+        role = "context" if name not in problem.model.arms.columns else "arm input"
         role = "outcome" if name in schema.outcomes else role
         outline[f"the {role} {name!r}"] = f"{field.dtype} of shape {field.shape}"
-    return outline | roster.setup.outline()
+    return outline | problem.model.outline()
 
 
-def differences(old: Description, roster: Roster) -> list[str]:
-    before, now, found = old["outline"], _outline(roster), []
+def differences(old: Description, problem: Problem) -> list[str]:
+    before, now, found = old["outline"], _outline(problem), []
     for part in before | now:
         if part not in now:
             found.append(f"{part} is missing")
@@ -47,14 +47,14 @@ def differences(old: Description, roster: Roster) -> list[str]:
             found.append(f"{part} is new")
         elif before[part] != now[part]:
             found.append(f"{part} was {before[part]} and is {now[part]}")
-    found = arm_differences(Arms(**old["arms"]), roster.setup.arms) + found
+    found = arm_differences(Arms(**old["arms"]), problem.model.arms) + found
     for field in map(read_field, old["fields"]) if not found else ():
-        own = roster.setup.schema.fields[field.name]
+        own = problem.model.schema.fields[field.name]
         if (own.length, own.codes) != (field.length, field.codes):
             found.append(f"the coords of {field.name!r} differ")
     if found:
         return found
-    readings = roster.setup.readings(old["probes"])
+    readings = problem.model.readings(old["probes"])
     return [
         f"{part} differs"
         for part in old["readings"] | readings

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from bayesbandits.annotations import Label, Row
 from bayesbandits.data.history import History
 from bayesbandits.data.rows import Rows
+from bayesbandits.data.types import Label, Row
 from bayesbandits.storage.archive import read_archive, write_archive
 from bayesbandits.storage.description import Description
-from bayesbandits.storage.plain import json_reader, to_json
+from bayesbandits.storage.values import json_reader, to_json
 
 _from_json = json_reader()
 

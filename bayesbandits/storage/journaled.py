@@ -6,17 +6,17 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from bayesbandits.annotations import Label, Row
 from bayesbandits.data.history import History
 from bayesbandits.data.past import read_past
-from bayesbandits.decision import Decision
+from bayesbandits.data.types import Label, Row
 from bayesbandits.errors import JournalError, ModelError
-from bayesbandits.experiment.choosing import Choice
-from bayesbandits.experiment.expiring import Expirer
-from bayesbandits.experiment.live import Experiment
-from bayesbandits.experiment.roster import Roster
+from bayesbandits.loop.choosing import Choice
+from bayesbandits.loop.decision import Decision
+from bayesbandits.loop.expiry import Expirer
+from bayesbandits.loop.live import Experiment
+from bayesbandits.loop.problem import Problem
+from bayesbandits.loop.rules import Rules
 from bayesbandits.policies.base import Policy
-from bayesbandits.rules import Rules
 from bayesbandits.storage.archive import refusing_damage
 from bayesbandits.storage.database import Database, Taken
 from bayesbandits.storage.description import Description, describe, differences
@@ -41,18 +41,24 @@ class Journaled(Experiment):
     """Every change is checked, written, and only then applied, just as other workers apply it."""
 
     def __init__(
-        self, roster: Roster, policy: Policy, inference: Any, seed: Any, rules: Rules, journal: Any
+        self,
+        problem: Problem,
+        policy: Policy,
+        inference: Any,
+        seed: Any,
+        rules: Rules,
+        journal: Any,
     ) -> None:
         settings = journal if isinstance(journal, Journal) else Journal(journal)
-        super().__init__(roster, policy, inference, seed, rules)
+        super().__init__(problem, policy, inference, seed, rules)
         self.lags, self._database, self._checkpointed = True, Database(settings), 0
         with self.turns.long, self.turns.brief:
-            self._open(roster, settings.refit)
+            self._open(problem, settings.refit)
 
     def _read_whole(self) -> tuple[int, Stored]:
         database = self._database
         if (found := database.latest_whole()) is None:
-            first = Stored(describe(self.roster), [], self.history)
+            first = Stored(describe(self.problem), [], self.history)
             with suppress(Taken):
                 database.append([event("model", packed(first.document()))], 0)
             found = database.latest_whole() or (1, b"")
@@ -63,17 +69,17 @@ class Journaled(Experiment):
             apply(later, stored, database.what)
         return position, stored
 
-    def _open(self, roster: Roster, refit: bool) -> None:
+    def _open(self, problem: Problem, refit: bool) -> None:
         position, stored = self._read_whole()
         try:
-            roster = stored.matched(roster, self._database.what, "pass Journal(url, refit=True)")
+            problem = stored.matched(problem, self._database.what, "pass Journal(url, refit=True)")
         except ModelError:
             if not refit:
                 raise
-            return self._replace_model(stored.with_added_arms(roster), position, stored)
-        self.admit(roster)
+            return self._replace_model(stored.with_added_arms(problem), position, stored)
+        self.admit(problem)
         try:
-            built = self.beliefs.build(stored.history, roster)
+            built = self.beliefs.build(stored.history, problem)
         except ValueError as error:
             if isinstance(error, ModelError):
                 raise
@@ -81,21 +87,21 @@ class Journaled(Experiment):
             warnings.warn(
                 f"the journal cannot be fitted until correct() mends it: {error}", stacklevel=4
             )
-            schema = roster.setup.schema
-            built = self.beliefs.build(History(schema.fields, schema.outcomes), roster)
-            self._take(position, roster, stored.history, built, outdated=True)
+            schema = problem.model.schema
+            built = self.beliefs.build(History(schema.fields, schema.outcomes), problem)
+            self._take(position, problem, stored.history, built, outdated=True)
         else:
-            self._take(position, roster, stored.history, built, outdated=False)
+            self._take(position, problem, stored.history, built, outdated=False)
 
-    def _replace_model(self, roster: Roster, position: int, stored: Stored) -> None:
+    def _replace_model(self, problem: Problem, position: int, stored: Stored) -> None:
         """Fit first, so that a model that fails changes nothing, and others need not wait."""
-        database, (kept, history) = self._database, stored.translated(roster)
+        database, (kept, history) = self._database, stored.translated(problem)
         self.admit(kept)
         built = self.beliefs.build(history, kept)
         with database.exclusive():
             if moved := any(database.events_after(position)):
                 position, stored = self._read_whole()
-                kept, history = stored.translated(roster)
+                kept, history = stored.translated(problem)
             # Workers that are deployed together all come here, and the first has done the work.
             if differences(stored.model, kept):
                 whole = Stored(describe(kept), list(kept.retired), history)
@@ -104,28 +110,28 @@ class Journaled(Experiment):
         self._take(position, kept, history, built, outdated=moved)
 
     def _take(
-        self, position: int, roster: Roster, history: History, built: Any, outdated: bool
+        self, position: int, problem: Problem, history: History, built: Any, outdated: bool
     ) -> None:
         self.beliefs.install(built, history)
         # Other threads may have caught up meanwhile, on a history that is now dropped.
         self.beliefs.start_over(outdated)
-        self.roster, self._database.position = roster, position
+        self.problem, self._database.position = problem, position
         self.adopt(history)
 
-    def set_model(self, roster: Roster) -> None:
+    def set_model(self, problem: Problem) -> None:
         with self.turns.long, self.turns.brief:
             try:
                 self._catch_up()
             except ModelChanged:
                 with suppress(ModelError):  # following must not undo the arms added since
-                    return self._open(roster, refit=False)
-            self._replace_model(roster, *self._read_whole())
+                    return self._open(problem, refit=False)
+            self._replace_model(problem, *self._read_whole())
 
     def enter_arms(self, model: Description) -> None:
-        self.enter_roster(grown(self.roster, model))
+        self.enter_roster(grown(self.problem, model))
 
     def enter_retired(self, retired: list[Label]) -> None:
-        self.enter_roster(replace(self.roster, retired=tuple(retired)))
+        self.enter_roster(replace(self.problem, retired=tuple(retired)))
 
     def _catch_up(self) -> None:
         database = self._database
@@ -218,9 +224,9 @@ class Journaled(Experiment):
                 self._write(make)
             elif not self._write_unread(make):
                 self._catch_up()
-                self.beliefs.settle(self.history, self.roster)
+                self.beliefs.settle(self.history, self.problem)
                 self._write(make)
-            self.beliefs.settle(self.history, self.roster)
+            self.beliefs.settle(self.history, self.problem)
             self._checkpoint_if_due()
 
     def update(self, decision_id: Any, outcome: Any) -> None:
@@ -228,7 +234,7 @@ class Journaled(Experiment):
             news, history = self._read_outcome(row, outcome), self.history
             if news and not history.assumptions(row):
                 outcomes = [name for name in history.outcomes if name in news]
-                for engine in self.beliefs.player.engines.values() if outcomes else ():
+                for engine in self.beliefs.agent.engines.values() if outcomes else ():
                     engine.verify(outcomes, history.known(row) | news)
             return news
 
@@ -239,34 +245,34 @@ class Journaled(Experiment):
 
     def learn(self, table: Any, count: Any) -> None:
         with self.writing():
-            trial = self.beliefs.fresh(self.roster)
+            trial = self.beliefs.fresh(self.problem)
             with self.turns.meanwhile():
-                rows = read_past(table, count, trial.setup)
+                rows = read_past(table, count, trial.model)
                 trial.learn(rows)  # what is written must be learnable
                 data = packed_rows(rows)
             self._write(lambda: [event("past", data, after=len(self.history))] * bool(len(rows)))
-            self.beliefs.settle(self.history, self.roster)
+            self.beliefs.settle(self.history, self.problem)
 
-    def change_arms(self, change: Callable[[Roster], Roster]) -> None:
-        known: Roster | None = None
+    def change_arms(self, change: Callable[[Problem], Problem]) -> None:
+        known: Problem | None = None
         events: list[Event] = []
 
         def make() -> list[Event]:
             nonlocal known, events
-            if known is not self.roster:
-                self.admit(roster := change(self.roster))
-                if roster.setup is self.roster.setup:
-                    events = [event("retired", arms=list(roster.retired))]
+            if known is not self.problem:
+                self.admit(problem := change(self.problem))
+                if problem.model is self.problem.model:
+                    events = [event("retired", arms=list(problem.retired))]
                 else:
-                    self.beliefs.fresh(roster)  # the policy and the engine may refuse the new size
-                    added = list(roster.setup.arms.labels[len(self.roster.setup.arms) :])
-                    events = [event("arms", packed({"model": describe(roster)}), arms=added)]
-                known = self.roster
+                    self.beliefs.fresh(problem)  # the policy and the engine may refuse the new size
+                    added = list(problem.model.arms.labels[len(self.problem.model.arms) :])
+                    events = [event("arms", packed({"model": describe(problem)}), arms=added)]
+                known = self.problem
             return events
 
         with self.writing():
             self._write(make)
-            self.beliefs.settle(self.history, self.roster)
+            self.beliefs.settle(self.history, self.problem)
 
     def _checkpoint_if_due(self) -> None:
         database, gap = (
@@ -281,5 +287,5 @@ class Journaled(Experiment):
             if database.position - (latest := database.checkpointed()) < gap:
                 self._checkpointed = latest
             else:
-                whole = Stored(describe(self.roster), list(self.roster.retired), self.history)
+                whole = Stored(describe(self.problem), list(self.problem.retired), self.history)
                 database.checkpoint(database.position, packed(whole.document()))

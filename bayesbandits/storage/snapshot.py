@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from bayesbandits.errors import ModelError
-from bayesbandits.experiment.live import Experiment
-from bayesbandits.experiment.roster import Roster
+from bayesbandits.loop.live import Experiment
+from bayesbandits.loop.problem import Problem
+from bayesbandits.loop.rules import Rules
 from bayesbandits.policies.base import Policy
-from bayesbandits.rules import Rules
 from bayesbandits.storage.archive import read_archive, refusing_damage, write_archive
+from bayesbandits.storage.arguments import read_recipe, write_recipe
 from bayesbandits.storage.atomic import replacing
 from bayesbandits.storage.description import describe
-from bayesbandits.storage.plain import Unstorable, to_json
-from bayesbandits.storage.recipes import read_recipe, write_recipe
 from bayesbandits.storage.state import StateReader, write_state
 from bayesbandits.storage.stored import Stored
+from bayesbandits.storage.values import Unstorable, to_json
 
 _INEXACT = "so a loaded bandit relearns from its history, and does not resume exactly"
 _SQLITE = b"SQLite format 3\0"
@@ -43,13 +43,13 @@ def _file(path: Any) -> Path:
 def save(experiment: Experiment, path: str | os.PathLike[str]) -> None:
     _file(path)
     with experiment.writing():
-        roster, beliefs = experiment.roster, experiment.beliefs
-        document = Stored(describe(roster), list(roster.retired), experiment.history).document()
+        problem, beliefs = experiment.problem, experiment.beliefs
+        document = Stored(describe(problem), list(problem.retired), experiment.history).document()
         document |= {
             "policy": write_recipe(beliefs.recipe),
-            "inference": write_recipe(beliefs.player.inference),
+            "inference": write_recipe(beliefs.agent.inference),
             "rules": {name: write_recipe(rule) for name, rule in vars(experiment.rules).items()},
-            "seed": int(deepcopy(beliefs.player.rng).integers(2**63)),
+            "seed": int(deepcopy(beliefs.agent.rng).integers(2**63)),
         }
         try:
             document["state"] = write_state(_working(experiment)) | {"for": _maker(experiment)}
@@ -60,7 +60,7 @@ def save(experiment: Experiment, path: str | os.PathLike[str]) -> None:
 
 
 def load(
-    path: str | os.PathLike[str], roster: Roster, policy: Policy | None, seed: Any, refit: bool
+    path: str | os.PathLike[str], problem: Problem, policy: Policy | None, seed: Any, refit: bool
 ) -> Experiment:
     if refit not in (True, False):
         raise ValueError(f"refit must be True or False, not {refit!r}")
@@ -69,13 +69,13 @@ def load(
     with refusing_damage(what):
         stored, state = Stored.read(document), document.get("state")
     try:
-        roster, history = stored.matched(roster, what, "pass refit=True"), stored.history
+        problem, history = stored.matched(problem, what, "pass refit=True"), stored.history
     except ModelError:
         if not refit:
             raise
-        (roster, history), state = stored.translated(stored.with_added_arms(roster)), None
+        (problem, history), state = stored.translated(stored.with_added_arms(problem)), None
     experiment = Experiment(
-        roster,
+        problem,
         policy or read_recipe(document["policy"]),
         read_recipe(document["inference"]),
         document["seed"] if seed is None else seed,
@@ -85,7 +85,7 @@ def load(
         experiment.adopt(history)
         # A journal's news may have come in while the file was being saved.
         if (beliefs := experiment.beliefs).backlog or beliefs.progress.outdated:
-            beliefs.settle(history, roster)
+            beliefs.settle(history, problem)
     else:
         experiment.restore(history)
     return experiment
@@ -93,16 +93,16 @@ def load(
 
 def _working(experiment: Experiment) -> list[Any]:
     beliefs = experiment.beliefs
-    return [beliefs.player, beliefs.progress, beliefs.backlog]
+    return [beliefs.agent, beliefs.progress, beliefs.backlog]
 
 
 def _resume(experiment: Experiment, state: dict[str, Any], reseed: bool) -> bool:
     beliefs = experiment.beliefs
-    reader = StateReader(state, experiment.roster.setup, beliefs.player.rng if reseed else None)
+    reader = StateReader(state, experiment.problem.model, beliefs.agent.rng if reseed else None)
     try:
         if state["for"] != _maker(experiment):
             return False
-        beliefs.player, beliefs.progress, beliefs.backlog = reader.read(
+        beliefs.agent, beliefs.progress, beliefs.backlog = reader.read(
             state["tree"], _working(experiment)
         )
     except Unstorable as reason:
@@ -114,7 +114,7 @@ def _resume(experiment: Experiment, state: dict[str, Any], reseed: bool) -> bool
 def _maker(experiment: Experiment) -> str:
     """Identify the code, model and policy, which must all be the same for a state to fit."""
     recipe = write_state(experiment.beliefs.recipe)
-    text = _source() + experiment.roster.setup.digest() + to_json(recipe["tree"])
+    text = _source() + experiment.problem.model.digest() + to_json(recipe["tree"])
     return sha256(text.encode() + recipe["bytes"].tobytes()).hexdigest()
 
 

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.data.setup import Setup
+from bayesbandits.data.model import Model
 from bayesbandits.policies.base import Policy
-from bayesbandits.storage.plain import Unstorable, to_json
+from bayesbandits.storage.values import Unstorable, to_json
 
 # The only classes that reading builds. None of them can run a file's contents as code.
-_BUILT = ("inference.", "policies.", "player", "experiment.beliefs", "data.")
+_BUILT = ("inference.", "policies.", "agent", "experiment.beliefs", "data.")
 _SHARED = ("model.", "inference.settings", "data.structure", "data.arms")
 _CACHES = ("_fits", "_latest", "_scorer", "_subsets", "_verified")
 _DRAWN_AHEAD = ("_ahead", "_kept")
@@ -47,8 +47,8 @@ def write_state(root: Any) -> dict[str, Any]:
             return value
         if id(value) in seen:
             return ["again", seen[id(value)][0]]
-        if isinstance(value, Setup):
-            return ["setup"]
+        if isinstance(value, Model):
+            return ["model"]
         if callable(value) or _is_in(type(value).__module__, _SHARED):
             return ["twin", type(value).__name__]
         seen[id(value)] = len(seen), value
@@ -82,16 +82,16 @@ def write_state(root: Any) -> dict[str, Any]:
 class StateReader:
     """With `streams`, every generator is a new one from there, and draws made ahead are dropped."""
 
-    def __init__(self, state: dict[str, Any], setup: Setup, streams: np.random.Generator | None):
-        self._bytes, self._setup, self._streams = state["bytes"], setup, streams
+    def __init__(self, state: dict[str, Any], model: Model, streams: np.random.Generator | None):
+        self._bytes, self._model, self._streams = state["bytes"], model, streams
         self._seen: list[Any] = []
 
     def read(self, node: Any, twin: Any) -> Any:
         match node:
             case ["again", number]:
                 return self._seen[number]
-            case ["setup"]:
-                return self._setup
+            case ["model"]:
+                return self._model
             case ["twin", name]:
                 return _same_kind(twin, name)
             case list():

@@ -5,15 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesbandits.annotations import Label, Row
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.growth import Growth
 from bayesbandits.data.history import History, Ids
-from bayesbandits.data.plain import MeansTable
+from bayesbandits.data.model_free import MeansTable
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.translation import translate
+from bayesbandits.data.types import Label, Row
 from bayesbandits.errors import ModelError
-from bayesbandits.experiment.roster import Roster
+from bayesbandits.loop.problem import Problem
 from bayesbandits.storage.description import Description, arm_differences, differences, read_field
 
 _MOST_DIFFERENCES = 6
@@ -54,45 +54,45 @@ class Stored:
     def enter_retired(self, retired: list[Label]) -> None:
         self.retired = retired
 
-    def matched(self, roster: Roster, what: str, remedy: str) -> Roster:
-        """Return the roster with the stored growth, or say how its model is not the stored one."""
-        if not (found := differences(self.model, roster := grown(roster, self.model))):
-            return replace(roster, retired=tuple(self.retired))
+    def matched(self, problem: Problem, what: str, remedy: str) -> Problem:
+        """Return the problem with the stored growth, or say how its model is not the stored one."""
+        if not (found := differences(self.model, problem := grown(problem, self.model))):
+            return replace(problem, retired=tuple(self.retired))
         shown = found[:_MOST_DIFFERENCES] + ["..."] * (len(found) > _MOST_DIFFERENCES)
         raise ModelError(
             f"the model is not the one in {what}: {'; '.join(shown)}. To refit this model to the "
             f"history, {remedy}."
         )
 
-    def with_added_arms(self, roster: Roster) -> Roster:
+    def with_added_arms(self, problem: Problem) -> Problem:
         """Grow a model that differs, if it declares the same arms as the stored one did."""
         declared = Arms(**self.model["arms"]).take(np.arange(self.model["declared"]))
-        arms = roster.setup.arms
+        arms = problem.model.arms
         same = declared.columns.keys() == arms.columns.keys()
         if same and not arm_differences(declared, arms):
-            return grown(roster, self.model)
-        return roster
+            return grown(problem, self.model)
+        return problem
 
-    def translated(self, roster: Roster) -> tuple[Roster, History]:
-        history = translate(self.history, Arms(**self.model["arms"]), roster.setup)
-        return roster.keeping_retired(self.retired), history
+    def translated(self, problem: Problem) -> tuple[Problem, History]:
+        history = translate(self.history, Arms(**self.model["arms"]), problem.model)
+        return problem.keeping_retired(self.retired), history
 
 
-def grown(roster: Roster, model: Description) -> Roster:
+def grown(problem: Problem, model: Description) -> Problem:
     """Add the arms that were added to the described model, where this one can take them."""
     arms, declared = Arms(**model["arms"]), model["declared"]
     added = arms.take(np.arange(declared, len(arms)))
     try:
         data = model["data"]
         if (
-            isinstance(roster.setup, MeansTable) and data
+            isinstance(problem.model, MeansTable) and data
         ):  # the file's old means would hide a change
-            own = roster.setup.structure().means
+            own = problem.model.structure.means
             data = {"means": np.vstack([own, data["means"][len(own) :]])}
-        roster = roster.grown(Growth(list(added.labels), added.columns, model["coords"], data))
+        problem = problem.grown(Growth(list(added.labels), added.columns, model["coords"], data))
     except (ValueError, LookupError):
-        return roster  # it is another model, as its differences will show
-    return replace(roster, declared=declared, coords=model["coords"], data=model["data"])
+        return problem  # it is another model, as its differences will show
+    return replace(problem, declared=declared, coords=model["coords"], data=model["data"])
 
 
 def write_history(history: History) -> dict[str, Any]:

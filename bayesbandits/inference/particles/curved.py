@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from bayesbandits.annotations import Array
+from bayesbandits.data.types import Array
 from bayesbandits.inference.particles.mixture import student
 
 _ORDERS_TRIED = 16

@@ -5,7 +5,7 @@ from math import ceil
 
 import numpy as np
 
-from bayesbandits.annotations import Array
+from bayesbandits.data.types import Array
 from bayesbandits.inference.particles.moves import Move, opposite
 from bayesbandits.inference.particles.target import Cloud, Target
 from bayesbandits.model.recentring import Recentring

@@ -5,7 +5,7 @@ from copy import copy
 
 import numpy as np
 
-from bayesbandits.annotations import Array
+from bayesbandits.data.types import Array
 from bayesbandits.inference.particles.hamiltonian import HamiltonianMove
 from bayesbandits.inference.particles.moves import (
     CurvedMove,

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from bayesbandits.annotations import Array
+from bayesbandits.data.types import Array
 
 _EM_STEPS = 6
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesbandits.annotations import Array
+from bayesbandits.data.types import Array
 from bayesbandits.inference.particles.curved import Curved
 from bayesbandits.inference.particles.mixture import Mixture
 from bayesbandits.inference.particles.target import Cloud, Target

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Row, Theta
 from bayesbandits.data.batch import Batch, as_columns
+from bayesbandits.data.types import Array, Row, Theta
 from bayesbandits.model.program import Program
 
 _MOST_KEPT = 2**20  # numbers

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesbandits.annotations import Array, Theta
 from bayesbandits.data.batch import Batch
+from bayesbandits.data.types import Array, Theta
 from bayesbandits.inference.evidence import merge
-from bayesbandits.model.likelihood import IMPOSSIBLE, finite
+from bayesbandits.model.kernels.likelihood import IMPOSSIBLE, finite
+from bayesbandits.model.kernels.reference import Reference
 from bayesbandits.model.program import Program
-from bayesbandits.model.reference import Reference
 
 
 @dataclass(frozen=True)

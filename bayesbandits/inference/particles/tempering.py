@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesbandits.annotations import Array
 from bayesbandits.data.batch import Batch
+from bayesbandits.data.types import Array
 from bayesbandits.errors import ModelError, listing
 from bayesbandits.inference.particles.mixing import Mixer
 from bayesbandits.inference.particles.target import Cloud, Target
 from bayesbandits.inference.weights import effective_share, relative, systematic
-from bayesbandits.model.likelihood import is_possible
+from bayesbandits.model.kernels.likelihood import is_possible
+from bayesbandits.model.kernels.reference import WIDER, Reference
 from bayesbandits.model.program import Program
-from bayesbandits.model.reference import WIDER, Reference
 
 # Resample once the thinnest population's effective size falls to this share of its particles.
 THIN = 0.5

@@ -1,0 +1,144 @@
+"""What a policy would have earned, judged from another policy's log."""
+
+import warnings
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesbandits.analysis.evaluation.log import Log, read_log, was_learned
+from bayesbandits.analysis.evaluation.play import frozen_chances, predictions, replay_learning
+from bayesbandits.analysis.evaluation.scores import Overlap, Scorer
+from bayesbandits.bandit import Bandit
+from bayesbandits.errors import require_count
+from bayesbandits.loop.live import Experiment
+
+
+class OverlapWarning(UserWarning):
+    """A log holds too little of what the evaluated policy would do.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import bayesbandits as bb
+    >>> log = {"arm": ["A"] * 200, "reward": [0, 1] * 100, "propensity": [1.0] * 200}
+    >>> with warnings.catch_warnings(record=True) as caught:
+    ...     table = bb.evaluate(bb.Bandit(["A", "B"], bb.UCB()), log)
+    >>> caught[0].category is bb.OverlapWarning
+    True
+    """
+
+
+def evaluate(
+    bandit: Bandit,
+    log: Any,
+    *,
+    learning: bool = False,
+    reward: str | None = None,
+    bounds: tuple[float, float] | None = None,
+    level: float = 0.9,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Estimate the mean reward per round that a bandit would have earned on a log's rounds.
+
+    The bandit is not changed. It must not have learned from the log, or it will look better than
+    it is. The log may come from an adaptive policy, if it is in the order of the decisions and
+    each propensity is the chance that the choice really had.
+
+    Parameters
+    ----------
+    bandit : Bandit
+        It is offered all its arms in every round, except the retired ones.
+    log : pandas.DataFrame or dict of arrays
+        As from `Bandit.history`: the columns of `Bandit.learn`, and "propensity". Rows that lack
+        an outcome, or whose "status" is "past", are left out. So are the last rows of a log with
+        an expiry, from the first that is still pending.
+    learning : bool, default False
+        By default the policy is frozen as it is now. If True, a copy learns from each round that
+        replay keeps, and the estimate is its mean reward over those rounds. Only replay applies.
+    reward : str, optional
+        A column with each row's reward. By default the model works it out from the outcomes.
+    bounds : (float, float), optional
+        The lowest and highest reward that one round can give. They are known for Bernoulli
+        outcomes. Otherwise the default is the range seen, too narrow if large rewards are rare.
+    level : float, default 0.9
+        The intervals' coverage.
+    seed : int, default 0
+
+    Returns
+    -------
+    pandas.DataFrame
+        By estimator ("replay", "ips", "snips", "doubly_robust"): the `estimate`; its interval,
+        `lower` to `upper`; `ess`, the effective sample size; and the `rows` that it used.
+        `attrs` has the count of `pending` rows, and the log's own mean reward as `logged`.
+
+    Warns
+    -----
+    OverlapWarning
+        If the log has few or no rounds like those that the policy would play.
+
+    Examples
+    --------
+    >>> import bayesbandits as bb
+    >>> log = {"arm": ["A", "B"] * 200, "reward": [0, 1, 0, 0] * 100, "propensity": [0.5] * 400}
+    >>> always_b = bb.Bandit(["A", "B"], bb.UCB())
+    >>> always_b.retire("A")
+    >>> bb.evaluate(always_b, log).loc[["snips"]].round(2)
+               estimate  lower  upper    ess  rows
+    estimator
+    snips           0.5   0.44   0.56  200.0   400
+    """
+    if not isinstance(bandit, Bandit):
+        raise ValueError(f"bandit must be a Bandit, not {type(bandit).__name__}")
+    if not isinstance(level, Real) or not 0.5 <= float(level) < 1:
+        raise ValueError(f"level must be a number from 0.5 to below 1, not {level!r}")
+    if learning not in (True, False):
+        raise ValueError(f"learning must be True or False, not {learning!r}")
+    require_count("seed", seed, least=0)
+    with bandit._experiment.looking(posterior=False) as view:
+        rounds = read_log(log, view.model, reward, bounds)
+        leaked = was_learned(rounds, view)
+    if leaked:
+        warnings.warn(
+            "the bandit has learned from this log, so it will look better than it is. Evaluate "
+            "bandit.as_of(round) on the rows after that round.",
+            stacklevel=2,
+        )
+    # A copy, so that the live bandit is neither changed nor kept waiting.
+    copy, rng = bandit.as_of(view.rounds)._experiment, np.random.default_rng(seed)
+    results, overlap = (_learning if learning else _frozen)(copy, rounds, level, rng)
+    if trouble := overlap.trouble():
+        warnings.warn(trouble, OverlapWarning, stacklevel=2)
+    table = pd.DataFrame(list(results.values()), pd.Index(list(results), name="estimator"))
+    table.attrs = {"pending": rounds.pending, "logged": float(rounds.rewards.mean())}
+    return table
+
+
+type Results = tuple[dict[str, dict[str, float]], Overlap]
+
+
+def _frozen(copy: Experiment, log: Log, level: float, rng: np.random.Generator) -> Results:
+    chances, zeros = frozen_chances(copy, log, rng), np.zeros(len(log))
+    weights = chances[log.context, log.arm] / log.propensity
+    shares = np.bincount(log.context) @ chances / len(log)
+    overlap = Overlap(weights, log.never_played(shares))
+    scorer = Scorer(log.bounds, log.bounded, level, overlap.missing)
+    kept = rng.random(len(log)) * weights.max() < weights
+    start, at_arm, under_policy = predictions(copy, log, chances, rng)
+    return {
+        "replay": scorer.normalised(np.ones(kept.sum()), log.rewards[kept]),
+        "ips": scorer.corrected(weights, log.rewards, zeros, zeros),
+        "snips": scorer.normalised(weights, log.rewards),
+        "doubly_robust": scorer.corrected(
+            weights[start:], log.rewards[start:], at_arm[start:], under_policy[start:]
+        ),
+    }, overlap
+
+
+def _learning(copy: Experiment, log: Log, level: float, rng: np.random.Generator) -> Results:
+    kept, chosen = replay_learning(copy, log, rng)
+    shares = np.bincount(chosen, minlength=len(log.labels)) / len(log)
+    overlap = Overlap(kept / log.propensity.min(), log.never_played(shares))
+    scorer = Scorer(log.bounds, log.bounded, level, overlap.missing)
+    return {"replay": scorer.normalised(np.ones(kept.sum()), log.rewards[kept])}, overlap

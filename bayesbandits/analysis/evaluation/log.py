@@ -1,0 +1,218 @@
+"""Checks a log for off-policy evaluation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesbandits.data.fields import Field
+from bayesbandits.data.model import Model
+from bayesbandits.data.past import matching_labels, refuse_impossible
+from bayesbandits.data.rows import Rows, present
+from bayesbandits.data.tables import as_list, free_name, read_table, row_name
+from bayesbandits.data.types import Array, Columns, Label, Row
+from bayesbandits.errors import Unsuitable, listing
+from bayesbandits.loop.view import View
+
+_FINGERPRINT, _LEAST_SWITCHES = 100, 20
+
+
+@dataclass(frozen=True)
+class Log:
+    """The rounds that have all their outcomes, in order."""
+
+    labels: Sequence[Label]  # the model's arms, retired ones included
+    arm: Array  # positions in `labels`
+    columns: Columns
+    propensity: Array
+    rewards: Array
+    context: Array  # positions in `contexts`
+    contexts: Columns  # the distinct ones
+    bounds: tuple[float, float]
+    bounded: bool  # whether the bounds are known, and not just the range seen
+    pending: int
+
+    def __len__(self) -> int:
+        return len(self.arm)
+
+    def context_at(self, position: int) -> Row | None:
+        return {name: column[position] for name, column in self.contexts.items()} or None
+
+    def rows(self, start: int, stop: int) -> Rows:
+        columns = {name: column[start:stop] for name, column in self.columns.items()}
+        return Rows.past([None] * (stop - start), columns, np.ones(stop - start))
+
+    def never_played(self, shares: Array) -> dict[Label, float]:
+        """Pick, from a share for each arm, those of the arms that the log lacks."""
+        absent = np.setdiff1d(np.flatnonzero(shares), self.arm)
+        return {self.labels[position]: shares[position] for position in absent.tolist()}
+
+
+def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
+    schema, (given, names) = model.schema, read_table(table, "the log")
+    given = schema.resolve_aliases(given)
+    arm, chance, status, count = (
+        free_name(name, schema.fields) for name in ("arm", "propensity", "status", "count")
+    )
+    reads = {*schema.reward_reads, *(n for ns in schema.outcome_reads.values() for n in ns)}
+    inputs = [name for name in schema.inputs if name in reads and name not in model.arms.columns]
+    if not isinstance(reward, str | None):
+        raise ValueError(f"reward must name a column of the log, not {reward!r}")
+    for name in [*schema.outcomes, *inputs, chance, *filter(None, [reward])]:
+        if name not in given:
+            raise ValueError(f"the log needs a column {name!r}; its columns are {listing(given)}")
+    outcomes = {n: f.many_with_gaps(given[n], names) for n, f in schema.outcomes.items()}
+    statuses = list(map(str, given.get(status, [""] * len(names))))
+    decided = np.array([s != "past" for s in statuses], bool)
+    complete = np.all([present(column) for column in outcomes.values()], 0) & ~too_recent(statuses)
+    if len(kept := np.flatnonzero(decided & complete)) < 2:
+        raise ValueError("the log needs at least two decisions that have their outcomes")
+    names = pd.Index(names)[kept]
+
+    def column(name: str, field: Field | None = None) -> Array:
+        return (field or Field(name)).many(_take(given[name], kept), names)
+
+    if count in given and (repeated := column(count) != 1).any():
+        raise ValueError(
+            f"{count!r} in {row_name(names, repeated.argmax())} is not 1. Evaluation needs a row "
+            "for each decision."
+        )
+    propensity = _propensities(
+        Field(chance).many_with_gaps(_take(given[chance], kept), names), names
+    )
+    labels = as_list(_take(given[arm], kept)) if arm in given else None
+    # Another bandit may number its arms differently, so a label overrules an index.
+    own = [n for n in model.arms.columns if n in given and not (labels and schema.inputs[n].length)]
+    positions = _positions(labels, {n: column(n, schema.inputs[n]) for n in own}, names, model)
+    columns = {name: values[positions] for name, values in model.arms.columns.items()}
+    columns |= {name: column(name, schema.inputs[name]) for name in inputs}
+    columns |= {name: values[kept] for name, values in outcomes.items()}
+    rows = Rows.past([None] * len(kept), columns, np.ones(len(kept)))
+    refuse_impossible(rows, model, names)
+    rewards = column(reward) if reward else _rewards(rows, model)
+    if bounds is not None:
+        bounds = _checked_bounds(bounds, rewards, names)
+    else:
+        bounds = _natural_bounds(rewards, None if reward else rows, model)
+    context = {name: columns[name] for name in inputs if name in schema.reward_reads}
+    return Log(
+        model.arms.labels,
+        positions,
+        columns,
+        propensity,
+        rewards,
+        *_distinct(context, len(kept)),
+        bounds or (rewards.min(), rewards.max()),
+        bounds is not None,
+        int((decided & ~complete).sum()),
+    )
+
+
+def too_recent(statuses: Sequence[str]) -> Array:
+    """Mark the decisions that an expiry has yet to reach, of which only the successes are in."""
+    status = np.array(statuses, object)
+    recent, expired = np.logical_or.accumulate(status == "pending"), status == "expired"
+    in_order = expired.any() and not (recent & expired).any()
+    return recent & (status != "past") & in_order
+
+
+def _take(column: Any, kept: Array) -> Any:
+    if isinstance(column, pd.Series):
+        return column.iloc[kept]
+    return column[kept] if hasattr(column, "shape") else [column[row] for row in kept]
+
+
+def _propensities(values: Array, names: Sequence[Any]) -> Array:
+    if (bad := ~((values > 0) & (values <= 1))).any():
+        value, where = values[bad.argmax()], row_name(names, bad.argmax())
+        if np.isnan(value):
+            raise ValueError(
+                f"the propensity in {where} is missing. A bandit logs it with propensities=True."
+            )
+        raise ValueError(f"the propensity in {where} is {value:g}; it must be over 0 and at most 1")
+    return values
+
+
+def _positions(labels: Any, inputs: dict[str, Array], names: Sequence[Any], model: Model) -> Array:
+    arms = model.arms
+    if labels is None:
+        if not inputs:
+            raise ValueError(f"the log needs a column 'arm' of labels, or {listing(arms.columns)}")
+        labels = matching_labels(inputs, len(names), arms)
+        if None in labels:
+            where = row_name(names, labels.index(None))
+            raise ValueError(f"{listing(inputs)} in {where} does not tell which arm was played")
+    try:
+        positions = np.array([arms.positions[label] for label in labels])
+    except (KeyError, TypeError):
+        positions = np.array([arms.position(a, row_name(names, i)) for i, a in enumerate(labels)])
+    for name, values in inputs.items():
+        same = np.isclose(values, arms.columns[name][positions]).reshape(len(names), -1).all(1)
+        if not same.all():
+            row = int(same.argmin())
+            raise ValueError(
+                f"{name!r} in {row_name(names, row)} is not that of arm {labels[row]!r}"
+            )
+    return positions
+
+
+def _rewards(rows: Rows, model: Model) -> Array:
+    try:
+        model.observed_reward()
+        rewards = model.observed_rewards(rows, np.arange(len(rows))).astype(float)
+        if rewards.ndim > 1:
+            raise Unsuitable("the outcome is not a single number")
+    except Unsuitable as reason:
+        raise ValueError(f"{reason}. Name a column of rewards with reward=.") from None
+    return rewards
+
+
+def _checked_bounds(bounds: Any, rewards: Array, names: Sequence[Any]) -> tuple[float, float]:
+    low, high = Field("bounds", (2,)).one(bounds).tolist()
+    if not low < high:
+        raise ValueError(f"bounds must be the lowest reward and then a higher one, not {bounds!r}")
+    if (outside := (rewards < low) | (rewards > high)).any():
+        row = outside.argmax()
+        raise ValueError(f"the reward in {row_name(names, row)} is {rewards[row]:g}, out of bounds")
+    return low, high
+
+
+def _natural_bounds(rewards: Array, rows: Rows | None, model: Model) -> tuple[float, float] | None:
+    """Tell what a round could have paid, even if none did."""
+    laws = getattr(model, "likelihoods", {})
+    if rows and laws and all(law.family == "Bernoulli" for law in laws.values()):
+        possible = []
+        for values in product((0.0, 1.0), repeat=len(laws)):
+            outcomes = {n: np.full(len(rows), v) for n, v in zip(laws, values, strict=True)}
+            possible.append(_rewards(replace(rows, columns=rows.columns | outcomes), model))
+        return float(np.min(possible)), float(np.max(possible))
+    return (0.0, 1.0) if not (rows and laws) and np.isin(rewards, (0, 1)).all() else None
+
+
+def _distinct(context: Columns, n: int) -> tuple[Array, Columns]:
+    if not context:
+        return np.zeros(n, int), {}
+    flat = np.hstack([column.reshape(n, -1) for column in context.values()])
+    _, first, codes = np.unique(flat, axis=0, return_index=True, return_inverse=True)
+    return codes.ravel(), {name: column[first] for name, column in context.items()}
+
+
+def was_learned(log: Log, view: View) -> bool:
+    """Look in a bandit's history for the run of arms and outcomes at either end of the log."""
+    name = next(iter(view.model.schema.outcomes))
+    rows = view.history.rows(0, view.rounds, names=view.model.schema.outcomes)
+    if not (done := rows.complete(view.model.schema)).any():
+        return False
+
+    def trace(arm: Array, outcome: Array) -> bytes:
+        return np.column_stack([arm, outcome.reshape(len(arm), -1)]).astype(float).tobytes()
+
+    known = trace(rows.positions(view.model.arms.positions)[done], rows.columns[name][done])
+    return any(
+        np.count_nonzero(np.diff(log.arm[end])) >= _LEAST_SWITCHES
+        and trace(log.arm[end], log.columns[name][end]) in known
+        for end in (slice(_FINGERPRINT), slice(-_FINGERPRINT, None))
+    )

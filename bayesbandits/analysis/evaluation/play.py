@@ -1,0 +1,111 @@
+"""Asks a copy of a bandit what it would do in a log's rounds, and what it would expect."""
+
+import warnings
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from bayesbandits.analysis.evaluation.log import Log
+from bayesbandits.data.types import Array
+from bayesbandits.errors import InferenceWarning
+from bayesbandits.inference.base import Engine
+from bayesbandits.loop.choosing import choose_all
+from bayesbandits.loop.live import Experiment
+
+# A context with this share of the rows gets exact chances. The others' errors average out.
+_COMMON = 0.02
+_MOST_CHANCES = 50_000_000
+_REFITS, _DRAWS, _ROWS_AT_ONCE = 12, 100, 4096
+
+
+def frozen_chances(copy: Experiment, log: Log, rng: np.random.Generator) -> Array:
+    """Return the chance of each of the log's labels, by distinct context."""
+    counts, policy, floor = np.bincount(log.context), copy.beliefs.agent.policy, copy.rules.floor
+    if len(counts) * len(log.labels) > _MOST_CHANCES:
+        raise ValueError(
+            f"the log has {len(counts):,} distinct contexts for {len(log.labels):,} arms, and the "
+            f"limit is {_MOST_CHANCES:,} pairs. Evaluate a part of it."
+        )
+    offered = [copy.problem.model.arms.positions[label] for label in copy.arms.labels]
+    chances = np.zeros((len(counts), len(log.labels)))
+    for position, count in enumerate(counts):
+        situation = copy.situation(log.context_at(position), None)
+        if count > max(1, _COMMON * len(log)):
+            own = policy.probabilities(situation, rng)
+        else:
+            own = policy._choose_with_chances(situation, rng)[1]
+        chances[position, offered] = floor + (1 - floor * len(offered)) * own
+    return chances
+
+
+def predictions(
+    copy: Experiment, log: Log, chances: Array, rng: np.random.Generator
+) -> tuple[int, Array, Array]:
+    """Predict each row's reward from earlier rows only: at its arm, and under the policy.
+
+    Later rows will not do, as an adaptive logger chose them knowing this one's outcome. The first
+    value returned is the number of leading rows that have no prediction.
+    """
+    agent, n = copy.beliefs.agent, len(log)
+    engine = agent.new_engine() if agent.model.has_posterior else None
+    edges = np.unique(np.geomspace(max(1, n // 100), n, _REFITS).round().astype(int)).tolist()
+    at_arm, under_policy, departure = np.zeros((3, n))
+    residual, learned = log.rewards.copy(), 0
+    for start, stop in pairwise(edges):
+        block, mean = slice(start, stop), log.rewards[:start].mean()
+        needed, which = np.unique(log.context[block], return_inverse=True)
+        if engine is None:
+            totals = np.bincount(log.arm[:start], log.rewards[:start], len(log.labels))
+            pulls = np.bincount(log.arm[:start], minlength=len(log.labels))
+            means = ((totals + mean) / (pulls + 1))[None]
+        else:
+            with warnings.catch_warnings():
+                # A poor fit only widens the interval.
+                warnings.simplefilter("ignore", InferenceWarning)
+                engine.absorb(log.rows(learned, start).batches(agent.model.schema))
+                means, learned = _posterior_means(engine, copy, log, needed, rng), start
+        departures = np.clip(means, log.rewards[:start].min(), log.rewards[:start].max()) - mean
+        # Follow the model only as far as it has beaten the plain mean so far.
+        spread = departure @ departure
+        trust = np.clip(departure @ residual / spread, 0, 1) if spread else 0.0
+        departure[block] = departures[which, log.arm[block]]
+        residual[block] -= mean
+        at_arm[block] = mean + trust * departure[block]
+        under_policy[block] = mean + trust * (chances[needed] * departures).sum(1)[which]
+    return edges[0], at_arm, under_policy
+
+
+def _posterior_means(
+    engine: Engine, copy: Experiment, log: Log, contexts: Array, rng: np.random.Generator
+) -> Array:
+    arms, parts = copy.problem.model.arms, []
+    step = max(1, _ROWS_AT_ONCE // len(arms))
+    for some in np.split(contexts, range(step, len(contexts), step)):
+        tiled = np.tile(np.arange(len(arms)), len(some))
+        columns = {name: column[tiled] for name, column in arms.columns.items()}
+        columns |= {name: c[some].repeat(len(arms), 0) for name, c in log.contexts.items()}
+        rewards, weights = engine.reward_ensemble(columns, len(tiled), rng, size=_DRAWS)
+        parts.append(np.average(rewards, 0, weights).reshape(-1, len(arms)))
+    return np.nan_to_num(np.vstack(parts))
+
+
+def replay_learning(copy: Experiment, log: Log, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Play through the log, and return which rows were kept and what was chosen in each.
+
+    Matches are thinned to the least propensity, so that each arm is as likely to be kept.
+    """
+    model, rules = copy.problem.model, replace(copy.rules, propensities=False)
+    later = [n for n in log.columns if n not in model.arms.columns and n not in log.contexts]
+    kept = rng.random(len(log)) * log.propensity <= log.propensity.min()
+    chosen = np.zeros(len(log), int)
+    for row in range(len(log)):
+        copy.settle()
+        situation = copy.situation(log.context_at(log.context[row]), None)
+        (choice,) = choose_all(copy.beliefs.agent, [situation], rules)
+        chosen[row] = model.arms.positions[situation.labels[choice[1]]]
+        kept[row] &= chosen[row] == log.arm[row]
+        if kept[row]:
+            (decision,) = copy.decide([choice])
+            copy.update(decision.id, {name: log.columns[name][row] for name in later})
+    return kept, chosen

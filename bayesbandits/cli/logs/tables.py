@@ -1,0 +1,134 @@
+"""Turns a log file into a table for `Bandit.learn` or `evaluate`."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from bayesbandits.cli.logs.cells import (
+    cell_error,
+    read_known,
+    read_texts,
+)
+from bayesbandits.cli.logs.columns import USUAL_NAMES, LogColumns, LogFile
+from bayesbandits.data.model import Model
+from bayesbandits.data.tables import free_name
+from bayesbandits.errors import listing
+
+MOST_ARMS = 1000
+_STATUSES = ("pending", "observed", "expired", "past")
+_TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum)\W*", re.IGNORECASE)
+
+
+def read_plain(file: LogFile) -> pd.DataFrame:
+    """Read "arm" and "outcome", and whichever of "trials", "count" and "propensity" are there.
+
+    The table's `attrs` map those to the file's own names.
+    """
+    names = [name for role in USUAL_NAMES for name in file.candidates(role)]
+    columns = LogColumns(file, [*names, "status"])
+    found = {role: columns.required(role) for role in ("arm", "outcome")}
+    for role in ("trials", "count"):
+        column = columns.role(role)
+        if column is not None and all(column.name != other.name for other in found.values()):
+            found[role] = column
+    if found["arm"].name == found["outcome"].name:
+        raise ValueError(f"the column {found['arm'].name!r} cannot be both the arm and the outcome")
+    if not len(columns.rows):
+        raise ValueError("it has no rows below its header")
+    table = pd.DataFrame({"arm": read_texts(found["arm"])}, columns.rows, dtype=object)
+    if (arms := table["arm"].nunique()) > MOST_ARMS:
+        raise ValueError(
+            f"the column {found['arm'].name!r} has {arms:,} different arms, and the limit is "
+            f"{MOST_ARMS:,}"
+        )
+    table["outcome"] = columns.numbers(found["outcome"])
+    seen = table["outcome"].notna().to_numpy()
+    for role in ("trials", "count"):
+        if role in found:
+            table[role] = columns.counts(found[role], seen)
+    if (
+        "trials" in found
+        and (over := columns.counts(found["outcome"], seen) > table["trials"]).any()
+    ):
+        raise cell_error(
+            found["outcome"], over.argmax(), f"is more than its {found['trials'].name!r}"
+        )
+    _refuse_footers(table, found["arm"])
+    if file.propensities:
+        found["propensity"] = columns.required("propensity")
+        table["propensity"] = columns.numbers(found["propensity"])
+    table = table.assign(**_status(columns, "status"))
+    table.attrs = {role: column.name for role, column in found.items()}
+    return table
+
+
+def _status(columns: LogColumns, name: str) -> dict[str, pd.Series]:
+    """Keep the column that `Bandit.history` writes. Another of that name is the user's own."""
+    column = columns.find([name])
+    return {name: column} if column is not None and column.isin(_STATUSES).all() else {}
+
+
+def _refuse_footers(table: pd.DataFrame, written: pd.Series) -> None:
+    arms, numbers = table["arm"], table.drop(columns="arm")
+    if named := [arm for arm in arms.unique() if _TOTAL.fullmatch(arm)]:
+        problem = "looks like a total. Delete the row or, if it is an arm, rename it."
+        raise cell_error(written, (arms == named[0]).argmax(), problem)
+    last, alone = numbers.iloc[-1], (arms == arms.iloc[-1]).sum() == 1
+    if alone and last.isna().all() and numbers.notna().any(axis=None):
+        problem = "looks like a note. Delete the row or, if it is a new arm, move it up."
+        raise cell_error(written, len(table) - 1, problem)
+    if alone and len(table) > 2 and last.max() > 1 and np.allclose(numbers.iloc[:-1].sum(), last):
+        problem = "has the sums of the rows above. Delete the row or, if it is an arm, move it up."
+        raise cell_error(written, len(table) - 1, problem)
+
+
+def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd.DataFrame:
+    """Read a model's inputs and outcomes, and "arm", "count", "propensity" and `extra` if there."""
+    schema, arms = model.schema, model.arms
+    names = {name: [name] for name in schema.fields}
+    for alias, outcome in schema.aliases.items():
+        names[outcome].append(alias)
+    lone = next(iter(schema.outcomes)) if len(schema.outcomes) == 1 else None
+    if "outcome" in file.named:
+        if lone is None:
+            raise ValueError(f"--outcome cannot stand for all of {listing(schema.outcomes)}")
+        names[lone] = [file.named["outcome"]]
+    ours = {
+        role: [free_name(name, schema.fields) for name in file.candidates(role)]
+        if role not in file.named
+        else [file.named[role]]
+        for role in ("arm", "count", *["propensity"] * file.propensities)
+    }
+    wanted = [name for group in (*names.values(), *ours.values(), extra) for name in group]
+    wanted.append(status := free_name("status", schema.fields))
+    columns = LogColumns(file, wanted, (name for name, f in schema.fields.items() if f.shape))
+    found, table = {role: columns.find(ours[role], role) for role in ours}, {}
+    for name, field in schema.fields.items():
+        if found["arm"] is not None and name in arms.columns and (field.length or field.shape):
+            continue  # the label says it, and the file may number its arms differently
+        values = columns.field(field, names[name], "outcome" if name == lone else None)
+        if values is not None:
+            table[name] = values
+        elif name in schema.outcomes:
+            raise columns.lacks(names[name], "outcome" if name == lone else None)
+    if found["arm"] is not None:
+        labels = read_known(found["arm"], arms.labels, file.decimal)
+        positions = [arms.positions[label] for label in labels]
+        table = {n: list(c[positions]) for n, c in arms.columns.items()} | table
+        table[free_name("arm", schema.fields)] = pd.Series(labels, columns.rows, dtype=object)
+    elif lacking := [name for name in arms.columns if name not in table]:
+        raise columns.lacks([lacking[0], *ours["arm"][:1]], "arm")
+    for role in ("count", "propensity"):
+        if (column := found.get(role)) is not None:
+            table[free_name(role, schema.fields)] = columns.numbers(column)
+        elif role == "propensity" and file.propensities:
+            raise columns.lacks(ours[role], role)
+    for name in extra:
+        if (column := columns.find([name])) is None:
+            raise columns.lacks([name])
+        table[name] = columns.numbers(column)
+    if not len(columns.rows):
+        raise ValueError("it has no rows below its header")
+    return pd.DataFrame(table | _status(columns, status), columns.rows)

@@ -1,0 +1,118 @@
+"""What the loop needs to know about any kind of model."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any, Self
+
+import numpy as np
+
+from bayesbandits.data.arms import Arms
+from bayesbandits.data.batch import Batch, as_columns
+from bayesbandits.data.growth import Growth, numbered
+from bayesbandits.data.rows import Rows
+from bayesbandits.data.schema import Schema
+from bayesbandits.data.types import Array, Columns, Row
+from bayesbandits.errors import Unsuitable
+
+ARM, OUTCOME = "arm_index", "reward"
+
+
+class Model:
+    """A schema and arms. Bandits share one, and never change it."""
+
+    schema: Schema
+    arms: Arms
+    kind = "this model"
+    has_posterior = False
+    computes_indices = False
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def check_indices(
+        self, columns: Columns, n: int, name_row: Callable[[int], str] | None = None
+    ) -> None:
+        """Refuse rows from which the model would compute an index that is out of range."""
+
+    def impossible_rows(self, batch: Batch) -> Array:
+        """Return the positions of the rows that the model rules out."""
+        return np.empty(0, int)
+
+    def check_outcome(self, outcome: str, row: Row) -> None:
+        """Refuse an impossible outcome, where no engine is there to do so."""
+        if self.has_posterior and self.impossible_rows(self.as_batch(outcome, [row])).size:
+            raise self.impossible(outcome, row)
+
+    def check_row(self, outcomes: Sequence[str], row: Row) -> None:
+        """Refuse all that any engine would, for a row that is recorded before it is learned."""
+        self.check_row_indices(row)
+        for outcome in outcomes:
+            Model.check_outcome(self, outcome, row)
+
+    def check_row_indices(self, row: Row) -> None:
+        if self.computes_indices:
+            self.check_indices(as_columns(row), 1)
+
+    def observed_reward(self) -> Callable[[Row], float]:
+        """Return the function that tells a row's reward from its outcomes."""
+        return itemgetter(*self.schema.outcomes)
+
+    def observed_rewards(self, rows: Rows, kept: Array) -> Array:
+        return rows.columns[next(iter(self.schema.outcomes))][kept]
+
+    def features(self) -> Callable[..., list[Array]]:
+        raise Unsuitable(f"{self.kind} has no features. Pass a model such as linear_model()")
+
+    def read_growth(self, arms: Any, coords: dict[str, Any], data: dict[str, Any]) -> Growth:
+        """Check the arguments of `add_arms`."""
+        if coords or data:
+            raise ValueError(f"{self.kind} has no coords or data to grow")
+        return numbered(arms, self.arms)
+
+    def grown(self, growth: Growth) -> Self:
+        """Return a copy with more arms."""
+        new = copy(self)
+        new.arms = growth.after(self.arms)
+        if ARM in self.arms.columns:
+            index = replace(self.schema.inputs[ARM], length=len(new.arms))
+            new.schema = replace(self.schema, inputs={**self.schema.inputs, ARM: index})
+        return new
+
+    def outline(self) -> dict[str, Any]:
+        """Name the model's parts, each with a plain description, for a file to remember."""
+        return {}
+
+    def probes(self) -> dict[str, Any]:
+        """Return some points at which `readings` can tell this model from another."""
+        return {}
+
+    def readings(self, probes: dict[str, Any]) -> dict[str, Array]:
+        """Evaluate each part of the model, at the probes of one with the same outline."""
+        return {}
+
+    def digest(self) -> str:
+        """Return text that changes with any change to the model, even one that has no effect."""
+        return ""
+
+    def support(self, outcome: str) -> str:
+        raise NotImplementedError
+
+    def impossible(self, outcome: str, row: Row, where: str = "") -> ValueError:
+        """Describe a row that the model rules out."""
+        given = [f"{name} = {_show(row[name])}" for name in self.schema.outcome_reads[outcome]]
+        return ValueError(
+            f"{outcome!r}{where} is {_show(row[outcome])}, which is outside "
+            f"{self.support(outcome)}" + (f" (at {', '.join(given)})" if given else "")
+        )
+
+    def as_batch(self, outcome: str, rows: list[Row]) -> Batch:
+        fields = self.schema.fields
+        names = (*self.schema.outcome_reads[outcome], outcome)
+        columns = {n: np.array([row[n] for row in rows], fields[n].dtype) for n in names}
+        return Batch(outcome, columns, np.ones(len(rows)))
+
+
+def _show(value: Any) -> str:
+    return np.array2string(np.asarray(value), threshold=8, formatter={"all": "{:g}".format})

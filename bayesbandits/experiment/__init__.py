@@ -1,1 +1,0 @@
-"""The life of an experiment: what is recorded, and how the beliefs follow it."""

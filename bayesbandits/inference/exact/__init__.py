@@ -1,0 +1,1 @@
+"""Engines whose posterior has a closed form."""

@@ -1,0 +1,209 @@
+"""A Gaussian whose coordinates start independent, and join into blocks as rows link them."""
+
+from collections.abc import Callable
+from math import sqrt
+
+import numpy as np
+from scipy.linalg.blas import daxpy, ddot, dger
+
+from bayesbandits.data.types import Array
+from bayesbandits.errors import ModelError
+
+# The most weights that rows may link. Their covariance takes 1.2 GB.
+LARGEST_BLOCK = 12_000
+
+
+def require_room(size: int) -> None:
+    if size > LARGEST_BLOCK:
+        raise ModelError(
+            f"the rows link {size:,} weights, and a covariance is kept for at most "
+            f"{LARGEST_BLOCK:,}. Hash or project the features into fewer, or use an "
+            "EstimatorModel with SGDRegressor or SGDClassifier, which keeps no covariance."
+        )
+
+
+# A block's members and root, and some slopes on those members.
+type Located = tuple[Array, Array, Array]
+
+
+def _add_outer(matrix: Array, factor: float, left: Array, right: Array) -> None:
+    """BLAS writes in place to the transpose of a C-ordered matrix, with no temporary."""
+    dger(factor, right, left, 1, 1, matrix.T, 1, 1, 1)
+
+
+class _Stack:
+    """The blocks of one size, stacked so that a draw multiplies by all their roots at once."""
+
+    def __init__(self, size: int) -> None:
+        self.count = 0
+        self.members = np.empty((1, size), np.intp)
+        self.roots = np.empty((1, size, size))
+
+    def push(self, members: Array, root: Array) -> int:
+        if self.count == len(self.members):
+            self.members = np.concatenate([self.members, self.members])
+            self.roots = np.concatenate([self.roots, self.roots])
+        self.members[self.count], self.roots[self.count] = members, root
+        self.count += 1
+        return self.count - 1
+
+
+class BlockGaussian:
+    """Each block keeps a square root of its covariance, which rounding cannot make indefinite."""
+
+    def __init__(self, size: int) -> None:
+        self.mean = np.zeros(size)
+        self._stacks: dict[int, _Stack] = {}
+        # Each coordinate's block, as its size and its slot in that stack. Size 0 is untouched.
+        self._size = np.zeros(size, np.intp)
+        self._slot = np.zeros(size, np.intp)
+        self._place = np.zeros(size, np.intp)  # within its block
+        self.aligned = False  # whether the blocks are still those of `align`
+
+    def align(self, members: Array) -> None:
+        """Make each row of `members` a block, in that order, unless a block reaches outside one."""
+        new = BlockGaussian(len(self.mean))
+        for wanted in members:
+            if self.joint_size(wanted) > len(wanted):
+                return
+            self._merge(wanted)
+            block, root = self._remove(wanted[0])
+            self.insert(block, self.mean[block], root)
+            new.insert(wanted, self.mean[wanted], root[self._place[wanted]])
+        if len(self._stacks) == 1 and self.block_sizes == new.block_sizes:
+            vars(self).update(vars(new), aligned=True)
+
+    def roots(self, size: int) -> Array:
+        stack = self._stacks[size]
+        return stack.roots[: stack.count]
+
+    def block(self, size: int, slot: int) -> tuple[Array, Array]:
+        """Return a block's members and root."""
+        stack = self._stacks[size]
+        return stack.members[slot], stack.roots[slot]
+
+    @property
+    def block_sizes(self) -> list[int]:
+        return [size for size, stack in self._stacks.items() for _ in range(stack.count)]
+
+    @property
+    def largest(self) -> int:
+        return max(self._stacks, default=1)
+
+    def insert(self, members: Array, mean: Array | float, root: Array) -> None:
+        """Add a block of coordinates that belong to none."""
+        self.aligned = False
+        if members.size not in self._stacks:
+            self._stacks[members.size] = _Stack(members.size)
+        self._slot[members] = self._stacks[members.size].push(members, root)
+        self._size[members], self._place[members] = members.size, np.arange(members.size)
+        self.mean[members] = mean
+
+    def joint_size(self, linked: Array) -> int:
+        """Return the size of the block that would hold all these coordinates."""
+        blocks = set(zip(self._size[linked].tolist(), self._slot[linked].tolist(), strict=True))
+        return sum(size for size, _ in blocks) + int(np.count_nonzero(self._size[linked] == 0))
+
+    def sd(self, slopes: Array) -> float:
+        """Return the sd of slopes · z."""
+        linked = slopes.nonzero()[0]
+        sizes = self._size[linked]
+        parts = [slopes[linked[sizes == 0]]]
+        for size, slot in set(zip(sizes.tolist(), self._slot[linked].tolist(), strict=True)):
+            if size:
+                stack = self._stacks[size]
+                parts.append(slopes[stack.members[slot]] @ stack.roots[slot])
+        return sqrt(sum(part @ part for part in parts))
+
+    def some_deviations(self, coordinates: Array, rng: np.random.Generator) -> Array:
+        """Draw only these coordinates of z minus its mean."""
+        z = rng.standard_normal(len(coordinates))
+        sizes, slots = self._size[coordinates], self._slot[coordinates]
+        for size, slot in dict.fromkeys(zip(sizes.tolist(), slots.tolist(), strict=True)):
+            if size:
+                held = (sizes == size) & (slots == slot)
+                rows = self._stacks[size].roots[slot][self._place[coordinates[held]]]
+                z[held] = rows @ rng.standard_normal(size)
+        return z
+
+    def reshape(
+        self, located: Located, moments: Callable[[float, float], tuple[float, float]]
+    ) -> None:
+        """Move and narrow slopes · z, and the rest with it.
+
+        `moments` maps its mean and sd to a shift in sds, and a factor for its variance.
+        """
+        members, root, local = located
+        projected, mean = local.dot(root), self.mean[members]
+        if sd := sqrt(projected.dot(projected)):
+            shift, factor = moments(float(local.dot(mean)), sd)
+            gain = root.dot(projected)
+            self.mean[members] = daxpy(gain, mean, len(mean), shift / sd)
+            _add_outer(root, (sqrt(factor) - 1) / (sd * sd), gain, projected)
+
+    def condition(self, located: Located, value: float, noise: float) -> tuple[float, float]:
+        """Observe slopes · z with variance `noise`, and return the prediction's error and variance.
+
+        This is Potter's square-root update.
+        """
+        members, root, local = located
+        if not len(members):
+            return value, noise
+        projected, mean = local.dot(root), self.mean[members]
+        variance, error = ddot(projected, projected) + noise, value - ddot(local, mean)
+        gain = root.dot(projected)
+        self.mean[members] = daxpy(gain, mean, len(mean), error / variance)
+        _add_outer(root, -1 / (variance + sqrt(variance * noise)), gain, projected)
+        return error, variance
+
+    def locate(self, linked: Array, slopes: Array) -> Located:
+        """Find or make the block that holds the nonzero slopes, which are at `linked`."""
+        if not linked.size:
+            return linked, np.empty((0, 0)), np.empty(0)
+        size, slot = self._size.item(linked[0]), self._slot.item(linked[0])
+        if size:
+            stack = self._stacks[size]
+            local = slopes[stack.members[slot]]
+            if np.count_nonzero(local) == linked.size:
+                return stack.members[slot], stack.roots[slot], local
+        self._merge(linked)
+        return self.locate(linked, slopes)
+
+    def _merge(self, linked: Array) -> None:
+        require_room(self.joint_size(linked))
+        members = [linked[self._size[linked] == 0]]
+        roots = []
+        for coordinate in linked[self._size[linked] > 0]:
+            if self._size[coordinate]:
+                block, root = self._remove(coordinate)
+                members.append(block)
+                roots.append(root)
+        joined = np.concatenate(members)
+        joint, start = np.eye(joined.size), members[0].size
+        for root in roots:
+            joint[start : start + len(root), start : start + len(root)] = root
+            start += len(root)
+        self.insert(joined, self.mean[joined], joint)
+
+    def _remove(self, coordinate: int) -> tuple[Array, Array]:
+        size, slot = self._size.item(coordinate), self._slot.item(coordinate)
+        stack = self._stacks[size]
+        members, root = stack.members[slot].copy(), stack.roots[slot].copy()
+        stack.count -= 1
+        stack.members[slot], stack.roots[slot] = (
+            stack.members[stack.count],
+            stack.roots[stack.count],
+        )
+        self._slot[stack.members[slot]] = slot
+        self._size[members] = 0
+        if not stack.count:
+            del self._stacks[size]
+        return members, root
+
+    def deviations(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        """Draw z minus its mean, with the coordinates on the first axis."""
+        z = rng.standard_normal((self.mean.size, *shape))
+        for stack in self._stacks.values():
+            members = stack.members[: stack.count]
+            z[members] = stack.roots[: stack.count] @ z[members]
+        return z

@@ -1,0 +1,74 @@
+"""Exact weights over a finite set of θ, alone or over a part that has a closed form."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+
+import numpy as np
+
+from bayesbandits.data.batch import Batch
+from bayesbandits.data.types import Array, Row, Theta
+from bayesbandits.inference.base import ModelEngine
+from bayesbandits.inference.exact.conditional import Conditional, conditional_part
+from bayesbandits.inference.weights import pick, relative
+from bayesbandits.model.closed_forms.states import list_states
+from bayesbandits.model.kernels.likelihood import is_possible
+from bayesbandits.model.program import Program
+
+
+class EnumerationEngine(ModelEngine):
+    name = "enumeration"
+
+    def __init__(self, program: Program, rng: np.random.Generator) -> None:
+        super().__init__(program, rng)
+        self._states, log_prior = program.derive(list_states)
+        self._discrete = [parameter.discrete for parameter in program.graph.parameters]
+        self._rest: Conditional | None = None
+        if not all(self._discrete):
+            self._rest = conditional_part(program, self._states)
+        self._set(log_prior)
+
+    def _set(self, log_weights: Array) -> None:
+        self._log_weights = log_weights - log_weights.max()
+        self._cumulative = np.exp(self._log_weights).cumsum()
+
+    def verify(self, outcomes: Sequence[str], row: Row) -> None:
+        copy(self).observe(outcomes, row)
+
+    def absorb(self, batches: Sequence[Batch]) -> None:
+        log_weights, rest = self._log_weights, self._rest
+        for batch in batches:
+            likelihood = self._program.likelihoods[batch.outcome]
+            rows = likelihood.compress(batch) if len(batch) > 1 else batch
+            if rest is None:
+                total = likelihood.total(self._states, rows)
+            else:
+                rest, total = rest.given(rows)
+            if len(batch) == 1 and not is_possible(total).any():
+                raise self._program.impossible(batch.outcome, batch.row(0))
+            log_weights = log_weights + total
+            if not is_possible(log_weights).any():
+                raise ValueError(
+                    f"no value of θ can explain this {batch.outcome!r} along with the other data"
+                )
+        self._rest = rest
+        self._set(log_weights)
+
+    def _theta(self, states: Array, rng: np.random.Generator) -> Theta:
+        known = (values[states] for values in self._states)
+        rest = iter(self._rest.sample(states, rng) if self._rest else ())
+        return [next(known if discrete else rest) for discrete in self._discrete]
+
+    def draw(self) -> Theta:
+        state = np.array([pick(self._cumulative, self._rng)])
+        return [values[0] for values in self._theta(state, self._rng)]
+
+    def sample(self, chains: int, draws: int, rng: np.random.Generator) -> Theta:
+        weights = relative(self._log_weights)
+        return self._theta(rng.choice(len(weights), chains * draws, p=weights / weights.sum()), rng)
+
+    def ensemble(self, size: int, rng: np.random.Generator) -> Iterator[tuple[Theta, Array]]:
+        if self._rest:
+            yield from super().ensemble(size, rng)
+        else:
+            weights = relative(self._log_weights)
+            yield [values[weights > 0] for values in self._states], weights[weights > 0]

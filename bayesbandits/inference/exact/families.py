@@ -1,0 +1,186 @@
+"""Conjugate families, each a table of cells with two additive statistics."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from scipy.special import betaincinv, betaln, gammaincinv, gammaln, ndtri
+
+from bayesbandits.data.types import Array
+from bayesbandits.model.kernels.forward import log_gamma
+
+# Draws made ahead for each cell. NumPy spends 10 µs checking array arguments on every call.
+_AHEAD = 32
+
+
+class Cells(ABC):
+    """The posterior of one parameter, whose elements are independent."""
+
+    a: Array
+    b: Array
+
+    def __init__(self) -> None:
+        self._ahead: list[Array] = []
+        self._changed: dict[int, None] = {}  # a set that keeps its order
+
+    @abstractmethod
+    def _sample(self, rng: np.random.Generator, a: Any, b: Any, size: Any = None) -> Any: ...
+
+    @abstractmethod
+    def mean(self) -> Array: ...
+
+    @abstractmethod
+    def log_normaliser(self, cells: Array) -> Array:
+        """Its rise on conditioning is the rows' log evidence, up to a term in the rows alone."""
+
+    def quantile(self, a: Array, b: Array, level: float) -> Array:
+        raise NotImplementedError
+
+    def sample_cell(self, cell: int, size: int, rng: np.random.Generator) -> Array:
+        return self._sample(rng, self.a[cell], self.b[cell], size)
+
+    def sample_cells(self, cells: Array, rng: np.random.Generator) -> Array:
+        return self._sample(rng, self.a[cells], self.b[cells], self.a[cells].shape)
+
+    def add(self, cell: int, a: Any, b: Any) -> None:
+        self.a[cell] += a
+        self.b[cell] += b
+        self._changed[cell] = None
+
+    def add_many(self, cells: Array, a: Array, b: Array) -> None:
+        np.add.at(self.a, cells, a)
+        np.add.at(self.b, cells, b)
+        self._ahead = []
+
+    def discount(self, factor: float, prior: "Cells") -> None:
+        self.a, self.b = (
+            prior.a + factor * (self.a - prior.a),
+            prior.b + factor * (self.b - prior.b),
+        )
+        self._ahead = []
+
+    def keep_above(self, prior: "Cells") -> None:
+        """Removing rows leaves rounding errors, which could outweigh a vague prior."""
+        self.a, self.b = np.maximum(self.a, prior.a), np.maximum(self.b, prior.b)
+
+    def sample(self, size: int, rng: np.random.Generator) -> Array:
+        return self._sample(rng, self.a, self.b, (size, *self.a.shape))
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        if not self._ahead or len(self._changed) > _AHEAD:
+            self._ahead = list(self.sample(max(1, min(_AHEAD, 2048 // self.a.size)), rng))
+            self._changed.clear()
+        values = self._ahead.pop()
+        for cell in self._changed:
+            values[cell] = self._sample(rng, self.a[cell], self.b[cell])
+        return values
+
+
+class BetaCells(Cells):
+    def __init__(self, alpha: Array, beta: Array) -> None:
+        super().__init__()
+        self.a, self.b = alpha.copy(), beta.copy()
+
+    def _sample(self, rng: np.random.Generator, a: Any, b: Any, size: Any = None) -> Any:
+        return rng.beta(a, b, size)
+
+    def mean(self) -> Array:
+        return self.a / (self.a + self.b)
+
+    def quantile(self, a: Array, b: Array, level: float) -> Array:
+        return betaincinv(a, b, level)
+
+    def log_normaliser(self, cells: Array) -> Array:
+        return betaln(self.a[cells], self.b[cells])
+
+
+class GammaCells(Cells):
+    """Shape and rate."""
+
+    def __init__(self, shape: Array, scale: Array) -> None:
+        super().__init__()
+        self.a, self.b = shape.copy(), 1 / scale
+
+    def _sample(self, rng: np.random.Generator, a: Any, b: Any, size: Any = None) -> Any:
+        return rng.standard_gamma(a, size) / b
+
+    def quantile(self, a: Array, b: Array, level: float) -> Array:
+        return gammaincinv(a, level) / b
+
+    def mean(self) -> Array:
+        return self.a / self.b
+
+    def log_normaliser(self, cells: Array) -> Array:
+        return gammaln(self.a[cells]) - self.a[cells] * np.log(self.b[cells])
+
+
+class NormalCells(Cells):
+    """Precision times mean, and precision."""
+
+    def __init__(self, mean: Array, sd: Array) -> None:
+        super().__init__()
+        self.a, self.b = mean / sd**2, 1 / sd**2
+
+    def keep_above(self, prior: Cells) -> None:
+        empty = self.b <= prior.b * (1 + 1e-9)
+        self.a, self.b = np.where(empty, prior.a, self.a), np.where(empty, prior.b, self.b)
+
+    def _sample(self, rng: np.random.Generator, a: Any, b: Any, size: Any = None) -> Any:
+        return a / b + rng.standard_normal(size) / b**0.5
+
+    def quantile(self, a: Array, b: Array, level: float) -> Array:
+        return a / b + ndtri(level) / b**0.5
+
+    def mean(self) -> Array:
+        return self.a / self.b
+
+    def log_normaliser(self, cells: Array) -> Array:
+        return (self.a[cells] ** 2 / self.b[cells] - np.log(self.b[cells])) / 2
+
+
+class DirichletCells(Cells):
+    """Concentrations, and their sum."""
+
+    def __init__(self, concentration: Array) -> None:
+        super().__init__()
+        self.a, self.b = concentration.copy(), concentration.sum(-1)
+
+    def _sample(self, rng: np.random.Generator, a: Any, b: Any, size: Any = None) -> Any:
+        logs = log_gamma(rng, a, size)
+        weights = np.exp(logs - logs.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True)
+
+    def mean(self) -> Array:
+        return self.a / self.b[:, None]
+
+    def log_normaliser(self, cells: Array) -> Array:
+        return gammaln(self.a[cells]).sum(-1) - gammaln(self.b[cells])
+
+
+CELLS: dict[str, Any] = {
+    "Beta": BetaCells,
+    "Gamma": GammaCells,
+    "Normal": NormalCells,
+    "Dirichlet": DirichletCells,
+}
+
+
+def increments(family: str, y: Any, known: Any, cells: Cells) -> tuple[Any, Any, Any]:
+    """Return whether outcomes are possible, and what they add to a cell's two statistics.
+
+    `y` and `known` are both numbers or both columns.
+    """
+    match family:
+        case "Bernoulli" | "Binomial":
+            return (y >= 0) & (y <= known), y, known - y
+        case "Poisson":
+            return (y >= 0) & (known < np.inf) & ((known > 0) | (known == y) & (y == 0)), y, known
+        case "Exponential":
+            return (y >= 0) & (known > 0) & (known < np.inf), np.ones_like(y), y * known
+        case "Normal":
+            with np.errstate(all="ignore"):
+                precision = np.float64(1) / np.square(known)
+                return (known > 0) & np.isfinite(y * y * precision), y * precision, precision
+        case "Categorical":
+            y = np.expand_dims(y, -1) == np.arange(cells.a.shape[-1])
+    return (y >= 0).all(-1) & (y.sum(-1) == known), y, known

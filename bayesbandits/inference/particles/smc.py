@@ -1,0 +1,207 @@
+"""Sequential Monte Carlo, for any model with a logp."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy, deepcopy
+from math import isfinite
+
+import numpy as np
+
+from bayesbandits.data.batch import Batch
+from bayesbandits.data.types import Array, Columns, Row, Theta
+from bayesbandits.errors import listing, warn
+from bayesbandits.inference.base import CHAINS, ModelEngine
+from bayesbandits.inference.evidence import Evidence, merge
+from bayesbandits.inference.particles.mixing import Mixer
+from bayesbandits.inference.particles.scoring import RowScorer
+from bayesbandits.inference.particles.target import Target
+from bayesbandits.inference.particles.tempering import THIN, Stranded, Tempering
+from bayesbandits.inference.settings import SMC
+from bayesbandits.inference.weights import effective_share, relative, systematic
+from bayesbandits.model.kernels.likelihood import IMPOSSIBLE, is_possible
+from bayesbandits.model.program import Program
+
+POPULATIONS = CHAINS
+_EXPORT_MEMORY = 0.08
+_LOOSE = 30
+_STUCK = 0.6
+# Populations of 128 effective particles differ by about 0.09 sd.
+_DISAGREE = 0.35
+# Under a right model the posterior mean seldom leaves an earlier posterior by this many sds.
+_DRIFT = 5
+
+
+class SMCEngine(ModelEngine):
+    """Weighted particles, in populations that share a schedule but never a particle."""
+
+    name = "smc"
+    exact = False
+    _scorer: RowScorer | None = None  # a cache, which a loaded engine lacks
+
+    def __init__(self, program: Program, rng: np.random.Generator, settings: SMC) -> None:
+        super().__init__(program, rng)
+        wanted = settings.particles or min(max(1024, 16 * program.space.size), 4096)
+        self._count = -(-wanted // (2 * POPULATIONS)) * 2 * POPULATIONS
+        self._mixer = Mixer(program, POPULATIONS)
+        self._evidence = Evidence(program)
+        with self._tempering() as tempering:
+            points = tempering.prior(program, self._count)
+        self._place(points, self._level())
+        self._expected, self._rows_at_start = _interval(points), 0.0
+
+    def _level(self) -> Array:
+        return np.zeros((POPULATIONS, self._count // POPULATIONS))
+
+    def _place(self, points: Array, log_weights: Array) -> None:
+        self._points = points
+        self._theta = [np.ascontiguousarray(v) for v in self._program.space.theta(points)]
+        self._arm_rewards: Array | None = None
+        self._scorer = None
+        self._log_weights, self._weights = log_weights, relative(log_weights)
+
+    @contextmanager
+    def _tempering(self) -> Iterator[Tempering]:
+        """Work on copies, which replace the originals only if all goes well."""
+        tempering = Tempering(self._mixer.copy(), deepcopy(self._rng))
+        with self.meanwhile():
+            yield tempering
+        self._warn_if_stuck(tempering.memory)
+        self._mixer, self._rng = tempering.mixer, tempering.rng
+
+    def _reweighted(self, outcomes: Sequence[str], row: Row) -> Array:
+        if (score := self._scorer) is None:
+            score = self._scorer = RowScorer(self._program, self._theta)
+        log_weights = self._log_weights
+        for outcome in outcomes:
+            log_weights = log_weights + score(outcome, row).reshape(log_weights.shape)
+        return log_weights
+
+    def observe(self, outcomes: Sequence[str], row: Row) -> None:
+        log_weights = self._reweighted(outcomes, row)
+        # Rescaling the weights costs as much as the row does, so it waits until they need it.
+        top = log_weights.item(log_weights.argmax())
+        if not isfinite(top):
+            return super().observe(outcomes, row)
+        if abs(top) > _LOOSE:
+            log_weights -= log_weights.max(1, keepdims=True).clip(IMPOSSIBLE)
+        weights = np.exp(log_weights)
+        if effective_share(weights) < THIN:
+            return super().observe(outcomes, row)
+        self._log_weights, self._weights = log_weights, weights
+        for outcome in outcomes:
+            self._evidence.append(outcome, row)
+
+    def verify(self, outcomes: Sequence[str], row: Row) -> None:
+        if not np.isfinite(self._reweighted(outcomes, row)).any():
+            copy(self).absorb([self._program.as_batch(outcome, [row]) for outcome in outcomes])
+
+    def absorb(self, batches: Sequence[Batch]) -> None:
+        program, old = self._program, self._evidence.batches()
+        new = [merge(program, [batch])[0] if len(batch) > 1 else batch for batch in batches]
+        bridge = Target(program, old, new)
+        extra = np.asarray(bridge.likelihood(self._theta, new))
+        if not is_possible(extra).any():
+            for batch in new:
+                if (bad := program.impossible_rows(batch)).size:
+                    raise self._program.impossible(batch.outcome, batch.row(bad[0]))
+        whole = Target(program, merge(program, [*old, *new]))
+        rows, start = sum(batch.weights.sum() for batch in whole.old), self._rows_at_start
+        with self._tempering() as tempering:
+            try:
+                found = tempering.run(self._points, extra, self._log_weights, bridge)
+                points, log_weights = self._settle(tempering, *found, whole)
+                afresh = bool(old) and rows >= 1.25 * start and self._drifted(points)
+            except Stranded:
+                afresh = True
+            if afresh:
+                found = tempering.afresh(program, self._count, whole.old)
+                points, log_weights = self._settle(tempering, *found, whole)
+            if not log_weights.any():
+                self._warn_if_apart(points)
+        self._place(points, log_weights)
+        self._evidence = Evidence(program, whole.old)
+        low, high = _interval(points)
+        if afresh or not old:
+            self._expected, self._rows_at_start = (low, high), rows
+        else:
+            self._expected = np.maximum(low, self._expected[0]), np.minimum(high, self._expected[1])
+
+    def _settle(
+        self, tempering: Tempering, points: Array, log_weights: Array, target: Target
+    ) -> tuple[Array, Array]:
+        if effective_share(relative(log_weights)) >= THIN:
+            return points, log_weights
+        cloud = tempering.renew(points, log_weights, target)
+        if self._apart(cloud.points).any():
+            cloud, _ = tempering.mixer.mix(cloud, target, tempering.rng, _EXPORT_MEMORY)
+        return cloud.points, self._level()
+
+    def _drifted(self, points: Array) -> bool:
+        """Tell whether later rows contradict earlier ones, which may have killed the right mode."""
+        mean = points.mean(1)
+        return bool(((mean < self._expected[0]) | (mean > self._expected[1])).any())
+
+    def _warn_if_stuck(self, memory: Array | float) -> None:
+        if np.max(memory) > _STUCK:
+            self._warn("smc could not move its particles freely in", np.asarray(memory) > _STUCK)
+
+    def _apart(self, points: Array) -> Array:
+        by_population = points.reshape(len(points), POPULATIONS, -1)
+        spread = by_population.mean(2).std(1, ddof=1)
+        limit = _DISAGREE * max(1, (1024 / self._count) ** 0.5) * points.std(1)
+        return spread > limit + 1e-12 * np.abs(points[:, 0])
+
+    def _warn_if_apart(self, points: Array) -> None:
+        if (apart := self._apart(points)).any():
+            self._warn("the independent populations of smc disagree about", apart)
+
+    def _warn(self, trouble: str, coordinates: Array) -> None:
+        space = self._program.space
+        other = "" if space.discrete.any() else ', or inference="nuts" if there is only one mode'
+        warn(
+            f"{trouble} {listing(dict.fromkeys(space.names[coordinates].tolist()))}, so the "
+            f"posterior may be wrong. Try inference=SMC(particles={4 * self._count}){other}."
+        )
+
+    def _pick(self) -> int:
+        level = self._rng.random() * POPULATIONS  # its fraction is uniform too
+        cumulative = np.add.accumulate(self._weights[population := int(level)])
+        within = cumulative.searchsorted((population + 1 - level) * cumulative.item(-1))
+        return population * len(cumulative) + int(within)
+
+    def draw(self) -> Theta:
+        particle = self._pick()
+        return [values[particle] for values in self._theta]
+
+    def draw_rewards(self, columns: Columns, n: int, scale: float = 1.0) -> Array:
+        if columns is not self._program.arms.columns or n > 64 or scale != 1:
+            return super().draw_rewards(columns, n, scale)
+        if self._arm_rewards is None:
+            # Particles move seldom, so their view of the usual arms is worth keeping.
+            self._arm_rewards = np.ascontiguousarray(self._program.rewards(self._theta, columns, n))
+            self._arm_rewards.setflags(write=False)  # a policy gets a view
+        return self._arm_rewards[self._pick()]
+
+    def ensemble(self, size: int, rng: np.random.Generator) -> Iterator[tuple[Theta, Array]]:
+        weights = (self._weights / self._weights.sum(1, keepdims=True)).ravel()
+        yield [values[weights > 0] for values in self._theta], weights[weights > 0]
+
+    def sample(self, chains: int, draws: int, rng: np.random.Generator) -> Theta:
+        size = max(draws + draws % 2, self._weights.shape[1])
+        target = Target(self._program, self._evidence.batches())
+        looking = Tempering(self._mixer.copy(), rng)
+        points, log_weights = self._points, self._log_weights
+        if self._drifted(points):
+            points, log_weights = looking.afresh(self._program, self._count, target.old)
+        # Copies of a particle stay side by side: what the moves fail to forget lowers the ESS.
+        cloud = target.evaluate(points).take(systematic(relative(log_weights), size, rng))
+        cloud, memory = looking.mixer.mix(cloud, target, rng, _EXPORT_MEMORY)
+        self._warn_if_stuck(np.maximum(memory, looking.memory))
+        self._warn_if_apart(cloud.points)
+        kept = systematic(np.ones((POPULATIONS, size)), draws, rng)[: chains * draws]
+        return self._program.space.theta(cloud.points[:, kept])
+
+
+def _interval(points: Array) -> tuple[Array, Array]:
+    mean, reach = points.mean(1), _DRIFT * points.std(1)
+    return mean - reach - 1e-9 * np.abs(mean), mean + reach + 1e-9 * np.abs(mean)

@@ -1,0 +1,1 @@
+"""Engines that fit all the rows again, on a schedule."""

@@ -1,0 +1,167 @@
+"""Thompson sampling from point estimates of a PyMC model.
+
+Each replicate maximises a randomly weighted likelihood, pulled toward its own draw from the prior.
+That pull, and an imagined outcome for the rarest rows, keep an unlucky arm from being starved.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesbandits.data.batch import Batch
+from bayesbandits.data.types import Array, Theta
+from bayesbandits.inference.particles.mixing import is_differentiable
+from bayesbandits.inference.refit.base import Draws, Fit, RefitEngine, prior_points
+from bayesbandits.inference.refit.optimise import maximise
+from bayesbandits.inference.settings import Bootstrap
+from bayesbandits.model.for_policies import outcome_samplers
+from bayesbandits.model.kernels.likelihood import IMPOSSIBLE, finite, is_possible
+from bayesbandits.model.program import Program
+from bayesbandits.model.recentring import Recentring
+
+_MOST_WEIGHTS = 2**23
+_RARE_ROWS, _RARE_WEIGHT, _VERSIONS = 16, 10, 16
+
+
+class BootstrapEngine(RefitEngine):
+    name = "bootstrap"
+
+    def __init__(self, program: Program, rng: np.random.Generator, settings: Bootstrap) -> None:
+        self._replicates = settings.count(default=64)
+        self._program = program
+        low, high = np.quantile(_free(program, prior_points(program, 512, rng)), [0.16, 0.84], 1)
+        self._spread = np.where(high > low, (high - low) / 2, 0.5)[:, None]
+        super().__init__(program, rng, settings)
+
+    def _refit(self, batches: Sequence[Batch], last: Fit | None, rng: np.random.Generator) -> Fit:
+        return Draws(self._replicate(batches, self._replicates, last, rng))
+
+    def sample(self, chains: int, draws: int, rng: np.random.Generator) -> Theta:
+        batches, size = self._evidence.batches(), chains * draws
+        step = max(16, _MOST_WEIGHTS // (1 + sum(map(len, batches))))
+        counts = [min(step, size - start) for start in range(0, size, step)]
+        parts = [self._replicate(batches, count, self._fit, rng) for count in counts]
+        return self._program.space.theta(np.hstack(parts))
+
+    def _replicate(
+        self, batches: Sequence[Batch], size: int, last: Fit | None, rng: np.random.Generator
+    ) -> Array:
+        anchors = prior_points(self._program, size, rng)
+        if not batches or last is None:
+            return anchors
+        # A row that stands for w repeats takes the sum of w exponential weights.
+        weights = [rng.standard_gamma(np.tile(batch.weights, (size, 1))) for batch in batches]
+        replicates = Replicates(self._program, batches, weights, anchors, self._spread)
+        points, values = replicates.fit(last.points(size, rng), rng)
+        if imagined := self._imagined(batches, points, rng):
+            rows, more = zip(*imagined, strict=True)
+            replicates = Replicates(
+                self._program, [*batches, *rows], [*weights, *more], anchors, self._spread
+            )
+            points, values = replicates.fit(points, rng)
+        return points[:, np.resize(np.flatnonzero(is_possible(values)), size)]
+
+    def _imagined(
+        self, batches: Sequence[Batch], points: Array, rng: np.random.Generator
+    ) -> list[tuple[Batch, Array]]:
+        """Simulate one more outcome for the rarest rows, which reweighting alone cannot vary."""
+        program, size, imagined = self._program, points.shape[1], []
+        theta = [values[0] for values in program.space.theta(points[:, :1])]
+        for batch in batches:
+            rarest = np.lexsort([rng.random(len(batch)), batch.weights])[:_RARE_ROWS]
+            if not (rarest := rarest[batch.weights[rarest] < _RARE_WEIGHT]).size:
+                continue
+            rows = batch.take(rarest.repeat(_VERSIONS))
+            sampler = program.derive(outcome_samplers)[batch.outcome]
+            try:
+                (rows.columns[batch.outcome],) = sampler.one(theta, rows.columns, len(rows), rng)
+            except (NotImplementedError, ValueError):
+                continue  # the likelihood has only a logp
+            # Each replicate takes one version of each row.
+            taken = rng.integers(_VERSIONS, size=(size, len(rarest), 1)) == np.arange(_VERSIONS)
+            weights = taken * rng.standard_exponential((size, len(rarest), 1))
+            imagined.append((rows, weights.reshape(size, -1)))
+        return imagined
+
+
+def _free(program: Program, points: Array) -> Array:
+    """Take out the prior's hierarchy, so that a pull on each coordinate still pools the data."""
+    recentring = program.derive(Recentring)
+    return recentring.forward(points, recentring.no_data) if recentring.moved else points
+
+
+class Replicates:
+    """The objectives, as functions of the distance from each anchor in prior sds."""
+
+    def __init__(
+        self,
+        program: Program,
+        batches: Sequence[Batch],
+        weights: Sequence[Array],
+        anchors: Array,
+        spread: Array,
+        pull: float = 1.0,
+    ) -> None:
+        self._program, self._spread = program, spread
+        self._recentring = program.derive(Recentring)
+        self._anchors = _free(program, anchors)
+        self._rows, self._pull = list(zip(batches, weights, strict=True)), pull
+
+    def _position(self, offsets: Array) -> Array:
+        space, position = self._program.space, self._anchors + self._spread * offsets
+        if space.discrete.any():
+            lower, upper = (bound[space.discrete, None] for bound in space.bounds)
+            position[space.discrete] = position[space.discrete].round().clip(lower, upper)
+        return position
+
+    def _points(self, offsets: Array) -> Array:
+        chart, position = self._recentring, self._position(offsets)
+        return chart.points(position, chart.no_data) if chart.moved else position
+
+    def _value(self, offsets: Array) -> Array:
+        theta, log_prior, potential = self._program.space.unpack(self._points(offsets))
+        value = np.where(np.isfinite(log_prior + potential), 0.0, IMPOSSIBLE * 1e10)
+        for batch, weights in self._rows:
+            blocks = self._program.likelihoods[batch.outcome].blocks(theta, batch)
+            value += np.vecdot(finite(np.hstack([logp for logp, _ in blocks])), weights)
+        return value - self._pull * (offsets**2).sum(0) / 2
+
+    def _gradient(self, offsets: Array) -> Array:
+        space, points = self._program.space, self._points(offsets)
+        theta = space.theta(points)
+        slopes = [np.zeros(values.shape) for values in theta]
+        for batch, weights in self._rows:
+            self._program.likelihoods[batch.outcome].add_gradient(slopes, theta, batch, weights)
+        gradient = space.gradient(points, slopes, prior=0, potential=0)
+        if (chart := self._recentring).moved:
+            position = self._position(offsets)
+            gradient = chart.gradient(position, gradient, chart.no_data, jacobian=0)
+        gradient = np.nan_to_num(gradient * self._spread, posinf=0, neginf=0) - self._pull * offsets
+        return gradient * ~space.discrete[:, None]
+
+    @np.errstate(all="ignore")
+    def fit(self, starts: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        program = self._program
+        offsets = (_free(program, starts) - self._anchors) / self._spread
+        offsets = np.where(self._value(offsets) > self._value(0 * offsets), offsets, 0.0)
+        smooth = program.derive(is_differentiable)
+        for _ in range(3 if program.space.discrete.any() else 1):
+            if smooth:
+                offsets, values = maximise(self._value, self._gradient, offsets, 200, 1e-3)
+            if not smooth or program.space.discrete.any() or not is_possible(values).all():
+                offsets, values = self._search(offsets, rng)
+        if not is_possible(values).any():
+            raise ValueError(
+                'bootstrap found no value of θ that can explain the data. Try inference="smc".'
+            )
+        return self._points(offsets), values
+
+    def _search(self, offsets: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Try random steps, for coordinates that no gradient guides."""
+        values, (count, size) = self._value(offsets), offsets.shape
+        for _ in range(40 + 20 * count):
+            chosen = rng.integers(count, size=size) == np.arange(count)[:, None]
+            trial = offsets + chosen * rng.standard_normal(size) * 10 ** rng.uniform(-2, 1, size)
+            heights = self._value(trial)
+            offsets, values = np.where(heights > values, trial, offsets), np.fmax(heights, values)
+        return offsets, values

@@ -1,0 +1,233 @@
+"""Thompson sampling from a scikit-learn estimator, by the weighted bootstrap.
+
+Each replicate weights every row by an exponential draw, and adds one made-up row for each extreme
+outcome (Vaswani et al., 2018). For a mean of 0s and 1s, that is exactly Beta(successes + 1,
+failures + 1). Without those rows, an arm whose first outcomes are all bad would never recover.
+"""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
+
+from bayesbandits.data.batch import Batch
+from bayesbandits.data.model import ARM, OUTCOME
+from bayesbandits.data.types import Array, Columns, Row
+from bayesbandits.inference.base import Engine, Export, shrunk
+from bayesbandits.inference.settings import Bootstrap
+from bayesbandits.model.estimator_model import Estimator
+
+_MOST_MADE_UP_ARMS, _MOST_REPEATS = 100, 200_000
+
+
+@dataclass(frozen=True)
+class _Data:
+    features: Array
+    groups: Array  # which estimator each row belongs to
+    outcomes: Array
+    weights: Array
+
+
+class EstimatorEngine(Engine):
+    """A replicate is fitted when it is first needed, from a seed of its own."""
+
+    name = "bootstrap"
+    looks_apart = False
+
+    def __init__(self, model: Estimator, rng: np.random.Generator, settings: Bootstrap) -> None:
+        self._model, self._rng, self._schedule = model, rng, settings
+        self._replicates = settings.count(default=16)
+        self._seed = int(rng.integers(2**63))
+        self._data = _Data(np.empty((0, 0)), np.empty(0, int), np.empty(0), np.empty(0))
+        self._waiting: list[Batch] = []
+        self._seen = 0.0
+        self._ends = [0]  # the number of rows at each refit
+        self._afresh = 1  # the last refit that starts from a new clone
+        self._fits: dict[tuple[int, int], tuple[int, Any]] = {}
+
+    def observe(self, outcomes: Sequence[str], row: Row) -> None:
+        self.absorb([self._model.as_batch(OUTCOME, [row])])
+
+    def absorb(self, batches: Sequence[Batch]) -> None:
+        (batch,) = batches
+        if (bad := self._model.impossible_rows(batch)).size:
+            raise self._model.impossible(OUTCOME, batch.row(bad[0]))
+        self._waiting.append(batch)
+        self._seen += batch.weights.sum()
+        if self._schedule.due(self._seen, self._data.weights.sum()):
+            self._take_in()
+
+    def _take_in(self) -> None:
+        old, new = self._data, self._waiting
+        features = [self._model.matrix(batch.columns, len(batch)) for batch in new]
+        self._data = _Data(
+            np.vstack([old.features.reshape(-1, features[0].shape[1]), *features]),
+            np.concatenate([old.groups, *(self._groups(b.columns, len(b)) for b in new)]),
+            np.concatenate([old.outcomes, *(batch.columns[OUTCOME] for batch in new)]),
+            np.concatenate([old.weights, *(batch.weights for batch in new)]),
+        )
+        self._waiting = []
+        self._ends.append(len(self._data.weights))
+        # One pass of partial_fit can absorb a few more rows, but not a whole table.
+        if not self._model.online or self._data.weights.sum() > 1.5 * old.weights.sum():
+            self._afresh = len(self._ends) - 1
+
+    def _weights(self, rng: np.random.Generator, counts: Array) -> Array:
+        return rng.standard_gamma(counts)
+
+    def _groups(self, columns: Columns, n: int) -> Array:
+        return columns[ARM] if self._model.per_arm else np.zeros(n, int)
+
+    def _extremes(self, end: int) -> Array:
+        if self._model.outcomes is not None:
+            return self._model.outcomes
+        seen = self._data.outcomes[:end] if end else np.zeros(1)
+        # An arm must be able to look better than anything seen so far.
+        margin = np.ptp(seen) / 2 or abs(seen[0]) or 1.0
+        # And if no outcome was negative, the estimator may not allow one.
+        floor = seen.min() / 2 if end and seen.min() >= 0 else -np.inf
+        return np.array([max(seen.min() - margin, floor), seen.max() + margin])
+
+    def _is_warm(self, group: int, end: int) -> bool:
+        return self._data.weights[:end] @ (self._data.groups[:end] == group) >= self._model.warmup
+
+    def _estimator(self, replicate: int, group: int) -> Any:
+        """Return the replicate's current estimator, or None if it has too few rows."""
+        done, estimator = self._fits.get((replicate, group), (0, None))
+        for refit in range(max(done + 1, self._afresh), len(self._ends)):
+            if self._is_warm(group, end := self._ends[refit]):
+                rng = np.random.default_rng([self._seed, replicate, group, refit])
+                start = 0 if refit == self._afresh or estimator is None else self._ends[refit - 1]
+                estimator = self._train(estimator if start else None, group, start, end, rng)
+            self._fits[replicate, group] = (refit, estimator)
+        return estimator
+
+    def _train(
+        self, estimator: Any, group: int, start: int, end: int, rng: np.random.Generator
+    ) -> Any:
+        model, data = self._model, self._data
+        rows = start + np.flatnonzero(data.groups[start:end] == group)
+        if not rows.size:
+            return estimator
+        # An online learner gets a share of the made-up rows with each share of the real ones.
+        share = data.weights[rows].sum() / (data.weights[:end] @ (data.groups[:end] == group))
+        made_up_x, made_up_y = self._made_up(end, rng)
+        x, y = (
+            np.vstack([data.features[rows], made_up_x]),
+            np.append(data.outcomes[rows], made_up_y),
+        )
+        weights = self._weights(rng, np.append(data.weights[rows], np.full(len(made_up_y), share)))
+        options: dict[str, Any] = {"sample_weight": weights}
+        # To a gradient learner, a large weight is one huge step rather than many rows.
+        if model.online or not has_fit_parameter(model.estimator, "sample_weight"):
+            weights = weights * min(1, _MOST_REPEATS / weights.sum())
+            repeats = np.floor(weights + rng.random(len(weights))).astype(int)
+            if estimator is None:
+                repeats[len(rows) :] = repeats[len(rows) :].clip(1)  # so that every class is there
+                repeats += rng.multinomial(
+                    max(0, model.warmup - repeats.sum()), weights / weights.sum()
+                )
+            order = rng.permutation(np.arange(len(y)).repeat(repeats))
+            x, y, options = x[order], y[order], {}
+        if model.classifies:
+            y = self._extremes(end).searchsorted(y)
+        if estimator is not None:
+            return estimator.partial_fit(x, y) if len(y) else estimator
+        estimator = clone(model.estimator)
+        seeds = [name for name in estimator.get_params() if name.endswith("random_state")]
+        estimator.set_params(**{name: int(rng.integers(2**31)) for name in seeds})
+        try:
+            return estimator.fit(model.as_input(x), y, **options)
+        except ValueError as error:
+            raise ValueError(
+                f"the estimator could not be fitted to {len(y)} rows. Give EstimatorModel a larger "
+                f"warmup if it needs more, or outcomes= if it allows only some. It said: {error}"
+            ) from error
+
+    def _made_up(self, end: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Put each extreme outcome at a context seen before, for each arm that is learned."""
+        arms, extremes = self._model.arms, self._extremes(end)
+        if self._model.per_arm:
+            return self._data.features[rng.integers(end, size=len(extremes))], extremes
+        chosen = rng.permutation(len(arms))[:_MOST_MADE_UP_ARMS]
+        table = np.hstack([column.reshape(len(arms), -1) for column in arms.columns.values()])
+        features = self._data.features[rng.integers(end, size=len(chosen) * len(extremes))]
+        features[:, : table.shape[1]] = table[chosen.repeat(len(extremes))]
+        return features, np.tile(extremes, len(chosen))
+
+    def _predict(self, replicate: int, columns: Columns, n: int, rng: np.random.Generator) -> Array:
+        model, data, rewards = self._model, self._data, np.empty(n)
+        matrix, groups = model.matrix(columns, n), self._groups(columns, n)
+        for group in dict.fromkeys(groups.tolist()):
+            rows = groups == group
+            if (estimator := self._estimator(replicate, group)) is None:
+                seen = data.groups == group
+                values = np.concatenate([data.outcomes[seen], self._extremes(len(seen))])
+                counts = np.concatenate([data.weights[seen], np.ones(len(values) - seen.sum())])
+                weights = self._weights(rng, np.tile(counts, (rows.sum(), 1)))
+                rewards[rows] = weights @ values / weights.sum(1)
+            elif not model.classifies:
+                rewards[rows] = estimator.predict(model.as_input(matrix[rows]))
+            elif hasattr(estimator, "predict_proba"):
+                chances = estimator.predict_proba(model.as_input(matrix[rows]))
+                rewards[rows] = chances @ self._extremes(0)[estimator.classes_]
+            else:
+                rewards[rows] = self._extremes(0)[estimator.predict(model.as_input(matrix[rows]))]
+        return rewards
+
+    def draw_rewards(self, columns: Columns, n: int, scale: float = 1.0) -> Array:
+        replicate = int(self._rng.integers(self._replicates))
+        if scale == 1:
+            return self._predict(replicate, columns, n, self._rng)
+        rewards = np.array(
+            [self._predict(r, columns, n, self._rng) for r in range(self._replicates)]
+        )
+        return shrunk(rewards, np.ones(len(rewards)), scale)[0][replicate]
+
+    def reward_ensemble(
+        self,
+        columns: Columns,
+        n: int,
+        rng: np.random.Generator,
+        scale: float = 1.0,
+        size: int | None = None,
+    ) -> tuple[Array, Array]:
+        groups = set(self._groups(columns, n).tolist())
+        cold = not all(self._is_warm(group, self._ends[-1]) for group in groups)
+        # A cold arm draws afresh each time, so it needs more than one look per replicate.
+        order = list(range(self._replicates)) * (max(1, 400 // self._replicates) if cold else 1)
+        rewards = np.array([self._predict(replicate, columns, n, rng) for replicate in order])
+        return shrunk(rewards, np.ones(len(rewards)), scale)
+
+    def reward_posterior(
+        self, columns: Columns, n: int, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        current = self
+        if self._waiting:
+            current = deepcopy(self)
+            current._take_in()
+        return current.reward_ensemble(columns, n, rng)
+
+    def export(
+        self, draws: int, columns: Columns | None, n: int, rng: np.random.Generator
+    ) -> Export:
+        if columns is None:
+            raise ValueError(
+                "an estimator has no parameters to show, so posterior() needs a context"
+            )
+        return Export(self.reward_posterior(columns, n, rng)[0][: self._replicates])
+
+
+class EstimatorFit(EstimatorEngine):
+    """One plain fit, for greedy policies."""
+
+    def __init__(self, model: Estimator, rng: np.random.Generator) -> None:
+        super().__init__(model, rng, Bootstrap(refit_growth=0.05))
+        self._replicates = 1
+
+    def _weights(self, rng: np.random.Generator, counts: Array) -> Array:
+        return counts

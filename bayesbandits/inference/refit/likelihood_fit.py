@@ -1,0 +1,32 @@
+"""The maximum-likelihood fit, for greedy policies."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesbandits.data.batch import Batch
+from bayesbandits.inference.refit.base import Draws, Fit, prior_points
+from bayesbandits.inference.refit.bootstrap import BootstrapEngine, Replicates
+from bayesbandits.inference.settings import Bootstrap
+from bayesbandits.model.program import Program
+
+_STARTS = 8
+# A pull this many prior sds wide only settles what the rows leave open, or would send to infinity.
+_LOOSE = 30.0
+
+
+class LikelihoodFit(BootstrapEngine):
+    def __init__(self, program: Program, rng: np.random.Generator) -> None:
+        self._starts = prior_points(program, 256, rng)
+        super().__init__(program, rng, Bootstrap(refit_growth=0.05))
+
+    def _refit(self, batches: Sequence[Batch], last: Fit | None, rng: np.random.Generator) -> Fit:
+        middle = np.quantile(self._starts, 0.5, axis=1, method="lower", keepdims=True)
+        if last is None:
+            return Draws(middle)
+        starts = np.hstack([last.points(1, rng), Draws(self._starts).points(_STARTS - 1, rng)])
+        weights = [np.tile(batch.weights, (_STARTS, 1)) for batch in batches]
+        anchors = middle.repeat(_STARTS, 1)
+        fits = Replicates(self._program, batches, weights, anchors, self._spread, _LOOSE**-2)
+        points, values = fits.fit(starts, rng)
+        return Draws(points[:, [values.argmax()]])

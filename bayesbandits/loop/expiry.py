@@ -1,0 +1,58 @@
+"""Finds the decisions whose time is up, and what the expiry rule gives them."""
+
+import warnings
+from time import time
+
+import numpy as np
+
+from bayesbandits.data.history import History
+from bayesbandits.data.model import Model
+from bayesbandits.data.reports import read_values, require_reads
+from bayesbandits.data.types import Row
+from bayesbandits.loop.agent import Agent
+from bayesbandits.loop.rules import Expiry
+
+
+class Expirer:
+    def __init__(self, expiry: Expiry, model: Model) -> None:
+        self._expiry, self._schema = expiry, model.schema
+        try:
+            self._stated = read_values(expiry.outcome, model.schema)
+            example = model.arms.row(0) | self._stated
+            for name in self._stated.keys() & model.schema.outcomes.keys():
+                if example.keys() >= set(model.schema.outcome_reads[name]):
+                    model.check_outcome(name, example)
+        except ValueError as error:
+            raise ValueError(f"in the expiry's outcome, {error}") from None
+        self.next = 0  # every earlier row has been dealt with
+
+    def skip_settled(self, history: History) -> None:
+        rows = history.rows(self.next, names=history.outcomes)
+        self.next += int(
+            np.append(np.isfinite(rows.time) & ~rows.complete(self._schema), 1).argmax()
+        )
+
+    def overdue(self, history: History, agent: Agent) -> tuple[int, list[tuple[int, Row]]]:
+        """Return the value for `next` once these rows have been given these values."""
+        row, rounds, now, found = self.next, len(history), time(), []
+        while row < rounds:
+            if (decided := history.time[row]) >= 0:  # a past row has no time
+                if not self._expiry._has_passed(now - decided, rounds - 1 - row):
+                    break
+                if values := self._missing(history.known(row), agent):
+                    found.append((row, values))
+            row += 1
+        return row, found
+
+    def _missing(self, known: Row, agent: Agent) -> Row:
+        values = {name: value for name, value in self._stated.items() if name not in known}
+        if not (outcomes := [name for name in values if name in self._schema.outcomes]):
+            return {}
+        try:
+            require_reads(outcomes, known | values, self._schema)
+            agent.verify(outcomes, known | values)
+        except ValueError as error:
+            # An error here would stop every later call.
+            warnings.warn(f"a decision cannot expire, and stays pending: {error}", stacklevel=1)
+            return {}
+        return values

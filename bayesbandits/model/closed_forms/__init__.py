@@ -1,0 +1,1 @@
+"""Recognises the models that a fast engine can serve."""

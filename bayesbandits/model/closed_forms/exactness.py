@@ -1,0 +1,78 @@
+"""What the recognisers of closed forms have in common."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+from pymc.logprob.transforms import LogOddsTransform, LogTransform, SimplexTransform
+
+from bayesbandits.data.types import Array, Theta
+from bayesbandits.errors import Unsuitable, listing
+from bayesbandits.model.expressions import depends_on, lift_shapes, without_checks
+from bayesbandits.model.graph import ModelGraph, Parameter
+from bayesbandits.model.kernels.kernel import Kernel
+from bayesbandits.model.program import Program
+from bayesbandits.model.reading.probe import PROBE_ROWS, each
+
+# The transforms that cover the whole support. Any other, such as an ordering, cuts the prior.
+_WHOLE_SUPPORT = {
+    "Beta": LogOddsTransform,
+    "Dirichlet": SimplexTransform,
+    "Exponential": LogTransform,
+    "Gamma": LogTransform,
+    "InvGamma": LogTransform,
+    "MvNormal": type(None),
+    "Normal": type(None),
+    "Uniform": transforms.Interval,
+    "ZeroSumNormal": transforms.ZeroSumTransform,
+}
+
+
+def require_plain_priors(graph: ModelGraph) -> None:
+    if graph.potentials:
+        raise Unsuitable(f"the Potential {listing(graph.potentials)} changes the prior")
+    for parameter in graph.parameters:
+        if parameter.family not in _WHOLE_SUPPORT:
+            raise Unsuitable(f"{parameter.name!r} has a {parameter.family} prior")
+        if parameter.transform is not None and not _covers_support(parameter):
+            raise Unsuitable(f"the transform on {parameter.name!r} restricts its prior")
+
+
+def _covers_support(parameter: Parameter) -> bool:
+    if type(parameter.transform) is not _WHOLE_SUPPORT[parameter.family]:
+        return False
+    if parameter.family != "Uniform":
+        return True
+    bounds = parameter.transform.args_fn(*parameter.dist.owner.inputs)
+    return all(bound is param for bound, param in zip(bounds, parameter.params, strict=True))
+
+
+def fixed_params(parameter: Parameter, graph: ModelGraph, states: Theta = ()) -> list[Array]:
+    """Evaluate a prior's parameters for each element, and for each state if some are given."""
+    params = without_checks(lift_shapes(parameter.params))
+    if depends_on(params, [*graph.theta, *(() if states else graph.given)]):
+        raise Unsuitable(f"the prior of {parameter.name!r} depends on another parameter")
+    kernel = Kernel([pt.broadcast_to(param, parameter.shape) for param in params], graph.given)
+    return [np.array(v, float) for v in (kernel.batch(states) if states else kernel.one(()))]
+
+
+def probe_draws(program: Program, graph: ModelGraph) -> Iterator[tuple[Theta, Theta]]:
+    """Yield prior draws as the values of `graph.theta` and of `graph.given`."""
+    for theta in each(program.probe_theta):
+        values = dict(zip(program.graph.theta, theta, strict=True))
+        yield [values[v] for v in graph.theta], [values[v] for v in graph.given]
+
+
+def confirm(
+    program: Program, graph: ModelGraph, outcome: str, claims: Sequence[tuple[Theta, Array]]
+) -> None:
+    """Hold a closed form's log likelihood of the probe rows against the model's own."""
+    leaves = [*graph.theta, *graph.given]
+    own = Kernel([graph.outcomes[outcome].logp], leaves, graph.columns, graph.n_rows).one
+    for theta, claimed in claims:
+        (actual,) = own(theta, program.probe, PROBE_ROWS)
+        compared = np.isfinite(actual)
+        # PyTensor keeps some constants, and their logarithms, in single precision.
+        if not np.allclose(claimed[compared], actual[compared], rtol=1e-5, atol=1e-5):
+            raise Unsuitable(f"the closed form does not match the logp of {outcome!r}")

@@ -1,0 +1,203 @@
+"""Recognises linear-Gaussian models, and writes them in standard normal coordinates."""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import grad
+from pytensor.graph.basic import Variable
+from scipy import stats
+
+from bayesbandits.errors import Unsuitable
+from bayesbandits.model.closed_forms.exactness import (
+    confirm,
+    fixed_params,
+    probe_draws,
+    require_plain_priors,
+)
+from bayesbandits.model.closed_forms.linearity import degree, is_affine
+from bayesbandits.model.closed_forms.states import continuous_part
+from bayesbandits.model.closed_forms.tabulated import ArmTable, tabulate
+from bayesbandits.model.expressions import (
+    Substitution,
+    depends_on,
+    inline,
+    is_same,
+    lift_shapes,
+    rebuild,
+    without_checks,
+)
+from bayesbandits.model.graph import ModelGraph, Outcome, Parameter
+from bayesbandits.model.kernels.kernel import Kernel
+from bayesbandits.model.kernels.rewrites import simplify
+from bayesbandits.model.program import Program
+
+_GAUSSIAN_PRIORS = ("Normal", "MvNormal", "ZeroSumNormal")
+
+
+@dataclass(frozen=True)
+class GaussianForm:
+    """A model as z ~ Normal(0, v I) and outcome ~ Normal(offset + slopes · z, v sd²).
+
+    `theta` maps (z, v) to θ. Each of `designs` maps one row to its (slopes, offset, sd).
+    `variance` is the inverse-gamma prior (shape, scale) of v, or None where v is 1.
+    The kernels also take the values of any discrete parameters.
+    """
+
+    size: int
+    variance: tuple[float, float] | None
+    theta: Kernel
+    designs: dict[str, Kernel]
+    reward: Kernel | None  # a row's slopes and offset, if the reward is affine
+    shared_covariance: bool  # whether the slopes and sds ignore the discrete parameters
+    table: ArmTable | None = None  # of the lone outcome's mean, where that is the reward
+    noises: tuple[float, ...] = ()  # with a table, each arm's noise variance
+
+
+def gaussian_form(program: Program) -> GaussianForm:
+    return _form(program, program.graph)
+
+
+def gaussian_form_given_states(program: Program) -> GaussianForm:
+    return _form(program, continuous_part(program.graph))
+
+
+def _form(program: Program, graph: ModelGraph) -> GaussianForm:
+    require_plain_priors(graph)
+    for outcome in graph.outcomes.values():
+        if outcome.family != "Normal":
+            raise Unsuitable(f"{outcome.name!r} has a {outcome.family} likelihood")
+    whitener = Whitener(graph)
+    designs = {name: whitener.normal_design(outcome) for name, outcome in graph.outcomes.items()}
+    spreads = [part for d in designs.values() for part in (d.outputs[0], d.outputs[2])]
+    shared = not depends_on(spreads, graph.given)
+    affine = not whitener.noise and not graph.given and is_affine(graph.reward, graph.theta)
+    reward = whitener.design(graph.reward) if affine else None
+    form = GaussianForm(
+        whitener.size, whitener.variance(), whitener.theta(), designs, reward, shared
+    )
+    _confirm(form, program, graph)
+    return form if graph.given else _with_table(form, program)
+
+
+def _with_table(form: GaussianForm, program: Program) -> GaussianForm:
+    graph, arms = program.graph, program.arms
+    outcome, *others = graph.outcomes.values()
+    mean, sd = outcome.params
+    design = form.designs[outcome.name]
+    if others or not set(graph.reads(lift_shapes([sd]))) <= arms.columns.keys():
+        return form
+    if graph.reward_name is not None and not is_same(graph.reward, mean):
+        return form
+    if (table := tabulate(program, mean, design, form.size)) is None:
+        return form
+    context = program.probe_rows()[0]
+    rows = ({n: c[arm : arm + 1] for n, c in arms.columns.items()} for arm in range(len(arms)))
+    sds = [design.row((), {**context, **row})[2].item() for row in rows]
+    if not all(0 < sd < 1e100 and sd * sd > 0 for sd in sds):
+        return form
+    return replace(form, table=table, noises=tuple(sd * sd for sd in sds))
+
+
+@np.errstate(all="ignore")
+def _confirm(form: GaussianForm, program: Program, graph: ModelGraph) -> None:
+    rng = np.random.default_rng(0)
+    for name, design in form.designs.items():
+        claims = []
+        for _, given in probe_draws(program, graph):
+            designs = [design.row(given, row) for row in program.probe_rows()]
+            slopes, offsets, sds = (np.stack(part) for part in zip(*designs, strict=True))
+            z = rng.standard_normal(form.size)
+            v = np.float64(rng.uniform(0.3, 3) if form.variance else 1)
+            means = offsets.ravel() + slopes @ z
+            logp = stats.norm.logpdf(program.probe[name], means, sds.ravel() * np.sqrt(v))
+            claims.append(([*form.theta.one([z, v, *given]), *given], logp))
+        confirm(program, graph, name, claims)
+
+
+class Whitener:
+    """Writes the Gaussian parameters as an affine function of standard normal ones."""
+
+    def __init__(self, graph: ModelGraph) -> None:
+        self.graph = graph
+        self.gaussians = [p for p in graph.parameters if p.family in _GAUSSIAN_PRIORS]
+        self.weights = [parameter.value for parameter in self.gaussians]
+        others = [p for p in graph.parameters if p.family not in _GAUSSIAN_PRIORS]
+        for position, other in enumerate(others):
+            if position or other.shape or other.family not in ("InvGamma", "Gamma"):
+                raise Unsuitable(f"{other.name!r} has a {other.family} prior")
+        if not self.gaussians:
+            raise Unsuitable("no parameter has a Normal prior")
+        self.noise = others[0] if others else None
+        # A Gamma precision is the reciprocal of an inverse-gamma variance.
+        self.noise_power = -1 if self.noise and self.noise.family == "Gamma" else 1
+        self.unit = {self.noise.value: pt.constant(1.0, dtype="float64")} if self.noise else {}
+        self.whitened = [pt.tensor(dtype="float64", shape=p.shape) for p in self.gaussians]
+        self.size = sum(prod(parameter.shape) for parameter in self.gaussians)
+        self.natural: dict[Variable, Variable] = {}
+        for parameter, z in zip(self.gaussians, self.whitened, strict=True):
+            self.natural[parameter.value] = Substitution(self.natural)(self._colour(parameter, z))
+
+    def _mean(self, expression: Variable, name: str) -> Variable:
+        if depends_on([expression], self.unit) or not is_affine(expression, self.weights):
+            raise Unsuitable(f"the mean of {name!r} is not affine in the parameters")
+        return expression
+
+    def _spread(self, expression: Variable, name: str, power: float = 0.5) -> Variable:
+        """Return an sd (or, at power 1, a covariance) as it is when the shared variance is 1."""
+        if depends_on([expression], self.weights):
+            raise Unsuitable(f"the scale of {name!r} is learned")
+        if self.noise and degree(expression, self.noise.value) != power * self.noise_power:
+            raise Unsuitable(
+                f"{self.noise.name!r} is not a variance whose root scales the sd of {name!r}"
+            )
+        return rebuild([expression], self.unit)[0]
+
+    def _colour(self, parameter: Parameter, z: Variable) -> Variable:
+        name, params = parameter.name, without_checks(lift_shapes(parameter.params))
+        if parameter.family == "ZeroSumNormal":
+            for axis in range(-parameter.dist.owner.op.ndim_supp, 0):
+                z = z - z.mean(axis, keepdims=True)
+            return pt.shape_padright(self._spread(params[0], name), z.ndim - params[0].ndim) * z
+        mean = self._mean(params[0], name)
+        if parameter.family == "MvNormal":
+            root = pt.linalg.cholesky(self._spread(params[1], name, power=1).astype("float64"))
+            return mean + (root @ z[..., None])[..., 0]
+        return mean + self._spread(params[1], name) * z
+
+    def normal_design(self, outcome: Outcome) -> Kernel:
+        graph, name = self.graph, outcome.name
+        if graph.columns[name].ndim != 1:
+            raise Unsuitable(f"{name!r} has several values in each row")
+        if name in graph.reads(outcome.params):
+            raise Unsuitable(f"the parameters of {name!r} read its own value")
+        return self.design(
+            self._mean(outcome.params[0], name), self._spread(outcome.params[1], name)
+        )
+
+    def design(self, affine: Variable, *others: Variable) -> Kernel:
+        """Map rows to their summed slopes in z, to their values at z = 0, and to the `others`."""
+        (affine,) = inline(rebuild([affine], self.natural))
+        slopes = grad(affine.sum(), self.whitened, disconnected_inputs="ignore")
+        outputs = [pt.concatenate([slope.ravel() for slope in slopes]), affine, *others]
+        origin = {z: pt.constant(np.zeros(z.type.shape)) for z in self.whitened}
+        outputs = simplify(rebuild(simplify(lift_shapes(outputs)), origin))
+        return Kernel(outputs, self.graph.given, self.graph.columns, self.graph.n_rows)
+
+    def variance(self) -> tuple[float, float] | None:
+        if self.noise is None:
+            return None
+        shape, scale = map(float, fixed_params(self.noise, self.graph))
+        return shape, scale**self.noise_power
+
+    def theta(self) -> Kernel:
+        flat, v = pt.tensor(dtype="float64", shape=(self.size,)), pt.dscalar()
+        pieces, start = {}, 0
+        for z in self.whitened:
+            stop = start + prod(z.type.shape)
+            piece = flat[start:stop].reshape(z.type.shape) if z.ndim else flat[start]
+            pieces[z], start = piece, stop
+        natural = self.natural | ({self.noise.value: v**self.noise_power} if self.noise else {})
+        theta = rebuild([natural[value] for value in self.graph.theta], pieces)
+        return Kernel(simplify(theta), [flat, v, *self.graph.given])

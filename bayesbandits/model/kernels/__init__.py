@@ -1,0 +1,1 @@
+"""Turns a graph's expressions into array functions."""

@@ -1,0 +1,129 @@
+"""One outcome's log likelihood, for a batch of θ."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from bayesbandits.data.batch import Batch
+from bayesbandits.data.types import Array, Columns, Theta
+from bayesbandits.model.graph import ModelGraph
+from bayesbandits.model.kernels.kernel import Kernel
+from bayesbandits.model.kernels.rewrites import gradients, stabilize
+
+# Stands for -inf. Being finite, it ranks θ by how many rows it makes impossible.
+IMPOSSIBLE = -1e100
+# Particles × rows in one call: enough to hide Python's overhead, and small enough for the cache.
+_BLOCK = 2**17
+_NUMBA_WINS_UP_TO = 2**15
+_CALLS_THAT_PAY_FOR_NUMBA = 200_000
+_WEIGHTS = "::weights"  # not a name that PyMC allows
+
+
+def finite(logp: Array) -> Array:
+    return np.where(np.isfinite(logp), logp, IMPOSSIBLE)
+
+
+def is_possible(logp: Array) -> Array:
+    return logp > IMPOSSIBLE * 1e-20
+
+
+class Likelihood:
+    def __init__(self, graph: ModelGraph, name: str) -> None:
+        outcome = graph.outcomes[name]
+        self._graph = graph
+        self.name, self.family = name, outcome.family
+        self.dtypes = {n: graph.columns[n].dtype for n in [*graph.reads([outcome.logp]), name]}
+        self.quadratic = (
+            outcome.family in ("Normal", "LogNormal")
+            and graph.columns[name].ndim == 1
+            and name not in graph.reads(outcome.params)
+        )
+        self._compiled: Callable[[Theta, Columns, int], list[Array]] | None = None
+        self._calls = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_compiled": None, "_calls": 0}
+
+    @cached_property
+    def logp(self) -> Variable:
+        return stabilize([self._graph.outcomes[self.name].logp])[0]
+
+    @cached_property
+    def _kernel(self) -> Kernel:
+        return Kernel([self.logp], self._graph.theta, self._graph.columns, self._graph.n_rows)
+
+    @cached_property
+    def params(self) -> Kernel:
+        """The parameters of the outcome's distribution."""
+        graph = self._graph
+        params = stabilize(graph.outcomes[self.name].params)
+        return Kernel(params, graph.theta, graph.columns, graph.n_rows)
+
+    @cached_property
+    def _gradients(self) -> tuple[Kernel, Kernel]:
+        """For weights that every θ shares, and for weights that differ by θ."""
+        graph, weights = self._graph, pt.dvector()
+        outputs = gradients((self.logp * weights).sum(), graph.theta)
+        return (
+            Kernel(outputs, graph.theta, graph.columns | {_WEIGHTS: weights}, graph.n_rows),
+            Kernel(outputs, [*graph.theta, weights], graph.columns, graph.n_rows),
+        )
+
+    def compile(self, theta: Theta, columns: Columns) -> None:
+        """Switch the logp to Numba, which compiles on this first call.
+
+        Gradients stay in NumPy. They steer particles, so their last bits would change choices,
+        whereas a logp only ever decides between whole alternatives.
+        """
+        if self._compiled is None:
+            compiled = self._kernel.compiled()
+            compiled(theta, columns, len(columns[self.name]))
+            self._compiled = compiled
+
+    def compress(self, batch: Batch) -> Batch:
+        """Return few rows whose likelihood is the batch's, up to a constant."""
+        return batch.two_point(self.family == "LogNormal") if self.quadratic else batch.grouped()
+
+    def by_row(self, theta: Theta, columns: Columns, n: int) -> Array:
+        """Return an array of θ by row."""
+        if n * len(theta[0]) <= _NUMBA_WINS_UP_TO:
+            self._calls += 1
+            if self._calls == _CALLS_THAT_PAY_FOR_NUMBA:
+                self.compile(theta, columns)
+            if self._compiled is not None:
+                return self._compiled(theta, columns, n)[0]
+        return self._kernel.batch(theta, columns, n)[0]
+
+    def _split(self, theta: Theta, batch: Batch) -> Iterator[tuple[slice, Batch]]:
+        step = max(16, _BLOCK // len(theta[0]))
+        for start in range(0, len(batch), step):
+            rows = slice(start, start + step)
+            yield rows, batch if step >= len(batch) else batch.take(rows)
+
+    def blocks(self, theta: Theta, batch: Batch) -> Iterator[tuple[Array, Batch]]:
+        for _, block in self._split(theta, batch):
+            yield self.by_row(theta, block.columns, len(block)), block
+
+    def add_gradient(self, slopes: list[Array], theta: Theta, batch: Batch, weights: Array) -> None:
+        """Add the rows' gradient to `slopes`. `weights` runs over rows, or θ and rows."""
+        for rows, block in self._split(theta, batch):
+            own = weights[..., rows]
+            kernel = self._gradients[weights.ndim - 1]
+            parts = kernel.batch([*theta, own], block.columns | {_WEIGHTS: own}, len(block))
+            for slope, part in zip(slopes, parts, strict=True):
+                slope += part
+
+    @np.errstate(all="ignore")
+    def total(self, theta: Theta, batch: Batch) -> Array:
+        """Return each θ's weighted sum over the rows, which is always finite."""
+        total = np.zeros(len(theta[0]))
+        for logp, block in self.blocks(theta, batch):
+            part = logp @ block.weights
+            if not part.min() > IMPOSSIBLE or part.max() == np.inf:
+                part = np.maximum(finite(logp), IMPOSSIBLE) @ block.weights
+            total += part
+        return total

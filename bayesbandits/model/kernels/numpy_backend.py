@@ -1,0 +1,243 @@
+"""Writes an expression out as a straight run of NumPy calls.
+
+PyTensor's Numba backend takes seconds to compile, and its Python backend spends several
+microseconds on each op. This starts at once and costs little more than the arithmetic. An op with
+no rule here runs PyTensor's own Python implementation.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from functools import partial
+from threading import Lock
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.compile.ops import ViewOp
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.basic import Alloc, ScalarFromTensor
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.linalg import Cholesky
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
+from pytensor.tensor.math import Dot
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.subtensor import (
+    AdvancedIncSubtensor,
+    AdvancedSubtensor,
+    Subtensor,
+    unflatten_index_variables,
+)
+from pytensor.tensor.utils import import_func_from_string
+
+from bayesbandits.data.types import Array
+from bayesbandits.model.expressions import inline
+from bayesbandits.model.kernels import numpy_ops
+from bayesbandits.model.kernels.rewrites import trim_loops
+
+
+def to_numpy(
+    signature: str, leaves: Mapping[Variable, str], outputs: Sequence[Variable]
+) -> Callable[..., list[Array]]:
+    """Build a function of `signature` in which each leaf is read by the given source text.
+
+    Its results may be views of its arguments or of constants, and must not be written to.
+    """
+    return _Writer(leaves).write(signature, trim_loops(inline(outputs)))
+
+
+def evaluate(expression: Variable) -> Array:
+    """Compute an expression of constants."""
+    return np.asarray(to_numpy("", {}, [expression])()[0])
+
+
+class _Writer:
+    def __init__(self, leaves: Mapping[Variable, str]) -> None:
+        self.leaves = leaves
+        self.names: dict[Variable, str] = {}
+        self.scope: dict[str, Any] = {"np": np}
+        self.lines: list[str] = []
+
+    def write(self, signature: str, outputs: Sequence[Variable]) -> Callable[..., list[Array]]:
+        does_arithmetic = False
+        for node in toposort(outputs, blockers=list(self.leaves)):
+            arguments = [self.name(variable) for variable in node.inputs]
+            targets = [self.new_name(variable) for variable in node.outputs]
+            line = f"{', '.join(targets)} = {self.call(node, arguments)}"
+            if all(argument in self.scope for argument in arguments):
+                with np.errstate(all="ignore"):
+                    exec(line, self.scope)
+            else:
+                self.lines.append(line)
+                does_arithmetic |= not isinstance(node.op, Subtensor | AdvancedSubtensor)
+        results = ", ".join(self.name(output) for output in outputs)
+        body = "\n    ".join([*self.lines, f"return [{results}]"])
+        # Only generated names reach this source: the user's text stays in `scope`.
+        exec(f"def kernel({signature}):\n    {body}", self.scope)
+        kernel = self.scope["kernel"]
+        return np.errstate(all="ignore")(kernel) if does_arithmetic else kernel
+
+    def new_name(self, variable: Variable) -> str:
+        self.names[variable] = f"v{len(self.names)}"
+        return self.names[variable]
+
+    def name(self, variable: Variable) -> str:
+        if variable not in self.names:
+            name = self.new_name(variable)
+            if variable in self.leaves:
+                self.lines.append(f"{name} = {self.leaves[variable]}")
+            elif isinstance(variable, Constant):
+                # PyTensor may later make its own array read-only, which breaks views of it.
+                self.scope[name] = copy(variable.data)
+            elif isinstance(variable, SharedVariable):
+                self.scope[name] = variable.get_value()
+            else:
+                raise KeyError(f"no value for {variable}")
+        return self.names[variable]
+
+    def bind(self, value: object) -> str:
+        name = f"f{len(self.scope)}"
+        self.scope[name] = value
+        return name
+
+    def call(self, node: Apply, arguments: list[str]) -> str:
+        op, first, every = node.op, "".join(arguments[:1]), ", ".join(arguments)
+        if isinstance(op, ViewOp | SpecifyShape | ScalarFromTensor):
+            return first
+        if isinstance(op, Elemwise) and (source := self.elementwise(node, arguments)):
+            return source
+        if isinstance(op, DimShuffle):
+            return _dimshuffle(op, first)
+        if isinstance(op, CAReduce) and hasattr(op.scalar_op, "nfunc_spec"):
+            dtype = self.bind(np.dtype(node.outputs[0].dtype))
+            return f"{self.bind(op.ufunc.reduce)}({first}, {op.axis}, {dtype})"
+        if isinstance(op, Subtensor | AdvancedSubtensor):
+            entries = unflatten_index_variables(arguments[1:], op.idx_list)
+            return f"{first}[{', '.join(map(_index_source, entries)) or '...'}]"
+        if isinstance(op, Reshape):
+            return f"{first}.reshape({arguments[1]})"
+        if isinstance(op, Alloc):
+            return f"np.full([{', '.join(arguments[1:])}], {first})"
+        if isinstance(op, Dot):
+            return f"np.dot({every})"
+        if isinstance(op, Blockwise) and isinstance(op.core_op, Dot):
+            return f"{self.bind(numpy_ops.matmul)}({every})"
+        if isinstance(op, Blockwise) and (axes := _gathered_axes(node)):
+            return f"{self.bind(partial(numpy_ops.gather, axes))}({every})"
+        if isinstance(op, Blockwise) and isinstance(op.core_op, Cholesky):
+            return f"{self.bind(partial(numpy_ops.cholesky, op.core_op.lower))}({first})"
+        if isinstance(op, Blockwise) and isinstance(op.core_op, SolveTriangular):
+            core = op.core_op
+            solve = partial(numpy_ops.solve_triangular, core.lower, core.unit_diagonal, core.b_ndim)
+            return f"{self.bind(solve)}({every})"
+        if isinstance(op, AdvancedIncSubtensor) and (axis := _scattered_axis(node)) is not None:
+            return f"{self.bind(partial(numpy_ops.scatter_add, axis))}({every})"
+        if isinstance(op, RandomVariable):
+            return f"{self.bind(partial(_draw, op))}({every})"
+        return f"{self.bind(_python_implementation(node))}({every})"
+
+    def elementwise(self, node: Apply, arguments: list[str]) -> str | None:
+        scalar_op, output = node.op.scalar_op, node.outputs[0]
+        dtype = self.bind(np.dtype(output.dtype))
+        if isinstance(scalar_op, ps.Identity):
+            return arguments[0]
+        if isinstance(scalar_op, ps.Cast):
+            return f"{arguments[0]}.astype({dtype})"
+        if isinstance(scalar_op, ps.Pow) and np.array_equal(
+            np.ravel(self.scope.get(arguments[1], [])), [2]
+        ):
+            scalar_op, arguments = ps.sqr, [f"{arguments[0]}.astype({dtype}, copy=False)"]
+        function = numpy_ops.ELEMENTWISE.get(type(scalar_op))
+        if function is None and getattr(scalar_op, "nfunc_spec", None):
+            function = import_func_from_string(scalar_op.nfunc_spec[0])
+        if function is None:
+            return None
+        if output.dtype.startswith("float") and all(v.dtype != output.dtype for v in node.inputs):
+            # NumPy would take the log of an int8 in half precision.
+            arguments = [f"{argument}.astype({dtype})" for argument in arguments]
+        name, options = self.bind(function), ""
+        outer = output.ndim == 2 and all(any(v.type.broadcastable) for v in node.inputs)
+        if outer and isinstance(function, np.ufunc):
+            # Particles by rows: make the long axis NumPy's inner loop.
+            options = ", order='F'"
+        if isinstance(scalar_op, ps.Add | ps.Mul):
+            if any(v.dtype == "bool" for v in node.inputs):
+                options += f", dtype={dtype}"
+            source = arguments[0]
+            for argument in arguments[1:]:
+                source = f"{name}({source}, {argument}{options})"
+            return source
+        return f"{name}({', '.join(arguments)}{options})"
+
+
+def _index_source(entry: str | slice) -> str:
+    if isinstance(entry, slice):
+        return ":".join(part or "" for part in (entry.start, entry.stop, entry.step))
+    return entry
+
+
+def _dimshuffle(op: DimShuffle, source: str) -> str:
+    order = [*op.shuffle, *op.drop]
+    if order != sorted(order):
+        source = f"{source}.transpose({order})"
+    entries = ["None" if axis in op.augment else ":" for axis in range(len(op.new_order))]
+    return f"{source}[{', '.join(entries + ['0'] * len(op.drop)) or '...'}]"
+
+
+def _gathered_axes(node: Apply) -> list[int]:
+    """Find the adjacent axes that a batched integer index selects, if it does nothing else."""
+    core = node.op.core_op
+    if not isinstance(core, Subtensor | AdvancedSubtensor) or node.op.batch_ndim(node) != 1:
+        return []
+    axes = [axis for axis, entry in enumerate(core.idx_list) if entry != slice(None)]
+    plain = all(isinstance(core.idx_list[axis], int) for axis in axes)
+    adjacent = bool(axes) and axes[-1] - axes[0] == len(axes) - 1
+    masks = any(index.dtype == "bool" for index in node.inputs[1:])
+    return axes if plain and adjacent and not masks else []
+
+
+def _scattered_axis(node: Apply) -> int | None:
+    """Find the axis along which a vector of indices adds values, as in a gather's gradient."""
+    op, (*leading, last) = node.op, node.op.idx_list
+    adds = not (op.set_instead_of_inc or op.ignore_duplicates)
+    if adds and isinstance(last, int) and all(entry == slice(None) for entry in leading):
+        x, y, index = node.inputs
+        if index.ndim == 1 and index.dtype != "bool" and x.ndim == y.ndim:
+            return len(leading)
+    return None
+
+
+def _draw(op: RandomVariable, rng: np.random.Generator, size: Any, *params: Array) -> Any:
+    params = tuple(np.asarray(param) for param in params)
+    drawn = op.rng_fn(rng, *params, None if size is None else tuple(size))
+    return rng, np.asarray(drawn, dtype=op.dtype)
+
+
+def _python_implementation(node: Apply) -> Callable[..., Any]:
+    storage: dict[Variable, list[Any]] = {v: [None] for v in (*node.inputs, *node.outputs)}
+    computed = {variable: [True] for variable in storage}
+    thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
+
+    def prepare(variable: Variable, value: Any) -> Any:
+        if isinstance(variable.type, RandomType):
+            # The op draws from a copy, so the same generator would repeat its numbers.
+            return np.random.default_rng(value.integers(2**63))
+        return np.asarray(value) if isinstance(value, np.generic) else value
+
+    lock = Lock()  # threads share the storage
+
+    def run(*values: Any) -> Any:
+        with lock:
+            for variable, value in zip(node.inputs, values, strict=True):
+                storage[variable][0] = prepare(variable, value)
+            for variable in node.outputs:
+                storage[variable][0] = None
+            thunk()
+            results = [storage[variable][0] for variable in node.outputs]
+        return results if len(results) > 1 else results[0]
+
+    return run

@@ -1,0 +1,1 @@
+"""Reads a PyMC model into a `ModelGraph`, or refuses it."""

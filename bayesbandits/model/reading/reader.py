@@ -1,0 +1,207 @@
+"""Reads a PyMC model into a `ModelGraph`, leaving the model as it was."""
+
+from typing import Any
+
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.transforms import CircularTransform
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.basic import MakeVector
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import Subtensor
+
+from bayesbandits.data.fields import Field
+from bayesbandits.model.expressions import (
+    RANDOM_OPS,
+    Substitution,
+    depends_on,
+    family_of,
+    lift_shapes,
+    op_of,
+    params_of,
+    rebuild,
+    unwrap,
+    value_ancestors,
+    without_checks,
+)
+from bayesbandits.model.graph import ComputedIndex, ModelGraph, Outcome, Parameter
+from bayesbandits.model.kernels.numpy_backend import evaluate
+from bayesbandits.model.reading import refusals
+from bayesbandits.model.reading.indexing import index_uses, whole_numbers
+from bayesbandits.model.reading.trace import Trace, widened
+
+
+def read_model(model: pm.Model, reward: str | None) -> ModelGraph:
+    refusals.refuse_unreadable(model)
+    return _Freezer(Trace(model, reward)).graph()
+
+
+class _Freezer:
+    """Freezes the constants, and frees the inputs from their placeholders' length and dtype."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace, model = trace, trace.model
+        self.written = list(trace.likelihoods.values())
+        self.written += [trace.reward] if trace.reward_name else []
+        self.whole = whole_numbers(self.written)
+        self.theta = {
+            rv.name: pt.tensor(rv.name, dtype=rv.dtype, shape=_shape_of(rv))
+            for rv in model.free_RVs
+        }
+        self.columns = {name: self._input(name) for name in trace.inputs} | trace.values
+        roots = [
+            *trace.priors.values(),
+            *trace.log_priors.values(),
+            *trace.logps.values(),
+            *trace.potentials.values(),
+        ]
+        leaves = list(ancestors([*roots, trace.reward, *trace.deterministics.values()]))
+        fixed = {
+            variable: pt.constant(variable.get_value(), name=variable.name)
+            for variable in leaves
+            if isinstance(variable, SharedVariable) and isinstance(variable.type, pt.TensorType)
+        }
+        # A constant can share its memory with the user's array.
+        fixed |= {
+            v: pt.TensorConstant(v.type, v.data.copy(), v.name)
+            for v in leaves
+            if isinstance(v, pt.TensorConstant)
+        }
+        fixed |= {trace.theta[name]: value for name, value in self.theta.items()}
+        fixed |= {trace.data[name]: self.columns[name] for name in trace.inputs}
+        self.freeze = Substitution(fixed)
+        lengths = {model.dim_lengths[dim]: trace.n_rows for dim in trace.row_dims}
+        self.freeze_rows = Substitution(fixed | lengths)
+
+    def _input(self, name: str) -> Variable:
+        data = self.trace.data[name]
+        dtype = widened(data.dtype) if data in self.whole or data.dtype == "bool" else "float64"
+        return pt.tensor(name, dtype=dtype, shape=(None, *data.get_value(borrow=True).shape[1:]))
+
+    def _count_rows(self, node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        picks_one = isinstance(node.op, Subtensor) and node.op.idx_list == (0,)
+        if (
+            picks_one
+            and isinstance(op_of(inputs[0]), MakeVector)
+            and isinstance(inputs[1], Constant)
+        ):
+            return [inputs[0].owner.inputs[inputs[1].data].astype(node.outputs[0].dtype)]
+        if not isinstance(node.op, Shape | Shape_i) or inputs[0] not in self.columns.values():
+            return None
+        widths = [pt.constant(n, dtype="int64") for n in inputs[0].type.shape[1:]]
+        shape = [self.trace.n_rows, *widths]
+        return [pt.stack(shape) if isinstance(node.op, Shape) else shape[node.op.i]]
+
+    def per_row(self, *expressions: Variable) -> list[Variable]:
+        """Finish expressions of the rows: only `n_rows` gives their length, and nothing raises."""
+        frozen = without_checks([self.freeze_rows(expression) for expression in expressions])
+        return without_checks(rebuild(lift_shapes(frozen), visit=self._count_rows))
+
+    def whole_model(self, expression: Variable) -> Variable:
+        """Finish an expression that should read no row, though it may read an input's width."""
+        frozen = self.freeze(expression)
+        if not depends_on([frozen], self.columns.values()):
+            return frozen
+        return rebuild(lift_shapes([frozen]), visit=self._count_rows)[0]
+
+    def graph(self) -> ModelGraph:
+        trace, model = self.trace, self.trace.model
+        (reward,) = self.per_row(trace.reward)
+        outcomes = {name: self._outcome(name) for name in trace.logps}
+        for outcome in outcomes.values():
+            refusals.refuse_stray_randomness(repr(outcome.name), outcome.logp)
+        refusals.refuse_stray_randomness("the reward", reward)
+        fields, computed_indices = self._fields()
+        parameters = [self._parameter(rv) for rv in model.free_RVs]
+        potentials = {name: self.whole_model(v) for name, v in trace.potentials.items()}
+        rows = {column: name for name, column in self.columns.items()}
+        rows[trace.n_rows] = "the number of rows"
+        priors = {p.name: pt.add(p.logp.sum(), p.dist.sum()) for p in parameters}
+        refusals.refuse_reading_rows(priors, potentials, rows)
+        frozen = {name: self.whole_model(v) for name, v in trace.deterministics.items()}
+        row_free = {
+            name: without_checks(lift_shapes([expression]))[0]
+            for name, expression in frozen.items()
+            if not depends_on([expression], rows)
+        }
+        for name, expression in (
+            row_free | potentials | {p.name: p.logp for p in parameters}
+        ).items():
+            refusals.refuse_stray_randomness(repr(name), *lift_shapes([expression]))
+        return ModelGraph(
+            parameters=parameters,
+            potentials=potentials,
+            outcomes=outcomes,
+            reward=reward,
+            reward_name=trace.reward_name,
+            deterministics=row_free,
+            columns=self.columns,
+            n_rows=trace.n_rows,
+            fields=fields,
+            aliases=trace.aliases,
+            constants=[name for name in trace.data if name not in trace.inputs],
+            computed_indices=computed_indices,
+            placeholders={n: trace.data[n].get_value() for n in trace.inputs}
+            | {name: data.copy() for name, data in trace.observed.items()},
+            dims={name: tuple(dims) for name, dims in model.named_vars_to_dims.items()},
+            coords={dim: tuple(c) for dim, c in model.coords.items() if c is not None},
+            names=frozenset([*model.named_vars, *model.coords]),
+        )
+
+    def _outcome(self, name: str) -> Outcome:
+        likelihood = self.trace.likelihoods[name]
+        params = params_of(likelihood)
+        if any(isinstance(getattr(p.owner, "op", None), RANDOM_OPS) for p in params):
+            params = []  # a mixture's components: no fast engine looks at those
+        logp, *params = self.per_row(self.trace.logps[name], *params)
+        return Outcome(name, family_of(likelihood), params, logp, *self.per_row(likelihood))
+
+    def _parameter(self, rv: Variable) -> Parameter:
+        transform = self.trace.model.rvs_to_transforms[rv]
+        if isinstance(transform, CircularTransform):
+            transform = None  # unwrapped, the density repeats for ever
+        value, dist = self.theta[rv.name], self.whole_model(self.trace.priors[rv.name])
+        logp = self.whole_model(self.trace.log_priors[rv.name])
+        shape = _shape_of(transform.forward(rv, *rv.owner.inputs) if transform else rv)
+        return Parameter(rv.name, value, dist, logp, transform, shape)
+
+    def _fields(self) -> tuple[dict[str, Field], list[ComputedIndex]]:
+        trace = self.trace
+        leaves = {trace.data[name]: name for name in trace.inputs}
+        leaves |= {value: name for name, value in trace.values.items()}
+        lengths: dict[str, list[int]] = {name: [] for name in self.columns}
+        coords: dict[str, set[Any]] = {name: set() for name in self.columns}
+        computed = []
+        for use in index_uses(self.written):
+            if leaves.keys().isdisjoint(value_ancestors([use.index])):
+                continue
+            index, length = self.per_row(pt.as_tensor(use.index), use.array.shape[use.axis])
+            if depends_on([index], self.theta.values()) or depends_on([length], [trace.n_rows]):
+                continue
+            if (name := leaves.get(unwrap(use.index))) is None:
+                computed.append(ComputedIndex(index, int(evaluate(length))))
+                continue
+            lengths[name].append(int(evaluate(length)))
+            dims = [s.name for s in trace.flow.axes(use.array)[use.axis] if s.kind == "dim"]
+            named = [trace.model.coords.get(dim) for dim in dims]
+            coords[name] |= {c for c in named if c is not None and len(c) == lengths[name][-1]}
+        fields = {}
+        for leaf, name in leaves.items():
+            column = self.columns[name]
+            labels = coords[name].pop() if len(coords[name]) == 1 else ()
+            fields[name] = Field(
+                name,
+                column.type.shape[1:],
+                column.dtype,
+                whole=leaf in self.whole or column.dtype != "float64",
+                length=2 if column.dtype == "bool" else min(lengths[name], default=None),
+                codes={str(s): code for code, s in enumerate(labels) if isinstance(s, str)},
+            )
+        return fields, computed
+
+
+def _shape_of(variable: Variable) -> tuple[int, ...]:
+    # Model.eval_rv_shapes would build a C extension, which takes a second when its cache is cold.
+    return tuple(evaluate(*lift_shapes([variable.shape])).tolist())

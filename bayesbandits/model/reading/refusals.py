@@ -1,0 +1,142 @@
+"""Refuses the models that a bandit cannot learn from one row at a time."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import CAReduce
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor, Subtensor
+from pytensor.tensor.type import TensorType
+
+from bayesbandits.errors import ModelError, listing
+from bayesbandits.model.expressions import (
+    RANDOM_OPS,
+    family_of,
+    op_of,
+    params_of,
+    value_ancestors,
+)
+from bayesbandits.model.reading.axes import NOWHERE, AxisFlow, Source, Sources, indexed_axes
+
+ROW_REMEDY = (
+    "Each row must be a function of its own inputs alone. Replace statistics of an input, such as "
+    "its mean, by fixed numbers, and pass lags or running totals in as inputs."
+)
+
+
+def refuse_unreadable(model: pm.Model) -> None:
+    if not isinstance(model, pm.Model):
+        raise ModelError(f"expected a pymc.Model, not {type(model).__name__}")
+    if not model.observed_RVs:
+        raise ModelError(
+            "the model has no observed variable. Give the outcome a placeholder, as in "
+            'pm.Normal("y", mu, sigma, observed=[0.0]).'
+        )
+    if not model.free_RVs:
+        raise ModelError("the model has no free variable, so there is nothing to learn")
+    for name, variable in model.named_vars.items():
+        if not isinstance(variable.type, TensorType):
+            raise ModelError(
+                f"{name!r} is not a dense tensor. Declare it with pymc's ordinary distributions "
+                "and pm.Data, not with pymc.dims or a sparse matrix."
+            )
+        if name.endswith("_unobserved") and f"{name[:-11]}_observed" in model.named_vars:
+            raise ModelError(
+                f"the placeholder of {name[:-11]!r} holds NaN, which PyMC turns into a latent "
+                "variable per row. Use any valid value: placeholders are never learned from."
+            )
+    for rv in model.observed_RVs:
+        if not isinstance(op_of(rv), RANDOM_OPS):
+            raise ModelError(f"{rv.name!r} is not a plain distribution. Remove its total_size.")
+    for rv in model.free_RVs:
+        family = family_of(rv)
+        unbounded = family == "Uniform" and any(
+            np.isinf(getattr(bound, "data", 0)).any()
+            for bound in ancestors(params_of(rv))
+            if isinstance(bound.type, TensorType)
+        )
+        if family in ("Flat", "HalfFlat") or unbounded:
+            raise ModelError(
+                f"{rv.name!r} has an improper prior ({family}), and the first decisions are drawn "
+                "from the prior. Give it a proper one, such as a wide Normal or HalfNormal."
+            )
+
+
+def refuse_fixed_rows(what: str, sources: Sources) -> None:
+    """Refuse a row axis that comes from something that cannot change length."""
+    if latent := sorted(source.name for source in sources if source.kind == "parameter"):
+        raise ModelError(
+            f"{listing(latent)} is a latent variable with one value for each row of {what}, so it "
+            "cannot serve new rows. For one value per arm or group, index it by a pm.Data, as in "
+            f"{latent[0]}[arm]. For noise in each row, fold it into the likelihood (a StudentT or "
+            "NegativeBinomial, say). For a Gaussian process, put it over the arms and index that."
+        )
+    if arrays := sorted(source.name for source in sources if source.kind == "array"):
+        raise ModelError(
+            f"{what} takes its rows from {', '.join(arrays)}, whose length is fixed. Wrap it in "
+            "pm.Data, with the rows on its first axis; or, if it holds one value per arm, index "
+            "it by a pm.Data."
+        )
+
+
+def refuse_mixed_rows(
+    what: str, expressions: Sequence[Variable], flow: AxisFlow, rows: Collection[Source]
+) -> None:
+    """Refuse an op that sums over, reorders or picks among the rows."""
+    for variable in reversed(value_ancestors(expressions)):
+        node = variable.owner
+        if node is None or isinstance(node.op, (*RANDOM_OPS, Shape, Shape_i)):
+            continue
+        survivors = NOWHERE.union(*(s for output in node.outputs for s in flow.axes(output)))
+        for operand in node.inputs:
+            for axis, sources in enumerate(flow.axes(operand)):
+                carried = sources.intersection(rows)
+                if carried and (survivors.isdisjoint(carried) or _runs_along(node, operand, axis)):
+                    names = listing(sorted({source.name for source in carried}))
+                    op = type(node.op).__name__
+                    raise ModelError(
+                        f"the rows of {what} depend on each other: {op} acts across the rows of "
+                        f"{names}. {ROW_REMEDY}"
+                    )
+
+
+def _runs_along(node: Apply, operand: Variable, axis: int) -> bool:
+    op = node.op
+    if isinstance(op, Subtensor | IncSubtensor) and operand is node.inputs[0]:
+        return dict(indexed_axes(node)).get(axis, slice(None)) != slice(None)
+    if isinstance(op, AdvancedIncSubtensor):
+        return False
+    along = getattr(op, "axis", ())
+    if along is None:
+        return isinstance(op, CAReduce) or operand.type.ndim > 0
+    return axis in np.atleast_1d(along) % operand.type.ndim
+
+
+def refuse_reading_rows(
+    priors: Mapping[str, Variable], potentials: Mapping[str, Variable], rows: Mapping[Variable, str]
+) -> None:
+    """Refuse a prior or Potential that reads an input or an outcome."""
+    for name, expression in (*priors.items(), *potentials.items()):
+        if read := [rows[variable] for variable in ancestors([expression]) if variable in rows]:
+            if name in potentials:
+                raise ModelError(
+                    f"the Potential {name!r} reads {listing(read)}, which changes with every row. "
+                    "A Potential may read only parameters and constants: write a term for each "
+                    "row as an observed pm.CustomDist."
+                )
+            raise ModelError(
+                f"the prior of {name!r} reads {listing(read)}, whose values are placeholders. "
+                "Give it a shape and parameters that do not depend on the rows."
+            )
+
+
+def refuse_stray_randomness(what: str, expression: Variable) -> None:
+    for variable in ancestors([expression]):
+        if isinstance(op_of(variable), RANDOM_OPS):
+            raise ModelError(
+                f"{what} reads a {family_of(variable)} draw that is not a variable of the model. "
+                "Declare it with a name instead of with .dist()."
+            )

@@ -1,0 +1,117 @@
+"""A private copy of the user's model, from which larger ones are read."""
+
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pymc as pm
+
+from bayesbandits.data.growth import continued
+from bayesbandits.data.tables import as_list
+from bayesbandits.data.types import Array
+from bayesbandits.errors import ModelError, listing
+from bayesbandits.model.graph import ModelGraph
+from bayesbandits.model.reading.reader import read_model
+
+
+class Source:
+    """The copy lives in memory only. `clone_model` would share the user's arrays."""
+
+    def __init__(self, model: pm.Model) -> None:
+        self._copy: bytes | Exception
+        try:
+            self._copy = cloudpickle.dumps(model)
+        except Exception as error:  # a model that cannot be copied is still fine until it grows
+            self._copy = error.with_traceback(None)
+
+    def _model(self) -> pm.Model:
+        if isinstance(self._copy, Exception):
+            raise ModelError(
+                f"the model could not be copied ({self._copy}), so it cannot grow. Build the "
+                "larger model, and pass it to set_model()."
+            )
+        return cloudpickle.loads(self._copy)
+
+    def whole_coords(self, coords: dict[str, Any]) -> dict[str, list[Any]]:
+        """Accept each dimension's new labels, with or without the old ones before them."""
+        known, whole = self._model().coords if coords else {}, {}
+        for dim, given in coords.items():
+            if known.get(dim) is None:
+                labelled = [name for name, labels in known.items() if labels is not None]
+                raise ValueError(f"{dim!r} is not one of the model's coords: {listing(labelled)}")
+            if isinstance(given, str) or not np.iterable(given):
+                raise ValueError(f"the coords of {dim!r} must be a list, not {given!r}")
+            old, new = [_plain(label) for label in known[dim]], list(map(_plain, as_list(given)))
+            whole[dim] = new if new[: len(old)] == old else old + new
+            if len(set(whole[dim])) < len(whole[dim]):
+                raise ValueError(
+                    f"the coords of {dim!r} must keep {listing(old)} first, and add others"
+                )
+        return whole
+
+    def whole_data(
+        self, graph: ModelGraph, coords: dict[str, list[Any]], data: dict[str, Any]
+    ) -> dict[str, Array]:
+        """Accept each constant's new entries, with or without the old ones before them."""
+        model, whole = self._model() if coords or data else None, {}
+        if unknown := [name for name in data if name not in graph.constants]:
+            raise ValueError(
+                f"{listing(unknown)} in data is not among the model's constants: "
+                f"{listing(graph.constants)}"
+            )
+        for name in graph.constants if model else ():
+            old, dims = model[name].get_value(), graph.dims.get(name, ())  # type: ignore[index]
+            shape = [len(coords[d]) if d in coords else n for d, n in zip(dims, old.shape)]  # noqa: B905
+            if name in data:
+                whole[name] = _extended(name, old, data[name], tuple(shape) if dims else None)
+            elif dims and tuple(shape) != old.shape:
+                raise ValueError(
+                    f"the constant {name!r} must grow too: pass data={{{name!r}: ...}}"
+                )
+        return whole
+
+    def resized(
+        self, reward: str | None, coords: dict[str, list[Any]], data: dict[str, Array]
+    ) -> tuple["Source", ModelGraph]:
+        model = self._model()
+        try:
+            for dim, labels in coords.items():
+                # Only a file's coords can fail this, if they were another model's.
+                if labels[: len(own := model.coords[dim])] != list(map(_plain, own)):
+                    raise ValueError(f"the coords of {dim!r} differ")
+                model.set_dim(dim, len(labels), labels)
+            for name, values in data.items():
+                model[name].set_value(continued(model[name].get_value(), values))
+            return Source(model), read_model(model, reward)
+        except (ValueError, TypeError, AssertionError) as error:
+            raise cannot_grow(error) from error
+
+
+def cannot_grow(error: Exception) -> ModelError:
+    return ModelError(
+        "the model does not fit together at the new size. Give each variable that grows dims=, "
+        f"and keep each array with an entry per arm in a pm.Data with dims=. PyMC said: {error}"
+    )
+
+
+def _plain(label: Any) -> Any:
+    return as_list(label[None])[0] if isinstance(label, np.generic) else label
+
+
+def _extended(name: str, old: Array, given: Any, shape: tuple[int, ...] | None) -> Array:
+    new = np.asarray(given)
+    if new.dtype.kind not in "biuf" or new.ndim != old.ndim or not np.isfinite(new).all():
+        raise ValueError(f"{name!r} in data must be finite numbers with {old.ndim} axes")
+    if old.dtype.kind != "f" and (new.astype(old.dtype) != new).any():
+        raise ValueError(f"{name!r} was declared as {old.dtype}, which cannot hold the new values")
+    growing = [axis for axis, n in enumerate(shape or ()) if n != old.shape[axis]]
+    if len(growing) == 1 and new.shape != shape:
+        others = np.delete(new.shape, growing).tolist() == np.delete(old.shape, growing).tolist()
+        new = np.concatenate([old, new], growing[0]) if others else new
+    if shape and new.shape != shape:
+        raise ValueError(
+            f"{name!r} in data would have shape {new.shape}, but its dims need {shape}"
+        )
+    if not np.array_equal(new[tuple(map(slice, old.shape))], old):
+        raise ValueError(f"{name!r} in data must start with its old values, and add to them")
+    return new.astype(old.dtype)

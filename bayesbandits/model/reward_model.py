@@ -1,0 +1,126 @@
+"""A PyMC model, read as a bandit problem."""
+
+from typing import Any
+
+import pandas as pd
+import pymc as pm
+
+from bayesbandits.data.arms import arm_index
+from bayesbandits.data.html import card
+from bayesbandits.errors import ModelError, listing, sign_of
+from bayesbandits.model.pymc_model import PyMCModel
+from bayesbandits.model.reading.reader import read_model
+from bayesbandits.model.reading.source import Source
+
+
+class RewardModel:
+    """A PyMC model whose `pm.Data` inputs are set by arms and by a context.
+
+    The model is read once, here. It is not modified, and later changes to it have no effect. The
+    values that its inputs and outcomes hold are placeholders, and are never learned from.
+
+    Parameters
+    ----------
+    pymc_model : pymc.Model
+        Any model whose rows are independent given its parameters, with each per-row input in a
+        `pm.Data`.
+    arms : pandas.DataFrame or dict
+        One row per arm, with columns named after inputs. The other inputs are the context. Labels
+        are a DataFrame's index, unless it is the default one; else the values of a lone 1-D
+        column; else 0, 1, 2, ...
+    reward : str, optional
+        The name of a `pm.Deterministic` holding each row's *expected* reward. The default is the
+        mean of the observed variable.
+    minimize : bool, default False
+        Seek the lowest value. Reported values keep their sign.
+
+    Raises
+    ------
+    ModelError
+        If the model cannot serve a bandit. The message names the variable and the remedy.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import bayesbandits as bb
+    >>> with pm.Model() as demand:
+    ...     price = pm.Data("price", [0.0])
+    ...     slope = pm.HalfNormal("slope", 0.2)
+    ...     chance = pm.math.sigmoid(pm.Normal("base", 0, 2) - slope * price)
+    ...     sold = pm.Bernoulli("sold", chance, observed=[0])
+    ...     revenue = pm.Deterministic("revenue", price * chance)
+    >>> print(bb.RewardModel(demand, arms={"price": [5, 10, 20]}, reward="revenue"))
+    RewardModel
+      arms:       5, 10, 20
+      arm inputs: price
+      context:    none
+      outcomes:   sold (Bernoulli)
+      reward:     maximise revenue
+      parameters: slope, base
+      constants:  none
+      potentials: none
+    """
+
+    def __init__(
+        self, pymc_model: pm.Model, arms: Any, reward: str | None = None, *, minimize: bool = False
+    ) -> None:
+        self._model = PyMCModel(read_model(pymc_model, reward), arms, Source(pymc_model))
+        self._sign = sign_of(minimize)
+
+    def compile(self) -> None:
+        """Compile the fast kernels now, instead of when enough work has been done.
+
+        It takes seconds the first time, and changes no result beyond rounding. The conjugate and
+        gaussian engines use no compiled code, and gain nothing.
+
+        Examples
+        --------
+        >>> import bayesbandits as bb
+        >>> model = bb.RewardModel(bb.logistic_model(2, n_features=1), {"arm_index": [0, 1]})
+        >>> model.compile()
+        """
+        self._model.compile()
+
+    def _facts(self) -> dict[str, str]:
+        graph, arms = self._model.graph, self._model.arms
+
+        def shaped(name: str) -> str:
+            shape = graph.fields[name].shape
+            return f"{name} {list(shape)}" if shape else name
+
+        reward = graph.reward_name or f"the mean of {next(iter(graph.outcomes))}"
+        lines = {
+            "arms": [listing(arms.labels)],
+            "arm inputs": [shaped(name) for name in arms.columns],
+            "context": [shaped(name) for name in graph.inputs if name not in arms.columns],
+            "outcomes": [f"{shaped(o.name)} ({o.family})" for o in graph.outcomes.values()],
+            "reward": [f"{'maximise' if self._sign > 0 else 'minimise'} {reward}"],
+            "parameters": [
+                f"{p.name} {list(p.shape)}" if p.shape else p.name for p in graph.parameters
+            ],
+            "constants": graph.constants,
+            "potentials": list(graph.potentials),
+        }
+        return {key: ", ".join(items) or "none" for key, items in lines.items()}
+
+    def __repr__(self) -> str:
+        body = [f"  {key + ':':<12}{text}" for key, text in self._facts().items()]
+        return "\n".join(["RewardModel", *body])
+
+    def _repr_html_(self) -> str:
+        return card("RewardModel", self._facts())
+
+
+def as_reward_model(model: Any) -> RewardModel:
+    """Accept also a PyMC model whose arms are a dimension "arm", as the builders declare it."""
+    if isinstance(model, RewardModel):
+        return model
+    if not isinstance(model, pm.Model):
+        raise ValueError(f"expected a RewardModel, not {type(model).__name__}")
+    labels = model.coords.get("arm")
+    if labels is None or "arm_index" not in model.named_vars:
+        raise ModelError(
+            "a PyMC model does not say what its arms are. Wrap it: "
+            'RewardModel(model, arms={"dose": [0, 5, 10]}).'
+        )
+    return RewardModel(model, pd.DataFrame({"arm_index": range(len(labels))}, arm_index(labels)))

@@ -1,0 +1,86 @@
+"""What all plots share."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesbandits.data.types import Array
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+BLUE, ORANGE, GREY = COLOURS[0], COLOURS[1], "#999999"
+DASHES = ["-", "--", "-.", ":"]
+_LONGEST = 28
+
+
+def axes(ax: Any, height: float = 4.0) -> Any:
+    from matplotlib import pyplot
+
+    if ax is None:
+        ax = pyplot.subplots(figsize=(7.5, height), layout="constrained")[1]
+        ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def plain(label: Any) -> str:
+    """Make a user's text short, and safe from Matplotlib's formulas."""
+    return plain_all([label])[0]
+
+
+def plain_all(labels: Iterable[Any]) -> list[str]:
+    """Shorten labels no further than keeps them apart."""
+    labels = list(labels)
+    whole = [str(label) for label in labels]
+    texts = [f"{label:g}" if isinstance(label, float) else str(label) for label in labels]
+    for attempt in ([_short(t) for t in texts], [_short(t) for t in _differences(texts)], whole):
+        if len(set(attempt)) == len(set(whole)):
+            break
+    return [text.replace("$", r"\$") for text in attempt]
+
+
+def _short(text: str) -> str:
+    return f"{text[: _LONGEST - 10]}…{text[-9:]}" if len(text) > _LONGEST else text
+
+
+def _differences(texts: list[str]) -> list[str]:
+    """Cut most of the start and the end that the long texts share."""
+    long = [text for text in texts if len(text) > _LONGEST]
+    start, end = (max(_shared([t[::way] for t in long]) - 8, 0) for way in (1, -1))
+    return [
+        "…" * bool(start) + t[start : len(t) - end] + "…" * bool(end) if t in long else t
+        for t in texts
+    ]
+
+
+def _shared(texts: list[str]) -> int:
+    differs = (len(set(letters)) > 1 for letters in zip(*texts, strict=False))
+    return next((i for i, apart in enumerate(differs) if apart), min(map(len, texts), default=0))
+
+
+def reward_title(title: str, sign: int) -> str:
+    return title if sign > 0 else f"{title}, lowest is best"
+
+
+def line_style(position: int) -> dict[str, str]:
+    return {"color": COLOURS[position % len(COLOURS)], "linestyle": DASHES[position % len(DASHES)]}
+
+
+def legend(
+    ax: Any, handles: Sequence[Any], labels: Iterable[str], title: str | None = None
+) -> None:
+    """Put the legend beside the data. Passing handles keeps labels that start with "_"."""
+    place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}
+    ax.legend(handles, list(labels), title=title, alignment="left", **place)
+
+
+def interval(draws: Array, weights: Array | None = None) -> tuple[Array, Array, Array]:
+    """Return the mean and the 90% interval, over the first axis."""
+    lower, upper = np.quantile(draws, [0.05, 0.95], axis=0, weights=weights, method="inverted_cdf")
+    return np.average(draws, 0, weights), lower, upper
+
+
+def require_bandit(bandit: Any) -> Any:
+    if not hasattr(bandit, "_experiment"):
+        raise ValueError(f"expected a Bandit, not {type(bandit).__name__}")
+    return bandit._experiment

@@ -1,0 +1,36 @@
+"""What `Bandit.verdict` returns."""
+
+from dataclasses import dataclass
+
+from bayesbandits.data.types import Label
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Which arm looks best, and whether that is settled. It is true if `stop` is.
+
+    Attributes
+    ----------
+    arm : label
+        The arm to keep. For duels, the winning item.
+    stop : bool
+        Whether the stopping rule is met. False if there is no rule.
+    value, threshold : float or None
+        What the rule measures, and what that must pass.
+
+    Examples
+    --------
+    >>> import bayesbandits as bb
+    >>> bandit = bb.Bandit(["A", "B"], bb.UCB())
+    >>> bandit.learn({"arm": ["A", "B"], "reward": [0, 1]})
+    >>> bandit.verdict()
+    Verdict(arm='B', stop=False, value=None, threshold=None)
+    """
+
+    arm: Label
+    stop: bool = False
+    value: float | None = None
+    threshold: float | None = None
+
+    def __bool__(self) -> bool:
+        return self.stop

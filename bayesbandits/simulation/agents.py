@@ -1,0 +1,90 @@
+"""A bandit as a simulation starts it afresh for each run."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+
+from bayesbandits.data.arms import Arms
+from bayesbandits.data.types import Label, Row
+from bayesbandits.loop.agent import Agent
+from bayesbandits.loop.choosing import choose_all
+from bayesbandits.loop.live import Experiment
+from bayesbandits.policies.situation import Situation
+from bayesbandits.storage.arguments import write_recipe
+
+
+@dataclass(frozen=True)
+class Seat:
+    """`choose` gives a position among `arms`, and `observe` takes that choice's `ticket`."""
+
+    agent: Agent
+    arms: Arms
+    choose: Callable[[Situation], int]
+    observe: Callable[[Any, list[str], Row, bool], None]
+    ticket: Callable[[int], Any]
+    live: Experiment | None = None  # if a history is kept
+
+
+class SimulatedBandit:
+    def __init__(self, experiment: Experiment) -> None:
+        with experiment.looking(posterior=False) as view:
+            self.arms, self._problem, rules = view.arms, experiment.problem, view.rules
+            self.model, self.sign = view.model, view.agent.sign
+            self._history = view.history.as_of(view.rounds)
+            # Its engines are left behind: each run fits its own.
+            self._policy, self._recipe = deepcopy(view.agent.policy), experiment.beliefs.recipe
+            self._statistics, self._inference = (
+                deepcopy(view.agent.statistics),
+                view.agent.inference,
+            )
+        if rules.expiry and rules.expiry.seconds:
+            if not rules.expiry.rounds:
+                raise ValueError("a simulation has no clock, so an Expiry needs rounds=")
+            rules = replace(rules, expiry=replace(rules.expiry, seconds=None))
+        self._rules = replace(rules, propensities=False)
+        self._needs_history = bool(rules.expiry or rules.forgetting or rules.floor)
+        self._needs_history |= self._policy._reads_origins
+
+    def signature(self) -> str:
+        """Return text that changes with the model, the settings or what has been learned."""
+        settings = [*map(write_recipe, (self._recipe, self._inference)), self._rules, self.sign]
+        found = sha256(
+            f"{settings}{self.arms.labels}{self.model.outline()}{self.model.digest()}".encode()
+        )
+        learned = (b for (part, *_), b in self._history.buffers().items() if part != "time")
+        for values in *self.arms.columns.values(), *learned:
+            found.update(np.asarray(values).tobytes())
+        return found.hexdigest()
+
+    def seat(self, seed: Any, live: bool = False) -> Seat:
+        if live or self._needs_history:
+            return self._with_history(seed)
+        agent = Agent(self.model, self.sign, self._policy, self._inference, seed)
+        for rows in self._history.chunks():
+            agent.absorb(rows.batches(self.model.schema))
+        if (statistics := deepcopy(self._statistics)) is not None:
+            statistics.pending[:] = statistics.waiting = 0
+            agent.statistics = statistics
+        ticket: Callable[[int], Label] = self.arms.labels.__getitem__
+        return Seat(agent, self.arms, agent.choose, agent.observe, ticket)
+
+    def _with_history(self, seed: Any) -> Seat:
+        live = Experiment(self._problem, self._recipe, self._inference, seed, self._rules)
+        live.restore(deepcopy(self._history))
+        ids = [""]
+
+        def choose(situation: Situation) -> int:
+            live.settle()
+            current = live.situation(situation.context or None, None)
+            (choice,) = choose_all(live.beliefs.agent, [current], live.rules)
+            ids[0] = live.decide([choice])[0].id
+            return choice[1]
+
+        def observe(decision_id: str, outcomes: list[str], row: Row, complete: bool) -> None:
+            live.update(decision_id, {name: row[name] for name in outcomes})
+
+        return Seat(live.beliefs.agent, self.arms, choose, observe, lambda _: ids[0], live)

@@ -1,0 +1,86 @@
+"""Values as JSON, with a tag on each that JSON lacks. docs/formats.md lists the tags."""
+
+import json
+from collections.abc import Callable
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from math import isfinite
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+
+from bayesbandits.data.types import Array
+
+_SAME = frozenset([str, int, bool, type(None)])
+# By tag: a type, how to write it and how to read it.
+_TAGGED: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "$timestamp": (datetime, lambda value: value.isoformat(), pd.Timestamp),
+    "$date": (date, date.isoformat, date.fromisoformat),
+    "$timedelta": (timedelta, lambda value: pd.Timedelta(value).value, pd.Timedelta),
+    "$decimal": (Decimal, str, Decimal),
+    "$uuid": (UUID, str, UUID),
+    "$bytes": (bytes, bytes.hex, bytes.fromhex),
+    "$interval": (pd.Interval, lambda v: [v.left, v.right, v.closed], lambda v: pd.Interval(*v)),
+    "$frozenset": (frozenset, lambda value: sorted(value, key=repr), frozenset),
+    "$tuple": (tuple, list, tuple),
+    "$dict": (dict, lambda value: list(map(list, value.items())), dict),
+    "$float": (float, float.__repr__, float),
+}
+_SPARSE_FROM = 256
+
+
+class Unstorable(ValueError):
+    """A value is not data."""
+
+
+def inline(array: Array) -> dict[str, Any]:
+    written: dict[str, Any] = {"dtype": array.dtype.name, "shape": list(array.shape)}
+    if array.size >= _SPARSE_FROM and 2 * len(where := np.flatnonzero(array)) < array.size:
+        written["positions"], array = where.tolist(), array.take(where)
+    return written | {"values": array.ravel().tolist()}
+
+
+def from_inline(written: dict[str, Any]) -> Array:
+    array = np.zeros(written["shape"], written["dtype"])
+    array.reshape(-1)[written.get("positions", slice(None))] = written["values"]
+    return array
+
+
+def to_json(value: Any, keep: Callable[[Array], Any] = inline) -> str:
+    """`keep` stores an array, and returns what stands for it."""
+
+    def pack(value: Any) -> Any:
+        if type(value) in _SAME or (isinstance(value, float) and isfinite(value)):
+            return value
+        if isinstance(value, list):
+            return [pack(item) for item in value]
+        if isinstance(value, dict) and all(type(k) is str and k[:1] != "$" for k in value):
+            return {key: pack(item) for key, item in value.items()}
+        if isinstance(value, np.ndarray):
+            return {"$array": keep(value)}
+        if isinstance(value, np.number | np.bool_):
+            return pack(value.item())
+        if isinstance(value, str | int):  # json writes an enum of these as its value
+            return value
+        for tag, (kind, write, _) in _TAGGED.items():
+            if isinstance(value, kind):
+                return {tag: pack(write(value))}
+        raise Unstorable(
+            f"{value!r} cannot be stored as data. Use text, numbers, dates or tuples of them as "
+            "labels and coords."
+        )
+
+    return json.dumps(pack(value), allow_nan=False, separators=(",", ":"))
+
+
+def json_reader(fetch: Callable[[Any], Array] = from_inline) -> Callable[[str], Any]:
+    readers = {tag: read for tag, (_, _, read) in _TAGGED.items()} | {"$array": fetch}
+
+    def unpack(found: dict[str, Any]) -> Any:
+        if len(found) == 1 and (tag := next(iter(found))) in readers:
+            return readers[tag](found[tag])
+        return found
+
+    return json.JSONDecoder(object_hook=unpack).decode
