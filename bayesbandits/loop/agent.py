@@ -70,7 +70,7 @@ class Agent:
             from bayesbandits.inference.choice import likelihood_fit
 
             self.engines["fit"] = likelihood_fit(model, np.random.default_rng(seeds[3]))
-        self.listens = "statistics" in needs and self.policy._listens
+        self.listens = "statistics" in needs and self.policy._observes
         # Whether rows can fade or be taken back without starting again from the history.
         self.reversible = not self.listens and all(e.reversible for e in self.engines.values())
 
@@ -158,7 +158,7 @@ class Agent:
             statistics.wait(code, -1)
             statistics.add(code, score)
             if self.listens:
-                self.policy._hear(label, score, row, 1, origin)
+                self.policy._update(label, score, row, 1, origin)
 
     def hear(self, reports: Sequence[Report]) -> None:
         if len(reports) == 1 and (one := reports[0]).weight == one.awaited == 1:
@@ -174,7 +174,7 @@ class Agent:
             self.wait(report.label, -report.awaited)
             self.tally.add(self.tally.code(report.label), score, report.weight)
             if self.listens and report.weight:
-                self.policy._hear(report.label, score, report.row, report.weight, report.origin)
+                self.policy._update(report.label, score, report.row, report.weight, report.origin)
 
     def absorb(self, batches: Sequence[Batch]) -> None:
         for engine in self.engines.values() if batches else ():
@@ -198,7 +198,7 @@ class Agent:
         for row, score in zip(kept.tolist(), scores.tolist(), strict=True) if self.listens else ():
             count = int(counts[row]) if counts[row].is_integer() else counts.item(row)
             origin = Origin(rows.start + row, rows.propensity.item(row))
-            self.policy._hear(rows.label(row), score, rows.known(row, schema), count, origin)
+            self.policy._update(rows.label(row), score, rows.known(row, schema), count, origin)
 
     def scores(self, rows: Rows, kept: Array) -> Array:
         if self._reward_of is None or not kept.size:

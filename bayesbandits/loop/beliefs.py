@@ -1,4 +1,4 @@
-"""Keeps a agent in step with the history, as rows age, arrive late or are replaced."""
+"""Keeps an agent in step with the history, as rows age, arrive late or are replaced."""
 
 from collections.abc import Iterable
 from copy import deepcopy
@@ -133,7 +133,7 @@ class Beliefs:
         return now - progress.built >= forgetting._lag
 
     def fresh(self, problem: Problem) -> Agent:
-        """Return a agent with no rows. A policy that listens to them starts again too."""
+        """Return an agent with no rows. A policy that listens to them starts again too."""
         old = self.agent
         policy = self.recipe if old.listens else old.policy
         return Agent(problem.model, problem.sign, policy, old.inference, deepcopy(old.rng))

@@ -29,7 +29,9 @@ class Record:
     def __init__(
         self, problem: Problem, policy: Policy, inference: Any, seed: Any, rules: Rules
     ) -> None:
-        rules = policy._rules(rules)
+        if rules.forgetting:
+            policy._check_forgetting()
+        rules = replace(rules, propensities=rules.propensities or policy._needs_propensities)
         schema, self.problem, self.rules, self.turns = problem.model.schema, problem, rules, Turns()
         if inference != "auto" and not problem.model.has_posterior:
             raise ValueError(f"inference={inference!r} needs a reward model")
@@ -68,7 +70,7 @@ class Record:
         return kept[2]
 
     def checker(self) -> Agent:
-        """Return a agent to check rows with. The live one may lack another worker's new arms."""
+        """Return an agent to check rows with. The live one may lack another worker's new arms."""
         agent = self.beliefs.agent
         return agent if agent.model is self.problem.model else self.beliefs.fresh(self.problem)
 

@@ -15,7 +15,6 @@ from bayesbandits.policies.situation import Rehearsal
 
 if TYPE_CHECKING:
     from bayesbandits.loop.agent import Agent
-    from bayesbandits.loop.rules import Rules
     from bayesbandits.policies.situation import Situation
     from bayesbandits.policies.verdict import Verdict
 
@@ -109,20 +108,23 @@ class Policy(ABC):
     def _check_row(self, row: Row, count: float) -> None:  # noqa: B027
         """Refuse a row that a policy that listens cannot use, before anything has learned it."""
 
-    def _rules(self, rules: "Rules") -> "Rules":
-        """Return the rules to play under, or refuse them."""
-        return rules
+    def _check_forgetting(self) -> None:  # noqa: B027
+        """Refuse to play under a `Discount` or a `Window`."""
 
-    def _hear(self, arm: Label, score: float, row: Row, count: float, origin: Origin) -> None:
+    @property
+    def _needs_propensities(self) -> bool:
+        return False
+
+    def _update(self, arm: Label, score: float, row: Row, count: float, origin: Origin) -> None:
         """`observe`, for the policies that also need the row's origin."""
         self.observe(arm, score, row, count)
 
     @property
     def _reads_origins(self) -> bool:
-        return type(self)._hear is not Policy._hear
+        return type(self)._update is not Policy._update
 
     @property
-    def _listens(self) -> bool:
+    def _observes(self) -> bool:
         return type(self).observe is not Policy.observe or self._reads_origins
 
 

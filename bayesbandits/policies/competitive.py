@@ -9,7 +9,6 @@ from bayesbandits.data.arms import Arms
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import require_positive, require_range
-from bayesbandits.loop.rules import Rules
 from bayesbandits.policies.base import Origin, Policy, chance_of_best
 from bayesbandits.policies.lucb import LUCB
 from bayesbandits.policies.situation import Situation
@@ -85,8 +84,8 @@ class Competitive(Confident):
         self.policy._check(reward)
 
     @property
-    def _listens(self) -> bool:
-        return self.policy._listens
+    def _observes(self) -> bool:
+        return self.policy._observes
 
     @property
     def _reads_origins(self) -> bool:
@@ -95,11 +94,15 @@ class Competitive(Confident):
     def _check_row(self, row: Row, count: float) -> None:
         self.policy._check_row(row, count)
 
-    def _rules(self, rules: Rules) -> Rules:
-        return self.policy._rules(rules)
+    @property
+    def _needs_propensities(self) -> bool:
+        return self.policy._needs_propensities
 
-    def _hear(self, arm: Label, score: float, row: Row, count: float, origin: Origin) -> None:
-        self.policy._hear(arm, score, row, count, origin)
+    def _check_forgetting(self) -> None:
+        self.policy._check_forgetting()
+
+    def _update(self, arm: Label, score: float, row: Row, count: float, origin: Origin) -> None:
+        self.policy._update(arm, score, row, count, origin)
 
     def _widths(self, situation: Situation, pulls: Array) -> Array:
         if isinstance(self.policy, LUCB):

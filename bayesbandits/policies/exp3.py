@@ -1,6 +1,6 @@
 """Exponential weights, for rewards that follow no law (Auer et al., 2002; Neu, 2015)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf, log, sqrt
 
 import numpy as np
@@ -8,7 +8,6 @@ import numpy as np
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import require_count
-from bayesbandits.loop.rules import Rules
 from bayesbandits.policies.base import Origin, Policy, drawn_from
 from bayesbandits.policies.kinds import require_every_arm
 from bayesbandits.policies.situation import Situation
@@ -57,8 +56,9 @@ class EXP3(Policy):
         self._starts: dict[Label, float] = {}
         self._heard, self._first_row = 0.0, inf
 
-    def _rules(self, rules: Rules) -> Rules:
-        return replace(rules, propensities=True)
+    @property
+    def _needs_propensities(self) -> bool:
+        return True
 
     def _bind(self, model: Model, sign: int) -> None:
         self._sign, self._arms = sign, len(model.arms)
@@ -75,7 +75,7 @@ class EXP3(Policy):
         """Return the loss of an arm that has had no outcome."""
         return min(self._losses.values()) if self._heard > _NEWCOMER * self._arms else 0.0
 
-    def _hear(self, arm: Label, score: float, row: Row, count: float, origin: Origin) -> None:
+    def _update(self, arm: Label, score: float, row: Row, count: float, origin: Origin) -> None:
         if origin.propensity > 0:
             loss = (self._sign > 0) - score
             estimate = count * loss / (origin.propensity + self.implicit * self._eta() / 2)

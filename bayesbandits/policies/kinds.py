@@ -6,7 +6,6 @@ import numpy as np
 
 from bayesbandits.data.types import Array, Row
 from bayesbandits.errors import Unsuitable, listing
-from bayesbandits.loop.rules import Rules
 from bayesbandits.policies.base import Policy, drawn_from
 from bayesbandits.policies.situation import Situation
 
@@ -38,10 +37,8 @@ class Sampled(Policy):
 class Sequential(Policy):
     """Reads meaning into the order of the rows, so each must stand for one outcome."""
 
-    def _rules(self, rules: Rules) -> Rules:
-        if rules.forgetting:
-            raise ValueError(f"{type(self).__name__} keeps its own time, so it takes no forgetting")
-        return rules
+    def _check_forgetting(self) -> None:
+        raise ValueError(f"{type(self).__name__} keeps its own time, so it takes no forgetting")
 
     def _check_row(self, row: Row, count: float) -> None:
         if count != 1:

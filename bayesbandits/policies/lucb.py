@@ -6,7 +6,6 @@ import numpy as np
 
 from bayesbandits.data.types import Array
 from bayesbandits.errors import require_chance, require_positive, require_range
-from bayesbandits.loop.rules import Rules
 from bayesbandits.policies.base import IndexPolicy, untried_first
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
@@ -53,10 +52,8 @@ class LUCB(IndexPolicy):
         # `Competitive` reads this, as it does `KLUCB`'s, where there is no sigma.
         self.family = "bernoulli" if self.sigma is None else "gaussian"
 
-    def _rules(self, rules: Rules) -> Rules:
-        if rules.forgetting:
-            raise ValueError("LUCB's intervals need fixed means, so it takes no forgetting")
-        return rules
+    def _check_forgetting(self) -> None:
+        raise ValueError("LUCB's intervals need fixed means, so it takes no forgetting")
 
     def _radii(self, situation: Situation, counts: Array) -> Array:
         arms, n = len(situation._agent.model.arms), np.maximum(counts, 1)

@@ -104,7 +104,7 @@ class Whittle(Sequential, Sampled):
         if reward not in (0, 1):
             raise ValueError(f"the reward is {reward:g}, but Whittle needs a state: 0 or 1")
 
-    def _hear(self, arm: Label, score: float, row: Row, count: float, origin: Origin) -> None:
+    def _update(self, arm: Label, score: float, row: Row, count: float, origin: Origin) -> None:
         if arm not in self._sightings:
             self._sightings[arm] = Sightings(learns=self.p01 is None)
         self._sightings[arm].add(origin.row // self.plays, int(score))
