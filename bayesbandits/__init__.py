@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from bayesbandits.errors import InferenceWarning as InferenceWarning
     from bayesbandits.errors import JournalError as JournalError
     from bayesbandits.errors import ModelError as ModelError
+    from bayesbandits.inference.engine import Density as Density
+    from bayesbandits.inference.engine import Engine as Engine
     from bayesbandits.inference.settings import ADVI as ADVI
     from bayesbandits.inference.settings import NUTS as NUTS
     from bayesbandits.inference.settings import SMC as SMC
@@ -78,10 +80,12 @@ _MODULES = {
     "Bootstrap": "inference.settings",
     "Competitive": "policies.competitive",
     "Decision": "loop.decision",
+    "Density": "inference.engine",
     "Diagnosis": "analysis.diagnosis",
     "Discount": "loop.rules",
     "DoubleThompson": "policies.duels",
     "EXP3": "policies.exp3",
+    "Engine": "inference.engine",
     "Environment": "simulation.environment",
     "EpsilonGreedy": "policies.greedy",
     "EstimatorModel": "model.estimator_model",

@@ -14,21 +14,23 @@ from bayesbandits.analysis.comparison import compare
 from bayesbandits.analysis.diagnosis import Diagnosis
 from bayesbandits.analysis.groups import to_datatree
 from bayesbandits.analysis.log_table import log_table
+from bayesbandits.analysis.overview import overview
 from bayesbandits.analysis.stopping import Stop, judge
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.history import History
 from bayesbandits.data.html import card
 from bayesbandits.data.translation import translate
 from bayesbandits.data.types import Label
-from bayesbandits.errors import listing, require_count
-from bayesbandits.inference.base import Engine
-from bayesbandits.loop.choosing import choose_set
+from bayesbandits.errors import require_count
+from bayesbandits.inference.base import BaseEngine
 from bayesbandits.loop.decision import Decision
-from bayesbandits.loop.live import Experiment
+from bayesbandits.loop.log import Log
+from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.problem import Problem
 from bayesbandits.loop.rules import Discount, Expiry, Rules, Window
+from bayesbandits.loop.view import Look
 from bayesbandits.policies.base import Policy
-from bayesbandits.policies.structured import Confident
+from bayesbandits.policies.structured import require_confident
 from bayesbandits.policies.thompson import ThompsonSampling
 from bayesbandits.policies.verdict import Verdict
 from bayesbandits.storage import snapshot
@@ -48,10 +50,10 @@ class Bandit:
         no model, a list of labels. For a structured one, a DataFrame of means by type and arm.
     policy : Policy, optional
         The default is `ThompsonSampling()`.
-    inference : str or settings, default "auto"
+    inference : str, settings or Engine, default "auto"
         "auto" takes the fastest engine that is right for the model. Otherwise "conjugate",
         "gaussian", "enumeration", "smc", "laplace", "nuts", "advi", "bootstrap", or settings
-        such as `SMC(particles=4000)`.
+        such as `SMC(particles=4000)`, or an `Engine` of your own.
     seed : int, numpy.random.SeedSequence or numpy.random.Generator, optional
         The same seed and the same calls give the same choices.
     expiry : Expiry, optional
@@ -94,12 +96,12 @@ class Bandit:
             Rules(expiry, forgetting, logs, floor),
             _checked(policy) or ThompsonSampling(),
         )
-        if journal is None:
-            self._experiment = Experiment(Problem.of(model), policy, inference, seed, rules)
-        else:
-            from bayesbandits.storage.journaled import Journaled  # imports SQLAlchemy
+        log = Log()
+        if journal is not None:
+            from bayesbandits.storage.journal import JournalLog  # imports SQLAlchemy
 
-            self._experiment = Journaled(Problem.of(model), policy, inference, seed, rules, journal)
+            log = JournalLog(journal)
+        self._loop = Loop(Problem.of(model), policy, inference, seed, rules, log)
 
     def select(
         self, context: Mapping[str, Any] | None = None, *, available: Any = None
@@ -125,7 +127,7 @@ class Bandit:
         >>> bandit.select({"x": [1.0, 0.5]}, available=["A", "C"]).arm in ("A", "C")
         True
         """
-        return self._experiment.select(context, available)
+        return self._loop.select(context, available)
 
     def select_many(self, n_or_contexts: Any, *, available: Any = None) -> list[Decision]:
         """Choose several arms at once, each from its own posterior draw.
@@ -148,7 +150,7 @@ class Bandit:
         >>> len(bandit.select_many({"x": [[1.0, 0.5], [1.0, -2.0]]}))
         2
         """
-        return self._experiment.select_many(n_or_contexts, available)
+        return self._loop.select_many(n_or_contexts, available)
 
     def select_set(
         self,
@@ -183,11 +185,7 @@ class Bandit:
         >>> int(bandit.summary()["pulls"].sum())
         3
         """
-        own = self._experiment
-        with own.turns.brief:
-            own.settle_unless_busy()
-            situation = own.situation(context, available)
-            return own.decide(choose_set(own.beliefs.agent, situation, oracle, own.rules))
+        return self._loop.select_set(oracle, context, available)
 
     def update(self, decision_or_id: Decision | str, outcome: Any) -> None:
         """Learn a decision's outcome, in any order and at any later time.
@@ -210,7 +208,7 @@ class Bandit:
         >>> bandit.update(second, 0)
         >>> bandit.update(first.id, {"reward": 1})
         """
-        self._experiment.update(getattr(decision_or_id, "id", decision_or_id), outcome)
+        self._loop.update(getattr(decision_or_id, "id", decision_or_id), outcome)
 
     def correct(self, decision_or_id: Decision | str, outcome: Any) -> None:
         """Replace an outcome that was recorded wrongly. The bandit refits from its history.
@@ -229,7 +227,7 @@ class Bandit:
         >>> bandit.history()["reward"].tolist()
         [0.83]
         """
-        self._experiment.correct(getattr(decision_or_id, "id", decision_or_id), outcome)
+        self._loop.correct(getattr(decision_or_id, "id", decision_or_id), outcome)
 
     def learn(self, table: Any, *, count: str | None = None) -> None:
         """Learn from past rows. One bad row rejects the whole table.
@@ -251,7 +249,7 @@ class Bandit:
         >>> bandit.summary()["pulls"].to_dict()
         {'A': 10, 'B': 0}
         """
-        self._experiment.learn(table, count)
+        self._loop.learn(table, count)
 
     def add_arms(
         self,
@@ -279,7 +277,7 @@ class Bandit:
         >>> list(bandit.summary().index)
         ['A', 'B', 'C']
         """
-        self._experiment.change_arms(lambda problem: problem.adding(arms, coords, data))
+        self._loop.change_arms(lambda problem: problem.adding(arms, coords, data))
 
     def retire(self, label: Label) -> None:
         """Stop offering an arm. Its outcomes, late ones included, still count.
@@ -296,7 +294,7 @@ class Bandit:
         >>> bandit.select().arm
         'B'
         """
-        self._experiment.change_arms(lambda problem: problem.retiring(label))
+        self._loop.change_arms(lambda problem: problem.retiring(label))
 
     def set_model(self, model: Any) -> None:
         """Replace the model, and refit from the history. Pending decisions stay valid.
@@ -318,7 +316,7 @@ class Bandit:
         >>> bandit.summary()["mean"].round(2).tolist()
         [0.67, 0.33]
         """
-        self._experiment.set_model(Problem.of(model))
+        self._loop.set_model(Problem.of(model))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the bandit's state as data, replacing any old file only once the new one is whole.
@@ -331,7 +329,7 @@ class Bandit:
         --------
         See `load`.
         """
-        snapshot.save(self._experiment, path)
+        snapshot.save(self._loop, path)
 
     @classmethod
     def load(
@@ -342,6 +340,7 @@ class Bandit:
         policy: Policy | None = None,
         seed: Any = None,
         refit: bool = False,
+        inference: Any = None,
     ) -> Self:
         """Resume a saved bandit, with its pending decisions and its random stream.
 
@@ -358,6 +357,8 @@ class Bandit:
             Start a new random stream, as each of several workers that load one file should.
         refit : bool, default False
             Accept a model that differs, and read the history as `set_model` does.
+        inference : optional
+            Needed for an `Engine` of your own. Anything else takes the place of the saved setting.
 
         Examples
         --------
@@ -371,16 +372,17 @@ class Bandit:
         ...     resumed = bb.Bandit.load(f"{folder}/ads.bandit", model)
         >>> resumed.update(decision.id, 1)
         """
-        return cls._around(snapshot.load(path, Problem.of(model), _checked(policy), seed, refit))
+        problem = Problem.of(model)
+        return cls._around(snapshot.load(path, problem, _checked(policy), inference, seed, refit))
 
     @classmethod
-    def _around(cls, experiment: Experiment) -> Self:
+    def _around(cls, loop: Loop) -> Self:
         bandit = cls.__new__(cls)
-        bandit._experiment = experiment
+        bandit._loop = loop
         return bandit
 
     @property
-    def engine(self) -> Engine | None:
+    def engine(self) -> BaseEngine | None:
         """The inference engine. Only its `name` is public. None if there is no reward model.
 
         Examples
@@ -389,9 +391,9 @@ class Bandit:
         >>> bb.Bandit(bb.linear_model(2, n_features=3)).engine.name
         'gaussian'
         """
-        if live := self._experiment.beliefs.agent.engines.get("posterior"):
+        if live := self._loop.updater.agent.engines.get("posterior"):
             return live
-        with self._experiment.looking() as view:
+        with Look(self._loop) as view:
             return view.exact
 
     def posterior(
@@ -428,7 +430,7 @@ class Bandit:
         20
         """
         require_count("draws", draws)
-        with self._experiment.looking() as view:
+        with Look(self._loop) as view:
             return to_datatree(view, draws, context, groups)
 
     def summary(
@@ -460,9 +462,8 @@ class Bandit:
         A        1  0.67    0.83
         B        1  0.33    0.17
         """
-        with self._experiment.looking() as view:
-            with self._experiment.turns.brief:
-                situation = self._experiment.situation(context, available)
+        with Look(self._loop) as view:
+            situation = view.situation(context, available)
             labels, pulls = situation.labels, view.history.pulls(situation.labels)
             if view.exact is None:
                 return sample_table(labels, pulls, situation.means)
@@ -491,8 +492,8 @@ class Bandit:
         >>> bandit.probabilities(available=["A", "B"]).round(1).to_dict()
         {'A': 0.5, 'B': 0.5}
         """
-        with self._experiment.looking(posterior=False) as view:
-            situation = self._experiment.situation(context, available)
+        with Look(self._loop, posterior=False) as view:
+            situation = view.situation(context, available)
             view.rules.check_floor(situation._size)
             chances = view.agent.policy.probabilities(situation, view.rng())
         chances = view.rules.floor + (1 - view.rules.floor * len(chances)) * chances
@@ -528,7 +529,7 @@ class Bandit:
         >>> verdict.arm
         'B'
         """
-        return judge(self._experiment, rule, context, available)
+        return judge(self._loop, rule, context, available)
 
     def history(self) -> pd.DataFrame:
         """Tabulate every round: each decision, and each row given to `learn`.
@@ -553,7 +554,7 @@ class Bandit:
         1       A   pending    <NA>
         2       A  observed       1
         """
-        with self._experiment.looking(posterior=False) as view:
+        with Look(self._loop, posterior=False) as view:
             return log_table(view)
 
     def as_of(self, round: int) -> Self:
@@ -576,21 +577,20 @@ class Bandit:
         [0.75]
         """
         require_count("round", round, least=0)
-        with self._experiment.looking(posterior=False) as view:
+        with Look(self._loop, posterior=False) as view:
             if round > view.rounds:
                 raise ValueError(f"round {round} has not been played; the last is {view.rounds}")
-            history, own = view.history.as_of(round), self._experiment
+            history, own = view.history.as_of(round), self._loop
         return self._around(
-            self._refitted(own.problem, history, own.beliefs.recipe, view.agent.inference)
+            self._refitted(own.problem, history, own.updater.given_policy, view.agent.inference)
         )
 
-    def _refitted(
-        self, problem: Problem, history: History, policy: Any, inference: Any
-    ) -> Experiment:
-        own = self._experiment
-        rules = replace(own.rules, expiry=None, floor=own.rules.floor * (problem is own.problem))
-        other = Experiment(problem, policy, inference, own.beliefs.agent.look_seed, rules)
-        other.restore(history)
+    def _refitted(self, problem: Problem, history: History, policy: Any, inference: Any) -> Loop:
+        own = self._loop
+        same = problem is own.problem
+        rules = replace(own.rules, expiry=None, floor=own.rules.floor * same)
+        other = Loop(problem, policy, inference, own.updater.agent.look_seed, rules)
+        other.restore(history, not same)
         return other
 
     def compare(self, models: Mapping[str, Any], draws: int = 2000) -> pd.DataFrame:
@@ -618,17 +618,17 @@ class Bandit:
         require_count("draws", draws, least=100)
         if not isinstance(models, Mapping) or not models or "current" in models:
             raise ValueError('models must be a dict of other models, by any names but "current"')
-        records = {"current": self._experiment}
-        with self._experiment.looking(posterior=False) as view:
+        loops = {"current": self._loop}
+        with Look(self._loop, posterior=False) as view:
             history = view.history.as_of(view.rounds)
         for name, model in models.items():
             try:
                 problem = Problem.of(model)
                 own = translate(history, view.model.arms, problem.model)
-                records[name] = self._refitted(problem, own, ThompsonSampling(), "auto")
+                loops[name] = self._refitted(problem, own, ThompsonSampling(), "auto")
             except ValueError as error:
                 raise type(error)(f"for {name!r}, {error}") from None
-        return compare(records, draws)
+        return compare(loops, draws)
 
     def diagnose(self, *, nuts: bool = False) -> Diagnosis:
         """Check the engine's health, the model's fit to each arm, drift and the prior.
@@ -650,7 +650,7 @@ class Bandit:
         >>> bandit.diagnose().checks["status"].to_dict()
         {'engine': 'ok', 'fit': 'ok', 'drift': 'warning', 'prior': 'ok'}
         """
-        with self._experiment.looking() as view:
+        with Look(self._loop) as view:
             view.program("diagnose()")
             from bayesbandits.analysis.checks import diagnose  # imports PyMC
 
@@ -675,8 +675,8 @@ class Bandit:
         >>> list(bandit.confidence_set().index)
         ['young']
         """
-        with self._experiment.looking(posterior=False):
-            policy, situation = self._confident(), self._experiment.situation(None, None)
+        with Look(self._loop, posterior=False) as view:
+            policy, situation = require_confident(view.agent.policy), view.situation(None, None)
             return policy._structure.theta[policy._confidence_set(situation)]
 
     def competitive_arms(self, *, available: Any = None) -> list[Label]:
@@ -694,38 +694,19 @@ class Bandit:
         >>> bb.Bandit(means, bb.Competitive(bb.UCB())).competitive_arms()
         ['A', 'C']
         """
-        with self._experiment.looking(posterior=False):
-            policy, situation = self._confident(), self._experiment.situation(None, available)
+        with Look(self._loop, posterior=False) as view:
+            policy, situation = (
+                require_confident(view.agent.policy),
+                view.situation(None, available),
+            )
             return list(compress(situation.labels, policy._competitive(situation)))
 
-    def _confident(self) -> Confident:
-        if not isinstance(policy := self._experiment.beliefs.agent.policy, Confident):
-            raise ValueError("only Competitive and UCBS keep a confidence set")
-        return policy
-
-    def _facts(self) -> tuple[str, dict[str, str]]:
-        own = self._experiment
-        with own.turns.brief:
-            (seen, pending), agent, arms = own.history.tally(), own.beliefs.agent, own.arms
-        facts = {"policy": repr(agent.policy)}
-        if engine := agent.engines.get("posterior") or (own.beliefs.derived or (0, None))[1]:
-            facts["engine"] = f"{engine.name}, because {agent.why}"
-        facts |= {name: repr(rule) for name, rule in vars(own.rules).items() if rule}
-        facts |= {"retired": listing(own.problem.retired)} if own.problem.retired else {}
-        return f"Bandit with {len(arms)} arms, {seen} outcomes and {pending} pending", facts
-
     def __repr__(self) -> str:
-        title, facts = self._facts()
+        title, facts, _ = overview(self._loop)
         return "\n".join([title, *(f"  {name}: {text}" for name, text in facts.items())])
 
     def _repr_html_(self) -> str:
-        """Show the counts. A posterior could take seconds, or need a context."""
-        with self._experiment.turns.brief:
-            labels = self._experiment.arms.labels
-            pulls = pd.DataFrame(
-                {"pulls": self._experiment.history.pulls(labels)}, arm_index(labels)
-            )
-        return card(*self._facts(), pulls)
+        return card(*overview(self._loop))
 
 
 def _checked(policy: Any) -> Policy | None:

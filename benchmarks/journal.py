@@ -49,7 +49,7 @@ def reopening(folder: Path) -> None:
     """Stop just before a checkpoint is due, which is the slowest moment to open."""
     journal, rng = bb.Journal(folder / "j.db", fsync=False), np.random.default_rng(0)
     bandit = bb.Bandit(MODEL, journal=journal, propensities=False, seed=0)
-    experiment = bandit._experiment
+    experiment = bandit._loop
 
     def unsaved() -> int:
         return experiment._database.position - experiment._checkpointed

@@ -236,7 +236,7 @@ def rotting():
             bandit.select()
         cost, kept = (
             (process_time() - start) * 500,
-            bandit._experiment.beliefs.agent.policy._recent,
+            bandit._loop.updater.agent.policy._recent,
         )
         print(f"{pulls} pulls: {len(kept[0].sizes)} windows, {cost:.0f} µs a choice")
 

@@ -87,7 +87,7 @@ def measure(case: Callable[[int], Case], size: int) -> None:
 
     tenths = [play(step, min(rounds // 10, 10**4)) for _ in range(max(10, rounds // 10**4))]
     grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory) / 1024
-    kept = sum(len(b) * b.itemsize for b in bandit._experiment.history.buffers().values())
+    kept = sum(len(b) * b.itemsize for b in bandit._loop.history.buffers().values())
     print(
         f"{case.__name__} {size:,} ({bandit.engine.name}): set-up {built - start:.1f} s, "
         f"{np.mean([t.mean for t in tenths]):,.0f} µs a round, worst "

@@ -34,14 +34,14 @@ if __name__ == "__main__":
 
     def bare(seed: int) -> Run:
         bandit = bb.Bandit(data.means, policy, seed=seed)
-        player, situation = (
-            bandit._experiment.beliefs.agent,
-            bandit._experiment.situation(None, None),
+        agent, situation = (
+            bandit._loop.updater.agent,
+            bandit._loop.offer.situation(None, None),
         )
 
         def step(t: int) -> float:
-            arm = player.choose(situation)
-            player.observe(environment.arms[arm], ["reward"], {"reward": ratings[t][arm]}, True)
+            arm = agent.choose(situation)
+            agent.update(environment.arms[arm], ["reward"], {"reward": ratings[t][arm]}, True)
             return np.nan
 
         return play(step, ROUNDS)

@@ -29,7 +29,7 @@ def work(seed):
     while True:
         ids = [decision.id for decision in bandit.select_many(rng.choice([1, 1, 1, 3]))]
         # Another worker's decision too, which that one may be reporting at this very moment.
-        history = bandit._experiment.history
+        history = bandit._loop.history
         for decision_id in *ids, history.ids.of(max(0, len(history) - rng.randint(1, 6))):
             bandit.update(decision_id, outcome_of(decision_id))
             os.write(log, f"{decision_id}\n".encode())

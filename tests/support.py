@@ -26,7 +26,7 @@ def draws_of(bandit, name, draws=4000):
 
 def live_moments(bandit, name):
     """The mean and sd of what decisions are drawn from, which `posterior` would first refine."""
-    position = [p.name for p in bandit._experiment.problem.model.graph.parameters].index(name)
+    position = [p.name for p in bandit._loop.problem.model.graph.parameters].index(name)
     parts = list(bandit.engine.ensemble(4000, np.random.default_rng(0)))
     values = np.concatenate([theta[position] for theta, _ in parts])
     weights = np.concatenate([weights for _, weights in parts])
@@ -66,7 +66,7 @@ def feed(bandit, table, how):
         return bandit
     if how == "sorted":
         table = table.sort_values(list(table.columns[::-1][:1]), kind="stable")
-    outcomes = bandit._experiment.problem.model.schema.outcomes
+    outcomes = bandit._loop.problem.model.schema.outcomes
     inputs = table.drop(columns=list(outcomes))
     for label, row in zip(table.index, table[list(outcomes)].to_dict("records"), strict=True):
         bandit.update(bandit.select(available=inputs.loc[[label]]), row)

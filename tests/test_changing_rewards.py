@@ -153,7 +153,7 @@ def test_firing_ucb_approaches_the_best_budgets_rate(threshold, share):
 def test_an_item_informs_only_the_budgets_that_it_was_given():
     bandit = bb.Bandit([2, 4, 8], bb.FiringUCB())
     bandit.learn({"arm": [4, 4, 8, 2], "reward": [3, 0, 6, 1]})
-    items, fires, trials = bandit._experiment.beliefs.agent.policy._totals.tolist()
+    items, fires, trials = bandit._loop.updater.agent.policy._totals.tolist()
     assert (items, fires, trials) == ([4, 3, 1], [1, 1, 1], [7, 11, 6])
 
 
@@ -166,7 +166,7 @@ def test_an_impossible_firing_trial_changes_nothing(outcome):
     with pytest.raises(ValueError, match="budget of 4"):
         bandit.learn({"arm": [4, 4], "reward": [2, outcome]})
     assert bandit.history()["status"].tolist() == ["pending"]
-    assert not bandit._experiment.beliefs.agent.policy._totals.any()
+    assert not bandit._loop.updater.agent.policy._totals.any()
 
 
 @pytest.mark.parametrize(

@@ -156,7 +156,7 @@ def test_prior_is_the_models_own(name):
     bandit = bb.Bandit(bb.RewardModel(model, {"dose": [1, 2]}), inference="smc", seed=0)
     mean, sd = truth.mean(), (truth.std if hasattr(truth, "std") else truth.standard_deviation)()
     assert_moments(draws_of(bandit, "value"), mean, sd)
-    scores, weights = bandit.engine.reward_ensemble(bandit._experiment.arms.columns, 2, None)
+    scores, weights = bandit.engine.reward_ensemble(bandit._loop.offer.arms.columns, 2, None)
     assert abs(np.average(scores[:, 0], weights=weights) - mean) < 4.5 * sd / np.sqrt(500)
 
 

@@ -43,7 +43,7 @@ def test_posterior_is_exact(problem, engine, how):
 def test_single_draws_follow_the_posterior(problem, engine):
     bandit = bb.Bandit(problem().model, inference=engine, seed=2)
     feed(bandit, problem().table, "rows")
-    names = [parameter.name for parameter in bandit._experiment.problem.model.graph.parameters]
+    names = [parameter.name for parameter in bandit._loop.problem.model.graph.parameters]
     draws = zip(*(bandit.engine.draw() for _ in range(2000)), strict=True)
     draws = dict(zip(names, draws, strict=True))
     for name, truth in problem().truth.items():
@@ -54,9 +54,11 @@ def test_single_draws_follow_the_posterior(problem, engine):
 def test_weighted_history_rebuilds_the_posterior(problem, engine):
     source = feed(bb.Bandit(problem().model, seed=3), problem().table, "rows")
     rebuilt = bb.Bandit(problem().model, inference=engine, seed=3)
+    engines = rebuilt._loop.updater.agent.engines
     for share in (0.25, 0.75):
-        batches = source._experiment.history.rows().batches(source._experiment.problem.model.schema)
-        rebuilt.engine.absorb([type(b)(b.outcome, b.columns, share * b.weights) for b in batches])
+        batches = source._loop.history.rows().batches(source._loop.problem.model.schema)
+        shares = [type(b)(b.outcome, b.columns, share * b.weights) for b in batches]
+        engines["posterior"] = engines["posterior"].fit(shares)
     assert_exact(rebuilt, problem().truth)
 
 

@@ -64,7 +64,7 @@ def test_the_history_alone_gives_the_same_chances(name):
 @pytest.mark.parametrize("logs", [False, True])
 def test_choices_have_the_chances_that_are_reported(name, logs):
     played(bandit := start(name), 5)
-    situation, rng = bandit._experiment.situation(None, None), np.random.default_rng(0)
+    situation, rng = bandit._loop.offer.situation(None, None), np.random.default_rng(0)
     policy, chances = situation._agent.policy, bandit.probabilities().to_numpy()
     choose = (lambda *a: policy._choose_with_chances(*a)[0]) if logs else policy.choose
     counts = Counter(choose(situation, rng) for _ in range(120))

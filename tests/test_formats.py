@@ -42,9 +42,9 @@ def write(bandit):
 
 def from_snapshot(tmp_path):
     bandit = bb.Bandit.load(FIXTURES / "format1.bandit", model())
-    assert bandit._experiment.beliefs.recipe == bb.ThompsonSampling(scale=0.9)
-    assert vars(bandit._experiment.rules) == RULES | {"propensities": True}
-    assert bandit._experiment.beliefs.agent.inference == bb.SMC(particles=512)
+    assert bandit._loop.updater.given_policy == bb.ThompsonSampling(scale=0.9)
+    assert vars(bandit._loop.rules) == RULES | {"propensities": True}
+    assert bandit._loop.updater.agent.inference == bb.SMC(particles=512)
     return bandit
 
 

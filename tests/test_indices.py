@@ -102,7 +102,7 @@ def test_restless_arms_move_as_their_chain_says():
 
 
 def whittle_state(bandit):
-    situation = bandit._experiment.situation(None, None)
+    situation = bandit._loop.offer.situation(None, None)
     return situation._agent.policy._indices(situation, np.random.default_rng(0), 5)
 
 
@@ -126,7 +126,7 @@ def test_learned_transitions_have_the_exact_posterior_whatever_the_order_of_arri
     weights, steps = p[0] / (p[0] + 1 - p[1]), list(states)
     for a, b in pairwise(steps):
         weights *= np.linalg.matrix_power(chain, b - a)[:, states[a], states[b]]
-    situation = bandit._experiment.situation(None, ["seen"])
+    situation = bandit._loop.offer.situation(None, ["seen"])
     drawn = situation._agent.policy._transitions(situation, rng, 50_000)
     assert np.mean(drawn, (1, 2)) == pytest.approx(p @ weights / weights.sum(), abs=0.006)
     assert whittle_state(bandit) == pytest.approx(whittle_state(bandit.as_of(12)))

@@ -20,7 +20,7 @@ import sqlalchemy as sql
 
 import bayesbandits as bb
 from bayesbandits.loop.agent import Agent
-from bayesbandits.storage import journaled
+from bayesbandits.storage import journal as journal_log
 from bayesbandits.storage.database import EVENTS, _url
 from tests.setups import pooled_ads
 from tests.support import index
@@ -63,7 +63,7 @@ def assert_agree(*bandits):
 
 @pytest.mark.parametrize("checkpoint_every", [3, 1000])
 def test_workers_share_everything(url, checkpoint_every, monkeypatch):
-    monkeypatch.setattr(journaled, "_CHECKPOINT_EVENTS", checkpoint_every)
+    monkeypatch.setattr(journal_log, "_CHECKPOINT_EVENTS", checkpoint_every)
     labels = ["007", "'); DROP TABLE bayesbandits_events; --"]
     model, expiry = bb.bernoulli_model(labels), bb.Expiry(outcome=0, rounds=6)
     one, two = (bb.Bandit(model, journal=url, expiry=expiry, seed=seed) for seed in (1, 2))

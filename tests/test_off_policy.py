@@ -124,7 +124,7 @@ def test_a_contextual_policy_is_valued_and_the_model_narrows_the_interval(kind):
 @pytest.mark.parametrize("model", [bb.gaussian_model(3), range(3)], ids=["model", "labels"])
 @pytest.mark.parametrize("row", [9, 200, 899])
 def test_a_prediction_never_sees_its_row_or_a_later_one(log, model, row):
-    own = bb.Bandit(model, Fixed(EVEN), seed=0)._experiment
+    own = bb.Bandit(model, Fixed(EVEN), seed=0)._loop
 
     def predict(table):
         rounds = read_log(table, own.problem.model, None, None)

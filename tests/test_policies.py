@@ -81,7 +81,7 @@ def test_keeps_to_the_available_arms_and_reports_its_chances(name):
     assert chances.sum() == pytest.approx(1)
     counts = Counter()
     for seed in range(150):
-        twin = copy.deepcopy(bandit._experiment.beliefs.agent)
+        twin = copy.deepcopy(bandit._loop.updater.agent)
         twin.rng = np.random.default_rng(seed)
         for engine in twin.engines.values():
             engine._rng = twin.rng
@@ -125,8 +125,8 @@ def test_lost_outcomes_neither_starve_an_arm_nor_stop_the_learning(name, lost, w
 
 
 def indices(bandit, context=None):
-    return bandit._experiment.beliefs.agent.policy._indices(
-        bandit._experiment.situation(context, None), np.random.default_rng(0)
+    return bandit._loop.updater.agent.policy._indices(
+        bandit._loop.offer.situation(context, None), np.random.default_rng(0)
     )
 
 
@@ -205,7 +205,7 @@ def test_greedy_uses_the_maximum_likelihood_fit_of_a_nonlinear_model():
     bandit = bb.Bandit(emax_model(), bb.EpsilonGreedy(epsilon=0), seed=0)
     bandit.learn({"dose": dose, "response": response})
     expected = curve(doses, *curve_fit(curve, dose, response, [3, 5, 8])[0]) - 0.004 * doses
-    assert bandit._experiment.situation(None, None)._fitted_scores() == pytest.approx(
+    assert bandit._loop.offer.situation(None, None)._fitted_scores() == pytest.approx(
         expected, abs=0.01
     )
 
@@ -252,7 +252,7 @@ def test_statistics_are_of_the_reward_and_not_the_outcome():
     with pytest.raises(ValueError, match="outside the support"):
         bandit.update(decision, 20)
     bandit.update(decision, 0)
-    assert bandit._experiment.situation(None, None).means.tolist() == [5, 10]
+    assert bandit._loop.offer.situation(None, None).means.tolist() == [5, 10]
 
 
 @pytest.mark.parametrize(

@@ -98,16 +98,14 @@ def test_thousands_of_weights_with_sparse_contexts():
     bandit.update(bandit.select({"x": x[[n - 1]]}), y[-1])
     gram = (x @ x.T).toarray()
     hat = gram @ np.linalg.inv(gram + np.eye(n))
-    situation = bandit._experiment.situation({"x": x[0]}, None)
+    situation = bandit._loop.offer.situation({"x": x[0]}, None)
     rewards = np.array([situation.draw_scores() for _ in range(1000)])
     assert bandit.engine._z.largest > 1000
     assert_moments(rewards, hat[0] @ y, np.sqrt(hat[0, 0]), ess=900)
     last = bandit.summary({"x": x[n - 1]}).loc[0]
     assert last["mean"] == pytest.approx(hat[-1] @ y, abs=4.5 * last["sd"] / np.sqrt(4000))
     np.testing.assert_array_equal(
-        bandit._experiment.history.rows()
-        .batches(bandit._experiment.problem.model.schema)[0]
-        .columns["x"],
+        bandit._loop.history.rows().batches(bandit._loop.problem.model.schema)[0].columns["x"],
         x.toarray(),
     )
 

@@ -28,7 +28,7 @@ RESUME = """
 import json, sys
 import bayesbandits as bb, bayesbandits.bandit
 from tests.setups import HOLDS_CODE, SETUPS, run
-bb.bandit.Experiment.restore = None  # a refit could make the same choices by luck
+bb.bandit.Loop.restore = None  # a refit could make the same choices by luck
 choices = {}
 for name, (model, settings, *_) in SETUPS.items():
     policy = settings["policy"] if name in HOLDS_CODE else None
@@ -73,7 +73,7 @@ def saved(tmp_path):
 def test_another_release_refits_from_the_history(saved, monkeypatch):
     bandit, path = saved
     monkeypatch.setattr(snapshot, "_source", lambda: "a later release")
-    monkeypatch.setattr(snapshot.StateReader, "read", None)
+    monkeypatch.setattr(snapshot, "read_state", None)
     loaded = bb.Bandit.load(path, bb.bernoulli_model(["A", "B"]))
     pd.testing.assert_frame_equal(loaded.history(), bandit.history())
     assert_moments(draws_of(loaded, "p")[:, 0], 8 / 12, np.sqrt(32 / 144 / 13))
@@ -229,7 +229,7 @@ def test_a_policy_of_ones_own_must_be_passed_and_may_change(tmp_path):
     with pytest.raises(ValueError, match=r"uses Sticky.*policy="):
         bb.Bandit.load(tmp_path / "b", ["A"])
     loaded = bb.Bandit.load(tmp_path / "b", ["A"], policy=Sticky(patience=4))
-    assert loaded._experiment.beliefs.agent.policy.recent == {"A": [1, 2, 3, 4]}
+    assert loaded._loop.updater.agent.policy.recent == {"A": [1, 2, 3, 4]}
 
 
 def test_a_policy_that_is_not_plain_data_warns_and_relearns(tmp_path):
@@ -240,7 +240,7 @@ def test_a_policy_that_is_not_plain_data_warns_and_relearns(tmp_path):
     with pytest.warns(UserWarning, match="holds a DataFrame"):
         bandit.save(tmp_path / "b")
     loaded = bb.Bandit.load(tmp_path / "b", ["A"], policy=policy)
-    assert loaded._experiment.beliefs.agent.policy.recent == {"A": [2]}
+    assert loaded._loop.updater.agent.policy.recent == {"A": [2]}
 
 
 def test_wide_contexts_and_passing_candidates_are_kept(tmp_path):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import bayesbandits as bb
+from bayesbandits.loop.view import Look
 from bayesbandits.model.reward_model import as_reward_model
 
 MODEL = as_reward_model(bb.bernoulli_model(["A", "B"]))
@@ -115,7 +116,7 @@ class Experiment(RuleBasedStateMachine):
         for position, row in enumerate(self.rows):
             totals[row["arm"], self.value(position)] += self.weight(position)
         ones, zeros, waiting = ([totals[arm, v] for arm in self.arms] for v in (1, 0, None))
-        with self.workers[0]._experiment.looking() as view:
+        with Look(self.workers[0]._loop) as view:
             (cells,) = view.engine._cells
             assert (cells.a - 1, cells.b - 1) == (pytest.approx(ones), pytest.approx(zeros))
             assert set(view.arms.labels) == set(self.arms) - self.retired

@@ -49,7 +49,7 @@ def test_the_posterior_and_the_draws_are_exact(shape, engine):
 
     asked = np.kron(np.eye(3), features[30])[[2, 0, 1]]
     truth = asked @ mean + 0.01 * u[30], np.diag(asked @ covariance @ asked.T) ** 0.5
-    situation = bandit._experiment.situation({"x": x[30], "u": u[30]}, None)
+    situation = bandit._loop.offer.situation({"x": x[30], "u": u[30]}, None)
     assert_moments(np.array([situation.draw_scores() for _ in range(2000)]), *truth, 2000)
     halved = np.array([situation.draw_scores(0.5) for _ in range(2000)])
     assert_moments(halved, truth[0], truth[1] / 2, 2000)
@@ -88,7 +88,7 @@ def test_a_row_that_links_two_arms_ends_the_short_way():
     bandit = bb.Bandit(bb.RewardModel(model, {"share": [0, 1]}), seed=0)
     assert bandit.engine._z.aligned
     bandit.learn({"share": [0.5], "x": [2], "y": [0]})
-    situation = bandit._experiment.situation({"x": 1}, None)
+    situation = bandit._loop.offer.situation({"x": 1}, None)
     assert np.corrcoef([situation.draw_scores() for _ in range(200)], rowvar=False)[0, 1] < -0.95
 
 

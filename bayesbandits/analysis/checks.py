@@ -163,7 +163,7 @@ def _against_nuts(view: View, program: Program, theta: Theta, rng: np.random.Gen
     except Unsuitable as reason:
         return "skipped", f"NUTS does not apply, because {reason}."
     rows, weights = view.remembered()
-    reference.absorb(rows.batches(program.schema, weights))
+    reference = reference.fit(rows.batches(program.schema, weights))
     truth, trouble = _sample(reference, 1500, rng)
     if trouble:
         return "skipped", f"NUTS is no reference here: {trouble[0]}"

@@ -7,15 +7,16 @@ import pandas as pd
 import xarray as xr
 
 from bayesbandits.analysis.groups import to_datatree
-from bayesbandits.loop.record import Record
+from bayesbandits.loop.loop import Loop
+from bayesbandits.loop.view import Look
 
 
-def compare(records: Mapping[str, Record], draws: int) -> pd.DataFrame:
+def compare(loops: Mapping[str, Loop], draws: int) -> pd.DataFrame:
     import arviz as az
 
     trees, measures = {}, {}
-    for name, record in records.items():
-        with record.looking() as view:
+    for name, loop in loops.items():
+        with Look(loop) as view:
             program = view.program("a comparison")
             tree = to_datatree(view, draws, None, ["log_likelihood"])
         # With several outcomes, each is left out in turn on its own.

@@ -2,20 +2,18 @@
 
 from dataclasses import dataclass
 from math import inf, log
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bayesbandits.data.divergence import kl
 from bayesbandits.data.types import Array
 from bayesbandits.errors import Unsuitable, require_chance, require_positive
+from bayesbandits.loop.loop import Loop
+from bayesbandits.loop.view import Look, View
 from bayesbandits.policies.base import chance_of_best
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
-
-if TYPE_CHECKING:
-    from bayesbandits.loop.record import Record
-    from bayesbandits.loop.view import View
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,10 +64,10 @@ def require_rule(rule: Any) -> None:
         raise ValueError(f"a stopping rule must be a Stop, such as Stop(delta=0.05), not {rule!r}")
 
 
-def judge(record: "Record", rule: Stop | None, context: Any, available: Any) -> Verdict:
+def judge(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdict:
     require_rule(rule)
-    with record.looking(posterior=False) as view:
-        policy, situation = view.agent.policy, record.situation(context, available)
+    with Look(loop, posterior=False) as view:
+        policy, situation = view.agent.policy, view.situation(context, available)
         if rule is None and (own := policy._verdict(situation, view.rng())) is not None:
             return own
         if not policy._seeks_highest_mean:
@@ -78,9 +76,8 @@ def judge(record: "Record", rule: Stop | None, context: Any, available: Any) -> 
             return _chernoff(view, situation, rule.delta, rule.sigma)
         if rule is None and not view.model.has_posterior:
             return Verdict(situation.labels[_leader(situation.pulls, situation.means)])
-    with record.looking() as view:
-        with record.turns.brief:
-            situation = record.situation(context, available)
+    with Look(loop) as view:
+        situation = view.situation(context, available)
         rewards = view.engine.reward_posterior(situation._columns, situation._size, view.rng())
         return _by_posterior(situation, rule, *situation._scores(*rewards))
 
@@ -101,7 +98,7 @@ def _by_posterior(situation: Situation, rule: Any, scores: Array, weights: Array
     return Verdict(situation.labels[best], loss <= rule.expected_loss, loss, rule.expected_loss)
 
 
-def _sample_means(view: "View", situation: Situation, binary: bool) -> tuple[Array, Array]:
+def _sample_means(view: View, situation: Situation, binary: bool) -> tuple[Array, Array]:
     """Count from the history, as a policy that reads a posterior keeps no statistics."""
     model = view.model
     if view.rules.forgetting or not model.arms.columns.keys() >= set(model.schema.reward_reads):
@@ -121,7 +118,7 @@ def _sample_means(view: "View", situation: Situation, binary: bool) -> tuple[Arr
     return pulls, totals / np.maximum(pulls, 1)
 
 
-def _chernoff(view: "View", situation: Situation, delta: float, sigma: float | None) -> Verdict:
+def _chernoff(view: View, situation: Situation, delta: float, sigma: float | None) -> Verdict:
     pulls, means = _sample_means(view, situation, binary=sigma is None)
     leader = _leader(pulls, view.agent.sign * means)
     label, others = situation.labels[leader], np.arange(len(pulls)) != leader

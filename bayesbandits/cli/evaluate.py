@@ -36,7 +36,7 @@ def run(arguments: Namespace) -> Result:
         )
     table["ess"] = table["ess"].round().astype(int)
     decided = np.array(study.statuses) != "past"
-    policy = study.bandit._experiment.beliefs.recipe
+    policy = study.bandit._loop.updater.given_policy
     facts = study.facts | {
         "policy": f"{policy!r}, {'learning as it goes' if learning else 'frozen after training'}",
         "trained_on": study.tally(early & seen),

@@ -23,7 +23,7 @@ _LEGEND = (
 def run(arguments: Namespace) -> Result:
     study = prepare(arguments)
     bandit, context = study.bandit, _context(arguments.context, study.model)
-    bandit._experiment.situation(context, None)  # refuses a bad context before the long fit
+    bandit._loop.offer.situation(context, None)  # refuses a bad context before the long fit
     with blaming(arguments.log):
         study.learn(seen := study.seen())
     table = bandit.summary(context).assign(allocation=bandit.probabilities(context))

@@ -41,7 +41,7 @@ class Study:
 
     @property
     def model(self) -> Model:
-        return self.bandit._experiment.problem.model
+        return self.bandit._loop.problem.model
 
     @property
     def count(self) -> str | None:
@@ -95,7 +95,7 @@ def prepare(arguments: Namespace) -> Study:
         bandit = model_file.bandit(names, **settings)
     with blaming(path):
         extra = [options["reward"]] if options.get("reward") else []
-        table = read_for_model(file, bandit._experiment.problem.model, extra)
+        table = read_for_model(file, bandit._loop.problem.model, extra)
     return Study(bandit, table, {"log": path.name, "model": arguments.model.name})
 
 

@@ -38,6 +38,9 @@ class ScalarColumn:
         width = prod(self._field.shape)
         return np.array(self._values[start * width : stop * width]).reshape(-1, *self._field.shape)
 
+    def truncate(self, rows: int) -> None:
+        del self._values[rows * prod(self._field.shape) :]
+
     def buffers(self) -> dict[str, array[Any]]:
         """Name the arrays that hold everything."""
         return {"values": self._values}
@@ -100,6 +103,9 @@ class SparseColumn(ScalarColumn):
         for row in np.flatnonzero(np.array(self._starts[start:stop]) >= 0).tolist():
             values[row] = self.get(start + row)
         return values
+
+    def truncate(self, rows: int) -> None:
+        del self._starts[rows:], self._stops[rows:], self._positions[len(self._values) :]
 
     def buffers(self) -> dict[str, array[Any]]:
         where = {"positions": self._positions, "starts": self._starts, "stops": self._stops}

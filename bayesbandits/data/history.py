@@ -1,6 +1,5 @@
 """Every decision and outcome, in columns. The posterior is derived from these rows."""
 
-import os
 import secrets
 import sys
 from array import array
@@ -10,7 +9,6 @@ from copy import deepcopy
 from dataclasses import replace
 from math import nan, prod
 from typing import Any
-from weakref import WeakSet
 
 import numpy as np
 
@@ -32,25 +30,17 @@ class Ids:
 
     def __init__(self, tokens: Collection[str] = (), starts: Collection[int] = ()) -> None:
         self.tokens, self.starts = list(tokens), array("q", starts)
-        self.prefix = ""
+        self.token = ""  # for the decisions made here
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ids, (self.tokens, self.starts)
 
-    def begin(self, row: int) -> str:
-        self.credit(self.new_prefix()[:-1], row)
-        return self.prefix
-
-    def issue(self, row: int) -> str:
-        return f"{self.prefix or self.begin(row)}{row}"
-
-    def new_prefix(self) -> str:
-        self.prefix = secrets.token_hex(8) + "-"
-        _issuing.add(self)
-        return self.prefix
+    def new_token(self) -> str:
+        self.token = sys.intern(secrets.token_hex(8))
+        return self.token
 
     def credit(self, token: str, row: int) -> None:
-        """Note who made the newest row."""
+        """Record who made the newest row."""
         if not self.tokens or self.tokens[-1] != token:
             self.tokens.append(sys.intern(token))
             self.starts.append(row)
@@ -58,16 +48,6 @@ class Ids:
     def of(self, row: int) -> str | None:
         segment = bisect_right(self.starts, row) - 1
         return f"{self.tokens[segment]}-{row}" if segment >= 0 else None
-
-
-def _take_new_tokens() -> None:
-    for ids in _issuing:
-        ids.prefix = ""
-
-
-_issuing: WeakSet[Ids] = WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_take_new_tokens)
 
 
 class History:
@@ -80,6 +60,7 @@ class History:
         self.count, self.propensity = Padded("d", 1.0), Padded("d", nan)
         self.arrival = {name: Padded("i", 0) for name in outcomes}
         self.assumed = {name: Padded("b", 0) for name in fields}
+        self.has_expiries = False
         self.labels: list[Label] = []
         self.ids = Ids()
         self._codes: dict[Label, int] = {}
@@ -96,15 +77,27 @@ class History:
     def label(self, row: int) -> Label:
         return self.labels[self.arm[row]]
 
-    def open(self, label: Label, inputs: Row, time: float, propensity: float = nan) -> int:
-        """Record a decision, and return its row."""
+    def open(self, token: str, label: Label, inputs: Row, time: float, propensity: float) -> None:
+        """Record a decision."""
+        if not (tokens := self.ids.tokens) or tokens[-1] != token:
+            self.ids.credit(token, len(self.arm))
         if propensity >= 0:
             self.propensity.set(len(self.arm), propensity)
         for name, column in self.columns.items():
             column.append(inputs.get(name))
         self.time.append(time)
         self.arm.append(self._codes[label] if label in self._codes else self.code(label))
-        return len(self.arm) - 1
+
+    def truncate(self, rows: int) -> None:
+        """Drop the rows from here on, and whatever an interrupt left half written."""
+        del self.arm[rows:], self.time[rows:]
+        for column in self.columns.values():
+            column.truncate(rows)
+        for padded in self.count, self.propensity, *self.arrival.values(), *self.assumed.values():
+            del padded.buffer[rows:]
+        kept = bisect_right(self.ids.starts, rows - 1)
+        del self.ids.tokens[kept:], self.ids.starts[kept:]
+        self._codes = {label: code for code, label in enumerate(self.labels)}
 
     def find(self, decision_id: Any) -> int:
         if isinstance(decision_id, str) and (number := decision_id.partition("-")[2]).isdecimal():
@@ -125,19 +118,18 @@ class History:
         """Name the values that an expiry gave a row."""
         return [name for name, flags in self.assumed.items() if flags.get(row)]
 
-    def fill(self, row: int, values: Row) -> None:
+    def fill(self, row: int, values: Row, assumed: bool = False) -> None:
+        """Set some of a row's values, and record whether an expiry gave them."""
         late = row + 1 < len(self.arm)
+        if assumed:
+            self.has_expiries = True
         for name, value in values.items():
             column = self.columns[name]
             if late and name in self.arrival and column.get(row) is None:
                 self.arrival[name].set(row, len(self.arm))
             column.set(row, value)
-
-    def overwrite(self, row: int, values: Row, assumed: bool = False) -> None:
-        """`fill`, and note whether an expiry gave the values."""
-        self.fill(row, values)
-        for name in values:
-            self.assumed[name].set(row, assumed)
+            if self.has_expiries:
+                self.assumed[name].set(row, assumed)
 
     def buffers(self) -> dict[tuple[str, ...], array[Any]]:
         """Name the arrays that hold every row."""
@@ -159,6 +151,7 @@ class History:
             self.arrival[name].put(start, values)
         for name, values in rows.assumed.items():
             self.assumed[name].put(start, values)
+            self.has_expiries = True
         self.time.frombytes(rows.time.tobytes())
         codes = np.array([*map(self.code, rows.labels), NO_ARM], np.intc)
         self.arm.frombytes(codes[rows.arm].tobytes())

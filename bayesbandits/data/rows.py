@@ -68,7 +68,7 @@ class Rows:
         """Split the rows by outcome, leaving out those where it is missing."""
         weights, batches = self.count * weights, []
         for outcome in schema.outcomes:
-            if (rows := self.has(outcome) & (weights > 0)).any():
+            if (rows := self.has(outcome) & (weights != 0)).any():
                 names = (*schema.outcome_reads[outcome], outcome)
                 kept = {n: self.columns[n][rows].astype(schema.fields[n].dtype) for n in names}
                 batches.append(Batch(outcome, kept, weights[rows]))

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array, Label
 
 # An arm whose pulls have faded below this is untried again.
 _NONE = 1e-12
 
 
-class ArmStatistics:
+class ArmStatistics(Stateful):
     """Arrays by code. The model's arms have the first codes, in order; other labels follow."""
+
+    learned = ("_codes", "pulls", "pending", "means", "seen", "waiting")
 
     def __init__(self, labels: Sequence[Label]) -> None:
         self._codes = {label: code for code, label in enumerate(labels)}
@@ -19,7 +22,7 @@ class ArmStatistics:
         self.seen = self.waiting = 0.0
 
     def code(self, label: Label) -> int:
-        if (code := self._codes.setdefault(label, len(self._codes))) == len(self.pulls):
+        if (code := self._codes.setdefault(label, len(self._codes))) >= len(self.pulls):
             grown = np.pad([self.pulls, self.pending, self.means], [(0, 0), (0, code)])
             self.pulls, self.pending, self.means = grown
         return code

@@ -1,18 +1,21 @@
-"""The protocol that every engine follows."""
+"""What the loop asks of an engine. `engine.py` has the smaller protocol for a user's own."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from bayesbandits.data.batch import Batch
+from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array, Columns, Row, Theta
 
 if TYPE_CHECKING:
     from bayesbandits.model.program import Program
+
+# Puts the result of some work in place. It is quick, and cannot fail.
+type Install = Callable[[], None]
 
 CHAINS = 4
 SUMMARY_DRAWS = 4000
@@ -34,35 +37,34 @@ class Export:
     stats: dict[str, Array] = field(default_factory=dict)  # by draw
 
 
-class Engine(ABC):
-    """Holds a posterior. An update that raises leaves it, and its generator, as they were.
+class BaseEngine(Stateful, ABC):
+    """Holds a posterior. A constructor raises `Unsuitable` for a model that it cannot serve.
 
-    Only `absorb`, `observe` and `draw_rewards` may change what it does later. A constructor raises
-    `Unsuitable` for a model that the engine cannot serve.
+    `fit` and `prepare` change nothing, so another thread may draw while they run, and a row that
+    they refuse leaves no trace.
     """
 
-    name: ClassVar[str]
+    name: str
     # Whether it has `discount`, and takes negative weights, which remove rows.
     reversible: ClassVar[bool] = False
     # Whether a look may run while another thread draws.
     looks_apart: ClassVar[bool] = True
-    # Encloses slow work that changes nothing yet, so that other threads can go on drawing.
-    meanwhile: Callable[[], AbstractContextManager[None]] = nullcontext
+    _rng: np.random.Generator
+
+    @abstractmethod
+    def fit(self, batches: Sequence[Batch]) -> Self:
+        """Return a new engine that has also learned these weighted rows."""
+
+    def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
+        """Return a step that learns one row in place, or None if the row needs a `fit`."""
+        return None
 
     def discount(self, factor: float) -> None:
         """Multiply the weight of every row so far."""
         raise NotImplementedError
 
-    @abstractmethod
-    def absorb(self, batches: Sequence[Batch]) -> None:
-        """Condition on weighted rows."""
-
-    @abstractmethod
-    def observe(self, outcomes: Sequence[str], row: Row) -> None:
-        """Condition on some outcomes of one row."""
-
-    def verify(self, outcomes: Sequence[str], row: Row) -> None:  # noqa: B027
-        """Refuse a row that is possible alone, but not beside the earlier ones."""
+    def reseed(self, rng: np.random.Generator) -> None:
+        self._rng = rng
 
     @abstractmethod
     def draw_rewards(self, columns: Columns, n: int, scale: float = 1.0) -> Array:
@@ -130,7 +132,7 @@ def shrunk(rewards: Array, weights: Array, scale: float) -> tuple[Array, Array]:
     return rewards, weights
 
 
-class ModelEngine(Engine):
+class ModelEngine(BaseEngine):
     """An engine over the parameters of a PyMC model."""
 
     exact: ClassVar[bool] = True
@@ -160,9 +162,6 @@ class ModelEngine(Engine):
     def centre(self) -> Theta | None:
         """Return the mean of θ, if shrinking toward it is safe. Otherwise rewards are shrunk."""
         return None
-
-    def observe(self, outcomes: Sequence[str], row: Row) -> None:
-        self.absorb([self._program.as_batch(outcome, [row]) for outcome in outcomes])
 
     def draw_rewards(self, columns: Columns, n: int, scale: float = 1.0) -> Array:
         if scale == 1:

@@ -7,7 +7,8 @@ import numpy as np
 
 from bayesbandits.data.model import Model
 from bayesbandits.errors import ModelError, Unsuitable, listing
-from bayesbandits.inference.base import Engine
+from bayesbandits.inference.base import BaseEngine
+from bayesbandits.inference.engine import Engine
 from bayesbandits.inference.exact.conjugate import ConjugateEngine
 from bayesbandits.inference.exact.enumeration import EnumerationEngine
 from bayesbandits.inference.exact.gaussian import GaussianEngine
@@ -17,30 +18,31 @@ from bayesbandits.inference.refit.bootstrap import BootstrapEngine
 from bayesbandits.inference.refit.glm import GLMEngine
 from bayesbandits.inference.refit.laplace import LaplaceEngine
 from bayesbandits.inference.refit.likelihood_fit import LikelihoodFit
+from bayesbandits.inference.refit.own import OwnEngine
 from bayesbandits.inference.settings import ADVI, NUTS, SMC, Bootstrap, Laplace
 from bayesbandits.model.program import Program
 
-type Build = Callable[[Program, np.random.Generator], Engine]
+type Build = Callable[[Program, np.random.Generator], BaseEngine]
 
 _MANY_FOR_UNGROUPED_ROWS = 20
 _MOST_FOR_SMC = 250
 _MOST_FOR_NUTS = 20_000
 
 
-def _laplace(program: Program, rng: np.random.Generator, settings: Laplace) -> Engine:
+def _laplace(program: Program, rng: np.random.Generator, settings: Laplace) -> BaseEngine:
     try:
         return GLMEngine(program, rng, settings)
     except Unsuitable:
         return LaplaceEngine(program, rng, settings)
 
 
-def _nuts(program: Program, rng: np.random.Generator, settings: NUTS) -> Engine:
+def _nuts(program: Program, rng: np.random.Generator, settings: NUTS) -> BaseEngine:
     from bayesbandits.inference.refit.nuts import NUTSEngine  # imports nutpie and ArviZ
 
     return NUTSEngine(program, rng, settings)
 
 
-def _large_glm(program: Program, rng: np.random.Generator) -> Engine:
+def _large_glm(program: Program, rng: np.random.Generator) -> BaseEngine:
     inputs = program.schema.inputs
     context = [field for name, field in inputs.items() if name not in program.arms.columns]
     ungrouped = any(field.shape or not field.whole for field in context)
@@ -49,7 +51,7 @@ def _large_glm(program: Program, rng: np.random.Generator) -> Engine:
     return GLMEngine(program, rng, Laplace())
 
 
-def _large_smooth(program: Program, rng: np.random.Generator) -> Engine:
+def _large_smooth(program: Program, rng: np.random.Generator) -> BaseEngine:
     if program.space.size <= _MOST_FOR_SMC:
         raise Unsuitable("the model is small enough for smc")
     if program.space.size > _MOST_FOR_NUTS:
@@ -66,7 +68,7 @@ _EXACT: dict[str, Build] = {
     "gaussian": GaussianEngine,
     "enumeration": EnumerationEngine,
 }
-_WITH_SETTINGS: dict[Any, Callable[..., Engine]] = {
+_WITH_SETTINGS: dict[Any, Callable[..., BaseEngine]] = {
     SMC: SMCEngine,
     Laplace: _laplace,
     NUTS: _nuts,
@@ -83,18 +85,22 @@ _AUTO: list[tuple[str, Build, str]] = [
 ]
 
 
-def choose_engine(program: Model, inference: Any, rng: np.random.Generator) -> tuple[Engine, str]:
+def choose_engine(
+    program: Model, inference: Any, rng: np.random.Generator
+) -> tuple[BaseEngine, str]:
     """Return an engine, and why it is that one."""
     named = isinstance(inference, str) and inference in ("auto", *_EXACT, *_DEFAULTS)
-    if not named and type(inference) not in _WITH_SETTINGS:
+    if not named and not isinstance(inference, Engine) and type(inference) not in _WITH_SETTINGS:
         raise ValueError(
             f"inference must be one of {listing(['auto', *_EXACT, *_DEFAULTS])} or an engine's "
-            f"settings, such as SMC(), not {inference!r}"
+            f"settings, such as SMC(), or an Engine of your own, not {inference!r}"
         )
     if not isinstance(program, Program):
         return _for_estimator(program, inference, rng), "an estimator gives only point estimates"
     if inference == "auto":
         return _automatic(program, rng)
+    if isinstance(inference, Engine):
+        return OwnEngine(program, rng, inference), "it was asked for"
     name = inference if named else inference.engine
     try:
         if name in _EXACT:
@@ -107,7 +113,7 @@ def choose_engine(program: Model, inference: Any, rng: np.random.Generator) -> t
         ) from None
 
 
-def _for_estimator(model: Any, inference: Any, rng: np.random.Generator) -> Engine:
+def _for_estimator(model: Any, inference: Any, rng: np.random.Generator) -> BaseEngine:
     from bayesbandits.inference.refit.estimators import EstimatorEngine  # imports scikit-learn
 
     settings = Bootstrap() if inference in ("auto", "bootstrap") else inference
@@ -116,7 +122,7 @@ def _for_estimator(model: Any, inference: Any, rng: np.random.Generator) -> Engi
     return EstimatorEngine(model, rng, settings)
 
 
-def _automatic(program: Program, rng: np.random.Generator) -> tuple[Engine, str]:
+def _automatic(program: Program, rng: np.random.Generator) -> tuple[BaseEngine, str]:
     declined = []
     for name, build, why in _AUTO:
         try:
@@ -126,7 +132,7 @@ def _automatic(program: Program, rng: np.random.Generator) -> tuple[Engine, str]
     return SMCEngine(program, rng, SMC()), "no other engine fits" + "".join(declined)
 
 
-def likelihood_fit(model: Any, rng: np.random.Generator) -> Engine:
+def likelihood_fit(model: Any, rng: np.random.Generator) -> BaseEngine:
     if isinstance(model, Program):
         return LikelihoodFit(model, rng)
     from bayesbandits.inference.refit.estimators import EstimatorFit  # imports scikit-learn

@@ -1,33 +1,38 @@
 """All the rows that an engine has learned, kept as few as their likelihood allows."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from bayesbandits.data.batch import Batch
+from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Row
 from bayesbandits.model.program import Program
 
 _LONGEST_BACKLOG = 4096
 
 
-class Evidence:
+class Evidence(Stateful):
     def __init__(self, program: Program, batches: Sequence[Batch] = ()) -> None:
         self._program = program
         self._grouped = list(batches)
         self._backlog: dict[str, list[Row]] = {name: [] for name in program.likelihoods}
 
     def append(self, outcome: str, row: Row) -> None:
-        """Note a row now, and group it later."""
+        """Keep a row now, and group it later."""
         backlog = self._backlog[outcome]
         backlog.append(row)
         if len(backlog) > _LONGEST_BACKLOG + sum(map(len, self._grouped)) // 8:
             self._grouped = self.batches()
             self._backlog = {name: [] for name in self._backlog}
 
-    def extend(self, batch: Batch) -> None:
-        if batch.weights.tolist() == [1]:
-            self.append(batch.outcome, batch.row(0))
-        else:
-            self._grouped = merge(self._program, [*self._grouped, batch])
+    def extended(self, batches: Sequence[Batch]) -> "Evidence":
+        return Evidence(self._program, merge(self._program, [*self.batches(), *batches]))
+
+    def state(self) -> dict[str, Any]:
+        return {"grouped": [vars(batch) for batch in self._grouped], "backlog": self._backlog}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._grouped, self._backlog = [Batch(**b) for b in state["grouped"]], state["backlog"]
 
     def batches(self) -> list[Batch]:
         """Return one batch for each outcome that has been seen."""

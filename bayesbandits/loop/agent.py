@@ -1,9 +1,10 @@
-"""A policy with the beliefs that it needs. Live bandits and simulations both play through this."""
+"""A policy with the engines and arm statistics that it needs. Simulations play one too."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import call
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,13 +15,16 @@ from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.statistics import ArmStatistics
 from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import ModelError, Unsuitable, listing
-from bayesbandits.inference.base import Engine
+from bayesbandits.inference.base import BaseEngine, Install
 from bayesbandits.policies.base import NEEDS, UNLOGGED, Origin, Policy
 
 if TYPE_CHECKING:
     from bayesbandits.policies.situation import Situation
 
 _MOST_VERIFIED = 10_000
+
+# Runs slow work, and may let other threads select meanwhile.
+type Apart = Callable[[Callable[[], Any]], Any]
 
 
 @dataclass(slots=True)
@@ -37,7 +41,11 @@ class Report:
 
 
 class Agent:
-    """Keeps current only what the policy declares, so that UCB never pays for a posterior."""
+    """Keeps current only what the policy declares, so that UCB never pays for a posterior.
+
+    Learning has two halves. `prepare` and the `fit` methods refuse bad rows and do the slow work.
+    They return the steps that install the result, which are quick and cannot fail.
+    """
 
     def __init__(self, model: Model, sign: int, policy: Policy, inference: Any, seed: Any) -> None:
         self.model, self.sign, self.inference = model, sign, inference
@@ -46,9 +54,11 @@ class Agent:
         except (TypeError, ValueError):
             raise ValueError(f"seed must be a non-negative whole number, not {seed!r}") from None
         self.rng, self.look_seed, self._engine_seed = np.random.default_rng(seeds[0]), *seeds[1:3]
-        self.policy, self.engines = deepcopy(policy), dict[str, Engine]()
+        self.policy, self.engines = deepcopy(policy), dict[str, BaseEngine]()
         self.statistics: ArmStatistics | None = None
         self.why, self._verified = "", set[Any]()
+        # Changes begun and not finished. An agent that is left with any must be refitted.
+        self.broken = 0
         try:
             self.policy._bind(model, sign)
             needs = set(self.policy.needs)
@@ -70,20 +80,40 @@ class Agent:
             from bayesbandits.inference.choice import likelihood_fit
 
             self.engines["fit"] = likelihood_fit(model, np.random.default_rng(seeds[3]))
-        self.listens = "statistics" in needs and self.policy._observes
+        self.observes = "statistics" in needs and self.policy._observes
         # Whether rows can fade or be taken back without starting again from the history.
-        self.reversible = not self.listens and all(e.reversible for e in self.engines.values())
+        self.reversible = not self.observes and all(e.reversible for e in self.engines.values())
 
-    def new_engine(self) -> Engine:
+    def new_engine(self) -> BaseEngine:
         from bayesbandits.inference.choice import choose_engine  # imports PyMC
 
         rng = np.random.default_rng(self._engine_seed)
         engine, self.why = choose_engine(self.model, self.inference, rng)
         return engine
 
-    def share(self, meanwhile: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
+    def state(self) -> dict[str, Any]:
+        return {
+            "rng": self.rng,
+            "seeds": [self.look_seed, self._engine_seed],
+            "policy": self.policy._state(),
+            "statistics": self.statistics and self.statistics.state(),
+            "engines": {name: engine.state() for name, engine in self.engines.items()},
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.rng, (self.look_seed, self._engine_seed) = state["rng"], state["seeds"]
+        self.policy._restore(state["policy"])
+        if self.statistics is not None:
+            self.statistics.restore(state["statistics"])
+        for name, engine in self.engines.items():
+            engine.restore(state["engines"][name])
+
+    def reseed(self, seed: Any) -> None:
+        """Start new random streams for decisions, and drop the draws that were made ahead."""
+        self.rng = np.random.default_rng(np.random.default_rng(seed).integers(2**63, size=2))
         for engine in self.engines.values():
-            engine.meanwhile = meanwhile
+            engine.reseed(np.random.default_rng(self.rng.integers(2**63, size=2)))
+        self.policy._bind(self.model, self.sign)
 
     @property
     def tally(self) -> ArmStatistics:
@@ -92,7 +122,7 @@ class Agent:
         return self.statistics
 
     @property
-    def posterior(self) -> Engine:
+    def posterior(self) -> BaseEngine:
         if "posterior" not in self.engines:
             raise ValueError(
                 'a policy that draws from the posterior must list "posterior" in needs'
@@ -100,38 +130,46 @@ class Agent:
         return self.engines["posterior"]
 
     @property
-    def fit(self) -> Engine:
+    def fit(self) -> BaseEngine:
         return self.engines["fit"]
 
     def choose(self, situation: "Situation") -> int:
-        return self.commit(situation, self.policy.choose(situation, self.rng))
+        """Choose, and count the decision as pending."""
+        position = self.checked(situation, self.policy.choose(situation, self.rng))
+        if (statistics := self.statistics) is not None:
+            statistics.wait(statistics.code(situation._arms.labels[position]), 1)
+        return position
 
-    def commit(self, situation: "Situation", position: Any) -> int:
-        """Check a choice, and count it as pending."""
+    def checked(self, situation: "Situation", position: Any) -> int:
         if not (isinstance(position, (int, np.integer)) and 0 <= position < situation._size):
             raise ValueError(
                 f"{type(self.policy).__name__}.choose must return a position from 0 to "
                 f"{situation._size - 1}, not {position!r}"
             )
-        if (statistics := self.statistics) is not None:
-            statistics.wait(statistics.code(situation._arms.labels[int(position)]), 1)
         return int(position)
 
     def wait(self, label: Label, count: int) -> None:
+        """Change an arm's count of pending decisions."""
         if self.statistics is not None:
             self.statistics.wait(self.statistics.code(label), count)
+
+    def wait_for(self, rows: Rows, pending: Array | bool) -> None:
+        if self.statistics is not None:
+            counts = np.bincount(rows.arm[np.isfinite(rows.time) & pending])
+            for code in counts.nonzero()[0].tolist():
+                self.wait(rows.labels[code], counts.item(code))
 
     def score(self, row: Row) -> float:
         """Work out a complete row's score, or refuse one that the policy cannot use."""
         if self._reward_of is None:
             return 0.0
         self.policy._check(reward := float(self._reward_of(row)))
-        if self.listens:
+        if self.observes:
             self.policy._check_row(row, 1)
         return self.sign * reward
 
     def verify(self, outcomes: Sequence[str], row: Row) -> None:
-        """Refuse what `observe` would, without learning it."""
+        """Refuse a row that the model or the policy rules out, whatever the other rows are."""
         key = (*outcomes, *row.items()) if all(type(v) is int for v in row.values()) else None
         if key not in self._verified:
             self.model.check_row(outcomes, row)
@@ -140,65 +178,118 @@ class Agent:
             if key is not None and len(self._verified) < _MOST_VERIFIED:
                 self._verified.add(key)
 
-    def observe(
+    def prepare(
         self,
         label: Label,
         outcomes: Sequence[str],
         row: Row,
         complete: bool,
         origin: Origin = UNLOGGED,
-    ) -> None:
-        """`hear` one report of full weight."""
-        if (statistics := self.statistics if complete else None) is not None:
-            score = self.score(row)
+    ) -> list[Install] | None:
+        """Prepare to learn one report of full weight. None means that an engine needs a fit."""
+        counts = complete and self.statistics is not None
+        score, steps = self.score(row) if counts else 0.0, []
         for engine in self.engines.values():
-            engine.observe(outcomes, row)
-        if statistics is not None:
-            code = statistics.code(label)
-            statistics.wait(code, -1)
-            statistics.add(code, score)
-            if self.listens:
+            if (step := engine.prepare(outcomes, row)) is None:
+                return None
+            steps.append(step)
+        if counts:
+            steps.append(partial(self._count, label, score, 1.0, 1))
+            if self.observes:
+                # Only running the user's `observe` shows whether it raises, and a copy of the
+                # policy for each row would be slow. So the agent is broken until the steps run.
+                self.broken += 1
                 self.policy._update(label, score, row, 1, origin)
+                steps.append(self._mend)
+        return steps
 
-    def hear(self, reports: Sequence[Report]) -> None:
-        if len(reports) == 1 and (one := reports[0]).weight == one.awaited == 1:
-            return self.observe(one.label, one.outcomes, one.row, one.complete, one.origin)
-        complete = [(report, self.score(report.row)) for report in reports if report.complete]
+    def _count(self, label: Label, score: float, weight: float, awaited: int) -> None:
+        statistics = self.tally
+        statistics.wait(code := statistics.code(label), -awaited)
+        statistics.add(code, score, weight)
+
+    def _mend(self) -> None:
+        self.broken -= 1
+
+    def prepare_report(self, report: Report) -> list[Install] | None:
+        if not report.weight == report.awaited == 1:
+            return None
+        return self.prepare(
+            report.label, report.outcomes, report.row, report.complete, report.origin
+        )
+
+    def update(self, label: Label, outcomes: Sequence[str], row: Row, complete: bool) -> None:
+        """Learn one report at once, as a simulation does."""
+        if (steps := self.prepare(label, outcomes, row, complete)) is None:
+            steps = self.fit_reports([Report(label, outcomes, row, complete)])
+        for step in steps:
+            step()
+
+    def learn(self, rows: Rows, weights: Array | float = 1.0) -> None:
+        """Learn rows at once. If that fails, nothing has changed."""
+        for step in self.fit_rows(rows, weights):
+            step()
+
+    def fit_engines(self, batches: Sequence[Batch], apart: Apart = call) -> list[Install]:
+        if not (batches and (engines := self.engines)):
+            return []
+        # Reversible engines are quick, and their weights must not age while they fit.
+        run = call if self.reversible else apart
+        fitted = run(lambda: {name: engine.fit(batches) for name, engine in engines.items()})
+        return [partial(setattr, self, "engines", fitted)]
+
+    def _fit_policy(self, rows: Iterable[tuple[Label, float, Row, float, Origin]]) -> list[Install]:
+        if not self.observes:
+            return []
+        policy = deepcopy(self.policy)
+        for row in rows:
+            policy._update(*row)
+        return [partial(setattr, self, "policy", policy)]
+
+    def fit_reports(self, reports: Sequence[Report], apart: Apart = call) -> list[Install]:
+        counted = reports if self.statistics is not None else ()
+        scored = [(r, self.score(r.row)) for r in counted if r.complete]
         batches = []
         for outcome in self.model.schema.outcomes if self.engines else ():
             if some := [r for r in reports if r.weight and outcome in r.outcomes]:
                 batch = self.model.as_batch(outcome, [report.row for report in some])
                 batches.append(replace(batch, weights=np.array([r.weight for r in some], float)))
-        self.absorb(batches)
-        for report, score in complete if self.statistics is not None else ():
-            self.wait(report.label, -report.awaited)
-            self.tally.add(self.tally.code(report.label), score, report.weight)
-            if self.listens and report.weight:
-                self.policy._update(report.label, score, report.row, report.weight, report.origin)
+        return [
+            *self.fit_engines(batches, apart),
+            *self._fit_policy(
+                (r.label, s, r.row, r.weight, r.origin) for r, s in scored if r.weight
+            ),
+            *(partial(self._count, r.label, score, r.weight, r.awaited) for r, score in scored),
+        ]
 
-    def absorb(self, batches: Sequence[Batch]) -> None:
-        for engine in self.engines.values() if batches else ():
-            engine.absorb(batches)
-
-    def learn(self, rows: Rows, weights: Array | float = 1.0, sign: int = 1) -> None:
-        """Learn weighted rows or, with a `sign` of -1, take them back."""
+    def fit_rows(
+        self, rows: Rows, weights: Array | float = 1.0, apart: Apart = call
+    ) -> list[Install]:
+        """A reversible agent also takes negative weights, which remove rows."""
         schema, counts = self.model.schema, rows.count * weights
-        kept, scores = np.flatnonzero(rows.complete(schema) & (counts > 0)), np.empty(0)
-        if self.statistics is not None:
-            scores = self.scores(rows, kept)
-        for row in np.flatnonzero(rows.complete(schema)).tolist() if self.listens else ():
+        batches = rows.batches(schema, weights) if self.engines else []
+        if self.statistics is None:
+            return self.fit_engines(batches, apart)
+        complete = rows.complete(schema) & (np.asarray(weights) != 0)
+        kept = np.flatnonzero(complete & (counts != 0))
+        scores, at_arm = self.scores(rows, kept), rows.arm[kept] != NO_ARM
+        for row in np.flatnonzero(complete).tolist() if self.observes else ():
             self.policy._check_row(rows.known(row, schema), rows.count.item(row))
-        if self.engines:
-            self.absorb(
-                [replace(b, weights=sign * b.weights) for b in rows.batches(schema, weights)]
-            )
-        if self.statistics is not None and (at_arm := rows.arm[kept] != NO_ARM).any():
-            codes = self.statistics.codes(rows.labels)[rows.arm[kept[at_arm]]]
-            self.statistics.add_many(codes, scores[at_arm], sign * counts[kept[at_arm]])
-        for row, score in zip(kept.tolist(), scores.tolist(), strict=True) if self.listens else ():
+
+        def observed(row: int, score: float) -> tuple[Label, float, Row, float, Origin]:
             count = int(counts[row]) if counts[row].is_integer() else counts.item(row)
             origin = Origin(rows.start + row, rows.propensity.item(row))
-            self.policy._update(rows.label(row), score, rows.known(row, schema), count, origin)
+            return rows.label(row), score, rows.known(row, schema), count, origin
+
+        def count() -> None:
+            codes = self.tally.codes(rows.labels)[rows.arm[kept[at_arm]]]
+            self.tally.add_many(codes, scores[at_arm], counts[kept[at_arm]])
+
+        return [
+            *self.fit_engines(batches, apart),
+            *self._fit_policy(map(observed, kept.tolist(), scores.tolist())),
+            *([count] if at_arm.any() else []),
+        ]
 
     def scores(self, rows: Rows, kept: Array) -> Array:
         if self._reward_of is None or not kept.size:
@@ -209,6 +300,6 @@ class Agent:
         return self.sign * rewards
 
     def discount(self, factor: float) -> None:
-        for belief in (*self.engines.values(), self.statistics):
-            if belief is not None:
-                belief.discount(factor)
+        for part in (*self.engines.values(), self.statistics):
+            if part is not None:
+                part.discount(factor)

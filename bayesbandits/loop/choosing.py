@@ -1,14 +1,18 @@
-"""Choices with a floor on each arm's share, and the chance that each one had."""
+"""Asks the policy for one choice, a batch or a set, under the floor and with propensities."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import nan
+from time import time
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesbandits.data.arms import Arms, arm_index
-from bayesbandits.data.types import Array
+from bayesbandits.data.model import Model
+from bayesbandits.data.rows import Rows
+from bayesbandits.data.tables import read_table
+from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import listing
 from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.rules import Rules
@@ -17,32 +21,69 @@ from bayesbandits.policies.situation import Situation
 # A request, the position chosen among its candidates, and the propensity or NaN.
 type Choice = tuple[Situation, int, float]
 
+_BULK_FROM = 16
+
+
+def choose(agent: Agent, situation: Situation, rules: Rules) -> tuple[int, float]:
+    """Return a position among the candidates, and its propensity or NaN."""
+    policy, rng, uniform = agent.policy, agent.rng, 0.0
+    if rules.floor:
+        rules.check_floor(situation._size)
+        uniform = rules.floor * situation._size
+    explores = uniform and rng.random() < uniform
+    if not rules.propensities:
+        position = rng.integers(situation._size) if explores else policy.choose(situation, rng)
+        return agent.checked(situation, position), nan
+    position, chances = policy._choose_with_chances(situation, rng)
+    position = agent.checked(situation, rng.integers(situation._size) if explores else position)
+    return position, min(1.0, rules.floor + (1 - uniform) * chances.item(position))
+
 
 def choose_all(agent: Agent, situations: Sequence[Situation], rules: Rules) -> list[Choice]:
     """Let each choice see the earlier ones as pending, but leave none of them counted."""
+    if (statistics := agent.statistics) is None:
+        return [(situation, *choose(agent, situation, rules)) for situation in situations]
     choices: list[Choice] = []
+    pending, waiting = statistics.pending.copy(), statistics.waiting
+    agent.broken += 1
     try:
         for situation in situations:
-            position, chance = _choose(agent, situation, rules)
-            choices.append((situation, agent.commit(situation, position), chance))
+            position, chance = choose(agent, situation, rules)
+            choices.append((situation, position, chance))
+            agent.wait(situation.labels[position], 1)
     finally:
-        for situation, position, _ in choices if agent.statistics is not None else ():
-            agent.wait(situation.labels[position], -1)
+        statistics.pending[:], statistics.waiting = 0, waiting
+        statistics.pending[: len(pending)] = pending
+        agent.broken -= 1
     return choices
 
 
-def _choose(agent: Agent, situation: Situation, rules: Rules) -> tuple[int, float]:
-    policy, rng, uniform = agent.policy, agent.rng, rules.floor * situation._size
-    rules.check_floor(situation._size)
-    explores = uniform > 0 and rng.random() < uniform
-    if not rules.propensities:
-        return int(rng.integers(situation._size)) if explores else policy.choose(
-            situation, rng
-        ), nan
-    position, chances = policy._choose_with_chances(situation, rng)
-    if explores:
-        position = int(rng.integers(situation._size))
-    return position, min(1.0, rules.floor + (1 - uniform) * chances.item(position))
+def choose_in_bulk(agent: Agent, arms: Arms, contexts: Any, rules: Rules) -> Rows | None:
+    """Choose for a whole table of contexts in one call, if the policy and the engine can."""
+    if arms is not agent.model.arms or rules.floor or rules.propensities:
+        return None
+    if not (columns := _whole_columns(agent.model, contexts)):
+        return None
+    n = len(next(iter(columns.values())))
+    if (chosen := agent.policy._choose_many(agent, columns, n)) is None:
+        return None
+    inputs = {**{name: column[chosen] for name, column in arms.columns.items()}, **columns}
+    return Rows(arms.labels, chosen, inputs, np.ones(n), np.full(n, time()), np.full(n, nan))
+
+
+def _whole_columns(model: Model, contexts: Any) -> Columns | None:
+    """Bad input gives None, as the check of each row describes it better."""
+    if not isinstance(contexts, pd.DataFrame | Mapping) or model.computes_indices:
+        return None
+    given, rows = read_table(contexts, "the contexts")
+    free = model.schema.inputs.keys() - model.arms.columns.keys()
+    needed = free.intersection(model.schema.reward_reads)
+    if len(rows) < _BULK_FROM or not needed <= given.keys() <= free:
+        return None
+    try:
+        return {name: model.schema.inputs[name].many(c, rows) for name, c in given.items()}
+    except ValueError:
+        return None
 
 
 def choose_set(agent: Agent, situation: Situation, oracle: Any, rules: Rules) -> list[Choice]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Label
 
 
@@ -36,3 +37,12 @@ class Decision:
     id: str
     inputs: dict[str, Any] = field(compare=False)
     propensity: float | None = field(default=None, compare=False)
+
+
+def decisions_in_bulk(token: str, rows: Rows) -> list[Decision]:
+    inputs: list[dict[str, Any]] = [{} for _ in range(len(rows))]
+    for name, column in rows.columns.items():
+        for own, value in zip(inputs, column if column.ndim > 1 else column.tolist(), strict=True):
+            own[name] = value
+    ids = [f"{token}-{row}" for row in range(rows.start, rows.start + len(rows))]
+    return list(map(Decision, map(rows.labels.__getitem__, rows.arm.tolist()), ids, inputs))

@@ -14,8 +14,8 @@ from bayesbandits.loop.rules import Expiry
 
 
 class Expirer:
-    def __init__(self, expiry: Expiry, model: Model) -> None:
-        self._expiry, self._schema = expiry, model.schema
+    def __init__(self, expiry: Expiry, model: Model, history: History) -> None:
+        self.expiry, self.history, self._schema = expiry, history, model.schema
         try:
             self._stated = read_values(expiry.outcome, model.schema)
             example = model.arms.row(0) | self._stated
@@ -24,20 +24,17 @@ class Expirer:
                     model.check_outcome(name, example)
         except ValueError as error:
             raise ValueError(f"in the expiry's outcome, {error}") from None
-        self.next = 0  # every earlier row has been dealt with
+        rows = history.rows(names=history.outcomes)
+        pending = np.isfinite(rows.time) & ~rows.complete(model.schema)
+        self.next = int(np.append(pending, 1).argmax())  # every earlier row has been dealt with
 
-    def skip_settled(self, history: History) -> None:
-        rows = history.rows(self.next, names=history.outcomes)
-        self.next += int(
-            np.append(np.isfinite(rows.time) & ~rows.complete(self._schema), 1).argmax()
-        )
-
-    def overdue(self, history: History, agent: Agent) -> tuple[int, list[tuple[int, Row]]]:
+    def overdue(self, agent: Agent) -> tuple[int, list[tuple[int, Row]]]:
         """Return the value for `next` once these rows have been given these values."""
+        history = self.history
         row, rounds, now, found = self.next, len(history), time(), []
         while row < rounds:
             if (decided := history.time[row]) >= 0:  # a past row has no time
-                if not self._expiry._has_passed(now - decided, rounds - 1 - row):
+                if not self.expiry._has_passed(now - decided, rounds - 1 - row):
                     break
                 if values := self._missing(history.known(row), agent):
                     found.append((row, values))

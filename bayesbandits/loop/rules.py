@@ -1,6 +1,6 @@
 """Settings for outcomes that never come, and for a world that changes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, inf, log
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesbandits.data.types import Array
 from bayesbandits.errors import require_count, require_positive, require_range
+from bayesbandits.policies.base import Policy
 
 # A row of less weight than this is forgotten.
 _NEGLIGIBLE = 1e-12
@@ -151,9 +152,11 @@ class Rules:
             raise ValueError(f"propensities must be True or False, not {self.propensities!r}")
         require_range("floor", self.floor, 0, 1)
 
-    @property
-    def needs_chances(self) -> bool:
-        return self.propensities or self.floor > 0
+    def suiting(self, policy: Policy) -> "Rules":
+        """Return the rules that a policy plays under, or refuse them."""
+        if self.forgetting:
+            policy._check_forgetting()
+        return replace(self, propensities=True) if policy._needs_propensities else self
 
     def weights(self, rounds: Array, now: int) -> Array | float:
         """Return the weight of the rows of these rounds, once `now` rounds have been made."""

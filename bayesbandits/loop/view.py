@@ -1,4 +1,4 @@
-"""What an analysis may read of an experiment."""
+"""Looking at a bandit: what an analysis may read, while the outcomes are held still."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,8 +10,9 @@ from bayesbandits.data.history import History
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Columns
-from bayesbandits.inference.base import Engine
+from bayesbandits.inference.base import BaseEngine
 from bayesbandits.loop.agent import Agent
+from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.rules import Rules
 from bayesbandits.policies.situation import Situation
 
@@ -21,19 +22,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class View:
+    loop: Loop
     agent: Agent
     arms: Arms  # those on offer
     history: History
     rounds: int
     rules: Rules
-    exact: Engine | None
+    exact: BaseEngine | None
 
     @property
     def model(self) -> Model:
         return self.agent.model
 
     @property
-    def engine(self) -> Engine:
+    def engine(self) -> BaseEngine:
         if self.exact is None:
             raise ValueError(f"{self.model.kind} has no posterior. Give the bandit a RewardModel.")
         return self.exact
@@ -50,7 +52,11 @@ class View:
     def remembered(self) -> tuple[Rows, Array]:
         """Return the rows that are not forgotten, and their weights."""
         rows = self.history.rows(self.rules.oldest(self.rounds), self.rounds)
-        return rows, self.rules.weights(rows.rounds, self.rounds) * np.ones(len(rows))
+        return rows, self.loop.updater.weights(rows, self.rounds)
+
+    def situation(self, context: Any = None, available: Any = None) -> Situation:
+        with self.loop.locks.selection:
+            return self.loop.offer.situation(context, available)
 
     def columns(self, context: Any, arms: Arms | None = None) -> Columns:
         """Check a context, and return the arms' inputs in it."""
@@ -59,3 +65,35 @@ class View:
     def columns_if_known(self, context: Any) -> Columns | None:
         known = all(name in self.arms.columns for name in self.model.schema.reward_reads)
         return self.columns(context) if known or context is not None else None
+
+
+class Look:
+    """Gives a `View` of an up-to-date bandit. With `posterior`, other threads go on selecting.
+
+    Leaving it releases all of the thread's locks, so it must hold no other call to the bandit.
+    """
+
+    def __init__(self, loop: Loop, posterior: bool = True) -> None:
+        self._loop, self._posterior = loop, posterior
+
+    def __enter__(self) -> View:
+        loop, locks = self._loop, self._loop.locks
+        try:
+            locks.fit.acquire()
+            locks.selection.acquire()
+            loop.catch_up()
+            updater, history, rounds, engine = loop.updater, loop.history, len(loop.history), None
+            if self._posterior:
+                updater.warn_of_rows_set_aside(history)
+                engine = updater.current_engine(history, locks)
+                loop.recover()
+            view = View(loop, updater.agent, loop.offer.arms, history, rounds, loop.rules, engine)
+            if engine and engine.looks_apart:
+                locks.selection.release()
+            return view
+        except BaseException:
+            locks.release_all()
+            raise
+
+    def __exit__(self, *error: object) -> None:
+        self._loop.locks.release_all()

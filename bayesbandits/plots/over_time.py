@@ -13,7 +13,7 @@ from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import listing, require_count
 from bayesbandits.inference.base import CHAINS, ModelEngine
-from bayesbandits.loop.view import View
+from bayesbandits.loop.view import Look, View
 from bayesbandits.plots.style import (
     BLUE,
     COLOURS,
@@ -65,8 +65,8 @@ def posterior_over_time(
     >>> ax = bb.plots.posterior_over_time(bandit, "p")
     """
     require_count("steps", steps, least=2)
-    experiment = require_bandit(bandit)
-    if not (rounds := len(experiment.history)):
+    loop = require_bandit(bandit)
+    if not (rounds := len(loop.history)):
         raise ValueError(_NO_ROUNDS)
     latest = bandit.posterior(1000, context).posterior
     var_name = next(iter(latest.data_vars)) if var_name is None else var_name
@@ -80,7 +80,7 @@ def posterior_over_time(
     flat = [values.reshape(np.prod(values.shape[:2]), -1) for values in draws]
     lower, median, upper = np.stack([np.quantile(v, [0.05, 0.5, 0.95], axis=0) for v in flat], 2)
     ax, names = axes(ax), _element_names(latest[var_name])
-    named = np.sort(np.argsort(-experiment.problem.sign * median[:, -1])[:_MOST_LINES])
+    named = np.sort(np.argsort(-loop.problem.sign * median[:, -1])[:_MOST_LINES])
     others = np.delete(median, named, 0)
     lines = [ax.plot(marks, median[i], **line_style(n), zorder=3)[0] for n, i in enumerate(named)]
     for line, i in zip(lines, named, strict=True):
@@ -125,7 +125,7 @@ def allocation(bandit: Bandit, *, ax: Any = None) -> Any:
     >>> decisions = bandit.select_many(100)
     >>> ax = bb.plots.allocation(bandit)
     """
-    with require_bandit(bandit).looking(posterior=False) as view:
+    with Look(require_bandit(bandit), posterior=False) as view:
         rows = view.history.rows(0, view.rounds, names=())
         order = view.model.arms.positions
     if not rows.count.any():
@@ -172,7 +172,7 @@ def regret(bandit: Bandit, *, ax: Any = None) -> Any:
     >>> bandit.learn({"arm": ["A", "B"] * 20, "reward": [0, 1, 1, 1] * 10})
     >>> ax = bb.plots.regret(bandit)
     """
-    with require_bandit(bandit).looking() as view:
+    with Look(require_bandit(bandit)) as view:
         if not view.rounds:
             raise ValueError(_NO_ROUNDS)
         rows = view.history.rows(0, view.rounds)

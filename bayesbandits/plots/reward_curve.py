@@ -13,7 +13,7 @@ from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import Unsuitable, listing
 from bayesbandits.inference.base import CHAINS, ModelEngine
-from bayesbandits.loop.view import View
+from bayesbandits.loop.view import Look, View
 from bayesbandits.plots.style import (
     BLUE,
     ORANGE,
@@ -64,7 +64,7 @@ def curve(
     >>> bandit.learn({"dose": [1, 1, 2], "y": [0.4, 0.8, 1.1]})
     >>> ax = bb.plots.curve(bandit)
     """
-    with require_bandit(bandit).looking() as view:
+    with Look(require_bandit(bandit)) as view:
         scalars = [name for name, column in view.arms.columns.items() if column.ndim == 1]
         feature = scalars[0] if feature is None and len(scalars) == 1 else feature
         if feature is None or feature not in scalars:

@@ -1,5 +1,6 @@
 """Structured bandits: the arms' means over a hidden θ."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from bayesbandits.data.structure import Structure
 from bayesbandits.data.types import Array
 from bayesbandits.errors import ModelError, Unsuitable, listing
 from bayesbandits.loop.problem import Problem
+from bayesbandits.loop.view import Look
 from bayesbandits.plots.style import (
     BLUE,
     COLOURS,
@@ -22,7 +24,7 @@ from bayesbandits.plots.style import (
     require_bandit,
     reward_title,
 )
-from bayesbandits.policies.structured import structure_of
+from bayesbandits.policies.structured import require_confident, structure_of
 
 _MOST_NAMED, _MOST_TYPES, _MARKERS = 7, 20, "osD^v<>"
 
@@ -53,11 +55,13 @@ def structure(bandit: Bandit, coordinate: str | None = None, *, ax: Any = None) 
     >>> means = pd.DataFrame({"A": [3, 1, 0], "B": [0, 1.5, 2]}, index=["young", "middle", "old"])
     >>> ax = bb.plots.structure(bb.Bandit(means, bb.Competitive(bb.UCB())))
     """
-    experiment = require_bandit(bandit)
-    with experiment.looking(posterior=False) as view:
-        plausible = bandit._confident()._confidence_set(experiment.situation(None, None))
-        competitive = [view.model.arms.positions[label] for label in bandit.competitive_arms()]
-        known, labels = structure_of(view.model), view.model.arms.labels
+    with Look(require_bandit(bandit), posterior=False) as view:
+        policy, situation = require_confident(view.agent.policy), view.situation()
+        plausible, arms = policy._confidence_set(situation), view.model.arms
+        competitive = [
+            arms.positions[a] for a in compress(situation.labels, policy._competitive(situation))
+        ]
+        known, labels = structure_of(view.model), arms.labels
     ax, sign = axes(ax), view.agent.sign
     best = np.array(competitive)[(sign * known.means[competitive]).argmax(0)]
     x, shape = _theta_axis(ax, known, coordinate, rank=best + len(labels) * ~plausible)

@@ -81,6 +81,6 @@ def interval(draws: Array, weights: Array | None = None) -> tuple[Array, Array, 
 
 
 def require_bandit(bandit: Any) -> Any:
-    if not hasattr(bandit, "_experiment"):
+    if not hasattr(bandit, "_loop"):
         raise ValueError(f"expected a Bandit, not {type(bandit).__name__}")
-    return bandit._experiment
+    return bandit._loop

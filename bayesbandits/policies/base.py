@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bayesbandits.data.model import Model
+from bayesbandits.data.state import require_plain
 from bayesbandits.data.types import Array, Columns, Label, Row
 from bayesbandits.inference.weights import pick
 from bayesbandits.policies.situation import Rehearsal
@@ -107,6 +108,30 @@ class Policy(ABC):
 
     def _check_row(self, row: Row, count: float) -> None:  # noqa: B027
         """Refuse a row that a policy that listens cannot use, before anything has learned it."""
+
+    def _state(self) -> dict[str, Any]:
+        """Return its attributes, for `save`, apart from code and what comes from the model."""
+        skipped = {
+            name for kind in type(self).__mro__ for name in vars(kind).get("_from_model", ())
+        }
+        state = {}
+        for name, value in vars(self).items():
+            if isinstance(value, Policy):
+                state[name] = value._state()
+            elif name not in skipped and not callable(value):
+                state[name] = dict(value) if isinstance(value, dict) else value
+                require_plain(state[name])
+        return state
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            if isinstance(own := getattr(self, name, None), Policy):
+                own._restore(value)
+            elif isinstance(own, dict) and isinstance(value, dict):  # a defaultdict stays one
+                own.clear()
+                own.update(value)
+            else:
+                vars(self)[name] = value
 
     def _check_forgetting(self) -> None:  # noqa: B027
         """Refuse to play under a `Discount` or a `Window`."""

@@ -80,3 +80,9 @@ class Confident(Structured):
         best = self._structure.may_be_best(self._candidates(situation))
         kept = (best & self._confidence_set(situation)).any(1)
         return kept if kept.any() else ~kept
+
+
+def require_confident(policy: object) -> Confident:
+    if not isinstance(policy, Confident):
+        raise ValueError("only Competitive and UCBS keep a confidence set")
+    return policy

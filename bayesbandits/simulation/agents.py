@@ -11,14 +11,14 @@ import numpy as np
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.types import Label, Row
 from bayesbandits.loop.agent import Agent
-from bayesbandits.loop.choosing import choose_all
-from bayesbandits.loop.live import Experiment
+from bayesbandits.loop.loop import Loop
+from bayesbandits.loop.view import Look
 from bayesbandits.policies.situation import Situation
-from bayesbandits.storage.arguments import write_recipe
+from bayesbandits.storage.arguments import write_arguments
 
 
 @dataclass(frozen=True)
-class Seat:
+class Run:
     """`choose` gives a position among `arms`, and `observe` takes that choice's `ticket`."""
 
     agent: Agent
@@ -26,17 +26,20 @@ class Seat:
     choose: Callable[[Situation], int]
     observe: Callable[[Any, list[str], Row, bool], None]
     ticket: Callable[[int], Any]
-    live: Experiment | None = None  # if a history is kept
+    live: Loop | None = None  # if a history is kept
 
 
 class SimulatedBandit:
-    def __init__(self, experiment: Experiment) -> None:
-        with experiment.looking(posterior=False) as view:
-            self.arms, self._problem, rules = view.arms, experiment.problem, view.rules
+    def __init__(self, loop: Loop) -> None:
+        with Look(loop, posterior=False) as view:
+            self.arms, self._problem, rules = view.arms, loop.problem, view.rules
             self.model, self.sign = view.model, view.agent.sign
             self._history = view.history.as_of(view.rounds)
             # Its engines are left behind: each run fits its own.
-            self._policy, self._recipe = deepcopy(view.agent.policy), experiment.beliefs.recipe
+            self._policy, self._given_policy = (
+                deepcopy(view.agent.policy),
+                loop.updater.given_policy,
+            )
             self._statistics, self._inference = (
                 deepcopy(view.agent.statistics),
                 view.agent.inference,
@@ -51,7 +54,11 @@ class SimulatedBandit:
 
     def signature(self) -> str:
         """Return text that changes with the model, the settings or what has been learned."""
-        settings = [*map(write_recipe, (self._recipe, self._inference)), self._rules, self.sign]
+        settings = [
+            *map(write_arguments, (self._given_policy, self._inference)),
+            self._rules,
+            self.sign,
+        ]
         found = sha256(
             f"{settings}{self.arms.labels}{self.model.outline()}{self.model.digest()}".encode()
         )
@@ -60,31 +67,30 @@ class SimulatedBandit:
             found.update(np.asarray(values).tobytes())
         return found.hexdigest()
 
-    def seat(self, seed: Any, live: bool = False) -> Seat:
+    def start(self, seed: Any, live: bool = False) -> Run:
         if live or self._needs_history:
             return self._with_history(seed)
         agent = Agent(self.model, self.sign, self._policy, self._inference, seed)
         for rows in self._history.chunks():
-            agent.absorb(rows.batches(self.model.schema))
+            for install in agent.fit_engines(rows.batches(self.model.schema)):
+                install()
         if (statistics := deepcopy(self._statistics)) is not None:
             statistics.pending[:] = statistics.waiting = 0
             agent.statistics = statistics
         ticket: Callable[[int], Label] = self.arms.labels.__getitem__
-        return Seat(agent, self.arms, agent.choose, agent.observe, ticket)
+        return Run(agent, self.arms, agent.choose, agent.update, ticket)
 
-    def _with_history(self, seed: Any) -> Seat:
-        live = Experiment(self._problem, self._recipe, self._inference, seed, self._rules)
+    def _with_history(self, seed: Any) -> Run:
+        live = Loop(self._problem, self._given_policy, self._inference, seed, self._rules)
         live.restore(deepcopy(self._history))
         ids = [""]
 
         def choose(situation: Situation) -> int:
-            live.settle()
-            current = live.situation(situation.context or None, None)
-            (choice,) = choose_all(live.beliefs.agent, [current], live.rules)
+            choice = live.propose(situation.context or None)
             ids[0] = live.decide([choice])[0].id
             return choice[1]
 
         def observe(decision_id: str, outcomes: list[str], row: Row, complete: bool) -> None:
             live.update(decision_id, {name: row[name] for name in outcomes})
 
-        return Seat(live.beliefs.agent, self.arms, choose, observe, lambda _: ids[0], live)
+        return Run(live.updater.agent, self.arms, choose, observe, lambda _: ids[0], live)

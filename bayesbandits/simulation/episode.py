@@ -10,7 +10,7 @@ import numpy as np
 from bayesbandits.data.types import Array, Row
 from bayesbandits.errors import listing
 from bayesbandits.policies.situation import Situation
-from bayesbandits.simulation.agents import Seat
+from bayesbandits.simulation.agents import Run
 from bayesbandits.simulation.environment import Environment, Rounds
 
 
@@ -22,14 +22,14 @@ class Plan:
     batch: int
 
 
-def play(seat: Seat, environment: Environment, plan: Plan, seed: Any) -> tuple[Array, Array]:
+def play(run: Run, environment: Environment, plan: Plan, seed: Any) -> tuple[Array, Array]:
     """Return the regret at the checkpoints, and each arm's pulls.
 
     The world is drawn a block ahead for all arms, so it is the same whatever the agent does.
     """
     world_rng, delay_rng = np.random.default_rng(seed).spawn(2)
     game = game_of(environment)
-    world, episode = environment._start(world_rng), game.episode(seat, environment, plan)
+    world, episode = environment._start(world_rng), game.episode(run, environment, plan)
     regret, block = [], min(1024, max(1, 2**15 // len(environment.arms)))
     for start in range(0, plan.horizon, block):
         n = min(block, plan.horizon - start)
@@ -54,11 +54,11 @@ def _arrivals(plan: Plan, start: int, n: int, rng: np.random.Generator) -> list[
 class Episode:
     """One arm a round, against the best arm of each round. Other problems change either."""
 
-    def __init__(self, seat: Seat, environment: Environment, plan: Plan) -> None:
+    def __init__(self, run: Run, environment: Environment, plan: Plan) -> None:
         self._plan, self._sign, self._total = plan, environment._sign, 0.0
         self.pulls = np.zeros(len(environment.arms), int)
-        self._seat, self._agent, self._arms = seat, seat.agent, seat.arms
-        self._flip = environment._sign * seat.agent.sign
+        self._run, self._agent, self._arms = run, run.agent, run.arms
+        self._flip = environment._sign * run.agent.sign
         positions = {label: position for position, label in enumerate(environment.arms)}
         self._columns = np.array([positions[label] for label in self._arms.labels])
         self._inputs = [self._arms.row(position) for position in range(len(self._arms))]
@@ -106,7 +106,7 @@ class Episode:
         return (Situation._checked(agent, self._arms, row) for row in rows)
 
     def play(self, rounds: Rounds, start: int, arrivals: list[int]) -> Array:
-        choose, observe, ticket = self._seat.choose, self._seat.observe, self._seat.ticket
+        choose, observe, ticket = self._run.choose, self._run.observe, self._run.ticket
         late, chosen = self._late, []
         readers = self._outcomes(rounds)
         names, pairs = list(readers), list(readers.items())
@@ -126,9 +126,9 @@ class Episode:
 
 @dataclass(frozen=True)
 class Game:
-    episode: Callable[[Seat, Environment, Plan], Episode] = Episode
+    episode: Callable[[Run, Environment, Plan], Episode] = Episode
     measure: str = "Cumulative regret"
-    live: bool = False  # whether the episode needs the seat's experiment
+    live: bool = False  # whether the episode needs the run's history
 
 
 def game_of(environment: Environment) -> Game:

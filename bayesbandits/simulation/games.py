@@ -14,8 +14,8 @@ from bayesbandits.simulation.episode import Episode
 
 
 class Discounted(Episode):
-    def __init__(self, *seated: Any, discount: float) -> None:
-        super().__init__(*seated)
+    def __init__(self, *arguments: Any, discount: float) -> None:
+        super().__init__(*arguments)
         self._discount = discount
 
     def _gaps(self, scores: Array, chosen: Array, start: int) -> Array:
@@ -37,8 +37,8 @@ class Hindsight(Episode):
 class Rotting(Episode):
     """The world gives only noise, to which each pull adds the arm's mean by then."""
 
-    def __init__(self, *seated: Any, means: Array) -> None:
-        super().__init__(*seated)
+    def __init__(self, *arguments: Any, means: Array) -> None:
+        super().__init__(*arguments)
         self._means, self._worn = means, [0] * means.shape[1]
         self._earned: list[float] = []
         # As means never rise, the best that n pulls can earn is the n highest of them.
@@ -63,10 +63,10 @@ class Rotting(Episode):
 class _Live(Episode):
     """Plays through the public calls."""
 
-    def __init__(self, *seated: Any) -> None:
-        super().__init__(*seated)
-        assert self._seat.live is not None
-        self._bandit = Bandit._around(self._seat.live)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        assert self._run.live is not None
+        self._bandit = Bandit._around(self._run.live)
 
     def _turns(
         self, rounds: Rounds, start: int, arrivals: list[int], select: Callable[[Any], list[Any]]
@@ -88,8 +88,8 @@ class _Live(Episode):
 class Sets(_Live):
     """Against the set that the oracle chooses from the true means."""
 
-    def __init__(self, *seated: Any, oracle: Any, value: Any) -> None:
-        super().__init__(*seated)
+    def __init__(self, *arguments: Any, oracle: Any, value: Any) -> None:
+        super().__init__(*arguments)
         self._oracle, self._value = oracle, value
 
     def _worth(self, means: Array, positions: list[int]) -> float:
@@ -115,8 +115,8 @@ class Sets(_Live):
 class Identification(_Live):
     """The regret is the gap of the arm that the verdict names. A run ends when it says to stop."""
 
-    def __init__(self, *seated: Any, stop: Stop | None) -> None:
-        super().__init__(*seated)
+    def __init__(self, *arguments: Any, stop: Stop | None) -> None:
+        super().__init__(*arguments)
         self._stop, self._stopped, self._gap = stop, False, np.nan
         self._checkpoints = set(self._plan.checkpoints.tolist())
 

@@ -115,21 +115,21 @@ def _entrants(environment: Any, bandits: Any) -> dict[str, SimulatedBandit]:
         raise ValueError(f"environment must be an Environment, not {type(environment).__name__}")
     if not isinstance(bandits, Mapping) or not bandits:
         raise ValueError('bandits must be a dict by name, such as {"UCB": Bandit(...)}')
-    entrants = {}
+    agents = {}
     for name, bandit in bandits.items():
         if not isinstance(name, str) or not isinstance(bandit, Bandit):
             raise ValueError(f"bandits must map text to a Bandit, but {name!r} is {bandit!r}")
-        entrant = entrants[name] = SimulatedBandit(bandit._experiment)
-        if set(entrant.arms.labels) != set(environment.arms):
+        agent = agents[name] = SimulatedBandit(bandit._loop)
+        if set(agent.arms.labels) != set(environment.arms):
             raise ValueError(
-                f"{name!r} has the arms {listing(entrant.arms.labels)}, but the environment has "
+                f"{name!r} has the arms {listing(agent.arms.labels)}, but the environment has "
                 f"{listing(environment.arms)}"
             )
-        if entrant.sign != environment._sign and entrant.model.has_posterior:
+        if agent.sign != environment._sign and agent.model.has_posterior:
             raise ValueError(
                 f"one of {name!r} and the environment minimises, and the other does not"
             )
-    return entrants
+    return agents
 
 
 def _checkpoints(checkpoints: Any, horizon: int) -> Array:

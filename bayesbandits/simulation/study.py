@@ -27,7 +27,7 @@ _PILOT_ROUNDS = 32
 @dataclass(frozen=True)
 class Study:
     environment: Environment
-    entrants: dict[str, SimulatedBandit]
+    agents: dict[str, SimulatedBandit]
     plan: Plan
     seed: Any
 
@@ -37,8 +37,8 @@ class Study:
             [self.seed, number, 0],
             [self.seed, number, 1],
         )
-        seats = (entrant.seat(own, live) for entrant in self.entrants.values())
-        return [play(seat, self.environment, self.plan, world) for seat in seats]
+        runs = (agent.start(own, live) for agent in self.agents.values())
+        return [play(run, self.environment, self.plan, world) for run in runs]
 
     def result(self, runs: list[Run], signature: str | None = None) -> SimulationResult:
         regret, pulls = (np.array([[pair[i] for pair in run] for run in runs]) for i in (0, 1))
@@ -52,7 +52,7 @@ class Study:
             ),
         }
         coords = {
-            "policy": list(self.entrants),
+            "policy": list(self.agents),
             "run": range(len(runs)),
             "round": self.plan.checkpoints,
         }
@@ -70,9 +70,7 @@ class Study:
             "seed": str(self.seed),
             "horizon or checkpoints": plan.checkpoints.tolist(),
             "delay or batch": [np.asarray(waits).tolist(), int(plan.batch)],
-            "set of bandits": [
-                [name, entrant.signature()] for name, entrant in self.entrants.items()
-            ],
+            "set of bandits": [[name, agent.signature()] for name, agent in self.agents.items()],
             "environment": [f"{regret.item():.6g}" for regret, _ in play_runs(pilot, [0])[0]],
         }
         return json.dumps(parts)

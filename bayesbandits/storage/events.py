@@ -1,17 +1,23 @@
-"""What a journal holds, and how each kind of event changes an experiment."""
+"""Events as a journal keeps them. docs/formats.md describes each kind."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from io import BytesIO
 from math import nan
 from time import time as now
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesbandits.data.history import History
 from bayesbandits.data.rows import Rows
-from bayesbandits.data.types import Label, Row
+from bayesbandits.loop import events
+from bayesbandits.loop.decision import decisions_in_bulk
+from bayesbandits.loop.events import ArmsChanged, Decided, DecidedInBulk, Learned, Record, Reported
+from bayesbandits.loop.log import ModelChanged
 from bayesbandits.storage.archive import read_archive, write_archive
-from bayesbandits.storage.description import Description
+from bayesbandits.storage.description import describe
+from bayesbandits.storage.stored import Stored, grown
 from bayesbandits.storage.values import json_reader, to_json
 
 _from_json = json_reader()
@@ -24,21 +30,7 @@ class Event(NamedTuple):
     data: bytes | None  # an archive
 
 
-class ModelChanged(ValueError):
-    """No later event can be applied without the new model."""
-
-
-class Follower(Protocol):
-    history: History
-
-    def enter_decision(self, label: Label, inputs: Row, time: float, propensity: float) -> Any: ...
-    def enter_values(self, row: int, values: Row, kind: str) -> None: ...
-    def enter_past(self, rows: Rows) -> None: ...
-    def enter_arms(self, model: Description) -> None: ...
-    def enter_retired(self, retired: list[Label]) -> None: ...
-
-
-def event(kind: str, data: bytes | None = None, **body: Any) -> Event:
+def entry(kind: str, data: bytes | None = None, **body: Any) -> Event:
     return Event(kind, now(), to_json(body), data)
 
 
@@ -51,38 +43,74 @@ def unpacked(data: bytes | None, what: str) -> dict[str, Any]:
     return read_archive(BytesIO(data or b""), what)
 
 
-def packed_rows(rows: Rows) -> bytes:
-    return packed(
-        {"labels": list(rows.labels), "arm": rows.arm, "columns": rows.columns, "count": rows.count}
-    )
-
-
-def apply(event: Event, follower: Follower, what: str) -> None:
-    """Applying the latest event again does nothing, in case an interrupt came just after it."""
-    kind, body, history = event.kind, _from_json(event.body), follower.history
-    if kind == "decision":
-        token, _, row = body["id"].partition("-")
-        if int(row) == len(history):
-            history.ids.credit(token, len(history))
-            chance = nan if body["propensity"] is None else body["propensity"]
-            follower.enter_decision(body["arm"], body["inputs"], event.time, chance)
-    elif kind in ("outcome", "expiry", "correction"):
-        follower.enter_values(history.find(body["id"]), body["values"], kind)
-    elif kind == "past":
-        if body["after"] == len(history):
-            data = unpacked(event.data, what)
-            never = np.full(len(data["arm"]), nan)
-            follower.enter_past(
-                Rows(data["labels"], data["arm"], data["columns"], data["count"], never, never)
+def encode(changes: Sequence[events.Event], record: Record) -> Iterator[Event]:
+    """Events that are committed together add at most one row each, unless there is only one."""
+    history = record.history
+    for row, event in enumerate(changes, len(history)):
+        if isinstance(event, Decided):
+            chance = event.propensity if event.propensity >= 0 else None
+            body = {"arm": event.label, "inputs": event.inputs, "propensity": chance}
+            yield Event(
+                "decision", event.time, to_json({"id": f"{event.token}-{row}"} | body), None
             )
-    elif kind == "arms":
-        follower.enter_arms(unpacked(event.data, what)["model"])
-    elif kind == "retired":
-        follower.enter_retired(body["arms"])
-    elif kind == "model":
+        elif isinstance(event, Reported):
+            yield entry(event.kind, id=history.ids.of(event.row), values=event.values)
+        elif isinstance(event, DecidedInBulk):
+            for d in decisions_in_bulk(event.token, replace(event.rows, start=row)):
+                body = {"id": d.id, "arm": d.arm, "inputs": d.inputs, "propensity": None}
+                yield Event("decision", event.rows.time.item(0), to_json(body), None)
+        elif isinstance(event, Learned):
+            rows = event.rows
+            table = {"arm": rows.arm, "columns": rows.columns, "count": rows.count}
+            yield entry("past", packed({"labels": list(rows.labels)} | table), after=row)
+        elif isinstance(event, ArmsChanged) and event.grows:
+            added = list(event.problem.model.arms.labels[len(record.problem.model.arms) :])
+            yield entry("arms", packed({"model": describe(event.problem)}), arms=added)
+        elif isinstance(event, ArmsChanged):
+            yield entry("retired", arms=list(event.problem.retired))
+        elif event.is_new:
+            whole = Stored(describe(event.problem), list(event.problem.retired), event.history)
+            yield entry("model", packed(whole.document()))
+
+
+def decode(found: Event, record: Record, what: str) -> events.Event:
+    if found.kind == "arms":
+        problem = grown(record.problem, unpacked(found.data, what)["model"])
+        return ArmsChanged(problem, grows=problem.model is not record.problem.model)
+    if found.kind == "retired":
+        retired = tuple(_from_json(found.body)["arms"])
+        return ArmsChanged(replace(record.problem, retired=retired), grows=False)
+    return _decode_rows(found, record.history, what)
+
+
+def replay(found: Event, stored: Stored, what: str) -> None:
+    """Apply an event where the model is only described."""
+    if found.kind == "arms":
+        stored.grow(unpacked(found.data, what)["model"])
+    elif found.kind == "retired":
+        stored.retired = _from_json(found.body)["arms"]
+    else:
+        _decode_rows(found, stored.history, what).update_record(stored)
+
+
+def _decode_rows(found: Event, history: History, what: str) -> Decided | Reported | Learned:
+    kind, body = found.kind, _from_json(found.body)
+    if kind == "decision":
+        chance = nan if body["propensity"] is None else body["propensity"]
+        return Decided(
+            body["id"].partition("-")[0], body["arm"], body["inputs"], found.time, chance
+        )
+    if kind in ("outcome", "expiry", "correction"):
+        return Reported(kind, history.find(body["id"]), body["values"])  # type: ignore[arg-type]
+    if kind == "past":
+        data = unpacked(found.data, what)
+        never = np.full(len(data["arm"]), nan)
+        return Learned(
+            Rows(data["labels"], data["arm"], data["columns"], data["count"], never, never)
+        )
+    if kind == "model":
         raise ModelChanged(
             f"another worker has changed the model in {what}. Pass the new model to set_model(), "
             "or open the journal again with it."
         )
-    else:
-        raise ValueError(f"{what} has an event of the unknown kind {kind!r}. Upgrade bayesbandits.")
+    raise ValueError(f"{what} has an event of the unknown kind {kind!r}. Upgrade bayesbandits.")

@@ -8,20 +8,22 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from bayesbandits.data.state import Unstorable
 from bayesbandits.errors import ModelError
-from bayesbandits.loop.live import Experiment
+from bayesbandits.inference.engine import Engine
+from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.problem import Problem
 from bayesbandits.loop.rules import Rules
+from bayesbandits.loop.view import Look
 from bayesbandits.policies.base import Policy
 from bayesbandits.storage.archive import read_archive, refusing_damage, write_archive
-from bayesbandits.storage.arguments import read_recipe, write_recipe
+from bayesbandits.storage.arguments import read_arguments, write_arguments
 from bayesbandits.storage.atomic import replacing
 from bayesbandits.storage.description import describe
-from bayesbandits.storage.state import StateReader, write_state
+from bayesbandits.storage.state import read_state, write_state
 from bayesbandits.storage.stored import Stored
-from bayesbandits.storage.values import Unstorable, to_json
 
-_INEXACT = "so a loaded bandit relearns from its history, and does not resume exactly"
+_INEXACT = "the saved bandit will relearn from its history when loaded, and not resume exactly"
 _SQLITE = b"SQLite format 3\0"
 
 
@@ -40,28 +42,34 @@ def _file(path: Any) -> Path:
     return file
 
 
-def save(experiment: Experiment, path: str | os.PathLike[str]) -> None:
+def save(loop: Loop, path: str | os.PathLike[str]) -> None:
     _file(path)
-    with experiment.writing():
-        problem, beliefs = experiment.problem, experiment.beliefs
-        document = Stored(describe(problem), list(problem.retired), experiment.history).document()
+    with Look(loop, posterior=False) as view:
+        problem, updater = loop.problem, loop.updater
+        document = Stored(describe(problem), list(problem.retired), view.history).document()
         document |= {
-            "policy": write_recipe(beliefs.recipe),
-            "inference": write_recipe(beliefs.agent.inference),
-            "rules": {name: write_recipe(rule) for name, rule in vars(experiment.rules).items()},
-            "seed": int(deepcopy(beliefs.agent.rng).integers(2**63)),
+            "policy": write_arguments(updater.given_policy),
+            "inference": write_arguments(view.agent.inference),
+            "rules": {name: write_arguments(rule) for name, rule in vars(loop.rules).items()},
+            "seed": int(deepcopy(view.agent.rng).integers(2**63)),
         }
         try:
-            document["state"] = write_state(_working(experiment)) | {"for": _maker(experiment)}
+            if (state := updater.state()) is not None:
+                document["state"] = write_state(state) | {"for": _maker(loop)}
         except Unstorable as reason:
-            warnings.warn(f"the policy cannot be saved: {reason}, {_INEXACT}", stacklevel=3)
+            warnings.warn(f"{_INEXACT}, because {reason}", stacklevel=3)
     with replacing(path) as new, new.open("wb") as file:
         write_archive(file, document)
 
 
 def load(
-    path: str | os.PathLike[str], problem: Problem, policy: Policy | None, seed: Any, refit: bool
-) -> Experiment:
+    path: str | os.PathLike[str],
+    problem: Problem,
+    policy: Policy | None,
+    inference: Any,
+    seed: Any,
+    refit: bool,
+) -> Loop:
     if refit not in (True, False):
         raise ValueError(f"refit must be True or False, not {refit!r}")
     with _file(path).open("rb") as file:
@@ -74,48 +82,38 @@ def load(
         if not refit:
             raise
         (problem, history), state = stored.translated(stored.with_added_arms(problem)), None
-    experiment = Experiment(
+    loop = Loop(
         problem,
-        policy or read_recipe(document["policy"]),
-        read_recipe(document["inference"]),
+        policy or read_arguments(document["policy"]),
+        inference or read_arguments(document["inference"], "inference"),
         document["seed"] if seed is None else seed,
-        Rules(**{name: read_recipe(rule) for name, rule in document["rules"].items()}),
+        Rules(**{name: read_arguments(rule) for name, rule in document["rules"].items()}),
     )
-    if state and _resume(experiment, state, reseed=seed is not None):
-        experiment.adopt(history)
-        # A journal's news may have come in while the file was being saved.
-        if (beliefs := experiment.beliefs).backlog or beliefs.progress.outdated:
-            beliefs.settle(history, problem)
+    loop.is_seeded = seed is not None
+    if state and _fits(state, loop):
+        loop.updater.restore(read_state(state))
+        if seed is not None:
+            loop.updater.agent.reseed(seed)
+        loop.resume(history)
     else:
-        experiment.restore(history)
-    return experiment
+        loop.restore(history, strict=history is not stored.history)
+    return loop
 
 
-def _working(experiment: Experiment) -> list[Any]:
-    beliefs = experiment.beliefs
-    return [beliefs.agent, beliefs.progress, beliefs.backlog]
-
-
-def _resume(experiment: Experiment, state: dict[str, Any], reseed: bool) -> bool:
-    beliefs = experiment.beliefs
-    reader = StateReader(state, experiment.problem.model, beliefs.agent.rng if reseed else None)
+def _fits(state: dict[str, Any], loop: Loop) -> bool:
     try:
-        if state["for"] != _maker(experiment):
-            return False
-        beliefs.agent, beliefs.progress, beliefs.backlog = reader.read(
-            state["tree"], _working(experiment)
-        )
-    except Unstorable as reason:
-        warnings.warn(f"the policy cannot be restored: {reason}, {_INEXACT}", stacklevel=4)
+        return state["for"] == _maker(loop)
+    except Unstorable:
         return False
-    return True
 
 
-def _maker(experiment: Experiment) -> str:
-    """Identify the code, model and policy, which must all be the same for a state to fit."""
-    recipe = write_state(experiment.beliefs.recipe)
-    text = _source() + experiment.problem.model.digest() + to_json(recipe["tree"])
-    return sha256(text.encode() + recipe["bytes"].tobytes()).hexdigest()
+def _maker(loop: Loop) -> str:
+    """Identify the code, model, policy and engine, which must be the same for a state to fit."""
+    policy, inference = loop.updater.given_policy, loop.updater.agent.inference
+    given = [*map(write_arguments, (policy, inference)), policy._state()]
+    settings = write_state([*given, vars(inference) if isinstance(inference, Engine) else None])
+    text = _source() + loop.problem.model.digest() + settings["json"]
+    return sha256(text.encode() + settings["bytes"].tobytes()).hexdigest()
 
 
 @cache

@@ -9,9 +9,8 @@ from bayesbandits.data.arms import Arms
 from bayesbandits.data.growth import Growth
 from bayesbandits.data.history import History, Ids
 from bayesbandits.data.model_free import MeansTable
-from bayesbandits.data.rows import Rows
 from bayesbandits.data.translation import translate
-from bayesbandits.data.types import Label, Row
+from bayesbandits.data.types import Label
 from bayesbandits.errors import ModelError
 from bayesbandits.loop.problem import Problem
 from bayesbandits.storage.description import Description, arm_differences, differences, read_field
@@ -21,7 +20,7 @@ _MOST_DIFFERENCES = 6
 
 @dataclass
 class Stored:
-    """It takes the journal's events as a `Record` does, but needs no model."""
+    """It needs no model, so a journal's events can be applied to it before one is matched."""
 
     model: Description
     retired: list[Label]
@@ -38,21 +37,9 @@ class Stored:
     def read(cls, document: dict[str, Any]) -> Self:
         return cls(document["model"], document["retired"], read_history(document["history"]))
 
-    def enter_decision(self, label: Label, inputs: Row, time: float, propensity: float) -> None:
-        self.history.open(label, inputs, time, propensity)
-
-    def enter_values(self, row: int, values: Row, kind: str) -> None:
-        self.history.overwrite(row, values, assumed=kind == "expiry")
-
-    def enter_past(self, rows: Rows) -> None:
-        self.history.extend(rows)
-
-    def enter_arms(self, model: Description) -> None:
+    def grow(self, model: Description) -> None:
         self.model = model
         self.history.fields |= {field.name: field for field in map(read_field, model["fields"])}
-
-    def enter_retired(self, retired: list[Label]) -> None:
-        self.retired = retired
 
     def matched(self, problem: Problem, what: str, remedy: str) -> Problem:
         """Return the problem with the stored growth, or say how its model is not the stored one."""
@@ -120,4 +107,5 @@ def read_history(written: dict[str, Any]) -> History:
     for *key, values in written["arrays"]:
         buffer = buffers[tuple(key)]
         buffer.frombytes(values.astype(buffer.typecode, copy=False).tobytes())
+    history.has_expiries = any(flags.used for flags in history.assumed.values())
     return history

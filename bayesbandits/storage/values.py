@@ -1,6 +1,7 @@
 """Values as JSON, with a tag on each that JSON lacks. docs/formats.md lists the tags."""
 
 import json
+from collections import deque
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -11,6 +12,7 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
+from bayesbandits.data.state import Unstorable
 from bayesbandits.data.types import Array
 
 _SAME = frozenset([str, int, bool, type(None)])
@@ -24,6 +26,9 @@ _TAGGED: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "$bytes": (bytes, bytes.hex, bytes.fromhex),
     "$interval": (pd.Interval, lambda v: [v.left, v.right, v.closed], lambda v: pd.Interval(*v)),
     "$frozenset": (frozenset, lambda value: sorted(value, key=repr), frozenset),
+    "$set": (set, lambda value: sorted(value, key=repr), set),
+    "$deque": (deque, lambda value: [list(value), value.maxlen], lambda v: deque(*v)),
+    "$rng": (np.random.Generator, lambda rng: rng.bit_generator.state, lambda v: _generator(v)),
     "$tuple": (tuple, list, tuple),
     "$dict": (dict, lambda value: list(map(list, value.items())), dict),
     "$float": (float, float.__repr__, float),
@@ -31,8 +36,10 @@ _TAGGED: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
 _SPARSE_FROM = 256
 
 
-class Unstorable(ValueError):
-    """A value is not data."""
+def _generator(state: dict[str, Any]) -> np.random.Generator:
+    rng = np.random.default_rng()
+    rng.bit_generator.state = state
+    return rng
 
 
 def inline(array: Array) -> dict[str, Any]:
@@ -68,8 +75,8 @@ def to_json(value: Any, keep: Callable[[Array], Any] = inline) -> str:
             if isinstance(value, kind):
                 return {tag: pack(write(value))}
         raise Unstorable(
-            f"{value!r} cannot be stored as data. Use text, numbers, dates or tuples of them as "
-            "labels and coords."
+            f"a {type(value).__name__} cannot be stored as data: {value!r}. Use text, numbers, "
+            "dates or tuples of them as labels and coords."
         )
 
     return json.dumps(pack(value), allow_nan=False, separators=(",", ":"))

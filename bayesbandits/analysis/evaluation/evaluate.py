@@ -10,9 +10,9 @@ import pandas as pd
 from bayesbandits.analysis.evaluation.log import Log, read_log, was_learned
 from bayesbandits.analysis.evaluation.play import frozen_chances, predictions, replay_learning
 from bayesbandits.analysis.evaluation.scores import Overlap, Scorer
-from bayesbandits.bandit import Bandit
 from bayesbandits.errors import require_count
-from bayesbandits.loop.live import Experiment
+from bayesbandits.loop.loop import Loop
+from bayesbandits.loop.view import Look
 
 
 class OverlapWarning(UserWarning):
@@ -31,7 +31,7 @@ class OverlapWarning(UserWarning):
 
 
 def evaluate(
-    bandit: Bandit,
+    bandit: Any,
     log: Any,
     *,
     learning: bool = False,
@@ -89,14 +89,14 @@ def evaluate(
     estimator
     snips           0.5   0.44   0.56  200.0   400
     """
-    if not isinstance(bandit, Bandit):
+    if not hasattr(bandit, "_loop"):
         raise ValueError(f"bandit must be a Bandit, not {type(bandit).__name__}")
     if not isinstance(level, Real) or not 0.5 <= float(level) < 1:
         raise ValueError(f"level must be a number from 0.5 to below 1, not {level!r}")
     if learning not in (True, False):
         raise ValueError(f"learning must be True or False, not {learning!r}")
     require_count("seed", seed, least=0)
-    with bandit._experiment.looking(posterior=False) as view:
+    with Look(bandit._loop, posterior=False) as view:
         rounds = read_log(log, view.model, reward, bounds)
         leaked = was_learned(rounds, view)
     if leaked:
@@ -106,7 +106,7 @@ def evaluate(
             stacklevel=2,
         )
     # A copy, so that the live bandit is neither changed nor kept waiting.
-    copy, rng = bandit.as_of(view.rounds)._experiment, np.random.default_rng(seed)
+    copy, rng = bandit.as_of(view.rounds)._loop, np.random.default_rng(seed)
     results, overlap = (_learning if learning else _frozen)(copy, rounds, level, rng)
     if trouble := overlap.trouble():
         warnings.warn(trouble, OverlapWarning, stacklevel=2)
@@ -118,7 +118,7 @@ def evaluate(
 type Results = tuple[dict[str, dict[str, float]], Overlap]
 
 
-def _frozen(copy: Experiment, log: Log, level: float, rng: np.random.Generator) -> Results:
+def _frozen(copy: Loop, log: Log, level: float, rng: np.random.Generator) -> Results:
     chances, zeros = frozen_chances(copy, log, rng), np.zeros(len(log))
     weights = chances[log.context, log.arm] / log.propensity
     shares = np.bincount(log.context) @ chances / len(log)
@@ -136,7 +136,7 @@ def _frozen(copy: Experiment, log: Log, level: float, rng: np.random.Generator) 
     }, overlap
 
 
-def _learning(copy: Experiment, log: Log, level: float, rng: np.random.Generator) -> Results:
+def _learning(copy: Loop, log: Log, level: float, rng: np.random.Generator) -> Results:
     kept, chosen = replay_learning(copy, log, rng)
     shares = np.bincount(chosen, minlength=len(log.labels)) / len(log)
     overlap = Overlap(kept / log.propensity.min(), log.never_played(shares))

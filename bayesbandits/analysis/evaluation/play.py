@@ -1,7 +1,6 @@
 """Asks a copy of a bandit what it would do in a log's rounds, and what it would expect."""
 
 import warnings
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -9,9 +8,8 @@ import numpy as np
 from bayesbandits.analysis.evaluation.log import Log
 from bayesbandits.data.types import Array
 from bayesbandits.errors import InferenceWarning
-from bayesbandits.inference.base import Engine
-from bayesbandits.loop.choosing import choose_all
-from bayesbandits.loop.live import Experiment
+from bayesbandits.inference.base import BaseEngine
+from bayesbandits.loop.loop import Loop
 
 # A context with this share of the rows gets exact chances. The others' errors average out.
 _COMMON = 0.02
@@ -19,18 +17,18 @@ _MOST_CHANCES = 50_000_000
 _REFITS, _DRAWS, _ROWS_AT_ONCE = 12, 100, 4096
 
 
-def frozen_chances(copy: Experiment, log: Log, rng: np.random.Generator) -> Array:
+def frozen_chances(copy: Loop, log: Log, rng: np.random.Generator) -> Array:
     """Return the chance of each of the log's labels, by distinct context."""
-    counts, policy, floor = np.bincount(log.context), copy.beliefs.agent.policy, copy.rules.floor
+    counts, policy, floor = np.bincount(log.context), copy.updater.agent.policy, copy.rules.floor
     if len(counts) * len(log.labels) > _MOST_CHANCES:
         raise ValueError(
             f"the log has {len(counts):,} distinct contexts for {len(log.labels):,} arms, and the "
             f"limit is {_MOST_CHANCES:,} pairs. Evaluate a part of it."
         )
-    offered = [copy.problem.model.arms.positions[label] for label in copy.arms.labels]
+    offered = [copy.problem.model.arms.positions[label] for label in copy.offer.arms.labels]
     chances = np.zeros((len(counts), len(log.labels)))
     for position, count in enumerate(counts):
-        situation = copy.situation(log.context_at(position), None)
+        situation = copy.offer.situation(log.context_at(position), None)
         if count > max(1, _COMMON * len(log)):
             own = policy.probabilities(situation, rng)
         else:
@@ -40,14 +38,14 @@ def frozen_chances(copy: Experiment, log: Log, rng: np.random.Generator) -> Arra
 
 
 def predictions(
-    copy: Experiment, log: Log, chances: Array, rng: np.random.Generator
+    copy: Loop, log: Log, chances: Array, rng: np.random.Generator
 ) -> tuple[int, Array, Array]:
     """Predict each row's reward from earlier rows only: at its arm, and under the policy.
 
     Later rows will not do, as an adaptive logger chose them knowing this one's outcome. The first
     value returned is the number of leading rows that have no prediction.
     """
-    agent, n = copy.beliefs.agent, len(log)
+    agent, n = copy.updater.agent, len(log)
     engine = agent.new_engine() if agent.model.has_posterior else None
     edges = np.unique(np.geomspace(max(1, n // 100), n, _REFITS).round().astype(int)).tolist()
     at_arm, under_policy, departure = np.zeros((3, n))
@@ -63,7 +61,7 @@ def predictions(
             with warnings.catch_warnings():
                 # A poor fit only widens the interval.
                 warnings.simplefilter("ignore", InferenceWarning)
-                engine.absorb(log.rows(learned, start).batches(agent.model.schema))
+                engine = engine.fit(log.rows(learned, start).batches(agent.model.schema))
                 means, learned = _posterior_means(engine, copy, log, needed, rng), start
         departures = np.clip(means, log.rewards[:start].min(), log.rewards[:start].max()) - mean
         # Follow the model only as far as it has beaten the plain mean so far.
@@ -77,7 +75,7 @@ def predictions(
 
 
 def _posterior_means(
-    engine: Engine, copy: Experiment, log: Log, contexts: Array, rng: np.random.Generator
+    engine: BaseEngine, copy: Loop, log: Log, contexts: Array, rng: np.random.Generator
 ) -> Array:
     arms, parts = copy.problem.model.arms, []
     step = max(1, _ROWS_AT_ONCE // len(arms))
@@ -90,20 +88,18 @@ def _posterior_means(
     return np.nan_to_num(np.vstack(parts))
 
 
-def replay_learning(copy: Experiment, log: Log, rng: np.random.Generator) -> tuple[Array, Array]:
+def replay_learning(copy: Loop, log: Log, rng: np.random.Generator) -> tuple[Array, Array]:
     """Play through the log, and return which rows were kept and what was chosen in each.
 
     Matches are thinned to the least propensity, so that each arm is as likely to be kept.
     """
-    model, rules = copy.problem.model, replace(copy.rules, propensities=False)
+    model = copy.problem.model
     later = [n for n in log.columns if n not in model.arms.columns and n not in log.contexts]
     kept = rng.random(len(log)) * log.propensity <= log.propensity.min()
     chosen = np.zeros(len(log), int)
     for row in range(len(log)):
-        copy.settle()
-        situation = copy.situation(log.context_at(log.context[row]), None)
-        (choice,) = choose_all(copy.beliefs.agent, [situation], rules)
-        chosen[row] = model.arms.positions[situation.labels[choice[1]]]
+        situation, position, _ = choice = copy.propose(log.context_at(log.context[row]))
+        chosen[row] = model.arms.positions[situation.labels[position]]
         kept[row] &= chosen[row] == log.arm[row]
         if kept[row]:
             (decision,) = copy.decide([choice])

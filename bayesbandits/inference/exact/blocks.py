@@ -1,16 +1,19 @@
 """A Gaussian whose coordinates start independent, and join into blocks as rows link them."""
 
-from collections.abc import Callable
 from math import sqrt
+from typing import Any
 
 import numpy as np
 from scipy.linalg.blas import daxpy, ddot, dger
 
+from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
 from bayesbandits.errors import ModelError
+from bayesbandits.model.closed_forms.tabulated import ArmTable
 
 # The most weights that rows may link. Their covariance takes 1.2 GB.
 LARGEST_BLOCK = 12_000
+_CACHE_SIZED = 2**16
 
 
 def require_room(size: int) -> None:
@@ -48,7 +51,7 @@ class _Stack:
         return self.count - 1
 
 
-class BlockGaussian:
+class BlockGaussian(Stateful):
     """Each block keeps a square root of its covariance, which rounding cannot make indefinite."""
 
     def __init__(self, size: int) -> None:
@@ -59,6 +62,17 @@ class BlockGaussian:
         self._slot = np.zeros(size, np.intp)
         self._place = np.zeros(size, np.intp)  # within its block
         self.aligned = False  # whether the blocks are still those of `align`
+
+    def state(self) -> dict[str, Any]:
+        stacks = [(s.members[: s.count], s.roots[: s.count]) for s in self._stacks.values()]
+        return {"mean": self.mean, "aligned": self.aligned, "stacks": stacks}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._stacks, self._size[:], self.mean = {}, 0, state["mean"]
+        for stack in state["stacks"]:
+            for members, root in zip(*stack, strict=True):
+                self.insert(members, self.mean[members], root)
+        self.aligned = state["aligned"]
 
     def align(self, members: Array) -> None:
         """Make each row of `members` a block, in that order, unless a block reaches outside one."""
@@ -126,20 +140,14 @@ class BlockGaussian:
                 z[held] = rows @ rng.standard_normal(size)
         return z
 
-    def reshape(
-        self, located: Located, moments: Callable[[float, float], tuple[float, float]]
-    ) -> None:
-        """Move and narrow slopes · z, and the rest with it.
-
-        `moments` maps its mean and sd to a shift in sds, and a factor for its variance.
-        """
+    def reshape(self, located: Located, shift: float, factor: float) -> None:
+        """Move slopes · z by `shift` sds and multiply its variance by `factor`."""
         members, root, local = located
         projected, mean = local.dot(root), self.mean[members]
-        if sd := sqrt(projected.dot(projected)):
-            shift, factor = moments(float(local.dot(mean)), sd)
+        if variance := ddot(projected, projected) if len(members) else 0:
             gain = root.dot(projected)
-            self.mean[members] = daxpy(gain, mean, len(mean), shift / sd)
-            _add_outer(root, (sqrt(factor) - 1) / (sd * sd), gain, projected)
+            self.mean[members] = daxpy(gain, mean, len(mean), shift / sqrt(variance))
+            _add_outer(root, (sqrt(factor) - 1) / variance, gain, projected)
 
     def condition(self, located: Located, value: float, noise: float) -> tuple[float, float]:
         """Observe slopes · z with variance `noise`, and return the prediction's error and variance.
@@ -207,3 +215,33 @@ class BlockGaussian:
             members = stack.members[: stack.count]
             z[members] = stack.roots[: stack.count] @ z[members]
         return z
+
+
+def draw_predictors(
+    table: ArmTable, z: BlockGaussian, x: Array, spread: float, rng: np.random.Generator
+) -> Array:
+    """Draw the predictors of arms that each have a block, with one random number for each."""
+    count, width = table.members.shape
+    local = table.slopes.reshape(-1, len(x)).dot(x).reshape(-1, width)
+    projected = np.matmul(local[:, None], z.roots(width))[:, 0]
+    drawn = np.sqrt(np.vecdot(projected, projected))
+    drawn *= rng.standard_normal(count) if spread == 1 else rng.normal(0, spread, count)
+    drawn += np.vecdot(local, z.mean[table.members])
+    return drawn if table.offsets is None else drawn + table.offsets.dot(x)
+
+
+def draw_many_predictors(
+    table: ArmTable, z: BlockGaussian, xs: Array, spreads: Array, rng: np.random.Generator
+) -> Array:
+    """Return an array of context by arm."""
+    count, width = table.members.shape
+    means = np.einsum("kwx,kw->kx", table.slopes, z.mean[table.members])
+    means = means if table.offsets is None else means + table.offsets
+    factors = (z.roots(width).swapaxes(1, 2) @ table.slopes).reshape(count * width, -1).T
+    drawn, step = rng.standard_normal((len(xs), count)), max(1, _CACHE_SIZED // (count * width))
+    for start in range(0, len(xs), step):
+        part = slice(start, start + step)
+        projected = (xs[part] @ factors).reshape(-1, count, width)
+        sds = np.sqrt(np.einsum("nkw,nkw->nk", projected, projected))
+        drawn[part] = drawn[part] * sds * spreads[part, None] + xs[part] @ means.T
+    return drawn

@@ -7,6 +7,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from bayesbandits.data.batch import Batch
+from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import Unsuitable
 from bayesbandits.inference.exact.families import CELLS, Cells, increments
@@ -43,8 +44,10 @@ def _require_room(numbers: int) -> None:
         raise Unsuitable("a posterior for each of their values would be too large")
 
 
-class ConjugateByState:
+class ConjugateByState(Stateful):
     """The states differ in their priors only. Each table of cells runs over state, then cell."""
+
+    learned = ("_cells",)
 
     def __init__(self, program: Program, states: Theta) -> None:
         self._program, self._count = program, len(states[0])
@@ -67,8 +70,7 @@ class ConjugateByState:
         np.add.at(more_b, position, b * batch.weights)
         index = np.arange(self._count)[:, None] * (len(old.a) // self._count) + touched
         new._cells = list(self._cells)
-        cells = new._cells[link.parameter] = copy(old)
-        cells.a, cells.b = old.a.copy(), old.b.copy()
+        cells = new._cells[link.parameter] = old.copy()
         cells.a[index] += more_a
         cells.b[index] += more_b
         return new, (cells.log_normaliser(index) - old.log_normaliser(index)).sum(1)
@@ -82,8 +84,10 @@ class ConjugateByState:
         return theta
 
 
-class GaussianByState:
+class GaussianByState(Stateful):
     """States that only shift the means share one covariance root; others get one each."""
+
+    learned = ("_means", "_roots", "_shape", "_scales")
 
     def __init__(self, program: Program, states: Theta) -> None:
         self._program, self._states = program, states

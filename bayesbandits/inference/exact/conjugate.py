@@ -1,13 +1,15 @@
 """Exact posteriors from sufficient statistics."""
 
 from collections.abc import Sequence
-from typing import Any
+from copy import copy
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Row, Theta
-from bayesbandits.inference.base import ModelEngine
+from bayesbandits.inference.base import Install, ModelEngine
 from bayesbandits.inference.exact.families import CELLS, Cells, NormalCells, increments
 from bayesbandits.model.closed_forms.conjugacy import conjugate_form, reward_cells
 from bayesbandits.model.program import Program
@@ -23,6 +25,7 @@ def _priors(program: Program) -> list[Cells]:
 class ConjugateEngine(ModelEngine):
     name = "conjugate"
     reversible = True
+    learned = ("_rng", "_cells")
 
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
         super().__init__(program, rng)
@@ -39,16 +42,16 @@ class ConjugateEngine(ModelEngine):
             in_order = np.array_equal(where, np.arange(self._cells[found[0]].a.size))
             self._at_arms = found[0], None if in_order else np.array(where)
 
-    def observe(self, outcomes: Sequence[str], row: Row) -> None:
+    def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
         if len(outcomes) > 1:
-            return super().observe(outcomes, row)
+            return None
         link = self._links[outcome := outcomes[0]]
         cells, key = self._cells[link.parameter], (outcome, link.key_of(row))
         cell, known = self._located.get(key) or self._locate(key, row)
         possible, a, b = increments(link.family, row[outcome], known, cells)
         if not possible:
             raise self._program.impossible(outcome, row)
-        cells.add(cell, a, b)
+        return partial(cells.add, cell, a, b)
 
     def _locate(self, key: tuple[str, Any], row: Row) -> tuple[int, float]:
         if len(self._located) >= _REMEMBERED_SETTINGS:
@@ -65,21 +68,24 @@ class ConjugateEngine(ModelEngine):
         values = self._cells[parameter].draw(self._rng)
         return values if where is None else values[where]
 
-    def absorb(self, batches: Sequence[Batch]) -> None:
-        additions = []
+    def fit(self, batches: Sequence[Batch]) -> Self:
+        new = copy(self)
+        new._cells = [cells.copy() for cells in self._cells]
         for batch in batches:
             link = self._links[batch.outcome]
-            cells = self._cells[link.parameter]
+            cells = new._cells[link.parameter]
             where, known = link.locate.one((), batch.columns, len(batch))
             possible, a, b = increments(link.family, batch.columns[batch.outcome], known, cells)
             if not possible.all():
                 raise self._program.impossible(batch.outcome, batch.row(possible.argmin()))
-            additions.append((cells, where, (a.T * batch.weights).T, b * batch.weights))
-        for cells, where, a, b in additions:
-            cells.add_many(where, a, b)
+            cells.add_many(where, (a.T * batch.weights).T, b * batch.weights)
         if any(batch.weights.min() < 0 for batch in batches):
-            for cells, prior in zip(self._cells, self._program.derive(_priors), strict=True):
+            for cells, prior in zip(new._cells, self._program.derive(_priors), strict=True):
                 cells.keep_above(prior)
+        return new
+
+    def reseed(self, rng: np.random.Generator) -> None:
+        self._rng, self._cells = rng, [cells.copy() for cells in self._cells]
 
     def discount(self, factor: float) -> None:
         for cells, prior in zip(self._cells, self._program.derive(_priors), strict=True):

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from copy import copy
+from typing import Self
 
 import numpy as np
 
 from bayesbandits.data.batch import Batch
-from bayesbandits.data.types import Array, Row, Theta
+from bayesbandits.data.types import Array, Theta
 from bayesbandits.inference.base import ModelEngine
 from bayesbandits.inference.exact.conditional import Conditional, conditional_part
 from bayesbandits.inference.weights import pick, relative
@@ -17,6 +18,7 @@ from bayesbandits.model.program import Program
 
 class EnumerationEngine(ModelEngine):
     name = "enumeration"
+    learned = ("_rng", "_rest", "_log_weights", "_cumulative")
 
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
         super().__init__(program, rng)
@@ -31,10 +33,7 @@ class EnumerationEngine(ModelEngine):
         self._log_weights = log_weights - log_weights.max()
         self._cumulative = np.exp(self._log_weights).cumsum()
 
-    def verify(self, outcomes: Sequence[str], row: Row) -> None:
-        copy(self).observe(outcomes, row)
-
-    def absorb(self, batches: Sequence[Batch]) -> None:
+    def fit(self, batches: Sequence[Batch]) -> Self:
         log_weights, rest = self._log_weights, self._rest
         for batch in batches:
             likelihood = self._program.likelihoods[batch.outcome]
@@ -50,8 +49,10 @@ class EnumerationEngine(ModelEngine):
                 raise ValueError(
                     f"no value of θ can explain this {batch.outcome!r} along with the other data"
                 )
-        self._rest = rest
-        self._set(log_weights)
+        new = copy(self)
+        new._rest = rest
+        new._set(log_weights)
+        return new
 
     def _theta(self, states: Array, rng: np.random.Generator) -> Theta:
         known = (values[states] for values in self._states)

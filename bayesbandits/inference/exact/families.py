@@ -1,11 +1,13 @@
 """Conjugate families, each a table of cells with two additive statistics."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import betaincinv, betaln, gammaincinv, gammaln, ndtri
 
+from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
 from bayesbandits.model.kernels.forward import log_gamma
 
@@ -13,11 +15,12 @@ from bayesbandits.model.kernels.forward import log_gamma
 _AHEAD = 32
 
 
-class Cells(ABC):
+class Cells(Stateful, ABC):
     """The posterior of one parameter, whose elements are independent."""
 
     a: Array
     b: Array
+    learned = ("a", "b", "_ahead", "_changed")
 
     def __init__(self) -> None:
         self._ahead: list[Array] = []
@@ -47,10 +50,15 @@ class Cells(ABC):
         self.b[cell] += b
         self._changed[cell] = None
 
+    def copy(self) -> Self:
+        """The copy has no draws made ahead."""
+        new = copy(self)
+        new.a, new.b, new._ahead, new._changed = self.a.copy(), self.b.copy(), [], {}
+        return new
+
     def add_many(self, cells: Array, a: Array, b: Array) -> None:
         np.add.at(self.a, cells, a)
         np.add.at(self.b, cells, b)
-        self._ahead = []
 
     def discount(self, factor: float, prior: "Cells") -> None:
         self.a, self.b = (
@@ -71,8 +79,9 @@ class Cells(ABC):
             self._ahead = list(self.sample(max(1, min(_AHEAD, 2048 // self.a.size)), rng))
             self._changed.clear()
         values = self._ahead.pop()
+        a, b = (self.a.item, self.b.item) if self.a.ndim == 1 else (self.a.__getitem__,) * 2
         for cell in self._changed:
-            values[cell] = self._sample(rng, self.a[cell], self.b[cell])
+            values[cell] = self._sample(rng, a(cell), b(cell))
         return values
 
 

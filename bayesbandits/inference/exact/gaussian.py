@@ -1,9 +1,10 @@
 """Exact posteriors for linear-Gaussian models, with known or inverse-gamma noise."""
 
 from collections.abc import Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
+from functools import partial
 from math import isfinite, sqrt
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg.blas import ddot
@@ -11,15 +12,22 @@ from scipy.special import ndtri
 
 from bayesbandits.data.batch import Batch, as_columns
 from bayesbandits.data.types import Array, Columns, Row, Theta
-from bayesbandits.inference.base import ModelEngine
-from bayesbandits.inference.exact.arm_blocks import draw_many_predictors, draw_predictors
-from bayesbandits.inference.exact.blocks import BlockGaussian, Located, require_room
+from bayesbandits.inference.base import Install, ModelEngine
+from bayesbandits.inference.exact.blocks import (
+    LARGEST_BLOCK,
+    BlockGaussian,
+    Located,
+    draw_many_predictors,
+    draw_predictors,
+    require_room,
+)
 from bayesbandits.model.closed_forms.gaussian import gaussian_form
 from bayesbandits.model.program import Program
 
 
 class GaussianEngine(ModelEngine):
     name = "gaussian"
+    learned = ("_rng", "_z", "_shape", "_scale")
 
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
         super().__init__(program, rng)
@@ -30,39 +38,40 @@ class GaussianEngine(ModelEngine):
         if self._form.table:
             self._z.align(self._form.table.members)
 
-    def observe(self, outcomes: Sequence[str], row: Row) -> None:
+    def prepare(self, outcomes: Sequence[str], row: Row) -> Install:
         z, table = self._z, self._form.table
         if table and z.aligned and (arm := table.arms.get(table.key_of(row))) is not None:
             local, offset = table.design(arm, row)
             value = row[outcomes[0]] - offset
             if isfinite(ddot(local, local) + value * value):
-                return self._condition(
-                    (*z.block(len(local), arm), local), value, self._form.noises[arm]
-                )
+                located = *z.block(len(local), arm), local
+                return partial(self._condition, located, value, self._form.noises[arm])
         columns = as_columns(row)
         designs = [self._design(outcome, columns) for outcome in outcomes]
-        if len(designs) > 1:  # the first must not be learned if the last is refused
+        if self._form.size > LARGEST_BLOCK:
             require_room(z.joint_size(np.unique(np.concatenate([d[0] for d in designs]))))
-        for linked, slopes, value, noise in designs:
-            self._condition(z.locate(linked, slopes), value, noise)
 
-    def _condition(self, located: Located, value: float, noise: float) -> None:
-        error, variance = self._z.condition(located, value, noise)
-        self._shape += 0.5
+        def install() -> None:
+            for linked, slopes, value, noise in designs:
+                self._condition(z.locate(linked, slopes), value, noise)
+
+        return install
+
+    def _condition(self, located: Located, value: float, noise: float, weight: float = 1.0) -> None:
+        error, variance = self._z.condition(located, value, noise / weight)
+        self._shape += 0.5 * weight
         self._scale += 0.5 * error * error / variance
 
-    def absorb(self, batches: Sequence[Batch]) -> None:
-        z, shape, scale = deepcopy(self._z), self._shape, self._scale
-        with self.meanwhile():
-            for batch in batches:
-                batch = self._program.likelihoods[batch.outcome].compress(batch)
-                for row, weight in enumerate(batch.weights.tolist()):
-                    columns = {name: c[row : row + 1] for name, c in batch.columns.items()}
-                    linked, slopes, value, noise = self._design(batch.outcome, columns)
-                    error, variance = z.condition(z.locate(linked, slopes), value, noise / weight)
-                    shape += 0.5 * weight
-                    scale += 0.5 * error * error / variance
-        self._z, self._shape, self._scale = z, shape, scale
+    def fit(self, batches: Sequence[Batch]) -> Self:
+        new = copy(self)
+        new._z = deepcopy(self._z)
+        for batch in batches:
+            batch = self._program.likelihoods[batch.outcome].compress(batch)
+            for row, weight in enumerate(batch.weights.tolist()):
+                columns = {name: c[row : row + 1] for name, c in batch.columns.items()}
+                linked, slopes, value, noise = self._design(batch.outcome, columns)
+                new._condition(new._z.locate(linked, slopes), value, noise, weight)
+        return new
 
     def _design(self, outcome: str, columns: Columns) -> tuple[Array, Array, float, float]:
         slopes, offset, sd = self._form.designs[outcome].row((), columns)

@@ -5,6 +5,7 @@ from copy import copy
 
 import numpy as np
 
+from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
 from bayesbandits.inference.particles.hamiltonian import HamiltonianMove
 from bayesbandits.inference.particles.moves import (
@@ -35,11 +36,13 @@ def is_differentiable(program: Program) -> bool:
     return True
 
 
-class Mixer:
+class Mixer(Stateful):
     """Shares the work among moves by how fast each frees the slowest coordinate.
 
     It starts with cheap moves. Those that are costly to prepare join once those prove too slow.
     """
+
+    learned = ("_tunings", "_speeds", "_escalated")
 
     def __init__(self, program: Program, populations: int) -> None:
         self._program, self.populations = program, populations

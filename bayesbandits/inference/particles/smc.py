@@ -1,16 +1,16 @@
 """Sequential Monte Carlo, for any model with a logp."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from copy import copy, deepcopy
 from math import isfinite
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import listing, warn
-from bayesbandits.inference.base import CHAINS, ModelEngine
+from bayesbandits.inference.base import CHAINS, Install, ModelEngine
 from bayesbandits.inference.evidence import Evidence, merge
 from bayesbandits.inference.particles.mixing import Mixer
 from bayesbandits.inference.particles.scoring import RowScorer
@@ -36,7 +36,15 @@ class SMCEngine(ModelEngine):
 
     name = "smc"
     exact = False
-    _scorer: RowScorer | None = None  # a cache, which a loaded engine lacks
+    learned: ClassVar[tuple[str, ...]] = (
+        "_rng",
+        "_mixer",
+        "_evidence",
+        "_points",
+        "_log_weights",
+        "_weights",
+    )
+    learned += ("_expected", "_rows_at_start")
 
     def __init__(self, program: Program, rng: np.random.Generator, settings: SMC) -> None:
         super().__init__(program, rng)
@@ -44,8 +52,8 @@ class SMCEngine(ModelEngine):
         self._count = -(-wanted // (2 * POPULATIONS)) * 2 * POPULATIONS
         self._mixer = Mixer(program, POPULATIONS)
         self._evidence = Evidence(program)
-        with self._tempering() as tempering:
-            points = tempering.prior(program, self._count)
+        points = (tempering := Tempering(self._mixer, rng)).prior(program, self._count)
+        self._warn_if_stuck(tempering.memory)
         self._place(points, self._level())
         self._expected, self._rows_at_start = _interval(points), 0.0
 
@@ -56,46 +64,36 @@ class SMCEngine(ModelEngine):
         self._points = points
         self._theta = [np.ascontiguousarray(v) for v in self._program.space.theta(points)]
         self._arm_rewards: Array | None = None
-        self._scorer = None
+        self._scorer: RowScorer | None = None
         self._log_weights, self._weights = log_weights, relative(log_weights)
 
-    @contextmanager
-    def _tempering(self) -> Iterator[Tempering]:
-        """Work on copies, which replace the originals only if all goes well."""
-        tempering = Tempering(self._mixer.copy(), deepcopy(self._rng))
-        with self.meanwhile():
-            yield tempering
-        self._warn_if_stuck(tempering.memory)
-        self._mixer, self._rng = tempering.mixer, tempering.rng
+    def restore(self, state: dict[str, Any]) -> None:
+        self._place(state["_points"], state["_log_weights"])
+        super().restore(state)
 
-    def _reweighted(self, outcomes: Sequence[str], row: Row) -> Array:
+    def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
+        """Reweight the particles, unless that would leave too few of them."""
         if (score := self._scorer) is None:
             score = self._scorer = RowScorer(self._program, self._theta)
         log_weights = self._log_weights
         for outcome in outcomes:
             log_weights = log_weights + score(outcome, row).reshape(log_weights.shape)
-        return log_weights
-
-    def observe(self, outcomes: Sequence[str], row: Row) -> None:
-        log_weights = self._reweighted(outcomes, row)
         # Rescaling the weights costs as much as the row does, so it waits until they need it.
-        top = log_weights.item(log_weights.argmax())
-        if not isfinite(top):
-            return super().observe(outcomes, row)
+        if not isfinite(top := log_weights.item(log_weights.argmax())):
+            return None
         if abs(top) > _LOOSE:
             log_weights -= log_weights.max(1, keepdims=True).clip(IMPOSSIBLE)
-        weights = np.exp(log_weights)
-        if effective_share(weights) < THIN:
-            return super().observe(outcomes, row)
-        self._log_weights, self._weights = log_weights, weights
-        for outcome in outcomes:
-            self._evidence.append(outcome, row)
+        if effective_share(weights := np.exp(log_weights)) < THIN:
+            return None
 
-    def verify(self, outcomes: Sequence[str], row: Row) -> None:
-        if not np.isfinite(self._reweighted(outcomes, row)).any():
-            copy(self).absorb([self._program.as_batch(outcome, [row]) for outcome in outcomes])
+        def install() -> None:
+            self._log_weights, self._weights = log_weights, weights
+            for outcome in outcomes:
+                self._evidence.append(outcome, row)
 
-    def absorb(self, batches: Sequence[Batch]) -> None:
+        return install
+
+    def fit(self, batches: Sequence[Batch]) -> Self:
         program, old = self._program, self._evidence.batches()
         new = [merge(program, [batch])[0] if len(batch) > 1 else batch for batch in batches]
         bridge = Target(program, old, new)
@@ -106,25 +104,28 @@ class SMCEngine(ModelEngine):
                     raise self._program.impossible(batch.outcome, batch.row(bad[0]))
         whole = Target(program, merge(program, [*old, *new]))
         rows, start = sum(batch.weights.sum() for batch in whole.old), self._rows_at_start
-        with self._tempering() as tempering:
-            try:
-                found = tempering.run(self._points, extra, self._log_weights, bridge)
-                points, log_weights = self._settle(tempering, *found, whole)
-                afresh = bool(old) and rows >= 1.25 * start and self._drifted(points)
-            except Stranded:
-                afresh = True
-            if afresh:
-                found = tempering.afresh(program, self._count, whole.old)
-                points, log_weights = self._settle(tempering, *found, whole)
-            if not log_weights.any():
-                self._warn_if_apart(points)
-        self._place(points, log_weights)
-        self._evidence = Evidence(program, whole.old)
-        low, high = _interval(points)
+        tempering = Tempering(self._mixer.copy(), deepcopy(self._rng))
+        try:
+            found = tempering.run(self._points, extra, self._log_weights, bridge)
+            points, log_weights = self._settle(tempering, *found, whole)
+            afresh = bool(old) and rows >= 1.25 * start and self._drifted(points)
+        except Stranded:
+            afresh = True
+        if afresh:
+            found = tempering.afresh(program, self._count, whole.old)
+            points, log_weights = self._settle(tempering, *found, whole)
+        if not log_weights.any():
+            self._warn_if_apart(points)
+        self._warn_if_stuck(tempering.memory)
+        fitted, (low, high) = copy(self), _interval(points)
+        fitted._mixer, fitted._rng = tempering.mixer, tempering.rng
+        fitted._evidence = Evidence(program, whole.old)
+        fitted._place(points, log_weights)
         if afresh or not old:
-            self._expected, self._rows_at_start = (low, high), rows
+            fitted._expected, fitted._rows_at_start = (low, high), rows
         else:
-            self._expected = np.maximum(low, self._expected[0]), np.minimum(high, self._expected[1])
+            fitted._expected = np.fmax(low, self._expected[0]), np.fmin(high, self._expected[1])
+        return fitted
 
     def _settle(
         self, tempering: Tempering, points: Array, log_weights: Array, target: Target

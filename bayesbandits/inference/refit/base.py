@@ -2,16 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
-from typing import Protocol
+from copy import copy, deepcopy
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
 from bayesbandits.data.batch import Batch
-from bayesbandits.data.types import Array, Theta
+from bayesbandits.data.state import Stateful
+from bayesbandits.data.types import Array, Row, Theta
 from bayesbandits.errors import Unsuitable, listing
-from bayesbandits.inference.base import CHAINS, ModelEngine
-from bayesbandits.inference.evidence import Evidence, merge
+from bayesbandits.inference.base import CHAINS, Install, ModelEngine
+from bayesbandits.inference.evidence import Evidence
 from bayesbandits.inference.particles.mixing import Mixer, is_differentiable
 from bayesbandits.inference.particles.tempering import Tempering
 from bayesbandits.inference.settings import Schedule
@@ -20,12 +21,16 @@ from bayesbandits.model.program import Program
 
 
 class Fit(Protocol):
+    """It is a `Stateful` too."""
+
     def points(self, size: int, rng: np.random.Generator) -> Array:
         """Draw independent points."""
 
 
-class Draws:
+class Draws(Stateful):
     """A fit that is a set of points."""
+
+    learned = ("all",)
 
     def __init__(self, points: Array) -> None:
         self.all = points
@@ -52,6 +57,7 @@ class RefitEngine(ModelEngine):
     """Decisions use the last fit. Looking fits afresh, so it shows every row, in any order."""
 
     exact = False
+    learned: ClassVar[tuple[str, ...]] = ("_rng", "_evidence", "_seen", "_fitted", "_fit")
 
     def __init__(self, program: Program, rng: np.random.Generator, schedule: Schedule) -> None:
         super().__init__(program, rng)
@@ -63,22 +69,33 @@ class RefitEngine(ModelEngine):
     def _refit(self, batches: Sequence[Batch], last: Fit | None, rng: np.random.Generator) -> Fit:
         """Fit the rows, for decisions."""
 
-    def absorb(self, batches: Sequence[Batch]) -> None:
-        program = self._program
+    def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
+        """Keep a row for the next refit, unless that is due."""
+        if self._schedule.due(seen := self._seen + len(outcomes), self._fitted):
+            return None
+        self._require_possible([self._program.as_batch(outcome, [row]) for outcome in outcomes])
+
+        def install() -> None:
+            for outcome in outcomes:
+                self._evidence.append(outcome, row)
+            self._seen = seen
+
+        return install
+
+    def fit(self, batches: Sequence[Batch]) -> Self:
+        self._require_possible(batches)
+        new = copy(self)
+        new._evidence = self._evidence.extended(batches)
+        new._seen += sum(batch.weights.sum() for batch in batches)
+        if self._schedule.due(new._seen, self._fitted):
+            new._rng, new._fitted = deepcopy(self._rng), new._seen
+            new._fit = self._refit(new._evidence.batches(), self._fit, new._rng)
+        return new
+
+    def _require_possible(self, batches: Sequence[Batch]) -> None:
         for batch in batches:
             if len(batch) == 1 and not self._explains(batch):
-                raise program.impossible(batch.outcome, batch.row(0))
-        seen = self._seen + sum(batch.weights.sum() for batch in batches)
-        if self._schedule.due(seen, self._fitted):
-            rows, rng = merge(program, [*self._evidence.batches(), *batches]), deepcopy(self._rng)
-            with self.meanwhile():
-                fit = self._refit(rows, self._fit, rng)
-            self._fit = fit
-            self._evidence, self._rng, self._fitted = Evidence(program, rows), rng, seen
-        else:
-            for batch in batches:
-                self._evidence.extend(batch)
-        self._seen = seen
+                raise self._program.impossible(batch.outcome, batch.row(0))
 
     def _explains(self, batch: Batch) -> bool:
         program = self._program

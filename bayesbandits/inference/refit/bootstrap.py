@@ -5,6 +5,7 @@ That pull, and an imagined outcome for the rarest rows, keep an unlucky arm from
 """
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -25,6 +26,7 @@ _RARE_ROWS, _RARE_WEIGHT, _VERSIONS = 16, 10, 16
 
 class BootstrapEngine(RefitEngine):
     name = "bootstrap"
+    learned: ClassVar[tuple[str, ...]] = (*RefitEngine.learned, "_spread")
 
     def __init__(self, program: Program, rng: np.random.Generator, settings: Bootstrap) -> None:
         self._replicates = settings.count(default=64)

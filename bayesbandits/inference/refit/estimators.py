@@ -6,9 +6,10 @@ failures + 1). Without those rows, an arm whose first outcomes are all bad would
 """
 
 from collections.abc import Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -17,7 +18,7 @@ from sklearn.utils.validation import has_fit_parameter
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.model import ARM, OUTCOME
 from bayesbandits.data.types import Array, Columns, Row
-from bayesbandits.inference.base import Engine, Export, shrunk
+from bayesbandits.inference.base import BaseEngine, Export, Install, shrunk
 from bayesbandits.inference.settings import Bootstrap
 from bayesbandits.model.estimator_model import Estimator
 
@@ -32,11 +33,12 @@ class _Data:
     weights: Array
 
 
-class EstimatorEngine(Engine):
+class EstimatorEngine(BaseEngine):
     """A replicate is fitted when it is first needed, from a seed of its own."""
 
     name = "bootstrap"
     looks_apart = False
+    learned = ("_rng", "_seed", "_seen", "_ends", "_afresh")
 
     def __init__(self, model: Estimator, rng: np.random.Generator, settings: Bootstrap) -> None:
         self._model, self._rng, self._schedule = model, rng, settings
@@ -49,17 +51,35 @@ class EstimatorEngine(Engine):
         self._afresh = 1  # the last refit that starts from a new clone
         self._fits: dict[tuple[int, int], tuple[int, Any]] = {}
 
-    def observe(self, outcomes: Sequence[str], row: Row) -> None:
-        self.absorb([self._model.as_batch(OUTCOME, [row])])
+    def state(self) -> dict[str, Any]:
+        """The estimators are left out. Their seeds give the same ones again."""
+        return super().state() | {"data": vars(self._data), "waiting": [*map(vars, self._waiting)]}
 
-    def absorb(self, batches: Sequence[Batch]) -> None:
-        (batch,) = batches
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._data, self._waiting = _Data(**state["data"]), [Batch(**b) for b in state["waiting"]]
+
+    def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
+        if self._schedule.due(self._seen + 1, self._data.weights.sum()):
+            return None
+        return partial(self._keep, self._checked(self._model.as_batch(OUTCOME, [row])))
+
+    def fit(self, batches: Sequence[Batch]) -> Self:
+        (batch,), new = batches, copy(self)
+        new._waiting, new._ends = list(self._waiting), list(self._ends)
+        new._keep(self._checked(batch))
+        if self._schedule.due(new._seen, self._data.weights.sum()):
+            new._take_in()
+        return new
+
+    def _checked(self, batch: Batch) -> Batch:
         if (bad := self._model.impossible_rows(batch)).size:
             raise self._model.impossible(OUTCOME, batch.row(bad[0]))
+        return batch
+
+    def _keep(self, batch: Batch) -> None:
         self._waiting.append(batch)
         self._seen += batch.weights.sum()
-        if self._schedule.due(self._seen, self._data.weights.sum()):
-            self._take_in()
 
     def _take_in(self) -> None:
         old, new = self._data, self._waiting

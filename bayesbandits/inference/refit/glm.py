@@ -1,18 +1,18 @@
 """The `laplace` engine for GLMs, which keeps only each row's sparse design."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from copy import copy, deepcopy
 from functools import partial
-from math import isfinite
+from math import isfinite, sqrt
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from bayesbandits.data.batch import Batch, as_columns
 from bayesbandits.data.types import Array, Columns, Row, Theta
-from bayesbandits.inference.base import Export, ModelEngine
-from bayesbandits.inference.exact.arm_blocks import draw_many_predictors, draw_predictors
-from bayesbandits.inference.exact.blocks import BlockGaussian
+from bayesbandits.inference.base import Export, Install, ModelEngine
+from bayesbandits.inference.exact.blocks import BlockGaussian, draw_many_predictors, draw_predictors
 from bayesbandits.inference.refit import glm_fit
 from bayesbandits.inference.refit.glm_fit import NODES, Sites, tilted_moments_of_one
 from bayesbandits.inference.refit.quality import Quality
@@ -27,8 +27,7 @@ _NODE_COLUMN, _ANY_PREDICTOR = NODES[:, None], np.sinh(np.linspace(-8, 8, 33))[:
 _UNIT = np.float64(1)
 
 
-@dataclass(slots=True)
-class _Entry:
+class _Entry(NamedTuple):
     """One weighted row."""
 
     outcome: str
@@ -38,8 +37,6 @@ class _Entry:
     columns: Columns  # what the likelihood reads besides the predictor
     weight: float
     arm: int | None = None  # in the table, if `linked` is that arm's whole block
-    precision: float = 0.0
-    shift: float = 0.0
 
     def is_finite(self) -> bool:
         return isfinite(self.offset + float(self.slopes.dot(self.slopes)))
@@ -48,19 +45,28 @@ class _Entry:
 class GLMEngine(ModelEngine):
     name = "laplace"
     exact = False
+    learned = ("_rng", "_z", "_sites", "_seen", "_fitted")
 
     def __init__(self, program: Program, rng: np.random.Generator, settings: Laplace) -> None:
         super().__init__(program, rng)
         self._form, self._schedule = program.derive(glm_form), settings
         self._z = BlockGaussian(self._form.size)
         self._entries: list[_Entry] = []
+        self._sites: list[tuple[float, float]] = []  # as in `Sites`, for each entry
         self._possible: set[tuple[object, ...]] = set()
         self._seen = self._fitted = 0.0
         self._latest: tuple[float, BlockGaussian, Quality] | None = None
         if self._form.table:
             self._z.align(self._form.table.members)
 
-    def observe(self, outcomes: Sequence[str], row: Row) -> None:
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"entries": self._entries}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._entries = [_Entry(*entry) for entry in state["entries"]]
+
+    def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
         table = self._form.table
         if table and (arm := table.arms.get(table.key_of(row))) is not None:
             kept = {name: np.array([row[name]]) for name in self._form.links[outcomes[0]].reads}
@@ -72,9 +78,11 @@ class GLMEngine(ModelEngine):
         for entry in entries:
             if not entry.is_finite() or not self._is_possible(entry):
                 raise self._program.impossible(entry.outcome, row)
-        self._add(entries)
+        if len(entries) > 1 or self._schedule.due(self._seen + 1, self._fitted):
+            return None
+        return self._step(entries[0])
 
-    def absorb(self, batches: Sequence[Batch]) -> None:
+    def fit(self, batches: Sequence[Batch]) -> Self:
         entries = []
         for batch in map(Batch.grouped, batches):
             for row, weight in enumerate(batch.weights.tolist()):
@@ -82,7 +90,22 @@ class GLMEngine(ModelEngine):
                 entries.append(entry := self._entry(batch.outcome, columns, weight))
                 if not entry.is_finite():
                     raise self._program.impossible(batch.outcome, batch.row(row))
-        self._add(entries)
+        new, seen = copy(self), self._seen + sum([entry.weight for entry in entries])
+        new._entries, new._sites = list(self._entries), list(self._sites)
+        if not self._schedule.due(seen, self._fitted):
+            new._z = deepcopy(self._z)
+            while entries and (step := new._step(entries[-1])):
+                step()
+                entries.pop()
+        if entries:
+            new._entries += entries
+            new._sites += [(0.0, 0.0)] * len(entries)
+            new._z, sites, _ = new._refit(warm=len(entries) < len(self._entries))
+            if self._form.table:
+                new._z.align(self._form.table.members)
+            new._sites = list(zip(sites.precision.tolist(), sites.shift.tolist(), strict=True))
+            new._seen = new._fitted = seen
+        return new
 
     def _entry(self, outcome: str, columns: Columns, weight: float) -> _Entry:
         link = self._form.links[outcome]
@@ -101,58 +124,45 @@ class GLMEngine(ModelEngine):
                 self._possible.add(key)
         return True
 
-    def _add(self, entries: list[_Entry]) -> None:
-        seen = self._seen + sum([entry.weight for entry in entries])
-        if not self._schedule.due(seen, self._fitted):
-            for entry in entries:
-                self._step(entry)
-        if self._schedule.due(seen, self._fitted):
-            rows = self._entries + entries
-            with self.meanwhile():
-                z, sites, _ = self._refit(rows, warm=len(entries) < len(self._entries))
-            if self._form.table:
-                z.align(self._form.table.members)
-            self._z = z
-            for entry, *site in zip(
-                rows, sites.precision.tolist(), sites.shift.tolist(), strict=True
-            ):
-                entry.precision, entry.shift = site
-            self._fitted = seen
-        self._entries += entries
-        self._seen = seen
-
-    def _step(self, entry: _Entry) -> None:
+    def _step(self, entry: _Entry) -> Install | None:
+        """Match the predictor's mean and variance after a row. None if the grid cannot."""
         z, size = self._z, self._form.size
         if entry.arm is not None and z.aligned:
-            located = *z.block(len(entry.linked), entry.arm), entry.slopes
+            members, root = z.block(len(entry.linked), entry.arm)
+            projected, slopes = entry.slopes.dot(root), entry.slopes
+            mean, sd = float(slopes.dot(z.mean[members])), sqrt(projected.dot(projected))
         elif size <= _LARGEST_STEP or z.joint_size(entry.linked) <= _LARGEST_STEP:
             slopes = np.zeros(size)
             slopes[entry.linked] = entry.slopes
-            located = z.locate(slopes.nonzero()[0], slopes)
+            mean, sd = float(slopes.dot(z.mean)), z.sd(slopes)
         else:
-            return
-        z.reshape(located, partial(self._match_moments, entry))
-
-    def _match_moments(self, entry: _Entry, mean: float, sd: float) -> tuple[float, float]:
-        """Find the predictor's exact mean and variance after the row, and note them as its site."""
+            sd = 0.0
+        if not sd:
+            return partial(self._keep, entry, (0.0, 0.0))
         predictors = _NODE_COLUMN * sd + (entry.offset + mean)
         logp = self._form.links[entry.outcome].logp.batch([predictors], entry.columns, 1)[0][:, 0]
-        if not (
-            moments := tilted_moments_of_one(logp if entry.weight == 1 else entry.weight * logp)
-        ):
-            self._fitted = 0.0
-            return 0.0, 1.0
+        moments = tilted_moments_of_one(logp if entry.weight == 1 else entry.weight * logp)
+        if not moments or abs(moments[0]) > 4 or moments[1] < 0.05:
+            return None
         shift, factor = moments[0], min(moments[1], 1.0)
-        if abs(shift) > 4 or factor < 0.05:
-            self._fitted = 0.0  # the grid cannot follow this row, so refit now
-        entry.precision = (1 / factor - 1) / (sd * sd)
-        entry.shift = entry.precision * mean + shift / (factor * sd)
-        return shift, factor
+        precision = (1 / factor - 1) / (sd * sd)
 
-    def _refit(
-        self, entries: list[_Entry], warm: bool, look: bool = False
-    ) -> tuple[BlockGaussian, Sites, Quality]:
-        if not entries:
+        def install() -> None:
+            if entry.arm is not None and z.aligned:
+                z.reshape((members, root, slopes), shift, factor)
+            else:
+                z.reshape(z.locate(slopes.nonzero()[0], slopes), shift, factor)
+            self._keep(entry, (precision, precision * mean + shift / (factor * sd)))
+
+        return install
+
+    def _keep(self, entry: _Entry, site: tuple[float, float]) -> None:
+        self._entries.append(entry)
+        self._sites.append(site)
+        self._seen += entry.weight
+
+    def _refit(self, warm: bool, look: bool = False) -> tuple[BlockGaussian, Sites, Quality]:
+        if not (entries := self._entries):
             return self._z, Sites(np.empty(0), np.empty(0)), Quality()
         pointers = np.cumsum([0, *(len(entry.linked) for entry in entries)])
         slopes = np.concatenate([entry.slopes for entry in entries])
@@ -160,7 +170,7 @@ class GLMEngine(ModelEngine):
         design = sparse.csr_array((slopes, linked, pointers), (len(entries), self._form.size))
         blocks, offsets = glm_fit.find_blocks(design), np.array([e.offset for e in entries])
         logp = self._log_likelihood(entries)
-        start = Sites(*np.array([(e.precision, e.shift) for e in entries]).T) if warm else None
+        start = Sites(*np.array(self._sites).T) if warm else None
         sites = glm_fit.fit(
             blocks, offsets, logp, start, _LOOK_TOLERANCE if look else _LIVE_TOLERANCE
         )
@@ -227,7 +237,7 @@ class GLMEngine(ModelEngine):
 
     def _current(self) -> tuple[BlockGaussian, Quality]:
         if self._latest is None or self._latest[0] != self._seen:
-            z, _, quality = self._refit(self._entries, warm=True, look=True)
+            z, _, quality = self._refit(warm=True, look=True)
             self._latest = (self._seen, z, quality)
         return self._latest[1:]
 

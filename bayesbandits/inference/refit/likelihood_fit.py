@@ -16,6 +16,8 @@ _LOOSE = 30.0
 
 
 class LikelihoodFit(BootstrapEngine):
+    learned = (*BootstrapEngine.learned, "_starts")
+
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
         self._starts = prior_points(program, 256, rng)
         super().__init__(program, rng, Bootstrap(refit_growth=0.05))

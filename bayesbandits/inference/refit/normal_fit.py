@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesbandits.data.batch import Batch
+from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import ModelError, Unsuitable, warn
 from bayesbandits.inference.base import Export
@@ -23,7 +24,8 @@ _CHECK_GROWTH, _FIRST_CHECK = 4, 30
 
 
 @dataclass
-class NormalFit:
+class NormalFit(Stateful):
+    learned = ("mean", "root", "next_check")
     mean: Array
     root: Array
     next_check: float = _FIRST_CHECK
@@ -36,6 +38,8 @@ class NormalFit:
 
 
 class NormalEngine(RefitEngine):
+    learned = (*RefitEngine.learned, "_peaks", "_prior")
+
     def __init__(self, program: Program, rng: np.random.Generator, schedule: Schedule) -> None:
         require_smooth(program)
         if program.space.size > MOST_PARAMETERS:

@@ -18,6 +18,7 @@ from bayesbandits.model.program import Program
 
 class NUTSEngine(RefitEngine):
     name = "nuts"
+    learned = (*RefitEngine.learned, "_peaks")
 
     def __init__(self, program: Program, rng: np.random.Generator, settings: NUTS) -> None:
         require_smooth(program)

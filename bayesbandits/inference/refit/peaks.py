@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
 from bayesbandits.errors import warn
 from bayesbandits.inference.particles.target import Target
@@ -12,8 +13,10 @@ _CLIMBS = 16
 _RIVAL_GAP = 4
 
 
-class Peaks:
+class Peaks(Stateful):
     """Every search starts from the same prior draws, so the rows' order cannot matter."""
+
+    learned = ("_starts", "centre", "spread")
 
     def __init__(self, prior_points: Array) -> None:
         self._starts = prior_points

@@ -1,4 +1,4 @@
-"""The short way for a plain round cannot be told from the general way."""
+"""A copy of a bandit shares nothing with it."""
 
 import copy
 
@@ -7,13 +7,7 @@ import pandas as pd
 import pytest
 
 import bayesbandits as bb
-from bayesbandits.loop.express import Express
 from tests.support import emax_model
-
-
-class General(bb.ThompsonSampling):
-    """A subclass could override anything, so it always goes the general way."""
-
 
 CASES = {
     "conjugate": (lambda: bb.bernoulli_model(4), lambda rng: None),
@@ -24,7 +18,7 @@ CASES = {
 
 
 def eventful_run(bandit, context_of):
-    """Mix plain rounds with all that could leave the short way holding stale news."""
+    """Mix plain rounds with late, bad and repeated outcomes, and other changes."""
     rng, late, done = np.random.default_rng(0), [], []
     for t in range(120):
         decision, outcome = bandit.select(context_of(rng)), int(rng.integers(2))
@@ -53,26 +47,10 @@ def eventful_run(bandit, context_of):
     return bandit.history().drop(columns=["id", "time"])
 
 
-@pytest.mark.parametrize("scale", [1, 0.5])
 @pytest.mark.parametrize("case", CASES)
-def test_both_ways_leave_the_same_history(case, scale):
+def test_a_deep_copy_goes_on_as_the_original_does(case):
     build, context_of = CASES[case]
-    model = build()
-    short, general = (
-        bb.Bandit(model, kind(scale=scale), seed=0) for kind in (bb.ThompsonSampling, General)
-    )
-    assert Express.of(short._experiment)
-    assert not Express.of(general._experiment)
-    pd.testing.assert_frame_equal(
-        eventful_run(short, context_of), eventful_run(general, context_of)
-    )
-
-
-@pytest.mark.parametrize("kind", [bb.ThompsonSampling, General])
-@pytest.mark.parametrize("case", CASES)
-def test_a_deep_copy_goes_on_as_the_original_does(case, kind):
-    build, context_of = CASES[case]
-    bandit, rng = bb.Bandit(build(), kind(), seed=0), np.random.default_rng(0)
+    bandit, rng = bb.Bandit(build(), seed=0), np.random.default_rng(0)
     bandit.update(bandit.select(context_of(rng)), 1)
     awaited = bandit.select(context_of(rng))
     histories = []

@@ -1,0 +1,26 @@
+"""What printing a bandit shows. A posterior could take seconds, or need a context."""
+
+import pandas as pd
+
+from bayesbandits.data.arms import arm_index
+from bayesbandits.errors import listing
+from bayesbandits.loop.locks import with_selection_lock
+from bayesbandits.loop.loop import Loop
+
+
+@with_selection_lock
+def overview(loop: Loop) -> tuple[str, dict[str, str], pd.DataFrame]:
+    """Return a title, some facts by name, and each arm's pulls."""
+    loop.recover()
+    history, updater, labels = loop.history, loop.updater, loop.offer.arms.labels
+    (seen, pending), agent = history.tally(), updater.agent
+    facts = {"policy": repr(agent.policy)}
+    if engine := agent.engines.get("posterior") or (updater.for_looks or (0, None))[1]:
+        facts["engine"] = f"{engine.name}, because {agent.why}"
+    facts |= {name: repr(rule) for name, rule in vars(loop.rules).items() if rule}
+    if loop.problem.retired:
+        facts["retired"] = listing(loop.problem.retired)
+    if updater.set_aside:
+        facts["warning"] = updater.describe_rows_set_aside(history)
+    title = f"Bandit with {len(labels)} arms, {seen} outcomes and {pending} pending"
+    return title, facts, pd.DataFrame({"pulls": history.pulls(labels)}, arm_index(labels))

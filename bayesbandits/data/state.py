@@ -1,0 +1,52 @@
+"""What an engine or a policy has learned, as plain data that `save` can keep."""
+
+from collections import deque
+from typing import Any, ClassVar
+
+import numpy as np
+
+_CONTAINERS = (list, tuple, set, frozenset, deque)
+
+
+class Unstorable(ValueError):
+    """A value is not data."""
+
+
+class Stateful:
+    """Its state is restored into a new object of its class, which has all the rest already."""
+
+    # The attributes that change as it learns. Each is plain data, a `Stateful` or a list of those.
+    learned: ClassVar[tuple[str, ...]] = ()
+
+    def state(self) -> dict[str, Any]:
+        return {name: _state_of(getattr(self, name)) for name in self.learned}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name in self.learned:
+            if isinstance(part := getattr(self, name), Stateful):
+                part.restore(state[name])
+            elif _holds_parts(part):
+                for each, own in zip(part, state[name], strict=True):
+                    each.restore(own)
+            else:
+                setattr(self, name, state[name])
+
+
+def _holds_parts(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], Stateful)
+
+
+def _state_of(value: Any) -> Any:
+    if isinstance(value, Stateful):
+        return value.state()
+    return [part.state() for part in value] if _holds_parts(value) else value
+
+
+def require_plain(value: Any) -> None:
+    """Refuse a user's value that would come back from a file as another type."""
+    kind = type(value)
+    if kind is dict or kind in _CONTAINERS:
+        for item in value.items() if kind is dict else value:
+            require_plain(item)
+    elif isinstance(value, (dict, *_CONTAINERS)) or (kind is np.ndarray and value.dtype == object):
+        raise Unstorable(f"it holds a {kind.__name__}, which is not plain data")

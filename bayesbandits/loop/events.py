@@ -1,0 +1,137 @@
+"""The changes that a bandit can undergo. Each has been checked, so applying it cannot fail.
+
+Applying an event takes two steps. `update_agent` comes first, while the history still shows what
+the event replaces. After an interrupt, `update_record` alone runs again and the agent is refitted.
+
+An event may carry the fit that its check made. One from another worker carries none.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol
+
+from bayesbandits.data.history import History
+from bayesbandits.data.rows import Rows
+from bayesbandits.data.types import Label, Row
+from bayesbandits.inference.base import Install
+from bayesbandits.loop.problem import Problem
+from bayesbandits.loop.updater import Rebuilt, Updater
+
+
+class HasHistory(Protocol):
+    history: History
+
+
+class Record(HasHistory, Protocol):
+    """What the events add up to."""
+
+    problem: Problem
+
+
+@dataclass(slots=True)
+class Decided:
+    token: str  # the part of the id that names the worker
+    label: Label
+    inputs: Row
+    time: float
+    propensity: float
+
+    def update_agent(self, updater: Updater, history: History) -> None:
+        if updater.agent.statistics is not None:
+            updater.agent.wait(self.label, 1)
+
+    def update_record(self, record: HasHistory) -> None:
+        record.history.open(self.token, self.label, self.inputs, self.time, self.propensity)
+
+
+@dataclass(slots=True)
+class DecidedInBulk:
+    token: str
+    rows: Rows
+
+    def update_agent(self, updater: Updater, history: History) -> None:
+        updater.agent.wait_for(self.rows, True)
+
+    def update_record(self, record: HasHistory) -> None:
+        record.history.ids.credit(self.token, len(record.history))
+        record.history.extend(self.rows)
+
+
+@dataclass(slots=True)
+class Reported:
+    """Values for a decision's row: its outcome, an expiry's stand-in for one, or a correction."""
+
+    kind: Literal["outcome", "expiry", "correction"]
+    row: int
+    values: Row
+    steps: list[Install] | None = None
+    rebuilt: Rebuilt | None = None
+
+    def update_agent(self, updater: Updater, history: History) -> None:
+        if self.steps is not None:
+            updater.install(self.steps)
+        elif self.rebuilt is not None:
+            updater.replace_agent(self.rebuilt, history)
+        else:
+            updater.queue_values(history, self.row, self.values, self.kind == "correction")
+
+    def update_record(self, record: HasHistory) -> None:
+        record.history.fill(self.row, self.values, self.kind == "expiry")
+
+
+@dataclass(slots=True)
+class Learned:
+    """Past rows."""
+
+    rows: Rows
+    steps: list[Install] | None = None
+
+    def update_agent(self, updater: Updater, history: History) -> None:
+        if self.steps is not None:
+            updater.install(self.steps)
+        else:
+            updater.queue(len(history), replace(self.rows, start=len(history)))
+
+    def update_record(self, record: HasHistory) -> None:
+        record.history.extend(self.rows)
+
+
+@dataclass(slots=True)
+class ArmsChanged:
+    """Arms were added, retired or brought back."""
+
+    problem: Problem
+    grows: bool
+    rebuilt: Rebuilt | None = None
+
+    def update_agent(self, updater: Updater, history: History) -> None:
+        if self.rebuilt is not None:
+            updater.replace_agent(self.rebuilt, history)
+        elif self.grows:
+            updater.queue_refit()
+
+    def update_record(self, record: Record) -> None:
+        record.history.fields |= self.problem.model.schema.fields
+        record.problem = self.problem
+
+
+@dataclass(slots=True)
+class Replaced:
+    """A model, and the whole history as it reads it. Opening a file or a journal is one too."""
+
+    problem: Problem
+    history: History
+    is_new: bool  # or else the log has it already
+    rebuilt: Rebuilt | None = None
+    outdated: bool = False  # the history has outcomes that came after `rebuilt` was fitted
+
+    def update_agent(self, updater: Updater, history: History) -> None:
+        if self.rebuilt is not None:
+            updater.replace_agent(self.rebuilt, self.history)
+        updater.forget_queue(self.outdated)
+
+    def update_record(self, record: Record) -> None:
+        self.history.fields |= self.problem.model.schema.fields
+        record.problem, record.history = self.problem, self.history
+
+
+type Event = Decided | DecidedInBulk | Reported | Learned | ArmsChanged | Replaced

@@ -1,0 +1,53 @@
+"""The log that events are committed to. This one is in memory; a journal is the other kind."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from bayesbandits.data.translation import translate
+from bayesbandits.loop.events import Event, Record, Replaced
+from bayesbandits.loop.problem import Problem
+
+# Events, and the position that the log had when their check began.
+type Checked = tuple[Sequence[Event], int]
+
+
+class ModelChanged(ValueError):
+    """Another worker has changed the model, so no later event can be applied without it."""
+
+
+class Log:
+    """Keeps only the events that are still to be applied, as the history holds the rest.
+
+    `position` and `tail` are always set in one statement, which Ctrl-C cannot split.
+    """
+
+    is_shared = False
+
+    def __init__(self) -> None:
+        self.position = 0
+        # The events that are not yet known to be applied, after the history's length before them.
+        self.tail: tuple[int, Sequence[Event]] | None = None
+
+    def commit(
+        self,
+        record: Record,
+        events: Sequence[Event],
+        position: int,
+        recheck: Callable[[Sequence[Event]], Checked],
+    ) -> None:
+        """Append events in one step. If the log has moved since their check, recheck them first."""
+        if position != self.position:
+            events, position = recheck(events)
+        self.position, self.tail = position + 1, (len(record.history.arm), events)
+
+    def news(self, record: Record) -> Iterable[tuple[int, Event]]:
+        """Yield other workers' events, each with its position."""
+        return ()
+
+    def read_with(self, record: Record, problem: Problem) -> tuple[Replaced, int]:
+        """Read the whole log with another model, and tell the position that this reaches."""
+        problem = problem.keeping_retired(record.problem.retired)
+        history = translate(record.history, record.problem.model.arms, problem.model)
+        return Replaced(problem, history, is_new=True), self.position
+
+    def disconnect(self) -> None:
+        """Close what two processes could not share."""

@@ -1,0 +1,374 @@
+"""Every change to a bandit takes one way: check, commit, apply.
+
+A check turns the user's values into events, or raises. It makes any fit that they need, so it
+refuses all that could not be learned, and it changes nothing. A commit appends the events to the
+log in one step. Apply brings the agent and the history up to the log.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from threading import Thread
+from time import time
+from typing import Any
+
+from bayesbandits.data.arms import Arms
+from bayesbandits.data.history import History
+from bayesbandits.data.past import read_past
+from bayesbandits.data.reports import read_correction, read_report
+from bayesbandits.data.tables import read_contexts
+from bayesbandits.data.types import Row
+from bayesbandits.loop import choosing
+from bayesbandits.loop.agent import Agent
+from bayesbandits.loop.choosing import Choice
+from bayesbandits.loop.decision import Decision, decisions_in_bulk
+from bayesbandits.loop.events import (
+    ArmsChanged,
+    Decided,
+    DecidedInBulk,
+    Event,
+    Learned,
+    Replaced,
+    Reported,
+)
+from bayesbandits.loop.expiry import Expirer
+from bayesbandits.loop.locks import Locks, guard_across_forks, with_both_locks, with_selection_lock
+from bayesbandits.loop.log import Checked, Log, ModelChanged
+from bayesbandits.loop.offer import Offer
+from bayesbandits.loop.problem import Problem
+from bayesbandits.loop.rules import Rules
+from bayesbandits.loop.updater import Updater
+from bayesbandits.policies.base import Policy
+from bayesbandits.policies.situation import Situation
+
+
+class Loop:
+    """A bandit's state, and the calls that change it."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        policy: Policy,
+        inference: Any,
+        seed: Any,
+        rules: Rules,
+        log: Log | None = None,
+    ) -> None:
+        self.problem, self.rules, self.log = problem, rules.suiting(policy), log or Log()
+        self.updater = Updater(problem, policy, inference, seed, self.rules)
+        self.history = History(problem.model.schema.fields, problem.model.schema.outcomes)
+        self.locks, self.is_seeded = Locks(), seed is not None
+        self._expirer = self._admit(problem)
+        self._offer = Offer(self.updater.agent, problem)
+        # Whether there can be work to catch up on without any call to this bandit.
+        self._drifts = bool(rules.expiry or rules.forgetting or self.log.is_shared)
+        guard_across_forks(self)
+        if self.log.is_shared:
+            self.set_model(problem)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        guard_across_forks(self)
+
+    def before_fork(self) -> None:
+        self.log.disconnect()
+
+    def after_fork(self) -> None:
+        self.history.ids.token = ""
+        if not self.is_seeded:
+            self.updater.agent.reseed(None)
+
+    @property
+    def offer(self) -> Offer:
+        offer = self._offer
+        if offer.agent is not self.updater.agent or offer.problem is not self.problem:
+            offer = self._offer = Offer(self.updater.agent, self.problem)
+        return offer
+
+    # Commit and apply
+
+    def _commit(
+        self,
+        events: Sequence[Event],
+        position: int,
+        recheck: Callable[[Sequence[Event]], Checked] | None = None,
+    ) -> None:
+        """`position` is where the log stood when the check began."""
+        self.log.commit(self, events, position, recheck or self._still_valid)
+        self._apply()
+
+    def _still_valid(self, events: Sequence[Event]) -> Checked:
+        self._follow()
+        return events, self.log.position
+
+    def _apply(self) -> None:
+        log = self.log
+        for event in log.tail[1] if log.tail else ():
+            event.update_agent(self.updater, self.history)
+            event.update_record(self)
+        log.tail = None
+
+    def recover(self) -> None:
+        """Finish an apply that was interrupted. Call with the selection lock held."""
+        if (tail := self.log.tail) is not None:
+            self.updater.agent.broken += 1
+            self.updater.queue_refit()
+            if not any(isinstance(event, Replaced) for event in tail[1]):
+                self.history.truncate(tail[0])
+            for event in tail[1]:
+                event.update_record(self)
+            self.log.tail = None
+
+    # Catching up
+
+    def _follow(self) -> None:
+        """Bring the history up to the log."""
+        self.recover()
+        log = self.log
+        for position, event in log.news(self):
+            log.position, log.tail = position, (len(self.history), [event])
+            self._apply()
+
+    def catch_up(self) -> None:
+        """Bring the history and the agent up to date. Call with both locks held."""
+        updater = self.updater
+        if self._drifts or self.log.tail or updater.is_behind or updater.agent.broken:
+            self._follow()
+            self._expire()
+            updater.update(self.history, self.problem, self.locks)
+            if updater.agent.model is not self.problem.model:  # arms were added during a refit
+                self.catch_up()
+
+    def _catch_up_to_select(self) -> None:
+        """Like `catch_up`, but the last posterior serves while another thread fits the next."""
+        updater, locks = self.updater, self.locks
+        if not (self._drifts or self.log.tail or updater.is_behind or updater.agent.broken):
+            return
+        self._follow()  # a retired arm must go even while a refit runs
+        if updater.agent.broken:
+            locks.apart(locks.fit.acquire)
+            self.recover()
+        elif not locks.fit.acquire(blocking=False):
+            return
+        if updater.can_refit_later(self.problem):
+            updater.refitting = Thread(target=self._refit_later, daemon=True)
+            updater.refitting.start()
+        elif not updater.is_refitting or updater.must_refit_now(self.problem):
+            self._expire()
+            updater.update(self.history, self.problem, locks)
+        locks.fit.release()
+
+    @with_both_locks
+    def _refit_later(self) -> None:
+        # If this fails, the refit is still due, and the next call that makes it gets the error.
+        with suppress(Exception):
+            self.recover()
+            self.updater.update(self.history, self.problem, self.locks)
+
+    def _expire(self) -> None:
+        if (expirer := self._expirer) is None:
+            return
+        if expirer.history is not self.history:
+            self._expirer = expirer = Expirer(expirer.expiry, self.problem.model, self.history)
+        done = expirer.next
+
+        def check() -> Checked:
+            nonlocal done
+            done, overdue = expirer.overdue(self.updater.checker(self.problem))
+            return [Reported("expiry", *found) for found in overdue], self.log.position
+
+        def recheck(_: Sequence[Event]) -> Checked:
+            self._follow()
+            return check()
+
+        if (checked := check())[0]:
+            self._commit(*checked, recheck)
+        expirer.next = done
+
+    def _admit(self, problem: Problem) -> Expirer | None:
+        """Refuse a model that the rules do not suit."""
+        self.rules.check_floor(len(problem.model.arms) - len(problem.retired))
+        expiry = self.rules.expiry
+        return Expirer(expiry, problem.model, self.history) if expiry else None
+
+    # Decisions
+
+    @with_selection_lock
+    def select(self, context: Any, available: Any) -> Decision:
+        self._catch_up_to_select()
+        situation = self.offer.situation(context, available)
+        position, chance = choosing.choose(self.updater.agent, situation, self.rules)
+        history, label = self.history, situation._arms.labels[position]
+        token, inputs = history.ids.token or history.ids.new_token(), situation._inputs(position)
+        self._commit((Decided(token, label, inputs, time(), chance),), self.log.position)
+        decision_id = f"{token}-{len(history.arm) - 1}"
+        return Decision(label, decision_id, inputs, chance if chance >= 0 else None)
+
+    @with_selection_lock
+    def select_many(self, n_or_contexts: Any, available: Any) -> list[Decision]:
+        self._catch_up_to_select()
+        offer, history = self.offer, self.history
+        agent, arms = offer.agent, offer.candidates(available)
+        if isinstance(n_or_contexts, Integral) and int(n_or_contexts) >= 0:
+            situations = [offer.situation(None, available)] * int(n_or_contexts)
+        elif (rows := choosing.choose_in_bulk(agent, arms, n_or_contexts, self.rules)) is not None:
+            token = history.ids.token or history.ids.new_token()
+            self._commit([DecidedInBulk(token, rows)], self.log.position)
+            return decisions_in_bulk(token, replace(rows, start=len(history) - len(rows)))
+        else:
+            situations = _situations(agent, arms, n_or_contexts)
+        return self._decide(choosing.choose_all(agent, situations, self.rules))
+
+    @with_selection_lock
+    def select_set(self, oracle: Any, context: Any, available: Any) -> list[Decision]:
+        self._catch_up_to_select()
+        situation = self.offer.situation(context, available)
+        return self._decide(choosing.choose_set(self.updater.agent, situation, oracle, self.rules))
+
+    @with_selection_lock
+    def propose(self, context: Any) -> Choice:
+        """Choose without recording, for a replay that keeps only some choices."""
+        self._catch_up_to_select()
+        situation, rules = self.offer.situation(context, None), self.rules
+        if not self.updater.agent.policy._needs_propensities:
+            rules = replace(rules, propensities=False)
+        return situation, *choosing.choose(self.updater.agent, situation, rules)
+
+    def _decide(self, choices: Sequence[Choice]) -> list[Decision]:
+        token, now = self.history.ids.token or self.history.ids.new_token(), time()
+        events = [Decided(token, s.labels[at], s._inputs(at), now, p) for s, at, p in choices]
+        self._commit(events, self.log.position)
+        return [
+            Decision(
+                e.label, f"{token}-{row}", e.inputs, e.propensity if e.propensity >= 0 else None
+            )
+            for row, e in enumerate(events, len(self.history) - len(events))
+        ]
+
+    decide = with_selection_lock(_decide)
+
+    # Outcomes
+
+    @with_both_locks
+    def update(self, decision_id: Any, outcome: Any) -> None:
+        self.catch_up()
+        history, position = self.history, self.log.position
+        known = history.known(row := history.find(decision_id))
+        if history.has_expiries and history.assumptions(row):
+            news, steps = self._read_late_outcome(row, outcome), None
+        else:
+            news, outcomes = read_report(outcome, known, self.problem.model.schema)
+            known.update(news)
+            steps = self.updater.prepare(history, row, outcomes, known, self.locks)
+        if news:
+            self._commit((Reported("outcome", row, news, steps),), position, self._recheck_outcome)
+
+    def _read_late_outcome(self, row: int, outcome: Any) -> Row:
+        """Return what is new in a report, to which an expiry's values give way."""
+        known, assumed = self.history.known(row), self.history.assumptions(row)
+        firm = {name: value for name, value in known.items() if name not in assumed}
+        news, _ = read_report(outcome, firm, self.problem.model.schema)
+        self._verify(known | news)
+        return news
+
+    def _recheck_outcome(self, events: Sequence[Any]) -> Checked:
+        """Another worker may have reported on the same decision meanwhile."""
+        self._follow()
+        found = []
+        for event in events:
+            news = self._read_late_outcome(event.row, event.values)
+            if news.keys() == event.values.keys() and not self.updater.has_queued(event.row):
+                found.append(event)
+            elif news:
+                found.append(Reported("outcome", event.row, news))
+        return found, self.log.position
+
+    def _verify(self, row: Row) -> None:
+        outcomes = [name for name in self.history.outcomes if name in row]
+        self.updater.checker(self.problem).verify(outcomes, row)
+
+    @with_both_locks
+    def correct(self, decision_id: Any, outcome: Any) -> None:
+        self._follow()
+        self._expire()
+        history, model, position = self.history, self.problem.model, self.log.position
+        known = history.known(row := history.find(decision_id))
+        values = read_correction(outcome, known, model.schema, model.arms.columns)
+        self._verify(known | values)
+        rebuilt = self.updater.rebuild(history, self.problem, self.locks, corrected=(row, values))
+        self._commit([Reported("correction", row, values, rebuilt=rebuilt)], position)
+
+    @with_both_locks
+    def learn(self, table: Any, count: Any) -> None:
+        self.catch_up()
+        position = self.log.position
+        rows = self.locks.apart(partial(read_past, table, count, self.updater.agent.model))
+        steps = self.updater.prepare_past(self.history, rows, self.problem, self.locks)
+        self._commit([Learned(rows, steps)] if len(rows) else [], position)
+
+    # Arms and models
+
+    @with_both_locks
+    def change_arms(self, change: Callable[[Problem], Problem]) -> None:
+        self.catch_up()
+        before, position = self.problem, self.log.position
+        event = self._check_arms(before, self.locks.apart(partial(change, before)))
+        if event.grows:
+            event.rebuilt = self.updater.rebuild(self.history, event.problem, self.locks)
+
+        def recheck(_: Sequence[Event]) -> Checked:
+            self._follow()
+            if self.problem is before:
+                return [event], self.log.position
+            return [self._check_arms(self.problem, change(self.problem))], self.log.position
+
+        self._commit([event], position, recheck)
+
+    def _check_arms(self, before: Problem, after: Problem) -> ArmsChanged:
+        self._admit(after)
+        self.updater.checker(after)  # the policy and the engine may refuse the new size
+        return ArmsChanged(after, grows=after.model is not before.model)
+
+    @with_both_locks
+    def set_model(self, problem: Problem) -> None:
+        with suppress(ModelChanged):  # this call is how a worker follows that change
+            self._follow()
+        event, position = self.log.read_with(self, problem)
+
+        def recheck(_: Sequence[Event]) -> Checked:
+            self.recover()
+            again, position = self.log.read_with(self, problem)
+            return [replace(again, rebuilt=event.rebuilt, outdated=self.log.is_shared)], position
+
+        self._commit([self._fitted(event)], position, recheck)
+        self.updater.warn_of_rows_set_aside(self.history)
+
+    @with_both_locks
+    def restore(self, history: History, strict: bool = False) -> None:
+        """Take a history that a file or another bandit had, and fit it."""
+        self._commit([self._fitted(Replaced(self.problem, history, strict))], self.log.position)
+        self.updater.warn_of_rows_set_aside(self.history)
+
+    @with_both_locks
+    def resume(self, history: History) -> None:
+        """Take the history that the agent's restored state was fitted to."""
+        self._commit([Replaced(self.problem, history, is_new=False)], self.log.position)
+
+    def _fitted(self, event: Replaced) -> Replaced:
+        self._admit(event.problem)
+        event.rebuilt = self.updater.rebuild(
+            event.history, event.problem, self.locks, committed=not event.is_new
+        )
+        return event
+
+
+def _situations(agent: Agent, arms: Arms, contexts: Any) -> list[Situation]:
+    situations = []
+    for row, context in read_contexts(contexts):
+        try:
+            situations.append(Situation._checked(agent, arms, context))
+        except ValueError as error:
+            raise ValueError(f"in {row} of the contexts, {error}") from None
+    return situations

@@ -1,0 +1,35 @@
+"""The arms on offer, and the check of a request for one."""
+
+from typing import Any
+
+from bayesbandits.data.arms import Arms
+from bayesbandits.loop.agent import Agent
+from bayesbandits.loop.problem import Problem
+from bayesbandits.policies.situation import Situation
+
+
+class Offer:
+    """The arms that an agent knows, less those that a problem has retired."""
+
+    def __init__(self, agent: Agent, problem: Problem) -> None:
+        self.agent, self.problem, self.arms = agent, problem, problem.active(agent.model.arms)
+        self._plain: Situation | None = None
+
+    def candidates(self, available: Any) -> Arms:
+        if available is None:
+            return self.arms
+        model = self.agent.model
+        arms = model.arms.available(available, model.schema)
+        for label in self.problem.retired:
+            if label in arms.positions:
+                raise ValueError(f"arm {label!r} in available is retired")
+        return arms
+
+    def situation(self, context: Any, available: Any) -> Situation:
+        if available is not None:
+            return Situation._checked(self.agent, self.candidates(available), context)
+        if context is not None:
+            return Situation._checked(self.agent, self.arms, context)
+        if self._plain is None:
+            self._plain = Situation._checked(self.agent, self.arms, None)
+        return self._plain

@@ -1,0 +1,405 @@
+"""Updates the agent from the history, and refits it after a correction or as weights age."""
+
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import islice, takewhile
+from threading import Thread
+from typing import Any
+
+import numpy as np
+
+from bayesbandits.data.history import History
+from bayesbandits.data.rows import Rows
+from bayesbandits.data.types import Array, Row
+from bayesbandits.errors import listing, warn
+from bayesbandits.inference.base import BaseEngine, Install
+from bayesbandits.loop.agent import Agent, Report
+from bayesbandits.loop.locks import Locks
+from bayesbandits.loop.problem import Problem
+from bayesbandits.loop.rules import Discount, Rules
+from bayesbandits.policies.base import UNLOGGED, Origin, Policy
+
+# An engine that cannot take a row back refits once it has missed this share of the late outcomes.
+_MOST_DEFERRED = 0.05
+_LEAST_BETWEEN_RECOUNTS = 64
+# A longer queue is fitted as one batch.
+_MOST_ONE_BY_ONE = 256
+# The search for rows that cannot be learned stops narrowing after this many failed fits.
+_MOST_FAILURES = 200
+
+
+@dataclass
+class Progress:
+    """How far the agent has followed the history."""
+
+    clock: int = 0  # the round that its weights are aged to
+    built: int = 0  # the round at which it last started afresh
+    awaited_from: int = 0  # earlier decisions no longer count as pending
+    replaced: int = 0  # late outcomes that took an expiry's place
+    deferred: int = 0  # those of them that wait for a refit
+    outdated: int = 0  # changes that need a refit at once
+    empty: bool = False  # it was fitted to no outcome, and has had none since
+
+
+@dataclass
+class Rebuilt:
+    """A new agent, and how things stood when its rows were copied from the history."""
+
+    agent: Agent
+    before: Progress
+    queued: int
+    rounds: int
+    awaited_from: int
+    empty: bool = True
+    set_aside: dict[int, str] | None = None
+
+
+class Updater:
+    """Call with both locks held. The `queue` methods need only the selection lock."""
+
+    def __init__(
+        self, problem: Problem, policy: Policy, inference: Any, seed: Any, rules: Rules
+    ) -> None:
+        if inference != "auto" and not problem.model.has_posterior:
+            raise ValueError(f"inference={inference!r} needs a reward model")
+        self.agent = Agent(problem.model, problem.sign, policy, inference, seed)
+        self.given_policy, self.progress, self._rules = deepcopy(policy), Progress(), rules
+        # What the history has and the agent lacks: reports with their row, and past rows.
+        self._queue: list[tuple[int, Report | Rows]] = []
+        self.is_behind = False
+        # By row, why a committed row could not be learned. Only other workers can commit one.
+        self.set_aside: dict[int, str] = {}
+        self.for_looks: tuple[int, BaseEngine] | None = None
+        self.refitting: Thread | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"refitting": None}
+
+    def state(self) -> dict[str, Any] | None:
+        """Return None if other threads have brought news that the agent still lacks."""
+        if self._queue or self.progress.outdated or self.set_aside or self.agent.broken:
+            return None
+        return {"agent": self.agent.state(), "progress": asdict(self.progress)}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.agent.restore(state["agent"])
+        self.progress = Progress(**state["progress"])
+
+    # Fits made in a check, which are installed once their event is committed
+
+    def checker(self, problem: Problem) -> Agent:
+        """Return an agent to check rows with. The live one may lack another worker's new arms."""
+        return self.agent if self.agent.model is problem.model else self._fresh(problem)
+
+    def prepare(
+        self, history: History, row: int, outcomes: list[str], known: Row, locks: Locks
+    ) -> list[Install] | None:
+        """Fit some new outcomes of a row, or refuse them."""
+        if not outcomes:
+            return None
+        agent = self.agent
+        if agent.model.computes_indices:
+            agent.model.check_row_indices(known)
+        for name in () if agent.engines else outcomes:
+            agent.model.check_outcome(name, known)
+        if self._rules.forgetting:
+            agent.verify(outcomes, known)  # the engines may never see an old row
+            report = replace(_report(history, row, known), outcomes=outcomes)
+            return self._fit_reports([(row, report)], self._now(history), locks)
+        complete = len(history.outcomes) == 1 or known.keys() >= set(history.outcomes)
+        origin = Origin(row, history.propensity.get(row)) if agent.observes else UNLOGGED
+        label = history.labels[history.arm[row]]
+        steps = agent.prepare(label, outcomes, known, complete, origin)
+        if steps is None:
+            report = Report(label, outcomes, known, complete, origin=origin)
+            return agent.fit_reports([report], locks.apart)
+        return steps
+
+    def prepare_past(
+        self, history: History, rows: Rows, problem: Problem, locks: Locks
+    ) -> list[Install] | None:
+        if not self._rules.forgetting:
+            return self.agent.fit_rows(replace(rows, start=len(history)), apart=locks.apart)
+        # The table ages the rows before it, which must wait until it has proved sound.
+        weights = self._rules.weights(rows.rounds, len(rows))
+        locks.apart(partial(self._fresh(problem).fit_rows, rows, weights))
+        return None
+
+    def install(self, steps: list[Install]) -> None:
+        for step in steps:
+            step()
+        self.progress.empty, self.for_looks = False, None
+
+    # Events that came with no fit
+
+    def queue(self, row: int, news: Report | Rows) -> None:
+        self._queue.append((row, news))
+        self.is_behind, self.for_looks = True, None
+
+    def queue_refit(self) -> None:
+        self.progress.outdated += 1
+        self.is_behind, self.for_looks = True, None
+
+    def queue_values(self, history: History, row: int, values: Row, corrects: bool) -> None:
+        before = history.known(row)
+        new = _report(history, row, before | values)
+        if all(np.array_equal(values[name], before[name]) for name in values.keys() & before):
+            if fresh := [name for name in new.outcomes if name not in before]:
+                self.queue(row, replace(new, outcomes=fresh))
+        elif corrects or row in self.set_aside:
+            self.queue_refit()  # taking back a huge typo would leave its rounding error
+        else:  # a late outcome takes an expiry's place
+            self.progress.replaced += 1
+            self.is_behind, self.for_looks = True, None
+            if self.agent.reversible:
+                old = _report(history, row, before)
+                self.queue(row, replace(old, weight=-1.0, awaited=0))
+                self.queue(row, replace(new, awaited=int(not old.complete)))
+            else:
+                self.progress.deferred += 1
+
+    def has_queued(self, row: int) -> bool:
+        return any(queued == row for queued, _ in self._queue)
+
+    def forget_queue(self, outdated: bool) -> None:
+        """Drop what was queued for another history."""
+        self._queue.clear()
+        self.progress.outdated, self.is_behind = int(outdated), True
+
+    def update(self, history: History, problem: Problem, locks: Locks) -> None:
+        """Learn what is queued, and age the weights."""
+        if self._needs_refit(len(history)):
+            known = set(self.set_aside)
+            self.replace_agent(self.rebuild(history, problem, locks, committed=True), history)
+            if self.set_aside.keys() - known:
+                self.warn_of_rows_set_aside(history)
+            if self.progress.outdated:  # other threads have brought news of arms, perhaps
+                return
+        try:
+            self._age_and_learn(history, locks)
+        except Warning:  # one that the user has turned into an error
+            raise
+        except Exception:
+            self.queue_refit()  # which finds the row at fault, and sets it aside
+            return self.update(history, problem, locks)
+        self.is_behind = bool(self._queue or self.progress.outdated)
+
+    def _age_and_learn(self, history: History, locks: Locks) -> None:
+        # Other threads may have selected during a refit, and their rounds age the rows too.
+        now, progress, agent, rules = len(history), self.progress, self.agent, self._rules
+        ages = rules.forgetting is not None and agent.reversible and progress.clock < now
+        if ages and isinstance(rules.forgetting, Discount):
+            factor = rules.forgetting.factor ** (now - progress.clock)
+            self._run([partial(agent.discount, factor), partial(setattr, progress, "clock", now)])
+            ages = False
+        # A window first learns every row that it holds, so that it can take back whole rows.
+        self._learn_queue(history, locks)
+        if ages:
+            agent.broken += 1
+            for rows in history.chunks(rules.oldest(progress.clock), rules.oldest(now)):
+                agent.learn(rows, -self._kept(rows))
+            progress.clock = now
+            agent.broken -= 1
+
+    def _learn_queue(self, history: History, locks: Locks) -> None:
+        queue, agent, left = self._queue, self.agent, len(self._queue)
+        while left > 0:  # other threads may add to it faster than it empties
+            now, (row, first) = self._now(history), queue[0]
+            steps, done = None, 1
+            if isinstance(first, Rows):
+                steps = agent.fit_rows(first, self._rules.weights(first.rounds, now), locks.apart)
+            elif left <= _MOST_ONE_BY_ONE:
+                steps = agent.prepare_report(self._aged(row, first, now))
+            if steps is None:
+                reports = list(takewhile(lambda e: isinstance(e[1], Report), islice(queue, left)))
+                steps, done = self._fit_reports(reports, now, locks), len(reports)  # type: ignore[arg-type]
+            self._run([partial(self.install, steps), partial(queue.__delitem__, slice(done))])
+            left -= done
+
+    def _run(self, steps: list[Install]) -> None:
+        """Change the agent. An interrupt leaves it marked as broken, to be refitted."""
+        self.agent.broken += 1
+        for step in steps:
+            step()
+        self.agent.broken -= 1
+
+    def _now(self, history: History) -> int:
+        """Return the round that new rows' weights must be aged to."""
+        ages_exactly = self._rules.forgetting and self.agent.reversible
+        return self.progress.clock if ages_exactly else len(history)
+
+    def _aged(self, row: int, report: Report, now: int) -> Report:
+        if not (forgetting := self._rules.forgetting):
+            return report
+        weight = report.weight * float(forgetting._weights(now - 1 - row))
+        awaited = report.awaited * (row >= self.progress.awaited_from)
+        return replace(report, weight=weight, awaited=awaited)
+
+    def _fit_reports(
+        self, reports: list[tuple[int, Report]], now: int, locks: Locks
+    ) -> list[Install]:
+        aged = [self._aged(row, report, now) for row, report in reports]
+        steps = self.agent.prepare_report(aged[0]) if len(aged) == 1 else None
+        return self.agent.fit_reports(aged, locks.apart) if steps is None else steps
+
+    # Fitting afresh
+
+    def _needs_refit(self, now: int) -> bool:
+        progress, forgetting = self.progress, self._rules.forgetting
+        if self.agent.broken or progress.outdated:
+            return True
+        if progress.deferred > _MOST_DEFERRED * progress.replaced:
+            return True
+        if forgetting is None:
+            return False
+        if self.agent.reversible or progress.empty:
+            # Only to drop the pending decisions that are too old to matter.
+            return now - progress.built >= max(forgetting._memory, _LEAST_BETWEEN_RECOUNTS)
+        return now - progress.built >= forgetting._lag
+
+    def must_refit_now(self, problem: Problem) -> bool:
+        """Tell whether the agent is unfit to select with, even for a while."""
+        return bool(self.agent.broken) or self.agent.model is not problem.model
+
+    @property
+    def is_refitting(self) -> bool:
+        return self.refitting is not None and self.refitting.is_alive()
+
+    def can_refit_later(self, problem: Problem) -> bool:
+        """Tell whether a slow refit for another worker's correction is due, and not begun."""
+        slow = self.progress.outdated and self.agent.engines and not self.agent.reversible
+        return bool(slow) and self.refitting is None and not self.must_refit_now(problem)
+
+    def _fresh(self, problem: Problem) -> Agent:
+        """Return an agent with no rows. A policy that observes them starts again too."""
+        old = self.agent
+        policy = self.given_policy if old.observes else old.policy
+        return Agent(problem.model, problem.sign, policy, old.inference, deepcopy(old.rng))
+
+    def rebuild(
+        self,
+        history: History,
+        problem: Problem,
+        locks: Locks,
+        corrected: tuple[int, Row] = (-1, {}),
+        committed: bool = False,
+    ) -> Rebuilt:
+        """Fit a new agent to the history, with one row corrected, and change nothing.
+
+        If the change is already `committed`, it is too late to refuse it. Rows that cannot be
+        learned are then set aside, so that one of them cannot stop every worker.
+        """
+        now, rules, schema = len(history), self._rules, problem.model.schema
+        first = max(0, now - rules.forgetting._memory) if rules.forgetting else 0
+        agent, chunks = self._fresh(problem), history.frozen(rules.oldest(now))
+        built = Rebuilt(agent, replace(self.progress), len(self._queue), now, first)
+        excused = None if committed else self.set_aside.keys() - {corrected[0]}
+
+        def fit() -> None:
+            built.set_aside = {}
+            for rows in chunks:
+                if 0 <= (row := corrected[0] - rows.start) < len(rows):
+                    for name, value in corrected[1].items():
+                        rows.columns[name][row] = value
+                weights = rules.weights(rows.rounds, now) * np.ones(len(rows))
+                built.set_aside |= _learn_what_is_possible(agent, rows, weights, excused)
+                built.empty &= not rows.resolved(schema).any()
+                agent.wait_for(rows, ~rows.complete(schema) & (rows.rounds > first))
+
+        locks.apart(fit)
+        return built
+
+    def replace_agent(self, built: Rebuilt, history: History) -> None:
+        built.agent.broken += 1
+        built.agent.wait_for(history.rows(built.rounds, names=()), True)
+        self.agent, self.for_looks, old = built.agent, None, self.progress
+        self.set_aside, self.refitting = built.set_aside or {}, None
+        del self._queue[: built.queued]
+        self.progress = Progress(
+            clock=built.rounds,
+            built=built.rounds,
+            awaited_from=built.awaited_from,
+            replaced=old.replaced,
+            deferred=old.deferred - built.before.deferred,
+            outdated=old.outdated - built.before.outdated,
+            empty=built.empty,
+        )
+        built.agent.broken -= 1
+
+    def warn_of_rows_set_aside(self, history: History) -> None:
+        if self.set_aside:
+            warn(self.describe_rows_set_aside(history))
+
+    def describe_rows_set_aside(self, history: History) -> str:
+        rows = (
+            history.ids.of(r) if history.time[r] >= 0 else f"round {r + 1}" for r in self.set_aside
+        )
+        return (
+            f"the posterior leaves out {listing(rows)} until correct() mends what cannot be "
+            f"learned: {next(iter(self.set_aside.values()))}"
+        )
+
+    # Looking
+
+    def _kept(self, rows: Rows) -> Array:
+        return 1.0 - np.isin(rows.rounds - 1, list(self.set_aside)) if self.set_aside else 1.0  # type: ignore[return-value]
+
+    def weights(self, rows: Rows, now: int) -> Array:
+        """Return the weight that the posterior gives each row."""
+        return self._rules.weights(rows.rounds, now) * self._kept(rows) * np.ones(len(rows))
+
+    def current_engine(self, history: History, locks: Locks) -> BaseEngine | None:
+        """Return an engine with every row at its present weight."""
+        now, progress, agent = len(history), self.progress, self.agent
+        if not agent.model.has_posterior:
+            return None
+        aged = self._rules.forgetting is None or progress.clock == now
+        if aged and not progress.deferred and "posterior" in agent.engines:
+            return agent.posterior
+        key = now if self._rules.forgetting else 0
+        if self.for_looks is not None and self.for_looks[0] == key:
+            return self.for_looks[1]
+        chunks, queued = history.frozen(self._rules.oldest(now)), len(self._queue)
+
+        def fit() -> BaseEngine:
+            engine = agent.new_engine()
+            for rows in chunks:
+                if batches := rows.batches(agent.model.schema, self.weights(rows, now)):
+                    engine = engine.fit(batches)
+            return engine
+
+        engine = locks.apart(fit)
+        if len(self._queue) == queued:
+            self.for_looks = key, engine
+        return engine
+
+
+def _report(history: History, row: int, known: Row) -> Report:
+    outcomes = [name for name in history.outcomes if name in known]
+    complete, origin = len(outcomes) == len(history.outcomes), history.propensity.get(row)
+    return Report(history.label(row), outcomes, known, complete, origin=Origin(row, origin))
+
+
+def _learn_what_is_possible(
+    agent: Agent, rows: Rows, weights: Array, excused: set[int] | None
+) -> dict[int, str]:
+    """Halve the rows until those that fail stand alone. Raise for one that is not `excused`."""
+    set_aside: dict[int, str] = {}
+    spans, failures, order = [(0, len(rows))], 0, np.arange(len(rows))
+    while spans:
+        start, stop = spans.pop()
+        try:
+            agent.learn(rows, weights * ((order >= start) & (order < stop)))
+        except Warning:
+            raise
+        except Exception as error:
+            failures += 1
+            failed = range(rows.start + start, rows.start + stop)
+            if excused is not None and not any(row in failed for row in excused):
+                raise
+            if len(failed) > 1 and failures < _MOST_FAILURES:
+                spans += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
+            else:
+                set_aside |= dict.fromkeys(failed, str(error))
+    return set_aside
