@@ -55,5 +55,12 @@ class CompiledDensity:
             for name, slot in self._slots[batch.outcome].items():
                 data[slot] = batch.weights if name is None else batch.columns[name]
         swapped = self._compiled.with_data(**{s: v for s, v in data.items() if s in self._used})
-        trace = nutpie.sample(swapped, progress_bar=False, save_warmup=False, **settings)
+        # A blocking call would swallow Ctrl-C, and return the draws so far as if they were all.
+        sampler = nutpie.sample(
+            swapped, blocking=False, progress_bar=False, save_warmup=False, **settings
+        )
+        try:
+            trace = sampler.wait()
+        finally:
+            sampler.cancel()  # stops the threads, if they still run
         return np.asarray(trace.posterior["point"]), np.asarray(trace.sample_stats["diverging"])
