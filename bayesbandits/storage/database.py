@@ -5,25 +5,24 @@ refuses a number that is taken. So no event can commit before an earlier one, an
 for those after its last one misses none.
 """
 
-import os
-import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import partial
+from itertools import batched
 from math import inf
-from pathlib import Path
-from time import monotonic, sleep
+from time import monotonic
 from typing import Any
-from weakref import WeakSet, finalize
+from weakref import finalize, proxy
 
 import sqlalchemy as sql
-from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError, OperationalError
+from sqlalchemy.schema import CreateTable
 
 from bayesbandits.errors import JournalError
+from bayesbandits.storage.address import read_address as _url
+from bayesbandits.storage.connection import Connection, PostgreSQL, SQLite, Values
 from bayesbandits.storage.events import Event
 from bayesbandits.storage.settings import Journal
 
-_PATIENCE = 60  # seconds to wait for another writer
-_PAGE = 20_000
+_PAGE, _BATCH = 20_000, 50  # events in one read, and in one write
 
 _TABLES = sql.MetaData()
 EVENTS = sql.Table(
@@ -43,114 +42,146 @@ CHECKPOINTS = sql.Table(
     sql.Column("position", sql.BigInteger, nullable=False),
     sql.Column("data", sql.LargeBinary, nullable=False),
 )
-_LATER = EVENTS.c.experiment == sql.bindparam("name"), EVENTS.c.position > sql.bindparam("last")
-_READ = sql.select(*EVENTS.c[1:]).where(*_LATER).order_by(EVENTS.c.position)
-_READ = _READ.suffix_with(f"LIMIT {_PAGE}")
-_INSERT = EVENTS.insert()
+_LATER = f"FROM {EVENTS} WHERE experiment = ? AND position > ?"
+_READ = f"SELECT position, kind, time, body, data {_LATER} ORDER BY position LIMIT {_PAGE}"
+_INSERT = f"INSERT INTO {EVENTS} ({', '.join(EVENTS.c.keys())}) VALUES "
+_CHECKPOINT = f"FROM {CHECKPOINTS} WHERE experiment = ?"
 
 
 class Taken(Exception):
     """Another worker wrote first."""
 
 
+class _Block:
+    """Runs a generator around a `with` block, and closes it however the block is left.
+
+    An interrupt can land in the `__enter__` or `__exit__` of a `contextmanager`, whose traceback
+    then keeps the generator suspended. Here only the `with` statement holds it, and no frame does.
+    """
+
+    __slots__ = "__enter__", "__exit__"
+
+    def __init__(self, steps: Generator[None]) -> None:
+        self.__enter__: Callable[[], None] = steps.__next__
+        self.__exit__: Callable[..., None] = partial(self._leave, proxy(steps))
+        vars(self.__exit__)["keeps"] = steps
+
+    @staticmethod
+    def _leave(steps: Generator[None], raised: type[BaseException] | None, *_: Any) -> None:
+        if raised:
+            steps.close()
+        else:
+            next(steps, None)
+
+
 class Database:
+    """Call `disconnect` before a fork: neither database survives a shared connection."""
+
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._url, self._name = journal, _url(journal.url), journal.name
+        self._url, self._name, self._fsync = _url(journal.url), journal.name, journal.fsync
         self._is_sqlite = self._url.get_backend_name() == "sqlite"
         shown = self._url.database if self._is_sqlite else self._url.set(query={})  # no password
         self.what = f"the journal {str(shown)!r}"
-        self._connection: sql.Connection | None = None
-        self._texts: dict[Any, str] = {}
-        self._in_transaction, self._alone_at = False, -inf
         self.position = 0  # the last event that the owner has applied
+        self._start()
+
+    def _start(self) -> None:
+        kind = SQLite if self._is_sqlite else PostgreSQL
+        self._connection: Connection = kind(self._url, self._fsync)
+        self._transaction: object | None = None  # stands for the `exclusive` block that is open
+        self._alone_at = -inf
+        finalize(self, self._connection.close_unless_busy)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_connection": None, "_texts": {}, "_in_transaction": False}
+        return vars(self) | {"_connection": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
 
     @property
     def is_fresh(self) -> bool:
         """Whether a read has just worked and found nothing, so that a write should succeed."""
-        return monotonic() - self._alone_at < 0.1
+        return self._connection.is_ready and monotonic() - self._alone_at < 0.1
+
+    @property
+    def _in_transaction(self) -> bool:
+        return self._transaction is not None
 
     def disconnect(self) -> None:
-        connection, self._connection, self._alone_at = self._connection, None, -inf
-        if connection is not None:
-            connection.invalidate()
+        """Roll back any transaction and hang up. The next call connects again."""
+        self._connection.close()
+        self._transaction, self._alone_at = None, -inf
 
-    def _connect(self) -> sql.Connection:
-        timeout = {"timeout": _PATIENCE, "check_same_thread": False} if self._is_sqlite else {}
-        try:
-            engine = sql.create_engine(
-                self._url,
-                isolation_level="AUTOCOMMIT",
-                poolclass=sql.NullPool,
-                connect_args=timeout,
-            )
-        except ImportError as error:
-            hint = 'pip install "bayesbandits[postgresql]"'
-            raise ImportError(f"{self.what} needs the driver {error.name}: {hint}") from error
-        connection, fsync = engine.connect(), self._journal.fsync
-        finalize(self, connection.invalidate)
-        if self._is_sqlite:
-            _use_write_ahead_log(connection)
-            connection.exec_driver_sql(f"PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'}")
-        else:
-            connection.exec_driver_sql(f"SET lock_timeout = '{_PATIENCE}s'")
-            connection.exec_driver_sql(f"SET synchronous_commit = {'on' if fsync else 'off'}")
-        if not sql.inspect(connection).has_table(EVENTS.name):
-            # Workers that start together would all try to create the tables.
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self._is_sqlite else "BEGIN")
-            if not self._is_sqlite:
-                connection.execute(sql.select(sql.func.pg_advisory_xact_lock(0x6261796573)))
-            _TABLES.create_all(connection)
-            connection.exec_driver_sql("COMMIT")
-        known = {"name": self._name, "last": self.position - 1}
-        if self.position and not connection.scalar(sql.select(sql.exists().where(*_LATER)), known):
+    def _connect(self) -> None:
+        connection = self._connection
+        connection.open()
+        if not connection.has_table(EVENTS.name):
+            connection.begin(None)  # workers that start together would all create the tables
+            dialect = self._url.get_dialect()()
+            for table in EVENTS, CHECKPOINTS:
+                connection.run(str(CreateTable(table, if_not_exists=True).compile(dialect=dialect)))
+            connection.run("COMMIT")
+        known = self._name, self.position - 1
+        if self.position and not connection.run(f"SELECT 1 {_LATER} LIMIT 1", known):
             raise JournalError(f"{self.what} has lost events that it once had. Open it again.")
-        # Every call runs these two, and Core's work on each costs more than the database's.
-        named = type(engine.dialect)(paramstyle="named" if self._is_sqlite else "pyformat")  # type: ignore[call-arg]
-        self._texts = {hot: str(hot.compile(dialect=named)) for hot in (_READ, _INSERT)}
-        _connected.add(self)
-        return connection
+        connection.is_ready = True
 
-    def _run(self, statement: Any, values: Any = None) -> Sequence[Any]:
+    def _call[T](self, method: Callable[..., T], *arguments: Any) -> T:
+        """Use the connection. After a failure or an interrupt its state is unknown, so it goes."""
+        connection = self._connection
         try:
-            if self._connection is None:
-                self._connection = self._connect()
-            if (text := self._texts.get(statement)) is not None:
-                result = self._connection.exec_driver_sql(text, values)
-            else:
-                result = self._connection.execute(statement, values)
-            return result.all() if result.returns_rows else ()
-        except DBAPIError as error:
-            if isinstance(error, IntegrityError) and not self._in_transaction:
+            if not connection.is_ready:
+                if self._in_transaction:
+                    raise JournalError(f"{self.what} failed: its transaction was rolled back")
+                self._connect()
+            return method(*arguments)
+        except connection.driver.Error as error:
+            if isinstance(error, connection.driver.IntegrityError) and not self._in_transaction:
                 raise Taken from None
-            self.disconnect()
-            raise JournalError(f"{self.what} failed: {error.orig}") from error.orig
+            connection.close()
+            raise JournalError(f"{self.what} failed: {error}") from error
+        except BaseException:
+            connection.close()
+            raise
 
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """One transaction, during which no other worker can write."""
+    def _run(self, statement: str, values: Values = ()) -> Sequence[Any]:
+        return self._call(self._connection.run, statement, values)
+
+    def exclusive(self) -> _Block:
+        """One transaction, during which no other worker can write. Put the call in a `with`."""
+        return _Block(self._transact())
+
+    def _transact(self) -> Generator[None]:
         if self._in_transaction:
             yield
             return
+        own = object()
         try:
-            self._in_transaction = True
-            self._run(sql.text("BEGIN IMMEDIATE" if self._is_sqlite else "BEGIN"))
-            if not self._is_sqlite:
-                self._run(sql.text(f"LOCK TABLE {EVENTS.name} IN EXCLUSIVE MODE"))
-            yield
-            self._run(sql.text("COMMIT"))
-        except BaseException:
-            self.disconnect()  # which rolls back
-            raise
+            try:
+                self._call(self._begin, own)
+                yield
+                if self._transaction is not own:
+                    raise JournalError(f"{self.what} failed: its transaction was rolled back")
+                self._run("COMMIT")
+                self._transaction = None
+            finally:
+                self._roll_back(own)
         finally:
-            self._in_transaction = False
+            self._roll_back(own)  # in case an interrupt cut the first short
+
+    def _begin(self, transaction: object) -> None:
+        self._transaction = transaction
+        self._connection.begin(EVENTS.name)
+
+    def _roll_back(self, transaction: object) -> None:
+        if self._transaction is transaction:
+            self.disconnect()
 
     def _page(self, last: int) -> Sequence[Any]:
-        connected = self._connection is not None and not self._in_transaction
+        connected = self._connection.is_ready and not self._in_transaction
         try:
-            return self._run(_READ, {"name": self._name, "last": last})
+            return self._run(_READ, (self._name, last))
         except JournalError:
             if not connected:
                 raise
@@ -169,72 +200,24 @@ class Database:
 
     def append(self, events: Sequence[Event], last: int) -> None:
         """Write all of the events or none, or raise `Taken`. Several need `exclusive`."""
-        rows = [
-            {"experiment": self._name, "position": position, **event._asdict()}
-            for position, event in enumerate(events, last + 1)
-        ]
-        if rows:
-            self._run(_INSERT, rows)
+        # psycopg's executemany would turn an interrupt into an error of its own.
+        for batch in batched(enumerate(events, last + 1), _BATCH):
+            values = [value for at, event in batch for value in (self._name, at, *event)]
+            self._run(_INSERT + ", ".join(["(?, ?, ?, ?, ?, ?)"] * len(batch)), tuple(values))
 
     def latest_whole(self) -> tuple[int, bytes] | None:
         """Return the last copy of the whole experiment: a checkpoint, or a change of model."""
-        own = CHECKPOINTS.c.experiment == self._name
-        found = self._run(sql.select(CHECKPOINTS.c.position, CHECKPOINTS.c.data).where(own))
-        models = sql.select(EVENTS.c.position, EVENTS.c.data).where(
-            *_LATER, EVENTS.c.kind == "model"
-        )
-        since = {"name": self._name, "last": found[0][0] if found else 0}
-        found = self._run(models.order_by(EVENTS.c.position.desc()).limit(1), since) or found
+        found = self._run(f"SELECT position, data {_CHECKPOINT}", (self._name,))
+        model = f"SELECT position, data {_LATER} AND kind = 'model' ORDER BY position DESC LIMIT 1"
+        found = self._run(model, (self._name, found[0][0] if found else 0)) or found
         return found[0] if found else None
 
     def checkpointed(self) -> int:
-        own = CHECKPOINTS.c.experiment == self._name
-        found = self._run(sql.select(CHECKPOINTS.c.position).where(own))
+        found = self._run(f"SELECT position {_CHECKPOINT}", (self._name,))
         return found[0][0] if found else 0
 
     def checkpoint(self, position: int, data: bytes) -> None:
         with self.exclusive():
-            self._run(CHECKPOINTS.delete().where(CHECKPOINTS.c.experiment == self._name))
-            row = {"experiment": self._name, "position": position, "data": data}
-            self._run(CHECKPOINTS.insert(), row)
-
-
-def _url(given: str | os.PathLike[str]) -> sql.URL:
-    text = os.fspath(given)
-    try:
-        url = sql.make_url(text) if "://" in text else sql.URL.create("sqlite", database=text)
-    except (ArgumentError, ValueError):
-        raise ValueError("the journal's URL is not of the form postgresql://user@host/db") from None
-    if url.get_backend_name() == "sqlite":
-        if url.database in (None, "", ":memory:"):
-            raise ValueError("a journal in memory would keep nothing. Give it a file.")
-        # The process may change its folder before it connects again.
-        return url.set(database=str(Path(url.database or "").expanduser().absolute()))
-    if url.get_backend_name() not in ("postgresql", "postgres"):
-        raise ValueError(f"a journal needs SQLite or PostgreSQL, not {url.get_backend_name()!r}")
-    return url if "+" in url.drivername else url.set(drivername="postgresql+psycopg")
-
-
-def _use_write_ahead_log(connection: sql.Connection) -> None:
-    """SQLite does not wait for a lock here, as it does elsewhere."""
-    deadline = monotonic() + _PATIENCE
-    while True:
-        try:
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL").all()
-            return
-        except OperationalError as error:
-            busy = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
-            if not busy or monotonic() > deadline:
-                raise
-            sleep(0.01)
-
-
-def _disconnect_all() -> None:
-    """Neither database survives a connection that two processes share."""
-    for database in list(_connected):
-        database.disconnect()
-
-
-_connected: WeakSet[Database] = WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_disconnect_all)
+            self._run(f"DELETE {_CHECKPOINT}", (self._name,))
+            insert = f"INSERT INTO {CHECKPOINTS} (experiment, position, data) VALUES (?, ?, ?)"
+            self._run(insert, (self._name, position, data))

@@ -11,7 +11,8 @@ class Journal:
     Parameters
     ----------
     url : str or path
-        A SQLAlchemy URL for SQLite or PostgreSQL, or the path of a SQLite file.
+        A SQLAlchemy URL for SQLite or PostgreSQL, or the path of a SQLite file. Percent-encode a
+        password that holds `@`, `%` or `&`. The URL may be that of PgBouncer, in transaction mode.
     name : str, default "default"
         The experiment, as one database can hold several.
     fsync : bool, default True
@@ -41,7 +42,8 @@ class Journal:
 
     def __post_init__(self) -> None:
         if not isinstance(self.url, str | os.PathLike) or not os.fspath(self.url):
-            raise ValueError(f"journal must be a URL, a path or a Journal, not {self.url!r}")
+            given = "empty text" if self.url == "" else type(self.url).__name__  # no password
+            raise ValueError(f"journal must be a URL, a path or a Journal, not {given}")
         if not isinstance(self.name, str) or not self.name.isprintable():
             raise ValueError(f"a journal's name must be printable text, not {self.name!r}")
         for name in "fsync", "refit":
