@@ -433,19 +433,18 @@ def test_a_child_that_drops_the_database_leaves_the_parents_transaction_alone(ur
 
 
 @pytest.mark.slow
-def test_exiting_while_a_daemon_thread_reads(tmp_path):
+def test_exiting_while_a_daemon_thread_is_in_a_statement(tmp_path):
     script = """
-    def read():
-        while True:
-            list(database.events_after(0))
-
-    with database.exclusive():
-        database.append([event] * 200, 0)
-    threading.Thread(target=read, daemon=True).start()
-    time.sleep(0.1)
+    sys.modules["bayesbandits.storage.connection"]._PATIENCE = 1000
+    database.checkpointed()
+    threading.Thread(target=database.append, args=([event], 1), daemon=True).start()
+    time.sleep(0.2)
     """
-    run_script(PREAMBLE + script, str(path := tmp_path / "journal.db"))
-    assert committed(str(path)) == 200
+    Database(bb.Journal(url := str(tmp_path / "journal.db"))).append([EVENT], 0)
+    with client(url) as other:
+        other.execute("BEGIN IMMEDIATE")  # which the thread waits for
+        run_script(PREAMBLE + script, url)
+    assert committed(url) == 1
 
 
 def test_another_thread_may_collect_a_database(tmp_path):
