@@ -234,10 +234,11 @@ class Bandit:
 
         Parameters
         ----------
-        table : pandas.DataFrame or dict of arrays
+        table : DataFrame or dict of columns
             Columns named after the inputs and outcomes; others are ignored. The inputs need not
             match an arm. A column "arm" of labels may stand for the arm inputs, unless an input
             has that name. Where there are several outcomes, NaN marks one that is absent.
+            A bandit's `history()` keeps its counts, and its pending rows are left out.
         count : str, optional
             The name of a column that says how many times each row occurred.
 
@@ -531,8 +532,13 @@ class Bandit:
         """
         return judge(self._loop, rule, context, available)
 
-    def history(self) -> pd.DataFrame:
+    def history(self, *, labels: bool = False) -> pd.DataFrame:
         """Tabulate every round: each decision, and each row given to `learn`.
+
+        Parameters
+        ----------
+        labels : bool, default False
+            Show an index as its coord, where that is text. `learn` reads either form.
 
         Returns
         -------
@@ -553,9 +559,11 @@ class Bandit:
         round
         1       A   pending    <NA>
         2       A  observed       1
+        >>> bandit.history(labels=True)["arm_index"].tolist()
+        ['A', 'A']
         """
         with Look(self._loop, posterior=False) as view:
-            return log_table(view)
+            return log_table(view, labels)
 
     def as_of(self, round: int) -> Self:
         """Return a separate bandit that knows what this one knew after a round.

@@ -63,10 +63,10 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     return ", ".join([*shown[:most], "..."] if len(shown) > most else shown) or "none"
 
 
-def warn(message: str) -> None:
-    """Raise an `InferenceWarning` that points at the user's own line."""
+def warn(message: str, category: type[Warning] = InferenceWarning) -> None:
+    """Raise a warning that points at the user's own line."""
     ours = (str(Path(__file__).parent), str(Path(contextlib.__file__).with_suffix("")))
-    warnings.warn(message, InferenceWarning, skip_file_prefixes=ours)
+    warnings.warn(message, category, skip_file_prefixes=ours)
 
 
 def require_count(name: str, value: Any, least: int = 1) -> None:

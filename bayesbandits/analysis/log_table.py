@@ -10,16 +10,16 @@ from bayesbandits.data.types import Array
 from bayesbandits.loop.view import View
 
 
-def log_table(view: View) -> pd.DataFrame:
+def log_table(view: View, labels: bool = False) -> pd.DataFrame:
     history, schema = view.history, view.model.schema
     rows = history.rows(0, view.rounds)
     decided = np.isfinite(rows.time)
     expired = np.any([np.zeros(len(rows)), *rows.assumed.values()], 0)
-    labels = pd.Index([*rows.labels, None], dtype=object, tupleize_cols=False)
+    arms = pd.Index([*rows.labels, None], dtype=object, tupleize_cols=False)
     ours = {
         "id": [history.ids.of(row) if made else None for row, made in enumerate(decided)],
         "time": pd.to_datetime(rows.time, unit="s", utc=True),
-        "arm": labels[rows.arm].infer_objects(),
+        "arm": arms[rows.arm].infer_objects(),
         "status": np.select(
             [~decided, expired, rows.resolved(schema)], ["past", "expired", "observed"], "pending"
         ),
@@ -28,8 +28,19 @@ def log_table(view: View) -> pd.DataFrame:
         "weight": view.rules.weights(rows.rounds, view.rounds) * np.ones(len(rows)),
     }
     table = {free_name(name, rows.columns): column for name, column in ours.items()}
-    table |= {name: _column(history.fields[name], v) for name, v in rows.columns.items()}
+    for name, values in rows.columns.items():
+        field = schema.fields.get(name) or history.fields[name]
+        table[name] = (_coords if labels and field.codes else _column)(field, values)
     return pd.DataFrame(table, pd.RangeIndex(1, len(rows) + 1, name="round"))
+
+
+def _coords(field: Field, values: Array) -> object:
+    """Only text is shown, as a coord that is a number would be read back as an index."""
+    known = present(values)
+    cells = np.where(np.isnan(values), -1, values).astype(int)
+    names = {code: text for text, code in field.codes.items()}
+    shown = np.array([names.get(i, i) for i in range(cells.max(initial=0) + 1)], object)[cells]
+    return [cell if kept else None for cell, kept in zip(shown.tolist(), known, strict=True)]
 
 
 def _column(field: Field, values: Array) -> object:

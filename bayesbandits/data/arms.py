@@ -2,15 +2,19 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from numbers import Integral
+from decimal import Decimal
+from functools import cached_property
+from itertools import count
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from bayesbandits.data.rounding import find_rows, same_rows
 from bayesbandits.data.schema import Schema
-from bayesbandits.data.tables import as_list, read_table
-from bayesbandits.data.types import Array, Label, Row
+from bayesbandits.data.tables import as_list, as_pandas, is_frame, read_table
+from bayesbandits.data.types import Array, Columns, Label, Row
 from bayesbandits.errors import listing
 
 
@@ -23,7 +27,7 @@ class Arms:
         self._rows: dict[int, Row] = {}
         self.positions = {label: position for position, label in enumerate(labels)}
         if len(self.positions) < len(labels):
-            repeated = [label for label, count in Counter(labels).items() if count > 1]
+            repeated = [label for label, times in Counter(labels).items() if times > 1]
             raise ValueError(f"each arm needs its own label, but these repeat: {listing(repeated)}")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -40,7 +44,7 @@ class Arms:
             raise ValueError("arms is empty: give at least one input and one arm")
         columns = {n: schema.input(n, "arms").many(values, rows) for n, values in given.items()}
         if has_labels(table):
-            return cls(read_labels(table.index, "arms"), columns)
+            return cls(read_labels(rows, "arms"), columns)
         if len(columns) == 1 and next(iter(columns.values())).ndim == 1:
             return cls(read_labels(next(iter(given.values())), "arms"), columns)
         return cls(list(range(len(rows))), columns)
@@ -66,10 +70,40 @@ class Arms:
             return self.positions[label]
         raise ValueError(f"unknown arm {label!r} in {where}; the arms are {listing(self.labels)}")
 
+    def own_labels(self, labels: Sequence[Any]) -> list[Any]:
+        """Replace each number that is an arm's label but for rounding with that label."""
+        own, whole = self._numeric_labels
+        suspects = (a for a in labels if type(a) is not str and not (whole and type(a) is int))
+        if not own or not (
+            loose := list(set(filter(_is_number, suspects)) - self.positions.keys())
+        ):
+            return list(labels)
+        found = find_rows([np.array(loose, float)], [np.array(own, float)])
+        near = {label: own[i] for label, i in zip(loose, found.tolist(), strict=True) if i >= 0}
+        return [near.get(label, label) if _is_number(label) else label for label in labels]
+
+    @cached_property
+    def _numeric_labels(self) -> tuple[list[Label], bool]:
+        """List the labels that are numbers, and tell whether they are all integers."""
+        numbers = list(filter(_is_number, self.labels))
+        return numbers, all(type(number) is int for number in numbers)
+
+    def matching(self, columns: Columns, n: int) -> list[Label | None]:
+        """Name, for each row, the one arm that has its inputs, if there is one."""
+        if not n or not (shared := [name for name in self.columns if name in columns]):
+            return [None] * n
+        found = find_rows(*([table[name] for name in shared] for table in (columns, self.columns)))
+        return [None if position < 0 else self.labels[position] for position in found.tolist()]
+
     def available(self, available: Any, schema: Schema) -> "Arms":
         """Build the candidates for one request, from labels or from a table indexed by label."""
-        if isinstance(available, pd.DataFrame):
-            given, labels = read_table(available, "available")[0], available.index
+        numbered, labels = False, available
+        if is_frame(available):
+            given, labels = read_table(available, "available")
+            if _is_default(labels) and "arm" in given and "arm" not in schema.inputs:
+                labels = given.pop("arm")
+            else:
+                numbered = _is_default(labels)
         elif isinstance(available, str | bytes | dict) or not np.iterable(available):
             raise ValueError(
                 "available must be a list of labels or a DataFrame indexed by label, "
@@ -77,10 +111,13 @@ class Arms:
             )
         elif isinstance(available, set | frozenset):
             # A set's order changes from one process to the next, and choices must not.
-            given, labels = {}, sorted(available, key=lambda a: self.position(a, "available"))
+            labels = self.own_labels(list(available))
+            given, labels = {}, sorted(labels, key=lambda a: self.position(a, "available"))
         else:
-            given, labels = {}, available
+            given = {}
         labels = read_labels(labels, "available")
+        if not all(map(self.positions.__contains__, labels)):
+            labels = self.own_labels(labels)
         if any(type(a) is bool for a in labels) and bool not in map(type, self.labels):
             raise ValueError("available must list the arms' labels, and cannot be a boolean mask")
         if not labels:
@@ -93,7 +130,33 @@ class Arms:
             positions = [self.position(label, where) for label in labels]
             columns |= {name: self.columns[name][positions] for name in inherited}
         own = [self.labels[self.positions[a]] if a in self.positions else a for a in labels]
-        return Arms(own, columns)
+        return Arms(self._row_numbers(own, columns) if numbered else own, columns)
+
+    def _row_numbers(self, numbers: list[Label], columns: Columns) -> list[Label]:
+        """Let row numbers serve as labels, unless one would credit an arm with other inputs."""
+        if not (rows := [row for row, number in enumerate(numbers) if number in self.positions]):
+            return numbers
+        positions = np.array([self.positions[row] for row in rows])
+        for name, own in self.columns.items():
+            if (same := same_rows(columns[name][rows], own, positions)).all():
+                continue
+            if len(numbers) == 1:  # pandas gives frame.loc[[0]] a default index too
+                (match,) = self.matching(columns, 1)
+                unused = (label for label in count(-1, -1) if label not in self.positions)
+                return [next(unused) if match is None else match]
+            row = rows[same.argmin()]
+            raise ValueError(
+                f"available has a default index, which holds no labels, and {name!r} in row {row} "
+                f"is not that of arm {row}. Label the rows, by the index or by a column 'arm'. If "
+                'the row numbers are the labels, name the index: .rename_axis("arm").'
+            )
+        return numbers
+
+
+def _is_number(label: Any) -> bool:
+    """Leave out what a float cannot hold, such as a long id."""
+    number = isinstance(label, Real | Decimal) and not isinstance(label, bool | np.timedelta64)
+    return number and label == label and abs(label) < 2**53
 
 
 def arm_index(labels: Sequence[Label], name: str = "arm") -> pd.Index:
@@ -101,7 +164,7 @@ def arm_index(labels: Sequence[Label], name: str = "arm") -> pd.Index:
 
 
 def has_labels(table: Any) -> bool:
-    return isinstance(table, pd.DataFrame) and not _is_default(table.index)
+    return is_frame(table) and not _is_default(as_pandas(table).index)
 
 
 def _is_default(index: pd.Index) -> bool:

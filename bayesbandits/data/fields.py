@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 from math import inf
 from numbers import Real
@@ -12,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.linalg.blas import dasum
 
-from bayesbandits.data.tables import row_name
+from bayesbandits.data.tables import as_pandas, row_name
 from bayesbandits.data.types import Array
 from bayesbandits.errors import listing
 
@@ -71,7 +72,7 @@ class Field:
     def _numbers(self, values: Any, rows: Sequence[Any] | None) -> Array:
         if sparse.issparse(values):
             values = values.toarray()
-        elif isinstance(values, pd.Series | pd.Index | pd.DataFrame):
+        elif isinstance(values := as_pandas(values), pd.Series | pd.Index | pd.DataFrame):
             values = values.to_numpy()
         numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
         if numeric and values.shape[1:] == self.shape:
@@ -89,7 +90,7 @@ class Field:
         if value is None or value is pd.NA or np.ma.is_masked(value):
             return np.nan
         if (
-            isinstance(value, Real | np.bool_)
+            isinstance(value, Real | np.bool_ | Decimal)
             and not self.shape
             and not isinstance(value, np.timedelta64)
         ):
@@ -103,9 +104,12 @@ class Field:
             # A row of a sparse matrix keeps both its axes.
             value = value.toarray()[0] if value.shape[:-1] == (1,) else value.toarray()
         array = np.asarray(value)
-        if array.dtype.kind in "OU" and array.shape == self.shape != ():
-            cell = Field(self.name, codes=self.codes)
-            array = np.reshape([cell._convert(item) for item in array.flat], self.shape)
+        if array.dtype.kind in "OU" and array.shape[:1] == self.shape[:1] != ():
+            # Take one axis at a time, as Arrow holds a matrix as an array of arrays.
+            part, items = Field(self.name, self.shape[1:], codes=self.codes), array
+            array = np.empty(self.shape)
+            for position, item in enumerate(items):
+                array[position] = part._convert(item)
         if array.dtype.kind not in "biuf":
             raise ValueError(f"must be numeric, not {value!r}")
         if array.shape != self.shape:

@@ -1,14 +1,13 @@
 """Arms that join a model, and the coords and constants that grow with them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bayesbandits.data.arms import Arms, has_labels, read_labels
 from bayesbandits.data.schema import Schema
+from bayesbandits.data.tables import is_table
 from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import listing
 
@@ -36,10 +35,6 @@ def continued(own: Array, whole: Array) -> Array:
     new = whole.astype(np.result_type(own, whole))
     new[tuple(map(slice, own.shape))] = own
     return new
-
-
-def is_table(arms: Any) -> bool:
-    return isinstance(arms, pd.DataFrame | Mapping)
 
 
 def read_new_labels(arms: Any) -> list[Label]:

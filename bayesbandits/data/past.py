@@ -4,38 +4,47 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayesbandits.data.arms import Arms, is_label
 from bayesbandits.data.fields import Field
+from bayesbandits.data.history_table import is_history, own_column, restored
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import NO_ARM, Rows, present
 from bayesbandits.data.schema import Schema
-from bayesbandits.data.tables import as_list, read_table, row_name
+from bayesbandits.data.tables import as_list, read_table, row_name, take
 from bayesbandits.data.types import Array, Label
-from bayesbandits.errors import listing
+from bayesbandits.errors import listing, warn
 
 
 def read_past(table: Any, count: Any, model: Model) -> Rows:
     schema, arms = model.schema, model.arms
     given, rows = read_table(table, "the table")
     given = schema.resolve_aliases(given)
-    counts = _counts(given, count, rows, schema)
     outcomes = [name for name in schema.outcomes if name in given]
     if not outcomes:
         raise ValueError(
             f"the table has no column for the outcome {listing(schema.outcomes)}; "
             f"its columns are {listing(given)}"
         )
+    arm = "arm" if "arm" in given and "arm" not in schema.fields else None
+    if is_history(given, schema):
+        given, rows = _without_pending(restored(given, rows, model), rows, outcomes, schema)
+        arm = own_column("arm", given, schema)
+        count = own_column("count", given, schema) if count is None else count
+    elif count is None:
+        _warn_of_count(given, schema)
+    counts = _counts(given, count, rows, schema)
     columns = {
         name: field.many_with_gaps(given[name], rows)
         for name, field in schema.fields.items()
         if name in given
     }
-    if "arm" in given and "arm" not in columns:
-        labels = _fill_from_labels(as_list(given["arm"]), columns, rows, arms)
+    if arm:
+        labels = _fill_from_labels(as_list(given[arm]), columns, rows, arms)
         _refuse_other_index(labels, columns, rows, model, given)
     else:
-        labels = matching_labels(columns, len(rows), arms)
+        labels = arms.matching(columns, len(rows))
     seen = {name: present(columns[name]) for name in outcomes}
     if (empty := ~np.any(list(seen.values()), axis=0)).any():
         raise ValueError(
@@ -67,6 +76,29 @@ def refuse_impossible(past: Rows, model: Model, names: Sequence[Any]) -> None:
             raise model.impossible(batch.outcome, batch.row(bad[0]), f" in {name(bad[0])}")
 
 
+def _without_pending(
+    given: dict[Any, Any], rows: Sequence[Any], outcomes: list[str], schema: Schema
+) -> tuple[dict[Any, Any], Sequence[Any]]:
+    """Leave out a history's decisions that still wait, unless the user has filled them in."""
+    taught = np.array(as_list(given[own_column("status", given, schema)]), str) != "pending"
+    if taught.all():
+        return given, rows
+    for name in outcomes:
+        taught |= present(schema.outcomes[name].many_with_gaps(given[name], rows))
+    kept = np.flatnonzero(taught)
+    return {name: take(column, kept) for name, column in given.items()}, pd.Index(rows)[kept]
+
+
+def _warn_of_count(given: dict[Any, Any], schema: Schema) -> None:
+    name = own_column("count", given, schema)
+    if name and set(map(str, as_list(given[name]))) - {"1", "1.0"}:
+        warn(
+            f"the column {name!r} is ignored. If it says how many times each row occurred, pass "
+            f"count={name!r}. If not, drop it.",
+            UserWarning,
+        )
+
+
 def _counts(given: dict[Any, Any], count: Any, rows: Sequence[Any], schema: Schema) -> Array:
     if count is None:
         return np.ones(len(rows))
@@ -87,13 +119,21 @@ def _fill_from_labels(
     labels: list[Any], columns: dict[str, Array], rows: Sequence[Any], arms: Arms
 ) -> list[Label | None]:
     """Supply the arm inputs that have no column. One that has a column is taken as given."""
+    try:
+        known = arms.positions.keys() >= set(labels)
+    except TypeError:  # a cell that cannot be a label
+        known = False
+    labels = labels if known else arms.own_labels(labels)
     if lacking := [name for name in arms.columns if name not in columns]:
-        try:
+        if known:
             positions = [arms.positions[label] for label in labels]
-        except (KeyError, TypeError):
+        else:
             positions = [arms.position(a, row_name(rows, i)) for i, a in enumerate(labels)]
         columns |= {name: arms.columns[name][positions].astype(float) for name in lacking}
-    return [label if is_label(label) else None for label in labels]
+    elif not known and not all(map(is_label, labels)):
+        pairs = zip(labels, arms.matching(columns, len(rows)), strict=True)
+        return [label if is_label(label) else match for label, match in pairs]
+    return labels
 
 
 def _refuse_other_index(
@@ -115,19 +155,21 @@ def _refuse_other_index(
                     f"{labels[row]!r} has {own[positions[row]]}. Drop the column that is wrong; "
                     f"if the table comes from a model with other arms, that is {name!r}."
                 )
+            if len(model.arms.columns) == 1 and (positions == NO_ARM).any():
+                _warn_of_other_label(labels, name, columns[name], rows, model.arms)
 
 
-def matching_labels(columns: dict[str, Array], n: int, arms: Arms) -> list[Label | None]:
-    """Credit each row to the one arm that has its inputs, if there is one."""
-
-    def keys(source: dict[str, Array], size: int) -> list[bytes]:
-        flat = np.hstack([source[name].reshape(size, -1) for name in shared]) + 0.0
-        return [row.tobytes() for row in flat]
-
-    shared = [name for name in arms.columns if name in columns]
-    if not shared or not n:
-        return [None] * n
-    by_inputs: dict[bytes, Label | None] = {}
-    for key, label in zip(keys(arms.columns, len(arms)), arms.labels, strict=True):
-        by_inputs[key] = None if key in by_inputs else label
-    return [by_inputs.get(key) for key in keys(columns, n)]
+def _warn_of_other_label(
+    labels: list[Label | None], name: str, index: Array, rows: Sequence[Any], arms: Arms
+) -> None:
+    """An arm that this model lacks may have had the index that one of its own has."""
+    strange = [i for i, a in enumerate(labels) if a is not None and a not in arms.positions]
+    for row, match in zip(
+        strange, arms.matching({name: index[strange]}, len(strange)), strict=True
+    ):
+        if match is not None:
+            return warn(
+                f"{labels[row]!r} in {row_name(rows, row)} is not an arm, but by its {name!r} the "
+                f"row teaches arm {match!r}. If they are different arms, leave such rows out.",
+                UserWarning,
+            )

@@ -1,17 +1,38 @@
-"""One view of the tables that users pass: a DataFrame, or a dict of columns."""
+"""One view of the tables that users pass: pandas, polars, Arrow, or a dict of columns."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from bayesbandits.data.types import Array
 from bayesbandits.errors import listing
 
 
+def _is_arrow(value: Any) -> bool:
+    """Know a table or column of polars or pyarrow, without importing either."""
+    return hasattr(value, "to_pandas") and type(value).__module__.startswith(("polars", "pyarrow"))
+
+
+def as_pandas(value: Any) -> Any:
+    """Convert a table or column of polars or pyarrow, and leave anything else as it is."""
+    return value.to_pandas(date_as_object=True) if _is_arrow(value) else value
+
+
+def is_frame(value: Any) -> bool:
+    return isinstance(value, pd.DataFrame) or (_is_arrow(value) and hasattr(value, "columns"))
+
+
+def is_table(value: Any) -> bool:
+    return isinstance(value, Mapping) or is_frame(value)
+
+
 def read_table(table: Any, what: str) -> tuple[dict[Any, Any], Sequence[Any]]:
-    """Return a table's columns by name, and the names of its rows."""
-    if isinstance(table, pd.DataFrame):
+    """Return a table's columns by name, and the names of its rows. Columns pair by position."""
+    if is_frame(table):
+        table = as_pandas(table)
         if repeated := table.columns[table.columns.duplicated()].tolist():
             raise ValueError(f"{what} has more than one column named {listing(repeated)}")
         return dict(table.items()), table.index
@@ -23,16 +44,50 @@ def read_table(table: Any, what: str) -> tuple[dict[Any, Any], Sequence[Any]]:
         unordered = isinstance(column, str | bytes | set | frozenset | Mapping)
         if unordered or not isinstance(column, Sized) or getattr(column, "ndim", 1) == 0:
             raise ValueError(f"{name!r} in {what} must be a column of values, not {column!r}")
+    indexes = {n: c.index for n, c in table.items() if isinstance(c, pd.Series | pd.DataFrame)}
+    first = next(iter(indexes.values()), None)
+    if not all(index.equals(first) for index in indexes.values()):
+        return _paired_by_index(table, indexes, what)
     lengths = {name: c.shape[0] if hasattr(c, "shape") else len(c) for name, c in table.items()}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"the columns of {what} differ in length: {lengths}")
-    return dict(table), range(max(lengths.values(), default=0))
+    rows = range(max(lengths.values(), default=0)) if first is None else first
+    return {name: as_pandas(column) for name, column in table.items()}, rows
+
+
+def _paired_by_index(
+    table: Mapping[Any, Any], indexes: dict[Any, pd.Index], what: str
+) -> tuple[dict[Any, Any], Sequence[Any]]:
+    """Line up Series whose indexes differ, as `pd.DataFrame(table)` does."""
+    if plain := [name for name in table if name not in indexes]:
+        problem = f"there is no index on {listing(plain)}"
+    elif repeating := [name for name, index in indexes.items() if index.has_duplicates]:
+        problem = f"labels repeat in the index of {listing(repeating)}"
+    elif len({index.nlevels for index in indexes.values()}) > 1:
+        problem = "so do their numbers of levels"
+    else:
+        rows = pd.DataFrame({name: pd.Series(0, index) for name, index in indexes.items()}).index
+        return {name: column.reindex(rows) for name, column in table.items()}, rows
+    raise ValueError(
+        f"the rows of {what} cannot be paired: the indexes of {listing(indexes)} differ, and "
+        f"{problem}. Give all the columns one index, or use .to_numpy() to pair them by position."
+    )
+
+
+def take(column: Any, kept: Array) -> Any:
+    """Pick a column's rows by position."""
+    if isinstance(column, pd.Series | pd.DataFrame):
+        return column.iloc[kept]
+    if sparse.issparse(column):
+        return column.tocsr()[kept]
+    return column[kept] if hasattr(column, "shape") else [column[row] for row in kept]
 
 
 def as_list(column: Any) -> list[Any]:
     """List a column's values as plain Python objects."""
     if isinstance(column, np.ndarray) and column.dtype.kind in "mM" and column.ndim == 1:
         column = pd.Index(column)  # NumPy would list nanoseconds as integers
+    column = as_pandas(column)
     return column.tolist() if hasattr(column, "tolist") else list(column)
 
 
@@ -43,7 +98,7 @@ def row_name(rows: Sequence[Any], position: Any) -> str:
 
 def read_contexts(contexts: Any) -> Iterator[tuple[str, Any]]:
     """Yield the name and the values of each row, from a table or a list of dicts."""
-    if isinstance(contexts, pd.DataFrame | Mapping):
+    if is_table(contexts):
         given, rows = read_table(contexts, "the contexts")
         columns = {n: np.asarray(c) if hasattr(c, "to_numpy") else c for n, c in given.items()}
         for position in range(len(rows)):

@@ -1,5 +1,6 @@
 """Rewrites a history for another model."""
 
+from collections import Counter
 from dataclasses import replace
 from itertools import chain
 
@@ -9,9 +10,10 @@ from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import Field
 from bayesbandits.data.history import History, Ids
 from bayesbandits.data.model import Model
-from bayesbandits.data.past import matching_labels, refuse_impossible
+from bayesbandits.data.past import refuse_impossible
+from bayesbandits.data.rounding import same_rows
 from bayesbandits.data.rows import NO_ARM, Rows, present
-from bayesbandits.data.types import Array
+from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import listing
 
 
@@ -36,10 +38,13 @@ def translate(history: History, arms: Arms, model: Model) -> History:
             )
     new = History(fields | schema.fields, schema.outcomes)
     new.ids = Ids(history.ids.tokens, history.ids.starts)
+    moved = _rounded_labels([*history.labels, *arms.labels], model.arms)
+    arms = Arms([moved.get(label, label) for label in arms.labels], arms.columns)
     for rows in history.chunks():
         arrival = {renamed.get(name, name): v for name, v in rows.arrival.items()}
         rows = replace(
             rows,
+            labels=[moved.get(label, label) for label in rows.labels],
             columns={renamed.get(name, name): v for name, v in rows.columns.items()},
             assumed={renamed.get(name, name): v for name, v in rows.assumed.items()},
             arrival={name: v for name, v in arrival.items() if name in schema.outcomes},
@@ -49,6 +54,13 @@ def translate(history: History, arms: Arms, model: Model) -> History:
         _check(rows, model)
         new.extend(_with_labels(rows, model))
     return new
+
+
+def _rounded_labels(labels: list[Label], arms: Arms) -> dict[Label, Label]:
+    """Follow each label to the new arm that has it but for rounding, unless two would merge."""
+    moved = dict(zip(labels, arms.own_labels(labels), strict=True))
+    claims = Counter(moved.values())
+    return {old: new for old, new in moved.items() if claims[new] == 1}
 
 
 def _recoded(values: Array, old: Field, new: Field) -> Array:
@@ -77,7 +89,7 @@ def _set_arm_inputs(rows: Rows, fields: dict[str, Field], old: Arms, model: Mode
         if values is None or values.shape[1:] != column.shape[1:]:
             values = np.full((len(rows), *column.shape[1:]), np.nan)
         if name in old.columns and old.columns[name].shape[1:] == column.shape[1:]:
-            at_arm = _same(values, old.columns[name][before]) & (before != NO_ARM)
+            at_arm = same_rows(values, old.columns[name], before) & (before != NO_ARM)
         else:  # an index that an earlier model left behind may be out of date
             at_arm = np.full(len(rows), field.length is not None and len(arms.columns) == 1)
         follows = (at_arm | ~present(values)) & (after != NO_ARM)
@@ -87,13 +99,9 @@ def _set_arm_inputs(rows: Rows, fields: dict[str, Field], old: Arms, model: Mode
             # As an index, the old value of an arm that is gone would point at another arm.
             values[at_arm & (after == NO_ARM)] = np.nan
         if name in old.columns and _is_numbered(old) and _is_numbered(arms):
-            _refuse_moved(rows, name, follows & present(values) & ~_same(values, column[after]))
+            _refuse_moved(rows, name, follows & present(values) & ~same_rows(values, column, after))
         values[follows] = column[after[follows]]
         rows.columns[name] = values
-
-
-def _same(values: Array, others: Array) -> Array:
-    return np.isclose(values, others, rtol=1e-9, atol=0).reshape(len(values), -1).all(1)
 
 
 def _is_numbered(arms: Arms) -> bool:
@@ -146,7 +154,7 @@ def _with_labels(rows: Rows, model: Model) -> Rows:
     if not (loose := rows.arm == NO_ARM).any():
         return rows
     columns = {name: column[loose] for name, column in rows.columns.items()}
-    found = Rows.past(matching_labels(columns, int(loose.sum()), model.arms), {}, rows.count[loose])
+    found = Rows.past(model.arms.matching(columns, int(loose.sum())), {}, rows.count[loose])
     arm = rows.arm.copy()
     arm[loose] = np.where(found.arm == NO_ARM, NO_ARM, found.arm + len(rows.labels))
     return replace(rows, labels=[*rows.labels, *found.labels], arm=arm)

@@ -15,7 +15,7 @@ from bayesbandits.data.fields import Field
 from bayesbandits.data.growth import Growth, read_new_table
 from bayesbandits.data.model import ARM, OUTCOME, Model
 from bayesbandits.data.schema import Schema
-from bayesbandits.data.tables import as_list, read_table
+from bayesbandits.data.tables import as_list, is_table, read_table
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import ModelError, listing, require_count, sign_of
 
@@ -95,7 +95,7 @@ class Estimator(Model):
         self.classifies = is_classifier(estimator)
         self.online = _learns_online(estimator)
         self.outcomes = self._read_outcomes(outcomes)
-        self.per_arm = not isinstance(arms, pd.DataFrame | Mapping)
+        self.per_arm = not is_table(arms)
         if self.per_arm:
             labels = read_arm_labels(arms)
             inputs = {ARM: Field(ARM, dtype="int64", whole=True, length=len(labels))}

@@ -8,8 +8,9 @@ import pandas as pd
 
 from bayesbandits.data.arms import has_labels
 from bayesbandits.data.batch import as_columns
-from bayesbandits.data.growth import Growth, is_table, read_new_labels, read_new_table
+from bayesbandits.data.growth import Growth, read_new_labels, read_new_table
 from bayesbandits.data.rows import Rows
+from bayesbandits.data.tables import is_table
 from bayesbandits.data.types import Array, Columns, Row
 from bayesbandits.model import fingerprint
 from bayesbandits.model.for_policies import observed_reward, reward_features

@@ -144,8 +144,9 @@ class Environment:
         >>> bb.Environment.from_labelled([[0.1, 2.0], [0.7, 1.0]], ["cat", "dog"])
         Environment with arms 'cat', 'dog'
         """
-        _, rows = read_table({"features": features, "labels": labels}, "the data set")
-        if np.ndim(features) != 2 or not rows:
+        given, rows = read_table({"features": features, "labels": labels}, "the data set")
+        features, labels = given.values()
+        if np.ndim(features) != 2 or not len(rows):
             raise ValueError("features must have one row for each example, and at least one row")
         x = Field("features", np.shape(features)[1:]).many(features, rows)
         answers, arms = pd.factorize(pd.Series(read_labels(labels, "labels")), sort=True)

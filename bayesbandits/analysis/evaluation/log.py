@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from bayesbandits.data.fields import Field
+from bayesbandits.data.history_table import is_history, restored
 from bayesbandits.data.model import Model
-from bayesbandits.data.past import matching_labels, refuse_impossible
+from bayesbandits.data.past import refuse_impossible
+from bayesbandits.data.rounding import find_rows, same_rows
 from bayesbandits.data.rows import Rows, present
-from bayesbandits.data.tables import as_list, free_name, read_table, row_name
+from bayesbandits.data.tables import as_list, free_name, read_table, row_name, take
 from bayesbandits.data.types import Array, Columns, Label, Row
 from bayesbandits.errors import Unsuitable, listing
 from bayesbandits.loop.view import View
@@ -54,6 +56,8 @@ class Log:
 def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
     schema, (given, names) = model.schema, read_table(table, "the log")
     given = schema.resolve_aliases(given)
+    if is_history(given, schema):
+        given = restored(given, names, model)
     arm, chance, status, count = (
         free_name(name, schema.fields) for name in ("arm", "propensity", "status", "count")
     )
@@ -73,7 +77,7 @@ def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
     names = pd.Index(names)[kept]
 
     def column(name: str, field: Field | None = None) -> Array:
-        return (field or Field(name)).many(_take(given[name], kept), names)
+        return (field or Field(name)).many(take(given[name], kept), names)
 
     if count in given and (repeated := column(count) != 1).any():
         raise ValueError(
@@ -81,9 +85,9 @@ def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
             "for each decision."
         )
     propensity = _propensities(
-        Field(chance).many_with_gaps(_take(given[chance], kept), names), names
+        Field(chance).many_with_gaps(take(given[chance], kept), names), names
     )
-    labels = as_list(_take(given[arm], kept)) if arm in given else None
+    labels = as_list(take(given[arm], kept)) if arm in given else None
     # Another bandit may number its arms differently, so a label overrules an index.
     own = [n for n in model.arms.columns if n in given and not (labels and schema.inputs[n].length)]
     positions = _positions(labels, {n: column(n, schema.inputs[n]) for n in own}, names, model)
@@ -119,12 +123,6 @@ def too_recent(statuses: Sequence[str]) -> Array:
     return recent & (status != "past") & in_order
 
 
-def _take(column: Any, kept: Array) -> Any:
-    if isinstance(column, pd.Series):
-        return column.iloc[kept]
-    return column[kept] if hasattr(column, "shape") else [column[row] for row in kept]
-
-
 def _propensities(values: Array, names: Sequence[Any]) -> Array:
     if (bad := ~((values > 0) & (values <= 1))).any():
         value, where = values[bad.argmax()], row_name(names, bad.argmax())
@@ -141,16 +139,21 @@ def _positions(labels: Any, inputs: dict[str, Array], names: Sequence[Any], mode
     if labels is None:
         if not inputs:
             raise ValueError(f"the log needs a column 'arm' of labels, or {listing(arms.columns)}")
-        labels = matching_labels(inputs, len(names), arms)
+        labels = arms.matching(inputs, len(names))
         if None in labels:
             where = row_name(names, labels.index(None))
             raise ValueError(f"{listing(inputs)} in {where} does not tell which arm was played")
     try:
         positions = np.array([arms.positions[label] for label in labels])
     except (KeyError, TypeError):
+        labels = arms.own_labels(labels)
         positions = np.array([arms.position(a, row_name(names, i)) for i, a in enumerate(labels)])
     for name, values in inputs.items():
-        same = np.isclose(values, arms.columns[name][positions]).reshape(len(names), -1).all(1)
+        own, wanted = arms.columns[name], arms.columns[name][positions]
+        # A log may keep few digits, but must not have the very value of another arm.
+        same = np.isclose(values, wanted).reshape(len(names), -1).all(1)
+        if (loose := np.flatnonzero(~same_rows(values, own, positions))).size:
+            same[loose] &= find_rows([values[loose]], [own]) < 0
         if not same.all():
             row = int(same.argmin())
             raise ValueError(

@@ -6,6 +6,7 @@ import cloudpickle
 import numpy as np
 import pymc as pm
 
+from bayesbandits.data.fields import Field
 from bayesbandits.data.growth import continued
 from bayesbandits.data.tables import as_list
 from bayesbandits.data.types import Array
@@ -99,7 +100,8 @@ def _plain(label: Any) -> Any:
 
 
 def _extended(name: str, old: Array, given: Any, shape: tuple[int, ...] | None) -> Array:
-    new = np.asarray(given)
+    if (new := np.asarray(given)).dtype == object:  # such as Decimals
+        new = Field(name, new.shape).one(new)
     if new.dtype.kind not in "biuf" or new.ndim != old.ndim or not np.isfinite(new).all():
         raise ValueError(f"{name!r} in data must be finite numbers with {old.ndim} axes")
     if old.dtype.kind != "f" and (new.astype(old.dtype) != new).any():
