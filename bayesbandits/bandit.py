@@ -468,7 +468,7 @@ class Bandit:
             labels, pulls = situation.labels, view.history.pulls(situation.labels)
             if view.exact is None:
                 return sample_table(labels, pulls, situation.means)
-            rewards = view.exact.reward_posterior(situation._columns, len(labels), view.rng())
+            rewards = view.exact.reward_posterior(situation.inputs, len(labels), view.rng())
             return arm_table(labels, pulls, *situation._scores(*rewards), view.agent.sign)
 
     def probabilities(

@@ -78,10 +78,9 @@ class _ShortestPath:
     directed: bool
 
     def _check(self, situation: "Situation") -> None:
-        """Costs that are taken for rewards would all count as 0, and any path would do."""
-        agent = situation._agent
-        if agent.model.has_posterior:
-            if agent.sign > 0:
+        """Refuse costs that are taken for rewards: all would count as 0, and any path would do."""
+        if situation.has_posterior:
+            if situation.sign > 0:
                 raise ValueError("shortest_path needs costs: give RewardModel minimize=True")
         elif situation.pulls.sum() >= _ENOUGH and situation.pulls @ situation.means > 0:
             raise ValueError("with no model, shortest_path needs each cost negated in update()")

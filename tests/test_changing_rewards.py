@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import bayesbandits as bb
-from bayesbandits.policies.rotting import Windows
+from bayesbandits.policies.rotting import add_score, tightest_bound
 from bayesbandits.simulation.worlds import firing_worths
 from benchmarks.problems import against_ucb, fading, run
+from tests.policies.support import inside
 from tests.support import play
 
 
@@ -87,24 +88,24 @@ def test_regret_in_hindsight_can_be_negative():
 
 @given(st.lists(st.floats(-9, 9), min_size=1, max_size=200), st.integers(2, 5))
 def test_windows_end_at_the_latest_reward_and_are_spaced_geometrically(rewards, per_size):
-    windows = Windows()
+    blocks = [], []
     for reward in rewards:
-        windows.add(reward, per_size)
-    lengths = np.cumsum(windows.sizes)
+        add_score(blocks, reward, per_size)
+    lengths = np.cumsum(blocks[0])
     assert (lengths[0], lengths[-1]) == (1, len(rewards))
     assert len(lengths) <= per_size * (np.log2(len(rewards)) + 1)
     assert (np.diff(lengths) <= lengths[:-1] / (per_size - 1) + 1).all()
     bounds = [np.mean(rewards[-h:]) + 2 / np.sqrt(h) for h in lengths]
-    assert windows.bound(2, 0) == pytest.approx(min(bounds), abs=1e-9)
+    assert tightest_bound(blocks, 2, 0) == pytest.approx(min(bounds), abs=1e-9)
 
 
 def test_raw_ucb_is_the_papers_index_with_every_window():
     rewards = np.random.default_rng(0).normal(-np.arange(40) / 9)
-    bandit, heard = bb.Bandit([0], bb.RAWUCB(alpha=4, sigma=1, windows=50)), []
+    bandit, offered = bb.Bandit([0], bb.RAWUCB(alpha=4, sigma=1, windows=50)), []
     bandit.learn({"arm": [0] * 40, "reward": rewards})
-    bandit.select_set(lambda scores: heard.append(scores[0]) or [])
+    bandit.select_set(lambda scores: offered.append(scores[0]) or [])
     bounds = [rewards[-h:].mean() + np.sqrt(8 * np.log(40) / h) for h in range(1, 41)]
-    assert heard[0] == pytest.approx(min(bounds))
+    assert offered[0] == pytest.approx(min(bounds))
 
 
 def test_without_noise_raw_ucb_loses_at_most_one_pull_an_arm():
@@ -153,7 +154,7 @@ def test_firing_ucb_approaches_the_best_budgets_rate(threshold, share):
 def test_an_item_informs_only_the_budgets_that_it_was_given():
     bandit = bb.Bandit([2, 4, 8], bb.FiringUCB())
     bandit.learn({"arm": [4, 4, 8, 2], "reward": [3, 0, 6, 1]})
-    items, fires, trials = bandit._loop.updater.agent.policy._totals.tolist()
+    items, fires, trials = inside(bandit, bb.FiringUCB)[0]._totals.tolist()
     assert (items, fires, trials) == ([4, 3, 1], [1, 1, 1], [7, 11, 6])
 
 
@@ -166,7 +167,7 @@ def test_an_impossible_firing_trial_changes_nothing(outcome):
     with pytest.raises(ValueError, match="budget of 4"):
         bandit.learn({"arm": [4, 4], "reward": [2, outcome]})
     assert bandit.history()["status"].tolist() == ["pending"]
-    assert not bandit._loop.updater.agent.policy._totals.any()
+    assert not inside(bandit, bb.FiringUCB)[0]._totals.any()
 
 
 @pytest.mark.parametrize(

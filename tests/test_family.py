@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import bayesbandits as bb
+from tests.policies.support import SafeThompson, inside
 
 PAIRS = list(product("abc", repeat=2))
 coins = cache(lambda: bb.RewardModel(bb.bernoulli_model(3), {"arm_index": range(3)}))
@@ -25,6 +26,7 @@ FAMILY = {
     "learning whittle": (lambda: range(3), bb.Whittle()),
     "raw": (lambda: range(3), bb.RAWUCB()),
     "firing": (lambda: range(1, 20), bb.FiringUCB()),
+    "safe": (coins, SafeThompson("reward", limit=0.5)),
 }
 each = pytest.mark.parametrize("name", FAMILY)
 
@@ -64,8 +66,8 @@ def test_the_history_alone_gives_the_same_chances(name):
 @pytest.mark.parametrize("logs", [False, True])
 def test_choices_have_the_chances_that_are_reported(name, logs):
     played(bandit := start(name), 5)
-    situation, rng = bandit._loop.offer.situation(None, None), np.random.default_rng(0)
-    policy, chances = situation._agent.policy, bandit.probabilities().to_numpy()
+    policy, situation = inside(bandit, type(FAMILY[name][1]))
+    rng, chances = np.random.default_rng(0), bandit.probabilities().to_numpy()
     choose = (lambda *a: policy._choose_with_chances(*a)[0]) if logs else policy.choose
     counts = Counter(choose(situation, rng) for _ in range(120))
     shares = [counts[position] / 120 for position in range(len(chances))]
@@ -77,14 +79,18 @@ def test_resumes_exactly_from_a_file(name, tmp_path):
     played(bandit := start(name), 8)
     late = bandit.select()
     bandit.save(tmp_path / "saved")
+    model, policy = FAMILY[name]
+    own = {"policy": policy} if name == "safe" else {}
     with warnings.catch_warnings(action="error"):
-        resumed = bb.Bandit.load(tmp_path / "saved", FAMILY[name][0]())
+        resumed = bb.Bandit.load(tmp_path / "saved", model(), **own)
     for twin in (bandit, resumed):
         twin.update(late.id, 1)
     assert played(resumed, 8) == played(bandit, 8)
 
 
-@pytest.mark.parametrize("name", ["exp3", "halving", "learning whittle", "raw", "firing", "double"])
+@pytest.mark.parametrize(
+    "name", ["exp3", "halving", "learning whittle", "raw", "firing", "double", "safe"]
+)
 def test_workers_on_one_journal_agree(name, tmp_path):
     first, second = (start(name, journal=tmp_path / "journal.db") for _ in range(2))
     for seed in range(3):

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 import bayesbandits as bb
 from bayesbandits.policies.gittins import gittins_index
-from bayesbandits.policies.whittle_index import whittle_index
+from bayesbandits.policies.whittle import whittle_index
 from benchmarks.problems import P01, P11, by_stretch, run
+from tests.policies.support import inside
 from tests.support import play
 
 
@@ -70,14 +71,14 @@ def test_whittle_check_values():
 
 
 @given(st.floats(0, 1), st.floats(0.02, 1), st.floats(0, 0.98), st.floats(0, 0.9))
-def test_value_iteration_is_indifferent_at_the_whittle_index(belief, p01, p11, discount):
-    pay, beliefs = whittle_index(belief, p01, p11, discount), np.empty((200, 3))
-    beliefs[0] = p01, p11, belief
+def test_value_iteration_is_indifferent_at_the_whittle_index(chance, p01, p11, discount):
+    pay, chances = whittle_index(chance, p01, p11, discount), np.empty((200, 3))
+    chances[0] = p01, p11, chance
     for t in range(1, 200):
-        beliefs[t] = beliefs[t - 1] * p11 + (1 - beliefs[t - 1]) * p01
+        chances[t] = chances[t - 1] * p11 + (1 - chances[t - 1]) * p01
     values = np.zeros((201, 3))
     for _ in range(200):
-        playing = beliefs + discount * (beliefs * values[0, 1] + (1 - beliefs) * values[0, 0])
+        playing = chances + discount * (chances * values[0, 1] + (1 - chances) * values[0, 0])
         resting = pay + discount * values[1:]
         values[:-1] = np.maximum(playing, resting)
     assert playing[0, 2] == pytest.approx(resting[0, 2], abs=1e-6)
@@ -102,11 +103,11 @@ def test_restless_arms_move_as_their_chain_says():
 
 
 def whittle_state(bandit):
-    situation = bandit._loop.offer.situation(None, None)
-    return situation._agent.policy._indices(situation, np.random.default_rng(0), 5)
+    policy, situation = inside(bandit, bb.Whittle)
+    return policy._indices(situation, np.random.default_rng(0), 5)
 
 
-def test_beliefs_drift_by_steps_and_pending_steps_count():
+def test_chances_drift_by_steps_and_pending_steps_count():
     bandit = bb.Bandit(range(3), bb.Whittle(p01=0.2, p11=0.8, discount=0, plays=2), seed=0)
     first = bandit.select_set(lambda _: [0, 1])
     second = bandit.select_set(lambda _: [0, 2])
@@ -126,8 +127,8 @@ def test_learned_transitions_have_the_exact_posterior_whatever_the_order_of_arri
     weights, steps = p[0] / (p[0] + 1 - p[1]), list(states)
     for a, b in pairwise(steps):
         weights *= np.linalg.matrix_power(chain, b - a)[:, states[a], states[b]]
-    situation = bandit._loop.offer.situation(None, ["seen"])
-    drawn = situation._agent.policy._transitions(situation, rng, 50_000)
+    policy, situation = inside(bandit, bb.Whittle, available=["seen"])
+    drawn = policy._transitions(situation, rng, 50_000)
     assert np.mean(drawn, (1, 2)) == pytest.approx(p @ weights / weights.sum(), abs=0.006)
     assert whittle_state(bandit) == pytest.approx(whittle_state(bandit.as_of(12)))
 

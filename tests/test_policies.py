@@ -1,6 +1,5 @@
 """The contract that every policy keeps, and each rule's check values."""
 
-import copy
 import subprocess
 import sys
 from collections import Counter
@@ -17,6 +16,7 @@ from sklearn.linear_model import Ridge
 import bayesbandits as bb
 from bayesbandits.data.divergence import kl_bound
 from bayesbandits.policies.information import optimal_mix
+from tests.policies.support import SafeThompson, inside
 from tests.support import DOSES, emax_model, index, play
 
 
@@ -52,14 +52,15 @@ POLICIES = {
 }
 # These seek the best arm, and do not settle on playing it.
 SEEKERS = {"top-two": bb.TopTwoThompson(), "lucb": bb.LUCB(), "lucb-c": bb.Competitive(bb.LUCB())}
-EVERY = POLICIES | SEEKERS
+EARNERS = POLICIES | {"documented": SafeThompson("y", limit=-1)}
+EVERY = EARNERS | SEEKERS
 
 
 @pytest.mark.parametrize("minimize", [False, True])
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", EARNERS)
 def test_finds_the_best_arm_with_late_negative_rewards_in_batches(name, minimize):
     bandit, rng = (
-        bb.Bandit(shared_slope(minimize), POLICIES[name], seed=0),
+        bb.Bandit(shared_slope(minimize), EARNERS[name], seed=0),
         np.random.default_rng(0),
     )
     waiting, arms = [], []
@@ -75,18 +76,14 @@ def test_finds_the_best_arm_with_late_negative_rewards_in_batches(name, minimize
 
 @pytest.mark.parametrize("name", EVERY)
 def test_keeps_to_the_available_arms_and_reports_its_chances(name):
-    bandit = bb.Bandit(shared_slope(), EVERY[name], seed=0)
-    bandit.learn({"dose": [-1, 0.5, 1], "y": [-3.0, -3.1, -2.9]})
-    chances = bandit.probabilities(available=[0.5, -1])
+    def started(seed):
+        bandit = bb.Bandit(shared_slope(), EVERY[name], seed=seed)
+        bandit.learn({"dose": [-1, 0.5, 1], "y": [-3.0, -3.1, -2.9]})
+        return bandit
+
+    chances = (bandit := started(0)).probabilities(available=[0.5, -1])
     assert chances.sum() == pytest.approx(1)
-    counts = Counter()
-    for seed in range(150):
-        twin = copy.deepcopy(bandit._loop.updater.agent)
-        twin.rng = np.random.default_rng(seed)
-        for engine in twin.engines.values():
-            engine._rng = twin.rng
-        arms = twin.setup.arms.take(np.array([1, 0]))
-        counts[arms.labels[twin.choose(bb.Situation(twin, arms, {}))]] += 1
+    counts = Counter(started(seed).select(available=[0.5, -1]).arm for seed in range(150))
     assert counts[-1] / 150 == pytest.approx(chances[-1], abs=4.5 * np.sqrt(0.25 / 150))
     assert {d.arm for d in bandit.select_many(20, available=[0.5, -1])} <= {0.5, -1}
 
@@ -125,9 +122,9 @@ def test_lost_outcomes_neither_starve_an_arm_nor_stop_the_learning(name, lost, w
 
 
 def indices(bandit, context=None):
-    return bandit._loop.updater.agent.policy._indices(
-        bandit._loop.offer.situation(context, None), np.random.default_rng(0)
-    )
+    offered = []
+    bandit.select_set(lambda scores: offered.append(scores) or [], context)
+    return offered[0].to_numpy()
 
 
 def after(policy, model=(0, 1), rewards=(0.5, 0.2)):
@@ -205,9 +202,7 @@ def test_greedy_uses_the_maximum_likelihood_fit_of_a_nonlinear_model():
     bandit = bb.Bandit(emax_model(), bb.EpsilonGreedy(epsilon=0), seed=0)
     bandit.learn({"dose": dose, "response": response})
     expected = curve(doses, *curve_fit(curve, dose, response, [3, 5, 8])[0]) - 0.004 * doses
-    assert bandit._loop.offer.situation(None, None)._fitted_scores() == pytest.approx(
-        expected, abs=0.01
-    )
+    assert inside(bandit, bb.EpsilonGreedy)[1].fitted_scores() == pytest.approx(expected, abs=0.01)
 
 
 def test_greedy_on_an_estimator():
@@ -252,7 +247,7 @@ def test_statistics_are_of_the_reward_and_not_the_outcome():
     with pytest.raises(ValueError, match="outside the support"):
         bandit.update(decision, 20)
     bandit.update(decision, 0)
-    assert bandit._loop.offer.situation(None, None).means.tolist() == [5, 10]
+    assert inside(bandit, bb.UCB)[1].means.tolist() == [5, 10]
 
 
 @pytest.mark.parametrize(

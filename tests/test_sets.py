@@ -71,12 +71,12 @@ def test_one_draw_scores_the_whole_set():
 
 
 def test_cucb_gives_the_papers_bounds_to_the_oracle_and_tries_new_arms_first():
-    bandit, heard = bb.Bandit(list("ABC"), bb.UCB(alpha=3), seed=0), []
+    bandit, offered = bb.Bandit(list("ABC"), bb.UCB(alpha=3), seed=0), []
     bandit.learn({"arm": ["A", "B"], "reward": [0.5, 0.2], "n": [10, 90]}, count="n")
-    assert bandit.select_set(lambda scores: heard.append(scores) or []) == []
+    assert bandit.select_set(lambda scores: offered.append(scores) or []) == []
     expected = np.array([0.5, 0.2]) + np.sqrt(3 * np.log(100) / (2 * np.array([10, 90])))
-    assert heard[0][["A", "B"]].to_numpy() == pytest.approx(expected)
-    assert heard[0]["A"] < heard[0]["C"] < np.inf
+    assert offered[0][["A", "B"]].to_numpy() == pytest.approx(expected)
+    assert offered[0]["A"] < offered[0]["C"] < np.inf
     slates = [[d.arm for d in bandit.select_set(top_k(2))] for _ in range(100)]
     assert slates[0] == ["C", "A"]
     assert sum("C" in slate for slate in slates) < 75  # its outcomes never come

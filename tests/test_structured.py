@@ -7,6 +7,7 @@ import pytest
 
 import bayesbandits as bb
 from benchmarks.structured import REFERENCE, contenders, three_curves
+from tests.policies.support import inside
 from tests.support import index, play
 
 
@@ -119,7 +120,7 @@ def test_ucb_s_on_opposite_arms():
 def test_ossb_has_the_classical_rates_without_structure():
     levels = [0.2, 0.5, 0.5001]
     table = pd.DataFrame([(a, b) for a in levels for b in levels])
-    policy = bb.Bandit(table, bb.OSSB(family="bernoulli"))._loop.updater.agent.policy
+    policy = inside(bb.Bandit(table, bb.OSSB(family="bernoulli")), bb.OSSB)[0]
     divergence = 0.2 * np.log(0.2 / 0.5) + 0.8 * np.log(0.8 / 0.5)
     assert policy._rates(3, np.arange(2)) == pytest.approx([0, 1 / divergence], rel=0.002)
 
@@ -143,7 +144,7 @@ def test_ucb_g_finds_the_groups_and_the_best_arm():
     model = curves(
         lambda: pm.Uniform("theta", 0, 1, shape=2), lambda t: [t[0], 1 - t[0], t[1], 1 - t[1]], 0.3
     )
-    groups = bb.Bandit(model, bb.UCBG())._loop.updater.agent.policy._groups
+    groups = inside(bb.Bandit(model, bb.UCBG()), bb.UCBG)[0]._groups
     assert [group.tolist() for group in groups] == [[0, 1], [2, 3]]
     assert regrets(model, [0.6, 0.1], bb.UCBG(width=0.3), 1000, 3).pulls.sel(arm=3).min() > 900
 

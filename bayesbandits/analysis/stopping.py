@@ -78,7 +78,7 @@ def judge(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdic
             return Verdict(situation.labels[_leader(situation.pulls, situation.means)])
     with Look(loop) as view:
         situation = view.situation(context, available)
-        rewards = view.engine.reward_posterior(situation._columns, situation._size, view.rng())
+        rewards = view.engine.reward_posterior(situation.inputs, situation._size, view.rng())
         return _by_posterior(situation, rule, *situation._scores(*rewards))
 
 

@@ -21,6 +21,8 @@ from bayesbandits.errors import listing
 class Arms:
     """A table of arms, which never changes once it is built."""
 
+    restricted = False  # whether they were picked for one request
+
     def __init__(self, labels: Sequence[Label], columns: dict[str, Array]) -> None:
         self.labels = labels
         self.columns = columns
@@ -130,7 +132,9 @@ class Arms:
             positions = [self.position(label, where) for label in labels]
             columns |= {name: self.columns[name][positions] for name in inherited}
         own = [self.labels[self.positions[a]] if a in self.positions else a for a in labels]
-        return Arms(self._row_numbers(own, columns) if numbered else own, columns)
+        arms = Arms(self._row_numbers(own, columns) if numbered else own, columns)
+        arms.restricted = True
+        return arms
 
     def _row_numbers(self, numbers: list[Label], columns: Columns) -> list[Label]:
         """Let row numbers serve as labels, unless one would credit an arm with other inputs."""

@@ -1,11 +1,28 @@
 """What an engine or a policy has learned, as plain data that `save` can keep."""
 
 from collections import deque
+from datetime import date, timedelta
+from numbers import Number
+from types import NoneType
 from typing import Any, ClassVar
+from uuid import UUID
 
 import numpy as np
+import pandas as pd
 
 _CONTAINERS = (list, tuple, set, frozenset, deque)
+_PLAIN = (
+    str,
+    bytes,
+    Number,
+    NoneType,
+    date,
+    timedelta,
+    UUID,
+    pd.Interval,
+    np.bool_,
+    np.random.Generator,
+)
 
 
 class Unstorable(ValueError):
@@ -48,5 +65,5 @@ def require_plain(value: Any) -> None:
     if kind is dict or kind in _CONTAINERS:
         for item in value.items() if kind is dict else value:
             require_plain(item)
-    elif isinstance(value, (dict, *_CONTAINERS)) or (kind is np.ndarray and value.dtype == object):
+    elif value.dtype == object if kind is np.ndarray else not isinstance(value, _PLAIN):
         raise Unstorable(f"it holds a {kind.__name__}, which is not plain data")

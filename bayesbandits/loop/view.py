@@ -60,7 +60,7 @@ class View:
 
     def columns(self, context: Any, arms: Arms | None = None) -> Columns:
         """Check a context, and return the arms' inputs in it."""
-        return Situation._checked(self.agent, arms or self.arms, context, slice(0))._columns
+        return Situation._checked(self.agent, arms or self.arms, context, slice(0)).inputs
 
     def columns_if_known(self, context: Any) -> Columns | None:
         known = all(name in self.arms.columns for name in self.model.schema.reward_reads)

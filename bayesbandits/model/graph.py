@@ -4,11 +4,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pytensor.graph.basic import Variable
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.basic import MakeVector
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import Subtensor
 
 from bayesbandits.data.fields import Field
-from bayesbandits.model.expressions import family_of, params_of
+from bayesbandits.model.expressions import (
+    family_of,
+    lift_shapes,
+    op_of,
+    params_of,
+    rebuild,
+    without_checks,
+)
 
 
 @dataclass(frozen=True)
@@ -68,6 +79,9 @@ class ModelGraph:
     reward: Variable
     reward_name: str | None
     deterministics: dict[str, Variable]  # those that read no row
+    # The others, which are checked and put through `for_any_rows` only when they are asked for.
+    row_deterministics: dict[str, Variable]
+    frozen_inputs: dict[str, list[str]]  # for each of those, the constants that it reads by row
     columns: dict[str, Variable]  # inputs and outcomes, rows first
     n_rows: Variable
     fields: dict[str, Field]
@@ -92,3 +106,31 @@ class ModelGraph:
         """Name the inputs and outcomes that the expressions depend on."""
         found = set(ancestors(list(expressions)))
         return [name for name, column in self.columns.items() if column in found]
+
+
+def for_any_rows(
+    expressions: Sequence[Variable], columns: Mapping[str, Variable], n_rows: Variable
+) -> list[Variable]:
+    """Rewrite expressions of the rows so that `n_rows` gives their length, and nothing raises."""
+    return without_checks(count_rows(without_checks(expressions), columns, n_rows))
+
+
+def count_rows(
+    expressions: Sequence[Variable], columns: Mapping[str, Variable], n_rows: Variable
+) -> list[Variable]:
+    """Replace each column's shape by `n_rows` and its fixed widths."""
+
+    def visit(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        picks_one = isinstance(node.op, Subtensor) and node.op.idx_list == (0,)
+        if (
+            picks_one
+            and isinstance(op_of(inputs[0]), MakeVector)
+            and isinstance(inputs[1], Constant)
+        ):
+            return [inputs[0].owner.inputs[inputs[1].data].astype(node.outputs[0].dtype)]
+        if not isinstance(node.op, Shape | Shape_i) or inputs[0] not in columns.values():
+            return None
+        shape = [n_rows, *(pt.constant(n, dtype="int64") for n in inputs[0].type.shape[1:])]
+        return [pt.stack(shape) if isinstance(node.op, Shape) else shape[node.op.i]]
+
+    return rebuild(lift_shapes(expressions), visit=visit)

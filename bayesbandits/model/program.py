@@ -1,6 +1,7 @@
 """A reward model as array functions: all that bandits and engines see of it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -14,12 +15,13 @@ from bayesbandits.data.model import Model
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import ModelError, Unsuitable, listing
-from bayesbandits.model.graph import ModelGraph
+from bayesbandits.model.graph import ModelGraph, for_any_rows
 from bayesbandits.model.kernels.forward import ForwardSampler
 from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.kernels.likelihood import Likelihood
 from bayesbandits.model.kernels.reference import WIDER, Reference
 from bayesbandits.model.kernels.space import ParameterSpace
+from bayesbandits.model.reading.means import NoMean, mean_of
 from bayesbandits.model.reading.probe import (
     PROBE_ROWS,
     each,
@@ -27,6 +29,7 @@ from bayesbandits.model.reading.probe import (
     refuse_dependent_rows,
     refuse_invalid_priors,
 )
+from bayesbandits.model.reading.refusals import ROW_REMEDY, refuse_stray_randomness
 
 
 def schema_of(graph: ModelGraph) -> Schema:
@@ -62,6 +65,7 @@ class Program(Model):
             for index in graph.computed_indices
         ]
         self._derived: dict[Callable[..., Any], Any] = {}
+        self._quantities: dict[tuple[str | None, ...], Kernel] = {(None,): self.reward}
         self.arms = arms if isinstance(arms, Arms) else Arms.declared(arms, self.schema)
         if self.arms.columns.keys().isdisjoint(self.schema.reward_reads):
             raise ModelError(
@@ -90,6 +94,62 @@ class Program(Model):
 
     def kernel(self, outputs: Sequence[Variable]) -> Kernel:
         return Kernel(outputs, self.graph.theta, self.graph.columns, self.graph.n_rows)
+
+    def quantities(self, names: tuple[str | None, ...]) -> Kernel:
+        """Return the kernel of some per-row Deterministics and outcome means. None is the reward.
+
+        Its `reads` names the inputs that it needs. It is built once for each tuple of names.
+        """
+        for name in names:
+            if not isinstance(name, str | None):
+                raise ValueError(f"a quantity's name must be text, not {name!r}")
+        if (kernel := self._quantities.get(names)) is None:
+            kernel = self._quantities[names] = self.kernel(list(map(self._quantity, names)))
+        return kernel
+
+    def _quantity(self, name: str | None) -> Variable:
+        """Find one quantity's expression, and check it as the reward was checked."""
+        graph = self.graph
+        if name in (None, graph.reward_name or next(iter(graph.outcomes))):
+            return graph.reward
+        if name in graph.outcomes:
+            try:
+                written = mean_of(graph.outcomes[name].dist)
+            except NoMean as reason:
+                raise ModelError(
+                    f"the outcome {name!r} cannot stand for its mean: {reason}. Write what you "
+                    "need of it as a pm.Deterministic."
+                ) from None
+        elif name not in graph.row_deterministics:
+            known = listing([*graph.row_deterministics, *graph.outcomes])
+            raise ValueError(
+                f"{name!r} is not a pm.Deterministic with a value for each row, nor an outcome. "
+                f"The model's are: {known}."
+            )
+        elif frozen := graph.frozen_inputs[name]:
+            raise ModelError(
+                f"{name!r} reads {listing(frozen)} row by row, but no outcome or reward does, so "
+                "that is a constant of the model and holds only its placeholder. If it has one "
+                "value for each arm, index it by an input."
+            )
+        else:
+            written = graph.row_deterministics[name]
+        (expression,) = for_any_rows([written], graph.columns, graph.n_rows)
+        if outcomes := [read for read in graph.reads([expression]) if read in graph.outcomes]:
+            raise ModelError(
+                f"{name!r} reads the outcome {listing(outcomes)}, which is unknown when an arm is "
+                "chosen. Use its expected value."
+            )
+        refuse_stray_randomness(repr(name), expression)
+        alone = replace(graph, reward=expression, outcomes={})
+        try:
+            refuse_dependent_rows(alone, self.probe, self.probe_theta)
+        except (TypeError, ValueError) as error:
+            raise ModelError(
+                f"{name!r} must have the rows on its first axis, for any number of rows. "
+                f"{ROW_REMEDY}"
+            ) from error
+        return expression
 
     def probe_batches(self) -> list[Batch]:
         return [

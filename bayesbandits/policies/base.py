@@ -1,26 +1,24 @@
-"""The protocol that every policy follows."""
+"""The base classes of policies, and the functions that they share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from copy import deepcopy
 from math import log2, nan
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesbandits.data.model import Model
 from bayesbandits.data.state import require_plain
 from bayesbandits.data.types import Array, Columns, Label, Row
+from bayesbandits.errors import Unsuitable, listing
 from bayesbandits.inference.weights import pick
-from bayesbandits.policies.situation import Rehearsal
-
-if TYPE_CHECKING:
-    from bayesbandits.loop.agent import Agent
-    from bayesbandits.policies.situation import Situation
-    from bayesbandits.policies.verdict import Verdict
+from bayesbandits.policies.situation import Agent, Rehearsal, Situation
+from bayesbandits.policies.verdict import Verdict
 
 NEEDS = ("statistics", "posterior", "counts", "fit")
 _TRIES = 2000
+_LOGGING_DRAWS, _LOOKING_BATCHES = 200, 50
 # The draws behind a logged propensity.
 PROPENSITY_DRAWS = 1000
 
@@ -43,8 +41,12 @@ class Policy(ABC):
     Attributes
     ----------
     needs : collection of str
-        What the bandit must keep current: "statistics" (the default) for a situation's `round`,
-        `pulls`, `pending` and `means`, and for `observe`; "posterior" for `draw_scores`.
+        What the bandit must keep current for the `Situation`:
+
+        - "statistics" (the default): `pulls`, `pending`, `means` and `round`, and `observe`.
+        - "counts": those but `means` and `observe`, for a reward that no outcome shows.
+        - "posterior": `draw`, `draw_scores` and the other methods that read the posterior.
+        - "fit": `fitted_scores`.
 
     Examples
     --------
@@ -60,22 +62,25 @@ class Policy(ABC):
     needs: Collection[str] = ("statistics",)
     # Whether the arm with the highest mean reward is the one that it is after.
     _seeks_highest_mean = True
+    # The attributes that `_bind` derives from the model, and caches. A subclass lists only its own.
+    # A saved bandit holds all the others, which must be plain data, functions or policies.
+    _from_model: tuple[str, ...] = ()
 
     @abstractmethod
-    def choose(self, situation: "Situation", rng: np.random.Generator) -> int:
+    def choose(self, situation: Situation, rng: np.random.Generator) -> int:
         """Return the position of one of `situation.labels`, using no randomness but `rng`."""
 
     def observe(self, arm: Label, score: float, row: dict[str, Any], count: float) -> None:  # noqa: B027
-        """Hear a score that occurred `count` times. `arm` is None for a past row at no arm."""
+        """Learn a score that came `count` times. `arm` is None for a past row at no arm."""
 
-    def probabilities(self, situation: "Situation", rng: np.random.Generator) -> Array:
+    def probabilities(self, situation: Situation, rng: np.random.Generator) -> Array:
         """Return the chance of each position. The default tries `choose` 2,000 times, on copies."""
         rehearsal = Rehearsal(situation, rng)
         choices = [deepcopy(self).choose(rehearsal, rng) for _ in range(_TRIES)]
-        return np.bincount(choices, minlength=len(situation.labels)) / _TRIES
+        return np.bincount(choices, minlength=len(situation)) / _TRIES
 
     def _choose_with_chances(
-        self, situation: "Situation", rng: np.random.Generator
+        self, situation: Situation, rng: np.random.Generator
     ) -> tuple[int, Array]:
         """Choose, and tell the chance that each position had. The chosen one's is never 0."""
         chances = self.probabilities(situation, rng)
@@ -83,11 +88,11 @@ class Policy(ABC):
             chances = (chances * _TRIES + (np.arange(len(chances)) == position)) / (_TRIES + 1)
         return position, chances
 
-    def _choose_many(self, agent: "Agent", contexts: Columns, n: int) -> Array | None:
+    def _choose_many(self, agent: Agent, contexts: Columns, n: int) -> Array | None:
         """Choose among the model's own arms for many contexts at once, if there is a way."""
         return None
 
-    def _set_scores(self, situation: "Situation", rng: np.random.Generator) -> Array:
+    def _set_scores(self, situation: Situation, rng: np.random.Generator) -> Array:
         """Score every candidate once, for an oracle."""
         raise ValueError(
             f"{type(self).__name__} cannot choose a set. Use ThompsonSampling or a UCB policy."
@@ -96,7 +101,7 @@ class Policy(ABC):
     def _check_set(self, size: int) -> None:  # noqa: B027
         """Refuse a set of this size."""
 
-    def _verdict(self, situation: "Situation", rng: np.random.Generator) -> "Verdict | None":
+    def _verdict(self, situation: Situation, rng: np.random.Generator) -> Verdict | None:
         """Name the best arm, if the policy has its own way to."""
         return None
 
@@ -107,7 +112,7 @@ class Policy(ABC):
         """Refuse a reward that the rule cannot use."""
 
     def _check_row(self, row: Row, count: float) -> None:  # noqa: B027
-        """Refuse a row that a policy that listens cannot use, before anything has learned it."""
+        """Refuse a row that `observe` cannot use, before anything is updated with it."""
 
     def _state(self) -> dict[str, Any]:
         """Return its attributes, for `save`, apart from code and what comes from the model."""
@@ -138,6 +143,7 @@ class Policy(ABC):
 
     @property
     def _needs_propensities(self) -> bool:
+        """Whether each decision's chance must be logged."""
         return False
 
     def _update(self, arm: Label, score: float, row: Row, count: float, origin: Origin) -> None:
@@ -146,10 +152,12 @@ class Policy(ABC):
 
     @property
     def _reads_origins(self) -> bool:
+        """Whether `_update` must be given each row's true origin."""
         return type(self)._update is not Policy._update
 
     @property
     def _observes(self) -> bool:
+        """Whether it keeps state of its own from each outcome, and so must be updated."""
         return type(self).observe is not Policy.observe or self._reads_origins
 
 
@@ -157,16 +165,16 @@ class IndexPolicy(Policy):
     """Plays the highest of some scores that are not random."""
 
     @abstractmethod
-    def _indices(self, situation: "Situation", rng: np.random.Generator) -> Array: ...
+    def _indices(self, situation: Situation, rng: np.random.Generator) -> Array: ...
 
-    def choose(self, situation: "Situation", rng: np.random.Generator) -> int:
+    def choose(self, situation: Situation, rng: np.random.Generator) -> int:
         return situation.best(self._indices(situation, rng), rng)
 
-    def probabilities(self, situation: "Situation", rng: np.random.Generator) -> Array:
+    def probabilities(self, situation: Situation, rng: np.random.Generator) -> Array:
         return chance_of_best(self._indices(situation, rng)[None], np.ones(1))
 
     def _choose_with_chances(
-        self, situation: "Situation", rng: np.random.Generator
+        self, situation: Situation, rng: np.random.Generator
     ) -> tuple[int, Array]:
         if type(self).choose is not IndexPolicy.choose:
             return super()._choose_with_chances(situation, rng)
@@ -174,23 +182,59 @@ class IndexPolicy(Policy):
 
 
 class ValuingPolicy(IndexPolicy):
-    """Its indices are on the scale of the scores, so an oracle can add them up."""
+    """An index policy on the scale of the scores, so that an oracle can add its indices up."""
 
-    def _set_scores(self, situation: "Situation", rng: np.random.Generator) -> Array:
+    def _set_scores(self, situation: Situation, rng: np.random.Generator) -> Array:
         return self._indices(situation, rng)
 
 
 class CountingPolicy(IndexPolicy):
-    """Its indices are on the scale of the scores, but an arm has none before its first outcome."""
+    """An index policy on the scale of the scores, which must try an arm before it has an index."""
 
     @abstractmethod
-    def _rule(self, situation: "Situation") -> Array: ...
+    def _rule(self, situation: Situation) -> Array: ...
 
-    def _indices(self, situation: "Situation", rng: np.random.Generator) -> Array:
+    def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
         return untried_first(situation.pulls, situation.pending, lambda: self._rule(situation))
 
-    def _set_scores(self, situation: "Situation", rng: np.random.Generator) -> Array:
+    def _set_scores(self, situation: Situation, rng: np.random.Generator) -> Array:
         return untried_in_sets(situation.pulls, situation.pending, lambda: self._rule(situation))
+
+
+class Sampled(Policy):
+    """A random policy that estimates its chances by making many independent choices at once."""
+
+    @abstractmethod
+    def _sample(self, situation: Situation, rng: np.random.Generator, n: int) -> Array: ...
+
+    def choose(self, situation: Situation, rng: np.random.Generator) -> int:
+        return self._sample(situation, rng, 1).item()
+
+    def _shares(self, situation: Situation, rng: np.random.Generator) -> Array:
+        choices = self._sample(situation, rng, _LOGGING_DRAWS)
+        return np.bincount(choices, minlength=len(situation)) / _LOGGING_DRAWS
+
+    def probabilities(self, situation: Situation, rng: np.random.Generator) -> Array:
+        return np.mean([self._shares(situation, rng) for _ in range(_LOOKING_BATCHES)], 0)
+
+    def _choose_with_chances(
+        self, situation: Situation, rng: np.random.Generator
+    ) -> tuple[int, Array]:
+        return drawn_from(self._shares(situation, rng), rng)
+
+
+class Sequential(Policy):
+    """A policy that depends on the order of the outcomes, so each needs a row of its own."""
+
+    def _check_forgetting(self) -> None:
+        raise ValueError(f"{type(self).__name__} keeps its own time, so it takes no forgetting")
+
+    def _check_row(self, row: Row, count: float) -> None:
+        if count != 1:
+            raise ValueError(
+                f"{type(self).__name__} needs each outcome in a row of its own, in order, but a "
+                f"row has the count {count:g}"
+            )
 
 
 def drawn_from(chances: Array, rng: np.random.Generator) -> tuple[int, Array]:
@@ -227,6 +271,27 @@ def untried_in_sets(pulls: Array, pending: Array, rule: Callable[[], Array]) -> 
 
 def _allowance(pulls: Array, pending: Array) -> float:
     return max(pending.mean(), log2(1 + pulls.sum() + pending.sum()))
+
+
+def highest(scores: Array, rng: np.random.Generator) -> Array:
+    """Return the position of the highest score along the last axis, breaking ties at random."""
+    tied = scores == scores.max(-1, keepdims=True)
+    return (tied + rng.random(scores.shape)).argmax(-1)
+
+
+def require_maximising(sign: int) -> None:
+    if sign < 0:
+        raise Unsuitable("it seeks outcomes of 1, and the model has minimize=True")
+
+
+def require_every_arm(policy: Policy, situation: Situation) -> None:
+    """Refuse candidates that change from one request to the next. Retired arms may be missing."""
+    if situation.restricted and set(situation.labels) != set(situation.all_arms.labels):
+        raise ValueError(
+            f"{type(policy).__name__} needs all its arms, and no others, on offer in every round, "
+            f"but it is offered {listing(situation.labels)}. Leave out available=, and use "
+            "retire() to take an arm away."
+        )
 
 
 def chance_of_best(scores: Array, weights: Array) -> Array:

@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 from scipy.special import entr
 
-from bayesbandits.data.arms import Arms
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import require_positive, require_range
@@ -51,6 +50,7 @@ class Competitive(Confident):
     ['A', 'C']
     """
 
+    _from_model = ("needs", "_best")
     policy: Policy
     _: KW_ONLY
     alpha: float = 3.0
@@ -78,7 +78,6 @@ class Competitive(Confident):
         self.policy._bind(model, sign)
         self.needs = {"statistics", *self.policy.needs}
         self._best = self._structure.may_be_best(self._every).astype(np.float32)
-        self._subsets: dict[bytes, Arms] = {}
 
     def _check(self, reward: float) -> None:
         self.policy._check(reward)
@@ -114,23 +113,19 @@ class Competitive(Confident):
 
     def _narrowed(self, situation: Situation) -> tuple[Array, Situation]:
         """Return the competitive candidates' positions, and the situation that holds only them."""
-        agent, arms = situation._agent, situation._arms
-        if arms is not agent.model.arms:
+        if situation.all_arms is situation:
+            kept = self._best.dot(self._confidence_set(situation)).nonzero()[0]
+        else:
             kept = self._competitive(situation).nonzero()[0]
-            return kept, Situation(agent, arms.take(kept), situation.context)
-        kept = self._best.dot(self._confidence_set(situation)).nonzero()[0]
-        if len(kept) in (0, situation._size):
-            return self._every, situation
-        if (key := kept.tobytes()) not in self._subsets:
-            if len(self._subsets) > 256:
-                self._subsets.clear()
-            self._subsets[key] = arms.take(kept)
-        return kept, Situation(agent, self._subsets[key], situation.context, kept)
+        if 0 < len(kept) < len(situation):
+            return kept, situation.take(kept)
+        return self._every[: len(situation)], situation
 
     def _informative_chance(self, situation: Situation) -> float:
         return min(1.0, self.gamma / (situation.round + 1) ** self.decay)
 
     def _informativeness(self, situation: Situation) -> Array | None:
+        """Rate how much each candidate's mean varies over the set, unless none does."""
         every = self._structure.means[self._candidates(situation)]
         means = every[:, self._confidence_set(situation)]
         if not means.size or not np.ptp(means, axis=1).any():
@@ -152,7 +147,8 @@ class Competitive(Confident):
         return self._widened(situation, kept, self.policy.probabilities(narrowed, rng))
 
     def _widened(self, situation: Situation, kept: Array, inner: Array) -> Array:
-        chances = np.zeros(situation._size)
+        """Turn the inner policy's chances for the kept candidates into chances for all."""
+        chances = np.zeros(len(situation))
         chances[kept] = inner
         if self.gamma and (ratings := self._informativeness(situation)) is not None:
             share = self._informative_chance(situation)

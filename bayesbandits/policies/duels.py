@@ -1,39 +1,40 @@
 """Duels. An arm is a pair of items, and its outcome is 1 if the first one wins."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from math import log
 from typing import Any
 
 import numpy as np
 
-from bayesbandits.data.arms import Arms
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import Unsuitable, require_positive
-from bayesbandits.policies.kinds import Sampled, highest, require_maximising
+from bayesbandits.policies.base import Sampled, highest, require_maximising
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
 
 
 class Pairs:
-    """The items of some arms. `arm[i, j]` is the position of their duel, either way round."""
+    """The items of some arms. `arm[i, j]` is the position of their duel in either order, or -1."""
 
-    def __init__(self, arms: Arms) -> None:
+    def __init__(self, labels: Sequence[Any]) -> None:
         codes: dict[Label, int] = {}
-        labels: Any = arms.labels
         for label in labels:
             if not (isinstance(label, tuple) and len(label) == 2):
                 raise ValueError(f"a duel's label must be a pair of items, not {label!r}")
             for item in label:
                 codes.setdefault(item, len(codes))
-        self.items = list(codes)
+        self.labels, self.items = labels, list(codes)
         self.first, self.second = np.array([[codes[a], codes[b]] for a, b in labels]).T
         self.arm = np.full((len(codes), len(codes)), -1)
-        self.arm[self.second, self.first] = np.arange(len(arms))
-        self.arm[self.first, self.second] = np.arange(len(arms))
-        if (lacking := np.argwhere(np.triu(self.arm < 0, 1))).size:
-            pair = tuple(self.items[code] for code in lacking[0])
+        self.arm[self.second, self.first] = np.arange(len(labels))
+        self.arm[self.first, self.second] = np.arange(len(labels))
+        self.lacking = np.argwhere(np.triu(self.arm < 0, 1))
+
+    def require_all(self) -> None:
+        if self.lacking.size:
+            pair = tuple(self.items[code] for code in self.lacking[0])
             raise ValueError(f"every two items need a duel among the arms, but {pair!r} is not one")
 
     def preferences(self, chances: Array) -> Array:
@@ -49,9 +50,6 @@ class Pairs:
         return arms[np.arange(len(first)), highest(np.where(arms < 0, -np.inf, merits), rng)]
 
 
-pairs_of = lru_cache(maxsize=16)(Pairs)
-
-
 def copeland(preferences: Array) -> Array:
     """Count the items that each one beats."""
     return (preferences > 0.5).sum(-1)
@@ -63,14 +61,37 @@ def _merits(preferences: Array) -> Array:
 
 
 class _Duelling(Sampled):
+    """A policy whose arms are pairs. It ranks the items on offer by retired duels too."""
+
+    _from_model = ("_latest",)
+    # The pairs last worked out: among some of the model's arms, and among all.
+    _latest: tuple[Pairs | None, Pairs | None] = None, None
     _seeks_highest_mean = False
 
     def _bind(self, model: Model, sign: int) -> None:
         require_maximising(sign)
         try:
-            pairs_of(model.arms)
+            Pairs(model.arms.labels).require_all()
         except ValueError as error:
             raise Unsuitable(str(error)) from None
+
+    def _pairs(self, situation: Situation) -> Pairs:
+        whole = situation.all_arms is situation
+        if (pairs := self._latest[whole]) is None or pairs.labels is not situation.labels:
+            pairs = Pairs(situation.labels)
+            self._latest = (self._latest[0], pairs) if whole else (pairs, self._latest[1])
+        if situation.restricted:
+            pairs.require_all()
+        return pairs
+
+    def _among_offered(self, situation: Situation, matrices: Array) -> Array:
+        """Cut matrices over all the model's items down to the items on offer."""
+        offered, known = self._pairs(situation), self._pairs(situation.all_arms)
+        if offered is known:
+            return matrices
+        at, codes = situation.positions, np.empty(len(offered.items), int)
+        codes[offered.first], codes[offered.second] = known.first[at], known.second[at]
+        return matrices[..., codes[:, None], codes]
 
 
 @dataclass(kw_only=True)
@@ -109,21 +130,15 @@ class DoubleThompson(_Duelling):
 
     def _wins(self, situation: Situation) -> Array:
         """Count each item's wins over each other, from the duels not on offer too."""
-        arms, tally = situation._agent.model.arms, situation._agent.tally
-        known, offered = pairs_of(arms), pairs_of(situation._arms)
-        pulls, means = tally.pulls[: len(arms)], tally.means[: len(arms)].clip(0, 1)
+        known = self._pairs(every := situation.all_arms)
+        pulls, means = every.pulls, every.means.clip(0, 1)
         wins = np.zeros(known.arm.shape)
         wins[known.first, known.second] = pulls * means
         wins[known.second, known.first] += pulls * (1 - means)
-        if offered is known:
-            return wins
-        for label in situation.labels:
-            arms.position(label, "available")
-        kept = [known.items.index(item) for item in offered.items]
-        return wins[np.ix_(kept, kept)]
+        return self._among_offered(situation, wins)
 
     def _sample(self, situation: Situation, rng: np.random.Generator, n: int) -> Array:
-        pairs, wins = pairs_of(situation._arms), self._wins(situation)
+        pairs, wins = self._pairs(situation), self._wins(situation)
         duels, itself = wins + wins.T + 1e-100, np.eye(len(wins), dtype=bool)
         upper = wins / duels + np.sqrt(self.alpha * log(situation.round + 2) / duels)
         upper[itself] = 0.5
@@ -138,7 +153,7 @@ class DoubleThompson(_Duelling):
     def _verdict(self, situation: Situation, rng: np.random.Generator) -> Verdict:
         wins = self._wins(situation) + 1
         winner = _merits(wins / (wins + wins.T)).argmax()
-        return Verdict(pairs_of(situation._arms).items[winner])
+        return Verdict(self._pairs(situation).items[winner])
 
 
 @dataclass(kw_only=True)
@@ -162,32 +177,36 @@ class ThompsonDuels(_Duelling):
 
     needs = ("posterior",)
 
+    def _scored(self, situation: Situation) -> Situation:
+        """Return the arms whose draws give a chance for every two items on offer."""
+        return situation.all_arms if self._pairs(situation).lacking.size else situation
+
     def _matrices(self, situation: Situation, chances: Array) -> Array:
+        """Turn draws for the `_scored` arms into each item's chance of beating each other."""
         if not (valid := (chances >= 0) & (chances <= 1)).all():
             raise ValueError(
                 "ThompsonDuels needs the reward to be the chance that the first item wins, but "
                 f"the model gives {chances[~valid][0]:g}"
             )
-        return pairs_of(situation._arms).preferences(chances)
+        if (pairs := self._pairs(situation)).lacking.size:
+            known = self._pairs(situation.all_arms)
+            return self._among_offered(situation, known.preferences(chances))
+        return pairs.preferences(chances)
 
     def _duels(self, situation: Situation, chances: Array, rng: np.random.Generator) -> Array:
         first, second = np.split(_merits(self._matrices(situation, chances)), 2)
-        return pairs_of(situation._arms).duel(highest(first, rng), second, rng)
+        return self._pairs(situation).duel(highest(first, rng), second, rng)
 
     def choose(self, situation: Situation, rng: np.random.Generator) -> int:
-        chances = np.array([situation.draw_scores(), situation.draw_scores()])
+        scored = self._scored(situation)
+        chances = np.array([scored.draw_scores(), scored.draw_scores()])
         return self._duels(situation, chances, rng).item()
 
-    def _draws(self, situation: Situation, rng: np.random.Generator, n: int) -> tuple[Array, Array]:
-        engine = situation._agent.posterior
-        sample = engine.reward_sample(situation._columns, situation._size, n, rng, {})
-        return situation._scores(*sample)
-
     def _sample(self, situation: Situation, rng: np.random.Generator, n: int) -> Array:
-        chances, weights = self._draws(situation, rng, 2 * n)
+        chances, weights = self._scored(situation).sample_scores(rng, 2 * n)
         return self._duels(situation, chances[rng.choice(len(weights), 2 * n, p=weights)], rng)
 
     def _verdict(self, situation: Situation, rng: np.random.Generator) -> Verdict:
-        chances, weights = self._draws(situation, rng, 2000)
+        chances, weights = self._scored(situation).sample_scores(rng, 2000)
         winner = (weights @ _merits(self._matrices(situation, chances))).argmax()
-        return Verdict(pairs_of(situation._arms).items[winner])
+        return Verdict(self._pairs(situation).items[winner])

@@ -8,13 +8,12 @@ import numpy as np
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import require_count
-from bayesbandits.policies.base import Origin, Policy, drawn_from
-from bayesbandits.policies.kinds import require_every_arm
+from bayesbandits.policies.base import Origin, Policy, drawn_from, require_every_arm
 from bayesbandits.policies.situation import Situation
 
-# An arm with no loss has a chance of at least 1 / K. So one that has no outcome among this many
-# times K decisions was added later, or loses its outcomes.
-_NEWCOMER = 40
+# The leader has a chance of at least 1 / K. So an arm that would lead, and has no outcome among
+# this many times K decisions, was not on offer or loses its outcomes.
+_ABSENCE = 40
 
 
 @dataclass(kw_only=True)
@@ -23,7 +22,8 @@ class EXP3(Policy):
 
     Rewards must be from 0 to 1, and a loss is 1 - reward. Each is divided by the chance that its
     decision had, so the bandit logs propensities. Rows that have none, such as those given to
-    `learn`, do not move the policy. An arm that is added later starts level with the leader.
+    `learn`, do not move the policy. An arm that is added later starts level with the leader. One
+    that comes back from a long retirement is at best level with it, once it has an outcome.
 
     Parameters
     ----------
@@ -44,6 +44,7 @@ class EXP3(Policy):
     {'A': 0.0, 'B': 1.0}
     """
 
+    _from_model = ("_sign", "_arms")
     horizon: int | None = None
     implicit: bool = False
 
@@ -54,7 +55,9 @@ class EXP3(Policy):
             raise ValueError(f"implicit must be True or False, not {self.implicit!r}")
         self._losses: dict[Label, float] = {}
         self._starts: dict[Label, float] = {}
-        self._heard, self._first_row = 0.0, inf
+        # By arm, the row of its latest outcome, and the number of all outcomes by then.
+        self._last_outcome: dict[Label, tuple[int, float]] = {}
+        self._outcomes, self._first_row = 0.0, inf
 
     @property
     def _needs_propensities(self) -> bool:
@@ -68,12 +71,22 @@ class EXP3(Policy):
             raise ValueError(f"the reward is {reward:g}, but EXP3 needs one from 0 to 1")
 
     def _eta(self) -> float:
-        rounds = self.horizon / 2 if self.horizon else self._heard + 1
+        rounds = self.horizon / 2 if self.horizon else self._outcomes + 1
         return sqrt(log(self._arms) / (rounds * self._arms))
 
     def _start(self) -> float:
-        """Return the loss of an arm that has had no outcome."""
-        return min(self._losses.values()) if self._heard > _NEWCOMER * self._arms else 0.0
+        """Return the loss for an arm that joins now: the least of the arms that are in play."""
+        if (since := self._outcomes - _ABSENCE * self._arms) <= 0:
+            return 0.0
+        return min(
+            loss for arm, loss in self._losses.items() if self._last_outcome[arm][1] >= since
+        )
+
+    def _was_away(self, arm: Label, origin: Origin) -> bool:
+        """Tell whether the arm's last outcome is too long ago for the chance that it now has."""
+        row, outcomes = self._last_outcome[arm]
+        overdue = (origin.row - row) * origin.propensity > _ABSENCE
+        return overdue and self._outcomes - outcomes > _ABSENCE * self._arms
 
     def _update(self, arm: Label, score: float, row: Row, count: float, origin: Origin) -> None:
         if origin.propensity > 0:
@@ -81,16 +94,19 @@ class EXP3(Policy):
             estimate = count * loss / (origin.propensity + self.implicit * self._eta() / 2)
             if arm not in self._losses:
                 self._losses[arm] = self._starts[arm] = self._start()
+            elif self._was_away(arm, origin):  # and so was spared the others' losses
+                self._losses[arm] = max(self._losses[arm], self._start())
             self._first_row = min(self._first_row, origin.row)
-            if origin.row - self._first_row <= _NEWCOMER * self._arms:
+            if origin.row - self._first_row <= _ABSENCE * self._arms:
                 # It was there from the start, and its outcomes only came after the others'.
                 estimate -= self._starts.pop(arm, 0.0)
             self._losses[arm] += estimate
-            self._heard += count
+            self._outcomes += count
+            self._last_outcome[arm] = origin.row, self._outcomes
 
     def probabilities(self, situation: Situation, rng: np.random.Generator) -> Array:
         require_every_arm(self, situation)
-        start = self._start()
+        start = 0.0 if len(self._losses) == self._arms else self._start()
         losses = np.array([self._losses.get(arm, start) for arm in situation.labels])
         weights = np.exp(self._eta() * (losses.min() - losses))
         return weights / weights.sum()

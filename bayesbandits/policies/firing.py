@@ -48,6 +48,7 @@ class FiringUCB(IndexPolicy):
     """
 
     _seeks_highest_mean = False
+    _from_model = ("_by_position", "_budgets", "_brackets")
     alpha: float = 0.25
 
     def __post_init__(self) -> None:
@@ -88,11 +89,7 @@ class FiringUCB(IndexPolicy):
 
     def _offered(self, situation: Situation) -> Array:
         """Return each candidate's place among the sorted budgets."""
-        arms = situation._agent.model.arms
-        if situation._arms is arms:
-            return self._budgets.searchsorted(self._by_position)
-        positions = [arms.position(label, "available") for label in situation.labels]
-        return self._budgets.searchsorted(self._by_position[positions])
+        return self._budgets.searchsorted(self._by_position[situation.positions])
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
         at = self._offered(situation)

@@ -39,7 +39,7 @@ class GaussianThompson(Policy):
         require_positive("sigma", self.sigma)
 
     def _drawn(self, situation: Situation, rng: np.random.Generator, *draws: int) -> Array:
-        noise = rng.standard_normal((*draws, situation._size))
+        noise = rng.standard_normal((*draws, len(situation)))
         return situation.means + noise * self.sigma / np.sqrt(situation.pulls)
 
     def _scores(self, situation: Situation, rng: np.random.Generator, *draws: int) -> Array:
@@ -58,7 +58,7 @@ class GaussianThompson(Policy):
         return chance_of_best(scores, np.ones(len(scores)) / len(scores))
 
     def probabilities(self, situation: Situation, rng: np.random.Generator) -> Array:
-        return self._chances(situation, rng, max(1000, 10**6 // situation._size))
+        return self._chances(situation, rng, max(1000, 10**6 // len(situation)))
 
     def _choose_with_chances(
         self, situation: Situation, rng: np.random.Generator

@@ -53,14 +53,10 @@ class Gittins(ValuingPolicy):
             )
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
-        engine: Any = situation._agent.posterior
-        if engine.name != "conjugate":
-            raise ValueError(f"Gittins needs the conjugate engine, not {engine.name}")
-        cells, where = engine._reward_cells(situation._columns, situation._size)
-        good, bad = (cells.a, cells.b)[:: situation._agent.sign]
-        states = zip(good[where].tolist(), bad[where].tolist(), strict=True)
+        good, bad = situation.beta_parameters()[:: situation.sign]
+        states = zip(good.tolist(), bad.tolist(), strict=True)
         indices = np.array([gittins_index(a, b, self.discount) for a, b in states])
-        return indices if situation._agent.sign > 0 else indices - 1
+        return indices if situation.sign > 0 else indices - 1
 
 
 def _is_beta_bernoulli(model: Any) -> bool:

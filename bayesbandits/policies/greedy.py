@@ -34,6 +34,7 @@ class EpsilonGreedy(Policy):
     [0.05, 0.95]
     """
 
+    _from_model = ("needs",)
     epsilon: float | Callable[[int], float] = 0.1
 
     def __post_init__(self) -> None:
@@ -51,14 +52,14 @@ class EpsilonGreedy(Policy):
 
     def _scores(self, situation: Situation) -> Array:
         if "fit" in self.needs:
-            return situation._fitted_scores()
+            return situation.fitted_scores()
         return untried_first(situation.pulls, situation.pending, lambda: situation.means)
 
     def choose(self, situation: Situation, rng: np.random.Generator) -> int:
         if self._epsilon(situation) > rng.random():
-            return int(rng.integers(situation._size))
+            return int(rng.integers(len(situation)))
         return situation.best(self._scores(situation), rng)
 
     def probabilities(self, situation: Situation, rng: np.random.Generator) -> Array:
         epsilon, greedy = self._epsilon(situation), self._scores(situation)
-        return epsilon / situation._size + (1 - epsilon) * chance_of_best(greedy[None], np.ones(1))
+        return epsilon / len(situation) + (1 - epsilon) * chance_of_best(greedy[None], np.ones(1))

@@ -1,5 +1,6 @@
 """Successive halving (Karnin, Koren and Somekh, 2013)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, log2
 
@@ -8,8 +9,7 @@ import numpy as np
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import Unsuitable, require_count
-from bayesbandits.policies.base import IndexPolicy
-from bayesbandits.policies.kinds import Sequential, require_every_arm
+from bayesbandits.policies.base import IndexPolicy, Sequential, require_every_arm
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
 
@@ -20,7 +20,8 @@ class SuccessiveHalving(Sequential, IndexPolicy):
 
     Each of the ceil(log2 K) stages judges by its own outcomes, and ties favour the earlier arm.
     While outcomes are pending, the survivors go on taking turns. Once one arm is left,
-    `Bandit.verdict` says to stop, and that arm is played for ever.
+    `Bandit.verdict` says to stop, and that arm is played for ever. After `Bandit.retire` or
+    `Bandit.add_arms`, the stages start again among the arms on offer, and reuse their outcomes.
 
     Parameters
     ----------
@@ -37,6 +38,7 @@ class SuccessiveHalving(Sequential, IndexPolicy):
     (4, [5, 5, 15, 15])
     """
 
+    _from_model = ("_stage",)
     budget: int
 
     def __post_init__(self) -> None:
@@ -44,38 +46,43 @@ class SuccessiveHalving(Sequential, IndexPolicy):
         self._scores: dict[Label, list[float]] = {}
 
     def _bind(self, model: Model, sign: int) -> None:
-        self._survivors, self._done = list(model.arms.labels), 0
-        self._stages = ceil(log2(len(model.arms)))
-        if self.budget < (least := self._stages * len(model.arms)):
+        if self.budget < (least := ceil(log2(len(model.arms))) * len(model.arms)):
             raise Unsuitable(f"{len(model.arms)} arms need a budget of at least {least}")
-        self._halve()
+        # The arms on offer when last asked, the survivors' positions, and each one's used outcomes.
+        self._stage: tuple[Sequence[Label], list[int], int] = (), [], 0
 
     def observe(self, arm: Label, score: float, row: Row, count: float) -> None:
-        if len(self._survivors) > 1:
-            self._scores.setdefault(arm, []).append(score)
-            self._halve()
+        if len(scores := self._scores.setdefault(arm, [])) < self.budget:
+            scores.append(score)
 
-    def _halve(self) -> None:
-        """End each stage for which every survivor has its outcomes."""
-        while (size := len(survivors := self._survivors)) > 1:
-            end = self._done + self.budget // (size * self._stages)
-            if any(len(self._scores.get(arm, ())) < end for arm in survivors):
-                return
-            totals = np.array([sum(self._scores[arm][self._done : end]) for arm in survivors])
-            kept = np.sort(np.argsort(-totals, kind="stable")[: ceil(size / 2)])
-            self._survivors, self._done = [survivors[position] for position in kept], end
-
-    def _among_survivors(self, situation: Situation, values: Array) -> Array:
+    def _survivors(self, situation: Situation) -> list[int]:
+        """End each stage for which every survivor has its outcomes, and return those left."""
         require_every_arm(self, situation)
-        alive = [situation._arms.positions[arm] for arm in self._survivors]
-        indices = np.full(situation._size, -np.inf)
-        indices[alive] = values[alive]
-        return indices
+        labels, (offered, alive, done) = situation.labels, self._stage
+        if labels is not offered and labels != offered:
+            alive, done = situation.positions.argsort().tolist(), 0
+        while (size := len(alive)) > 1:
+            end = done + self.budget // (size * ceil(log2(len(labels))))
+            if any(len(self._scores.get(labels[arm], ())) < end for arm in alive):
+                break
+            totals = np.array([sum(self._scores[labels[arm]][done:end]) for arm in alive])
+            kept = np.sort(np.argsort(-totals, kind="stable")[: ceil(size / 2)])
+            alive, done = [alive[position] for position in kept], end
+        self._stage = labels, alive, done
+        return alive
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
-        return self._among_survivors(situation, -(situation.pulls + situation.pending))
+        return _only(self._survivors(situation), -(situation.pulls + situation.pending))
 
     def _verdict(self, situation: Situation, rng: np.random.Generator) -> Verdict:
+        alive = self._survivors(situation)
         means = np.where(situation.pulls > 0, situation.means, np.finfo(float).min)
-        leader, left = self._among_survivors(situation, means).argmax(), len(self._survivors)
-        return Verdict(situation.labels[int(leader)], left == 1, left, 1)
+        leader = situation.labels[int(_only(alive, means).argmax())]
+        return Verdict(leader, len(alive) == 1, len(alive), 1)
+
+
+def _only(positions: list[int], values: Array) -> Array:
+    """Put -inf in place of all the other values."""
+    kept = np.full(len(values), -np.inf)
+    kept[positions] = values[positions]
+    return kept

@@ -42,9 +42,7 @@ class InformationDirected(Policy):
         self._kept = {}
 
     def _mix(self, situation: Situation, rng: np.random.Generator, kept: dict[str, Any]) -> Array:
-        engine, size = situation._agent.posterior, situation._size
-        sample = engine.reward_sample(situation._columns, size, self.draws, rng, kept)
-        scores, weights = situation._scores(*sample)
+        scores, weights = situation.sample_scores(rng, self.draws, cache=kept)
         return optimal_mix(np.ascontiguousarray(scores.T), weights)
 
     def choose(self, situation: Situation, rng: np.random.Generator) -> int:

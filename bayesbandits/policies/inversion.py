@@ -31,6 +31,8 @@ class WAGP(Structured, IndexPolicy):
     'B'
     """
 
+    _from_model = ("_theta",)
+
     def _bind(self, model: Model, sign: int) -> None:
         super()._bind(model, sign)
         theta = self._structure.theta
@@ -72,6 +74,7 @@ class UCBG(Structured, IndexPolicy):
     >>> bandit.update(bandit.select(), 1)
     """
 
+    _from_model = ("_groups",)
     _sweep = True
     width: float = 1.0
     power: float = 0.5
@@ -87,7 +90,7 @@ class UCBG(Structured, IndexPolicy):
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
         arms, (pulls, means) = self._candidates(situation), self._observed(situation)
-        pending, structure = situation._agent.tally.pending, self._structure
+        pending, structure = situation.all_arms.pending, self._structure
         indices, seen, waiting = np.empty((3, len(pulls)))
         for group in self._groups:
             leader = group[[pulls[group].argmax()]]

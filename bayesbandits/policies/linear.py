@@ -16,34 +16,48 @@ from bayesbandits.policies.situation import Situation
 
 
 class _Ridge(ValuingPolicy):
-    """Keeps the ridge estimate and the inverse of V = ridge I + Σ x xᵀ."""
+    """A policy that keeps the ridge estimate and the inverse of V = ridge I + Σ x xᵀ."""
 
+    _from_model = ("_model", "_sign", "_fit")
     ridge: float
-    _fit: BlockGaussian | None = None
-    _log_det = 0.0  # of V / ridge
+
+    def __post_init__(self) -> None:
+        require_positive("ridge", self.ridge)
+        self._log_det = 0.0  # of V / ridge
+        # `_fit` as plain data: each block's members, mean and root, by its first member.
+        self._blocks: dict[int, tuple[Array, Array, Array]] = {}
 
     def _bind(self, model: Model, sign: int) -> None:
         model.features()
         self._model, self._sign = model, sign
+        self._fit: BlockGaussian | None = None
 
     def _row(self, columns: Columns) -> tuple[BlockGaussian, Array, float]:
+        """Return the fit, and one row's scaled features and known offset."""
         slopes, offset = self._model.features()((), columns)
-        fit = self._fit or BlockGaussian(len(slopes))
+        if (fit := self._fit) is None:
+            fit = BlockGaussian(len(slopes))
+            for block in self._blocks.values():
+                fit.insert(*block)
+            self._fit = fit
         return fit, slopes / sqrt(self.ridge), self._sign * offset.item()
 
     def observe(self, arm: Label, score: float, row: dict[str, Any], count: float) -> None:
-        self._fit, slopes, offset = self._row(as_columns(row))
-        _, variance = self._fit.condition(
-            self._fit.locate(slopes.nonzero()[0], slopes), score - offset, 1 / count
-        )
+        fit, slopes, offset = self._row(as_columns(row))
+        members, root, _ = located = fit.locate(slopes.nonzero()[0], slopes)
+        _, variance = fit.condition(located, score - offset, 1 / count)
         self._log_det += log(variance * count)
+        for merged in self._blocks.keys() & members.tolist():
+            del self._blocks[merged]
+        if members.size:
+            self._blocks[members.item(0)] = members.copy(), fit.mean[members], root.copy()
 
     def _estimates(self, situation: Situation) -> tuple[Array, Array]:
         """Return each candidate's ridge estimate, and its norm in the inverse of V."""
         results = []
-        for row in range(situation._size):
+        for row in range(len(situation)):
             fit, slopes, offset = self._row(
-                {n: c[row : row + 1] for n, c in situation._columns.items()}
+                {n: c[row : row + 1] for n, c in situation.inputs.items()}
             )
             results.append((offset + slopes @ fit.mean, fit.sd(slopes)))
         estimates, norms = np.array(results).T
@@ -77,9 +91,10 @@ class LinUCB(_Ridge):
     delta: float = 0.05
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.width != "oful":
             require_range('width, unless "oful",', self.width, 0)
-        for name in ("ridge", "sigma", "norm", "delta"):
+        for name in ("sigma", "norm", "delta"):
             require_positive(name, getattr(self, name))
         require_range("delta", self.delta, 0, 1)
 
@@ -118,9 +133,9 @@ class GLMUCB(_Ridge):
     ridge: float = 1.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_range("rho", self.rho, 0)
-        require_positive("ridge", self.ridge)
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
         radius = self.rho * sqrt(log(situation.round + 2))
-        return situation._fitted_scores() + radius * self._estimates(situation)[1]
+        return situation.fitted_scores() + radius * self._estimates(situation)[1]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array
 from bayesbandits.errors import require_chance, require_positive, require_range
 from bayesbandits.policies.base import IndexPolicy, untried_first
@@ -40,6 +41,7 @@ class LUCB(IndexPolicy):
     'B'
     """
 
+    _from_model = ("_contextual",)
     delta: float = 0.05
     epsilon: float = 0.0
     sigma: float | None = None
@@ -52,11 +54,14 @@ class LUCB(IndexPolicy):
         # `Competitive` reads this, as it does `KLUCB`'s, where there is no sigma.
         self.family = "bernoulli" if self.sigma is None else "gaussian"
 
+    def _bind(self, model: Model, sign: int) -> None:
+        self._contextual = not model.arms.columns.keys() >= set(model.schema.reward_reads)
+
     def _check_forgetting(self) -> None:
         raise ValueError("LUCB's intervals need fixed means, so it takes no forgetting")
 
     def _radii(self, situation: Situation, counts: Array) -> Array:
-        arms, n = len(situation._agent.model.arms), np.maximum(counts, 1)
+        arms, n = len(situation.all_arms), np.maximum(counts, 1)
         level = np.log(2 * arms * n * (n + 1) / self.delta)
         return self._scale * np.sqrt(2 * level / (counts + 1e-100))
 
@@ -71,7 +76,7 @@ class LUCB(IndexPolicy):
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
         def due() -> Array:
-            counts, indices = situation.pulls + situation.pending, np.full(situation._size, -np.inf)
+            counts, indices = situation.pulls + situation.pending, np.full(len(situation), -np.inf)
             pair = list(self._contest(situation, counts)[:2])
             indices[pair] = -counts[pair]
             return indices
@@ -82,8 +87,8 @@ class LUCB(IndexPolicy):
         return indices if indices.max() > -np.inf else np.where(pulls > 0, -pulls, -np.inf)
 
     def _verdict(self, situation: Situation, rng: np.random.Generator) -> Verdict:
-        model, sizes = situation._agent.model, np.abs(situation.means)
-        if not model.arms.columns.keys() >= set(model.schema.reward_reads):
+        sizes = np.abs(situation.means)
+        if self._contextual:
             raise ValueError("LUCB pools all contexts, so it has no verdict for one of them")
         if self.sigma is None and (sizes > 1 + 2 * self._radii(situation, situation.pulls)).any():
             raise ValueError(
@@ -91,6 +96,6 @@ class LUCB(IndexPolicy):
                 "noise's sd if it is Normal, or half the rewards' range"
             )
         leader, _, overlap = self._contest(situation, situation.pulls)
-        if situation._size > 1 and not situation.pulls.all():
+        if len(situation) > 1 and not situation.pulls.all():
             overlap = np.inf
         return Verdict(situation.labels[leader], overlap < self.epsilon, overlap, self.epsilon)

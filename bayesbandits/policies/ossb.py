@@ -38,6 +38,7 @@ class OSSB(Structured, IndexPolicy):
     >>> bandit.update(bandit.select(), 0.9)
     """
 
+    _from_model = ("_sign", "_solved")
     family: str = "gaussian"
     sigma: float = 1.0
     epsilon: float = 0.0
@@ -77,6 +78,7 @@ class OSSB(Structured, IndexPolicy):
         return self._solved[key]
 
     def _plan(self, situation: Situation, choosing: bool) -> Array:
+        """Return the indices. Only a real choice counts as an exploring round."""
         arms, structure = self._candidates(situation), self._structure
 
         def rule() -> Array:

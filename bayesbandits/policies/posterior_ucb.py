@@ -44,9 +44,7 @@ class BayesUCB(ValuingPolicy):
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
         # The first round's level would be 0, so it takes the second's.
         tail = 1 / (max(2, situation.round + 1) * log(self.horizon or 3) ** self.c)
-        agent, columns = situation._agent, situation._columns
-        level = 1 - tail if agent.sign > 0 else tail
-        return agent.sign * agent.posterior.reward_quantiles(columns, situation._size, level, rng)
+        return situation.upper_bounds(tail, rng)
 
 
 @dataclass(kw_only=True)
@@ -76,7 +74,7 @@ class GPUCB(ValuingPolicy):
         require_range("scale", self.scale, 0)
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
-        agent, size, t = situation._agent, situation._size, situation.round + 1
-        means, sds = agent.posterior.reward_moments(situation._columns, size, rng)
-        beta = 2 * self.scale * log(size * (t * pi) ** 2 / (6 * self.delta))
-        return agent.sign * means + sqrt(beta) * sds
+        means, sds = situation.score_moments(rng)
+        t = situation.round + 1
+        beta = 2 * self.scale * log(len(situation) * (t * pi) ** 2 / (6 * self.delta))
+        return means + sqrt(beta) * sds

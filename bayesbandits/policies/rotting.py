@@ -7,34 +7,33 @@ import numpy as np
 
 from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import require_count, require_positive, require_range
-from bayesbandits.policies.base import CountingPolicy
-from bayesbandits.policies.kinds import Sequential
+from bayesbandits.policies.base import CountingPolicy, Sequential
 from bayesbandits.policies.situation import Situation
 
+# An arm's scores in blocks of 1, 2, 4, ..., newest first: their sizes and their sums. A window
+# starts at the latest score, and ends where a block does.
+type Blocks = tuple[list[int], list[float]]
 
-class Windows:
-    """An arm's scores in blocks of 1, 2, 4, ..., newest first. A window ends where a block does."""
 
-    def __init__(self) -> None:
-        self.sizes: list[int] = []
-        self.sums: list[float] = []
+def add_score(blocks: Blocks, score: float, per_size: int) -> None:
+    """Add a block of one, and join the oldest two of any size that has more than `per_size`."""
+    sizes, sums = blocks
+    sizes.insert(0, 1)
+    sums.insert(0, score)
+    first = 0
+    while (extra := first + per_size) < len(sizes) and sizes[extra] == sizes[first]:
+        first = extra - 1
+        sizes[first] += sizes.pop(extra)
+        sums[first] += sums.pop(extra)
 
-    def add(self, score: float, per_size: int) -> None:
-        sizes, sums = self.sizes, self.sums
-        sizes.insert(0, 1)
-        sums.insert(0, score)
-        first = 0
-        while (extra := first + per_size) < len(sizes) and sizes[extra] == sizes[first]:
-            first = extra - 1
-            sizes[first] += sizes.pop(extra)
-            sums[first] += sums.pop(extra)
 
-    def bound(self, width: float, pending: float) -> float:
-        least, length, total = np.inf, 0, 0.0
-        for size, part in zip(self.sizes, self.sums, strict=True):
-            length, total = length + size, total + part
-            least = min(least, total / length + width / sqrt(length + pending))
-        return least
+def tightest_bound(blocks: Blocks, width: float, pending: float) -> float:
+    """Return the least upper bound of any window, which is infinite if there is none."""
+    least, length, total = np.inf, 0, 0.0
+    for size, part in zip(*blocks, strict=True):
+        length, total = length + size, total + part
+        least = min(least, total / length + width / sqrt(length + pending))
+    return least
 
 
 @dataclass(kw_only=True)
@@ -73,14 +72,12 @@ class RAWUCB(Sequential, CountingPolicy):
         require_range("alpha", self.alpha, 0)
         require_positive("sigma", self.sigma)
         require_count("windows", self.windows, least=2)
-        self._recent: dict[Label, Windows] = {}
+        self._recent: dict[Label, Blocks] = {}
 
     def observe(self, arm: Label, score: float, row: Row, count: float) -> None:
-        if arm not in self._recent:
-            self._recent[arm] = Windows()
-        self._recent[arm].add(score, self.windows)
+        add_score(self._recent.setdefault(arm, ([], [])), score, self.windows)
 
     def _rule(self, situation: Situation) -> Array:
         width = self.sigma * sqrt(2 * self.alpha * log(situation.round))
-        arms = zip(map(self._recent.get, situation.labels), situation.pending.tolist(), strict=True)
-        return np.array([arm.bound(width, pending) if arm else np.inf for arm, pending in arms])
+        arms = zip(situation.labels, situation.pending.tolist(), strict=True)
+        return np.array([tightest_bound(self._recent.get(a, ([], [])), width, n) for a, n in arms])

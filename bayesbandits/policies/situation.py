@@ -1,28 +1,51 @@
 """The candidates and the context of one request, and all that a policy may know about them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import ceil
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from bayesbandits.data.arms import Arms
-from bayesbandits.data.types import Array, Label, Row
-from bayesbandits.errors import listing
+from bayesbandits.data.model import Model
+from bayesbandits.data.statistics import ArmStatistics
+from bayesbandits.data.types import Array, Columns, Label, Row, Theta
+from bayesbandits.errors import listing, require_count
+from bayesbandits.inference.base import BaseEngine
 from bayesbandits.inference.weights import pick
-
-if TYPE_CHECKING:
-    from bayesbandits.loop.agent import Agent
 
 # Up to this many scores, a list is faster than NumPy.
 _FEW = 64
+_MOST_SUBSETS = 256
+_REHEARSAL_DRAWS = 4000
+
+
+class Agent(Protocol):
+    """What policies need of the loop's agent. A refit replaces an engine, so none is kept."""
+
+    model: Model
+    sign: int
+    rng: np.random.Generator
+    statistics: ArmStatistics | None
+
+    @property
+    def tally(self) -> ArmStatistics:
+        """`statistics`, or a ValueError if the policy did not ask for them."""
+
+    @property
+    def posterior(self) -> BaseEngine: ...
+
+    @property
+    def fit(self) -> BaseEngine:
+        """The maximum-likelihood fit."""
 
 
 class Situation:
     """What a `Policy` sees. Arrays run over the candidates, and must not be changed.
 
-    A score is a reward, negated if the goal is to minimise: higher is always better.
+    A score is a reward times `sign`, so higher is always better. ``len(situation)`` is the number
+    of candidates. The methods that read the posterior need "posterior" in the policy's `needs`.
 
     Attributes
     ----------
@@ -30,31 +53,84 @@ class Situation:
         The candidates.
     context : dict
         The request's context.
-    round : int
-        The outcomes seen plus the decisions pending, over all arms.
+    inputs : dict of numpy.ndarray
+        Each candidate's inputs by name: those that its arm sets, and the context.
+    sign : int
+        1, or -1 if the goal is to minimise.
+    has_posterior : bool
+        Whether the bandit has a reward model, and not just labels or a table of means.
     pulls, pending : numpy.ndarray
         Each candidate's outcomes seen, and its decisions that wait for one.
     means : numpy.ndarray
         Each candidate's mean score so far, or 0 with no pulls.
+    total_pulls, total_pending : float
+        The same counts over all arms, candidates or not.
+    round : int
+        The sum of those two, rounded up.
+    all_arms : Situation
+        All the model's arms, retired ones included, in the same context.
+    positions : numpy.ndarray
+        Each candidate's position in `all_arms`. It raises a ValueError if `available=` has brought
+        an arm that the model lacks.
+    restricted : bool
+        Whether `available=` or `take` picked the candidates. If not, they are all the arms that
+        have not been retired.
 
     Examples
     --------
     See `Policy`.
     """
 
-    __slots__ = ("_agent", "_arms", "_codes", "_made", "_size", "context")
+    __slots__ = ("_agent", "_arms", "_cache", "_codes", "_made", "_size", "context")
 
-    def __init__(self, agent: "Agent", arms: Arms, context: Row, codes: Any = None) -> None:
-        self._agent, self._arms, self.context = agent, arms, context
-        self._size, self._codes = len(arms.labels), codes
+    def __init__(self, agent: Agent, arms: Arms, context: Row, codes: Any = None) -> None:
+        self._agent = agent
+        self._arms = arms
+        self.context = context
+        self._size = len(arms.labels)
         self._made = None if context else arms.columns
+        self._cache: dict[Any, Any] | None = None
         if codes is None and agent.statistics is not None:
             usual = arms is agent.model.arms
-            self._codes = slice(self._size) if usual else agent.statistics.codes(arms.labels)
+            codes = slice(self._size) if usual else agent.statistics.codes(arms.labels)
+        self._codes = codes
+
+    @staticmethod
+    def _checked(agent: Agent, arms: Arms, context: Any, codes: Any = None) -> "Situation":
+        """Build one from a user's context, which must give all that the reward reads."""
+        model, checked = agent.model, {}
+        schema, columns = model.schema, arms.columns
+        if context is not None:
+            if type(context) is not dict and not isinstance(context, Mapping | pd.Series):
+                names = [name for name in schema.inputs if name not in columns]
+                raise ValueError(
+                    f"the context must be a dict from input names ({listing(names)}) to one row's "
+                    f"values, not {type(context).__name__}"
+                )
+            for name, value in context.items():
+                if name in columns:
+                    raise ValueError(
+                        f"{name!r} is set by the arms, so the context cannot set it too"
+                    )
+                field = schema.inputs.get(name) or schema.input(name, "the context")
+                checked[name] = field.one(value)
+        situation = Situation(agent, arms, checked, codes)
+        for name in schema.reward_reads:
+            if name not in checked and name not in columns:
+                situation._require_reward_inputs()
+        if model.computes_indices:
+            model.check_indices(situation.inputs, situation._size)
+        return situation
+
+    def __len__(self) -> int:
+        return self._size
 
     @property
-    def _columns(self) -> dict[str, Array]:
-        """Every candidate's inputs."""
+    def labels(self) -> Sequence[Label]:
+        return self._arms.labels
+
+    @property
+    def inputs(self) -> Columns:
         if self._made is None:
             self._made = self._arms.columns | {
                 name: np.asarray(value)[None].repeat(self._size, 0)
@@ -62,30 +138,13 @@ class Situation:
             }
         return self._made
 
-    @classmethod
-    def _checked(cls, agent: "Agent", arms: Arms, context: Any, codes: Any = None) -> "Situation":
-        model = agent.model
-        situation = cls(agent, arms, {} if context is None else _read(agent, arms, context), codes)
-        for name in model.schema.reward_reads:
-            if name not in situation.context and name not in arms.columns:
-                missing = [n for n in model.schema.reward_reads if n not in situation._columns]
-                raise ValueError(
-                    f"the reward depends on {listing(missing)}, which the context does not give. "
-                    f"Pass context={{{missing[0]!r}: ...}}. If that is known only afterwards, pass "
-                    "it to update(), and give RewardModel a reward= that does not read it."
-                )
-        if model.computes_indices:
-            model.check_indices(situation._columns, situation._size)
-        return situation
+    @property
+    def sign(self) -> int:
+        return self._agent.sign
 
     @property
-    def labels(self) -> Sequence[Label]:
-        return self._arms.labels
-
-    @property
-    def round(self) -> int:
-        statistics = self._agent.tally
-        return ceil(statistics.seen + statistics.waiting - 1e-13)
+    def has_posterior(self) -> bool:
+        return self._agent.model.has_posterior
 
     @property
     def pulls(self) -> Array:
@@ -99,36 +158,231 @@ class Situation:
     def means(self) -> Array:
         return self._agent.tally.means[self._codes]
 
-    def draw_scores(self, scale: float = 1.0) -> Array:
-        """Score every candidate under one posterior draw, shrunk toward the mean by `scale`."""
-        agent, rewards = self._agent, None
-        engine = agent.posterior
-        if self.context and self._arms is agent.model.arms:
-            rewards = engine.draw_in_context(self.context, scale)
-        if rewards is None:
-            rewards = engine.draw_rewards(self._made or self._columns, self._size, scale)
-        return rewards if agent.sign > 0 else -1.0 * rewards
+    @property
+    def total_pulls(self) -> float:
+        return self._agent.tally.seen
+
+    @property
+    def total_pending(self) -> float:
+        return self._agent.tally.waiting
+
+    @property
+    def round(self) -> int:
+        statistics = self._agent.tally
+        return ceil(statistics.seen + statistics.waiting - 1e-13)
+
+    @property
+    def all_arms(self) -> "Situation":
+        if (arms := self._agent.model.arms) is self._arms:
+            return self
+        if "all" not in (cache := self._cached()):
+            context = {n: value for n, value in self.context.items() if n not in arms.columns}
+            cache["all"] = self._among(arms, context, None)
+        return cache["all"]
+
+    @property
+    def positions(self) -> Array:
+        if "positions" not in (cache := self._cached()):
+            arms = self._agent.model.arms
+            cache["positions"] = np.array([arms.position(a, "available") for a in self.labels])
+        return cache["positions"]
+
+    @property
+    def restricted(self) -> bool:
+        return self._arms.restricted
+
+    def take(self, positions: Sequence[int] | Array) -> "Situation":
+        """Return the situation of only some candidates, as for a policy within a policy.
+
+        Parameters
+        ----------
+        positions : array of int, or a boolean mask
+            At least one, and none twice.
+        """
+        given, cache = np.asarray(positions), self._cached()
+        if (subset := cache.get(key := (given.dtype, given.ndim, given.tobytes()))) is not None:
+            return subset
+        try:
+            kept = np.arange(self._size)[given]
+        except IndexError:
+            kept = np.empty(0)
+        if kept.ndim != 1 or not kept.size:
+            raise ValueError(
+                f"take needs one or more positions from 0 to {self._size - 1}, not {positions!r}"
+            )
+        if len(cache) > _MOST_SUBSETS:
+            self._cache = None
+        arms = self._arms.take(kept)
+        arms.restricted = True
+        cache[key] = self._among(arms, self.context, kept)
+        return cache[key]
 
     def best(self, scores: Array, rng: np.random.Generator) -> int:
         """Return the position of the highest score, breaking ties at random."""
         first = int(scores.argmax())
         if (top := scores.item(first)) != top:
             raise self._undefined(first)
-        if len(scores) <= _FEW and scores.tolist().count(top) == 1:
+        if self._size <= _FEW and scores.tolist().count(top) == 1:
             return first
-        tied = np.flatnonzero(scores == top)
+        tied = (scores == top).nonzero()[0]
         return first if len(tied) == 1 else int(tied[rng.integers(len(tied))])
+
+    def draw_scores(self, scale: float = 1.0) -> Array:
+        """Score every candidate under one posterior draw, shrunk toward the mean by `scale`."""
+        agent, rewards = self._agent, None
+        engine = agent.posterior
+        try:
+            if self.context and self._arms is agent.model.arms:
+                rewards = engine.draw_in_context(self.context, scale)
+            if rewards is None:
+                rewards = engine.draw_rewards(self._made or self.inputs, self._size, scale)
+        except KeyError:
+            self._require_reward_inputs()  # `all_arms` lacks those that came from `available=`
+            raise
+        return rewards if agent.sign > 0 else -1.0 * rewards
+
+    def draw(self, *names: str | None) -> tuple[Array, ...]:
+        """Evaluate some of the model's quantities for every candidate, under one posterior draw.
+
+        Parameters
+        ----------
+        *names : str or None
+            Each is a `pm.Deterministic` with a value for each row, or an outcome, which stands for
+            its mean. None is the reward, which is also the default.
+
+        Returns
+        -------
+        tuple of numpy.ndarray
+            One for each name, with the candidates on the first axis. They keep the model's
+            sign, so the scores are `sign` times the reward.
+        """
+        model: Any = self._agent.model
+        if not hasattr(model, "graph"):
+            raise ValueError(
+                f"draw() needs a PyMC model, and this bandit has {model.kind}. Use draw_scores()."
+            )
+        kernel = model.quantities(names := names or (None,))
+        if missing := self._missing(kernel.reads):
+            name = next(n for n in names if missing[0] in model.quantities((n,)).reads)
+            raise ValueError(
+                f"{'the reward' if name is None else repr(name)} depends on {missing[0]!r}, which "
+                f"the context does not give. Pass context={{{missing[0]!r}: ...}}."
+            )
+        # Copies, as a kernel may return an input or a parameter itself.
+        return tuple(map(np.array, kernel.one(self._draw_theta(), self.inputs, self._size)))
+
+    def sample_scores(
+        self,
+        rng: np.random.Generator,
+        size: int | None = None,
+        *,
+        scale: float = 1.0,
+        cache: dict[str, Any] | None = None,
+    ) -> tuple[Array, Array]:
+        """Return a weighted sample of what `draw_scores` might give.
+
+        Parameters
+        ----------
+        rng : numpy.random.Generator
+        size : int, optional
+            The number of draws, unless the engine has particles of its own. The default is large.
+        scale : float, default 1
+            As in `draw_scores`.
+        cache : dict, optional
+            Pass the same dict, empty at first, in every round, and a sample of a given `size` may
+            reuse the draws of arms whose posterior has not changed.
+
+        Returns
+        -------
+        scores : numpy.ndarray
+            By draw and candidate.
+        weights : numpy.ndarray
+            By draw. They sum to 1.
+        """
+        if size is not None:
+            require_count("size", size)
+        engine, rows = self._agent.posterior, self._rows()
+        if size is None or scale != 1:
+            return self._scores(*engine.reward_ensemble(*rows, rng, scale, size))
+        return self._scores(*engine.reward_sample(*rows, size, rng, {} if cache is None else cache))
+
+    def score_moments(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return the posterior mean and sd of each score. They are exact for a Gaussian one."""
+        means, sds = self._agent.posterior.reward_moments(*self._rows(), rng)
+        return self.sign * means, sds
+
+    def upper_bounds(self, tail: float, rng: np.random.Generator) -> Array:
+        """Return the posterior quantile that each score exceeds with chance `tail`.
+
+        It is exact for a conjugate or Gaussian score, and otherwise comes from a sample.
+        """
+        if not 0 < tail < 1:
+            raise ValueError(f"tail must be between 0 and 1, not {tail!r}")
+        engine, (inputs, size) = self._agent.posterior, self._rows()
+        if self._agent.sign > 0:
+            return engine.reward_quantiles(inputs, size, 1 - tail, rng)
+        return -1.0 * engine.reward_quantiles(inputs, size, tail, rng)
+
+    def beta_parameters(self) -> tuple[Array, Array]:
+        """Return each reward's posterior alpha and beta, for a model such as `bernoulli_model`."""
+        engine: Any = self._agent.posterior
+        if engine.name != "conjugate":
+            raise ValueError(f"Beta posteriors need the conjugate engine, not {engine.name}")
+        from bayesbandits.inference.exact.families import BetaCells  # imports PyMC
+
+        cells, where = engine._reward_cells(*self._rows()) or (None, None)
+        if not isinstance(cells, BetaCells):
+            raise ValueError("the rewards of this model do not have Beta posteriors")
+        return cells.a[where], cells.b[where]
+
+    def fitted_scores(self) -> Array:
+        """Score every candidate by the maximum-likelihood fit. It needs "fit" in `needs`."""
+        try:
+            fit = self._agent.fit
+        except KeyError:
+            raise ValueError('a policy that reads fitted scores must list "fit" in needs') from None
+        return self.sign * fit.draw_rewards(*self._rows())
+
+    def _cached(self) -> dict[Any, Any]:
+        if (cache := self._cache) is None:
+            cache = self._cache = {}
+        return cache
+
+    def _among(self, arms: Arms, context: Row, kept: Array | None) -> "Situation":
+        """Build the situation of other arms. If they are candidates here, `kept` says which."""
+        return Situation(self._agent, arms, context)
+
+    def _draw_theta(self) -> Theta:
+        engine: Any = self._agent.posterior
+        return engine.draw()
+
+    def _missing(self, names: Iterable[str]) -> list[str]:
+        return [n for n in names if n not in self._arms.columns and n not in self.context]
+
+    def _require_reward_inputs(self) -> None:
+        if missing := self._missing(self._agent.model.schema.reward_reads):
+            raise ValueError(
+                f"the reward depends on {listing(missing)}, which the context does not give. "
+                f"Pass context={{{missing[0]!r}: ...}}. If that is known only afterwards, pass "
+                "it to update(), and give RewardModel a reward= that does not read it."
+            ) from None
+
+    def _rows(self) -> tuple[Columns, int]:
+        """Return the candidates as an engine takes them."""
+        inputs = self._made or self.inputs
+        for name in self._agent.model.schema.reward_reads:
+            if name not in inputs:
+                self._require_reward_inputs()
+        return inputs, self._size
 
     def _inputs(self, position: int) -> Row:
         return self._arms.row(position) | self.context
 
     def _scores(self, rewards: Array, weights: Array) -> tuple[Array, Array]:
+        """Turn weighted draws of the rewards into scores, with weights that sum to 1."""
         if np.isnan(rewards.max()):
             raise self._undefined(int(np.isnan(rewards).any(0).argmax()))
         return rewards if self._agent.sign > 0 else -1.0 * rewards, weights / weights.sum()
-
-    def _fitted_scores(self) -> Array:
-        return self._agent.sign * self._agent.fit.draw_rewards(self._columns, self._size)
 
     def _undefined(self, position: int) -> ValueError:
         return ValueError(
@@ -138,36 +392,44 @@ class Situation:
 
 
 class Rehearsal(Situation):
-    """The same request, whose posterior draws leave the bandit's own stream alone."""
+    """The same request for a trial of a policy: its draws leave the engine's generator alone.
 
-    __slots__ = ("_ensembles", "_rng")
+    They are picked from one weighted sample, which its subsets share.
+    """
+
+    __slots__ = ("_rng", "_samples", "_whole")
 
     def __init__(self, real: Situation, rng: np.random.Generator) -> None:
         super().__init__(real._agent, real._arms, real.context, real._codes)
-        self._rng, self._ensembles = rng, dict[float, tuple[Array, Array]]()
+        self._rng = rng
+        self._samples: dict[Any, tuple[Any, Array]] = {}
+        self._whole: tuple[Rehearsal, Array] | None = None
+
+    def _among(self, arms: Arms, context: Row, kept: Array | None) -> Situation:
+        other = Rehearsal(super()._among(arms, context, kept), self._rng)
+        other._whole = None if kept is None else (self, kept)
+        return other
 
     def draw_scores(self, scale: float = 1.0) -> Array:
-        if scale not in self._ensembles:
+        if self._whole:
+            return self._whole[0].draw_scores(scale)[self._whole[1]]
+        if scale not in self._samples:
             engine = self._agent.posterior
-            ensemble = engine.reward_ensemble(self._columns, self._size, self._rng, scale, 4000)
+            ensemble = engine.reward_ensemble(*self._rows(), self._rng, scale, _REHEARSAL_DRAWS)
             scores, weights = self._scores(*ensemble)
-            self._ensembles[scale] = scores, weights.cumsum()
-        scores, cumulative = self._ensembles[scale]
+            self._samples[scale] = scores, weights.cumsum()
+        scores, cumulative = self._samples[scale]
         return scores[pick(cumulative, self._rng)]
 
-
-def _read(agent: "Agent", arms: Arms, context: Any) -> Row:
-    schema = agent.model.schema
-    if type(context) is not dict and not isinstance(context, Mapping | pd.Series):
-        names = [name for name in schema.inputs if name not in arms.columns]
-        raise ValueError(
-            f"the context must be a dict from input names ({listing(names)}) to one row's "
-            f"values, not {type(context).__name__}"
-        )
-    checked = {}
-    for name, value in context.items():
-        field = schema.input(name, "the context")
-        if name in arms.columns:
-            raise ValueError(f"{name!r} is set by the arms, so the context cannot set it too")
-        checked[name] = field.one(value)
-    return checked
+    def _draw_theta(self) -> Theta:
+        if self._whole:
+            return self._whole[0]._draw_theta()
+        if "theta" not in self._samples:
+            agent: Any = self._agent
+            size = min(_REHEARSAL_DRAWS, max(100, 2**24 // agent.model.theta_size))
+            parts, weights = zip(*agent.posterior.ensemble(size, self._rng), strict=True)
+            joined = [np.concatenate(values) for values in zip(*parts, strict=True)]
+            self._samples["theta"] = joined, np.concatenate(weights).cumsum()
+        theta, cumulative = self._samples["theta"]
+        drawn = pick(cumulative, self._rng)
+        return [values[drawn] for values in theta]

@@ -35,8 +35,9 @@ def regions_of(model: Any) -> Array:
 
 
 class Structured(Policy):
-    """Knows each arm's mean score at each θ, and learns about θ from unavailable arms too."""
+    """A policy that knows each arm's mean score at each θ, and uses every arm's outcomes."""
 
+    _from_model: tuple[str, ...] = ("_structure", "_every")
     _sweep = False
 
     def _bind(self, model: Model, sign: int) -> None:
@@ -45,12 +46,11 @@ class Structured(Policy):
 
     def _candidates(self, situation: Situation) -> Array:
         """Return the candidates' positions among the model's arms."""
-        known, arms = situation._agent.model.arms, situation._arms
-        if arms is known:
+        if (every := situation.all_arms) is situation:
             return self._every
-        positions = np.array([known.position(label, "available") for label in arms.labels])
-        for name, column in known.columns.items():
-            if not np.array_equal(column[positions], arms.columns[name]):
+        positions = situation.positions
+        for name, column in every.inputs.items() if situation.restricted else ():
+            if not np.array_equal(column[positions], situation.inputs[name]):
                 raise ValueError(
                     f"{type(self).__name__} needs fixed arms, but available sets {name!r}"
                 )
@@ -58,17 +58,17 @@ class Structured(Policy):
 
     def _observed(self, situation: Situation) -> tuple[Array, Array]:
         """Return every arm's pulls and mean score."""
-        statistics, count = situation._agent.tally, len(self._every)
-        return statistics.pulls[:count], statistics.means[:count]
+        every = situation.all_arms
+        return every.pulls, every.means
 
 
 class Confident(Structured):
-    """Keeps the θ whose means are all within sqrt(`_spread` ln t / n) of those seen."""
+    """A policy with a confidence set: the θ whose means lie within `_widths` of those seen."""
 
     _spread: float
 
     def _widths(self, situation: Situation, pulls: Array) -> Array:
-        level = self._spread * log(max(situation._agent.tally.seen, 2))
+        level = self._spread * log(max(situation.total_pulls, 2))
         return np.sqrt(level / (pulls + 1e-100))
 
     def _confidence_set(self, situation: Situation) -> Array:

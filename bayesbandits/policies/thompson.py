@@ -1,7 +1,7 @@
 """Thompson sampling."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -9,10 +9,7 @@ from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import require_range
 from bayesbandits.policies.base import PROPENSITY_DRAWS, Policy, chance_of_best, drawn_from
-
-if TYPE_CHECKING:
-    from bayesbandits.loop.agent import Agent
-    from bayesbandits.policies.situation import Situation
+from bayesbandits.policies.situation import Agent, Situation
 
 
 @dataclass(kw_only=True)
@@ -48,10 +45,10 @@ class ThompsonSampling(Policy):
     def _bind(self, model: Model, sign: int) -> None:
         self._kept = {}
 
-    def choose(self, situation: "Situation", rng: np.random.Generator) -> int:
+    def choose(self, situation: Situation, rng: np.random.Generator) -> int:
         return situation.best(situation.draw_scores(self.scale), rng)
 
-    def _choose_many(self, agent: "Agent", contexts: Columns, n: int) -> Array | None:
+    def _choose_many(self, agent: Agent, contexts: Columns, n: int) -> Array | None:
         own = type(self).choose is ThompsonSampling.choose
         rewards = agent.posterior.draw_in_contexts(contexts, n, self.scale) if own else None
         if rewards is None or np.isnan(rewards).any():
@@ -62,20 +59,14 @@ class ThompsonSampling(Policy):
             best = (tops * (1 + agent.rng.random(tops.shape))).argmax(1)
         return best
 
-    def _set_scores(self, situation: "Situation", rng: np.random.Generator) -> Array:
+    def _set_scores(self, situation: Situation, rng: np.random.Generator) -> Array:
         return situation.draw_scores(self.scale)
 
-    def probabilities(self, situation: "Situation", rng: np.random.Generator) -> Array:
-        engine = situation._agent.posterior
-        ensemble = engine.reward_ensemble(situation._columns, situation._size, rng, self.scale)
-        return chance_of_best(*situation._scores(*ensemble))
+    def probabilities(self, situation: Situation, rng: np.random.Generator) -> Array:
+        return chance_of_best(*situation.sample_scores(rng, scale=self.scale))
 
     def _choose_with_chances(
-        self, situation: "Situation", rng: np.random.Generator
+        self, situation: Situation, rng: np.random.Generator
     ) -> tuple[int, Array]:
-        engine, columns, size = situation._agent.posterior, situation._columns, situation._size
-        if self.scale == 1:
-            sample = engine.reward_sample(columns, size, PROPENSITY_DRAWS, rng, self._kept)
-        else:
-            sample = engine.reward_ensemble(columns, size, rng, self.scale, PROPENSITY_DRAWS)
-        return drawn_from(chance_of_best(*situation._scores(*sample)), rng)
+        sample = situation.sample_scores(rng, PROPENSITY_DRAWS, scale=self.scale, cache=self._kept)
+        return drawn_from(chance_of_best(*sample), rng)

@@ -41,11 +41,9 @@ class TopTwoThompson(Policy):
         require_range("beta", self.beta, 0, 1)
 
     def _chances(self, situation: Situation, rng: np.random.Generator) -> Array:
-        if situation._size == 1:
+        if len(situation) == 1:
             return np.ones(1)
-        engine = situation._agent.posterior
-        sample = engine.reward_sample(situation._columns, situation._size, _DRAWS, rng, {})
-        scores, weights = situation._scores(*sample)
+        scores, weights = situation.sample_scores(rng, _DRAWS)
         first = chance_of_best(scores, weights)
         # The likeliest winner is set apart, as its odds may be infinite.
         others, top = first.copy(), int(first.argmax())
@@ -68,6 +66,7 @@ class TopTwoThompson(Policy):
 
 
 def _nearest(scores: Array, weights: Array, top: int) -> Array:
+    """Give all the chance to the arm that trails `top` by the fewest posterior sds."""
     gaps = scores[:, [top]] - scores
     mean = weights @ gaps
     distances = mean / (np.sqrt(weights @ (gaps - mean) ** 2) + 1e-100)

@@ -18,11 +18,10 @@ class _Optimistic(CountingPolicy):
     """A pending decision counts as a pull at the arm's current mean, which spreads a batch."""
 
     @abstractmethod
-    def _bound(self, means: Array, counts: Array, t: int, arms: int) -> Array: ...
+    def _bound(self, means: Array, counts: Array, situation: Situation) -> Array: ...
 
     def _rule(self, situation: Situation) -> Array:
-        counts, arms = situation.pulls + situation.pending, len(situation._agent.model.arms.labels)
-        return self._bound(situation.means, counts, situation.round, arms)
+        return self._bound(situation.means, situation.pulls + situation.pending, situation)
 
 
 @dataclass(kw_only=True)
@@ -51,8 +50,8 @@ class UCB(_Optimistic):
         require_range("alpha", self.alpha, 0)
         require_positive("sigma", self.sigma)
 
-    def _bound(self, means: Array, counts: Array, t: int, arms: int) -> Array:
-        return means + np.sqrt(2 * self.alpha * self.sigma**2 * log(t) / counts)
+    def _bound(self, means: Array, counts: Array, situation: Situation) -> Array:
+        return means + np.sqrt(2 * self.alpha * self.sigma**2 * log(situation.round) / counts)
 
 
 @dataclass(kw_only=True)
@@ -75,6 +74,7 @@ class KLUCB(_Optimistic):
     >>> bandit.update(bandit.select(), 3)
     """
 
+    _from_model = ("_sign",)
     family: str = "bernoulli"
     sigma: float = 1.0
     c: float = 0.0
@@ -92,8 +92,9 @@ class KLUCB(_Optimistic):
         if not low <= reward <= high:
             raise ValueError(f"the reward is {reward:g}, outside the {self.family} family's range")
 
-    def _bound(self, means: Array, counts: Array, t: int, arms: int) -> Array:
-        level = (log(t) + self.c * log(max(log(t), 1))) / counts
+    def _bound(self, means: Array, counts: Array, situation: Situation) -> Array:
+        log_t = log(situation.round)
+        level = (log_t + self.c * log(max(log_t, 1))) / counts
         return self._sign * kl_bound(self._sign * means, level, self.family, self.sigma, self._sign)
 
 
@@ -122,6 +123,6 @@ class MOSS(_Optimistic):
         require_count("horizon", self.horizon)
         require_positive("sigma", self.sigma)
 
-    def _bound(self, means: Array, counts: Array, t: int, arms: int) -> Array:
-        shortfall = np.log(np.maximum(self.horizon / arms / counts, 1))
+    def _bound(self, means: Array, counts: Array, situation: Situation) -> Array:
+        shortfall = np.log(np.maximum(self.horizon / len(situation.all_arms) / counts, 1))
         return means + 2 * self.sigma * np.sqrt(shortfall / counts)

@@ -1,4 +1,4 @@
-"""Restless arms, whose states change whether or not they are played."""
+"""Restless arms with two states, which are seen only when played (Liu and Zhao, 2010)."""
 
 from bisect import bisect_left
 from collections.abc import Mapping
@@ -11,50 +11,14 @@ import pandas as pd
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import Unsuitable, require_count, require_range
-from bayesbandits.policies.base import Origin
-from bayesbandits.policies.kinds import Sampled, Sequential, highest, require_maximising
+from bayesbandits.policies.base import Origin, Sampled, Sequential, highest, require_maximising
 from bayesbandits.policies.situation import Situation
-from bayesbandits.policies.whittle_index import drifted, settled, whittle_index
 
 # Unknown transitions live on a grid that is finer toward 0 and 1, under a uniform prior.
 _ANGLES = (np.arange(48) + 0.5) * np.pi / 48
 _P01, _P11 = (axis.ravel() for axis in np.meshgrid(*2 * [(1 - np.cos(_ANGLES)) / 2]))
 _PRIOR = np.outer(np.sin(_ANGLES), np.sin(_ANGLES)).ravel()
-_PRIOR_CUMULATIVE = _PRIOR.cumsum() / _PRIOR.sum()
-
-
-class Sightings:
-    """One arm's states, in order of step, and what they say about its transitions."""
-
-    def __init__(self, learns: bool) -> None:
-        self.steps: list[int] = []
-        self.states: list[int] = []
-        self.log_weights = np.log(_PRIOR) if learns else None
-        self.cumulative = _PRIOR_CUMULATIVE if learns else None
-
-    def add(self, step: int, state: int) -> None:
-        at = bisect_left(self.steps, step)
-        if self.steps[at : at + 1] == [step]:
-            return
-        self.steps.insert(at, step)
-        self.states.insert(at, state)
-        if self.log_weights is None:
-            del self.steps[:-1], self.states[:-1]
-            return
-        self.log_weights += self._link(at - 1, at)
-        if at + 1 < len(self.steps):  # a late outcome splits the link that spanned it
-            self.log_weights += self._link(at, at + 1) - self._link(at - 1, at + 1)
-        cumulative = np.exp(self.log_weights - self.log_weights.max()).cumsum()
-        self.cumulative = cumulative / cumulative[-1]
-
-    def _link(self, before: int, after: int) -> Array:
-        """Return the log chance of one sighting, given an earlier one if there is any."""
-        if before < 0:
-            chance = settled(_P01, _P11)
-        else:
-            gap = self.steps[after] - self.steps[before]
-            chance = drifted(self.states[before], gap, _P01, _P11)
-        return np.log(chance if self.states[after] else 1 - chance)
+_LOG_PRIOR, _PRIOR_CUMULATIVE = np.log(_PRIOR), _PRIOR.cumsum() / _PRIOR.sum()
 
 
 @dataclass(kw_only=True)
@@ -92,8 +56,12 @@ class Whittle(Sequential, Sampled):
             self.p01, self.p11 = (p.tolist() for p in read_transitions(self.p01, self.p11))
         require_range("discount", self.discount, 0, 0.9999)
         require_count("plays", self.plays)
-        self._sightings: dict[Label, Sightings] = {}
-        self._heard = 0
+        # By arm, the (step, state) of its outcomes in order; only the last if p01 is known.
+        self._seen: dict[Label, list[tuple[int, int]]] = {}
+        # By arm, the posterior over the grid: its log weights, and their cumulative sum up to 1.
+        self._log_weights: dict[Label, Array] = {}
+        self._cumulative: dict[Label, Array] = {}
+        self._outcomes = 0
 
     def _bind(self, model: Model, sign: int) -> None:
         require_maximising(sign)
@@ -105,32 +73,40 @@ class Whittle(Sequential, Sampled):
             raise ValueError(f"the reward is {reward:g}, but Whittle needs a state: 0 or 1")
 
     def _update(self, arm: Label, score: float, row: Row, count: float, origin: Origin) -> None:
-        if arm not in self._sightings:
-            self._sightings[arm] = Sightings(learns=self.p01 is None)
-        self._sightings[arm].add(origin.row // self.plays, int(score))
-        self._heard += 1
+        self._outcomes += 1
+        seen, step = self._seen.setdefault(arm, []), origin.row // self.plays
+        at = bisect_left(seen, (step,))
+        if at < len(seen) and seen[at][0] == step:
+            return
+        seen.insert(at, (step, int(score)))
+        if self.p01 is not None:
+            del seen[:-1]
+            return
+        log_weights = self._log_weights.get(arm, _LOG_PRIOR) + _log_chance(seen, at - 1, at)
+        if at + 1 < len(seen):  # a late outcome splits the transition that spanned it
+            log_weights += _log_chance(seen, at, at + 1) - _log_chance(seen, at - 1, at + 1)
+        cumulative = np.exp(log_weights - log_weights.max()).cumsum()
+        self._log_weights[arm], self._cumulative[arm] = log_weights, cumulative / cumulative[-1]
 
     def _transitions(self, situation: Situation, rng: np.random.Generator, n: int) -> list[Array]:
         """Return p01 and p11, by draw and candidate."""
         if self.p01 is None:
-            seen = map(self._sightings.get, situation.labels)
-            laws: list[Any] = [arm.cumulative if arm else _PRIOR_CUMULATIVE for arm in seen]
+            laws = [self._cumulative.get(arm, _PRIOR_CUMULATIVE) for arm in situation.labels]
             points = np.array([law.searchsorted(rng.random(n)) for law in laws]).T
             return [_P01[points], _P11[points]]
-        arms = situation._agent.model.arms
-        at = [arms.position(label, "available") for label in situation.labels]
-        return [np.broadcast_to(p, (n, len(arms)))[:, at] for p in (self.p01, self.p11)]
+        shape, at = (n, len(situation.all_arms)), situation.positions
+        return [np.broadcast_to(p, shape)[:, at] for p in (self.p01, self.p11)]
 
     def _indices(self, situation: Situation, rng: np.random.Generator, n: int) -> Array:
         p01, p11 = self._transitions(situation, rng, n)
-        now = (self._heard + round(situation._agent.tally.waiting)) // self.plays
+        now = (self._outcomes + round(situation.total_pending)) // self.plays
         latest = [
-            (1, arm.states[-1], now - arm.steps[-1]) if arm else (0, 0, 0)
-            for arm in map(self._sightings.get, situation.labels)
+            (1, seen[-1][1], now - seen[-1][0]) if seen else (0, 0, 0)
+            for seen in map(self._seen.get, situation.labels)
         ]
-        seen, states, ages = np.array(latest).T
-        beliefs = np.where(seen, drifted(states, ages, p01, p11), settled(p01, p11))
-        return whittle_index(beliefs, p01, p11, self.discount)
+        played, states, ages = np.array(latest).T
+        chances = np.where(played, drifted(states, ages, p01, p11), settled(p01, p11))
+        return whittle_index(chances, p01, p11, self.discount)
 
     def _sample(self, situation: Situation, rng: np.random.Generator, n: int) -> Array:
         self._check_set(1)
@@ -160,3 +136,57 @@ def read_transitions(p01: Any, p11: Any) -> tuple[Array, Array]:
     if (p11 - p01 == 1).any():
         raise ValueError("with p01 = 0 and p11 = 1, an arm would never change its state")
     return p01, p11
+
+
+def _log_chance(seen: list[tuple[int, int]], before: int, after: int) -> Array:
+    """Return the log chance, over the grid, of one state given an earlier one if there is any."""
+    step, state = seen[after]
+    if before < 0:
+        chance = settled(_P01, _P11)
+    else:
+        chance = drifted(seen[before][1], step - seen[before][0], _P01, _P11)
+    return np.log(chance if state else 1 - chance)
+
+
+def settled(p01: Any, p11: Any) -> Array:
+    """Return the chance of state 1 that an unplayed arm tends to."""
+    return p01 / (1 - p11 + p01)
+
+
+def drifted(chance: Any, steps: Any, p01: Any, p11: Any) -> Array:
+    """Return the chance of state 1 after some steps with no play."""
+    limit = settled(p01, p11)
+    return limit + (chance - limit) * (p11 - p01) ** steps
+
+
+def whittle_index(chance: Any, p01: Any, p11: Any, discount: float) -> Array:
+    """Return the pay for resting that makes playing no better and no worse.
+
+    `chance` is that of state 1, and the arguments broadcast. At that pay, the best rule plays just
+    when the chance is above this one. Values under that rule are affine in the pay, and are held as
+    complex numbers: reward + 1j × discounted rests.
+    """
+    chance, p01, p11 = np.broadcast_arrays(chance, p01, p11)
+    starts = np.array([p01, p11, drifted(chance, 1, p01, p11)])
+    rests, plays = _wait(starts, chance, p01, p11)
+    later, then = plays * discount**rests, drifted(starts, rests, p01, p11)
+    # A start's value is own + to_0 × the value after seeing 0 + to_1 × that after seeing 1.
+    own = later * then + 1j * (1 - later) / (1 - discount)
+    to_0, to_1 = discount * later * (1 - then), discount * later * then
+    determinant = (1 - to_0[0]) * (1 - to_1[1]) - to_1[0] * to_0[1]
+    after_0 = (own[0] * (1 - to_1[1]) + to_1[0] * own[1]) / determinant
+    after_1 = (own[1] * (1 - to_0[0]) + to_0[1] * own[0]) / determinant
+    playing = chance + discount * (chance * after_1 + (1 - chance) * after_0)
+    resting = 1j + discount * (own[2] + to_0[2] * after_0 + to_1[2] * after_1)
+    return (playing - resting).real / (resting - playing).imag
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _wait(starts: Array, threshold: Array, p01: Array, p11: Array) -> tuple[Array, Array]:
+    """Count the rests until each chance passes the threshold, and tell whether it ever does."""
+    limit, memory = settled(p01, p11), p11 - p01
+    now, next_step = starts > threshold, drifted(starts, 1, p01, p11) > threshold
+    # Only a chance that creeps up toward its limit can pass later than the next step.
+    creeps = (memory > 0) & (limit > threshold) & ~now & ~next_step
+    steps = np.floor(np.log((limit - threshold) / (limit - starts)) / np.log(memory)) + 1
+    return np.where(creeps, steps, 1.0 * ~now).astype(int), now | next_step | creeps

@@ -12,7 +12,7 @@ from bayesbandits.data.fields import Field
 from bayesbandits.data.model import OUTCOME
 from bayesbandits.data.tables import read_table
 from bayesbandits.data.types import Array, Label
-from bayesbandits.policies.whittle_index import settled
+from bayesbandits.policies.whittle import settled
 from bayesbandits.simulation.environment import Rounds, World
 
 type Start = Callable[[np.random.Generator], World]

@@ -10,7 +10,8 @@ from sqlalchemy.exc import ArgumentError
 
 _FORM = "the journal's URL is not of the form postgresql://user:password@host/db or sqlite:///file"
 _ENCODE = "Percent-encode the password and any other @, as urllib.parse.quote(text, safe='') does."
-_DRIVERS = {"sqlite": ("pysqlite",), "postgresql": ("psycopg", "psycopg2")}  # the default is first
+# The default comes first.
+_DRIVERS = {"sqlite": ("pysqlite",), "postgresql": ("psycopg", "psycopg2", "pg8000")}
 
 _CONNECTION_STRING = re.compile(
     r"""

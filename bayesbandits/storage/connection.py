@@ -19,6 +19,8 @@ from sqlalchemy import URL
 
 _PATIENCE = 60  # seconds to wait for another writer
 
+_LOCK_TO_CREATE = f"SELECT pg_advisory_xact_lock({0x6261796573})"
+
 type Values = tuple[Any, ...]
 
 
@@ -114,7 +116,7 @@ class PostgreSQL(Connection):
             package = '"bayesbandits[postgresql]"' if name == "psycopg" else name
             raise ImportError(f"a journal on PostgreSQL needs: pip install {package}") from error
         self._options = url.get_dialect()().create_connect_args(url)[1]
-        self._is_psycopg3 = name == "psycopg"
+        self._is_psycopg3, self._joins_statements = name == "psycopg", name != "pg8000"
         # Statements sent in one message are one transaction, so these cost no round trip.
         self._settings = (
             f"SET LOCAL lock_timeout = '{_PATIENCE}s'; "
@@ -125,10 +127,8 @@ class PostgreSQL(Connection):
         return self.run("SELECT to_regclass(?) IS NOT NULL", (table,))[0][0]
 
     def begin(self, table: str | None) -> None:
-        if table:
-            self.run(f"BEGIN; LOCK TABLE {table} IN EXCLUSIVE MODE")
-        else:
-            self.run("BEGIN; SELECT pg_advisory_xact_lock(?)", (0x6261796573,))
+        lock = f"LOCK TABLE {table} IN EXCLUSIVE MODE" if table else _LOCK_TO_CREATE
+        self.run(f"BEGIN; {self._settings}{lock}")
 
     def _open(self) -> None:
         # These errors quote what could not be read, which may be the rest of a password.
@@ -146,7 +146,8 @@ class PostgreSQL(Connection):
 
     def _run(self, statement: str, values: Values) -> Sequence[Values]:
         cursor = self._cursor
-        cursor.execute(self._settings + statement.replace("?", "%s"), values)
+        settings = self._settings if self._joins_statements else ""
+        cursor.execute(settings + statement.replace("?", "%s"), values)
         while self._is_psycopg3 and cursor.nextset():
             pass
         return cursor.fetchall() if cursor.description else ()

@@ -8,8 +8,6 @@ for those after its last one misses none.
 from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from itertools import batched
-from math import inf
-from time import monotonic
 from typing import Any
 from weakref import finalize, proxy
 
@@ -17,9 +15,9 @@ import sqlalchemy as sql
 from sqlalchemy.schema import CreateTable
 
 from bayesbandits.errors import JournalError
-from bayesbandits.storage.address import read_address as _url
+from bayesbandits.storage.address import read_address
 from bayesbandits.storage.connection import Connection, PostgreSQL, SQLite, Values
-from bayesbandits.storage.events import Event
+from bayesbandits.storage.events import Entry
 from bayesbandits.storage.settings import Journal
 
 _PAGE, _BATCH = 20_000, 50  # events in one read, and in one write
@@ -78,7 +76,7 @@ class Database:
     """Call `disconnect` before a fork: neither database survives a shared connection."""
 
     def __init__(self, journal: Journal) -> None:
-        self._url, self._name, self._fsync = _url(journal.url), journal.name, journal.fsync
+        self._url, self._name, self._fsync = read_address(journal.url), journal.name, journal.fsync
         self._is_sqlite = self._url.get_backend_name() == "sqlite"
         shown = self._url.database if self._is_sqlite else self._url.set(query={})  # no password
         self.what = f"the journal {str(shown)!r}"
@@ -89,7 +87,6 @@ class Database:
         kind = SQLite if self._is_sqlite else PostgreSQL
         self._connection: Connection = kind(self._url, self._fsync)
         self._transaction: object | None = None  # stands for the `exclusive` block that is open
-        self._alone_at = -inf
         finalize(self, self._connection.close_unless_busy)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -100,18 +97,13 @@ class Database:
         self._start()
 
     @property
-    def is_fresh(self) -> bool:
-        """Whether a read has just worked and found nothing, so that a write should succeed."""
-        return self._connection.is_ready and monotonic() - self._alone_at < 0.1
-
-    @property
     def _in_transaction(self) -> bool:
         return self._transaction is not None
 
     def disconnect(self) -> None:
         """Roll back any transaction and hang up. The next call connects again."""
         self._connection.close()
-        self._transaction, self._alone_at = None, -inf
+        self._transaction = None
 
     def _connect(self) -> None:
         connection = self._connection
@@ -187,18 +179,16 @@ class Database:
                 raise
         return self._page(last)  # a server drops connections that sit idle
 
-    def events_after(self, last: int) -> Iterator[tuple[int, Event]]:
-        self._alone_at = monotonic()
+    def events_after(self, last: int) -> Iterator[tuple[int, Entry]]:
         while page := self._page(last):
-            self._alone_at = -inf
             for position, *parts in page:
                 if position != (last := last + 1):
                     raise ValueError(f"{self.what} is damaged: event {last} has been deleted")
-                yield position, Event(*parts)
+                yield position, Entry(*parts)
             if len(page) < _PAGE:
                 break
 
-    def append(self, events: Sequence[Event], last: int) -> None:
+    def append(self, events: Sequence[Entry], last: int) -> None:
         """Write all of the events or none, or raise `Taken`. Several need `exclusive`."""
         # psycopg's executemany would turn an interrupt into an error of its own.
         for batch in batched(enumerate(events, last + 1), _BATCH):

@@ -11,9 +11,16 @@ import numpy as np
 
 from bayesbandits.data.history import History
 from bayesbandits.data.rows import Rows
-from bayesbandits.loop import events
 from bayesbandits.loop.decision import decisions_in_bulk
-from bayesbandits.loop.events import ArmsChanged, Decided, DecidedInBulk, Learned, Record, Reported
+from bayesbandits.loop.events import (
+    ArmsChanged,
+    Decided,
+    DecidedInBulk,
+    Event,
+    Learned,
+    Record,
+    Reported,
+)
 from bayesbandits.loop.log import ModelChanged
 from bayesbandits.storage.archive import read_archive, write_archive
 from bayesbandits.storage.description import describe
@@ -23,15 +30,15 @@ from bayesbandits.storage.values import json_reader, to_json
 _from_json = json_reader()
 
 
-class Event(NamedTuple):
+class Entry(NamedTuple):
     kind: str
     time: float
     body: str  # JSON
     data: bytes | None  # an archive
 
 
-def entry(kind: str, data: bytes | None = None, **body: Any) -> Event:
-    return Event(kind, now(), to_json(body), data)
+def entry(kind: str, data: bytes | None = None, **body: Any) -> Entry:
+    return Entry(kind, now(), to_json(body), data)
 
 
 def packed(document: dict[str, Any]) -> bytes:
@@ -43,14 +50,14 @@ def unpacked(data: bytes | None, what: str) -> dict[str, Any]:
     return read_archive(BytesIO(data or b""), what)
 
 
-def encode(changes: Sequence[events.Event], record: Record) -> Iterator[Event]:
+def encode(changes: Sequence[Event], record: Record) -> Iterator[Entry]:
     """Events that are committed together add at most one row each, unless there is only one."""
     history = record.history
     for row, event in enumerate(changes, len(history)):
         if isinstance(event, Decided):
             chance = event.propensity if event.propensity >= 0 else None
             body = {"arm": event.label, "inputs": event.inputs, "propensity": chance}
-            yield Event(
+            yield Entry(
                 "decision", event.time, to_json({"id": f"{event.token}-{row}"} | body), None
             )
         elif isinstance(event, Reported):
@@ -58,7 +65,7 @@ def encode(changes: Sequence[events.Event], record: Record) -> Iterator[Event]:
         elif isinstance(event, DecidedInBulk):
             for d in decisions_in_bulk(event.token, replace(event.rows, start=row)):
                 body = {"id": d.id, "arm": d.arm, "inputs": d.inputs, "propensity": None}
-                yield Event("decision", event.rows.time.item(0), to_json(body), None)
+                yield Entry("decision", event.rows.time.item(0), to_json(body), None)
         elif isinstance(event, Learned):
             rows = event.rows
             table = {"arm": rows.arm, "columns": rows.columns, "count": rows.count}
@@ -73,7 +80,7 @@ def encode(changes: Sequence[events.Event], record: Record) -> Iterator[Event]:
             yield entry("model", packed(whole.document()))
 
 
-def decode(found: Event, record: Record, what: str) -> events.Event:
+def decode(found: Entry, record: Record, what: str) -> Event:
     if found.kind == "arms":
         problem = grown(record.problem, unpacked(found.data, what)["model"])
         return ArmsChanged(problem, grows=problem.model is not record.problem.model)
@@ -83,7 +90,7 @@ def decode(found: Event, record: Record, what: str) -> events.Event:
     return _decode_rows(found, record.history, what)
 
 
-def replay(found: Event, stored: Stored, what: str) -> None:
+def replay(found: Entry, stored: Stored, what: str) -> None:
     """Apply an event where the model is only described."""
     if found.kind == "arms":
         stored.grow(unpacked(found.data, what)["model"])
@@ -93,7 +100,7 @@ def replay(found: Event, stored: Stored, what: str) -> None:
         _decode_rows(found, stored.history, what).update_record(stored)
 
 
-def _decode_rows(found: Event, history: History, what: str) -> Decided | Reported | Learned:
+def _decode_rows(found: Entry, history: History, what: str) -> Decided | Reported | Learned:
     kind, body = found.kind, _from_json(found.body)
     if kind == "decision":
         chance = nan if body["propensity"] is None else body["propensity"]

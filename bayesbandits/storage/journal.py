@@ -11,11 +11,10 @@ from bayesbandits.errors import JournalError, ModelError
 from bayesbandits.loop.events import Event, Learned, Record, Replaced, Reported
 from bayesbandits.loop.log import Checked, Log
 from bayesbandits.loop.problem import Problem
-from bayesbandits.storage import events as stored_events
 from bayesbandits.storage.archive import refusing_damage
 from bayesbandits.storage.database import Database, Taken
 from bayesbandits.storage.description import describe, differences
-from bayesbandits.storage.events import decode, encode, entry, packed, replay, unpacked
+from bayesbandits.storage.events import Entry, decode, encode, entry, packed, replay, unpacked
 from bayesbandits.storage.settings import Journal
 from bayesbandits.storage.stored import Stored
 
@@ -34,7 +33,7 @@ class JournalLog(Log):
         self._checkpointed = 0
         self._model_changed_at = 0  # the last change of model that this worker has met
         # Past rows whose commit failed, in case only its reply was lost; and those that had landed.
-        self._unsure: stored_events.Event | None = None
+        self._unsure: Entry | None = None
         self._landed: Rows | None = None
 
     def commit(
@@ -68,7 +67,7 @@ class JournalLog(Log):
 
     def _encoded(
         self, events: Sequence[Event], record: Record
-    ) -> tuple[Sequence[Event], list[stored_events.Event]]:
+    ) -> tuple[Sequence[Event], list[Entry]]:
         """Unlike an outcome, past rows have no id to show that a call is a repeat."""
         if not (events and isinstance(events[0], Learned)):
             return events, list(encode(events, record))

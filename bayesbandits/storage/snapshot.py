@@ -96,7 +96,7 @@ def load(
             loop.updater.agent.reseed(seed)
         loop.resume(history)
     else:
-        loop.restore(history, strict=history is not stored.history)
+        loop.restore(history, history is not stored.history)
     return loop
 
 

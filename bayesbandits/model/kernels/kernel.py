@@ -41,6 +41,7 @@ class Kernel:
         self._theta = list(theta)
         used = set(ancestors(outputs))
         self._columns = {name: v for name, v in (columns or {}).items() if v in used}
+        self.reads = tuple(self._columns)
         self._n_rows = pt.lscalar() if n_rows is None else n_rows
 
     def __getstate__(self) -> dict[str, Any]:

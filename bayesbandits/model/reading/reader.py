@@ -6,11 +6,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import CircularTransform
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.basic import MakeVector
-from pytensor.tensor.shape import Shape, Shape_i
-from pytensor.tensor.subtensor import Subtensor
 
 from bayesbandits.data.fields import Field
 from bayesbandits.model.expressions import (
@@ -19,16 +16,22 @@ from bayesbandits.model.expressions import (
     depends_on,
     family_of,
     lift_shapes,
-    op_of,
     params_of,
-    rebuild,
     unwrap,
     value_ancestors,
     without_checks,
 )
-from bayesbandits.model.graph import ComputedIndex, ModelGraph, Outcome, Parameter
+from bayesbandits.model.graph import (
+    ComputedIndex,
+    ModelGraph,
+    Outcome,
+    Parameter,
+    count_rows,
+    for_any_rows,
+)
 from bayesbandits.model.kernels.numpy_backend import evaluate
 from bayesbandits.model.reading import refusals
+from bayesbandits.model.reading.axes import Source
 from bayesbandits.model.reading.indexing import index_uses, whole_numbers
 from bayesbandits.model.reading.trace import Trace, widened
 
@@ -80,31 +83,17 @@ class _Freezer:
         dtype = widened(data.dtype) if data in self.whole or data.dtype == "bool" else "float64"
         return pt.tensor(name, dtype=dtype, shape=(None, *data.get_value(borrow=True).shape[1:]))
 
-    def _count_rows(self, node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-        picks_one = isinstance(node.op, Subtensor) and node.op.idx_list == (0,)
-        if (
-            picks_one
-            and isinstance(op_of(inputs[0]), MakeVector)
-            and isinstance(inputs[1], Constant)
-        ):
-            return [inputs[0].owner.inputs[inputs[1].data].astype(node.outputs[0].dtype)]
-        if not isinstance(node.op, Shape | Shape_i) or inputs[0] not in self.columns.values():
-            return None
-        widths = [pt.constant(n, dtype="int64") for n in inputs[0].type.shape[1:]]
-        shape = [self.trace.n_rows, *widths]
-        return [pt.stack(shape) if isinstance(node.op, Shape) else shape[node.op.i]]
-
     def per_row(self, *expressions: Variable) -> list[Variable]:
-        """Finish expressions of the rows: only `n_rows` gives their length, and nothing raises."""
-        frozen = without_checks([self.freeze_rows(expression) for expression in expressions])
-        return without_checks(rebuild(lift_shapes(frozen), visit=self._count_rows))
+        """Freeze expressions of the rows, and make them serve any number of rows."""
+        frozen = [self.freeze_rows(expression) for expression in expressions]
+        return for_any_rows(frozen, self.columns, self.trace.n_rows)
 
     def whole_model(self, expression: Variable) -> Variable:
-        """Finish an expression that should read no row, though it may read an input's width."""
+        """Freeze an expression that should read no row, though it may read an input's width."""
         frozen = self.freeze(expression)
         if not depends_on([frozen], self.columns.values()):
             return frozen
-        return rebuild(lift_shapes([frozen]), visit=self._count_rows)[0]
+        return count_rows([frozen], self.columns, self.trace.n_rows)[0]
 
     def graph(self) -> ModelGraph:
         trace, model = self.trace, self.trace.model
@@ -130,6 +119,7 @@ class _Freezer:
             row_free | potentials | {p.name: p.logp for p in parameters}
         ).items():
             refusals.refuse_stray_randomness(repr(name), *lift_shapes([expression]))
+        by_row = {n: v for n, v in trace.deterministics.items() if n not in row_free and v.ndim}
         return ModelGraph(
             parameters=parameters,
             potentials=potentials,
@@ -137,6 +127,8 @@ class _Freezer:
             reward=reward,
             reward_name=trace.reward_name,
             deterministics=row_free,
+            row_deterministics={name: self.freeze_rows(v) for name, v in by_row.items()},
+            frozen_inputs={name: self._frozen_inputs(v) for name, v in by_row.items()},
             columns=self.columns,
             n_rows=trace.n_rows,
             fields=fields,
@@ -149,6 +141,13 @@ class _Freezer:
             coords={dim: tuple(c) for dim, c in model.coords.items() if c is not None},
             names=frozenset([*model.named_vars, *model.coords]),
         )
+
+    def _frozen_inputs(self, expression: Variable) -> list[str]:
+        """Name each pm.Data that an expression reads by row, but that was taken for a constant."""
+        trace = self.trace
+        read = set(ancestors([expression]))
+        constants = [n for n, data in trace.data.items() if n not in trace.inputs and data in read]
+        return [n for n in constants if Source("data", n) in trace.flow.axes(expression)[0]]
 
     def _outcome(self, name: str) -> Outcome:
         likelihood = self.trace.likelihoods[name]
