@@ -12,7 +12,7 @@ from pathlib import Path
 import sqlalchemy
 
 import bayesbandits as bb
-from bayesbandits.storage.database import _url
+from bayesbandits.storage.address import read_address
 
 url, folder, kills = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
 model = bb.RewardModel(bb.bernoulli_model(3), {"arm_index": [0, 1, 2]})
@@ -52,7 +52,7 @@ def kill(pid):
 
 
 # The workers inherit what this prepares, and so start at once.
-sqlalchemy.create_engine(_url(url))
+sqlalchemy.create_engine(read_address(url))
 warm = bb.Bandit(model, journal=folder / "warm.db")
 warm.update(warm.select(), 1)
 seeds, rng = itertools.count(), random.Random(0)

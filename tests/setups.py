@@ -10,8 +10,8 @@ from sklearn.tree import DecisionTreeRegressor
 
 import bayesbandits as bb
 from tests import problems
+from tests.policies.test_policies import POLICIES, shared_slope
 from tests.support import emax_model
-from tests.test_policies import POLICIES, shared_slope
 
 
 class Sticky(bb.Policy):

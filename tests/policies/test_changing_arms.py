@@ -8,9 +8,9 @@ import pytest
 from scipy import special
 
 import bayesbandits as bb
+from tests.policies.test_family import FAMILY, coins
+from tests.policies.test_policies import EVERY, shared_slope
 from tests.support import play
-from tests.test_family import FAMILY, coins
-from tests.test_policies import EVERY, shared_slope
 
 CASES = {name: (shared_slope, policy) for name, policy in EVERY.items()} | FAMILY
 CASES["thompson"] = shared_slope, bb.ThompsonSampling()

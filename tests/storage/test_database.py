@@ -20,10 +20,10 @@ import sqlalchemy
 import bayesbandits as bb
 from bayesbandits.storage import connection
 from bayesbandits.storage.database import Database, Taken
-from bayesbandits.storage.events import Event
+from bayesbandits.storage.events import Entry
 
 COINS = bb.RewardModel(bb.bernoulli_model(3), {"arm_index": [0, 1, 2]})
-EVENT = Event("outcome", 0.1 + 0.2, "it's 100% ? \\ é", b"\0'\\\xff")
+EVENT = Entry("outcome", 0.1 + 0.2, "it's 100% ? \\ é", b"\0'\\\xff")
 
 everywhere = pytest.mark.parametrize("url", ["sqlite", "postgresql", "pgbouncer"], indirect=True)
 on_servers = pytest.mark.parametrize("url", ["postgresql", "pgbouncer"], indirect=True)
@@ -405,9 +405,9 @@ PREAMBLE = """
     import gc, os, sys, threading, time
     from bayesbandits import Journal
     from bayesbandits.storage.database import Database
-    from bayesbandits.storage.events import Event
+    from bayesbandits.storage.events import Entry
 
-    database, event = Database(Journal(sys.argv[1], fsync=False)), Event("x", 0, "", bytes(10**5))
+    database, event = Database(Journal(sys.argv[1], fsync=False)), Entry("x", 0, "", bytes(10**5))
 """
 
 

@@ -28,7 +28,7 @@ from benchmarks.off_policy import (
 )
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-OBD = Path(__file__).parents[2] / "shared/data/obd/random/men.csv"
+OBD = Path(__file__).parents[3] / "shared/data/obd/random/men.csv"
 
 
 def fixed(chances, **settings):

@@ -212,7 +212,9 @@ def test_results_save_and_load(tmp_path):
 
 
 def test_a_file_of_format_1_opens():
-    result = bb.SimulationResult.load(Path(__file__).parent / "fixtures" / "simulation_format_1.nc")
+    result = bb.SimulationResult.load(
+        Path(__file__).parents[1] / "fixtures" / "simulation_format_1.nc"
+    )
     assert result.pulls.sel(policy="A/B é", run=0).to_series().to_dict() == {2.5: 2, "007": 8}
     assert result.regret.sel(run=1, round=10).item() == 2
 

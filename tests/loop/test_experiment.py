@@ -16,9 +16,9 @@ import bayesbandits as bb
 from bayesbandits.inference.particles.tempering import Tempering
 from bayesbandits.loop import expiry as expiring
 from bayesbandits.loop.agent import Agent
+from tests.policies.test_policies import POLICIES, shared_slope
 from tests.setups import pooled_ads
 from tests.support import assert_moments, draws_of, emax_model, index, live_moments
-from tests.test_policies import POLICIES, shared_slope
 
 
 @pytest.fixture(params=["memory", "journal"])

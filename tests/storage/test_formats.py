@@ -11,7 +11,7 @@ import pytest
 import bayesbandits as bb
 from tests.support import assert_moments, draws_of
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 RULES = {"expiry": bb.Expiry(outcome=0.0, rounds=3), "forgetting": bb.Window(100), "floor": 0.01}
 
 

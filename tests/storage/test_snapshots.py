@@ -46,7 +46,7 @@ def test_every_policy_and_engine_resumes_exactly_in_a_new_process(tmp_path):
         bandit.save(tmp_path / name)
         straight[name] = run(bandit, name, 100, 200)
     command = [sys.executable, "-W", "error::UserWarning", "-c", RESUME, tmp_path]
-    result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
+    result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert result.returncode == 0, result.stderr
     resumed = json.loads(result.stdout)
     assert [name for name in SETUPS if resumed[name] != straight[name]] == []

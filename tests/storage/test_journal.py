@@ -21,7 +21,8 @@ import sqlalchemy as sql
 import bayesbandits as bb
 from bayesbandits.loop.agent import Agent
 from bayesbandits.storage import journal as journal_log
-from bayesbandits.storage.database import EVENTS, _url
+from bayesbandits.storage.address import read_address
+from bayesbandits.storage.database import EVENTS
 from tests.setups import pooled_ads
 from tests.support import index
 
@@ -39,7 +40,7 @@ def url(request, tmp_path):
 
 
 def engine(url, **options):
-    return sql.create_engine(_url(url), poolclass=sql.NullPool, **options)
+    return sql.create_engine(read_address(url), poolclass=sql.NullPool, **options)
 
 
 def execute(url, statement):
@@ -140,7 +141,7 @@ def test_a_slow_commit_is_not_overtaken(url, ending):
 @pytest.mark.slow
 def test_killed_workers_lose_nothing_and_count_nothing_twice(url, tmp_path):
     command = [sys.executable, "-m", "tests.journal_worker", url, tmp_path, "100"]
-    result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
+    result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert result.returncode == 0, result.stderr
     acknowledged = set((tmp_path / "acknowledged").read_text().split())
     reopened = bb.Bandit(COINS, journal=url)
