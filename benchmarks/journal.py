@@ -49,12 +49,12 @@ def reopening(folder: Path) -> None:
     """Stop just before a checkpoint is due, which is the slowest moment to open."""
     journal, rng = bb.Journal(folder / "j.db", fsync=False), np.random.default_rng(0)
     bandit = bb.Bandit(MODEL, journal=journal, propensities=False, seed=0)
-    experiment = bandit._loop
+    loop = bandit._loop
 
     def unsaved() -> int:
-        return experiment._database.position - experiment._checkpointed
+        return loop.log.position - loop.log._checkpointed
 
-    while (made := len(experiment.history)) < 10**6 or unsaved() < made / 16 - 2000:
+    while (made := len(loop.history)) < 10**6 or unsaved() < made / 16 - 2000:
         for decision in bandit.select_many(500):
             bandit.update(decision, rng.random() < RATES[decision.arm])
     bandit.save(folder / "b")

@@ -1,5 +1,8 @@
 """Outside truths, and comparisons whose tolerances come from Monte Carlo error."""
 
+import ast
+import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +20,37 @@ def shared(name):
     if not (SHARED / name).exists():
         pytest.skip(f"needs the public data set {name} in ../shared/data")
     return SHARED / name
+
+
+def documented(page, name):
+    """Return a class as a page of the manual writes it."""
+    text = (Path(__file__).parents[1] / "docs" / page).read_text("utf-8")
+    code = ast.parse("".join(re.findall(r"```python\n(.*?)```", text, re.S)))
+    (node,) = [n for n in code.body if getattr(n, "name", None) == name]
+    exec(ast.unparse(node), scope := {"bb": bb, "np": np, "__name__": __name__})
+    return scope[name]
+
+
+def interrupted(call, line):
+    """Press Ctrl-C at the n-th line that a call runs in the package. Return the lines run."""
+    folder, before, lines = str(Path(bb.__file__).parent), sys.gettrace(), 0
+
+    def trace(frame, event, argument):
+        nonlocal lines
+        if not frame.f_code.co_filename.startswith(folder):
+            return None
+        if event == "line" and (lines := lines + 1) == line:
+            raise KeyboardInterrupt
+        return trace
+
+    sys.settrace(trace)
+    try:
+        call()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        sys.settrace(before)
+    return lines
 
 
 def draws_of(bandit, name, draws=4000):

@@ -53,10 +53,23 @@ def test_forgotten_outcomes_test_nothing():
     assert "untested at 'A'," in bandit.diagnose().checks.loc["fit", "finding"]
 
 
+def seldom_warns(name, runs=60):
+    """A true rate of 5% fails with chance 1%, and one of 25% passes with chance 2%."""
+    alarms = sum(not diagnosed(name, seed).ok for seed in range(runs))
+    return alarms <= stats.binom.ppf(0.99, runs, 0.05)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bernoulli", "200_normal_arms"])
 def test_right_models_seldom_warn(name):
-    alarms = sum(not diagnosed(name, seed).ok for seed in range(5))
-    assert alarms <= stats.binom.ppf(0.97, 5, 0.05)
+    assert seldom_warns(name)
+
+
+@pytest.mark.slow
+def test_checks_that_are_too_eager_would_be_caught(monkeypatch):
+    finding = Extremes.finding
+    monkeypatch.setattr(Extremes, "finding", lambda self, level: finding(self, 10 * level))
+    assert not seldom_warns("bernoulli")
 
 
 def test_one_freak_draw_does_not_fail_a_sound_gaussian_fit():

@@ -8,13 +8,26 @@ import numpy as np
 import pytest
 
 import bayesbandits as bb
-from tests.problems import PROBLEMS, beta_bernoulli
-from tests.support import assert_moments, draws_of, feed, live_moments
+from tests.problems import PROBLEMS, beta_bernoulli, normal_normal
+from tests.support import assert_moments, documented, draws_of, feed, live_moments
 
+GAUSSIAN, SLOW = cache(normal_normal), ("nuts", "bootstrap")
 PAIRS = [
     pytest.param(cache(problem), engine, id=f"{problem.__name__}-{engine}")
     for problem, engines in PROBLEMS.items()
     for engine in [*engines, "smc"]
+]
+# A Gaussian posterior is one that these approximations should get exactly.
+REFITTED = {
+    "laplace": "laplace",
+    "advi": bb.ADVI(refit_every=45),
+    "nuts": bb.NUTS(refit_every=45),
+    "bootstrap": bb.Bootstrap(refit_every=45, replicates=500),
+    "the-manual's-own": documented("engines.md", "Metropolis")(),
+}
+PAIRS += [
+    pytest.param(GAUSSIAN, engine, id=name, marks=[pytest.mark.slow] * (name in SLOW))
+    for name, engine in REFITTED.items()
 ]
 
 
@@ -47,7 +60,7 @@ def test_single_draws_follow_the_posterior(problem, engine):
     draws = zip(*(bandit.engine.draw() for _ in range(2000)), strict=True)
     draws = dict(zip(names, draws, strict=True))
     for name, truth in problem().truth.items():
-        assert_moments(np.array(draws[name]), *truth, 2000 if engine != "smc" else 350)
+        assert_moments(np.array(draws[name]), *truth, 2000 if bandit.engine.exact else 350)
 
 
 @pytest.mark.parametrize(("problem", "engine"), PAIRS)

@@ -1,4 +1,4 @@
-"""Any sequence of calls agrees with a plain list of rows."""
+"""Any sequence of calls agrees with a plain list of rows, wherever Ctrl-C lands in them."""
 
 import tempfile
 from pathlib import Path
@@ -11,6 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 import bayesbandits as bb
 from bayesbandits.loop.view import Look
 from bayesbandits.model.reward_model import as_reward_model
+from tests.support import interrupted
 
 MODEL = as_reward_model(bb.bernoulli_model(["A", "B"]))
 WAIT = 4
@@ -96,6 +97,41 @@ class Experiment(RuleBasedStateMachine):
         self.bandit.retire(label := self.arms[pick % len(self.arms)])
         self.retired.add(label)
 
+    @rule(
+        call=st.sampled_from(["select", "batch", "learn", "update", "correct", "retire", "look"]),
+        pick=st.integers(0, 99),
+        line=st.integers(1, 60) | st.integers(1, 400),
+    )
+    def interrupt(self, call, pick, line):
+        """The history then shows the call done or not done, and `agrees` holds it to that."""
+        bandit, arm = self.bandit, self.arms[pick % len(self.arms)]
+        known = [row for row in self.rows if row["id"] and row["value"] is not None]
+        waiting = [row for row in self.rows if row["id"] and row["value"] is None]
+        if call in ("update", "correct"):
+            if rows := waiting if call == "update" else known:
+                row = rows[pick % len(rows)]
+                value = 1 - (row["value"] or 0)
+                interrupted(lambda: getattr(bandit, call)(row["id"], value), line)
+                if bandit.history().set_index("id")["reward"].fillna(-1)[row["id"]] == value:
+                    row["value"] = value
+        elif call == "retire":
+            if len(self.arms) - len(self.retired) > 1:
+                interrupted(lambda: bandit.retire(arm), line)
+                self.retired |= {arm} - set(bandit.probabilities().index)
+        else:
+            run, size = {
+                "select": (bandit.select, 1),
+                "batch": (lambda: bandit.select_many(3), 3),
+                "learn": (lambda: bandit.learn({"arm": [arm] * 2, "reward": [1, 1]}), 2),
+                "look": (bandit.summary, 0),
+            }[call]
+            interrupted(run, line)
+            new = bandit.history().iloc[len(self.rows) :]
+            assert len(new) in (0, size)
+            for made, label in zip(new["id"], new["arm"], strict=True):
+                made, value = (None, 1) if call == "learn" else (made, None)
+                self.rows.append({"id": made, "arm": label, "value": value})
+
     @rule(seed=st.sampled_from([None, 5]))
     def restart(self, seed):
         if self.settings["journal"]:
@@ -128,4 +164,4 @@ class Experiment(RuleBasedStateMachine):
 
 
 TestExperiment = Experiment.TestCase
-TestExperiment.settings = settings(max_examples=30, stateful_step_count=30)
+TestExperiment.settings = settings(max_examples=40, stateful_step_count=30)

@@ -1,27 +1,14 @@
 """The docs' own policy, and a way to see what a bandit hands to its policy."""
 
-import ast
-import re
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 
-import bayesbandits as bb
+from tests.support import documented
 
 ROOT = Path(__file__).parents[2]
-
-
-def _documented(name):
-    blocks = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/policies.md").read_text("utf-8"), re.S
-    )
-    (node,) = [n for n in ast.parse("".join(blocks)).body if getattr(n, "name", None) == name]
-    exec(ast.unparse(node), scope := {"bb": bb, "np": np, "__name__": __name__})
-    return scope[name]
-
-
-SafeThompson = _documented("SafeThompson")
+SafeThompson = documented("policies.md", "SafeThompson")
 
 
 def inside(bandit, kind, context=None, available=None):

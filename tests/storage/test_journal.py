@@ -22,7 +22,8 @@ import bayesbandits as bb
 from bayesbandits.loop.agent import Agent
 from bayesbandits.storage import journal as journal_log
 from bayesbandits.storage.address import read_address
-from bayesbandits.storage.database import EVENTS
+from bayesbandits.storage.database import EVENTS, Database
+from bayesbandits.storage.events import entry
 from tests.setups import pooled_ads
 from tests.support import index
 
@@ -242,9 +243,10 @@ def test_rows_that_contradict_each_other_can_be_mended(url):
     with pytest.raises(ValueError, match="along with the other data"):
         bandit.update(second, 0)
     bandit.update(second, 1)
-    # Only a race between workers, or a correction, gets such a row into a journal.
     with pytest.raises(ValueError, match="along with the other data"):
         bandit.correct(second, 0)
+    # Only a race between workers, or an earlier release, gets such a row into a journal.
+    Database(bb.Journal(url)).append([entry("correction", id=second.id, values={"y": 0})], 5)
     with pytest.warns(UserWarning, match="until correct"):
         reopened = bb.Bandit(model, journal=url)
     reopened.correct(second, 1)

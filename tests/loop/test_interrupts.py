@@ -1,0 +1,116 @@
+"""Ctrl-C at any line leaves a call done or not done, and the posterior equal to the history's."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import bayesbandits as bb
+from bayesbandits.model.reward_model import as_reward_model
+from tests.support import emax_model, interrupted
+
+lines = cache(lambda: as_reward_model(bb.linear_model(["A", "B"], 1)))
+coins = cache(lambda: as_reward_model(bb.bernoulli_model(["A", "B"])))
+other_coins = cache(lambda: as_reward_model(bb.bernoulli_model(["A", "B"], alpha=3)))
+X = {"x": [1.0]}
+
+CALLS = {
+    "select": lambda bandit, context, _: bandit.select(context),
+    "select_many": lambda bandit, context, _: bandit.select_many([context or {}] * 2),
+    "update": lambda bandit, _, ids: bandit.update(ids[1], 1),
+    "correct": lambda bandit, _, ids: bandit.correct(ids[0], 0),
+    "learn": lambda bandit, context, _: bandit.learn(
+        {"arm": ["B"], "reward": [1]} | {name: [v] for name, v in (context or {}).items()}
+    ),
+    "retire": lambda bandit, *_: bandit.retire("B"),
+    "summary": lambda bandit, context, _: bandit.summary(context),
+}
+SETTINGS = {
+    "conjugate": (coins, None, {}),
+    "gaussian": (lines, X, {}),
+    "ucb": (coins, None, {"policy": bb.UCB()}),
+    "observing": (coins, None, {"policy": bb.EXP3()}),
+    "forgetting": (coins, None, {"forgetting": bb.Window(2)}),
+    "expiry": (coins, None, {"expiry": bb.Expiry(outcome=0, rounds=2)}),
+}
+
+
+def rows_of(bandit):
+    history = bandit.history()
+    return list(zip(history["status"], history["reward"].astype(float).fillna(-1), strict=True))
+
+
+def assert_follows_its_history(bandit, context):
+    rebuilt = bandit.as_of(len(bandit.history()))
+    live, fresh = (each._loop.updater.agent for each in (bandit, rebuilt))
+    if live.statistics is not None:
+        for name in "pulls", "pending", "means":
+            assert getattr(live.tally, name) == pytest.approx(getattr(fresh.tally, name))
+    for name, engine in live.engines.items():
+        inputs = {"arm_index": np.arange(2), "x": np.ones((2, 1))}
+        ours, theirs = (
+            each.reward_moments(inputs, 2, np.random.default_rng(0))
+            for each in (engine, fresh.engines[name])
+        )
+        assert np.array(ours) == pytest.approx(np.array(theirs))
+    bandit.update(bandit.select(context), 1)
+
+
+def sweep(call, settings, journals=None, places=25):
+    """Interrupt a call at evenly spread lines, or with `places=None` at all of them."""
+    model, context, options = SETTINGS[settings]
+
+    def start(name):
+        journal = journals and bb.Journal(journals / "j.db", name=str(name), fsync=False)
+        bandit = bb.Bandit(model(), seed=0, journal=journal, propensities=False, **options)
+        ids = [bandit.select(context, available=None).id for _ in range(2)]
+        bandit.update(ids[0], 1)
+        return bandit, lambda: call(bandit, context, ids)
+
+    bandit, run = start("whole")
+    before, total = rows_of(bandit), interrupted(run, None)
+    after = rows_of(bandit)
+    for line in range(1, total, max(1, total // places) if places else 1):
+        bandit, run = start(line)
+        interrupted(run, line)
+        assert rows_of(bandit) in (before, after), line
+        assert_follows_its_history(bandit, context)
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+@pytest.mark.parametrize("call", CALLS)
+def test_an_interrupted_call_is_done_or_not_done(call, settings):
+    sweep(CALLS[call], settings, places=15)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("journal", [False, True])
+@pytest.mark.parametrize("call", ["select", "update"])
+def test_at_every_line(call, journal, tmp_path):
+    sweep(CALLS[call], "gaussian", journal and tmp_path, places=None)
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_on_a_journal(call, tmp_path):
+    sweep(CALLS[call], "conjugate", tmp_path)
+
+
+@pytest.mark.parametrize("journal", [False, True])
+def test_a_change_of_model(journal, tmp_path):
+    sweep(lambda bandit, *_: bandit.set_model(other_coins()), "conjugate", journal and tmp_path)
+
+
+def test_an_outcome_for_particles_counts_once_when_repeated():
+    model = emax_model()
+
+    def run(line):
+        bandit = bb.Bandit(model, seed=0)
+        decision = bandit.select(available=[0])
+        total = interrupted(lambda: bandit.update(decision, 3.0), line)
+        bandit.update(decision, 3.0)
+        return total, bandit.summary().loc[0, "mean"]
+
+    total = run(None)[0]
+    for line in np.linspace(1, total, 8, dtype=int):
+        # Normal(0, 1) after one 3.0 with noise 0.5. Counted twice, it would be 2.67.
+        assert run(line)[1] == pytest.approx(2.4, abs=0.08)
