@@ -53,11 +53,11 @@ def describe(name, value):
 
 
 def flags():
+    stop = {"autospec": True, "side_effect": StopIteration}
     with (
-        patch.object(argparse.ArgumentParser, "parse_known_args", autospec=True) as parse,
+        patch.object(argparse.ArgumentParser, "parse_known_args", **stop) as parse,
         pytest.raises(StopIteration),
     ):
-        parse.side_effect = StopIteration
         main([])
     (commands,) = (a.choices for a in parse.call_args[0][0]._actions if a.choices)
     for command, parser in commands.items():
