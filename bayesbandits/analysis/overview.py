@@ -3,6 +3,7 @@
 import pandas as pd
 
 from bayesbandits.data.arms import arm_index
+from bayesbandits.data.own_rows import count_unlearned
 from bayesbandits.errors import listing
 from bayesbandits.loop.locks import with_selection_lock
 from bayesbandits.loop.loop import Loop
@@ -20,6 +21,12 @@ def overview(loop: Loop) -> tuple[str, dict[str, str], pd.DataFrame]:
     facts |= {name: repr(rule) for name, rule in vars(loop.rules).items() if rule}
     if loop.problem.retired:
         facts["retired"] = listing(loop.problem.retired)
+    unlearned, own = count_unlearned(loop.problem.model, history)
+    if unlearned:
+        facts["not learned"] = (
+            f"{unlearned} of the {own} outcomes that the model was built on. If they are data, "
+            "and not placeholders, pass model.rows to learn()."
+        )
     if updater.set_aside:
         facts["warning"] = updater.describe_rows_set_aside(history)
     title = f"Bandit with {len(labels)} arms, {seen} outcomes and {pending} pending"

@@ -62,6 +62,10 @@ class Model:
     def observed_rewards(self, rows: Rows, kept: Array) -> Array:
         return rows.columns[next(iter(self.schema.outcomes))][kept]
 
+    def built_on(self) -> Columns:
+        """Return the values that the inputs and outcomes held when the model was built."""
+        return {}
+
     def features(self) -> Callable[..., list[Array]]:
         raise Unsuitable(f"{self.kind} has no features. Pass a model such as linear_model()")
 

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph, SymbolicOp
 from pytensor.compile.ops import ViewOp
@@ -210,6 +212,17 @@ def params_of(rv: Variable) -> list[Variable]:
     if isinstance(node.op, SymbolicRandomVariable) and node.op.extended_signature is None:
         return [v for v in node.inputs if isinstance(v.type, pt.TensorType)]
     return list(node.op.dist_params(node))
+
+
+def with_size(rv: Variable, size: Sequence[Any]) -> Variable:
+    """Resize a random variable."""
+    new = change_dist_size(rv, size)
+    if isinstance(rv.owner.op, CustomSymbolicDistRV):
+        # PyMC gives it the parameters that it was first built with, which may have been replaced.
+        pairs = zip(new.owner.inputs[1:], rv.owner.inputs[1:], strict=True)
+        params = [own if isinstance(own.type, pt.TensorType) else rng for rng, own in pairs]
+        return new.owner.op(new.owner.inputs[0], *params)
+    return new
 
 
 def is_same(one: Variable, other: Variable) -> bool:

@@ -51,6 +51,9 @@ class PyMCModel(Program):
         except KeyError as error:
             raise ValueError(f"the policy needs {error} to work out the row's reward") from None
 
+    def built_on(self) -> Columns:
+        return {name: self.graph.placeholders[name] for name in self.schema.fields}
+
     def features(self) -> Callable[..., list[Array]]:
         return self.derive(reward_features).row
 

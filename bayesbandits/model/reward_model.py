@@ -1,5 +1,6 @@
 """A PyMC model, read as a bandit problem."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -7,32 +8,38 @@ import pymc as pm
 
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.html import card
+from bayesbandits.data.own_rows import own_table
 from bayesbandits.errors import ModelError, listing, sign_of
+from bayesbandits.model.editing import edited
 from bayesbandits.model.pymc_model import PyMCModel
 from bayesbandits.model.reading.reader import read_model
 from bayesbandits.model.reading.source import Source
 
 
 class RewardModel:
-    """A PyMC model whose `pm.Data` inputs are set by arms and by a context.
+    """A PyMC model whose inputs are set by arms and by a context.
 
     The model is read once, here. It is not modified, and later changes to it have no effect. The
-    values that its inputs and outcomes hold are placeholders, and are never learned from.
+    values that its inputs and outcomes hold are learned only if you pass `rows` to `Bandit.learn`.
 
     Parameters
     ----------
     pymc_model : pymc.Model
         Any model whose rows are independent given its parameters, with each per-row input in a
-        `pm.Data`.
+        `pm.Data` or in `inputs`.
     arms : pandas.DataFrame or dict
         One row per arm, with columns named after inputs. The other inputs are the context. Labels
         are a DataFrame's index, unless it is the default one; else the values of a lone 1-D
         column; else 0, 1, 2, ...
-    reward : str, optional
-        The name of a `pm.Deterministic` holding each row's *expected* reward. The default is the
-        mean of the observed variable.
+    reward : str or function, optional
+        Each row's *expected* reward: the name of a `pm.Deterministic`, or a function of a dict of
+        the model's inputs and named variables, such as ``lambda v: v["price"] * v["p"]``. The
+        default is the mean of the observed variable.
     minimize : bool, default False
         Seek the lowest value. Reported values keep their sign.
+    inputs : dict of arrays, optional
+        Names for the plain arrays that the model was built on, which then act as `pm.Data`. They
+        are found by their values.
 
     Raises
     ------
@@ -62,10 +69,39 @@ class RewardModel:
     """
 
     def __init__(
-        self, pymc_model: pm.Model, arms: Any, reward: str | None = None, *, minimize: bool = False
+        self,
+        pymc_model: Any,
+        arms: Any,
+        reward: str | Callable[[Mapping[str, Any]], Any] | None = None,
+        *,
+        minimize: bool = False,
+        inputs: Mapping[str, Any] | None = None,
     ) -> None:
-        self._model = PyMCModel(read_model(pymc_model, reward), arms, Source(pymc_model))
+        model, name = edited(pymc_model, inputs, reward)
+        self._model = PyMCModel(read_model(model, name), arms, Source(model))
         self._sign = sign_of(minimize)
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """The data that the model was built on, as a table for `Bandit.learn`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import pymc as pm
+        >>> import bayesbandits as bb
+        >>> dose, cured = np.array([0.0, 1.0, 2.0]), np.array([0, 1, 1])
+        >>> with pm.Model() as trial:
+        ...     _ = pm.Bernoulli("cured", logit_p=pm.Normal("slope") * dose, observed=cured)
+        >>> model = bb.RewardModel(trial, {"dose": [0, 1, 2]}, inputs={"dose": dose})
+        >>> model.rows
+           dose  cured
+        0   0.0      0
+        1   1.0      1
+        2   2.0      1
+        >>> bb.Bandit(model, seed=0).learn(model.rows)
+        """
+        return own_table(self._model)
 
     def compile(self) -> None:
         """Compile the fast kernels now, instead of when enough work has been done.

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.shape_utils import change_dist_size
 from pytensor.compile.builders import OpFromGraph, SymbolicOp
 from pytensor.graph.basic import Apply, Variable
 
@@ -18,6 +17,7 @@ from bayesbandits.model.expressions import (
     params_of,
     unwrap,
     value_ancestors,
+    with_size,
 )
 from bayesbandits.model.kernels.numpy_backend import evaluate
 from bayesbandits.model.reading import refusals
@@ -77,7 +77,7 @@ class Trace:
                 "come from pm.Data inputs."
             )
         trailing = self.observed[rv.name].shape[1:batch_ndim]
-        return self.swap(change_dist_size(rv, (self.n_rows, *trailing)))
+        return self.swap(with_size(rv, (self.n_rows, *trailing)))
 
     def _logp(self, name: str, dist: Variable, value: Variable) -> Variable:
         try:

@@ -1,0 +1,73 @@
+"""The rows that a model was built on, which a bandit learns only when it is told to."""
+
+import numpy as np
+import pandas as pd
+
+from bayesbandits.data.batch import Batch
+from bayesbandits.data.history import History
+from bayesbandits.data.model import Model
+from bayesbandits.data.types import Array
+
+
+def _by_outcome(model: Model) -> dict[str, dict[str, Array]]:
+    """Pair each outcome's values with the inputs that its likelihood read."""
+    held, found = model.built_on(), {}
+    for outcome, reads in model.schema.outcome_reads.items():
+        n = len(held[outcome])
+        for name in reads:
+            if len(held[name]) not in (1, n):
+                raise ValueError(
+                    f"the model was built on placeholders, not on rows: {outcome!r} has {n} "
+                    f"values, and {name!r} has {len(held[name])}"
+                )
+        found[outcome] = {
+            name: np.broadcast_to(held[name], (n, *held[name].shape[1:]))
+            for name in (*reads, outcome)
+        }
+    return found
+
+
+def own_table(model: Model) -> pd.DataFrame:
+    """Outcomes of unequal lengths come one after another, with NaN for those that a row lacks."""
+    held, by_length = model.built_on(), dict[int, dict[str, Array]]()
+    for outcome, columns in _by_outcome(model).items():
+        by_length.setdefault(len(held[outcome]), {}).update(columns)
+    parts = []
+    for n, columns in by_length.items():
+        if len(by_length) == 1:  # with the inputs that only the reward reads
+            columns = {name: held[name] for name in held if len(held[name]) == n} | columns
+        cells = {name: c.copy() if c.ndim == 1 else list(c.copy()) for name, c in columns.items()}
+        parts.append(pd.DataFrame(cells))
+    return pd.concat(parts, ignore_index=True)
+
+
+def count_unlearned(model: Model, history: History) -> tuple[int, int]:
+    """Count the model's own outcomes that are not among the history's past rows, and all of them.
+
+    An outcome whose values are all alike, as a lone one is, is taken for a placeholder.
+    """
+    try:
+        by_outcome = _by_outcome(model) if model.built_on() else {}
+    except ValueError:
+        return 0, 0
+    own = [
+        Batch(name, c, np.ones(len(c[name]))) for name, c in by_outcome.items() if _varies(c[name])
+    ]
+    left = {batch.outcome: _rounded(batch).grouped() for batch in own}
+    for rows in history.chunks() if own else ():
+        for past in rows.batches(model.schema, -1.0 * np.isnan(rows.time)):
+            if past.outcome in left and len(left[past.outcome]):
+                rest = left[past.outcome].join(_rounded(past)).grouped()
+                left[past.outcome] = rest.take(rest.weights > 0)
+    return int(sum(batch.weights.sum() for batch in left.values())), sum(map(len, own))
+
+
+def _varies(values: Array) -> bool:
+    return bool((values != values[:1]).any())
+
+
+@np.errstate(over="ignore")
+def _rounded(batch: Batch) -> Batch:
+    """Rows that have been through a text file may have lost their last digits."""
+    columns = {name: column.astype(np.float32) + 0 for name, column in batch.columns.items()}
+    return Batch(batch.outcome, columns, batch.weights)

@@ -1,0 +1,246 @@
+"""Makes the edits that a user would otherwise make to a model: names its arrays, adds a reward."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pytensor.compile.builders import OpFromGraph, SymbolicOp
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.shape import SpecifyShape
+
+from bayesbandits.data.tables import as_pandas, free_name, is_frame, read_table
+from bayesbandits.data.types import Array
+from bayesbandits.errors import ModelError, listing
+from bayesbandits.model.closed_forms.linearity import is_affine
+from bayesbandits.model.expressions import (
+    Substitution,
+    depends_on,
+    expand,
+    rebuild,
+    unwrap,
+    with_size,
+)
+from bayesbandits.model.kernels.numpy_backend import evaluate
+from bayesbandits.model.reading.means import NoMean, mean_of
+
+# Picks a part of an array, or lays it out anew. It works on NumPy's arrays and on PyTensor's.
+type View = Callable[[Any], Any]
+
+
+def edited(model: Any, inputs: Any, reward: Any) -> tuple[Any, Any]:
+    """Return a model with a `pm.Data` for each of `inputs`, and the name of its reward."""
+    if not isinstance(model, pm.Model) or (inputs is None and not callable(reward)):
+        return model, reward
+    arrays = _read_arrays(model, inputs)
+    replacements, observed = _find_arrays(model, arrays)
+    new = _copy(model, replacements, observed)
+    unused = [name for name in arrays if name not in new.named_vars]
+    for name in unused:
+        new.register_data_var(pytensor.shared(arrays[name], name))
+    if callable(reward):
+        expression = _call(reward, new)
+        unused = [name for name in unused if not depends_on([expression], [new[name]])]
+        reward = free_name("reward", [*new.named_vars, *new.coords])
+        pm.Deterministic(reward, expression, model=new)
+    if unused:
+        raise ModelError(
+            f"the model holds no array with the values of {listing(unused)} in inputs. Name each "
+            "array as PyMC received it: for a model built on np.log(dose), that is np.log(dose). "
+            "An array that a CustomDist's function reads must be one of its arguments."
+        )
+    return new, reward
+
+
+def _read_arrays(model: pm.Model, inputs: Any) -> dict[str, Array]:
+    if not (inputs is None or isinstance(inputs, Mapping) or is_frame(inputs)):
+        raise ValueError(f"inputs must be a dict of arrays by name, not {type(inputs).__name__}")
+    arrays = {}
+    for name, given in (
+        read_table(inputs, "inputs")[0] if is_frame(inputs) else inputs or {}
+    ).items():
+        if not isinstance(name, str):
+            raise ValueError(f"the names in inputs must be text, not {name!r}")
+        if name in [rv.name for rv in model.observed_RVs]:
+            continue  # an outcome has its name already
+        if name in model.named_vars or name in model.coords:
+            kind = "dimension" if name in model.coords else "variable"
+            raise ValueError(f"{name!r} in inputs is already a {kind} of the model. Pick another.")
+        array = np.array(as_pandas(given))
+        if array.dtype.kind not in "biuf":
+            raise ValueError(
+                f"{name!r} in inputs must be the numbers that the model was built on, such as "
+                f"the codes of a column of labels, not values of dtype {array.dtype}"
+            )
+        if array.ndim == 0 or len(array) < 2:
+            raise ValueError(
+                f"{name!r} in inputs must have two rows or more, to be told from the model's "
+                "other numbers. Put a lone placeholder in a pm.Data."
+            )
+        arrays[name] = array
+    return arrays
+
+
+def _views(array: Array, shape: tuple[int, ...]) -> Iterator[View]:
+    """Yield the ways in which a model's author might have got that shape from an array."""
+    if shape == array.shape:
+        yield lambda x: x
+    elif shape[:1] == array.shape[:1] and np.prod(shape) == array.size:
+        yield lambda x: x.reshape((x.shape[0], *shape[1:]))
+    elif array.ndim == 1 and shape == (1, len(array)):
+        yield lambda x: x[None]
+    elif array.ndim == 2 and shape == array.shape[:1]:
+        yield from (lambda x, j=j: x[:, j] for j in range(array.shape[1]))  # type: ignore[misc]
+    if array.ndim == 2 and shape == array.shape[::-1]:
+        yield lambda x: x.T
+
+
+def _find_arrays(
+    model: pm.Model, arrays: dict[str, Array]
+) -> tuple[dict[Variable, Variable], dict[Variable, Variable]]:
+    """Pair the graph's constants, and then the observed arrays, with the data to replace them."""
+    roots = [*model.basic_RVs, *model.deterministics, *model.potentials]
+    constants = [v for v in ancestors(roots) if isinstance(v, pt.TensorConstant) and v.ndim]
+    replacements = _replacements(constants, arrays)
+    used = {v.name for v in ancestors(list(replacements.values()))}
+    # Trials may equal successes by chance, so an array that the model reads is never an outcome.
+    values = [model.rvs_to_values[rv] for rv in model.observed_RVs]
+    others = {name: array for name, array in arrays.items() if name not in used}
+    constants = [v for v in ancestors(values) if isinstance(v, pt.TensorConstant) and v.ndim]
+    return replacements, _replacements(constants, others)
+
+
+def _replacements(constants: list[Variable], arrays: dict[str, Array]) -> dict[Variable, Variable]:
+    matches: dict[str, dict[Variable, View]] = {}
+    for constant in constants:
+        found = [
+            (name, view)
+            for name, array in arrays.items()
+            for view in _views(array, constant.data.shape)
+            if np.array_equal(view(array), constant.data, equal_nan=True)
+        ]
+        if len(found) > 1:
+            raise ModelError(
+                f"{listing(dict(found))} in inputs hold the same values twice, so their places in "
+                "the model cannot be told apart. Put them in pm.Data, or build the model on rows "
+                "in which they differ."
+            )
+        for name, view in found:
+            matches.setdefault(name, {})[constant] = view
+    replacements = {}
+    for name, views in matches.items():
+        # The strictest use decides what the input may hold.
+        kind = min((constant.data.dtype.kind for constant in views), key="buif".index)
+        dtype = {"b": "bool", "f": "float64"}.get(kind, "int64")
+        data = pytensor.shared(arrays[name].astype(dtype), name)
+        for constant, view in views.items():
+            new = view(data).astype("float64") if constant.dtype.startswith("float") else view(data)
+            ones = [axis for axis, n in enumerate(constant.data.shape) if n == 1]
+            replacements[constant] = pt.specify_broadcastable(new, *ones)
+    return replacements
+
+
+def _loosen(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """Redo an op that remembers the lengths of the arrays that it was built on."""
+    if all(new.type == old.type for new, old in zip(inputs, node.inputs, strict=True)):
+        return None
+    if isinstance(node.op, SpecifyShape):
+        lengths = zip(inputs[1:], node.inputs[0].type.shape, inputs[0].type.shape, strict=True)
+        kept = [None if old and not new else length for length, old, new in lengths]
+        return [pt.specify_shape(inputs[0], kept)]
+    if isinstance(node.op, SymbolicRandomVariable):
+        # Its make_node would insist on the old lengths. The reader builds it again from its inputs.
+        return Apply(node.op, inputs, [output.type() for output in node.outputs]).outputs
+    if isinstance(node.op, OpFromGraph) and not isinstance(node.op, SymbolicOp):
+        return expand(node, inputs, _loosen)
+    return None
+
+
+def _copy(
+    model: pm.Model, replacements: dict[Variable, Variable], observed: dict[Variable, Variable]
+) -> pm.Model:
+    """PyMC's own `clone_model` refuses initial values, and keeps the lengths of constants."""
+    new, swap = pm.Model(model=None), Substitution(replacements, _loosen)
+    new.coords.update(model.coords)
+    new.dim_lengths.update(model.dim_lengths)
+    for name, old in model.named_vars.items():
+        if (variable := swap(old)) is not old:
+            variable.name = name
+        for kind in ("free_RVs", "observed_RVs", "deterministics", "potentials", "data_vars"):
+            if old in getattr(model, kind):
+                getattr(new, kind).append(variable)
+        if old in model.rvs_to_values:
+            (value,) = rebuild([model.rvs_to_values[old]], observed, _loosen)
+            transform = model.rvs_to_transforms[old]
+            new.create_value_var(
+                variable, default_transform=transform, transform=pm.util.UNSET, value_var=value
+            )
+        if old in model.free_RVs:
+            new.set_initval(variable, None)
+        new.add_named_variable(variable, model.named_vars_to_dims.get(name))
+    for data in ancestors([*replacements.values(), *observed.values()]):
+        if isinstance(data, pytensor.compile.SharedVariable):
+            new.register_data_var(data)
+    return new
+
+
+class _Variables(dict[str, Variable]):
+    def __missing__(self, name: Any) -> Variable:
+        raise ModelError(
+            f"the reward asks for {name!r}, but the model's variables are {listing(self, 40)}"
+        )
+
+
+def _call(reward: Callable[[Any], Any], model: pm.Model) -> Variable:
+    """Build a reward's expression. An outcome stands for its mean where that is exact."""
+    outcomes = {
+        rv: pt.tensor(dtype="float64", shape=(None,) * rv.ndim) for rv in model.observed_RVs
+    }
+    variables = _Variables(model.named_vars)
+    for rv, value in outcomes.items():
+        variables[rv.name] = value
+        if (data := unwrap(model.rvs_to_values[rv])) in model.data_vars:
+            variables[data.name] = value
+    try:
+        with pm.Model(model=None):  # so that the function cannot add to the user's model
+            expression = reward(variables)
+    except ModelError:
+        raise
+    except Exception as error:  # it is the user's code
+        raise ModelError(
+            f"the reward function raised {type(error).__name__}: {error}. It is called once, with "
+            "a dict of symbolic variables, so write it with pm.math as you would in the model."
+        ) from error
+    if not isinstance(expression, Variable):
+        raise ModelError(
+            "the reward function must return an expression of the variables that it is given, "
+            f"not {type(expression).__name__}"
+        )
+    means = {}
+    for rv, value in outcomes.items():
+        if not depends_on([expression], [value]):
+            continue
+        remedy = "Write the expected reward with the model's parameters instead."
+        if not is_affine(expression, [value]):
+            raise ModelError(
+                f"the reward is not linear in the outcome {rv.name!r}, so its expected value is "
+                f"not its value at that outcome's mean. {remedy}"
+            )
+        try:
+            means[value] = mean_of(_for_any_rows(rv, model))
+        except NoMean as reason:
+            raise ModelError(f"the reward reads {rv.name!r}, but {reason}. {remedy}") from None
+    return rebuild([expression], means)[0]
+
+
+def _for_any_rows(rv: Variable, model: pm.Model) -> Variable:
+    """Size an outcome by a new dimension, which the reader will take for the number of rows."""
+    shape = evaluate(model.rvs_to_values[rv]).shape[: rv.ndim - rv.owner.op.ndim_supp]
+    if not shape:
+        return rv  # the reader refuses it
+    model.add_coord(dim := free_name("rows", [*model.named_vars, *model.coords]), length=shape[0])
+    return with_size(rv, (model.dim_lengths[dim], *shape[1:]))
