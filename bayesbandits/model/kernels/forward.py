@@ -45,6 +45,8 @@ class ForwardSampler:
                 # It has only a logp, or its parents' draws give it invalid parameters.
                 values, unconstrained = self._stand_in(parameter, draws.theta, size), None
                 draws.genuine = False
+            # PyMC 6.5 draws a CAR with the square of its covariance.
+            draws.genuine &= parameter.family != "CAR"
             draws.theta.append(np.asarray(values, parameter.value.dtype))
             if unconstrained is not None:
                 draws.unconstrained[position] = unconstrained

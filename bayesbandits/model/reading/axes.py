@@ -49,6 +49,13 @@ def indexed_axes(node: Apply) -> list[tuple[int, Variable | slice]]:
     return list(enumerate(unflatten_index_variables(node.inputs[first_index:], node.op.idx_list)))
 
 
+def describe(array: Constant) -> str:
+    """Say enough of a plain array for its author to find it."""
+    first = [f"{value:.4g}" for value in array.data.flat[:4]] + ["..."] * (array.data.size > 4)
+    called = f" called {array.name!r}" if array.name else ""
+    return f"an array{called} of shape {array.data.shape} ({', '.join(first)})"
+
+
 def _constant(variable: Variable) -> int | None:
     try:
         return int(pt.get_underlying_scalar_constant_value(variable))
@@ -80,8 +87,7 @@ class AxisFlow:
     def _leaf(self, variable: Variable) -> Axes:
         if not isinstance(variable, Constant) or not isinstance(variable.type, pt.TensorType):
             return (NOWHERE,) * getattr(variable.type, "ndim", 0)
-        name = variable.name or f"an array of shape {variable.type.shape}"
-        array = frozenset([Source("array", name)])
+        array = frozenset([Source("array", describe(variable))])
         return tuple(NOWHERE if length == 1 else array for length in variable.type.shape)
 
     def _length(self, length: Variable | int) -> Sources:

@@ -1,9 +1,13 @@
 """Refuses the models that a bandit cannot learn from one row at a time."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import NoReturn
 
 import numpy as np
 import pymc as pm
+from pymc.data import MinibatchOp
+from pymc.distributions.simulator import SimulatorRV
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import CAReduce
@@ -15,6 +19,7 @@ from bayesbandits.errors import ModelError, listing
 from bayesbandits.model.expressions import (
     RANDOM_OPS,
     family_of,
+    lift_shapes,
     op_of,
     params_of,
     value_ancestors,
@@ -24,6 +29,12 @@ from bayesbandits.model.reading.axes import NOWHERE, AxisFlow, Source, Sources, 
 ROW_REMEDY = (
     "Each row must be a function of its own inputs alone. Replace statistics of an input, such as "
     "its mean, by fixed numbers, and pass lags or running totals in as inputs."
+)
+_VECTOR_REMEDY = "If each decision yields a whole vector, give observed= a row axis first."
+GP_REMEDY = (
+    "For a Gaussian process, use pm.gp.HSGP on the input; or put pm.gp.Latent over a fixed array "
+    "with one row for each arm, and index it by an input, as in f[arm]. Give the noise to the "
+    'outcome: pm.Normal("y", f, sigma, observed=...).'
 )
 
 
@@ -48,9 +59,8 @@ def refuse_unreadable(model: pm.Model) -> None:
                 f"the placeholder of {name[:-11]!r} holds NaN, which PyMC turns into a latent "
                 "variable per row. Use any valid value: placeholders are never learned from."
             )
-    for rv in model.observed_RVs:
-        if not isinstance(op_of(rv), RANDOM_OPS):
-            raise ModelError(f"{rv.name!r} is not a plain distribution. Remove its total_size.")
+    for rv in model.basic_RVs:
+        _refuse_unusable(rv)
     for rv in model.free_RVs:
         family = family_of(rv)
         unbounded = family == "Uniform" and any(
@@ -65,6 +75,64 @@ def refuse_unreadable(model: pm.Model) -> None:
             )
 
 
+def _refuse_unusable(rv: Variable) -> None:
+    if isinstance(op_of(rv), MinibatchRandomVariable) or any(
+        isinstance(op_of(variable), MinibatchOp) for variable in ancestors([rv])
+    ):
+        raise ModelError(
+            f"{rv.name!r} is written for minibatches, but a bandit weighs its own rows. Remove "
+            "total_size, and use pm.Data in place of pm.Minibatch."
+        )
+    if isinstance(op_of(rv), SimulatorRV):
+        raise ModelError(
+            f"{rv.name!r} is a pm.Simulator, whose logp is random and is no likelihood. Compute "
+            "the simulation's mean with pm.math, and give it to a distribution such as pm.Normal. "
+            "Or do without a likelihood: bb.EstimatorModel learns the reward from the inputs."
+        )
+    if not isinstance(op_of(rv), RANDOM_OPS):
+        raise ModelError(
+            f"{rv.name!r} is made by {op_of(rv)}, which is not one of PyMC's distributions. "
+            "Declare it with pm.CustomDist."
+        )
+
+
+def refuse_empty_density(
+    prior: Variable, logp: Variable, value: Variable, shaped_elsewhere: bool
+) -> None:
+    """Refuse a variable whose logp is a stand-in, as its true prior lives in a step method.
+
+    A transform or a Potential can make a prior of a constant logp, which is `shaped_elsewhere`.
+    """
+    is_bart = getattr(prior.owner.op, "name", None) == "BART"
+    if is_bart or not (shaped_elsewhere or value in value_ancestors(lift_shapes([logp]))):
+        remedy = (
+            "BART can be fitted only by its own sampler. For a flexible curve use pm.gp.HSGP; for "
+            "trees, use bb.EstimatorModel with a scikit-learn forest."
+            if is_bart
+            else "Give it a logp that is the density of its prior."
+        )
+        raise ModelError(
+            f"the logp of {value.name!r} ignores its value, so the model does not say what its "
+            f"prior is. {remedy}"
+        )
+
+
+def refuse_one_observation(rv: Variable) -> NoReturn:
+    if rv.ndim == 0:
+        remedy = (
+            "Give it a placeholder with a row axis first, such as observed=[0.0], and parameters "
+            "that come from pm.Data inputs."
+        )
+    elif family_of(rv).startswith(("Mv", "Kronecker")):
+        remedy = f"{GP_REMEDY} {_VECTOR_REMEDY}"
+    else:
+        remedy = (
+            "For a time series, give each step a row, and pass the values before it in as inputs. "
+            + _VECTOR_REMEDY
+        )
+    raise ModelError(f"{rv.name!r} is one observation, with no axis of independent rows. {remedy}")
+
+
 def refuse_fixed_rows(what: str, sources: Sources) -> None:
     """Refuse a row axis that comes from something that cannot change length."""
     if latent := sorted(source.name for source in sources if source.kind == "parameter"):
@@ -72,13 +140,14 @@ def refuse_fixed_rows(what: str, sources: Sources) -> None:
             f"{listing(latent)} is a latent variable with one value for each row of {what}, so it "
             "cannot serve new rows. For one value per arm or group, index it by a pm.Data, as in "
             f"{latent[0]}[arm]. For noise in each row, fold it into the likelihood (a StudentT or "
-            "NegativeBinomial, say). For a Gaussian process, put it over the arms and index that."
+            f"NegativeBinomial, say). {GP_REMEDY}"
         )
     if arrays := sorted(source.name for source in sources if source.kind == "array"):
         raise ModelError(
-            f"{what} takes its rows from {', '.join(arrays)}, whose length is fixed. Wrap it in "
-            "pm.Data, with the rows on its first axis; or, if it holds one value per arm, index "
-            "it by a pm.Data."
+            f"{what} takes its rows from {', '.join(arrays)}, whose length is fixed. Name each "
+            'array as PyMC received it, as in RewardModel(..., inputs={"dose": dose}). Wrap it in '
+            "pm.Data instead if you prefer, with the rows on its first axis. If it holds one value "
+            "per arm, index it by an input."
         )
 
 

@@ -7,6 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph, SymbolicOp
 from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor.math import Sum
 
 from bayesbandits.errors import ModelError, listing
 from bayesbandits.model.expressions import (
@@ -49,6 +50,7 @@ class Trace:
         self.log_priors = {n: self._logp(n, dist, self.theta[n]) for n, dist in self.priors.items()}
         self.logps = {name: self._row_logp(name) for name in self.likelihoods}
         self.potentials = {v.name: self.swap(v) for v in model.potentials}
+        self._refuse_empty_densities()
         self.deterministics = {v.name: self.swap(v) for v in model.deterministics}
         self.reward = self._reward()
         self.flow = self._flow()
@@ -71,11 +73,7 @@ class Trace:
     def _for_any_rows(self, rv: Variable) -> Variable:
         batch_ndim = rv.ndim - (rv.owner.op.ndim_supp or 0)
         if batch_ndim == 0:
-            raise ModelError(
-                f"{rv.name!r} is one observation, with no axis of independent rows. Give it a "
-                "placeholder with a row axis first, such as observed=[0.0], and parameters that "
-                "come from pm.Data inputs."
-            )
+            refusals.refuse_one_observation(rv)
         trailing = self.observed[rv.name].shape[1:batch_ndim]
         return self.swap(with_size(rv, (self.n_rows, *trailing)))
 
@@ -85,6 +83,12 @@ class Trace:
             return self.swap(pm.logp(dist, value, warn_rvs=False))
         except NotImplementedError as error:
             raise ModelError(f"PyMC has no logp for {name!r}: {error}") from error
+
+    def _refuse_empty_densities(self) -> None:
+        tilted = value_ancestors(self.potentials.values())
+        for name, value in self.theta.items():
+            shaped = value in tilted or self.model.rvs_to_transforms[self.model[name]] is not None
+            refusals.refuse_empty_density(self.priors[name], self.log_priors[name], value, shaped)
 
     def _row_logp(self, name: str) -> Variable:
         logp = self._logp(name, self.likelihoods[name], self.values[name])
@@ -117,7 +121,9 @@ class Trace:
             dims = self.model.named_vars_to_dims.get(name) or [None] * variable.ndim
             axes = [{Source("dim", dim)} if dim else set() for dim in dims]
             for axis, sources in enumerate(axes):
-                if name in self.theta and not variable.type.broadcastable[axis]:
+                # pm.gp.Latent hides its variable behind a matrix product.
+                latent = name in self.theta or f"{name}_rotated_" in self.theta
+                if latent and not variable.type.broadcastable[axis]:
                     sources.add(Source("parameter", name))
                 elif name in self.values and axis == 0:
                     sources.add(Source("outcome", name))
@@ -174,4 +180,7 @@ def _expand_rigid_ops(node: Apply, inputs: list[Variable]) -> list[Variable] | N
     """Open the ops, such as einsum, whose inner graph could not follow a change of dtype."""
     if isinstance(node.op, OpFromGraph) and not isinstance(node.op, (SymbolicOp, *RANDOM_OPS)):
         return expand(node, inputs, _expand_rigid_ops)
+    if isinstance(node.op, Sum) and inputs[0].ndim == 0:
+        # CAR's logp sums a scalar along an axis, which only PyTensor's rewrites make sense of.
+        return [inputs[0].astype(node.outputs[0].dtype)]
     return None
