@@ -158,6 +158,8 @@ def lift_shapes(outputs: Sequence[Variable]) -> list[Variable]:
     """Express every shape by the shapes of the leaves, so that it depends on no value."""
 
     def fill(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        if isinstance(node.op, Sum) and inputs[0].ndim == 0:  # CAR's logp names an axis even so
+            return [inputs[0].astype(node.outputs[0].dtype)]
         if not isinstance(scalar_op_of(node.outputs[0]), Second):
             return None
         (filled,), value = apply(node, inputs), inputs[1]

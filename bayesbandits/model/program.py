@@ -17,7 +17,7 @@ from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import ModelError, Unsuitable, listing
 from bayesbandits.model.graph import ModelGraph, for_any_rows
 from bayesbandits.model.kernels.forward import ForwardSampler
-from bayesbandits.model.kernels.kernel import Kernel
+from bayesbandits.model.kernels.kernel import Kernel, attach_probes
 from bayesbandits.model.kernels.likelihood import Likelihood
 from bayesbandits.model.kernels.reference import WIDER, Reference
 from bayesbandits.model.kernels.space import ParameterSpace
@@ -76,6 +76,7 @@ class Program(Model):
         self.check_indices(self.arms.columns, len(self.arms))
         rng = np.random.default_rng(0)
         self.probe = probe_columns(graph, self.arms, rng)
+        attach_probes(graph.columns, self.probe)
         self.probe_theta = self.forward.draw(3, rng).theta
         refuse_invalid_priors(graph, next(each(self.probe_theta)))
         refuse_dependent_rows(graph, self.probe, self.probe_theta)

@@ -17,8 +17,9 @@ from bayesbandits.model.expressions import (
     without_checks,
 )
 from bayesbandits.model.graph import Parameter
+from bayesbandits.model.kernels.gradient import Gradient
 from bayesbandits.model.kernels.kernel import Kernel
-from bayesbandits.model.kernels.rewrites import gradients, stabilize
+from bayesbandits.model.kernels.rewrites import stabilize
 from bayesbandits.model.program import Program
 
 
@@ -82,19 +83,17 @@ class Recentring:
             self.moved.append(i)
         if not self.moved:
             return
-        outputs = _finish([log_jacobian, *backward.values()])
-        self._backward = Kernel(outputs, new, self._fit)
-        self._points = Kernel(outputs[1:], new, self._fit)
-        self._forward = Kernel(_finish(forward), old, self._fit)
-        self._priors = Kernel(_finish([*locations, *precisions]), old)
+        outputs = without_checks(lift_shapes([log_jacobian, *backward.values()]))
+        self._backward = _kernel(outputs, new, self._fit)
+        self._points = _kernel(outputs[1:], new, self._fit)
+        self._forward = _kernel(forward, old, self._fit)
+        self._priors = _kernel([*locations, *precisions], old, {})
         incoming = [pt.tensor(dtype="float64", shape=piece.type.shape) for piece in old]
         share = pt.dscalar()
         total = pt.add(
             share * outputs[0], *[(g * x).sum() for g, x in zip(incoming, outputs[1:], strict=True)]
         )
-        self._gradient = Kernel(
-            gradients(total, new), [*new, *incoming], self._fit | {"share": share}
-        )
+        self._gradient = Gradient(total, new, [*new, *incoming], self._fit | {"share": share})
         self.no_data = {name: np.zeros(v.type.shape) for name, v in self._fit.items()}
 
     def fit(self, points: Array, gradient: Array) -> Columns:
@@ -138,5 +137,6 @@ class Recentring:
         )
 
 
-def _finish(expressions: list[Variable]) -> list[Variable]:
-    return stabilize(without_checks(lift_shapes(expressions)))
+def _kernel(outputs: list[Variable], pieces: list[Variable], fit: dict[str, Variable]) -> Kernel:
+    written = without_checks(lift_shapes(outputs))
+    return Kernel(stabilize(written), pieces, fit, written=written)

@@ -1,33 +1,39 @@
 """Expressions as functions of θ and of columns, for one θ or for a batch of them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
-from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.rewriting.basic import out2in
-from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.rewriting.subtensor import (
-    local_blockwise_inc_subtensor,
-    local_blockwise_of_subtensor,
-)
 
 from bayesbandits.data.types import Array, Columns, Theta
-from bayesbandits.model.expressions import inline, lift_shapes, rebuild, without_checks
+from bayesbandits.model.expressions import lift_shapes, rebuild, without_checks
+from bayesbandits.model.kernels.checked import Checked, Function, Truth
 from bayesbandits.model.kernels.numpy_backend import to_numpy
-from bayesbandits.model.kernels.rewrites import simplify
+from bayesbandits.model.kernels.oracle import Leaves, generators
+from bayesbandits.model.kernels.rewrites import simplify, vectorize
+
+_FORMS = ("one", "batch", "row", "_truth")
+
+
+def attach_probes(columns: Mapping[str, Variable], rows: Columns) -> None:
+    """Name some valid rows, on which every kernel of these columns will be checked."""
+    for name, column in columns.items():
+        column.tag.probe = rows[name]
 
 
 class Kernel:
     """`kernel.one(theta, columns, n)` and `kernel.batch(theta, columns, n)` list the outputs.
 
-    Each form is written on first use. `batch` takes and returns arrays with a leading axis.
+    Each form is written on first use, and checked against PyTensor's evaluation of the outputs.
+    If they were rewritten, pass the graph from before that as `written`, and it is the one that
+    counts. A form that fails gives way to a plainer one, and in the end to PyTensor's function.
+
+    `batch` takes and returns arrays with a leading axis. Random outputs need `one`, and `rng=`.
     """
 
     def __init__(
@@ -36,74 +42,106 @@ class Kernel:
         theta: Sequence[Variable],
         columns: Mapping[str, Variable] | None = None,
         n_rows: Variable | None = None,
+        *,
+        written: Sequence[Variable] | None = None,
     ) -> None:
         self.outputs = list(outputs)
+        self._graphs = [self.outputs] if written is None else [self.outputs, list(written)]
         self._theta = list(theta)
-        used = set(ancestors(outputs))
+        used = set(ancestors([*self.outputs, *self._graphs[-1]]))
         self._columns = {name: v for name, v in (columns or {}).items() if v in used}
         self.reads = tuple(self._columns)
         self._n_rows = pt.lscalar() if n_rows is None else n_rows
+        self._leaves = Leaves(self._theta, self._columns, self._n_rows)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in vars(self).items() if name not in ("one", "batch", "row")
-        }
+        return {name: value for name, value in vars(self).items() if name not in _FORMS}
 
     @cached_property
-    def one(self) -> Callable[..., list[Array]]:
-        return self._write(self._theta, self.outputs)
+    def _truth(self) -> Truth:
+        return Truth(self._graphs[-1], self.outputs, self._leaves)
 
     @cached_property
-    def batch(self) -> Callable[..., list[Array]]:
-        return self._write(*self._vectorized())
+    def one(self) -> Function:
+        if generators(self.outputs):
+            return self._truth.function  # draws are made in bulk, so PyTensor is quick enough
+        ways = [partial(to_numpy, self._leaves, outputs) for outputs in self._graphs]
+        return Checked(ways, lambda: self._truth.function, self._truth, self._probes, False)
 
     @cached_property
-    def row(self) -> Callable[..., list[Array]]:
+    def batch(self) -> Function:
+        def write(outputs: list[Variable]) -> Function:
+            theta, batched = vectorize(outputs, self._theta)
+            return to_numpy(Leaves(theta, self._columns, self._n_rows), batched)
+
+        ways = [partial(write, outputs) for outputs in self._graphs]
+        return Checked(ways, self._looped, self._truth, self._probes, True)
+
+    @cached_property
+    def row(self) -> Function:
         """`one` for a single row, with all that depends on the length worked out in advance."""
         single = {v: v.type.clone(shape=(1, *v.type.shape[1:]))() for v in self._columns.values()}
-        length = {self._n_rows: pt.constant(1, dtype="int64")}
-        outputs = simplify(rebuild(self.outputs, single | length))
-        columns = {name: single[column] for name, column in self._columns.items()}
-        return Kernel(outputs, self._theta, columns).one
+        swaps = single | {self._n_rows: pt.constant(1, dtype="int64")}
+        leaves = Leaves(self._theta, {name: single[v] for name, v in self._columns.items()})
+        outputs = simplify(rebuild(self.outputs, swaps))
 
-    def _vectorized(self) -> tuple[list[Variable], list[Variable]]:
-        theta = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in self._theta]
-        outputs = without_checks(lift_shapes(inline(self.outputs)))
-        batched = vectorize_graph(outputs, dict(zip(self._theta, theta, strict=True)))
-        size = theta[0].shape[0]
-        batched = [
-            new if new.ndim > old.ndim else pt.broadcast_to(new, (size, *new.shape))
-            for old, new in zip(outputs, batched, strict=True)
-        ]
-        # Slices and assignments have no batched form of their own until these rewrites run.
-        lower = out2in(local_blockwise_of_subtensor, local_blockwise_inc_subtensor)
-        return theta, rewrite_graph(batched, include=("merge",), custom_rewrite=lower, clone=True)
+        def probes(columns: Columns | None) -> list[tuple[Columns, int]]:
+            return [
+                ({name: column[row : row + 1] for name, column in rows.items()}, 1)
+                for rows, n in self._probes(columns)
+                for row in range(n)
+            ]
 
-    def _write(
-        self, theta: Sequence[Variable], outputs: Sequence[Variable]
-    ) -> Callable[..., list[Array]]:
-        leaves = {variable: f"theta[{position}]" for position, variable in enumerate(theta)}
-        leaves |= {variable: f"columns[{name!r}]" for name, variable in self._columns.items()}
-        leaves |= {v: "rng" for v in ancestors(outputs) if _is_generator(v)}
-        leaves[self._n_rows] = "np.int64(n)"
-        return to_numpy("theta, columns=None, n=0, rng=None", leaves, outputs)
+        def plainly() -> Function:
+            return lambda theta, columns, n: self.one(theta, columns, 1)
+
+        truth = Truth(rebuild(self._graphs[-1], swaps), outputs, leaves)
+        return Checked([partial(to_numpy, leaves, outputs)], plainly, truth, probes, False)
 
     def compiled(self) -> Callable[[Theta, Columns, int], list[Array]]:
-        """Compile `batch` with Numba."""
-        theta, outputs = self._vectorized()
-        inputs = [*theta, *self._columns.values(), self._n_rows]
-        # The bare jitted function skips PyTensor's wrapper, with its overhead and shared storage.
-        function = pm.compile(inputs, outputs, mode="NUMBA", on_unused_input="ignore").vm.jit_fn
+        """Compile `batch` with Numba, at its first call."""
 
-        names = list(self._columns)
+        def write() -> Function:
+            theta, outputs = vectorize(self.outputs, self._theta)
+            inputs = [*theta, *self._columns.values(), self._n_rows]
+            # The bare jitted function skips PyTensor's wrapper, with its shared storage.
+            function = pm.compile(inputs, outputs, mode="NUMBA", on_unused_input="ignore").vm.jit_fn
 
-        def run(theta: Theta, columns: Columns, n: int) -> list[Array]:
-            # Numba would compile again for each new memory layout, read-only ones included.
-            arrays = [*theta, *[columns[name] for name in names]]
-            return function(*[a if a.flags.carray else a.copy() for a in arrays], np.array(n))
+            def run(theta: Theta, columns: Columns, n: int) -> list[Array]:
+                # Numba would compile again for each new memory layout, read-only ones included.
+                arrays = [*theta, *[columns[name] for name in self.reads]]
+                return function(*[a if a.flags.carray else a.copy() for a in arrays], np.array(n))
+
+            return run
+
+        return Checked([write], lambda: self.batch, self._truth, self._probes, True)
+
+    def _probes(self, columns: Columns | None) -> list[tuple[Columns, int]]:
+        rows = {name: getattr(v.tag, "probe", None) for name, v in self._columns.items()}
+        by_row = any(None in variable.type.shape for variable in self._theta)
+        if by_row or not rows or any(values is None for values in rows.values()):
+            return []
+        return [(rows, len(rows[self.reads[0]]))]  # type: ignore[list-item, arg-type]
+
+    def _looped(self) -> Function:
+        """Take one θ at a time. A singular matrix gives NaN, as an invalid parameter gives -inf."""
+        outputs, *written = (without_checks(lift_shapes(graph)) for graph in self._graphs)
+        leaves = self._theta, self._columns, self._n_rows
+        one = Kernel(outputs, *leaves, written=next(iter(written), None)).one
+
+        def run(theta: Theta, columns: Columns | None, n: int) -> list[Array]:
+            found: dict[int, list[Array]] = {}
+            for i, values in enumerate(zip(*theta, strict=True)):
+                try:
+                    found[i] = one(values, columns, n)
+                except np.linalg.LinAlgError:
+                    continue
+            if found:
+                shapes = [np.shape(value) for value in next(iter(found.values()))]
+            else:
+                shapes = [[n if k is None else k for k in v.type.shape] for v in outputs]
+            lost = [np.full(shape, np.nan) for shape in shapes]
+            results = [found.get(i, lost) for i in range(len(theta[0]))]
+            return [np.stack(parts) for parts in zip(*results, strict=True)]
 
         return run
-
-
-def _is_generator(variable: Variable) -> bool:
-    return variable.owner is None and isinstance(variable.type, RandomType)

@@ -11,8 +11,9 @@ from pytensor.graph.basic import Variable
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.model.graph import ModelGraph
-from bayesbandits.model.kernels.kernel import Kernel
-from bayesbandits.model.kernels.rewrites import gradients, stabilize
+from bayesbandits.model.kernels.gradient import Gradient
+from bayesbandits.model.kernels.kernel import Kernel, attach_probes
+from bayesbandits.model.kernels.rewrites import stabilize
 
 # Stands for -inf. Being finite, it ranks θ by how many rows it makes impossible.
 IMPOSSIBLE = -1e100
@@ -54,23 +55,25 @@ class Likelihood:
 
     @cached_property
     def _kernel(self) -> Kernel:
-        return Kernel([self.logp], self._graph.theta, self._graph.columns, self._graph.n_rows)
+        graph, written = self._graph, [self._graph.outcomes[self.name].logp]
+        return Kernel([self.logp], graph.theta, graph.columns, graph.n_rows, written=written)
 
     @cached_property
     def params(self) -> Kernel:
         """The parameters of the outcome's distribution."""
-        graph = self._graph
-        params = stabilize(graph.outcomes[self.name].params)
-        return Kernel(params, graph.theta, graph.columns, graph.n_rows)
+        graph, params = self._graph, self._graph.outcomes[self.name].params
+        return Kernel(stabilize(params), graph.theta, graph.columns, graph.n_rows, written=params)
 
     @cached_property
-    def _gradients(self) -> tuple[Kernel, Kernel]:
+    def _gradients(self) -> tuple[Gradient, Gradient]:
         """For weights that every θ shares, and for weights that differ by θ."""
         graph, weights = self._graph, pt.dvector()
-        outputs = gradients((self.logp * weights).sum(), graph.theta)
+        if (rows := getattr(graph.columns[self.name].tag, "probe", None)) is not None:
+            attach_probes({_WEIGHTS: weights}, {_WEIGHTS: np.linspace(1, 2, len(rows))})
+        total, theta = (graph.outcomes[self.name].logp * weights).sum(), graph.theta
         return (
-            Kernel(outputs, graph.theta, graph.columns | {_WEIGHTS: weights}, graph.n_rows),
-            Kernel(outputs, [*graph.theta, weights], graph.columns, graph.n_rows),
+            Gradient(total, theta, theta, graph.columns | {_WEIGHTS: weights}, graph.n_rows),
+            Gradient(total, theta, [*theta, weights], graph.columns, graph.n_rows),
         )
 
     def compile(self, theta: Theta, columns: Columns) -> None:
@@ -113,7 +116,8 @@ class Likelihood:
         for rows, block in self._split(theta, batch):
             own = weights[..., rows]
             kernel = self._gradients[weights.ndim - 1]
-            parts = kernel.batch([*theta, own], block.columns | {_WEIGHTS: own}, len(block))
+            leaves = [*theta, own] if weights.ndim > 1 else theta
+            parts = kernel.batch(leaves, block.columns | {_WEIGHTS: own}, len(block))
             for slope, part in zip(slopes, parts, strict=True):
                 slope += part
 

@@ -5,10 +5,9 @@ microseconds on each op. This starts at once and costs little more than the arit
 no rule here runs PyTensor's own Python implementation.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
-from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -17,18 +16,18 @@ from pytensor.compile.ops import ViewOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.basic import Alloc, ScalarFromTensor
+from pytensor.tensor.basic import Alloc, Join, ScalarFromTensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.linalg import Cholesky
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.math import Dot
-from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.sort import ArgSortOp, SortOp
 from pytensor.tensor.subtensor import (
     AdvancedIncSubtensor,
     AdvancedSubtensor,
+    IncSubtensor,
     Subtensor,
     unflatten_index_variables,
 )
@@ -37,32 +36,25 @@ from pytensor.tensor.utils import import_func_from_string
 from bayesbandits.data.types import Array
 from bayesbandits.model.expressions import inline
 from bayesbandits.model.kernels import numpy_ops
-from bayesbandits.model.kernels.rewrites import trim_loops
+from bayesbandits.model.kernels.oracle import Leaves, evaluate, pytensor_lock  # noqa: F401
 
 
-def to_numpy(
-    signature: str, leaves: Mapping[Variable, str], outputs: Sequence[Variable]
-) -> Callable[..., list[Array]]:
-    """Build a function of `signature` in which each leaf is read by the given source text.
+def to_numpy(leaves: Leaves, outputs: Sequence[Variable]) -> Callable[..., list[Array]]:
+    """Build a function of θ, the columns and their length. Only `Kernel` checks that it is right.
 
     Its results may be views of its arguments or of constants, and must not be written to.
     """
-    return _Writer(leaves).write(signature, trim_loops(inline(outputs)))
-
-
-def evaluate(expression: Variable) -> Array:
-    """Compute an expression of constants."""
-    return np.asarray(to_numpy("", {}, [expression])()[0])
+    return _Writer(leaves).write(inline(outputs))
 
 
 class _Writer:
-    def __init__(self, leaves: Mapping[Variable, str]) -> None:
-        self.leaves = leaves
+    def __init__(self, leaves: Leaves) -> None:
+        self.leaves = leaves.sources()
         self.names: dict[Variable, str] = {}
         self.scope: dict[str, Any] = {"np": np}
         self.lines: list[str] = []
 
-    def write(self, signature: str, outputs: Sequence[Variable]) -> Callable[..., list[Array]]:
+    def write(self, outputs: Sequence[Variable]) -> Callable[..., list[Array]]:
         does_arithmetic = False
         for node in toposort(outputs, blockers=list(self.leaves)):
             arguments = [self.name(variable) for variable in node.inputs]
@@ -77,7 +69,7 @@ class _Writer:
         results = ", ".join(self.name(output) for output in outputs)
         body = "\n    ".join([*self.lines, f"return [{results}]"])
         # Only generated names reach this source: the user's text stays in `scope`.
-        exec(f"def kernel({signature}):\n    {body}", self.scope)
+        exec(f"def kernel(theta, columns, n):\n    {body}", self.scope)
         kernel = self.scope["kernel"]
         return np.errstate(all="ignore")(kernel) if does_arithmetic else kernel
 
@@ -124,20 +116,8 @@ class _Writer:
             return f"np.full([{', '.join(arguments[1:])}], {first})"
         if isinstance(op, Dot):
             return f"np.dot({every})"
-        if isinstance(op, Blockwise) and isinstance(op.core_op, Dot):
-            return f"{self.bind(numpy_ops.matmul)}({every})"
-        if isinstance(op, Blockwise) and (axes := _gathered_axes(node)):
-            return f"{self.bind(partial(numpy_ops.gather, axes))}({every})"
-        if isinstance(op, Blockwise) and isinstance(op.core_op, Cholesky):
-            return f"{self.bind(partial(numpy_ops.cholesky, op.core_op.lower))}({first})"
-        if isinstance(op, Blockwise) and isinstance(op.core_op, SolveTriangular):
-            core = op.core_op
-            solve = partial(numpy_ops.solve_triangular, core.lower, core.unit_diagonal, core.b_ndim)
-            return f"{self.bind(solve)}({every})"
-        if isinstance(op, AdvancedIncSubtensor) and (axis := _scattered_axis(node)) is not None:
-            return f"{self.bind(partial(numpy_ops.scatter_add, axis))}({every})"
-        if isinstance(op, RandomVariable):
-            return f"{self.bind(partial(_draw, op))}({every})"
+        if isinstance(op, Blockwise) and (function := _for_stacks(node)):
+            return f"{self.bind(function)}({every})"
         return f"{self.bind(_python_implementation(node))}({every})"
 
     def elementwise(self, node: Apply, arguments: list[str]) -> str | None:
@@ -188,52 +168,41 @@ def _dimshuffle(op: DimShuffle, source: str) -> str:
     return f"{source}[{', '.join(entries + ['0'] * len(op.drop)) or '...'}]"
 
 
-def _gathered_axes(node: Apply) -> list[int]:
-    """Find the adjacent axes that a batched integer index selects, if it does nothing else."""
-    core = node.op.core_op
-    if not isinstance(core, Subtensor | AdvancedSubtensor) or node.op.batch_ndim(node) != 1:
-        return []
-    axes = [axis for axis, entry in enumerate(core.idx_list) if entry != slice(None)]
-    plain = all(isinstance(core.idx_list[axis], int) for axis in axes)
-    adjacent = bool(axes) and axes[-1] - axes[0] == len(axes) - 1
-    masks = any(index.dtype == "bool" for index in node.inputs[1:])
-    return axes if plain and adjacent and not masks else []
-
-
-def _scattered_axis(node: Apply) -> int | None:
-    """Find the axis along which a vector of indices adds values, as in a gather's gradient."""
-    op, (*leading, last) = node.op, node.op.idx_list
-    adds = not (op.set_instead_of_inc or op.ignore_duplicates)
-    if adds and isinstance(last, int) and all(entry == slice(None) for entry in leading):
-        x, y, index = node.inputs
-        if index.ndim == 1 and index.dtype != "bool" and x.ndim == y.ndim:
-            return len(leading)
+def _for_stacks(node: Apply) -> Callable[..., Array] | None:
+    """Find a whole-array form of an op that PyTensor would apply to one θ at a time."""
+    core, one_axis = node.op.core_op, node.op.batch_ndim(node) == 1
+    match core:
+        case Dot():
+            return numpy_ops.matmul
+        case Cholesky():
+            return partial(numpy_ops.cholesky, core.lower)
+        case SolveTriangular():
+            return partial(numpy_ops.solve_triangular, core.lower, core.unit_diagonal, core.b_ndim)
+        case Join():
+            return partial(numpy_ops.join, node.op.batch_ndim(node), core.axis)
+        case SortOp() | ArgSortOp():
+            axis = core.axis + node.op.batch_ndim(node)
+            sort = np.sort if isinstance(core, SortOp) else np.argsort
+            return partial(sort, axis=axis, kind=core.kind)
+        case Subtensor() | AdvancedSubtensor() if one_axis:
+            return partial(numpy_ops.gather, core.idx_list)
+        case IncSubtensor() | AdvancedIncSubtensor() if one_axis:
+            mode = "once" if getattr(core, "ignore_duplicates", False) else "add"
+            mode = "set" if core.set_instead_of_inc else mode
+            return partial(numpy_ops.scatter, core.idx_list, mode)
     return None
-
-
-def _draw(op: RandomVariable, rng: np.random.Generator, size: Any, *params: Array) -> Any:
-    params = tuple(np.asarray(param) for param in params)
-    drawn = op.rng_fn(rng, *params, None if size is None else tuple(size))
-    return rng, np.asarray(drawn, dtype=op.dtype)
 
 
 def _python_implementation(node: Apply) -> Callable[..., Any]:
     storage: dict[Variable, list[Any]] = {v: [None] for v in (*node.inputs, *node.outputs)}
     computed = {variable: [True] for variable in storage}
-    thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
-
-    def prepare(variable: Variable, value: Any) -> Any:
-        if isinstance(variable.type, RandomType):
-            # The op draws from a copy, so the same generator would repeat its numbers.
-            return np.random.default_rng(value.integers(2**63))
-        return np.asarray(value) if isinstance(value, np.generic) else value
-
-    lock = Lock()  # threads share the storage
+    with pytensor_lock:
+        thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
 
     def run(*values: Any) -> Any:
-        with lock:
+        with pytensor_lock:
             for variable, value in zip(node.inputs, values, strict=True):
-                storage[variable][0] = prepare(variable, value)
+                storage[variable][0] = np.asarray(value) if isinstance(value, np.generic) else value
             for variable in node.outputs:
                 storage[variable][0] = None
             thunk()

@@ -1,11 +1,13 @@
 """Whole-array forms of the ops that PyTensor's Python backend runs an element at a time."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
 from pytensor.scalar.math import Log1mexp, Softplus, TriGamma
+from pytensor.tensor.subtensor import unflatten_index_variables
 from scipy import sparse, special
 
 from bayesbandits.data.types import Array
@@ -33,7 +35,8 @@ def second(like: Array, value: Array) -> Array:
 
 
 def clip(x: Array, lower: Array, upper: Array) -> Array:
-    return np.minimum(np.maximum(x, lower), upper)
+    # Not np.clip: PyMC writes a lone lower bound as clip(x, lower, x).
+    return np.where(x < lower, lower, np.where(x > upper, upper, x))
 
 
 def switch(condition: Array, if_true: Array, if_false: Array) -> Array:
@@ -68,29 +71,55 @@ def matmul(a: Array, b: Array) -> Array:
     return a @ b
 
 
-def gather(axes: Sequence[int], x: Array, *indices: Array) -> Array:
-    """Index adjacent `axes` of x, where x and the indices each lead with a batch axis."""
-    depth = max(index.ndim for index in indices) - 1
-    aligned = [i.reshape(len(i), *[1] * (depth + 1 - i.ndim), *i.shape[1:]) for i in indices]
-    batch = np.arange(len(x)).reshape(-1, *[1] * depth)
-    x = np.moveaxis(x, [axis + 1 for axis in axes], range(1, len(axes) + 1))
-    return np.moveaxis(
-        x[batch, *aligned], range(1, depth + 1), range(axes[0] + 1, axes[0] + depth + 1)
-    )
+def join(batch_ndim: int, axis: int, *parts: Array) -> Array:
+    lead = np.broadcast_shapes(*[part.shape[:batch_ndim] for part in parts])
+    wide = [np.broadcast_to(part, lead + part.shape[batch_ndim:]) for part in parts]
+    return np.concatenate(wide, batch_ndim + axis)
 
 
-def scatter_add(axis: int, x: Array, y: Array, index: Array) -> Array:
-    """Add y into x at an index along one axis."""
-    if y.size < 4096 or y.shape[axis] != len(index):
-        result = x.copy()
-        np.add.at(result.swapaxes(0, axis), index, y.swapaxes(0, axis))
-        return result
-    # np.add.at takes 50 ns an element.
-    n, length = len(index), x.shape[axis]
-    adder = sparse.csc_array((np.ones(n), index % length, np.arange(n + 1)), shape=(length, n))
-    rows = np.moveaxis(y, axis, 0)
-    sums = (adder @ rows.reshape(n, -1)).reshape(length, *rows.shape[1:])
-    return np.moveaxis(sums + np.moveaxis(x, axis, 0), 0, axis)
+def gather(pattern: Sequence[Any], x: Array, *indices: Array) -> Array:
+    """Index each θ's x. In this and in `scatter`, every argument leads with an axis of θ, or 1."""
+    where, flat = _positions(pattern, x.shape[1:], indices), x.reshape(len(x), -1)
+    if len(where) == 1:
+        return flat[:, where[0]]
+    return flat[np.arange(len(x)).reshape(-1, *[1] * (where.ndim - 1)), where]
+
+
+def scatter(pattern: Sequence[Any], mode: str, x: Array, y: Array, *indices: Array) -> Array:
+    """Put y into x. The `mode` is "set", "add", or "once" to add nothing for a repeated index."""
+    where = _positions(pattern, x.shape[1:], indices)
+    count, flat = max(len(x), len(y), len(where)), x.reshape(len(x), -1)
+    y = y.reshape(len(y), *[1] * (where.ndim - y.ndim), *y.shape[1:])
+    y = np.broadcast_to(y, (count, *where.shape[1:])).reshape(count, -1)
+    where, (_, n), size = where.reshape(len(where), -1), y.shape, flat.shape[1]
+    if mode == "add" and len(where) == 1 and y.size >= 4096:
+        # np.add.at takes 50 ns an element.
+        adder = sparse.csc_array((np.ones(n, y.dtype), where[0], np.arange(n + 1)), (size, n))
+        result = ((adder @ y.T) + flat.T).T.astype(x.dtype, copy=False)
+    else:
+        result = np.empty((count, size), x.dtype)
+        result[...] = flat
+        index = np.s_[:, where[0]] if len(where) == 1 else (np.arange(count)[:, None], where)
+        if mode == "add":
+            np.add.at(result, index, y)
+        else:
+            result[index] = y if mode == "set" else result[index] + y
+    return result.reshape(count, *x.shape[1:])
+
+
+def _positions(pattern: Sequence[Any], shape: tuple[int, ...], indices: Sequence[Array]) -> Array:
+    """Number the elements of an array, and let NumPy pick among the numbers for each θ."""
+    numbers = np.arange(prod(shape)).reshape(shape)
+    count = max(map(len, indices), default=1)
+    axes = [axis for axis, entry in enumerate(pattern) if isinstance(entry, int)]
+    masks = any(index.dtype == bool for index in indices)
+    if count > 1 and axes and len(axes) == len(indices) == axes[-1] - axes[0] + 1 and not masks:
+        # The indices of adjacent axes broadcast together, and so can their axis of θ.
+        depth = max(index.ndim for index in indices)
+        aligned = [i.reshape(len(i), *[1] * (depth - i.ndim), *i.shape[1:]) for i in indices]
+        return np.moveaxis(numbers[unflatten_index_variables(aligned, pattern)], axes[0], 0)
+    each = ([index[i % len(index)] for index in indices] for i in range(count))
+    return np.stack([numbers[unflatten_index_variables(own, pattern)] for own in each])
 
 
 def cholesky(lower: bool, matrices: Array) -> Array:

@@ -1,25 +1,36 @@
-"""Rewrites that make a logp stable and quick, and its gradient."""
+"""Rewrites that make a logp stable and quick, and give it an axis of θ."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.gradient import grad
+from pytensor.compile.builders import OpFromGraph
+from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.rewriting.basic import EquilibriumGraphRewriter, node_rewriter
+from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.rewriting.basic import EquilibriumGraphRewriter, node_rewriter, out2in
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import applys_between
 from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.rewriting.math import (
     local_mul_specialize,
     local_pow_specialize,
     log1p_neg_sigmoid,
 )
+from pytensor.tensor.rewriting.subtensor import local_blockwise_of_subtensor
+from pytensor.tensor.shape import Shape_i
 
-from bayesbandits.model.expressions import op_of, scalar_op_of, without_checks
+from bayesbandits.model.expressions import (
+    inline,
+    lift_shapes,
+    op_of,
+    rebuild,
+    scalar_op_of,
+    without_checks,
+)
 
 
 @node_rewriter([pt.switch])
@@ -57,9 +68,34 @@ def trim_loops(outputs: Sequence[Variable]) -> list[Variable]:
     return rewrite_graph(list(outputs), ("ShapeOpt", "canonicalize", "scan_save_mem"), clone=True)
 
 
-def gradients(total: Variable, variables: Sequence[Variable]) -> list[Variable]:
-    """Differentiate, giving zeros for whole-number variables and for those it does not read."""
-    smooth = [variable for variable in variables if variable.dtype == "float64"]
-    found = dict(zip(smooth, grad(total, smooth, disconnected_inputs="ignore"), strict=True))
-    zeros = [pt.constant(np.zeros(variable.type.shape)) for variable in variables]
-    return without_checks(stabilize(list(map(found.get, variables, zeros))))
+def vectorize(
+    outputs: Sequence[Variable], theta: Sequence[Variable]
+) -> tuple[list[Variable], list[Variable]]:
+    """Give θ, and every output, a leading axis."""
+    many = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in theta]
+    outputs = rebuild(without_checks(lift_shapes(inline(outputs))), visit=_batchable)
+    batched = vectorize_graph(outputs, dict(zip(theta, many, strict=True)))
+    batched = [
+        new if new.ndim > old.ndim else pt.broadcast_to(new, (many[0].shape[0], *new.shape))
+        for old, new in zip(outputs, batched, strict=True)
+    ]
+    # Slices have no batched form of their own until this rewrite runs.
+    lower = out2in(local_blockwise_of_subtensor)
+    return many, rewrite_graph(batched, include=("merge",), custom_rewrite=lower, clone=True)
+
+
+def _batchable(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """Rewrite the ops that PyTensor would apply to one θ at a time, or not at all."""
+    op = node.op
+    if isinstance(op, Shape_i):
+        return [inputs[0].shape[op.i]]
+    if isinstance(op, IfElse):  # each θ may go its own way
+        condition, *branches = inputs
+        count = len(node.outputs)
+        return [pt.switch(condition, *branches[i::count]) for i in range(count)]
+    if isinstance(op, Blockwise) and isinstance(op.core_op, OpFromGraph):
+        skip = op.batch_ndim(node)
+        cores = [pt.tensor(dtype=v.dtype, shape=v.type.shape[skip:]) for v in inputs]
+        inner = rebuild(inline(op.core_op(*cores, return_list=True)), visit=_batchable)
+        return vectorize_graph(inner, dict(zip(cores, inputs, strict=True)))
+    return None

@@ -16,9 +16,10 @@ from bayesbandits.model.expressions import (
     without_checks,
 )
 from bayesbandits.model.graph import ModelGraph, Parameter
+from bayesbandits.model.kernels.gradient import Gradient
 from bayesbandits.model.kernels.kernel import Kernel
-from bayesbandits.model.kernels.numpy_backend import evaluate
-from bayesbandits.model.kernels.rewrites import gradients, stabilize
+from bayesbandits.model.kernels.oracle import evaluate
+from bayesbandits.model.kernels.rewrites import stabilize
 
 
 class ParameterSpace:
@@ -99,6 +100,10 @@ class ParameterSpace:
     @cached_property
     def expressions(self) -> list[Variable]:
         """The log prior, the sum of the Potentials and θ, as expressions of the pieces."""
+        return stabilize(self._written)
+
+    @cached_property
+    def _written(self) -> list[Variable]:
         terms = []
         for parameter, piece in zip(self._graph.parameters, self.pieces, strict=True):
             terms.append(parameter.logp.sum())
@@ -108,15 +113,15 @@ class ParameterSpace:
         potentials = [potential.sum() for potential in self._graph.potentials.values()]
         totals = [pt.add(np.float64(0), *summands) for summands in (terms, potentials)]
         outputs = [*map(Substitution(self.natural), without_checks(totals)), *self.natural.values()]
-        return stabilize(without_checks(lift_shapes(outputs)))
+        return without_checks(lift_shapes(outputs))
 
     @cached_property
     def _unpack(self) -> Kernel:
-        return Kernel(self.expressions, self.pieces)
+        return Kernel(self.expressions, self.pieces, written=self._written)
 
     @cached_property
     def _theta(self) -> Kernel:
-        return Kernel(self.expressions[2:], self.pieces)
+        return Kernel(self.expressions[2:], self.pieces, written=self._written[2:])
 
     @cached_property
     def _pack(self) -> Kernel:
@@ -127,13 +132,13 @@ class ParameterSpace:
         return Kernel(parts, self._graph.theta)
 
     @cached_property
-    def _gradient(self) -> Kernel:
-        log_prior, potential, *theta = self.expressions
+    def _gradient(self) -> Gradient:
+        log_prior, potential, *theta = self._written
         incoming = [pt.tensor(dtype="float64", shape=p.shape) for p in self._graph.parameters]
         powers = {"prior": pt.dscalar(), "potential": pt.dscalar()}
         total = powers["prior"] * log_prior + powers["potential"] * potential
         total += pt.add(*[(g * value).sum() for g, value in zip(incoming, theta, strict=True)])
-        return Kernel(gradients(total, self.pieces), [*self.pieces, *incoming], powers)
+        return Gradient(total, self.pieces, [*self.pieces, *incoming], powers)
 
 
 def _range(parameter: Parameter) -> tuple[Array | float, Array | float]:

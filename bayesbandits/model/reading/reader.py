@@ -50,8 +50,7 @@ class _Freezer:
         self.written += [trace.reward] if trace.reward_name else []
         self.whole = whole_numbers(self.written)
         self.theta = {
-            rv.name: pt.tensor(rv.name, dtype=rv.dtype, shape=_shape_of(rv))
-            for rv in model.free_RVs
+            rv.name: pt.TensorType(rv.dtype, _shape_of(rv))(rv.name) for rv in model.free_RVs
         }
         self.columns = {name: self._input(name) for name in trace.inputs} | trace.values
         roots = [
@@ -81,7 +80,7 @@ class _Freezer:
     def _input(self, name: str) -> Variable:
         data = self.trace.data[name]
         dtype = widened(data.dtype) if data in self.whole or data.dtype == "bool" else "float64"
-        return pt.tensor(name, dtype=dtype, shape=(None, *data.get_value(borrow=True).shape[1:]))
+        return pt.TensorType(dtype, (None, *data.get_value(borrow=True).shape[1:]))(name)
 
     def per_row(self, *expressions: Variable) -> list[Variable]:
         """Freeze expressions of the rows, and make them serve any number of rows."""

@@ -35,7 +35,7 @@ class Trace:
         self.theta = {rv.name: rv.type(rv.name) for rv in model.free_RVs}
         self.observed = {rv.name: evaluate(model.rvs_to_values[rv]) for rv in model.observed_RVs}
         self.values = {
-            name: pt.tensor(name, dtype=widened(data.dtype), shape=(None, *data.shape[1:]))
+            name: pt.TensorType(widened(data.dtype), (None, *data.shape[1:]))(name)
             for name, data in self.observed.items()
         }
         self.aliases = self._aliases()

@@ -1,0 +1,105 @@
+"""Gradients that stay right where the chain rule meets 0 × ∞."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.compile.ops import ViewOp
+from pytensor.gradient import grad
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.elemwise import Elemwise
+
+from bayesbandits.data.types import Array, Columns, Theta
+from bayesbandits.model.expressions import inline, lift_shapes, rebuild, without_checks
+from bayesbandits.model.kernels.kernel import Kernel
+from bayesbandits.model.kernels.rewrites import stabilize
+
+
+class Gradient:
+    """The slopes of a `total` in some of θ. They are zero for whole-number variables.
+
+    A dose of zero in (k / dose) ** n, or the unused side of a switch, makes one step of the chain
+    rule infinite and the next zero. The true slope through there is zero, but the product is NaN.
+    A slower form, which drops such terms, serves the values of θ that need it.
+    """
+
+    def __init__(
+        self,
+        total: Variable,
+        variables: Sequence[Variable],
+        theta: Sequence[Variable],
+        columns: Mapping[str, Variable] | None = None,
+        n_rows: Variable | None = None,
+    ) -> None:
+        self._total, self._variables = total, variables
+        self._leaves = theta, columns, n_rows
+
+    @cached_property
+    def _stable(self) -> Variable:
+        return stabilize([self._total])[0]
+
+    @cached_property
+    def _value(self) -> Kernel:
+        return Kernel([self._stable], *self._leaves, written=[self._total])
+
+    @cached_property
+    def plain(self) -> Kernel:
+        outputs = without_checks(stabilize(slopes(self._stable, self._variables)))
+        return Kernel(outputs, *self._leaves, written=slopes(self._total, self._variables))
+
+    @cached_property
+    def _careful(self) -> Kernel:
+        return Kernel(
+            slopes(guarded(self._stable, self._variables), self._variables), *self._leaves
+        )
+
+    @np.errstate(all="ignore")
+    def batch(self, theta: Theta, columns: Columns | None = None, n: int = 0) -> list[Array]:
+        found = self.plain.batch(theta, columns, n)
+        if np.isfinite(sum(part.sum() for part in found)):
+            return found
+        lost = ~np.isfinite(sum(part.reshape(len(part), -1).sum(1) for part in found))
+        if lost.any():  # but where the total itself is lost, there is no slope to find
+            lost[lost] = np.isfinite(self._value.batch([v[lost] for v in theta], columns, n)[0])
+        if lost.any():
+            found = [part.copy() for part in found]
+            again = self._careful.batch([values[lost] for values in theta], columns, n)
+            for part, repaired in zip(found, again, strict=True):
+                part[lost] = repaired
+        return found
+
+
+def slopes(total: Variable, variables: Sequence[Variable]) -> list[Variable]:
+    smooth = [variable for variable in variables if variable.dtype.startswith("float")]
+    found = dict(zip(smooth, grad(total, smooth, disconnected_inputs="ignore"), strict=True))
+    zeros = [pt.constant(np.zeros(variable.type.shape)) for variable in variables]
+    return without_checks(list(map(found.get, variables, zeros)))
+
+
+class _FiniteSlope(ViewOp):
+    """Passes a value on unchanged, and passes back only the finite part of its gradient."""
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+        (slope,) = cotangents
+        return [pt.switch(pt.abs(slope) < np.inf, slope, 0)]
+
+
+def guarded(total: Variable, variables: Sequence[Variable]) -> Variable:
+    """Return the same total, with a gradient that drops each step's infinite terms."""
+    (total,), moving = inline(lift_shapes([total])), set(variables)
+    for node in toposort([total]):
+        if not moving.isdisjoint(node.inputs):
+            moving.update(v for v in node.outputs if getattr(v, "dtype", "").startswith("float"))
+
+    def visit(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        if not isinstance(node.op, Elemwise) or node.outputs[0] not in moving:
+            return None
+        # Broadcast first, or one bad row's slope would be summed with the good ones.
+        wide = zip(node.inputs, inputs, pt.broadcast_arrays(*inputs), strict=True)
+        passed = [_FiniteSlope()(full) if old in moving else new for old, new, full in wide]
+        return node.op(*passed, return_list=True)
+
+    return rebuild([total], visit=visit)[0]

@@ -1,0 +1,120 @@
+"""PyTensor's own evaluation of a graph: slow, and the truth that our functions are held to."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from threading import RLock
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.scalar as ps
+from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.rewriting.basic import SequentialGraphRewriter
+from pytensor.graph.traversal import ancestors
+from pytensor.link.vm import VMLinker
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.type import RandomType
+
+from bayesbandits.data.types import Array, Columns, Theta
+from bayesbandits.model.expressions import inline, rebuild, scalar_op_of
+from bayesbandits.model.kernels.rewrites import trim_loops
+
+# PyTensor's functions keep their working values in shared storage, and an op that holds an inner
+# graph shares one function among all its users. So one thread runs them at a time.
+pytensor_lock = RLock()
+if hasattr(os, "register_at_fork"):  # or a child could inherit it held, by a thread that is gone
+    os.register_at_fork(
+        before=pytensor_lock.acquire,
+        after_in_parent=pytensor_lock.release,
+        after_in_child=pytensor_lock.release,
+    )
+
+_MOST_OPERANDS = 30  # NumPy's limit, which PyTensor's Python backend does not work around
+_EXACT = ps.Switch | ps.Cast | ps.Second | ps.Identity | ps.Clip | ps.Neg | ps.Floor | ps.Ceil
+
+
+@dataclass(frozen=True)
+class Leaves:
+    """The variables that a function's arguments stand for."""
+
+    theta: Sequence[Variable] = ()
+    columns: Mapping[str, Variable] | None = None
+    n_rows: Variable | None = None
+
+    def sources(self) -> dict[Variable, str]:
+        """Give the Python text that reads each one from the arguments."""
+        text = {variable: f"theta[{position}]" for position, variable in enumerate(self.theta)}
+        text |= {variable: f"columns[{name!r}]" for name, variable in (self.columns or {}).items()}
+        return text if self.n_rows is None else text | {self.n_rows: "np.int64(n)"}
+
+
+def generators(outputs: Sequence[Variable]) -> list[Variable]:
+    return [v for v in ancestors(outputs) if v.owner is None and isinstance(v.type, RandomType)]
+
+
+class Oracle:
+    """A function of one θ, run by PyTensor's Python backend on the graph as it was written.
+
+    A `shaky` one disturbs every rounded result, which shows how many digits its outputs keep.
+    """
+
+    def __init__(self, outputs: Sequence[Variable], leaves: Leaves, shaky: bool = False) -> None:
+        # Left in their wrappers, inner graphs would be compiled to C, which takes seconds.
+        outputs = rebuild(trim_loops(inline(outputs)), visit=_in_pairs)
+        used = set(ancestors(outputs, blockers=list(leaves.sources())))
+        self._theta = {i: v for i, v in enumerate(leaves.theta) if v in used}
+        self._columns = {name: v for name, v in (leaves.columns or {}).items() if v in used}
+        self._counts = leaves.n_rows in used
+        streams = {shared: shared.type() for shared in generators(outputs)}
+        self._streams = len(streams)
+        inputs = [*self._theta.values(), *self._columns.values(), *[leaves.n_rows] * self._counts]
+        linker = VMLinker(use_cloop=False, c_thunks=False, callback=_shaker() if shaky else None)
+        with pytensor_lock:
+            self._function = pytensor.function(
+                [*inputs, *streams.values()],
+                rebuild(outputs, streams) if streams else outputs,
+                Mode(linker, SequentialGraphRewriter()),
+                on_unused_input="ignore",
+                accept_inplace=True,
+                trust_input=True,
+            )
+
+    @np.errstate(all="ignore")
+    def __call__(
+        self, theta: Theta, columns: Columns | None = None, n: int = 0, rng: Any = None
+    ) -> list[Array]:
+        values: list[Any] = [np.asarray(theta[i], v.dtype) for i, v in self._theta.items()]
+        values += [np.asarray((columns or {})[name], v.dtype) for name, v in self._columns.items()]
+        values += [np.array(n, np.int64)] * self._counts
+        # An op draws from a copy of its generator, so the caller's would repeat its numbers.
+        values += [np.random.default_rng(rng.integers(2**63)) for _ in range(self._streams)]
+        with pytensor_lock:
+            return self._function(*values)
+
+
+def evaluate(expression: Variable) -> Array:
+    """Compute an expression of constants."""
+    if isinstance(expression, Constant):
+        return np.array(expression.data)
+    return np.array(Oracle([expression], Leaves())((), rng=np.random.default_rng(0))[0])
+
+
+def _in_pairs(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    long = isinstance(node.op, Elemwise) and len(inputs) > _MOST_OPERANDS
+    return [reduce(node.op, inputs)] if long else None
+
+
+def _shaker() -> Callable[..., None]:
+    rng = np.random.default_rng(0)
+
+    def shake(node: Apply, storage_map: dict[Variable, list[Any]], **_: Any) -> None:
+        output = node.outputs[0]
+        scalar_op, value = scalar_op_of(output), storage_map[output][0]
+        if scalar_op and not isinstance(scalar_op, _EXACT) and output.dtype.startswith("float"):
+            error = 32 * np.finfo(output.dtype).eps * rng.standard_normal(np.shape(value))
+            storage_map[output][0] = np.asarray(value * (1 + error), output.dtype)
+
+    return shake
