@@ -31,9 +31,10 @@ class Batch:
     def row(self, position: int) -> Row:
         return {name: column[position] for name, column in self.columns.items()}
 
-    def join(self, other: "Batch") -> "Batch":
-        columns = {n: np.concatenate([c, other.columns[n]]) for n, c in self.columns.items()}
-        return Batch(self.outcome, columns, np.concatenate([self.weights, other.weights]))
+    def join(self, *others: "Batch") -> "Batch":
+        parts = (self, *others)
+        columns = {n: np.concatenate([part.columns[n] for part in parts]) for n in self.columns}
+        return Batch(self.outcome, columns, np.concatenate([part.weights for part in parts]))
 
     def grouped(self) -> "Batch":
         """Merge identical rows."""

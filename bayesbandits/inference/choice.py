@@ -8,6 +8,7 @@ import numpy as np
 from bayesbandits.data.model import Model
 from bayesbandits.errors import ModelError, Unsuitable, listing
 from bayesbandits.inference.base import BaseEngine
+from bayesbandits.inference.collapsed.engine import CollapsedEngine
 from bayesbandits.inference.engine import Engine
 from bayesbandits.inference.exact.conjugate import ConjugateEngine
 from bayesbandits.inference.exact.enumeration import EnumerationEngine
@@ -24,7 +25,7 @@ from bayesbandits.model.program import Program
 
 type Build = Callable[[Program, np.random.Generator], BaseEngine]
 
-_MANY_FOR_UNGROUPED_ROWS = 20
+_MANY_FOR_GROUPED_ROWS, _MANY_FOR_UNGROUPED_ROWS = 8, 20
 _MOST_FOR_SMC = 250
 _MOST_FOR_NUTS = 20_000
 
@@ -42,10 +43,20 @@ def _nuts(program: Program, rng: np.random.Generator, settings: NUTS) -> BaseEng
     return NUTSEngine(program, rng, settings)
 
 
-def _large_glm(program: Program, rng: np.random.Generator) -> BaseEngine:
+def _has_few_distinct_rows(program: Program) -> bool:
     inputs = program.schema.inputs
     context = [field for name, field in inputs.items() if name not in program.arms.columns]
-    ungrouped = any(field.shape or not field.whole for field in context)
+    return all(field.whole and not field.shape for field in context)
+
+
+def _mostly_gaussian(program: Program, rng: np.random.Generator) -> BaseEngine:
+    if program.space.size < _MANY_FOR_GROUPED_ROWS and _has_few_distinct_rows(program):
+        raise Unsuitable("the model is small enough for smc")
+    return CollapsedEngine(program, rng)
+
+
+def _large_glm(program: Program, rng: np.random.Generator) -> BaseEngine:
+    ungrouped = not _has_few_distinct_rows(program)
     if program.space.size < (_MANY_FOR_UNGROUPED_ROWS if ungrouped else _MOST_FOR_SMC + 1):
         raise Unsuitable("the model is small enough for smc")
     return GLMEngine(program, rng, Laplace())
@@ -63,10 +74,11 @@ def _large_smooth(program: Program, rng: np.random.Generator) -> BaseEngine:
     return _nuts(program, rng, NUTS())
 
 
-_EXACT: dict[str, Build] = {
+_WITHOUT_SETTINGS: dict[str, Build] = {
     "conjugate": ConjugateEngine,
     "gaussian": GaussianEngine,
     "enumeration": EnumerationEngine,
+    "collapsed": CollapsedEngine,
 }
 _WITH_SETTINGS: dict[Any, Callable[..., BaseEngine]] = {
     SMC: SMCEngine,
@@ -80,6 +92,7 @@ _AUTO: list[tuple[str, Build, str]] = [
     ("conjugate", ConjugateEngine, "each row informs one element of a conjugate prior"),
     ("gaussian", GaussianEngine, "the priors and outcomes are Normal, with affine means"),
     ("enumeration", EnumerationEngine, "the discrete parameters have few enough values to list"),
+    ("collapsed", _mostly_gaussian, "the model is a GLM, given a few hyperparameters"),
     ("laplace", _large_glm, "the model is a GLM with many weights"),
     ("nuts", _large_smooth, "the model is smooth, and too large for smc"),
 ]
@@ -89,10 +102,10 @@ def choose_engine(
     program: Model, inference: Any, rng: np.random.Generator
 ) -> tuple[BaseEngine, str]:
     """Return an engine, and why it is that one."""
-    named = isinstance(inference, str) and inference in ("auto", *_EXACT, *_DEFAULTS)
+    named = isinstance(inference, str) and inference in ("auto", *_WITHOUT_SETTINGS, *_DEFAULTS)
     if not named and not isinstance(inference, Engine) and type(inference) not in _WITH_SETTINGS:
         raise ValueError(
-            f"inference must be one of {listing(['auto', *_EXACT, *_DEFAULTS])} or an engine's "
+            f"inference must be one of {listing(['auto', *_WITHOUT_SETTINGS, *_DEFAULTS])} or an engine's "
             f"settings, such as SMC(), or an Engine of your own, not {inference!r}"
         )
     if not isinstance(program, Program):
@@ -103,8 +116,8 @@ def choose_engine(
         return OwnEngine(program, rng, inference), "it was asked for"
     name = inference if named else inference.engine
     try:
-        if name in _EXACT:
-            return _EXACT[name](program, rng), "it was asked for"
+        if name in _WITHOUT_SETTINGS:
+            return _WITHOUT_SETTINGS[name](program, rng), "it was asked for"
         settings = _DEFAULTS[name] if named else inference
         return _WITH_SETTINGS[type(settings)](program, rng, settings), "it was asked for"
     except Unsuitable as reason:

@@ -28,6 +28,12 @@ class Evidence(Stateful):
     def extended(self, batches: Sequence[Batch]) -> "Evidence":
         return Evidence(self._program, merge(self._program, [*self.batches(), *batches]))
 
+    def plus(self, batches: Sequence[Batch]) -> "Evidence":
+        """Like `extended`, but it leaves the grouping for later."""
+        new = Evidence(self._program, [*self._grouped, *batches])
+        new._backlog = {name: list(rows) for name, rows in self._backlog.items()}
+        return new
+
     def state(self) -> dict[str, Any]:
         return {"grouped": [vars(batch) for batch in self._grouped], "backlog": self._backlog}
 
@@ -39,12 +45,13 @@ class Evidence(Stateful):
         recent = [
             self._program.as_batch(name, rows) for name, rows in self._backlog.items() if rows
         ]
-        return merge(self._program, [*self._grouped, *recent]) if recent else self._grouped
+        repeats = len({batch.outcome for batch in self._grouped}) < len(self._grouped)
+        if recent or repeats:
+            return merge(self._program, [*self._grouped, *recent])
+        return self._grouped
 
 
 def merge(program: Program, batches: Sequence[Batch]) -> list[Batch]:
-    joined: dict[str, Batch] = {}
-    for batch in batches:
-        name = batch.outcome
-        joined[name] = joined[name].join(batch) if name in joined else batch
-    return [program.likelihoods[name].compress(batch) for name, batch in joined.items()]
+    names = dict.fromkeys(batch.outcome for batch in batches)
+    joined = (Batch.join(*(batch for batch in batches if batch.outcome == name)) for name in names)
+    return [program.likelihoods[batch.outcome].compress(batch) for batch in joined]

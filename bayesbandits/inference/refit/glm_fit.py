@@ -5,9 +5,10 @@ each predictor's mean and variance. With many rows that changes nothing. With fe
 mode and mean of logistic weights can lie a whole sd apart.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
-from math import isfinite
+from math import isfinite, nan, sqrt
+from typing import Protocol
 
 import numpy as np
 from scipy import linalg, sparse
@@ -26,7 +27,7 @@ _HALF_SQUARES = NODES**2 / 2
 _LEAST_VARIANCE = 0.03
 _NUDGE = 1e-3
 _DENSE_UP_TO = 256
-_MOST_STEPS = 100
+_MOST_STEPS, _MOST_ZOOMS = 100, 16
 # Bounds the memory of a second look. So many failures are no freak.
 _MOST_RETRIED = 16
 
@@ -42,6 +43,18 @@ class Sites:
     shift: Array
 
 
+class Field(Protocol):
+    """A Gaussian prior on some rows' predictors, with mean 0."""
+
+    rows: Array
+
+    def solve(self, sites: Sites) -> Array:
+        """Condition on the sites, and return the predictors' means."""
+
+    def variances(self) -> Array:
+        """Return the predictors' variances under the last sites."""
+
+
 @dataclass
 class Block:
     members: Array
@@ -50,7 +63,7 @@ class Block:
     mean: Array
     root: Array
 
-    def solve(self, sites: Sites) -> None:
+    def solve(self, sites: Sites) -> Array:
         matrix = (self.design.T * sites.precision[self.rows]) @ self.design
         matrix = matrix if isinstance(matrix, np.ndarray) else matrix.toarray(order="F")
         matrix.flat[:: len(matrix) + 1] += 1
@@ -59,6 +72,7 @@ class Block:
         self.mean = self.root @ (self.design.T @ sites.shift[self.rows] @ self.root)
         if failed:
             self.mean *= np.nan
+        return self.design @ self.mean
 
     def variances(self) -> Array:
         step, parts = max(1, 2**24 // len(self.root)), []
@@ -111,6 +125,35 @@ def tilted_moments_of_one(log_tilt: Array) -> tuple[float, float] | None:
     return first / total, max(second / total - (first / total) ** 2, _LEAST_VARIANCE)
 
 
+def match_site(
+    logp: Callable[[Array], Array], mean: float, variance: float
+) -> tuple[float, float, float]:
+    """Return one new row's site, as a precision and a shift, and its squared surprise in sds.
+
+    The grid closes in on a likelihood that is sharp or far away. If that fails, all are NaN.
+    """
+    if not variance:
+        return 0.0, 0.0, 0.0
+    sd, middle, width = sqrt(variance), 0.0, 1.0
+    for _ in range(_MOST_ZOOMS):
+        nodes = middle + width * NODES
+        tilt = logp(mean + sd * nodes)
+        if width != 1 or middle:
+            tilt += _HALF_SQUARES - nodes * nodes / 2
+        if not (moments := tilted_moments_of_one(tilt)):
+            break
+        shift, factor = middle + width * moments[0], min(width * width * moments[1], 1.0)
+        if abs(moments[0]) > 3:
+            middle = shift
+        elif moments[1] < 0.05:
+            middle, width = shift, sqrt(factor)
+        else:
+            precision = (1 / factor - 1) / variance
+            surprise = shift * shift / max(1 - factor, 1e-3)
+            return precision, precision * mean + shift / (factor * sd), surprise
+    return nan, nan, nan
+
+
 def tilted_moments(log_tilt: Array) -> tuple[Array, Array]:
     """Return the mean and variance of a unit normal times exp(log_tilt), given by node and row."""
     logs = log_tilt - _HALF_SQUARES[:, None]
@@ -120,21 +163,19 @@ def tilted_moments(log_tilt: Array) -> tuple[Array, Array]:
 
 
 @np.errstate(all="ignore")
-def find_mode(blocks: list[Block], offsets: Array, logp: LogLikelihood) -> Sites:
+def find_mode(blocks: Sequence[Field], offsets: Array, logp: LogLikelihood) -> Sites:
     """Return the sites of the Laplace approximation."""
-    weights, predictors = [np.zeros(len(block.members)) for block in blocks], np.zeros(len(offsets))
+    # The prior pulls on each predictor with a force of -pulls, so its energy is pulls · predictors / 2.
+    pulls, predictors = np.zeros((2, len(offsets)))
     for _ in range(_MOST_STEPS):
         below, here, above = logp(offsets + predictors + _NUDGE * np.array([[-1], [0], [1]]))
         precision = ((2 * here - below - above) / _NUDGE**2).clip(0)
         sites = Sites(precision, (above - below) / (2 * _NUDGE) + precision * predictors)
-        steps, change = [], np.zeros(len(offsets))
-        for block, current in zip(blocks, weights, strict=True):
-            block.solve(sites)
-            steps.append(block.mean - current)
-            change[block.rows] = block.design @ steps[-1]
-        along, length = np.zeros(2) + sum(
-            np.array([w, s]) @ s for w, s in zip(weights, steps, strict=True)
-        )
+        change = np.zeros(len(offsets))
+        for block in blocks:
+            change[block.rows] = block.solve(sites) - predictors[block.rows]
+        steps = sites.shift - precision * (predictors + change) - pulls
+        along, length = pulls @ change, steps @ change
         if length + precision @ change**2 < 1e-4:
             return sites
         for rate in 0.5 ** np.arange(50):
@@ -143,8 +184,7 @@ def find_mode(blocks: list[Block], offsets: Array, logp: LogLikelihood) -> Sites
                 break
         else:
             break
-        weights = [w + rate * s for w, s in zip(weights, steps, strict=True)]
-        predictors = predictors + rate * change
+        pulls, predictors = pulls + rate * steps, predictors + rate * change
     raise ModelError(
         "laplace found no smooth peak: the likelihood is zero, or has a kink, at the best "
         'weights. Use inference="smc".'
@@ -153,7 +193,7 @@ def find_mode(blocks: list[Block], offsets: Array, logp: LogLikelihood) -> Sites
 
 @np.errstate(all="ignore")
 def refine(
-    blocks: list[Block], offsets: Array, logp: LogLikelihood, sites: Sites, tolerance: float
+    blocks: Sequence[Field], offsets: Array, logp: LogLikelihood, sites: Sites, tolerance: float
 ) -> Sites | None:
     """Fit the blocks in place, until no predictor moves by `tolerance` sds. None if that fails."""
     means, sds, informed = (
@@ -165,9 +205,8 @@ def refine(
     for step in range(_MOST_STEPS):
         before = means.copy(), sds.copy()
         for block in blocks:
-            block.solve(sites)
-            means[block.rows], sds[block.rows] = block.design @ block.mean, block.variances() ** 0.5
-            informed[block.rows] = True
+            means[block.rows], own = block.solve(sites), block.variances() ** 0.5
+            informed[block.rows], sds[block.rows] = own != 0, np.where(own == 0, 1, own)
         moved = (
             ((np.abs(means - before[0]) + np.abs(sds - before[1])) / sds).max() if step else np.inf
         )
@@ -190,7 +229,7 @@ def refine(
 
 
 def fit(
-    blocks: list[Block], offsets: Array, logp: LogLikelihood, start: Sites | None, tolerance: float
+    blocks: Sequence[Field], offsets: Array, logp: LogLikelihood, start: Sites | None, tolerance: float
 ) -> Sites:
     """Fit the blocks in place, from earlier sites if that works, and else from the mode."""
     if start is not None and (sites := refine(blocks, offsets, logp, start, tolerance)):

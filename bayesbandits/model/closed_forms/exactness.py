@@ -17,13 +17,18 @@ from bayesbandits.model.reading.probe import PROBE_ROWS, each
 
 # The transforms that cover the whole support. Any other, such as an ordering, cuts the prior.
 _WHOLE_SUPPORT = {
+    "AutoRegressive": type(None),
     "Beta": LogOddsTransform,
+    "CAR": type(None),
     "Dirichlet": SimplexTransform,
     "Exponential": LogTransform,
     "Gamma": LogTransform,
     "InvGamma": LogTransform,
+    "KroneckerNormal": type(None),
+    "MatrixNormal": type(None),
     "MvNormal": type(None),
     "Normal": type(None),
+    "RandomWalk": type(None),
     "Uniform": transforms.Interval,
     "ZeroSumNormal": transforms.ZeroSumTransform,
 }

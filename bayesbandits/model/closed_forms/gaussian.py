@@ -7,9 +7,12 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import grad
 from pytensor.graph.basic import Variable
+from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.traversal import ancestors
 from scipy import stats
 
 from bayesbandits.errors import Unsuitable
+from bayesbandits.model.closed_forms.coefficients import STEP
 from bayesbandits.model.closed_forms.exactness import (
     confirm,
     fixed_params,
@@ -20,7 +23,10 @@ from bayesbandits.model.closed_forms.linearity import degree, is_affine
 from bayesbandits.model.closed_forms.states import continuous_part
 from bayesbandits.model.closed_forms.tabulated import ArmTable, tabulate
 from bayesbandits.model.expressions import (
+    RANDOM_OPS,
     Substitution,
+    family_of,
+    op_of,
     depends_on,
     inline,
     is_same,
@@ -33,7 +39,10 @@ from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.kernels.rewrites import simplify
 from bayesbandits.model.program import Program
 
-_GAUSSIAN_PRIORS = ("Normal", "MvNormal", "ZeroSumNormal")
+_NORMALS = ("Normal", "MvNormal", "ZeroSumNormal")
+# These are Gaussian if the distributions that start and step them are.
+_FIELDS = ("RandomWalk", "AutoRegressive", "CAR", "MatrixNormal", "KroneckerNormal")
+_LARGEST_FIELD = 2000
 
 
 @dataclass(frozen=True)
@@ -116,14 +125,21 @@ def _confirm(form: GaussianForm, program: Program, graph: ModelGraph) -> None:
         confirm(program, graph, name, claims)
 
 
+def is_gaussian(parameter: Parameter) -> bool:
+    if parameter.family not in _FIELDS or prod(parameter.shape) > _LARGEST_FIELD:
+        return parameter.family in _NORMALS
+    parts = [v for v in ancestors(parameter.dist.owner.inputs) if isinstance(op_of(v), RANDOM_OPS)]
+    return all(family_of(part) in ("Normal", "MvNormal") for part in parts)
+
+
 class Whitener:
     """Writes the Gaussian parameters as an affine function of standard normal ones."""
 
     def __init__(self, graph: ModelGraph) -> None:
         self.graph = graph
-        self.gaussians = [p for p in graph.parameters if p.family in _GAUSSIAN_PRIORS]
+        self.gaussians = [p for p in graph.parameters if is_gaussian(p)]
         self.weights = [parameter.value for parameter in self.gaussians]
-        others = [p for p in graph.parameters if p.family not in _GAUSSIAN_PRIORS]
+        others = [p for p in graph.parameters if not is_gaussian(p)]
         for position, other in enumerate(others):
             if position or other.shape or other.family not in ("InvGamma", "Gamma"):
                 raise Unsuitable(f"{other.name!r} has a {other.family} prior")
@@ -155,6 +171,8 @@ class Whitener:
         return rebuild([expression], self.unit)[0]
 
     def _colour(self, parameter: Parameter, z: Variable) -> Variable:
+        if parameter.family in _FIELDS:
+            return self._colour_field(parameter, z)
         name, params = parameter.name, without_checks(lift_shapes(parameter.params))
         if parameter.family == "ZeroSumNormal":
             for axis in range(-parameter.dist.owner.op.ndim_supp, 0):
@@ -165,6 +183,20 @@ class Whitener:
             root = pt.linalg.cholesky(self._spread(params[1], name, power=1).astype("float64"))
             return mean + (root @ z[..., None])[..., 0]
         return mean + self._spread(params[1], name) * z
+
+    def _colour_field(self, parameter: Parameter, z: Variable) -> Variable:
+        """Read the precision and mean off the prior's own logp, whose gradient is affine."""
+        (logp,) = without_checks(lift_shapes(inline([parameter.logp])))
+        others = [value for value in self.graph.theta if value is not parameter.value]
+        if self.noise or depends_on([logp], others):
+            raise Unsuitable(f"the prior of {parameter.name!r} depends on another parameter")
+        size = prod(parameter.shape)
+        steps = STEP * np.eye(size + 1, size).reshape(-1, *parameter.shape)
+        (slope,) = simplify(lift_shapes([grad(logp.sum(), parameter.value)]))
+        slopes = vectorize_graph(slope, {parameter.value: pt.constant(steps)}).reshape((-1, size))
+        lower = pt.linalg.cholesky((slopes[-1] - slopes[:-1]) / STEP)
+        inverse = pt.linalg.solve_triangular(lower, pt.eye(size), lower=True, b_ndim=2)
+        return ((inverse @ slopes[-1] + z.ravel()) @ inverse).reshape(parameter.shape)
 
     def normal_design(self, outcome: Outcome) -> Kernel:
         graph, name = self.graph, outcome.name
@@ -191,13 +223,18 @@ class Whitener:
         shape, scale = map(float, fixed_params(self.noise, self.graph))
         return shape, scale**self.noise_power
 
-    def theta(self) -> Kernel:
-        flat, v = pt.tensor(dtype="float64", shape=(self.size,)), pt.dscalar()
-        pieces, start = {}, 0
+    def flattened(self) -> tuple[Variable, dict[Variable, Variable]]:
+        """Return one vector of all the standard normals, and each weight as a function of it."""
+        flat, pieces, start = pt.tensor(dtype="float64", shape=(self.size,)), {}, 0
         for z in self.whitened:
             stop = start + prod(z.type.shape)
             piece = flat[start:stop].reshape(z.type.shape) if z.ndim else flat[start]
             pieces[z], start = piece, stop
-        natural = self.natural | ({self.noise.value: v**self.noise_power} if self.noise else {})
-        theta = rebuild([natural[value] for value in self.graph.theta], pieces)
+        weights = rebuild(list(self.natural.values()), pieces)
+        return flat, dict(zip(self.natural, weights, strict=True))
+
+    def theta(self) -> Kernel:
+        (flat, natural), v = self.flattened(), pt.dscalar()
+        natural |= {self.noise.value: v**self.noise_power} if self.noise else {}
+        theta = [natural[value] for value in self.graph.theta]
         return Kernel(simplify(theta), [flat, v, *self.graph.given])

@@ -1,5 +1,6 @@
 """Recognises a GLM: Gaussian priors, and one affine predictor in a log-concave likelihood."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -8,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import walk
 
+from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import Unsuitable
 from bayesbandits.model.closed_forms.exactness import confirm, require_plain_priors
 from bayesbandits.model.closed_forms.gaussian import Whitener
@@ -41,6 +43,9 @@ class GLMLink:
     design: Kernel
     logp: Kernel
     reads: list[str]
+
+    def at(self, predictors: Array, columns: Columns) -> Array:
+        return self.logp.batch([predictors], columns, predictors.shape[1])[0]
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ def glm_form(program: Program) -> GLMForm:
         predictors = np.array([offset.item() + slopes @ z for slopes, offset in designs])
         (claimed,) = link.logp.one([predictors], program.probe, PROBE_ROWS)
         confirm(program, graph, name, [(theta.one([z, np.float64(1)]), claimed)])
-        if not _looks_concave(link, program, name):
+        if not looks_concave(link.at, program, name):
             raise Unsuitable(f"the likelihood of {name!r} is not known to be log-concave")
     form = GLMForm(whitener.size, theta, links, reward_slopes)
     (outcome, *others), stand_in = graph.outcomes.values(), pt.dvector()
@@ -124,14 +129,14 @@ def find_predictor(
 
 
 @np.errstate(all="ignore")
-def _looks_concave(link: GLMLink, program: Program, outcome: str) -> bool:
+def looks_concave(link: Callable[[Array, Columns], Array], program: Program, outcome: str) -> bool:
     """Test the link function, on several scales, for a family that is log-concave itself."""
     family, held = program.likelihoods[outcome].family, program.probe[outcome]
     if family not in _LOG_CONCAVE:
         return False
     grid = np.linspace(-5, 5, 41)[:, None].repeat(PROBE_ROWS, 1)
     for scale, values in product((1, 30, 1000), (held, 0 * held, 0 * held + 1)):
-        (logp,) = link.logp.batch([scale * grid], {**program.probe, outcome: values}, PROBE_ROWS)
+        logp = link(scale * grid, {**program.probe, outcome: values})
         if scale == 1 and not np.isfinite(logp[:, np.isfinite(logp).any(0)]).all():
             return False
         if family in ("Bernoulli", "Binomial"):

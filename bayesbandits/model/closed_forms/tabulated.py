@@ -13,6 +13,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from bayesbandits.data.types import Array, Columns, Row
+from bayesbandits.model.closed_forms.coefficients import STEP
 from bayesbandits.model.closed_forms.linearity import is_affine
 from bayesbandits.model.expressions import lift_shapes, without_checks
 from bayesbandits.model.kernels.kernel import Kernel
@@ -20,8 +21,6 @@ from bayesbandits.model.program import Program
 
 _MOST_EVALUATIONS, _MOST_NUMBERS = 2500, 2**22
 _ONE = np.ones(1)
-# Over a step of 1, rounding would swamp the slope of an input such as (timestamp - 1.7e12) / 3.6e6.
-_STEP = 2.0**70
 
 
 @dataclass(frozen=True)
@@ -84,8 +83,8 @@ def tabulate(program: Program, predictor: Variable, design: Kernel, size: int) -
         return np.concatenate(design.row((), columns)[:2], axis=None)
 
     basis, trial = np.eye(width + 1)[:, :-1], np.random.default_rng(0).normal(0, 3, width)
-    table = np.array([[evaluate(arm, _STEP * x) for x in basis] for arm in range(len(arms))])
-    table[:, :-1] = (table[:, :-1] - table[:, -1:]) / _STEP
+    table = np.array([[evaluate(arm, STEP * x) for x in basis] for arm in range(len(arms))])
+    table[:, :-1] = (table[:, :-1] - table[:, -1:]) / STEP
     tried = [evaluate(arm, trial) for arm in range(len(arms))]
     if not np.allclose(np.append(trial, 1) @ table, tried, 1e-10, 1e-12):
         return None

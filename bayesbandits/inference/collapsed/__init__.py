@@ -1,0 +1,1 @@
+"""Latent Gaussian models: particles over the hyperparameters, each with its Gaussian."""

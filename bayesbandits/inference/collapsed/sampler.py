@@ -1,0 +1,161 @@
+"""Moves the particles of a collapsed model, and tempers them from the prior."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from bayesbandits.data.types import Array
+from bayesbandits.errors import Unsuitable
+from bayesbandits.inference.collapsed.target import Cloud, Target
+from bayesbandits.inference.weights import effective_share, relative, systematic
+
+_DEGREES = 6
+_ACCEPTANCE = 0.3
+_KEPT_BY_A_STEP = 0.5
+_MOST_STEPS = 300
+_SWEEPS_IN_A_STEP = 12
+
+
+@dataclass(frozen=True)
+class StudentT:
+    mean: Array
+    root: Array
+
+    @classmethod
+    def around(cls, points: Array) -> "StudentT":
+        covariance = np.atleast_2d(np.cov(points.T))
+        # Copies of a few particles must still be able to move apart.
+        floor = 1e-4 * covariance.diagonal() + 1e-20 * (1 + points[0] ** 2)
+        return cls(points.mean(0), np.linalg.cholesky(0.85 * covariance + np.diag(floor)))
+
+    def propose(self, points: Array, steps: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Step reversibly for this law, and return the points with their log density's fall.
+
+        A step of 1 all but forgets the point, and a small one is a random walk (Grumitt et al.,
+        2024).
+        """
+        old = solve_triangular(self.root, (points - self.mean).T, lower=True, check_finite=False)
+        shape, before = (_DEGREES + len(old)) / 2, _DEGREES + (old * old).sum(0)
+        scales = np.sqrt(before / 2 / rng.standard_gamma(shape, len(points)))
+        new = np.sqrt(1 - steps**2) * old + steps * scales * rng.standard_normal(old.shape)
+        fall = shape * np.log((_DEGREES + (new * new).sum(0)) / before)
+        return self.mean + (self.root @ new).T, fall
+
+
+class Sampler:
+    """Each move takes a full step for half of the particles, and a tuned one for the others."""
+
+    def __init__(self, target: Target, rng: np.random.Generator) -> None:
+        self.target, self.rng = target, rng
+        self._steps = dict.fromkeys(["hyper", "shared", "own"], 1.0)
+        self._is_tuning = True
+
+    def anneal(self, count: int) -> Cloud:
+        """Draw from the prior, and raise the likelihood's power from 0 to 1."""
+        form, power = self.target.form, 0.0
+        width = form.normals.padded if self.target.has_residuals else 0
+        noise = self.rng.standard_normal((count, width))
+        cloud = self.target.evaluate(form.draw_prior(count, self.rng).T, noise)
+        for _ in range(_MOST_STEPS):
+            if not np.isfinite(logs := cloud.log_likelihood).any():
+                break
+            rise = _largest_rise(logs, 1 - power)
+            cloud, power = self.resample(cloud, rise * logs), min(power + rise, 1.0)
+            cloud, *_ = self.mix(cloud, 0.6, _SWEEPS_IN_A_STEP, power)
+            if power > 1 - 1e-12:
+                return cloud
+        raise Unsuitable("no value of the hyperparameters was found that explains the rows")
+
+    def resample(self, cloud: Cloud, log_weights: Array) -> Cloud:
+        # In order of the first hyperparameter, the copies keep its distribution more closely.
+        order = cloud.points[:, 0].argsort()
+        weights = relative(log_weights[None, order])
+        return cloud.take(order[systematic(weights, len(order), self.rng)])
+
+    def mix(
+        self, start: Cloud, memory: float, most: int, power: float = 1.0
+    ) -> tuple[Cloud, int, Array]:
+        """Sweep until the particles have forgotten their start and stopped drifting.
+
+        Return them, the number of sweeps, and what each hyperparameter still remembers.
+        """
+        cloud, sweeps = start, 0
+        while sweeps < most:
+            before, sweeps = cloud, sweeps + 1
+            cloud = self._sweep(cloud, StudentT.around(cloud.points), power)
+            left = _memory(start, cloud)
+            gains = (cloud.log_prior - before.log_prior) + power * (
+                cloud.log_likelihood - before.log_likelihood
+            )
+            if left.max() < memory and gains.mean() <= 3 * gains.std() / len(gains) ** 0.5:
+                break
+        return cloud, sweeps, left
+
+    def chain(self, cloud: Cloud, every: int) -> Iterator[Cloud]:
+        """Yield the particles after each few sweeps. The moves no longer adapt, so are exact."""
+        self._is_tuning, proposal = False, StudentT.around(cloud.points)
+        while True:
+            for _ in range(every):
+                cloud = self._sweep(cloud, proposal, 1.0)
+            yield cloud
+
+    def _sweep(self, cloud: Cloud, proposal: StudentT, power: float) -> Cloud:
+        if self.target.has_residuals:
+            cloud = self._move_noise(cloud, power)
+        steps = self._choose_steps("hyper", (len(cloud.points),))
+        points, fall = proposal.propose(cloud.points, steps, self.rng)
+        new = self.target.evaluate(points, cloud.noise)
+        gain = new.log_prior - cloud.log_prior + power * (new.log_likelihood - cloud.log_likelihood)
+        return cloud.where(self._accept("hyper", gain + fall, steps), new)
+
+    def _move_noise(self, cloud: Cloud, power: float) -> Cloud:
+        """Move the shared noise as one, and then each group's alone."""
+        form, count = self.target.form, len(cloud.noise)
+        hyper, (slots, groups) = form.space.theta(cloud.points.T), form.normals.own.shape
+        parts = [("shared", slice(slots * groups, None), 1), ("own", slice(slots * groups), groups)]
+        for name, columns, width in parts:
+            if not (old := cloud.noise[:, columns].reshape(count, -1, width)).size:
+                continue
+            steps, noise = self._choose_steps(name, (count, 1, width)), cloud.noise.copy()
+            new = np.sqrt(1 - steps**2) * old + steps * self.rng.standard_normal(old.shape)
+            noise[:, columns] = new.reshape(count, -1)
+            residuals = self.target.residuals(hyper, cloud.gaussians, noise)
+            gain = power * (residuals - cloud.residuals).reshape(count, -1, width).sum(1, keepdims=True)
+            chosen = self._accept(name, gain, steps)
+            noise[:, columns] = np.where(chosen, new, old).reshape(count, -1)
+            residuals = np.where(chosen[:, 0], residuals, cloud.residuals)
+            cloud = replace(cloud, noise=noise, residuals=residuals)
+        return cloud
+
+    def _choose_steps(self, move: str, shape: tuple[int, ...]) -> Array:
+        return np.where(self.rng.random(shape) < 0.5, 1.0, self._steps[move])
+
+    def _accept(self, move: str, gain: Array, steps: Array) -> Array:
+        chosen = gain > -self.rng.standard_exponential(gain.shape)
+        if self._is_tuning and (tuned := chosen[steps == self._steps[move]]).size:
+            self._steps[move] = min(self._steps[move] * np.exp(3 * (tuned.mean() - _ACCEPTANCE)), 1.0)
+        return chosen
+
+
+def _largest_rise(logs: Array, most: float) -> float:
+    """Find the rise in power whose weights keep enough of the possible particles."""
+    logs = logs[np.isfinite(logs)][None]
+    if effective_share(relative(most * logs)) >= _KEPT_BY_A_STEP:
+        return most
+    low, high = -700.0, np.log(most)
+    for _ in range(16):
+        middle = (low + high) / 2
+        enough = effective_share(relative(np.exp(middle) * logs)) >= _KEPT_BY_A_STEP
+        low, high = (middle, high) if enough else (low, middle)
+    return float(np.exp(low))
+
+
+def _memory(start: Cloud, now: Cloud) -> Array:
+    """Return each hyperparameter's correlation with its start, and then that of the weights."""
+    before, after = (cloud.points - cloud.points.mean(0) for cloud in (start, now))
+    spreads = np.sqrt((before * before).sum(0) * (after * after).sum(0))
+    hyper = np.nan_to_num((before * after).sum(0) / spreads, nan=1.0)
+    noise = np.vdot(start.noise, now.noise) / max(np.vdot(now.noise, now.noise), 1.0)
+    return np.append(hyper, noise)

@@ -1,0 +1,257 @@
+"""Recognises a latent Gaussian model: a GLM, once a few hyperparameters are given.
+
+Those are noises, spreads, correlations, length scales, and any other parameter that is not a
+Gaussian weight.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import repeat
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import grad
+from pytensor.graph.basic import Variable
+from pytensor.graph.replace import vectorize_graph
+
+from bayesbandits.data.types import Array, Columns, Theta
+from bayesbandits.errors import Unsuitable, listing
+from bayesbandits.model.closed_forms import coefficients as linear
+from bayesbandits.model.closed_forms.coefficients import SHARED, Coefficients, Layout
+from bayesbandits.model.closed_forms.exactness import require_plain_priors
+from bayesbandits.model.closed_forms.gaussian import Whitener, is_gaussian
+from bayesbandits.model.closed_forms.glm import find_predictor
+from bayesbandits.model.closed_forms.links import NormalLink, link_of
+from bayesbandits.model.expressions import depends_on, inline, lift_shapes, rebuild
+from bayesbandits.model.graph import ModelGraph, Parameter
+from bayesbandits.model.kernels.forward import ForwardSampler
+from bayesbandits.model.kernels.kernel import Kernel
+from bayesbandits.model.kernels.rewrites import simplify
+from bayesbandits.model.kernels.space import ParameterSpace
+from bayesbandits.model.program import Program
+from bayesbandits.model.reading.probe import PROBE_ROWS, each
+
+MOST_HYPERPARAMETERS = 32
+# A round factors one matrix over the shared weights, and a small one for each group.
+MOST_SHARED, _MOST_OWN = 300, 32
+_GROUPS_PAY_FROM = 64
+_NUMBERS_AT_ONCE = 2**21
+
+
+class Prior(NamedTuple):
+    """The coefficients, as an affine map of standard normals, at one value of the hyperparameters.
+
+    Each shared vector ends in a constant 1, which carries the offsets.
+    """
+
+    shared: Array  # by shared coefficient and shared normal
+    own: Array | None  # by slot, then own normal followed by shared normal, then group
+    sds: Array  # of each class of noise
+    hyper: Theta
+
+
+class LatentForm:
+    """A model as hyperparameters, standard normals, and each row's slopes on the coefficients."""
+
+    @np.errstate(all="ignore")
+    def __init__(self, program: Program) -> None:
+        graph, predictors = _choose_weights(program.graph)
+        hyper = replace(program.graph, parameters=_others(program.graph, graph.parameters))
+        self.space, self._forward = ParameterSpace(hyper), ForwardSampler(hyper)
+        self._whitener = whitener = Whitener(graph)
+        self.size = whitener.size
+        if self.space.size > MOST_HYPERPARAMETERS:
+            raise Unsuitable(f"over {MOST_HYPERPARAMETERS} parameters are not Gaussian weights")
+        rng = np.random.default_rng(0)
+        # A vague prior's own draws are too wild to test anything with.
+        self.ordinary = np.median(self.draw_prior(64, rng), 1, keepdims=True).clip(-3, 3)
+        self._trials = self.space.theta(self.ordinary + rng.normal(0, 0.3, (self.space.size, 3)))
+        self._whole = self._theta_kernel(program.graph)
+        self.links = {
+            name: link_of(program, graph, outcome, predictors[name], self._trials)
+            for name, outcome in graph.outcomes.items()
+        }
+        counts = [link.noises for link in self.links.values()]
+        self.noises = sum(counts)
+        self.first_noise = dict(zip(self.links, np.cumsum([0, *counts]).tolist(), strict=False))
+        self._lay_out(graph, predictors, program.probe)
+        self._stated = {name: program.kernel([p]) for name, p in predictors.items()}
+        self._trial_z = rng.standard_normal((3, self.size))
+        self._trial_theta = self.theta(self._trial_z, self._trials)
+        for name in self.links:
+            self.confirm(name, program.probe, self.slopes(name, program.probe, PROBE_ROWS))
+
+    def _theta_kernel(self, whole: ModelGraph) -> Kernel:
+        whitener = self._whitener
+        z, natural = whitener.flattened()
+        return Kernel(simplify([natural.get(v, v) for v in whole.theta]), [z, *whitener.graph.given])
+
+    def _lay_out(self, graph: ModelGraph, predictors: dict[str, Variable], probe: Columns) -> None:
+        whitener, given = self._whitener, [values[0] for values in self._trials]
+        weights = [np.ones(parameter.shape) for parameter in graph.parameters]
+        found = Coefficients(graph, list(predictors.values()), [*weights, *given], probe)
+        (values,) = inline(lift_shapes(rebuild([found.values], whitener.natural)))
+        self.column, self.coefficients, self.normals = _group(found, values, whitener, given)
+        if max(len(self.coefficients.shared), len(self.normals.shared)) > MOST_SHARED:
+            raise Unsuitable(f"over {MOST_SHARED} weights do not belong to one group each")
+        self._probes = linear.split(self.coefficients.probes(), found.leaves)
+        self._predictors = {
+            name: Kernel([predictor], found.leaves, graph.columns, graph.n_rows)
+            for name, predictor in zip(predictors, found.predictors, strict=True)
+        }
+        steps = map(pt.constant, linear.split(self.normals.probes(), whitener.whitened))
+        probed = vectorize_graph(values, dict(zip(whitener.whitened, steps, strict=True)))
+        self._probed, self._fixed = Kernel([probed], graph.given), None
+        if not depends_on([probed], graph.given):
+            self._fixed = next(self._maps(self._probed.one(given)[0][None]))
+
+    def draw_prior(self, size: int, rng: np.random.Generator) -> Array:
+        """Draw the hyperparameters. Dropping those that a transform rules out keeps that exact."""
+        draws = self._forward.draw(8 * size, rng)
+        points = self.space.pack(draws.theta, draws.unconstrained)
+        points = points[:, np.isfinite(self.space.unpack(points)[1] + points.sum(0))]
+        if not draws.genuine or points.shape[1] < size // 2:
+            raise Unsuitable("the hyperparameters' prior is hard to draw from")
+        return points[:, np.arange(size) % points.shape[1]]
+
+    def theta(self, z: Array, hyper: Theta) -> Theta:
+        """Return all the model's parameters, for one vector of normals or for a batch."""
+        return (self._whole.one if z.ndim == 1 else self._whole.batch)([z, *hyper])
+
+    def priors(self, hyper: Theta) -> Iterator[Prior]:
+        sds = np.hstack([link.sds(hyper) for link in self.links.values()])
+        maps = repeat(self._fixed) if self._fixed else self._maps_at(hyper)
+        return (Prior(*both, *rest) for both, *rest in zip(maps, sds, each(hyper), strict=False))
+
+    def _maps_at(self, hyper: Theta) -> Iterator[tuple[Array, Array | None]]:
+        width = len(self.normals.own) + len(self.normals.shared) + 1
+        step = max(1, _NUMBERS_AT_ONCE // (width * self.coefficients.size))
+        for start in range(0, len(hyper[0]), step):
+            yield from self._maps(self._probed.batch([v[start : start + step] for v in hyper])[0])
+
+    def _maps(self, probed: Array) -> Iterator[tuple[Array, Array | None]]:
+        """`probed` runs over value of the hyperparameters, probe and coefficient."""
+        layout, slots = self.coefficients, len(self.normals.own)
+        slopes = np.zeros((*probed.shape[:2], layout.size + 1))
+        np.subtract(probed[:, :-1], probed[:, -1:], out=slopes[:, :-1, :-1])
+        slopes *= 1 / linear.STEP
+        slopes[:, -1, :-1] = probed[:, -1]
+        own = slopes.take(layout.own, 2).swapaxes(1, 2) if self.column else [None] * len(slopes)
+        slopes[:, -1, -1] = 1
+        shared = slopes[:, slots:].take(np.append(layout.shared, -1), 2) if self.column else slopes
+        return zip(shared.swapaxes(1, 2), own, strict=True)
+
+    def slopes(self, outcome: str, columns: Columns, n: int) -> Array:
+        """Return slopes on the group's coefficients, then on the shared ones, then the offset."""
+        kernel = self._predictors[outcome]
+        step = max(1, _NUMBERS_AT_ONCE // len(self._probes[0]) ** 2)
+        if n <= step:
+            return linear.slopes_from(kernel.batch(self._probes, columns, n)[0])
+        parts = []
+        for start in range(0, n, step):
+            some = {name: column[start : start + step] for name, column in columns.items()}
+            parts.append(self.slopes(outcome, some, min(step, n - start)))
+        return np.hstack(parts)
+
+    def groups(self, columns: Columns, n: int) -> Array:
+        return columns[self.column] if self.column in columns else np.zeros(n, int)
+
+    @np.errstate(all="ignore")
+    def confirm(self, outcome: str, columns: Columns, slopes: Array) -> None:
+        """Hold the split against the model's own predictor and noise, on these rows."""
+        n, link, layout = slopes.shape[1], self.links[outcome], self.normals
+        (stated,) = self._stated[outcome].batch(self._trial_theta, columns, n)
+        agrees = not isinstance(link, NormalLink) or link.holds(self._trials, columns, n)
+        for prior, z, own in zip(self.priors(self._trials), self._trial_z, stated, strict=True):
+            normals = np.append(z[layout.shared], 1)
+            terms = slopes[-len(prior.shared) :] * (prior.shared @ normals)[:, None]
+            if prior.own is not None:
+                slots = len(layout.own)
+                grouped = (prior.own[:, :slots] * np.append(z, 0)[layout.own]).sum(1)
+                grouped += normals @ prior.own[:, slots:]
+                terms = np.vstack([terms, slopes[: len(grouped)] * grouped[:, self.groups(columns, n)]])
+            agrees &= bool((abs(terms.sum(0) - own) <= 1e-6 * abs(terms).sum(0) + 1e-12).all())
+        if not agrees:
+            raise Unsuitable(f"the hyperparameters do more than scale the weights of {outcome!r}")
+
+
+def _others(graph: ModelGraph, weights: list[Parameter]) -> list[Parameter]:
+    names = {parameter.name for parameter in weights}
+    return [parameter for parameter in graph.parameters if parameter.name not in names]
+
+
+def _choose_weights(graph: ModelGraph) -> tuple[ModelGraph, dict[str, Variable]]:
+    """Take as weights all the Gaussian parameters that stay affine together, the largest first."""
+    if graph.potentials:
+        raise Unsuitable(f"the Potential {listing(graph.potentials)} changes the prior")
+    if discrete := [parameter.name for parameter in graph.parameters if parameter.discrete]:
+        raise Unsuitable(f"{listing(discrete)} is discrete")
+    # A parent can be a weight only once its children are.
+    waiting = sorted(filter(is_gaussian, reversed(graph.parameters)), key=lambda p: -prod(p.shape))
+    weights: list[Parameter] = []
+    before = -1
+    while len(weights) > before:
+        before = len(weights)
+        for parameter in _others(replace(graph, parameters=waiting), weights):
+            if _stays_gaussian(graph, [*weights, parameter]):
+                weights.append(parameter)
+    if not weights:
+        raise Unsuitable("no Gaussian parameter enters each outcome through one affine predictor")
+    if len(weights) == len(graph.parameters):
+        raise Unsuitable("the model has no hyperparameter")
+    given, predictors = _given_the_rest(graph, weights), {}
+    for name, outcome in graph.outcomes.items():
+        if (found := find_predictor([outcome.logp], outcome.params, given)) is None:
+            raise Unsuitable(f"{name!r} has no single affine predictor that could be found")
+        predictors[name] = found
+    return given, predictors
+
+
+def _given_the_rest(graph: ModelGraph, weights: list[Parameter]) -> ModelGraph:
+    others = _others(graph, weights)
+    return replace(graph, parameters=_others(graph, others), given=[p.value for p in others])
+
+
+def _stays_gaussian(graph: ModelGraph, weights: list[Parameter]) -> bool:
+    given = _given_the_rest(graph, weights)
+    if depends_on(lift_shapes([p.logp for p in _others(graph, weights)]), given.theta):
+        return False
+    try:
+        require_plain_priors(given)
+        Whitener(given)
+    except Unsuitable:
+        return False
+    return all(
+        not depends_on([outcome.logp], given.theta)
+        or find_predictor([outcome.logp], outcome.params, given) is not None
+        for outcome in graph.outcomes.values()
+    )
+
+
+def _group(
+    found: Coefficients, values: Variable, whitener: Whitener, given: Theta
+) -> tuple[str | None, Layout, Layout]:
+    """Choose the index column whose groups leave the least work, and lay out both vectors."""
+    graph = whitener.graph
+    options = [(None, *(Layout.of(np.full(n, SHARED), 1) for n in (found.size, whitener.size)))]
+    levels = linear.index_columns(graph)
+    if levels and max(found.size, whitener.size) > _GROUPS_PAY_FROM:
+        weights = pt.tensor(dtype="float64", shape=(found.size,))
+        slopes = grad((values * weights).sum(), whitener.whitened, disconnected_inputs="ignore")
+        origin = {z: pt.constant(np.zeros(z.type.shape)) for z in whitener.whitened}
+        transposed = simplify(rebuild(lift_shapes([linear.flatten(slopes)]), origin))
+        pull_back = Kernel(transposed, [weights, *graph.given])
+        for name, owners in found.owners(list(levels)).items():
+            both = (owners, linear.find_owners(pull_back, owners, given))
+            layouts = [Layout.of(part, levels[name]) for part in both]
+            if all(0 < len(layout.own) <= _MOST_OWN for layout in layouts):
+                options.append((name, *layouts))
+
+    def work(layout: Layout) -> float:
+        # A group's arithmetic is not done by BLAS, and each slot takes a few more calls.
+        slots, width = len(layout.own), len(layout.own) + len(layout.shared)
+        return len(layout.shared) ** 3 + (10 * layout.own.size * width + 50_000) * slots
+
+    return min(options, key=lambda option: work(option[1]) + work(option[2]))  # type: ignore[return-value]

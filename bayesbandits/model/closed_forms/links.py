@@ -1,0 +1,111 @@
+"""How each outcome of a latent Gaussian model depends on its predictor."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from bayesbandits.data.types import Array, Columns, Theta
+from bayesbandits.errors import Unsuitable
+from bayesbandits.model.closed_forms.coefficients import index_columns
+from bayesbandits.model.closed_forms.glm import looks_concave
+from bayesbandits.model.expressions import depends_on, lift_shapes, rebuild, without_checks
+from bayesbandits.model.graph import ModelGraph, Outcome
+from bayesbandits.model.kernels.kernel import Kernel
+from bayesbandits.model.kernels.rewrites import stabilize
+from bayesbandits.model.program import Program
+from bayesbandits.model.reading.probe import PROBE_ROWS, each
+
+_MOST_NOISES = 64
+
+
+class Link(ABC):
+    """Rows fall into `noises` classes. The hyperparameters scale the noise of each class."""
+
+    noises = 1
+    column: str | None = None  # the input that holds each row's class
+
+    @abstractmethod
+    def sds(self, hyper: Theta) -> Array:
+        """Return the noise by value of the hyperparameters and class."""
+
+
+class NormalLink(Link):
+    """A Normal outcome, or a LogNormal's log, whose sd is a known multiple of its class's."""
+
+    def __init__(
+        self, graph: ModelGraph, outcome: Outcome, column: str | None, trial: Theta, probe: Columns
+    ) -> None:
+        self._outcome, self.column, self._trial = outcome.name, column, next(each(trial))
+        self._logarithmic = outcome.family == "LogNormal"
+        (sd,) = without_checks(lift_shapes([outcome.params[1]]))
+        self._sd = Kernel([sd], graph.given, graph.columns, graph.n_rows)
+        self._is_even = set(self._sd.reads) <= {column}
+        self.noises = index_columns(graph)[column] if column else 1
+        self._classes = {name: values[:1].repeat(self.noises, 0) for name, values in probe.items()}
+        if column:
+            self._classes[column] = np.arange(self.noises, dtype=probe[column].dtype)
+        self._trial_sds = self.sds(trial)[0]
+
+    def sds(self, hyper: Theta) -> Array:
+        (sds,) = self._sd.batch(hyper, self._classes, self.noises)
+        return sds.reshape(len(sds), -1) * np.ones(self.noises)
+
+    def values(self, columns: Columns) -> Array:
+        return np.log(columns[self._outcome]) if self._logarithmic else columns[self._outcome]
+
+    def multiples(self, columns: Columns, n: int) -> Array | float:
+        """Return each row's sd, as a multiple of its class's."""
+        if self._is_even:
+            return 1.0
+        classes = columns[self.column] if self.column else 0
+        return self._sd.one(self._trial, columns, n)[0] / self._trial_sds[classes]
+
+    def holds(self, hyper: Theta, columns: Columns, n: int) -> bool:
+        """Tell whether the model's own sds for these rows are such multiples."""
+        classes = columns[self.column] if self.column else [0]
+        own = self._sd.batch(hyper, columns, n)[0].reshape(len(hyper[0]), -1)
+        return np.allclose(self.sds(hyper)[:, classes] * self.multiples(columns, n), own, 1e-6, 0)
+
+
+@dataclass(frozen=True)
+class ConcaveLink(Link):
+    """Any other log-concave likelihood. It may read hyperparameters, such as a dispersion."""
+
+    _logp: Kernel
+    _reads: list[int]
+
+    def sds(self, hyper: Theta) -> Array:
+        return np.ones((len(hyper[0]), 1))
+
+    def logp(self, predictors: Array, hyper: Theta, columns: Columns) -> Array:
+        """`predictors` runs over trial and row. `hyper` has a value for each trial, or for all."""
+        trials, n = predictors.shape
+        read = [np.broadcast_to(hyper[i], (trials, *hyper[i].shape[1:])) for i in self._reads]
+        return self._logp.batch([predictors, *read], columns, n)[0]
+
+
+@np.errstate(all="ignore")
+def link_of(
+    program: Program, graph: ModelGraph, outcome: Outcome, predictor: Variable, trials: Theta
+) -> Link:
+    """`trials` holds a few ordinary values of the hyperparameters."""
+    mean, sd, *_ = [*outcome.params, None, None]
+    if program.likelihoods[outcome.name].quadratic and not depends_on([sd], graph.theta):
+        levels = index_columns(graph)
+        few = [name for name in graph.reads([sd]) if 0 < levels.get(name, 0) <= _MOST_NOISES]
+        for column in [None, *few] if mean is predictor else ():
+            normal = NormalLink(graph, outcome, column, trials, program.probe)
+            if normal.holds(trials, program.probe, PROBE_ROWS):
+                return normal
+    stand_in = pt.dvector()
+    logp = stabilize(rebuild([outcome.logp], {predictor: stand_in}))
+    reads = [i for i, value in enumerate(graph.given) if depends_on(logp, [value])]
+    leaves = [stand_in, *(graph.given[i] for i in reads)]
+    link = ConcaveLink(Kernel(logp, leaves, graph.columns, graph.n_rows), reads)
+    first = [values[:1] for values in trials]
+    if not looks_concave(lambda grid, rows: link.logp(grid, first, rows), program, outcome.name):
+        raise Unsuitable(f"the likelihood of {outcome.name!r} is not known to be log-concave")
+    return link
