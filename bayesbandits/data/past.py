@@ -20,7 +20,7 @@ from bayesbandits.errors import listing, warn
 def read_past(table: Any, count: Any, model: Model) -> Rows:
     schema, arms = model.schema, model.arms
     given, rows = read_table(table, "the table")
-    given = schema.resolve_aliases(given)
+    given = schema.read_columns(given, rows)
     outcomes = [name for name in schema.outcomes if name in given]
     if not outcomes:
         raise ValueError(

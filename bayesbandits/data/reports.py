@@ -19,7 +19,7 @@ def read_report(report: Any, known: Row, schema: Schema) -> tuple[Row, list[str]
         if field.name not in known and known.keys() >= reads:
             return {field.name: field.one(report)}, [field.name]
     news, outcomes = {}, []
-    for name, value in read_values(report, schema).items():
+    for name, value in read_values(report, schema, known).items():
         if name not in known:
             news[name] = value
             if name in schema.outcomes:
@@ -34,7 +34,7 @@ def read_report(report: Any, known: Row, schema: Schema) -> tuple[Row, list[str]
 
 
 def read_correction(report: Any, known: Row, schema: Schema, set_by_arms: Collection[str]) -> Row:
-    values = read_values(report, schema)
+    values = read_values(report, schema, known)
     for name, value in values.items():
         if name not in known:
             raise ValueError(f"this decision has no {name!r} to correct. Use update().")
@@ -43,7 +43,7 @@ def read_correction(report: Any, known: Row, schema: Schema, set_by_arms: Collec
     return values
 
 
-def read_values(report: Any, schema: Schema) -> Row:
+def read_values(report: Any, schema: Schema, known: Row | None = None) -> Row:
     if type(report) in (int, float) or not isinstance(report, Mapping | pd.Series):
         if len(schema.outcomes) > 1:
             raise ValueError(
@@ -51,8 +51,13 @@ def read_values(report: Any, schema: Schema) -> Row:
                 f"{listing(schema.outcomes)}"
             )
         ((name, field),) = schema.outcomes.items()
-        return {name: field.one(report)}
+        value = field.one(report)
+        for conversion in schema.conversions:
+            conversion.warn_of_bare_number()
+        return {name: value}
     report = schema.resolve_aliases(dict(report.items()))
+    if schema.conversions:
+        report = _converted(report, schema, known or {})
     if report.keys().isdisjoint(schema.outcomes):
         raise ValueError(
             f"the update gives {listing(report)}, but no outcome: {listing(schema.outcomes)}"
@@ -61,6 +66,20 @@ def read_values(report: Any, schema: Schema) -> Row:
         name: (schema.outcomes.get(name) or schema.input(name, "the update")).one(value)
         for name, value in report.items()
     }
+
+
+def _converted(report: dict[Any, Any], schema: Schema, known: Row) -> dict[Any, Any]:
+    """Put outcomes in the place of the values that the model's `observed=` transforms."""
+    for conversion in schema.conversions:
+        name, given = conversion.outcome, known | report
+        if report.keys().isdisjoint(conversion.own):
+            continue
+        if name not in report:
+            (report[name],) = conversion.apply(given, None)
+        elif conversion.function and given.keys() >= conversion.fields.keys():
+            stated = schema.outcomes[name].one(report[name])
+            conversion.compare(stated, conversion.apply(given, None)[0])
+    return {name: value for name, value in report.items() if name not in schema.raw_outcomes}
 
 
 def require_reads(outcomes: Iterable[str], given: Collection[str], schema: Schema) -> None:

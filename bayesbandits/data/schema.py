@@ -1,12 +1,15 @@
 """The names that a model accepts, and what it needs for each purpose."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from bayesbandits.data.conversion import Conversion
 from bayesbandits.data.fields import Field
-from bayesbandits.errors import listing
+from bayesbandits.errors import listing, warn
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class Schema:
     constants: tuple[str, ...]
     reward_reads: tuple[str, ...]
     outcome_reads: Mapping[str, tuple[str, ...]]  # inputs and other outcomes
+    conversions: Sequence[Conversion] = ()
 
     @cached_property
     def fields(self) -> dict[str, Field]:
@@ -24,9 +28,14 @@ class Schema:
 
     @cached_property
     def lone_outcome(self) -> tuple[Field, frozenset[str]] | None:
-        """If there is only one outcome: it, and what its likelihood reads."""
+        """If there is only one outcome, on only one scale: it, and what its likelihood reads."""
         (name, field), *others = self.outcomes.items()
-        return None if others else (field, frozenset(self.outcome_reads[name]))
+        return None if others or self.conversions else (field, frozenset(self.outcome_reads[name]))
+
+    @cached_property
+    def raw_outcomes(self) -> set[str]:
+        """The names that serve only to work out an outcome."""
+        return {name for c in self.conversions for name in c.fields} - self.fields.keys()
 
     def input(self, name: Any, where: str) -> Field:
         """Look up an input that the user named in `where`."""
@@ -37,7 +46,7 @@ class Schema:
                 "a constant of the model: its first axis does not reach the rows of an outcome "
                 "or of the reward"
             )
-        elif name in self.outcomes or name in self.aliases:
+        elif name in self.outcomes or name in self.aliases or name in self.raw_outcomes:
             what = "an outcome, which is known only afterwards"
         else:
             what = "not an input of the model"
@@ -45,6 +54,30 @@ class Schema:
             f"{name!r} in {where} is {what}. The inputs, each a pm.Data with one entry per row, "
             f"are: {listing(self.inputs)}"
         )
+
+    def read_columns(self, given: Mapping[Any, Any], rows: Sequence[Any]) -> dict[Any, Any]:
+        """Give each outcome in a table its own name and scale. Other columns pass unchecked."""
+        self.warn_of_constants(given)
+        given = self.resolve_aliases(given)
+        for conversion in self.conversions:
+            name = conversion.outcome
+            if name not in given:
+                if not given.keys().isdisjoint(conversion.own):
+                    given[name] = conversion.apply(given, rows)
+            elif conversion.function and given.keys() >= conversion.fields.keys():
+                stated = self.outcomes[name].many_with_gaps(given[name], rows)
+                conversion.compare(stated, converted := conversion.apply(given, rows))
+                given[name] = np.where(np.isnan(stated), converted, stated)
+        return given
+
+    def warn_of_constants(self, columns: Collection[Any]) -> None:
+        if ignored := [name for name in self.constants if name in columns]:
+            warn(
+                f"the column {listing(ignored)} is ignored, as the model holds that fixed for all "
+                "rows. If it varies by row, make it a pm.Data with the rows on its first axis, as "
+                f"in pm.Data({ignored[0]!r}, [1.0]). If not, drop the column.",
+                UserWarning,
+            )
 
     def resolve_aliases(self, values: Mapping[Any, Any]) -> dict[Any, Any]:
         """Rename each outcome that is given under the name of its pm.Data."""

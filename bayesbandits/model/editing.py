@@ -27,6 +27,7 @@ from bayesbandits.model.expressions import (
 )
 from bayesbandits.model.kernels.numpy_backend import evaluate
 from bayesbandits.model.reading.means import NoMean, mean_of
+from bayesbandits.model.reading.plain import plain
 
 # Picks a part of an array, or lays it out anew. It works on NumPy's arrays and on PyTensor's.
 type View = Callable[[Any], Any]
@@ -34,6 +35,7 @@ type View = Callable[[Any], Any]
 
 def edited(model: Any, inputs: Any, reward: Any) -> tuple[Any, Any]:
     """Return a model with a `pm.Data` for each of `inputs`, and the name of its reward."""
+    model = plain(model)
     if not isinstance(model, pm.Model) or (inputs is None and not callable(reward)):
         return model, reward
     arrays = _read_arrays(model, inputs)
@@ -106,12 +108,16 @@ def _find_arrays(
     roots = [*model.basic_RVs, *model.deterministics, *model.potentials]
     constants = [v for v in ancestors(roots) if isinstance(v, pt.TensorConstant) and v.ndim]
     replacements = _replacements(constants, arrays)
-    used = {v.name for v in ancestors(list(replacements.values()))}
+    read = set(ancestors(model.basic_RVs))  # a Potential may well read the outcome
+    used = {v.name for v in ancestors([new for old, new in replacements.items() if old in read])}
     # Trials may equal successes by chance, so an array that the model reads is never an outcome.
     values = [model.rvs_to_values[rv] for rv in model.observed_RVs]
     others = {name: array for name, array in arrays.items() if name not in used}
     constants = [v for v in ancestors(values) if isinstance(v, pt.TensorConstant) and v.ndim]
-    return replacements, _replacements(constants, others)
+    observed = _replacements(constants, others)
+    data = {v.name: v for v in ancestors(list(replacements.values())) if v.name in others}
+    same = {v: data[v.name] for v in ancestors(list(observed.values())) if v.name in data}
+    return replacements, dict(zip(observed, rebuild(list(observed.values()), same), strict=True))
 
 
 def _replacements(constants: list[Variable], arrays: dict[str, Array]) -> dict[Variable, Variable]:

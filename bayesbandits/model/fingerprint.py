@@ -11,6 +11,7 @@ import numpy as np
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 
+from bayesbandits.data.conversion import Conversion
 from bayesbandits.data.types import Array
 from bayesbandits.model.expressions import lift_shapes, without_checks
 from bayesbandits.model.graph import ModelGraph
@@ -20,6 +21,7 @@ from bayesbandits.model.reading.probe import PROBE_ROWS, each
 
 # A placeholder outcome may be impossible, and would then hide every difference.
 _OUTCOMES = np.array([1, 0, 2, 0.5, 3])
+_RAW = "raw outcomes"
 _MOST_NUMBERS = 2**22
 _POTENTIALS = "the sum of the Potentials"
 
@@ -34,7 +36,8 @@ def probes(program: Program) -> dict[str, Any]:
         values = _OUTCOMES % field.length if field.length else _OUTCOMES
         rows[name][: len(values)].T[...] = values
     names = [parameter.name for parameter in program.graph.parameters]
-    return {"theta": dict(zip(names, program.probe_theta, strict=True)), "rows": rows}
+    found = {"theta": dict(zip(names, program.probe_theta, strict=True)), "rows": rows}
+    return found | {_RAW: _OUTCOMES + 1}
 
 
 @np.errstate(all="ignore")
@@ -51,10 +54,22 @@ def readings(program: Program, probes: dict[str, Any]) -> dict[str, Array]:
     for name, likelihood in program.likelihoods.items():
         by_row[f"the likelihood of {name!r}"] = likelihood.by_row(theta, columns, n)
     found = {name: _total(v.reshape(-1, count, PROBE_ROWS)) for name, v in by_row.items()}
+    # Older files have no such probe, as they took outcomes on the model's scale only.
+    for conversion in program.schema.conversions if _RAW in probes else ():
+        found[f"the transform of {conversion.outcome!r}"] = _converted(conversion, probes[_RAW])
     names, kernel = program.derive(_prior_terms)
     for name, *terms in zip(names, *map(kernel.one, each(theta)), strict=True):
         found[name] = _total(np.reshape(terms, (len(terms), -1, 1)))
     return found | {_POTENTIALS: found.get(_POTENTIALS, np.zeros((len(theta[0]), 1)))}
+
+
+def _converted(conversion: Conversion, values: Array) -> Array:
+    columns = {}
+    for shift, (name, field) in enumerate(sorted(conversion.fields.items())):
+        column = np.resize(np.roll(values, shift), (len(values), *field.shape))
+        columns[name] = (column % field.length if field.length else column).astype(field.dtype)
+    converted = conversion.function(columns, len(values)) if conversion.function else values * 0
+    return _total(converted.reshape(len(values), -1, 1))
 
 
 def _prior_terms(program: Program) -> tuple[list[str], Kernel]:

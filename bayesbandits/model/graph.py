@@ -1,7 +1,7 @@
 """A reward model as expressions of its parameters, inputs and outcomes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pytensor.tensor as pt
@@ -52,7 +52,11 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Outcome:
-    """An observed variable, with its distribution's parameters and its logp for each row."""
+    """An observed variable, with its distribution's parameters and its logp for each row.
+
+    Where the logp is not just that of a PyMC distribution, as when a Potential adds to it, the
+    family is none of PyMC's and there are no `params`. So closed forms decline.
+    """
 
     name: str
     family: str
@@ -67,6 +71,24 @@ class ComputedIndex:
 
     value: Variable
     length: int
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """The range of one coordinate of an HSGP."""
+
+    value: Variable
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True)
+class ObservedTransform:
+    """What `observed=` computes, from columns of its own. None, if it mixes their rows."""
+
+    value: Variable | None
+    columns: dict[str, Variable]
+    fields: dict[str, Field]
 
 
 @dataclass(frozen=True)
@@ -93,6 +115,9 @@ class ModelGraph:
     coords: dict[str, tuple[Any, ...]]
     names: frozenset[str]
     given: Sequence[Variable] = ()  # discrete parameters that are treated as known
+    boundaries: Sequence[Boundary] = ()
+    observed_transforms: Mapping[str, ObservedTransform] = field(default_factory=dict)
+    row_potentials: Sequence[str] = ()  # they are within the outcomes' logps
 
     @property
     def theta(self) -> list[Variable]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -11,11 +11,12 @@ from pytensor.graph.basic import Variable
 
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.batch import Batch
+from bayesbandits.data.conversion import Conversion
 from bayesbandits.data.model import Model
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.types import Array, Columns, Theta
-from bayesbandits.errors import ModelError, Unsuitable, listing
-from bayesbandits.model.graph import ModelGraph, for_any_rows
+from bayesbandits.errors import ModelError, Unsuitable, listing, warn
+from bayesbandits.model.graph import Boundary, ModelGraph, for_any_rows
 from bayesbandits.model.kernels.forward import ForwardSampler
 from bayesbandits.model.kernels.kernel import Kernel, attach_probes
 from bayesbandits.model.kernels.likelihood import Likelihood
@@ -43,7 +44,33 @@ def schema_of(graph: ModelGraph) -> Schema:
             name: tuple(read for read in graph.reads([outcome.logp]) if read != name)
             for name, outcome in graph.outcomes.items()
         },
+        conversions=[_conversion(graph, name) for name in graph.observed_transforms],
     )
+
+
+def _conversion(graph: ModelGraph, outcome: str) -> Conversion:
+    transform, function = graph.observed_transforms[outcome], None
+    if transform.value is not None:
+        function = partial(_convert, Kernel([transform.value], [], transform.columns, graph.n_rows))
+    own = [name for name in transform.fields if name not in graph.fields]
+    own = own or [name for name in transform.fields if name not in graph.reads([graph.reward])]
+    return Conversion(outcome, transform.fields, tuple(own or transform.fields), function)
+
+
+def _convert(kernel: Kernel, columns: Columns, n: int) -> Array:
+    return kernel.one((), columns, n)[0]
+
+
+def _check_boundary(kernel: Kernel, box: Boundary, columns: Columns, n: int) -> None:
+    (values,) = kernel.one((), columns, n)
+    slack = 1e-6 * (box.upper - box.lower)
+    if values.size and not box.lower - slack <= values.min() <= values.max() <= box.upper + slack:
+        source = f"computed from {listing(kernel.reads)}" if kernel.reads else "in a fixed array"
+        warn(
+            f"an HSGP's input, {source}, is outside its boundary, {box.lower:.4g} to "
+            f"{box.upper:.4g}. There the basis is a mirror image of the inside, so the posterior "
+            "may be wrong. Build the HSGP on values that span all the rows, or raise its c or L."
+        )
 
 
 class Program(Model):
@@ -60,6 +87,7 @@ class Program(Model):
         self.reward = self.kernel([graph.reward])
         self.theta_size = sum(prod(parameter.shape) for parameter in graph.parameters)
         self.computes_indices = bool(graph.computed_indices)
+        self._boxes = [(self.kernel([box.value]), box) for box in graph.boundaries]
         self._indices = [
             (self.kernel([index.value]), index.length, graph.reads([index.value]))
             for index in graph.computed_indices
@@ -74,6 +102,11 @@ class Program(Model):
                 f"{listing(self.schema.reward_reads)}."
             )
         self.check_indices(self.arms.columns, len(self.arms))
+        for kernel, box in self._boxes:
+            if self.arms.columns.keys() >= set(kernel.reads):
+                _check_boundary(kernel, box, self.arms.columns, len(self.arms))
+        self._boxes = [(kernel, box) for kernel, box in self._boxes if kernel.reads]
+        self.computes_indices |= bool(self._boxes)
         rng = np.random.default_rng(0)
         self.probe = probe_columns(graph, self.arms, rng)
         attach_probes(graph.columns, self.probe)
@@ -176,7 +209,14 @@ class Program(Model):
     def check_indices(
         self, columns: Columns, n: int, name_row: Callable[[int], str] | None = None
     ) -> None:
-        """Refuse rows whose computed index is out of range, which NumPy might wrap around."""
+        """Refuse rows whose computed index is out of range, which NumPy might wrap around.
+
+        Warn of those beyond an HSGP's boundary. The arms' own values were checked at the start.
+        """
+        for kernel, box in self._boxes:
+            new = any(columns.get(name) is not self.arms.columns.get(name) for name in kernel.reads)
+            if new and all(name in columns for name in kernel.reads):
+                _check_boundary(kernel, box, columns, n)
         for kernel, length, reads in self._indices:
             if all(name in columns for name in reads):
                 (index,) = kernel.one((), columns, n)

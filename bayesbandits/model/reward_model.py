@@ -135,7 +135,7 @@ class RewardModel:
                 f"{p.name} {list(p.shape)}" if p.shape else p.name for p in graph.parameters
             ],
             "constants": graph.constants,
-            "potentials": list(graph.potentials),
+            "potentials": list(dict.fromkeys([*graph.potentials, *graph.row_potentials])),
         }
         return {key: ", ".join(items) or "none" for key, items in lines.items()}
 

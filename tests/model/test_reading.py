@@ -72,9 +72,9 @@ def test_an_improper_prior_is_refused(prior):
         with_mean(lambda slope, dose: prior("base") + slope * dose)
 
 
-def test_a_potential_on_an_input_is_refused():
-    with pytest.raises(bb.ModelError, match="Potential 'tilt' reads 'dose'"):
-        with_mean(lambda slope, dose: (pm.Potential("tilt", slope * dose), slope * dose)[1])
+def test_a_potential_on_the_number_of_rows_is_refused():
+    with pytest.raises(bb.ModelError, match="Potential 'tilt' reads 'the number of rows'"):
+        with_mean(lambda slope, x: (pm.Potential("tilt", slope * x.shape[0]), slope * x)[1])
 
 
 def test_a_prior_on_an_input_is_refused():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from pytensor.tensor.random.op import RandomVariable
@@ -49,6 +50,7 @@ def test_a_gaussian_process_over_the_rows_is_told_of_both_remedies(build):
 
 
 @pytest.mark.parametrize("remedy", ["HSGP", "indexed"])
+@pytensor.config.change_flags(mode="FAST_COMPILE")  # HSGP evaluates its box
 def test_both_remedies_give_the_gaussian_process(remedy):
     with pm.Model() as model:
         if remedy == "HSGP":

@@ -55,7 +55,7 @@ class Log:
 
 def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
     schema, (given, names) = model.schema, read_table(table, "the log")
-    given = schema.resolve_aliases(given)
+    given = schema.read_columns(given, names)
     if is_history(given, schema):
         given = restored(given, names, model)
     arm, chance, status, count = (

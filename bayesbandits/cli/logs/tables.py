@@ -102,16 +102,23 @@ def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd
         for role in ("arm", "count", *["propensity"] * file.propensities)
     }
     wanted = [name for group in (*names.values(), *ours.values(), extra) for name in group]
+    wanted += [*schema.raw_outcomes, *schema.constants]
     wanted.append(status := free_name("status", schema.fields))
     columns = LogColumns(file, wanted, (name for name, f in schema.fields.items() if f.shape))
     found, table = {role: columns.find(ours[role], role) for role in ours}, {}
+    schema.warn_of_constants([n for n in schema.constants if columns.find([n]) is not None])
+    for name, field in (item for c in schema.conversions for item in c.fields.items()):
+        if name in schema.raw_outcomes and (raw := columns.field(field, [name], None)) is not None:
+            table[name] = raw
     for name, field in schema.fields.items():
         if found["arm"] is not None and name in arms.columns and (field.length or field.shape):
             continue  # the label says it, and the file may number its arms differently
         values = columns.field(field, names[name], "outcome" if name == lone else None)
         if values is not None:
             table[name] = values
-        elif name in schema.outcomes:
+        elif name in schema.outcomes and not any(
+            c.outcome == name and table.keys() >= set(c.own) for c in schema.conversions
+        ):
             raise columns.lacks(names[name], "outcome" if name == lone else None)
     if found["arm"] is not None:
         labels = read_known(found["arm"], arms.labels, file.decimal)
@@ -131,4 +138,6 @@ def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd
         table[name] = columns.numbers(column)
     if not len(columns.rows):
         raise ValueError("it has no rows below its header")
+    if schema.conversions:
+        table = schema.read_columns(table, columns.rows)
     return pd.DataFrame(table | _status(columns, status), columns.rows)

@@ -1,5 +1,6 @@
 """Reads a PyMC model into a `ModelGraph`, leaving the model as it was."""
 
+from dataclasses import replace
 from typing import Any
 
 import pymc as pm
@@ -32,7 +33,9 @@ from bayesbandits.model.graph import (
 from bayesbandits.model.kernels.numpy_backend import evaluate
 from bayesbandits.model.reading import refusals
 from bayesbandits.model.reading.axes import Source
+from bayesbandits.model.reading.boundaries import find_boundaries
 from bayesbandits.model.reading.indexing import index_uses, whole_numbers
+from bayesbandits.model.reading.observed import observed_transforms
 from bayesbandits.model.reading.trace import Trace, widened
 
 
@@ -46,11 +49,11 @@ class _Freezer:
 
     def __init__(self, trace: Trace) -> None:
         self.trace, model = trace, trace.model
-        self.written = list(trace.likelihoods.values())
-        self.written += [trace.reward] if trace.reward_name else []
+        self.written = trace.written
         self.whole = whole_numbers(self.written)
         self.theta = {
-            rv.name: pt.TensorType(rv.dtype, _shape_of(rv))(rv.name) for rv in model.free_RVs
+            name: pt.TensorType(value.dtype, _shape_of(model[name]))(name)
+            for name, value in trace.theta.items()
         }
         self.columns = {name: self._input(name) for name in trace.inputs} | trace.values
         roots = [
@@ -102,7 +105,7 @@ class _Freezer:
             refusals.refuse_stray_randomness(repr(outcome.name), outcome.logp)
         refusals.refuse_stray_randomness("the reward", reward)
         fields, computed_indices = self._fields()
-        parameters = [self._parameter(rv) for rv in model.free_RVs]
+        parameters = [self._parameter(model[name]) for name in self.theta]
         potentials = {name: self.whole_model(v) for name, v in trace.potentials.items()}
         rows = {column: name for name, column in self.columns.items()}
         rows[trace.n_rows] = "the number of rows"
@@ -119,6 +122,9 @@ class _Freezer:
         ).items():
             refusals.refuse_stray_randomness(repr(name), *lift_shapes([expression]))
         by_row = {n: v for n, v in trace.deterministics.items() if n not in row_free and v.ndim}
+        transforms = observed_transforms(trace, fields)
+        columns = [*trace.inputs, *(name for t in transforms.values() for name in t.columns)]
+        boxes = [replace(b, value=self.per_row(b.value)[0]) for b in find_boundaries(self.written)]
         return ModelGraph(
             parameters=parameters,
             potentials=potentials,
@@ -132,13 +138,16 @@ class _Freezer:
             n_rows=trace.n_rows,
             fields=fields,
             aliases=trace.aliases,
-            constants=[name for name in trace.data if name not in trace.inputs],
+            constants=[name for name in trace.data if name not in columns],
             computed_indices=computed_indices,
             placeholders={n: trace.data[n].get_value() for n in trace.inputs}
             | {name: data.copy() for name, data in trace.observed.items()},
             dims={name: tuple(dims) for name, dims in model.named_vars_to_dims.items()},
             coords={dim: tuple(c) for dim, c in model.coords.items() if c is not None},
             names=frozenset([*model.named_vars, *model.coords]),
+            boundaries=[box for box in boxes if not depends_on([box.value], self.theta.values())],
+            observed_transforms=transforms,
+            row_potentials=trace.row_potentials,
         )
 
     def _frozen_inputs(self, expression: Variable) -> list[str]:
@@ -149,6 +158,9 @@ class _Freezer:
         return [n for n in constants if Source("data", n) in trace.flow.axes(expression)[0]]
 
     def _outcome(self, name: str) -> Outcome:
+        if name in self.trace.amended:
+            family, dist = self.trace.amended[name]
+            return Outcome(name, family, [], *self.per_row(self.trace.logps[name], dist))
         likelihood = self.trace.likelihoods[name]
         params = params_of(likelihood)
         if any(isinstance(getattr(p.owner, "op", None), RANDOM_OPS) for p in params):

@@ -24,7 +24,7 @@ from bayesbandits.model.expressions import (
     params_of,
     value_ancestors,
 )
-from bayesbandits.model.reading.axes import NOWHERE, AxisFlow, Source, Sources, indexed_axes
+from bayesbandits.model.reading.axes import NOWHERE, AxisFlow, Source, indexed_axes
 
 ROW_REMEDY = (
     "Each row must be a function of its own inputs alone. Replace statistics of an input, such as "
@@ -41,18 +41,13 @@ GP_REMEDY = (
 def refuse_unreadable(model: pm.Model) -> None:
     if not isinstance(model, pm.Model):
         raise ModelError(f"expected a pymc.Model, not {type(model).__name__}")
-    if not model.observed_RVs:
-        raise ModelError(
-            "the model has no observed variable. Give the outcome a placeholder, as in "
-            'pm.Normal("y", mu, sigma, observed=[0.0]).'
-        )
     if not model.free_RVs:
         raise ModelError("the model has no free variable, so there is nothing to learn")
     for name, variable in model.named_vars.items():
         if not isinstance(variable.type, TensorType):
             raise ModelError(
-                f"{name!r} is not a dense tensor. Declare it with pymc's ordinary distributions "
-                "and pm.Data, not with pymc.dims or a sparse matrix."
+                f"{name!r} is not a dense tensor. Give pm.Data a dense placeholder: contexts "
+                "may still be sparse."
             )
         if name.endswith("_unobserved") and f"{name[:-11]}_observed" in model.named_vars:
             raise ModelError(
@@ -133,7 +128,7 @@ def refuse_one_observation(rv: Variable) -> NoReturn:
     raise ModelError(f"{rv.name!r} is one observation, with no axis of independent rows. {remedy}")
 
 
-def refuse_fixed_rows(what: str, sources: Sources) -> None:
+def refuse_fixed_rows(what: str, sources: Collection[Source]) -> None:
     """Refuse a row axis that comes from something that cannot change length."""
     if latent := sorted(source.name for source in sources if source.kind == "parameter"):
         raise ModelError(
@@ -193,8 +188,7 @@ def refuse_reading_rows(
             if name in potentials:
                 raise ModelError(
                     f"the Potential {name!r} reads {listing(read)}, which changes with every row. "
-                    "A Potential may read only parameters and constants: write a term for each "
-                    "row as an observed pm.CustomDist."
+                    "Give it one term for each row, or let it read only parameters and constants."
                 )
             raise ModelError(
                 f"the prior of {name!r} reads {listing(read)}, whose values are placeholders. "

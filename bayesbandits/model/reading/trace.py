@@ -7,6 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph, SymbolicOp
 from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.math import Sum
 
 from bayesbandits.errors import ModelError, listing
@@ -14,15 +15,18 @@ from bayesbandits.model.expressions import (
     RANDOM_OPS,
     Substitution,
     apply,
+    depends_on,
     expand,
+    family_of,
     params_of,
+    rebuild,
     unwrap,
     value_ancestors,
     with_size,
 )
 from bayesbandits.model.kernels.numpy_backend import evaluate
-from bayesbandits.model.reading import refusals
-from bayesbandits.model.reading.axes import NOWHERE, AxisFlow, Source
+from bayesbandits.model.reading import labels, potentials, refusals
+from bayesbandits.model.reading.axes import NOWHERE, AxisFlow, Source, Sources
 from bayesbandits.model.reading.means import NoMean, mean_of
 
 
@@ -34,12 +38,15 @@ class Trace:
         self.n_rows = pt.lscalar("n_rows")
         self.theta = {rv.name: rv.type(rv.name) for rv in model.free_RVs}
         self.observed = {rv.name: evaluate(model.rvs_to_values[rv]) for rv in model.observed_RVs}
+        if not self.observed:
+            name = potentials.stand_in_outcome(model, reward)
+            self.observed[name] = model[name].get_value()
         self.values = {
             name: pt.TensorType(widened(data.dtype), (None, *data.shape[1:]))(name)
             for name, data in self.observed.items()
         }
         self.aliases = self._aliases()
-        self.data = {v.name: v for v in model.data_vars if v.name not in self.aliases}
+        self.data = {v.name: v for v in model.data_vars if v.name not in self.aliases | self.values}
         self.swap = Substitution(
             {model[name]: value for name, value in (self.theta | self.values).items()}
             | {model[alias]: self.values[name] for alias, name in self.aliases.items()},
@@ -48,13 +55,25 @@ class Trace:
         self.priors = {rv.name: self._dist(rv) for rv in model.free_RVs}
         self.likelihoods = {rv.name: self._for_any_rows(rv) for rv in model.observed_RVs}
         self.log_priors = {n: self._logp(n, dist, self.theta[n]) for n, dist in self.priors.items()}
-        self.logps = {name: self._row_logp(name) for name in self.likelihoods}
+        self.logps = {name: self._row_logp(name) for name in self.values}
         self.potentials = {v.name: self.swap(v) for v in model.potentials}
         self._refuse_empty_densities()
         self.deterministics = {v.name: self.swap(v) for v in model.deterministics}
         self.reward = self._reward()
         self.flow = self._flow()
+        # What the author wrote for the rows, in which indices and counts can be told.
+        self.written = [*self.likelihoods.values(), *[self.reward] * bool(reward)]
+        # The family and the draws of each outcome whose logp is no longer its distribution's.
+        self.amended: dict[str, tuple[str, Variable]] = {}
+        self.row_potentials: list[str] = []
+        self._refuse_unusable_reward()
+        self._add_row_potentials()
+        for name in list(self.theta):
+            self._sum_out(name)
         self.inputs, self.row_dims = self._read_rows()
+        has_data = any(len(data) > 1 for data in self.observed.values())
+        for name, potential in self.potentials.items():
+            potentials.warn_of_own_rows(name, potential, self.flow, self.theta.values(), has_data)
 
     def _aliases(self) -> dict[str, str]:
         aliases: dict[str, str] = {}
@@ -91,6 +110,8 @@ class Trace:
             refusals.refuse_empty_density(self.priors[name], self.log_priors[name], value, shaped)
 
     def _row_logp(self, name: str) -> Variable:
+        if name not in self.likelihoods:
+            return pt.zeros((self.n_rows,))  # the Potentials are all of it
         logp = self._logp(name, self.likelihoods[name], self.values[name])
         if logp.ndim == 0:
             raise ModelError(f"the logp of {name!r} is one number. Return one for each row.")
@@ -138,9 +159,104 @@ class Trace:
         }
         return AxisFlow(seeds, lengths)
 
-    def _read_rows(self) -> tuple[list[str], list[str]]:
-        """Find the inputs, and the dimensions whose length is the number of rows."""
-        reward = f"the reward {self.reward_name!r}" if self.reward_name else "the reward"
+    @property
+    def _the_reward(self) -> str:
+        return f"the reward {self.reward_name!r}" if self.reward_name else "the reward"
+
+    def _row_sources(self) -> Sources:
+        return NOWHERE.union(*(self.flow.axes(v)[0] for v in (*self.logps.values(), self.reward)))
+
+    def _columns(self) -> dict[Variable, Source]:
+        """Find the outcomes, and the inputs that are known so far."""
+        sources = self._row_sources()
+        found = {v: Source("data", n) for n, v in self.data.items() if Source("data", n) in sources}
+        return found | {value: Source("outcome", name) for name, value in self.values.items()}
+
+    def _add_row_potentials(self) -> None:
+        """Move each Potential that reads the rows into an outcome's logp."""
+        splitter = potentials.RowSplitter(self.flow, self._columns())
+        if not (names := [n for n, v in self.potentials.items() if splitter.reads_rows(v)]):
+            return
+        for name in names:
+            terms, rest = splitter.split(name, self.potentials.pop(name))
+            term = self._with_outcomes(pt.add(*terms))
+            read = [n for n, value in self.values.items() if value in value_ancestors([term])]
+            if not read and len(self.values) > 1:
+                raise ModelError(
+                    f"the Potential {name!r} has a term for each row, but does not say which of "
+                    f"{listing(self.values)} it arrives with. Write it as an observed "
+                    "pm.CustomDist, whose logp may ignore its value."
+                )
+            outcome = (read or list(self.values))[-1]
+            self.logps[outcome] += term
+            self.written.append(term)
+            self.row_potentials.append(name)
+            self.potentials |= {name: pt.add(*rest)} if rest else {}
+            likelihood = self.likelihoods.get(outcome)
+            family = "Potential" if likelihood is None else f"{family_of(likelihood)} + Potential"
+            self.amended[outcome] = family, self._undrawable(outcome)
+            what, rows = f"the Potential {name!r}", set(self._columns().values())
+            refusals.refuse_fixed_rows(
+                what, {s for s in self.flow.axes(term)[0] if s.kind == "array"}
+            )
+            refusals.refuse_mixed_rows(what, [term], self.flow, rows)
+        self._add_row_potentials()  # their inputs may be all that another one reads
+
+    def _with_outcomes(self, term: Variable) -> Variable:
+        """Recognise an observed array that a Potential's rows read again."""
+        arrays = [v for v in ancestors([term]) if isinstance(v, pt.TensorConstant) and v.ndim]
+        along = [v for v in arrays if self.flow.axes(v)[0] & self.flow.axes(term)[0]]
+        same = {
+            array: self.values[name]
+            for array in along
+            for name, seen in self.observed.items()
+            if np.unique(seen).size > 1 and np.array_equal(array.data, seen)
+        }
+        return rebuild([term], same)[0]
+
+    def _undrawable(self, outcome: str) -> Variable:
+        value = self.values[outcome]
+        return potentials.undrawable((self.n_rows, *value.type.shape[1:]), value.dtype)
+
+    def _sum_out(self, name: str) -> None:
+        """Remove a parameter if it is a label for each row, and nothing but the rows reads it."""
+        value, source = self.theta[name], Source("parameter", name)
+        outcomes = [n for n, logp in self.logps.items() if source in self.flow.axes(logp)[0]]
+        if value.ndim != 1 or not outcomes:
+            return
+        others = [v for n, v in self.log_priors.items() if n != name]
+        # A dimension that other parameters have too runs over arms or groups, and not over rows.
+        dims = {s for n, v in self.theta.items() if n != name for a in self.flow.axes(v) for s in a}
+        if (
+            not (choices := labels.possible_values(self.priors[name]))
+            or value in value_ancestors([*others, *self.potentials.values()])
+            or not dims.isdisjoint(self.flow.axes(value)[0])
+        ):
+            return
+        refusals.refuse_mixed_rows(repr(outcomes[0]), self.written, self.flow, [source])
+        prior = self.swap(with_size(self.model[name], (self.n_rows,)))
+        filled = [pt.full((self.n_rows,), choice, value.dtype) for choice in choices]
+        label = labels.Label(value, filled, [self._logp(name, prior, v) for v in filled])
+        joint, before = 0, 0
+        for outcome in outcomes:  # the chain rule: each is given the ones before it
+            joint = joint + self.logps[outcome]
+            after = label.log_mean(joint)
+            self.logps[outcome], before = after - before, after
+            written = self.likelihoods.get(outcome)
+            family, dist = self.amended.get(outcome) or (family_of(written), written)
+            dist = dist if outcome == outcomes[0] else self._undrawable(outcome)
+            self.amended[outcome] = f"{family} mixture", rebuild([dist], {value: prior})[0]
+        self.written = [prior, *(given(v) for v in self.written for given in label.given)]
+        self.reward = label.mean(self.reward) if depends_on([self.reward], [value]) else self.reward
+        for key, expression in list(self.deterministics.items()):
+            if expression.ndim and source in self.flow.axes(expression)[0]:
+                self.deterministics[key] = label.mean(expression)
+            elif depends_on([expression], [value]):
+                del self.deterministics[key]  # a summary of all the rows' labels
+        del self.theta[name], self.priors[name], self.log_priors[name]
+
+    def _refuse_unusable_reward(self) -> None:
+        reward = self._the_reward
         if read := [n for n, v in self.values.items() if v in value_ancestors([self.reward])]:
             raise ModelError(
                 f"{reward} reads the outcome {listing(read)}, which is unknown when an arm is "
@@ -151,10 +267,12 @@ class Trace:
                 f"{reward} must have one value per row, but has {self.reward.ndim} axes. Compute "
                 "it from the pm.Data inputs that the arms set."
             )
-        sources = NOWHERE
+
+    def _read_rows(self) -> tuple[list[str], list[str]]:
+        """Find the inputs, and the dimensions whose length is the number of rows."""
+        reward, sources = self._the_reward, self._row_sources()
         for name, logp in self.logps.items():
             refusals.refuse_fixed_rows(repr(name), self.flow.axes(logp)[0])
-            sources |= self.flow.axes(logp)[0]
         reward_sources = self.flow.axes(self.reward)[0]
         if self.reward_name and not any(source.kind == "data" for source in reward_sources):
             raise ModelError(
@@ -162,7 +280,6 @@ class Trace:
                 "arms set, as in p[arm]."
             )
         refusals.refuse_fixed_rows(reward, reward_sources)
-        sources |= reward_sources
         rows = {source for source in sources if source.kind in ("data", "outcome")}
         for name, likelihood in self.likelihoods.items():
             refusals.refuse_mixed_rows(repr(name), params_of(likelihood), self.flow, rows)
