@@ -18,6 +18,9 @@ from bayesbandits.errors import Unsuitable
 
 ARM, OUTCOME = "arm_index", "reward"
 
+# Engines square their inputs, and past this a float overflows.
+_LARGEST_SQUARED = 1e150
+
 
 class Model:
     """A schema and arms. Bandits share one, and never change it."""
@@ -106,6 +109,9 @@ class Model:
     def impossible(self, outcome: str, row: Row, where: str = "") -> ValueError:
         """Describe a row that the model rules out."""
         given = [f"{name} = {_show(row[name])}" for name in self.schema.outcome_reads[outcome]]
+        for name in (*self.schema.outcome_reads[outcome], outcome):
+            if np.abs(np.asarray(row[name], float)).max(initial=0) > _LARGEST_SQUARED:
+                return ValueError(f"{name!r}{where} is too large to learn: {_show(row[name])}")
         return ValueError(
             f"{outcome!r}{where} is {_show(row[outcome])}, which is outside "
             f"{self.support(outcome)}" + (f" (at {', '.join(given)})" if given else "")

@@ -188,6 +188,7 @@ def test_a_polars_column_of_matrices():
 
 
 @pytest.mark.filterwarnings("ignore::bayesbandits.OverlapWarning")
+@pytest.mark.filterwarnings("ignore:the log's 60 rows are worth only")
 def test_a_log_is_evaluated_alike_in_every_form():
     live = bb.Bandit(bb.linear_model(["1", "2"], n_features=2), propensities=True, seed=0)
     for t in range(60):

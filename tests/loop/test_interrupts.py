@@ -61,7 +61,7 @@ def sweep(call, settings, journals=None, places=25):
     model, context, options = SETTINGS[settings]
 
     def start(name):
-        journal = journals and bb.Journal(journals / "j.db", name=str(name), fsync=False)
+        journal = bb.Journal(journals / "j.db", name=str(name), fsync=False) if journals else None
         bandit = bb.Bandit(model(), seed=0, journal=journal, propensities=False, **options)
         ids = [bandit.select(context, available=None).id for _ in range(2)]
         bandit.update(ids[0], 1)
