@@ -23,7 +23,8 @@ from bayesbandits.data.translation import translate
 from bayesbandits.data.types import Label
 from bayesbandits.errors import require_count
 from bayesbandits.inference.base import BaseEngine
-from bayesbandits.loop.decision import Decision
+from bayesbandits.loop import admission
+from bayesbandits.loop.decision import Decision, with_labels
 from bayesbandits.loop.log import Log
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.problem import Problem
@@ -127,7 +128,11 @@ class Bandit:
         >>> bandit.select({"x": [1.0, 0.5]}, available=["A", "C"]).arm in ("A", "C")
         True
         """
-        return self._loop.select(context, available)
+        loop = self._loop
+        if not loop.problem.model.has_labelled_fields:
+            return loop.select(context, available)
+        admission.admit_request(loop, context, available)
+        return with_labels([loop.select(context, available)], loop.problem.model)[0]
 
     def select_many(self, n_or_contexts: Any, *, available: Any = None) -> list[Decision]:
         """Choose several arms at once, each from its own posterior draw.
@@ -150,7 +155,10 @@ class Bandit:
         >>> len(bandit.select_many({"x": [[1.0, 0.5], [1.0, -2.0]]}))
         2
         """
-        return self._loop.select_many(n_or_contexts, available)
+        loop = self._loop
+        if loop.problem.model.open_inputs:
+            n_or_contexts = admission.admit_requests(loop, n_or_contexts, available)
+        return with_labels(loop.select_many(n_or_contexts, available), loop.problem.model)
 
     def select_set(
         self,
@@ -185,7 +193,8 @@ class Bandit:
         >>> int(bandit.summary()["pulls"].sum())
         3
         """
-        return self._loop.select_set(oracle, context, available)
+        admission.admit_request(loop := self._loop, context, available)
+        return with_labels(loop.select_set(oracle, context, available), loop.problem.model)
 
     def update(self, decision_or_id: Decision | str, outcome: Any) -> None:
         """Learn a decision's outcome, in any order and at any later time.
@@ -208,7 +217,10 @@ class Bandit:
         >>> bandit.update(second, 0)
         >>> bandit.update(first.id, {"reward": 1})
         """
-        self._loop.update(getattr(decision_or_id, "id", decision_or_id), outcome)
+        loop, decision_id = self._loop, getattr(decision_or_id, "id", decision_or_id)
+        if loop.problem.model.open_inputs:
+            admission.admit_report(loop, decision_id, outcome)
+        loop.update(decision_id, outcome)
 
     def correct(self, decision_or_id: Decision | str, outcome: Any) -> None:
         """Replace an outcome that was recorded wrongly. The bandit refits from its history.
@@ -227,7 +239,9 @@ class Bandit:
         >>> bandit.history()["reward"].tolist()
         [0.83]
         """
-        self._loop.correct(getattr(decision_or_id, "id", decision_or_id), outcome)
+        decision_id = getattr(decision_or_id, "id", decision_or_id)
+        admission.admit_report(self._loop, decision_id, outcome)
+        self._loop.correct(decision_id, outcome)
 
     def learn(self, table: Any, *, count: str | None = None) -> None:
         """Learn from past rows. One bad row rejects the whole table.
@@ -250,6 +264,7 @@ class Bandit:
         >>> bandit.summary()["pulls"].to_dict()
         {'A': 10, 'B': 0}
         """
+        admission.admit_past(self._loop, table, count)
         self._loop.learn(table, count)
 
     def add_arms(
@@ -631,7 +646,7 @@ class Bandit:
             history = view.history.as_of(view.rounds)
         for name, model in models.items():
             try:
-                problem = Problem.of(model)
+                problem = Problem.of(model).with_members_of(history)
                 own = translate(history, view.model.arms, problem.model)
                 loops[name] = self._refitted(problem, own, ThompsonSampling(), "auto")
             except ValueError as error:

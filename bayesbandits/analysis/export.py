@@ -15,6 +15,9 @@ from bayesbandits.inference.base import CHAINS, Export
 def to_dataset(export: Export, labels: Sequence[Label], engine: str) -> xr.Dataset:
     values = dict(export.variables)
     dims = {name: _dims(name, array, export.dims) for name, array in values.items()}
+    for name, names in dims.items():  # an open dimension's spare slots have no labels
+        kept = [slice(len(export.coords[d]) if d in export.coords else None) for d in names]
+        values[name] = values[name][(slice(None), *kept)]
     used = {dim for names in dims.values() for dim in names}
     coords: dict[str, Any] = {d: arm_index(c, d) for d, c in export.coords.items() if d in used}
     taken = {*values, *used}

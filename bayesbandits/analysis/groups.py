@@ -1,6 +1,7 @@
 """The posterior with the other groups that ArviZ reads."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -12,7 +13,7 @@ from bayesbandits.analysis.export import to_dataset
 from bayesbandits.analysis.observations import Observations, observations, prior_theta
 from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import listing
-from bayesbandits.inference.base import CHAINS, export_of
+from bayesbandits.inference.base import CHAINS, Export, export_of
 from bayesbandits.loop.view import View
 
 GROUPS = (
@@ -51,8 +52,15 @@ class _Builder:
         self._view, self._size, self._rng = view, CHAINS * length, view.rng()
         self._columns = view.columns_if_known(context)
         self._export = view.engine.export(length, self._columns, len(view.arms), self._rng)
-        self.posterior = to_dataset(self._export, view.arms.labels, view.engine.name)
+        self.posterior = self._dataset(self._export, view.engine.name)
         self._sample_dims = self.posterior.attrs["sample_dims"]
+
+    def _dataset(self, export: Export, engine: str) -> xr.Dataset:
+        model = self._view.model
+        # The engine has not been told who has joined since it was made.
+        members = {field.open_dim: tuple(field.codes) for field in model.open_inputs}
+        export = replace(export, coords={**export.coords, **members})  # type: ignore[dict-item]
+        return to_dataset(export, self._view.arms.labels, engine)
 
     @property
     def _program(self) -> Any:
@@ -104,7 +112,7 @@ class _Builder:
     def prior(self) -> xr.Dataset:
         arms = self._view.arms
         export = export_of(self._program, self._prior_theta, self._columns, len(arms), {})
-        return to_dataset(export, arms.labels, "prior")
+        return self._dataset(export, "prior")
 
     @property
     def observed_data(self) -> xr.Dataset:

@@ -30,17 +30,20 @@ def log_table(view: View, labels: bool = False) -> pd.DataFrame:
     table = {free_name(name, rows.columns): column for name, column in ours.items()}
     for name, values in rows.columns.items():
         field = schema.fields.get(name) or history.fields[name]
-        table[name] = (_coords if labels and field.codes else _column)(field, values)
+        as_coords = field.labelled or (labels and field.codes)
+        table[name] = (_coords if as_coords else _column)(field, values)
     return pd.DataFrame(table, pd.RangeIndex(1, len(rows) + 1, name="round"))
 
 
 def _coords(field: Field, values: Array) -> object:
-    """Only text is shown, as a coord that is a number would be read back as an index."""
+    """A coord that is a number is shown only if the field would not read it back as an index."""
     known = present(values)
     cells = np.where(np.isnan(values), -1, values).astype(int)
-    names = {code: text for text, code in field.codes.items()}
+    names = {code: label for label, code in reversed(list(field.codes.items()))}
     shown = np.array([names.get(i, i) for i in range(cells.max(initial=0) + 1)], object)[cells]
-    return [cell if kept else None for cell, kept in zip(shown.tolist(), known, strict=True)]
+    column = [cell if kept else None for cell, kept in zip(shown.tolist(), known, strict=True)]
+    whole = not field.shape and all(type(label) is int for label in field.codes)
+    return pd.array(column) if whole and known.any() else column  # floats would round long ids
 
 
 def _column(field: Field, values: Array) -> object:

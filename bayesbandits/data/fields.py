@@ -1,7 +1,7 @@
 """Checks the values that users give for one input or outcome."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from math import inf
@@ -13,8 +13,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.linalg.blas import dasum
 
-from bayesbandits.data.tables import as_pandas, row_name
-from bayesbandits.data.types import Array
+from bayesbandits.data.tables import as_list, as_pandas, row_name
+from bayesbandits.data.types import Array, Row
 from bayesbandits.errors import listing
 
 PLAIN_NUMBERS = frozenset([float, int, bool, np.float64, np.int64, np.int32, np.bool_])
@@ -30,16 +30,35 @@ class Field:
     dtype: str = "float64"
     whole: bool = False
     length: int | None = None  # of the axis that it indexes
-    codes: Mapping[str, int] = field(default_factory=dict)  # that axis's string coords
+    codes: Mapping[Any, int] = field(default_factory=dict)  # that axis's string coords
+    labelled: bool = False  # `codes` has labels of any kind, and users never give a position
+    open_dim: str | None = None  # the dimension, if a new label joins it
 
     @cached_property
     def scalar(self) -> type:
         """The Python type of a single value."""
         return {"float64": float, "int64": int, "bool": bool}[self.dtype]
 
+    @cached_property
+    def by_position(self) -> "Field":
+        """The field for values that have been checked once, and so are labels no longer."""
+        return replace(self, labelled=False) if self.labelled else self
+
+    @cached_property
+    def _labels(self) -> Array:
+        first = {code: label for label, code in reversed(list(self.codes.items()))}
+        return np.fromiter((first[code] for code in range(len(first))), object)
+
+    def as_given(self, values: Any) -> Any:
+        """Turn a checked value, or a column of them, back into what a user would give."""
+        return self._labels[np.asarray(values, int)] if self.labelled else values
+
     def one(self, value: Any) -> Any:
         """Check one row's value, and return it as a Python number or a new array."""
-        if type(value) in PLAIN_NUMBERS and not self.shape:
+        if self.labelled:
+            if type(value) in (str, int) and value in self.codes and not self.shape:
+                return self.codes[value]
+        elif type(value) in PLAIN_NUMBERS and not self.shape:
             if not self.whole:
                 if -_LARGEST < value < _LARGEST:
                     return float(value)
@@ -75,7 +94,9 @@ class Field:
         elif isinstance(values := as_pandas(values), pd.Series | pd.Index | pd.DataFrame):
             values = values.to_numpy()
         numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
-        if numeric and values.shape[1:] == self.shape:
+        if self.labelled:
+            values = as_list(values)
+        elif numeric and values.shape[1:] == self.shape:
             return np.ma.filled(values.astype(float), np.nan)
         numbers = np.empty((len(values), *self.shape))
         for position, value in enumerate(values):
@@ -89,6 +110,8 @@ class Field:
     def _convert(self, value: Any) -> Any:
         if value is None or value is pd.NA or np.ma.is_masked(value):
             return np.nan
+        if self.labelled:
+            return self._positions(value, self.shape)
         if (
             isinstance(value, Real | np.bool_ | Decimal)
             and not self.shape
@@ -117,6 +140,20 @@ class Field:
             raise ValueError(f"has shape {array.shape}, but one row's value {expected}")
         return array
 
+    def _positions(self, value: Any, shape: tuple[int, ...]) -> Any:
+        if isinstance(value, np.generic):
+            (value,) = as_list(value[None])
+        if shape:
+            if isinstance(value, str) or not np.iterable(value) or len(value) != shape[0]:  # type: ignore[arg-type]
+                raise ValueError(f"must be labels in an array of shape {self.shape}")
+            return [self._positions(item, shape[1:]) for item in as_list(value)]
+        if isinstance(value, Hashable) and value in self.codes:
+            return self.codes[value]
+        if pd.isna(value) is True:
+            return np.nan
+        like = "a label like" if self.open_dim else "one of"
+        raise ValueError(f"is {value!r}; it must be {like} {listing(self.codes)}")
+
     def _check(self, numbers: Array, rows: Sequence[Any] | None) -> Array:
         rules = [(np.isfinite(numbers), "a finite number")]
         if self.whole:
@@ -130,3 +167,8 @@ class Field:
                 where = tuple(np.argwhere(~kept)[0])
                 raise self._error(f"is {numbers[where]:g}; it must be {rule}", rows, where[0])
         return numbers.astype(self.dtype, copy=False)
+
+
+def as_given(row: Row, fields: Mapping[str, Field]) -> Row:
+    """Turn a checked row back into what a user would give."""
+    return {n: fields[n].as_given(value) if n in fields else value for n, value in row.items()}

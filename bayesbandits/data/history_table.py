@@ -49,6 +49,8 @@ def restored(given: dict[Any, Any], rows: Sequence[Any], model: Model) -> dict[A
                 _array(cell, field, row_name(rows, row)) if isinstance(cell, str) else cell
                 for row, cell in enumerate(as_list(given[name]))
             ]
+        elif name in given and field.labelled:
+            given[name] = _labels(as_list(given[name]), Arms(list(field.codes), {}))
         elif name in given and name not in model.arms.columns:
             _warn_of_digits(given[name], field)
     return given

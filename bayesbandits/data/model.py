@@ -10,7 +10,9 @@ import numpy as np
 
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.batch import Batch, as_columns
+from bayesbandits.data.fields import Field
 from bayesbandits.data.growth import Growth, numbered
+from bayesbandits.data.members import Members
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.types import Array, Columns, Row
@@ -30,6 +32,8 @@ class Model:
     kind = "this model"
     has_posterior = False
     computes_indices = False
+    open_inputs: Sequence[Field] = ()  # those that index an open dimension
+    has_labelled_fields = False
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
@@ -86,6 +90,14 @@ class Model:
             index = replace(self.schema.inputs[ARM], length=len(new.arms))
             new.schema = replace(self.schema, inputs={**self.schema.inputs, ARM: index})
         return new
+
+    def in_spare_slots(self, newcomers: Members) -> Self:
+        """Return a copy that differs only in having these labels for its next spare slots."""
+        raise NotImplementedError
+
+    def has_same_slots(self, other: "Model") -> bool:
+        """Tell whether the two differ at most in who has joined, so that one's fit serves both."""
+        return self is other
 
     def outline(self) -> dict[str, Any]:
         """Name the model's parts, each with a plain description, for a file to remember."""

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bayesbandits.data.batch import Batch
+from bayesbandits.data.fields import as_given
 from bayesbandits.data.history import History
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array
@@ -36,8 +37,9 @@ def own_table(model: Model) -> pd.DataFrame:
     for n, columns in by_length.items():
         if len(by_length) == 1:  # with the inputs that only the reward reads
             columns = {name: held[name] for name in held if len(held[name]) == n} | columns
+        columns = as_given(columns, model.schema.fields)
         cells = {name: c.copy() if c.ndim == 1 else list(c.copy()) for name, c in columns.items()}
-        parts.append(pd.DataFrame(cells))
+        parts.append(pd.DataFrame(cells).infer_objects())
     return pd.concat(parts, ignore_index=True)
 
 

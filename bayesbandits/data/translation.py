@@ -64,7 +64,7 @@ def _rounded_labels(labels: list[Label], arms: Arms) -> dict[Label, Label]:
 
 
 def _recoded(values: Array, old: Field, new: Field) -> Array:
-    """An index follows its coord's string, wherever the new model lists it, or becomes NaN."""
+    """An index follows its label, wherever the new model lists it, or becomes NaN."""
     moved = np.full(values.shape, np.nan)
     for text in old.codes.keys() & new.codes.keys():
         moved[values == old.codes[text]] = new.codes[text]
@@ -145,7 +145,7 @@ def _check(rows: Rows, model: Model) -> None:
                 )
     for name, field in schema.fields.items():
         if name in rows.columns:
-            field.many_with_gaps(rows.columns[name], rounds)
+            field.by_position.many_with_gaps(rows.columns[name], rounds)
     refuse_impossible(rows, model, rounds)
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from bayesbandits.data.fields import as_given
+from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Label
 
@@ -20,6 +22,7 @@ class Decision:
         of the decision.
     inputs : dict
         The arm's inputs and the context, as the model sees them: a coord is its position.
+        An open dimension's labels, and a Bambi model's categories, stay as they were given.
     propensity : float or None
         The chance that this arm had, if the bandit logs propensities.
 
@@ -37,6 +40,13 @@ class Decision:
     id: str
     inputs: dict[str, Any] = field(compare=False)
     propensity: float | None = field(default=None, compare=False)
+
+
+def with_labels(decisions: list[Decision], model: Model) -> list[Decision]:
+    """Show the inputs that users give only as labels in that form."""
+    for decision in decisions if model.has_labelled_fields else ():
+        decision.inputs = as_given(decision.inputs, model.schema.inputs)
+    return decisions
 
 
 def decisions_in_bulk(token: str, rows: Rows) -> list[Decision]:

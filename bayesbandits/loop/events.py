@@ -97,7 +97,7 @@ class Learned:
 
 @dataclass(slots=True)
 class ArmsChanged:
-    """Arms were added, retired or brought back."""
+    """Arms were added, retired or brought back, or labels joined an open dimension."""
 
     problem: Problem
     grows: bool
@@ -108,6 +108,8 @@ class ArmsChanged:
             updater.replace_agent(self.rebuilt, history)
         elif self.grows:
             updater.queue_refit()
+        else:
+            updater.relabel(self.problem)
 
     def update_record(self, record: Record) -> None:
         record.history.fields |= self.problem.model.schema.fields

@@ -45,7 +45,7 @@ class Log:
 
     def read_with(self, record: Record, problem: Problem) -> tuple[Replaced, int]:
         """Read the whole log with another model, and tell the position that this reaches."""
-        problem = problem.keeping_retired(record.problem.retired)
+        problem = problem.keeping_retired(record.problem.retired).with_members_of(record.history)
         history = translate(record.history, record.problem.model.arms, problem.model)
         return Replaced(problem, history, is_new=True), self.position
 

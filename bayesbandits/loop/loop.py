@@ -14,14 +14,12 @@ from threading import Thread
 from time import time
 from typing import Any
 
-from bayesbandits.data.arms import Arms
+from bayesbandits.data.fields import as_given
 from bayesbandits.data.history import History
 from bayesbandits.data.past import read_past
 from bayesbandits.data.reports import read_correction, read_report
-from bayesbandits.data.tables import read_contexts
 from bayesbandits.data.types import Row
 from bayesbandits.loop import choosing
-from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.choosing import Choice
 from bayesbandits.loop.decision import Decision, decisions_in_bulk
 from bayesbandits.loop.events import (
@@ -41,7 +39,6 @@ from bayesbandits.loop.problem import Problem
 from bayesbandits.loop.rules import Rules
 from bayesbandits.loop.updater import Updater
 from bayesbandits.policies.base import Policy
-from bayesbandits.policies.situation import Situation
 
 
 class Loop:
@@ -138,6 +135,7 @@ class Loop:
             self._follow()
             self._expire()
             updater.update(self.history, self.problem, self.locks)
+            updater.relabel(self.problem)
             if updater.agent.model is not self.problem.model:  # arms were added during a refit
                 self.catch_up()
 
@@ -218,7 +216,7 @@ class Loop:
             self._commit([DecidedInBulk(token, rows)], self.log.position)
             return decisions_in_bulk(token, replace(rows, start=len(history) - len(rows)))
         else:
-            situations = _situations(agent, arms, n_or_contexts)
+            situations = offer.situations(n_or_contexts, arms)
         return self._decide(choosing.choose_all(agent, situations, self.rules))
 
     @with_selection_lock
@@ -278,7 +276,8 @@ class Loop:
         self._follow()
         found = []
         for event in events:
-            news = self._read_late_outcome(event.row, event.values)
+            values = as_given(event.values, self.history.fields)
+            news = self._read_late_outcome(event.row, values)
             if news.keys() == event.values.keys() and not self.updater.has_queued(event.row):
                 found.append(event)
             elif news:
@@ -314,22 +313,26 @@ class Loop:
     def change_arms(self, change: Callable[[Problem], Problem]) -> None:
         self.catch_up()
         before, position = self.problem, self.log.position
-        event = self._check_arms(before, self.locks.apart(partial(change, before)))
-        if event.grows:
-            event.rebuilt = self.updater.rebuild(self.history, event.problem, self.locks)
+        events = self._check_arms(before, self.locks.apart(partial(change, before)))
+        if events and events[0].grows:
+            events[0].rebuilt = self.updater.rebuild(self.history, events[0].problem, self.locks)
 
         def recheck(_: Sequence[Event]) -> Checked:
             self._follow()
             if self.problem is before:
-                return [event], self.log.position
-            return [self._check_arms(self.problem, change(self.problem))], self.log.position
+                return events, self.log.position
+            return self._check_arms(self.problem, change(self.problem)), self.log.position
 
-        self._commit([event], position, recheck)
+        self._commit(events, position, recheck)
+        if self.updater.agent.model is not self.problem.model:  # another worker grew it first
+            self.catch_up()
 
-    def _check_arms(self, before: Problem, after: Problem) -> ArmsChanged:
+    def _check_arms(self, before: Problem, after: Problem) -> list[ArmsChanged]:
+        if after is before:
+            return []
         self._admit(after)
         self.updater.checker(after)  # the policy and the engine may refuse the new size
-        return ArmsChanged(after, grows=after.model is not before.model)
+        return [ArmsChanged(after, grows=not after.model.has_same_slots(before.model))]
 
     @with_both_locks
     def set_model(self, problem: Problem) -> None:
@@ -362,13 +365,3 @@ class Loop:
             event.history, event.problem, self.locks, committed=not event.is_new
         )
         return event
-
-
-def _situations(agent: Agent, arms: Arms, contexts: Any) -> list[Situation]:
-    situations = []
-    for row, context in read_contexts(contexts):
-        try:
-            situations.append(Situation._checked(agent, arms, context))
-        except ValueError as error:
-            raise ValueError(f"in {row} of the contexts, {error}") from None
-    return situations

@@ -3,6 +3,7 @@
 from typing import Any
 
 from bayesbandits.data.arms import Arms
+from bayesbandits.data.tables import read_contexts
 from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.problem import Problem
 from bayesbandits.policies.situation import Situation
@@ -33,3 +34,12 @@ class Offer:
         if self._plain is None:
             self._plain = Situation._checked(self.agent, self.arms, None)
         return self._plain
+
+    def situations(self, contexts: Any, arms: Arms) -> list[Situation]:
+        situations = []
+        for row, context in read_contexts(contexts):
+            try:
+                situations.append(Situation._checked(self.agent, arms, context))
+            except ValueError as error:
+                raise ValueError(f"in {row} of the contexts, {error}") from None
+        return situations

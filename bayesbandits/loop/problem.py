@@ -9,6 +9,8 @@ import pandas as pd
 
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.growth import Growth, is_table, read_new_labels
+from bayesbandits.data.history import History
+from bayesbandits.data.members import Members, find_newcomers
 from bayesbandits.data.model import Model
 from bayesbandits.data.model_free import Labels, MeansTable
 from bayesbandits.data.types import Label
@@ -52,10 +54,26 @@ class Problem:
 
     def grown(self, growth: Growth) -> "Problem":
         """Add whatever part of a growth is not there yet."""
-        if not (growth := growth.without(self.model.arms)).labels:
+        growth = growth.without(self.model.arms)
+        joining = (
+            len(growth.coords.get(f.open_dim, ())) > len(f.codes) for f in self.model.open_inputs
+        )  # type: ignore[arg-type]
+        if not growth.labels and not any(joining):
             return self
         coords, data = self.coords | growth.coords, self.data | growth.data
         return replace(self, model=self.model.grown(growth), coords=coords, data=data)
+
+    def admitting(self, newcomers: Members) -> "Problem":
+        """Add labels to open dimensions that lack them."""
+        known = {field.open_dim: field.codes for field in self.model.open_inputs}
+        coords = {dim: [*known[dim], *labels] for dim, labels in newcomers.items()}
+        no_arms = {name: column[:0] for name, column in self.model.arms.columns.items()}
+        return self.grown(Growth([], no_arms, coords))
+
+    def with_members_of(self, history: History) -> "Problem":
+        """Admit the labels that another model's history may hold."""
+        labels = {name: list(field.codes) for name, field in history.fields.items()}
+        return self.admitting(find_newcomers(self.model.open_inputs, [labels]))
 
     def retiring(self, label: Any) -> "Problem":
         arms = self.model.arms

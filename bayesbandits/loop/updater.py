@@ -90,7 +90,14 @@ class Updater:
 
     def checker(self, problem: Problem) -> Agent:
         """Return an agent to check rows with. The live one may lack another worker's new arms."""
-        return self.agent if self.agent.model is problem.model else self._fresh(problem)
+        return (
+            self.agent if self.agent.model.has_same_slots(problem.model) else self._fresh(problem)
+        )
+
+    def relabel(self, problem: Problem) -> None:
+        """Tell the agent who has taken its spare slots, which needs no fit."""
+        if self.agent.model.has_same_slots(problem.model):
+            self.agent.model = problem.model
 
     def prepare(
         self, history: History, row: int, outcomes: list[str], known: Row, locks: Locks

@@ -11,8 +11,10 @@ from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.inference.base import BaseEngine
+from bayesbandits.loop.admission import looking_at
 from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.loop import Loop
+from bayesbandits.loop.offer import Offer
 from bayesbandits.loop.rules import Rules
 from bayesbandits.policies.situation import Situation
 
@@ -56,11 +58,15 @@ class View:
 
     def situation(self, context: Any = None, available: Any = None) -> Situation:
         with self.loop.locks.selection:
-            return self.loop.offer.situation(context, available)
+            offer = self.loop.offer
+            if (agent := looking_at(offer.agent, context, available)) is not offer.agent:
+                offer = Offer(agent, offer.problem)
+            return offer.situation(context, available)
 
     def columns(self, context: Any, arms: Arms | None = None) -> Columns:
         """Check a context, and return the arms' inputs in it."""
-        return Situation._checked(self.agent, arms or self.arms, context, slice(0)).inputs
+        agent = looking_at(self.agent, context)
+        return Situation._checked(agent, arms or self.arms, context, slice(0)).inputs
 
     def columns_if_known(self, context: Any) -> Columns | None:
         known = all(name in self.arms.columns for name in self.model.schema.reward_reads)

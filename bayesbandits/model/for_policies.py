@@ -62,10 +62,13 @@ def read_theta(program: Program, values: Any) -> Theta:
     if not isinstance(values, Mapping) or set(values) != set(names):
         given = listing(values) if isinstance(values, Mapping) else repr(values)
         raise ValueError(f"theta must be a dict with exactly {listing(names)}, not {given}")
-    theta = [
-        np.asarray(Field(p.name, p.shape, p.value.dtype, p.discrete).one(values[p.name]))
-        for p in program.graph.parameters
-    ]
+    graph, theta = program.graph, [np.array(draws[0]) for draws in program.probe_theta]
+    for p, value in zip(graph.parameters, theta, strict=True):
+        # The spare slots of an open dimension have no coords, and no row reads them.
+        dims = zip(graph.dims.get(p.name) or [""] * len(p.shape), p.shape, strict=True)
+        shape = tuple(len(graph.coords[dim]) if dim in graph.coords else n for dim, n in dims)
+        field = Field(p.name, shape, p.value.dtype, p.discrete)
+        value[(*map(slice, shape), ...)] = field.one(values[p.name])
     points = program.space.pack([value[None] for value in theta])
     lower, upper = program.space.bounds
     if (outside := np.isnan(points[:, 0]) | (points[:, 0] < lower) | (points[:, 0] > upper)).any():

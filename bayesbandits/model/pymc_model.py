@@ -1,7 +1,8 @@
 """A program, with what a changing experiment and the classical policies ask of it."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import pandas as pd
@@ -9,21 +10,67 @@ import pandas as pd
 from bayesbandits.data.arms import has_labels
 from bayesbandits.data.batch import as_columns
 from bayesbandits.data.growth import Growth, read_new_labels, read_new_table
+from bayesbandits.data.members import Members, find_newcomers, slots_for
+from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.tables import is_table
-from bayesbandits.data.types import Array, Columns, Row
+from bayesbandits.data.types import Array, Columns, Label, Row
+from bayesbandits.errors import listing
 from bayesbandits.model import fingerprint
 from bayesbandits.model.for_policies import observed_reward, reward_features
 from bayesbandits.model.graph import ModelGraph
+from bayesbandits.model.open_dims import (
+    read_open_dims,
+    refuse_coupled_members,
+    with_labels,
+    with_slots,
+)
 from bayesbandits.model.program import Program, schema_of
+from bayesbandits.model.reading.reader import read_model
 from bayesbandits.model.reading.source import Source, cannot_grow
 
 
+@dataclass(frozen=True)
+class Naming:
+    """What users call things, where the PyMC model does not say."""
+
+    levels: Mapping[str, Mapping[Label, int]] = field(default_factory=dict)  # by input or outcome
+    declared: Members = field(default_factory=dict)  # the open dimensions' first members
+
+
 class PyMCModel(Program):
-    def __init__(self, graph: ModelGraph, arms: Any, source: Source) -> None:
+    def __init__(self, graph: ModelGraph, arms: Any, source: Source, naming: Naming) -> None:
         super().__init__(graph, arms)
-        self._source = source
+        self._source, self._naming = source, naming
         self._last_resized: tuple[Any, tuple[Source, ModelGraph]] | None = None
+        self._find_labelled_fields()
+
+    @classmethod
+    def read(
+        cls, model: Any, reward: str | None, arms: Any, open_dims: list[str], naming: Naming
+    ) -> Self:
+        graph, source = read_model(model, reward), Source(model)
+        if not (members := read_open_dims(open_dims, graph)):
+            return cls(with_labels(graph, {}, naming.levels), arms, source, naming)
+        naming = replace(naming, declared=members)
+
+        def padded(members: Members) -> tuple[Source, ModelGraph]:
+            slots = {d: with_slots(d, naming.declared[d], len(m)) for d, m in members.items()}
+            larger, graph = source.resized(reward, slots, {})
+            return larger, with_labels(graph, members, naming.levels)
+
+        larger, open_graph = padded(members)
+        indices = [field for field in open_graph.fields.values() if field.open_dim]
+        if new := find_newcomers(indices, [arms]):
+            larger, open_graph = padded({d: [*m, *new.get(d, ())] for d, m in members.items()})
+        program = cls(open_graph, arms, larger, naming)
+        refuse_coupled_members(graph, program, open_dims)
+        return program
+
+    def _find_labelled_fields(self) -> None:
+        self.has_labelled_fields = any(field.labelled for field in self.schema.fields.values())
+        self.open_inputs = [field for field in self.schema.inputs.values() if field.open_dim]
+        self._members: Members = {d: list(self.graph.coords[d]) for d in self._naming.declared}
 
     def check_outcome(self, outcome: str, row: Row) -> None:
         if self.likelihoods[outcome].family not in ("Normal", "StudentT"):
@@ -72,10 +119,13 @@ class PyMCModel(Program):
     def _labelled_dim(self) -> str | None:
         """Find the dimension, if any, that the one arm input indexes and that names the arms."""
         (name, column), *others = self.arms.columns.items()
-        if others or column.ndim > 1 or (length := self.schema.inputs[name].length) is None:
+        field = self.schema.inputs[name]
+        if others or column.ndim > 1 or field.length is None or field.labelled:
             return None
         for dim, labels in self.graph.coords.items():
-            if len(labels) == length and [labels[i] for i in column] == list(self.arms.labels):
+            if len(labels) == field.length and [labels[i] for i in column] == list(
+                self.arms.labels
+            ):
                 return dim
         return None
 
@@ -85,36 +135,76 @@ class PyMCModel(Program):
         if labels and dim and dim not in coords:
             new = [label for label in labels if label not in self.graph.coords[dim]]
             coords = coords | {dim: new} if new else coords
+        if named := [d for d in coords if d in self._members]:
+            raise ValueError(
+                f"{listing(named)} is open, so it needs no coords: just use the labels"
+            )
         coords = self._source.whole_coords(coords)
         data = self._source.whole_data(self.graph, coords, data)
         names = list(coords.get(dim, self.graph.coords[dim])) if dim else []
         if labels:
             values = [names.index(label) if label in names else label for label in labels]
             arms = pd.DataFrame({name: values}, pd.Index(labels, name="arm", tupleize_cols=False))
+        for open_dim, new in find_newcomers(self.open_inputs, [arms]).items():
+            coords[open_dim] = [*self._members[open_dim], *new]
         growth = read_new_table(arms, self.arms, schema_of(self._resized(coords, data)[1]))
         if dim and not has_labels(arms):
             growth = replace(growth, labels=[names[index] for index in growth.columns[name]])
         return replace(growth, coords=coords, data=data)
 
     def _resized(self, coords: dict[str, Any], data: dict[str, Any]) -> tuple[Source, ModelGraph]:
-        if not coords and not data:
-            return self._source, self.graph
-        # One call of add_arms comes here several times, and reading a model is slow.
-        key = repr(coords), {name: values.tobytes() for name, values in data.items()}
-        if (last := self._last_resized) is None or last[0] != key:
-            last = key, self._source.resized(self.graph.reward_name, coords, data)
-            self._last_resized = last
-        return last[1]
+        members, coords = self._members, dict(coords)
+        for dim, known in self._members.items():
+            labels = coords.pop(dim, known)
+            # Only a file's coords can fail this, if they were another model's.
+            if labels[: len(known)] != known:
+                raise ValueError(f"the coords of {dim!r} differ")
+            members = {**members, dim: labels}
+            if slots_for(len(labels)) > slots_for(len(known)):
+                coords[dim] = with_slots(dim, self._naming.declared[dim], len(labels))
+        source, graph = self._source, self.graph
+        if coords or data:
+            # One call of add_arms comes here several times, and reading a model is slow.
+            key = repr(coords), {name: values.tobytes() for name, values in data.items()}
+            if (last := self._last_resized) is None or last[0] != key:
+                last = key, self._source.resized(self.graph.reward_name, coords, data)
+                self._last_resized = last
+            source, graph = last[1]
+        elif members == self._members:
+            return source, graph
+        return source, with_labels(graph, members, self._naming.levels)
 
     def grown(self, growth: Growth) -> Self:
         source, graph = self._resized(growth.coords, growth.data)
-        arms = growth.after(self.arms)
+        if source is self._source and not growth.labels:
+            return self._relabelled(graph)
         try:
-            new = type(self)(graph, arms, source)
+            new = type(self)(graph, growth.after(self.arms), source, self._naming)
         except (ValueError, IndexError) as error:
-            if graph is self.graph:
+            if source is self._source:
                 raise
             raise cannot_grow(error) from error
-        if graph is self.graph:
+        if source is self._source:
             new.likelihoods = self.likelihoods  # with whatever is compiled
         return new
+
+    def in_spare_slots(self, newcomers: Members) -> Self:
+        members = dict(self._members)
+        for dim, labels in newcomers.items():
+            if len(labels) > (spare := slots_for(len(members[dim])) - len(members[dim])):
+                raise ValueError(
+                    f"{listing(labels)} are all new to {dim!r}, and a look at the bandit has room "
+                    f"for only {spare} just now. Take fewer at a time, or select with them first."
+                )
+            members[dim] = [*members[dim], *labels]
+        return self._relabelled(with_labels(self.graph, members, self._naming.levels))
+
+    def _relabelled(self, graph: ModelGraph) -> Self:
+        new = copy(self)
+        new.graph, new._derived = graph, self._derived
+        new.schema = replace(self.schema, inputs={n: graph.fields[n] for n in self.schema.inputs})
+        new._find_labelled_fields()
+        return new
+
+    def has_same_slots(self, other: Model) -> bool:
+        return getattr(other, "space", None) is self.space

@@ -1,6 +1,6 @@
 """A PyMC model, read as a bandit problem."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -11,9 +11,7 @@ from bayesbandits.data.html import card
 from bayesbandits.data.own_rows import own_table
 from bayesbandits.errors import ModelError, listing, sign_of
 from bayesbandits.model.editing import edited
-from bayesbandits.model.pymc_model import PyMCModel
-from bayesbandits.model.reading.reader import read_model
-from bayesbandits.model.reading.source import Source
+from bayesbandits.model.pymc_model import Naming, PyMCModel
 
 
 class RewardModel:
@@ -40,6 +38,9 @@ class RewardModel:
     inputs : dict of arrays, optional
         Names for the plain arrays that the model was built on, which then act as `pm.Data`. They
         are found by their values.
+    open_dims : list of str, optional
+        Dimensions that take new labels. A label not yet in one is a new member of the population,
+        and is learned from then on. Elsewhere a new label is refused, as it may be a typo.
 
     Raises
     ------
@@ -76,9 +77,13 @@ class RewardModel:
         *,
         minimize: bool = False,
         inputs: Mapping[str, Any] | None = None,
+        open_dims: Sequence[str] = (),
     ) -> None:
+        dims = [open_dims] if isinstance(open_dims, str) else open_dims or []
+        if not isinstance(dims, list | tuple | set):
+            raise ValueError(f"open_dims must be a list of names, not {open_dims!r}")
         model, name = edited(pymc_model, inputs, reward)
-        self._model = PyMCModel(read_model(model, name), arms, Source(model))
+        self._model = PyMCModel.read(model, name, arms, list(dims), Naming())
         self._sign = sign_of(minimize)
 
     @property
@@ -137,6 +142,8 @@ class RewardModel:
             "constants": graph.constants,
             "potentials": list(dict.fromkeys([*graph.potentials, *graph.row_potentials])),
         }
+        if indices := self._model.open_inputs:
+            lines["open"] = [field.name for field in indices]
         return {key: ", ".join(items) or "none" for key, items in lines.items()}
 
     def __repr__(self) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.data.arms import Arms
+from bayesbandits.data.fields import as_given
 from bayesbandits.data.types import Label, Row
 from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.loop import Loop
@@ -83,14 +84,14 @@ class SimulatedBandit:
     def _with_history(self, seed: Any) -> Run:
         live = Loop(self._problem, self._given_policy, self._inference, seed, self._rules)
         live.restore(deepcopy(self._history))
-        ids = [""]
+        ids, fields = [""], self.model.schema.fields
 
         def choose(situation: Situation) -> int:
-            choice = live.propose(situation.context or None)
+            choice = live.propose(as_given(situation.context, fields) or None)
             ids[0] = live.decide([choice])[0].id
             return choice[1]
 
         def observe(decision_id: str, outcomes: list[str], row: Row, complete: bool) -> None:
-            live.update(decision_id, {name: row[name] for name in outcomes})
+            live.update(decision_id, as_given({name: row[name] for name in outcomes}, fields))
 
         return Run(live.updater.agent, self.arms, choose, observe, lambda _: ids[0], live)

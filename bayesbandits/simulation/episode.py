@@ -93,7 +93,7 @@ class Episode:
                 raise ValueError(f"the environment gives {listing(rounds.outcomes)}, not {name!r}")
             values = values[:, self._columns]
             flat = values.reshape(-1, *values.shape[2:])
-            checked = field.many(flat, range(len(flat))).reshape(values.shape)
+            checked = field.by_position.many(flat, range(len(flat))).reshape(values.shape)
             readers[name] = (lambda t, arm, v=checked: v[t, arm]) if field.shape else checked.item
         return readers
 

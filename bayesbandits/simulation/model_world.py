@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandits.data.fields import as_given
 from bayesbandits.data.tables import read_table
 from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import ModelError, Unsuitable, listing
@@ -72,6 +73,7 @@ class ModelWorlds:
             return kernel.one(theta, columns | outcomes, size)[0].reshape(n, -1)
 
         by_arm = {name: v.reshape(n, len(arms), *v.shape[1:]) for name, v in outcomes.items()}
+        contexts = as_given(contexts, program.schema.inputs)
         return Rounds(
             means.reshape(n, -1), by_arm, contexts, rewards if program.graph.reward_name else None
         )

@@ -17,7 +17,7 @@ def describe(problem: Problem) -> Description:
     model, probes = problem.model, problem.model.probes()
     return {
         "arms": {"labels": list(model.arms.labels), "columns": model.arms.columns},
-        "fields": [asdict(field) for field in model.schema.fields.values()],
+        "fields": list(map(write_field, model.schema.fields.values())),
         "outline": _outline(problem),
         "probes": probes,
         "readings": model.readings(probes),
@@ -80,6 +80,12 @@ def _close(old: Any, new: Any) -> bool:
     if old is None or new is None or old.shape != new.shape:
         return False
     return np.allclose(old, new, rtol=1e-9, atol=1e-10)
+
+
+def write_field(field: Field) -> dict[str, Any]:
+    """Leave out what the first release lacked, if it is not used."""
+    written = asdict(field)
+    return {key: v for key, v in written.items() if v or key not in ("labelled", "open_dim")}
 
 
 def read_field(written: dict[str, Any]) -> Field:

@@ -73,6 +73,11 @@ def encode(changes: Sequence[Event], record: Record) -> Iterator[Entry]:
         elif isinstance(event, ArmsChanged) and event.grows:
             added = list(event.problem.model.arms.labels[len(record.problem.model.arms) :])
             yield entry("arms", packed({"model": describe(event.problem)}), arms=added)
+        elif isinstance(event, ArmsChanged) and event.problem.model is not record.problem.model:
+            known = {field.open_dim: len(field.codes) for field in record.problem.model.open_inputs}
+            coords = event.problem.coords
+            new = {d: coords[d][n:] for d, n in known.items() if len(coords.get(d, ())) > n}  # type: ignore[index, arg-type]
+            yield entry("members", labels=new)
         elif isinstance(event, ArmsChanged):
             yield entry("retired", arms=list(event.problem.retired))
         elif event.is_new:
@@ -83,7 +88,9 @@ def encode(changes: Sequence[Event], record: Record) -> Iterator[Entry]:
 def decode(found: Entry, record: Record, what: str) -> Event:
     if found.kind == "arms":
         problem = grown(record.problem, unpacked(found.data, what)["model"])
-        return ArmsChanged(problem, grows=problem.model is not record.problem.model)
+        return ArmsChanged(problem, grows=not problem.model.has_same_slots(record.problem.model))
+    if found.kind == "members":
+        return ArmsChanged(record.problem.admitting(_from_json(found.body)["labels"]), grows=False)
     if found.kind == "retired":
         retired = tuple(_from_json(found.body)["arms"])
         return ArmsChanged(replace(record.problem, retired=retired), grows=False)
@@ -94,6 +101,8 @@ def replay(found: Entry, stored: Stored, what: str) -> None:
     """Apply an event where the model is only described."""
     if found.kind == "arms":
         stored.grow(unpacked(found.data, what)["model"])
+    elif found.kind == "members":
+        stored.admit(_from_json(found.body)["labels"])
     elif found.kind == "retired":
         stored.retired = _from_json(found.body)["arms"]
     else:

@@ -1,6 +1,7 @@
 """An experiment as data: the part of a snapshot or journal that every later release can read."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -8,12 +9,19 @@ import numpy as np
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.growth import Growth
 from bayesbandits.data.history import History, Ids
+from bayesbandits.data.members import Members
 from bayesbandits.data.model_free import MeansTable
 from bayesbandits.data.translation import translate
 from bayesbandits.data.types import Label
 from bayesbandits.errors import ModelError
 from bayesbandits.loop.problem import Problem
-from bayesbandits.storage.description import Description, arm_differences, differences, read_field
+from bayesbandits.storage.description import (
+    Description,
+    arm_differences,
+    differences,
+    read_field,
+    write_field,
+)
 
 _MOST_DIFFERENCES = 6
 
@@ -41,6 +49,18 @@ class Stored:
         self.model = model
         self.history.fields |= {field.name: field for field in map(read_field, model["fields"])}
 
+    def admit(self, newcomers: Members) -> None:
+        """Give spare slots their labels. It works in place, as there may be thousands of calls."""
+        for field in self.model["fields"]:
+            if labels := newcomers.get(dim := field.get("open_dim")):
+                codes, members = (
+                    field["codes"],
+                    self.model["coords"].setdefault(dim, [*field["codes"]]),
+                )
+                codes.update(zip(labels, count(len(codes))))
+                members += labels if len(members) < len(codes) else []
+                self.history.fields[field["name"]] = read_field(field)
+
     def matched(self, problem: Problem, what: str, remedy: str) -> Problem:
         """Return the problem with the stored growth, or say how its model is not the stored one."""
         if not (found := differences(self.model, problem := grown(problem, self.model))):
@@ -61,6 +81,7 @@ class Stored:
         return problem
 
     def translated(self, problem: Problem) -> tuple[Problem, History]:
+        problem = problem.with_members_of(self.history)
         history = translate(self.history, Arms(**self.model["arms"]), problem.model)
         return problem.keeping_retired(self.retired), history
 
@@ -85,7 +106,7 @@ def grown(problem: Problem, model: Description) -> Problem:
 def write_history(history: History) -> dict[str, Any]:
     tokens, owners = np.unique(np.array(history.ids.tokens, str), return_inverse=True)
     return {
-        "fields": [asdict(field) for field in history.fields.values()],
+        "fields": list(map(write_field, history.fields.values())),
         "outcomes": list(history.outcomes),
         "labels": list(history.labels),
         "ids": {

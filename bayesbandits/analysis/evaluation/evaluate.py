@@ -10,6 +10,7 @@ import pandas as pd
 from bayesbandits.analysis.evaluation.log import Log, read_log, was_learned
 from bayesbandits.analysis.evaluation.play import frozen_chances, predictions, replay_learning
 from bayesbandits.analysis.evaluation.scores import Overlap, Scorer
+from bayesbandits.data.members import find_newcomers
 from bayesbandits.errors import require_count
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Look
@@ -97,7 +98,9 @@ def evaluate(
         raise ValueError(f"learning must be True or False, not {learning!r}")
     require_count("seed", seed, least=0)
     with Look(bandit._loop, posterior=False) as view:
-        rounds = read_log(log, view.model, reward, bounds)
+        problem = bandit._loop.problem
+        problem = problem.admitting(find_newcomers(problem.model.open_inputs, [log]))
+        rounds = read_log(log, problem.model, reward, bounds)
         leaked = was_learned(rounds, view)
     if leaked:
         warnings.warn(
@@ -107,6 +110,8 @@ def evaluate(
         )
     # A copy, so that the live bandit is neither changed nor kept waiting.
     copy, rng = bandit.as_of(view.rounds)._loop, np.random.default_rng(seed)
+    if problem.model.open_inputs:
+        copy.change_arms(lambda _: problem)
     results, overlap = (_learning if learning else _frozen)(copy, rounds, level, rng)
     if trouble := overlap.trouble():
         warnings.warn(trouble, OverlapWarning, stacklevel=2)

@@ -1,6 +1,6 @@
 """Checks a log for off-policy evaluation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesbandits.data.fields import Field
+from bayesbandits.data.fields import Field, as_given
 from bayesbandits.data.history_table import is_history, restored
 from bayesbandits.data.model import Model
 from bayesbandits.data.past import refuse_impossible
@@ -36,12 +36,14 @@ class Log:
     bounds: tuple[float, float]
     bounded: bool  # whether the bounds are known, and not just the range seen
     pending: int
+    fields: Mapping[str, Field]
 
     def __len__(self) -> int:
         return len(self.arm)
 
     def context_at(self, position: int) -> Row | None:
-        return {name: column[position] for name, column in self.contexts.items()} or None
+        row = {name: column[position] for name, column in self.contexts.items()}
+        return as_given(row, self.fields) or None
 
     def rows(self, start: int, stop: int) -> Rows:
         columns = {name: column[start:stop] for name, column in self.columns.items()}
@@ -112,6 +114,7 @@ def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
         bounds or (rewards.min(), rewards.max()),
         bounds is not None,
         int((decided & ~complete).sum()),
+        schema.fields,
     )
 
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from bayesbandits.analysis.evaluation.log import Log
+from bayesbandits.data.fields import as_given
 from bayesbandits.data.types import Array
 from bayesbandits.errors import InferenceWarning
 from bayesbandits.inference.base import BaseEngine
@@ -103,5 +104,6 @@ def replay_learning(copy: Loop, log: Log, rng: np.random.Generator) -> tuple[Arr
         kept[row] &= chosen[row] == log.arm[row]
         if kept[row]:
             (decision,) = copy.decide([choice])
-            copy.update(decision.id, {name: log.columns[name][row] for name in later})
+            report = {name: log.columns[name][row] for name in later}
+            copy.update(decision.id, as_given(report, log.fields))
     return kept, chosen

@@ -1,0 +1,64 @@
+"""The members of open dimensions: stores, users or products that join as they are met.
+
+An open dimension has more slots than members. A spare slot has had no row, so its posterior is
+that of a new member of the population, and a newcomer can take it with no refit.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesbandits.data.arms import is_label, read_labels
+from bayesbandits.data.fields import Field
+from bayesbandits.data.tables import as_list, as_pandas, is_frame
+from bayesbandits.data.types import Label
+
+# By dimension, labels in the order of their slots.
+type Members = Mapping[str, list[Label]]
+
+
+def slots_for(members: int) -> int:
+    """Leave a slot spare, and grow by up to a quarter at a time. Users' files rely on this rule."""
+    step = max(4, 2 ** (members.bit_length() - 3))
+    return (members // step + 1) * step
+
+
+def find_newcomers(fields: Iterable[Field], given: Iterable[Any]) -> Members:
+    """Look through users' rows and tables, and leave whatever is wrong in them to their checks."""
+    found: dict[Any, dict[Label, None]] = {}
+    for table in given:
+        if type(table) is not dict:
+            table = as_pandas(table) if is_frame(table) else table
+            if not isinstance(table, Mapping | pd.Series | pd.DataFrame):
+                continue
+        for field in fields:
+            for cell in _cells(table[field.name]) if field.name in table else ():
+                if cell not in field.codes and (label := as_member(cell, field)) is not None:
+                    found.setdefault(field.open_dim, {})[label] = None
+    return {dim: list(labels) for dim, labels in found.items()}
+
+
+def _cells(values: Any) -> Iterator[Label]:
+    if type(values) in (str, int):
+        yield values
+    elif isinstance(values, str | bytes) or not np.iterable(values):
+        yield from read_labels([values], "") if is_label(values) else ()
+    else:
+        for value in as_list(values.to_numpy() if isinstance(values, pd.DataFrame) else values):
+            yield from _cells(value)
+
+
+def as_member(label: Label, field: Field) -> Label | None:
+    """Take only a label like the others. A number among names is likelier a position."""
+    first = next(iter(field.codes))
+    if isinstance(first, str):
+        return label if isinstance(label, str) and label.strip() else None
+    if isinstance(first, Real):
+        if not isinstance(label, Real) or isinstance(label, bool) or abs(label) == np.inf:
+            return None
+        # pandas turns whole numbers to floats in a column that has gaps.
+        return int(label) if label % 1 == 0 else label if isinstance(first, float) else None  # type: ignore[call-overload]
+    return label if type(label) is type(first) else None

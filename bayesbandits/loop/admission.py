@@ -1,0 +1,85 @@
+"""Lets the new labels in a call join their open dimensions, before the call itself is made.
+
+They join only if the call would then pass its checks, so that bad input changes nothing.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from copy import copy
+from numbers import Integral
+from typing import Any
+
+from bayesbandits.data.members import find_newcomers
+from bayesbandits.data.past import read_past
+from bayesbandits.data.reports import read_values
+from bayesbandits.data.tables import is_table, read_contexts
+from bayesbandits.loop.agent import Agent
+from bayesbandits.loop.loop import Loop
+from bayesbandits.loop.offer import Offer
+from bayesbandits.loop.problem import Problem
+
+
+def admit(loop: Loop, given: Sequence[Any], check: Callable[[Problem], object]) -> None:
+    """`given` holds the call's rows and tables. Call with no lock held."""
+    if not find_newcomers(loop.updater.agent.model.open_inputs, given):
+        return
+
+    def change(problem: Problem) -> Problem:
+        problem = problem.admitting(find_newcomers(problem.model.open_inputs, given))
+        check(problem)
+        return problem
+
+    loop.change_arms(change)
+
+
+def admit_request(loop: Loop, context: Any, available: Any) -> None:
+    admit(loop, (context, available), lambda new: _offer(loop, new).situation(context, available))
+
+
+def admit_requests(loop: Loop, contexts: Any, available: Any) -> Any:
+    """Return the contexts, as an iterator can be read only once."""
+    contexts = list(contexts) if isinstance(contexts, Iterator) else contexts
+    rows = [contexts]
+    if not is_table(contexts):
+        with suppress(ValueError):  # a number of decisions
+            rows = [context for _, context in read_contexts(contexts)]
+
+    def check(problem: Problem) -> None:
+        offer = _offer(loop, problem)
+        if isinstance(contexts, Integral):
+            offer.situation(None, available)
+        else:
+            offer.situations(contexts, offer.candidates(available))
+
+    admit(loop, [*rows, available], check)
+    return contexts
+
+
+def admit_report(loop: Loop, decision_id: Any, report: Any) -> None:
+    def check(problem: Problem) -> None:
+        known = loop.history.known(loop.history.find(decision_id))
+        row = known | read_values(report, schema := problem.model.schema)
+        complete = [n for n, reads in schema.outcome_reads.items() if row.keys() >= {n, *reads}]
+        problem.model.check_row(complete, row)
+
+    admit(loop, [report], check)
+
+
+def admit_past(loop: Loop, table: Any, count: Any) -> None:
+    admit(loop, [table], lambda problem: read_past(table, count, problem.model))
+
+
+def looking_at(agent: Agent, *given: Any) -> Agent:
+    """Return a stand-in for the agent, to which new labels are spare slots. None of them joins."""
+    if not (newcomers := find_newcomers(agent.model.open_inputs, given)):
+        return agent
+    stand_in = copy(agent)
+    stand_in.model = agent.model.in_spare_slots(newcomers)
+    return stand_in
+
+
+def _offer(loop: Loop, problem: Problem) -> Offer:
+    """Make an offer that is good only for checking requests."""
+    agent = copy(loop.updater.agent)
+    agent.model, agent.statistics = problem.model, None
+    return Offer(agent, problem)

@@ -1,0 +1,109 @@
+"""Gives a model's open dimensions their spare slots, and checks that those change nothing."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesbandits.data.arms import read_labels
+from bayesbandits.data.fields import Field
+from bayesbandits.data.members import Members, slots_for
+from bayesbandits.data.types import Label
+from bayesbandits.errors import ModelError, listing
+from bayesbandits.model.expressions import lift_shapes, without_checks
+from bayesbandits.model.graph import ModelGraph
+from bayesbandits.model.kernels.kernel import Kernel
+from bayesbandits.model.program import Program
+from bayesbandits.model.reading.probe import PROBE_ROWS, each
+
+
+def read_open_dims(given: Any, graph: ModelGraph) -> Members:
+    """Check the names, and return each dimension's declared members."""
+    members = {}
+    for dim in given:
+        if not isinstance(dim, str) or not graph.coords.get(dim):
+            raise ValueError(
+                f"{dim!r} in open_dims is not one of the model's coords: {listing(graph.coords)}"
+            )
+        members[dim] = read_labels(graph.coords[dim], f"the coords of {dim!r}")
+        if len(set(members[dim])) < len(members[dim]):
+            raise ValueError(f"the coords of the open dimension {dim!r} must not repeat")
+        if any(isinstance(label, tuple) for label in members[dim]):
+            raise ValueError(f"the coords of the open dimension {dim!r} must not be tuples")
+        if held := [name for name in graph.constants if dim in graph.dims.get(name, ())]:
+            raise ModelError(
+                f"{dim!r} cannot be open, as a newcomer would have no entry in {listing(held)}. "
+                "Make that an input with a value in each row, or grow it with add_arms()."
+            )
+    return members
+
+
+def _spare(dim: str, slot: int) -> str:
+    return f"slot {slot} of {dim}"
+
+
+def with_slots(dim: str, declared: Sequence[Label], members: int) -> list[Label]:
+    """Return the coords with which the model is read. They do not depend on who has joined."""
+    return [*declared, *(_spare(dim, slot) for slot in range(len(declared), slots_for(members)))]
+
+
+def with_labels(
+    graph: ModelGraph, members: Members, levels: Mapping[str, Mapping[Label, int]]
+) -> ModelGraph:
+    """Make the inputs that index an open dimension, and those with `levels`, take only labels."""
+    fields = dict(graph.fields)
+    for name in levels.keys() & fields.keys():
+        length = max(levels[name].values()) + 1
+        fields[name] = replace(fields[name], codes=levels[name], length=length, labelled=True)
+    for dim, labels in members.items():
+        codes = dict(zip(labels, range(len(labels)), strict=True))
+        if not (
+            indices := [field for field in graph.fields.values() if _indexes(field, dim, graph)]
+        ):
+            raise ModelError(
+                f"{dim!r} cannot be open, as no input indexes it alone. Index it directly, as in "
+                f"level[store], and give dims={dim!r} to every array that the input indexes."
+            )
+        fields |= {f.name: replace(f, codes=codes, labelled=True, open_dim=dim) for f in indices}
+    return replace(
+        graph, fields=fields, coords=graph.coords | {d: tuple(m) for d, m in members.items()}
+    )
+
+
+def _indexes(field: Field, dim: str, graph: ModelGraph) -> bool:
+    return field.open_dim == dim or _spare(dim, len(graph.coords[dim]) - 1) in field.codes
+
+
+@np.errstate(all="ignore")
+def refuse_coupled_members(declared: ModelGraph, padded: Program, dims: Collection[str]) -> None:
+    """Compare the model with and without its spare slots, at the same values for its members."""
+    graph, columns = padded.graph, dict(padded.probe)
+    for name, field in graph.fields.items():
+        if field.open_dim:
+            columns[name] = columns[name] % len(declared.coords[field.open_dim])
+
+    def parts(graph: ModelGraph) -> tuple[list[str], Kernel]:
+        terms = {f"the prior of {p.name!r}": p.logp for p in graph.parameters}
+        terms |= {f"the Potential {name!r}": term for name, term in graph.potentials.items()}
+        terms = dict(zip(terms, without_checks(lift_shapes(list(terms.values()))), strict=True))
+        terms |= {f"the likelihood of {o.name!r}": o.logp for o in graph.outcomes.values()}
+        terms["the reward"] = graph.reward
+        return list(terms), Kernel(list(terms.values()), graph.theta, graph.columns, graph.n_rows)
+
+    def cut(values: Any, shape: tuple[int, ...]) -> Any:
+        return np.asarray(values)[(*map(slice, shape), ...)]
+
+    (names, small), (_, large) = parts(declared), parts(graph)
+    for theta in each(padded.probe_theta):
+        own = [cut(values, p.shape) for values, p in zip(theta, declared.parameters, strict=True)]
+        both = small.one(own, columns, PROBE_ROWS), large.one(theta, columns, PROBE_ROWS)
+        for name, before, after in zip(names, *both, strict=True):
+            # A Potential's terms for the spare slots would move the shared parameters.
+            grew = name.startswith("the Potential") and np.shape(before) != np.shape(after)
+            if grew or not np.allclose(before, cut(after, np.shape(before)), equal_nan=True):
+                raise ModelError(
+                    f"{listing(dims)} cannot be open, as {name} changes with the number of its "
+                    "members. They must be independent given the shared parameters: use a Normal "
+                    "for a ZeroSumNormal, and take no sum, mean or softmax over them."
+                )
