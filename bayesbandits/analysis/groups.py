@@ -60,6 +60,11 @@ class _Builder:
         # The engine has not been told who has joined since it was made.
         members = {field.open_dim: tuple(field.codes) for field in model.open_inputs}
         export = replace(export, coords={**export.coords, **members})  # type: ignore[dict-item]
+        names = model.exported_names
+        variables, dims = (
+            {names.get(n, n): v for n, v in d.items()} for d in (export.variables, export.dims)
+        )
+        export = replace(export, variables=variables, dims=dims)  # type: ignore[arg-type]
         return to_dataset(export, self._view.arms.labels, engine)
 
     @property

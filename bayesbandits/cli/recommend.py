@@ -8,10 +8,12 @@ from warnings import warn
 import numpy as np
 
 import bayesbandits as bb
+from bayesbandits.cli.logs.cells import read_label
 from bayesbandits.cli.output import Result
 from bayesbandits.cli.study import Study, blaming, prepare
 from bayesbandits.data.model import Model
 from bayesbandits.errors import listing
+from bayesbandits.loop.view import Look
 
 _LEGEND = (
     "allocation is the share of the next rounds to give each arm. mean is its expected reward, "
@@ -23,7 +25,8 @@ _LEGEND = (
 def run(arguments: Namespace) -> Result:
     study = prepare(arguments)
     bandit, context = study.bandit, _context(arguments.context, study.model)
-    bandit._loop.offer.situation(context, None)  # refuses a bad context before the long fit
+    with Look(bandit._loop, posterior=False) as view:
+        view.situation(context)  # refuses a bad context before the long fit
     with blaming(arguments.log):
         study.learn(seen := study.seen())
     table = bandit.summary(context).assign(allocation=bandit.probabilities(context))
@@ -44,6 +47,9 @@ def _context(pairs: list[str], model: Model) -> dict[str, Any] | None:
     for pair in pairs:
         name, _, text = pair.partition("=")
         field = model.schema.input(name, "--context")
+        if field.labelled and not field.shape:
+            context[name] = read_label(text, field.codes)
+            continue
         try:
             coded = text in field.codes
             context[name] = text if coded else np.array(text.split(","), float).reshape(field.shape)

@@ -1,9 +1,10 @@
 """What the loop needs to know about any kind of model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from operator import itemgetter
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
@@ -34,6 +35,7 @@ class Model:
     computes_indices = False
     open_inputs: Sequence[Field] = ()  # those that index an open dimension
     has_labelled_fields = False
+    exported_names: Mapping[str, str] = MappingProxyType({})  # where ArviZ is to see another
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self

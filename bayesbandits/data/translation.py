@@ -49,7 +49,7 @@ def translate(history: History, arms: Arms, model: Model) -> History:
             assumed={renamed.get(name, name): v for name, v in rows.assumed.items()},
             arrival={name: v for name, v in arrival.items() if name in schema.outcomes},
         )
-        _recode_contexts(rows, fields, model)
+        _recode_labels(rows, fields, model)
         _set_arm_inputs(rows, fields, arms, model)
         _check(rows, model)
         new.extend(_with_labels(rows, model))
@@ -71,12 +71,19 @@ def _recoded(values: Array, old: Field, new: Field) -> Array:
     return moved
 
 
-def _recode_contexts(rows: Rows, fields: dict[str, Field], model: Model) -> None:
-    for name, field in model.schema.inputs.items():
+def _recode_labels(rows: Rows, fields: dict[str, Field], model: Model) -> None:
+    for name, field in model.schema.fields.items():
         if name in fields and name not in model.arms.columns and field.codes and fields[name].codes:
             for text, code in fields[name].codes.items():
                 if text not in field.codes and (rows.columns[name] == code).any():
                     raise ValueError(f"the history has {name} = {text!r}, which the model lacks")
+            pairs = {
+                (code, field.codes[a]) for a, code in fields[name].codes.items() if a in field.codes
+            }
+            if len(pairs) > len(dict(pairs)):
+                raise ValueError(
+                    f"the history does not tell apart the labels of {name!r} as the model does"
+                )
             rows.columns[name] = _recoded(rows.columns[name], fields[name], field)
 
 

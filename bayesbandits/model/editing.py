@@ -40,7 +40,9 @@ def edited(model: Any, inputs: Any, reward: Any) -> tuple[Any, Any]:
         return model, reward
     arrays = _read_arrays(model, inputs)
     replacements, observed = _find_arrays(model, arrays)
-    new = _copy(model, replacements, observed)
+    leaves = ancestors([*replacements.values(), *observed.values()])
+    data = sorted((v for v in leaves if v.name in arrays), key=lambda v: list(arrays).index(v.name))
+    new = copy_model(model, replacements, observed, data, {})
     unused = [name for name in arrays if name not in new.named_vars]
     for name in unused:
         new.register_data_var(pytensor.shared(arrays[name], name))
@@ -166,16 +168,23 @@ def _loosen(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
     return None
 
 
-def _copy(
-    model: pm.Model, replacements: dict[Variable, Variable], observed: dict[Variable, Variable]
+def copy_model(
+    model: pm.Model,
+    replacements: Mapping[Variable, Variable],
+    observed: Mapping[Variable, Variable],
+    data: list[Variable],
+    renamed: Mapping[str, str],
 ) -> pm.Model:
-    """PyMC's own `clone_model` refuses initial values, and keeps the lengths of constants."""
+    """Replace parts of a model and of its observed values by expressions of some new `data`.
+
+    PyMC's own `clone_model` refuses initial values, and keeps the lengths of constants. What does
+    not change is shared with the copy, so only a model of our own may have variables renamed.
+    """
     new, swap = pm.Model(model=None), Substitution(replacements, _loosen)
     new.coords.update(model.coords)
     new.dim_lengths.update(model.dim_lengths)
     for name, old in model.named_vars.items():
-        if (variable := swap(old)) is not old:
-            variable.name = name
+        (variable := swap(old)).name = renamed.get(name, name)
         for kind in ("free_RVs", "observed_RVs", "deterministics", "potentials", "data_vars"):
             if old in getattr(model, kind):
                 getattr(new, kind).append(variable)
@@ -188,9 +197,8 @@ def _copy(
         if old in model.free_RVs:
             new.set_initval(variable, None)
         new.add_named_variable(variable, model.named_vars_to_dims.get(name))
-    for data in ancestors([*replacements.values(), *observed.values()]):
-        if isinstance(data, pytensor.compile.SharedVariable):
-            new.register_data_var(data)
+    for variable in data:
+        new.register_data_var(variable)
     return new
 
 

@@ -36,12 +36,13 @@ class Naming:
 
     levels: Mapping[str, Mapping[Label, int]] = field(default_factory=dict)  # by input or outcome
     declared: Members = field(default_factory=dict)  # the open dimensions' first members
+    exported: Mapping[str, str] = field(default_factory=dict)  # variables' names in `posterior`
 
 
 class PyMCModel(Program):
     def __init__(self, graph: ModelGraph, arms: Any, source: Source, naming: Naming) -> None:
         super().__init__(graph, arms)
-        self._source, self._naming = source, naming
+        self._source, self._naming, self.exported_names = source, naming, naming.exported
         self._last_resized: tuple[Any, tuple[Source, ModelGraph]] | None = None
         self._find_labelled_fields()
 

@@ -22,9 +22,9 @@ class RewardModel:
 
     Parameters
     ----------
-    pymc_model : pymc.Model
+    pymc_model : pymc.Model or bambi.Model
         Any model whose rows are independent given its parameters, with each per-row input in a
-        `pm.Data` or in `inputs`.
+        `pm.Data` or in `inputs`. A Bambi model's inputs are the columns that its formula reads.
     arms : pandas.DataFrame or dict
         One row per arm, with columns named after inputs. The other inputs are the context. Labels
         are a DataFrame's index, unless it is the default one; else the values of a lone 1-D
@@ -41,6 +41,7 @@ class RewardModel:
     open_dims : list of str, optional
         Dimensions that take new labels. A label not yet in one is a new member of the population,
         and is learned from then on. Elsewhere a new label is refused, as it may be a typo.
+        For a Bambi model, name the grouping columns.
 
     Raises
     ------
@@ -82,8 +83,15 @@ class RewardModel:
         dims = [open_dims] if isinstance(open_dims, str) else open_dims or []
         if not isinstance(dims, list | tuple | set):
             raise ValueError(f"open_dims must be a list of names, not {open_dims!r}")
+        naming = Naming()
+        if _is_bambi(pymc_model):
+            from bayesbandits.model.formulas.bambi_model import Formula  # imports Bambi
+
+            formula = Formula(pymc_model)
+            pymc_model, naming, dims = formula.model, formula.naming, formula.dims_of(list(dims))
+            reward = formula.reward if reward is None else reward
         model, name = edited(pymc_model, inputs, reward)
-        self._model = PyMCModel.read(model, name, arms, list(dims), Naming())
+        self._model = PyMCModel.read(model, name, arms, list(dims), naming)
         self._sign = sign_of(minimize)
 
     @property
@@ -154,12 +162,17 @@ class RewardModel:
         return card("RewardModel", self._facts())
 
 
+def _is_bambi(model: Any) -> bool:
+    return any(kind.__module__ == "bambi.models" for kind in type(model).__mro__)
+
+
 def as_reward_model(model: Any) -> RewardModel:
     """Accept also a PyMC model whose arms are a dimension "arm", as the builders declare it."""
     if isinstance(model, RewardModel):
         return model
     if not isinstance(model, pm.Model):
-        raise ValueError(f"expected a RewardModel, not {type(model).__name__}")
+        wrap = ". Wrap it: RewardModel(model, arms)." * _is_bambi(model)
+        raise ValueError(f"expected a RewardModel, not {type(model).__name__}{wrap}")
     labels = model.coords.get("arm")
     if labels is None or "arm_index" not in model.named_vars:
         raise ModelError(

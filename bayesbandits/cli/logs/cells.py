@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from decimal import Decimal
 from math import isfinite, nan
 from numbers import Real
@@ -106,6 +106,18 @@ def read_texts(column: pd.Series) -> Array:
             problem = "is an error, or holds a line break or control code" if text else "is empty"
             raise cell_error(column, (codes == code).argmax(), problem)
     return np.array(texts, object)[codes]
+
+
+def read_label(text: str, known: Collection[Label]) -> Label:
+    """Read a label that may be new, as the kind of value that the known ones are."""
+    if isinstance(first := next(iter(known)), str) and text in known:
+        return text
+    if isinstance(first, Real) and not isinstance(first, bool):
+        if re.fullmatch(r"-?\d+", text):
+            return int(text)  # a float would round a long id
+        number = _number(text, ".")
+        return number if number is not None and number == number else text
+    return next((label for label in known if _text(label) == text), text)
 
 
 def read_known(column: pd.Series, known: Iterable[Label], decimal: str | None = None) -> list[Any]:

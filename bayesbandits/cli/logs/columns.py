@@ -13,6 +13,7 @@ from bayesbandits.cli.logs.cells import (
     cell_error,
     is_blank,
     read_known,
+    read_label,
     read_numbers,
     read_texts,
 )
@@ -100,9 +101,21 @@ class LogColumns:
             return self._vectors(field, column)
         if column is None:
             return None
+        if field.labelled:
+            return self._labels(field, column)
         if field.codes:
             return self._coded(field, column)
         return self.numbers(column)
+
+    def _labels(self, field: Field, column: pd.Series) -> Array:
+        given, labels = ~column.map(is_blank).to_numpy(bool), np.full(len(column), None)
+        if not field.open_dim:
+            labels[given] = read_known(column[given], field.codes, self._file.decimal)
+            return labels
+        texts = read_texts(column[given])
+        by_text = {text: read_label(text, field.codes) for text in set(texts)}
+        labels[given] = [by_text[text] for text in texts]
+        return labels
 
     def _coded(self, field: Field, column: pd.Series) -> Array:
         """Read an index, given as its coords or else as numbers, as `history` writes it."""

@@ -123,7 +123,9 @@ def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd
     if found["arm"] is not None:
         labels = read_known(found["arm"], arms.labels, file.decimal)
         positions = [arms.positions[label] for label in labels]
-        table = {n: list(c[positions]) for n, c in arms.columns.items()} | table
+        table = {
+            n: list(schema.inputs[n].as_given(c[positions])) for n, c in arms.columns.items()
+        } | table
         table[free_name("arm", schema.fields)] = pd.Series(labels, columns.rows, dtype=object)
     elif lacking := [name for name in arms.columns if name not in table]:
         raise columns.lacks([lacking[0], *ours["arm"][:1]], "arm")

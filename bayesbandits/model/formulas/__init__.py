@@ -1,0 +1,1 @@
+"""Bambi models, as PyMC models whose inputs are the columns of their DataFrame."""
