@@ -50,7 +50,9 @@ def compare(name: str) -> None:
         for _ in range(CONTEXTS):
             n, context = len(program.arms), world.context() or {}
             columns = program.arms.columns | {k: np.tile(v, (n, 1)) for k, v in context.items()}
-            live = bandit.engine.reward_ensemble(columns, n, np.random.default_rng(0), size=DECISIONS)
+            live = bandit.engine.reward_ensemble(
+                columns, n, np.random.default_rng(0), size=DECISIONS
+            )
             gap = max(gap, abs(chances(*live) - chances(program.rewards(theta, columns, n))).max())
         print(
             f"{name} ({bandit.engine.name}), {stage} rows: means {max(means.values()):.3f} sd"

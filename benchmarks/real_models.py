@@ -69,12 +69,17 @@ def learned_noise(rng: np.random.Generator, by_arm: bool = False) -> World:
     return _regression(model, rng, weights, lambda arm, mean: rng.normal(mean, sds[arm]))
 
 
-def pooled(rng: np.random.Generator, family: str = "logistic", features: int = 5, centred: bool = True) -> World:
+def pooled(
+    rng: np.random.Generator, family: str = "logistic", features: int = 5, centred: bool = True
+) -> World:
     """Ten arms whose weights share a mean and a spread."""
     scale = 1 if family in ("logistic", "binomial") else 0.4
     with pm.Model() as model:
         arm, x = _inputs(features)
-        common, spread = pm.Normal("common", 0, scale, shape=features), pm.HalfNormal("spread", scale)
+        common, spread = (
+            pm.Normal("common", 0, scale, shape=features),
+            pm.HalfNormal("spread", scale),
+        )
         eta = (_pooled("w", common, spread, (10, features), centred)[arm] * x).sum(1)
         if family == "logistic":
             pm.Bernoulli("y", logit_p=eta, observed=_seen(int))
@@ -129,7 +134,9 @@ def gaussian_process(rng: np.random.Generator, approximate: bool = False) -> Wor
         curve = process.prior("f", X=prices[:, None])
         pm.Normal("y", curve[pm.Data("arm", np.array([0]))], pm.HalfNormal("sd"), observed=_seen())
     truth = np.sin(1.5 * prices + rng.normal()) - 0.1 * prices**2
-    return World(model, {"arm": range(60)}, lambda: None, lambda arm, _: rng.normal(truth[arm], 0.5))
+    return World(
+        model, {"arm": range(60)}, lambda: None, lambda arm, _: rng.normal(truth[arm], 0.5)
+    )
 
 
 def products(rng: np.random.Generator, count: int = 2000, centred: bool = True) -> World:
@@ -138,7 +145,9 @@ def products(rng: np.random.Generator, count: int = 2000, centred: bool = True) 
         logits = _pooled("logits", pm.Normal("common", -1), pm.HalfNormal("spread"), count, centred)
         pm.Bernoulli("y", logit_p=logits[pm.Data("arm", np.array([0]))], observed=_seen(int))
     rates = expit(rng.normal(-1.5, 0.7, count))
-    return World(model, {"arm": range(count)}, lambda: None, lambda a, _: int(rng.random() < rates[a]))
+    return World(
+        model, {"arm": range(count)}, lambda: None, lambda a, _: int(rng.random() < rates[a])
+    )
 
 
 def personal_dose(rng: np.random.Generator) -> World:

@@ -55,7 +55,11 @@ class CollapsedEngine(ModelEngine):
         self._place(cloud.take(np.resize(sound, self._count)))
 
     def _place(self, cloud: Cloud) -> None:
-        self._points, self._noise, self._log_marginals = cloud.points, cloud.noise, cloud.log_marginal
+        self._points, self._noise, self._log_marginals = (
+            cloud.points,
+            cloud.noise,
+            cloud.log_marginal,
+        )
         self._priors: list[Prior] = [gaussian.prior for gaussian in cloud.gaussians]
         self._particle = int(cloud.log_marginal.argmax())
         # The Gaussian of the last draw, which the next row can reuse.
@@ -161,7 +165,10 @@ class CollapsedEngine(ModelEngine):
         with _explained():
             sampler = Sampler(target := self._target(batches), self._rng)
             cloud = None
-            if bool(self._noise.size) == target.has_residuals and rows <= _MOST_GROWTH * self._fitted + 1:
+            if (
+                bool(self._noise.size) == target.has_residuals
+                and rows <= _MOST_GROWTH * self._fitted + 1
+            ):
                 cloud = _follow(sampler, self._points, self._noise, self._log_marginals)
             cloud = cloud or _start_afresh(sampler, self._count)
         self._sums, self._fitted, self._since = target.sums, rows, 0.0
@@ -209,11 +216,16 @@ class CollapsedEngine(ModelEngine):
     def ensemble(self, size: int, rng: np.random.Generator) -> Iterator[tuple[Theta, Array]]:
         for count in self._chunks(size):
             particles = rng.permutation(self._count)[:count]
-            shares = np.array_split(rng.standard_normal((count, self._form.normals.padded)), len(particles))
+            shares = np.array_split(
+                rng.standard_normal((count, self._form.normals.padded)), len(particles)
+            )
             yield self._thetas(list(map(self._gaussian, particles)), shares), np.ones(count)
 
     def _thetas(self, gaussians: Sequence[Conditional], noises: Sequence[Array]) -> Theta:
-        z, counts = np.concatenate(list(map(self._normals, gaussians, noises))), list(map(len, noises))
+        z, counts = (
+            np.concatenate(list(map(self._normals, gaussians, noises))),
+            list(map(len, noises)),
+        )
         hyper = zip(*(gaussian.prior.hyper for gaussian in gaussians), strict=True)
         return self._form.theta(z, [np.repeat(values, counts, 0) for values in hyper])
 
@@ -228,10 +240,19 @@ class CollapsedEngine(ModelEngine):
         cloud, sweeps, memory = sampler.mix(cloud, _FORGOTTEN, _MOST_SWEEPS)
         self._warn_of_trouble(cloud, memory)
         steps = []
-        for later in islice(sampler.chain(cloud.take(rng.permutation(count)), sweeps), -(-size // count)):
-            noise = later.noise if later.noise.size else rng.standard_normal((count, self._form.normals.padded))
+        for later in islice(
+            sampler.chain(cloud.take(rng.permutation(count)), sweeps), -(-size // count)
+        ):
+            noise = (
+                later.noise
+                if later.noise.size
+                else rng.standard_normal((count, self._form.normals.padded))
+            )
             steps.append(self._thetas(later.gaussians, noise[:, None]))
-        return [np.stack(each, 1).reshape(-1, *each[0].shape[1:])[:size] for each in zip(*steps, strict=True)]
+        return [
+            np.stack(each, 1).reshape(-1, *each[0].shape[1:])[:size]
+            for each in zip(*steps, strict=True)
+        ]
 
     def _warn_of_trouble(self, cloud: Cloud, memory: Array) -> None:
         if (stuck := memory > _STUCK).any():

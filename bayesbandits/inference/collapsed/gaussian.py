@@ -136,7 +136,10 @@ class Conditional:
         if (rows := self._own) is None:
             return None, shared
         slots = len(rows)
-        own = noise[:, :start].reshape(len(noise), slots, -1).swapaxes(0, 1) - shared @ rows[:, slots:]
+        own = (
+            noise[:, :start].reshape(len(noise), slots, -1).swapaxes(0, 1)
+            - shared @ rows[:, slots:]
+        )
         for j in reversed(range(slots)):
             own[j] /= rows[j, j]
             if j:

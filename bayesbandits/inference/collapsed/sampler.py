@@ -122,7 +122,9 @@ class Sampler:
             new = np.sqrt(1 - steps**2) * old + steps * self.rng.standard_normal(old.shape)
             noise[:, columns] = new.reshape(count, -1)
             residuals = self.target.residuals(hyper, cloud.gaussians, noise)
-            gain = power * (residuals - cloud.residuals).reshape(count, -1, width).sum(1, keepdims=True)
+            gain = power * (residuals - cloud.residuals).reshape(count, -1, width).sum(
+                1, keepdims=True
+            )
             chosen = self._accept(name, gain, steps)
             noise[:, columns] = np.where(chosen, new, old).reshape(count, -1)
             residuals = np.where(chosen[:, 0], residuals, cloud.residuals)
@@ -135,7 +137,9 @@ class Sampler:
     def _accept(self, move: str, gain: Array, steps: Array) -> Array:
         chosen = gain > -self.rng.standard_exponential(gain.shape)
         if self._is_tuning and (tuned := chosen[steps == self._steps[move]]).size:
-            self._steps[move] = min(self._steps[move] * np.exp(3 * (tuned.mean() - _ACCEPTANCE)), 1.0)
+            self._steps[move] = min(
+                self._steps[move] * np.exp(3 * (tuned.mean() - _ACCEPTANCE)), 1.0
+            )
         return chosen
 
 

@@ -104,7 +104,10 @@ class Target:
         if not self._concave:
             return np.zeros((len(noise), 1))
         groups = self.form.coefficients.own.shape[1]
-        totals, drawn = np.zeros((len(noise), groups)), list(map(Conditional.coefficients, gaussians, noise))
+        totals, drawn = (
+            np.zeros((len(noise), groups)),
+            list(map(Conditional.coefficients, gaussians, noise)),
+        )
         for (link, batch, design), sites in zip(self._concave, self._sites, strict=True):
             places = (np.arange(n := len(batch)), design.groups)
             members = sparse.csc_array((np.ones(n), places), (n, groups)) if groups > 1 else None
@@ -114,7 +117,9 @@ class Target:
                 values = predictors(drawn[some], design)
                 missed = link.logp(values, [h[some] for h in hyper], batch.columns) * batch.weights
                 missed += values * (values * (sites.precision / 2) - sites.shift)
-                totals[some] += missed.sum(1, keepdims=True) if members is None else missed @ members
+                totals[some] += (
+                    missed.sum(1, keepdims=True) if members is None else missed @ members
+                )
         return _or_impossible(totals)
 
 
@@ -124,7 +129,9 @@ class _Field:
     def __init__(self, target: Target, hyper: Theta) -> None:
         self._target, self._hyper, self._parts = target, hyper, target._concave
         (self._prior,) = target.form.priors(hyper)
-        self._design = Design(*map(np.hstack, zip(*(vars(d).values() for *_, d in self._parts), strict=True)))
+        self._design = Design(
+            *map(np.hstack, zip(*(vars(d).values() for *_, d in self._parts), strict=True))
+        )
         self.rows = np.arange(len(self._design.groups))
 
     def logp(self, values: Array) -> Array:

@@ -229,7 +229,11 @@ def refine(
 
 
 def fit(
-    blocks: Sequence[Field], offsets: Array, logp: LogLikelihood, start: Sites | None, tolerance: float
+    blocks: Sequence[Field],
+    offsets: Array,
+    logp: LogLikelihood,
+    start: Sites | None,
+    tolerance: float,
 ) -> Sites:
     """Fit the blocks in place, from earlier sites if that works, and else from the mode."""
     if start is not None and (sites := refine(blocks, offsets, logp, start, tolerance)):

@@ -105,7 +105,9 @@ class Coefficients:
                 linear.append(part)
         self.leaves = [stand_ins[part] for part in linear]
         self.values = flatten(linear)
-        scales = {part: value for part, value in zip(parts, held, strict=True) if part not in linear}
+        scales = {
+            part: value for part, value in zip(parts, held, strict=True) if part not in linear
+        }
         fixed = {stand_ins[part]: pt.constant(value) for part, value in scales.items()}
         self.predictors = rebuild(predictors, fixed)
         if scales:

@@ -25,12 +25,12 @@ from bayesbandits.model.closed_forms.tabulated import ArmTable, tabulate
 from bayesbandits.model.expressions import (
     RANDOM_OPS,
     Substitution,
-    family_of,
-    op_of,
     depends_on,
+    family_of,
     inline,
     is_same,
     lift_shapes,
+    op_of,
     rebuild,
     without_checks,
 )

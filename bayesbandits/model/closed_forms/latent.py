@@ -86,7 +86,9 @@ class LatentForm:
     def _theta_kernel(self, whole: ModelGraph) -> Kernel:
         whitener = self._whitener
         z, natural = whitener.flattened()
-        return Kernel(simplify([natural.get(v, v) for v in whole.theta]), [z, *whitener.graph.given])
+        return Kernel(
+            simplify([natural.get(v, v) for v in whole.theta]), [z, *whitener.graph.given]
+        )
 
     def _lay_out(self, graph: ModelGraph, predictors: dict[str, Variable], probe: Columns) -> None:
         whitener, given = self._whitener, [values[0] for values in self._trials]
@@ -171,7 +173,9 @@ class LatentForm:
                 slots = len(layout.own)
                 grouped = (prior.own[:, :slots] * np.append(z, 0)[layout.own]).sum(1)
                 grouped += normals @ prior.own[:, slots:]
-                terms = np.vstack([terms, slopes[: len(grouped)] * grouped[:, self.groups(columns, n)]])
+                terms = np.vstack(
+                    [terms, slopes[: len(grouped)] * grouped[:, self.groups(columns, n)]]
+                )
             agrees &= bool((abs(terms.sum(0) - own) <= 1e-6 * abs(terms).sum(0) + 1e-12).all())
         if not agrees:
             raise Unsuitable(f"the hyperparameters do more than scale the weights of {outcome!r}")
