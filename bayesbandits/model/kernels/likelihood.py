@@ -18,7 +18,7 @@ from bayesbandits.model.kernels.rewrites import stabilize
 # Stands for -inf. Being finite, it ranks θ by how many rows it makes impossible.
 IMPOSSIBLE = -1e100
 # Particles × rows in one call: enough to hide Python's overhead, and small enough for the cache.
-_BLOCK = 2**17
+_BLOCK = 2**16
 _NUMBA_WINS_UP_TO = 2**15
 _CALLS_THAT_PAY_FOR_NUMBA = 200_000
 _WEIGHTS = "::weights"  # not a name that PyMC allows

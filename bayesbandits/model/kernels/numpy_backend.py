@@ -55,7 +55,7 @@ class _Writer:
         self.lines: list[str] = []
 
     def write(self, outputs: Sequence[Variable]) -> Callable[..., list[Array]]:
-        does_arithmetic = False
+        does_arithmetic, last_use = False, dict[str, int]()
         for node in toposort(outputs, blockers=list(self.leaves)):
             arguments = [self.name(variable) for variable in node.inputs]
             targets = [self.new_name(variable) for variable in node.outputs]
@@ -66,8 +66,12 @@ class _Writer:
             else:
                 self.lines.append(line)
                 does_arithmetic |= not isinstance(node.op, Subtensor | AdvancedSubtensor)
-        results = ", ".join(self.name(output) for output in outputs)
-        body = "\n    ".join([*self.lines, f"return [{results}]"])
+                last_use |= dict.fromkeys(set(arguments) - set(self.scope), len(self.lines) - 1)
+        results = [self.name(output) for output in outputs]
+        # Once an array is freed, the next one takes its memory, which is still in the cache.
+        for name, position in last_use.items():
+            self.lines[position] += f"; del {name}" * (name not in results)
+        body = "\n    ".join([*self.lines, f"return [{', '.join(results)}]"])
         # Only generated names reach this source: the user's text stays in `scope`.
         exec(f"def kernel(theta, columns, n):\n    {body}", self.scope)
         kernel = self.scope["kernel"]
