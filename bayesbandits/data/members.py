@@ -60,5 +60,5 @@ def as_member(label: Label, field: Field) -> Label | None:
         if not isinstance(label, Real) or isinstance(label, bool) or abs(label) == np.inf:
             return None
         # pandas turns whole numbers to floats in a column that has gaps.
-        return int(label) if label % 1 == 0 else label if isinstance(first, float) else None  # type: ignore[call-overload]
+        return int(label) if label % 1 == 0 else label if isinstance(first, float) else None
     return label if type(label) is type(first) else None

@@ -55,9 +55,8 @@ class Problem:
     def grown(self, growth: Growth) -> "Problem":
         """Add whatever part of a growth is not there yet."""
         growth = growth.without(self.model.arms)
-        joining = (
-            len(growth.coords.get(f.open_dim, ())) > len(f.codes) for f in self.model.open_inputs
-        )  # type: ignore[arg-type]
+        known = {field.open_dim: len(field.codes) for field in self.model.open_inputs}
+        joining = (len(new) > known[dim] for dim, new in growth.coords.items() if dim in known)
         if not growth.labels and not any(joining):
             return self
         coords, data = self.coords | growth.coords, self.data | growth.data

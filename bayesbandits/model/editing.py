@@ -98,7 +98,7 @@ def _views(array: Array, shape: tuple[int, ...]) -> Iterator[View]:
     elif array.ndim == 1 and shape == (1, len(array)):
         yield lambda x: x[None]
     elif array.ndim == 2 and shape == array.shape[:1]:
-        yield from (lambda x, j=j: x[:, j] for j in range(array.shape[1]))  # type: ignore[misc]
+        yield from (lambda x, j=j: x[:, j] for j in range(array.shape[1]))
     if array.ndim == 2 and shape == array.shape[::-1]:
         yield lambda x: x.T
 

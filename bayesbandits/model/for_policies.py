@@ -68,7 +68,8 @@ def read_theta(program: Program, values: Any) -> Theta:
         dims = zip(graph.dims.get(p.name) or [""] * len(p.shape), p.shape, strict=True)
         shape = tuple(len(graph.coords[dim]) if dim in graph.coords else n for dim, n in dims)
         field = Field(p.name, shape, p.value.dtype, p.discrete)
-        value[(*map(slice, shape), ...)] = field.one(values[p.name])
+        corner: Any = (*map(slice, shape), ...)
+        value[corner] = field.one(values[p.name])
     points = program.space.pack([value[None] for value in theta])
     lower, upper = program.space.bounds
     if (outside := np.isnan(points[:, 0]) | (points[:, 0] < lower) | (points[:, 0] > upper)).any():

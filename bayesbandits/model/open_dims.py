@@ -92,7 +92,8 @@ def refuse_coupled_members(declared: ModelGraph, padded: Program, dims: Collecti
         return list(terms), Kernel(list(terms.values()), graph.theta, graph.columns, graph.n_rows)
 
     def cut(values: Any, shape: tuple[int, ...]) -> Any:
-        return np.asarray(values)[(*map(slice, shape), ...)]
+        corner: Any = (*map(slice, shape), ...)
+        return np.asarray(values)[corner]
 
     (names, small), (_, large) = parts(declared), parts(graph)
     for theta in each(padded.probe_theta):
