@@ -11,7 +11,7 @@ import numpy as np
 from bayesbandits.data.types import Array
 from bayesbandits.storage.values import json_reader, to_json
 
-FORMAT = 1
+FORMAT = 2
 _MARK, _DOCUMENT = "bayesbandits_format", "bandit.json"
 # What zipfile, json and NumPy raise between them for bytes that were cut or changed.
 _DAMAGE = (

@@ -82,3 +82,27 @@ def test_format_1(opened, tmp_path):
     )
     with pytest.raises(ValueError, match="retired"):
         bandit.select({}, available=["é"])
+
+
+def open_model():
+    with pm.Model(coords={"stores": [1, 0]}) as shops:
+        level = pm.Normal("mu", dims="stores")[pm.Data("store", np.array([0]))]
+        pm.Normal("y", level + pm.Data("offer", [0.0]), 1, observed=[0.0])
+    return bb.RewardModel(shops, {"offer": [0]}, open_dims=["stores"])
+
+
+def write_members(bandit):
+    """What format 2's fixtures hold: members that take a spare slot, and one that needs more."""
+    for store in 7, 0, 9, 8, 7:
+        bandit.update(bandit.select({"store": store}), float(store))
+
+
+@pytest.mark.parametrize("name", ["format2.bandit", "format2.db"])
+def test_format_2(name, tmp_path):
+    path, model = shutil.copy(FIXTURES / name, tmp_path), open_model()
+    bandit = bb.Bandit(model, journal=path) if name.endswith("db") else bb.Bandit.load(path, model)
+    assert bandit.history()["store"].tolist() == [7, 0, 9, 8, 7]
+    bandit.update(bandit.select({"store": 2}), 2.0)
+    assert bandit.posterior(8).posterior["stores"].values.tolist() == [1, 0, 7, 9, 8, 2]
+    sds = np.array([1, 2, 3, 2, 2, 2]) ** -0.5
+    assert_moments(draws_of(bandit, "mu"), [0, 0, 14 / 3, 9 / 2, 8 / 2, 2 / 2], sds, 1000)
