@@ -13,6 +13,7 @@ from bayesbandits.inference.engine import Engine
 from bayesbandits.inference.exact.conjugate import ConjugateEngine
 from bayesbandits.inference.exact.enumeration import EnumerationEngine
 from bayesbandits.inference.exact.gaussian import GaussianEngine
+from bayesbandits.inference.importance.engine import ImportanceEngine
 from bayesbandits.inference.particles.smc import SMCEngine
 from bayesbandits.inference.refit.advi import ADVIEngine
 from bayesbandits.inference.refit.bootstrap import BootstrapEngine
@@ -62,6 +63,12 @@ def _large_glm(program: Program, rng: np.random.Generator) -> BaseEngine:
     return GLMEngine(program, rng, Laplace())
 
 
+def _small_smooth(program: Program, rng: np.random.Generator) -> BaseEngine:
+    if _has_few_distinct_rows(program):
+        raise Unsuitable("the rows merge into few, which smc reads quickly")
+    return ImportanceEngine(program, rng)
+
+
 def _large_smooth(program: Program, rng: np.random.Generator) -> BaseEngine:
     if program.space.size <= _MOST_FOR_SMC:
         raise Unsuitable("the model is small enough for smc")
@@ -79,6 +86,7 @@ _WITHOUT_SETTINGS: dict[str, Build] = {
     "gaussian": GaussianEngine,
     "enumeration": EnumerationEngine,
     "collapsed": CollapsedEngine,
+    "importance": ImportanceEngine,
 }
 _WITH_SETTINGS: dict[Any, Callable[..., BaseEngine]] = {
     SMC: SMCEngine,
@@ -94,6 +102,7 @@ _AUTO: list[tuple[str, Build, str]] = [
     ("enumeration", EnumerationEngine, "the discrete parameters have few enough values to list"),
     ("collapsed", _mostly_gaussian, "the model is a GLM, given a few hyperparameters"),
     ("laplace", _large_glm, "the model is a GLM with many weights"),
+    ("importance", _small_smooth, "the model is smooth, with few parameters"),
     ("nuts", _large_smooth, "the model is smooth, and too large for smc"),
 ]
 
@@ -102,11 +111,12 @@ def choose_engine(
     program: Model, inference: Any, rng: np.random.Generator
 ) -> tuple[BaseEngine, str]:
     """Return an engine, and why it is that one."""
-    named = isinstance(inference, str) and inference in ("auto", *_WITHOUT_SETTINGS, *_DEFAULTS)
+    names = ["auto", *_WITHOUT_SETTINGS, *_DEFAULTS]
+    named = isinstance(inference, str) and inference in names
     if not named and not isinstance(inference, Engine) and type(inference) not in _WITH_SETTINGS:
         raise ValueError(
-            f"inference must be one of {listing(['auto', *_WITHOUT_SETTINGS, *_DEFAULTS])} or an engine's "
-            f"settings, such as SMC(), or an Engine of your own, not {inference!r}"
+            f"inference must be one of {listing(names)} or an engine's settings, such as SMC(), "
+            f"or an Engine of your own, not {inference!r}"
         )
     if not isinstance(program, Program):
         return _for_estimator(program, inference, rng), "an estimator gives only point estimates"

@@ -32,3 +32,21 @@ def systematic(weights: Array, size: int, rng: np.random.Generator) -> Array:
 def pick(cumulative: Array, rng: np.random.Generator) -> int:
     """Draw one index, given cumulative weights."""
     return int(cumulative.searchsorted((1 - rng.random()) * cumulative[-1]))
+
+
+def largest_rise(log_weights: Array, extra: Array, most: float, share: float) -> float:
+    """Find the highest power of exp(`extra`), up to `most`, that keeps an effective share.
+
+    It bisects on a log scale, as an impossible row is 1e100 times steeper than the others.
+    """
+
+    def keeps(power: float) -> bool:
+        return effective_share(np.atleast_2d(relative(log_weights + power * extra))) >= share
+
+    if keeps(most):
+        return most
+    low, high = np.log(most) - 600, np.log(most)
+    for _ in range(14):
+        middle = (low + high) / 2
+        low, high = (middle, high) if keeps(np.exp(middle)) else (low, middle)
+    return float(np.exp(low))

@@ -9,7 +9,7 @@ from scipy.linalg import solve_triangular
 from bayesbandits.data.types import Array
 from bayesbandits.errors import Unsuitable
 from bayesbandits.inference.collapsed.target import Cloud, Target
-from bayesbandits.inference.weights import effective_share, relative, systematic
+from bayesbandits.inference.weights import largest_rise, relative, systematic
 
 _DEGREES = 6
 _ACCEPTANCE = 0.3
@@ -61,7 +61,8 @@ class Sampler:
         for _ in range(_MOST_STEPS):
             if not np.isfinite(logs := cloud.log_likelihood).any():
                 break
-            rise = _largest_rise(logs, 1 - power)
+            possible = logs[np.isfinite(logs)]
+            rise = largest_rise(np.zeros(len(possible)), possible, 1 - power, _KEPT_BY_A_STEP)
             cloud, power = self.resample(cloud, rise * logs), min(power + rise, 1.0)
             cloud, *_ = self.mix(cloud, 0.6, _SWEEPS_IN_A_STEP, power)
             if power > 1 - 1e-12:
@@ -141,19 +142,6 @@ class Sampler:
                 self._steps[move] * np.exp(3 * (tuned.mean() - _ACCEPTANCE)), 1.0
             )
         return chosen
-
-
-def _largest_rise(logs: Array, most: float) -> float:
-    """Find the rise in power whose weights keep enough of the possible particles."""
-    logs = logs[np.isfinite(logs)][None]
-    if effective_share(relative(most * logs)) >= _KEPT_BY_A_STEP:
-        return most
-    low, high = -700.0, np.log(most)
-    for _ in range(16):
-        middle = (low + high) / 2
-        enough = effective_share(relative(np.exp(middle) * logs)) >= _KEPT_BY_A_STEP
-        low, high = (middle, high) if enough else (low, middle)
-    return float(np.exp(low))
 
 
 def _memory(start: Cloud, now: Cloud) -> Array:

@@ -83,7 +83,7 @@ class SMCEngine(ModelEngine):
             return None
         if abs(top) > _LOOSE:
             log_weights -= log_weights.max(1, keepdims=True).clip(IMPOSSIBLE)
-        if effective_share(weights := np.exp(log_weights)) < THIN:
+        if self._is_thin(weights := np.exp(log_weights)):
             return None
 
         def install() -> None:
@@ -117,15 +117,23 @@ class SMCEngine(ModelEngine):
         if not log_weights.any():
             self._warn_if_apart(points)
         self._warn_if_stuck(tempering.memory)
-        fitted, (low, high) = copy(self), _interval(points)
+        fitted = copy(self)
         fitted._mixer, fitted._rng = tempering.mixer, tempering.rng
         fitted._evidence = Evidence(program, whole.old)
         fitted._place(points, log_weights)
-        if afresh or not old:
-            fitted._expected, fitted._rows_at_start = (low, high), rows
-        else:
-            fitted._expected = np.fmax(low, self._expected[0]), np.fmin(high, self._expected[1])
+        fitted._expect(rows, afresh or not old)
         return fitted
+
+    def _is_thin(self, weights: Array) -> bool:
+        return effective_share(weights) < THIN
+
+    def _expect(self, rows: float, afresh: bool) -> None:
+        """Note where later posteriors should stay, if the model is right."""
+        low, high = _interval(self._points)
+        if afresh:
+            self._expected, self._rows_at_start = (low, high), rows
+        else:
+            self._expected = np.fmax(low, self._expected[0]), np.fmin(high, self._expected[1])
 
     def _settle(
         self, tempering: Tempering, points: Array, log_weights: Array, target: Target

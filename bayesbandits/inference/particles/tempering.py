@@ -11,7 +11,7 @@ from bayesbandits.data.types import Array
 from bayesbandits.errors import ModelError, listing
 from bayesbandits.inference.particles.mixing import Mixer
 from bayesbandits.inference.particles.target import Cloud, Target
-from bayesbandits.inference.weights import effective_share, relative, systematic
+from bayesbandits.inference.weights import effective_share, largest_rise, relative, systematic
 from bayesbandits.model.kernels.likelihood import is_possible
 from bayesbandits.model.kernels.reference import WIDER, Reference
 from bayesbandits.model.program import Program
@@ -51,7 +51,8 @@ class Tempering:
                 if not (is_possible(extra) & (weights > 0)).any(1).all():
                     raise Stranded
                 return points, final
-            step = _longest_step(log_weights, rise, 1 - power)
+            share = min(THIN, 0.9 * effective_share(relative(log_weights)))
+            step = largest_rise(log_weights, rise, 1 - power, share)
             power += step
             cloud = self.renew(points, log_weights + step * rise, target.at(power))
             points, extra, log_weights = cloud.points, cloud.extra, np.zeros_like(log_weights)
@@ -117,19 +118,6 @@ def _refuse_improper(program: Program, pilot: Array) -> None:
             f"{str(space.names[flat][0])!r} has an improper prior, and the first decisions are "
             "drawn from the prior. Give it a proper one."
         )
-
-
-def _longest_step(log_weights: Array, extra: Array, most: float) -> float:
-    """Bisect, on a log scale: an impossible row is 1e100 times steeper than the others."""
-    floor = min(THIN, 0.9 * effective_share(relative(log_weights)))
-    low, high = np.log(most) - 600, np.log(most)
-    for _ in range(14):
-        middle = (low + high) / 2
-        if effective_share(relative(log_weights + np.exp(middle) * extra)) >= floor:
-            low = middle
-        else:
-            high = middle
-    return float(np.exp(low))
 
 
 def _forward_points(

@@ -1,0 +1,1 @@
+"""Importance sampling, for smooth models whose rows cannot be merged."""
