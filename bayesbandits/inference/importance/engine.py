@@ -12,8 +12,9 @@ from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array
 from bayesbandits.errors import Unsuitable, listing
 from bayesbandits.inference.evidence import Evidence, merge
-from bayesbandits.inference.importance.redrawing import KEPT, Redrawing, Unfit
+from bayesbandits.inference.importance.redrawing import KEPT, Redrawing, Unfit, pool_size
 from bayesbandits.inference.particles.smc import POPULATIONS, SMCEngine
+from bayesbandits.inference.particles.target import Target
 from bayesbandits.inference.settings import SMC
 from bayesbandits.model.program import Program
 
@@ -36,8 +37,7 @@ class ImportanceEngine(SMCEngine):
             raise Unsuitable(f"{listing(dict.fromkeys(space.names[space.discrete].tolist()))} is discrete")
         if space.size > _MOST_PARAMETERS:
             raise Unsuitable(f"the model has over {_MOST_PARAMETERS} parameters")
-        self._pool = 512 * min(max(space.size, 4), max(8, space.size // 2))
-        super().__init__(program, rng, SMC(particles=self._pool))
+        super().__init__(program, rng, SMC(particles=pool_size(space.size, 0)))
         # Of the pool when it was drawn. It is 0 while smc moves the particles.
         self._efficiency, self._next_try = 1.0, 0.0
 
@@ -75,14 +75,15 @@ class ImportanceEngine(SMCEngine):
         weights = self._weights / self._weights.sum(1, keepdims=True)
         with np.errstate(divide="ignore"):
             pool = self._points, np.log(weights).ravel(), self._efficiency
-        work = Redrawing(self._program, deepcopy(self._rng), self._pool, *pool)
+        work = Redrawing(self._program, deepcopy(self._rng), *pool)
         if not self._efficiency:
-            work.redraw(old)
+            work.redraw(Target(self._program, old))
         work.learn(old, new)
         if old and rows >= 1.25 * self._rows_at_start and self._drifted(work.points):
             raise Unfit
         fitted = copy(self)
-        fitted._rng, fitted._count, fitted._efficiency = work.rng, self._pool, work.efficiency
+        fitted._rng, fitted._efficiency = work.rng, work.efficiency
+        fitted._count = len(work.log_weights)
         fitted._evidence = Evidence(self._program, whole)
         fitted._place(work.points, work.log_weights.reshape(POPULATIONS, -1))
         fitted._expect(rows, afresh=not old)

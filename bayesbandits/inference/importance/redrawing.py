@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
-from scipy.linalg.lapack import dposv
 
 from bayesbandits.data.batch import Batch
-from bayesbandits.data.types import Array, Theta
+from bayesbandits.data.types import Array
 from bayesbandits.inference.evidence import merge
 from bayesbandits.inference.importance.proposal import Proposal
 from bayesbandits.inference.particles.target import Target
@@ -22,8 +22,8 @@ _LEAST_EFFICIENCY, _ENOUGH, _TRIES = 0.1, 0.2, 4
 # No weight counts for more than this many mean weights (Ionides, 2008).
 _HEAVIEST, _MOST_CUT = 20, 0.15
 _MOST_STEPS = 300
-# The heaviest draws' likelihoods are always worked out in full, and must be foreseen this well.
-_CHECKED, _TOLERANCE = 128, 0.08
+# The effective size that fresh draws aim for, at least, and for each coordinate.
+_WANTED, _FOR_EACH = 1400, 80
 
 
 class Unfit(Exception):
@@ -36,7 +36,6 @@ class Redrawing:
 
     program: Program
     rng: np.random.Generator
-    size: int
     points: Array
     log_weights: Array
     efficiency: float  # the pool's effective share when it was drawn
@@ -55,8 +54,7 @@ class Redrawing:
     def _temper(self, target: Target) -> None:
         power = 0.0
         for _ in range(_MOST_STEPS):
-            theta = self.program.space.theta(self.points)
-            extra = self._likelihood(theta, target.new, self.log_weights)
+            extra = np.asarray(target.likelihood(self.program.space.theta(self.points), target.new))
             share = min(KEPT * self.efficiency, 0.9 * _share(self.log_weights))
             rise = largest_rise(self.log_weights, extra - extra.max(), 1 - power, 0.8 * share)
             if not is_possible(extra).any() or not rise > 0:
@@ -64,24 +62,22 @@ class Redrawing:
             self.log_weights = self.log_weights + rise * (extra - extra.max())
             power = 1.0 if rise == 1 - power else power + rise
             if power < 1 or _share(self.log_weights) < KEPT * self.efficiency:
-                self.redraw(target.at(power).weighted)
+                self.redraw(target.at(power))
             if power == 1:
                 return
         raise Unfit
 
     @np.errstate(all="ignore")
-    def redraw(self, batches: Sequence[Batch]) -> None:
+    def redraw(self, target: Target) -> None:
         for _ in range(_TRIES):
             try:
                 proposal = Proposal.fit(self.points, relative(self.log_weights), self.rng)
             except np.linalg.LinAlgError:
                 break
-            points, log_proposal = proposal.draw(self.size, self.rng)
-            theta, log_prior, potential = self.program.space.unpack(points)
-            if not (allowed := np.isfinite(log_prior + potential)).any():
-                break
-            logs = np.where(allowed, log_prior + potential - log_proposal, -np.inf)
-            logs += self._likelihood(theta, batches, logs, are_old=True)
+            size = pool_size(len(self.points), min(self.efficiency, 0.7))
+            points, log_proposal = proposal.draw(size, self.rng)
+            cloud = target.evaluate(points)
+            logs = cloud.base + target.power * cloud.extra - log_proposal
             if not is_possible(logs.max()):
                 break
             weights = relative(logs)
@@ -90,57 +86,18 @@ class Redrawing:
             self.efficiency, cut = effective_share(kept[None]), 1 - kept.sum() / weights.sum()
             if self.efficiency >= _ENOUGH and cut <= _MOST_CUT:
                 return
-            if self.efficiency * self.size < 4 * len(points):
+            if self.efficiency * size < 4 * len(points):
                 break
         else:
             if self.efficiency >= _LEAST_EFFICIENCY and cut <= _MOST_CUT:
                 return
         raise Unfit
 
-    def _likelihood(
-        self, theta: Theta, batches: Sequence[Batch], logs: Array, are_old: bool = False
-    ) -> Array:
-        """Return the rows' log likelihood. `logs` is the rest of each draw's log weight.
 
-        A smooth model's rows are so alike that the total is nearly a linear function of a few of
-        them. That function is fitted at some draws, and checked at those that matter most.
-        """
-        target, size = Target(self.program), len(logs)
-        few = (len(self.points) + 1) * (len(self.points) + 2) + 16
-
-        def exactly(draws: Array | slice) -> Array:
-            return np.asarray(target.likelihood([values[draws] for values in theta], batches))
-
-        if sum(map(len, batches)) > 2 * few and size > 6 * few:
-            basis, known = self._some_rows(theta, batches, few), exactly(slice(3 * few))
-            foreseen = _regressed(basis, known, len(self.points))
-            heavy = np.nan_to_num(-logs - foreseen * are_old, nan=np.inf).argsort()[:_CHECKED]
-            errors = (right := exactly(heavy)) - foreseen[heavy]
-            if np.isfinite(foreseen).all() and np.quantile(abs(errors), 0.9) < _TOLERANCE:
-                foreseen[heavy] = right
-                return foreseen
-        return exactly(slice(None)) + np.zeros(size)
-
-    def _some_rows(self, theta: Theta, batches: Sequence[Batch], few: int) -> Array:
-        """Return some rows' log likelihoods, by draw and row."""
-        parts = []
-        for batch in batches:
-            rows = batch.take(self.rng.permutation(len(batch))[: few // len(batches)])
-            likelihood = self.program.likelihoods[batch.outcome]
-            parts += [logp for logp, _ in likelihood.blocks(theta, rows)]
-        return np.hstack(parts)
+def pool_size(coordinates: int, efficiency: float) -> int:
+    """Return how many points to draw, if they are as efficient as the last were."""
+    return 128 * ceil(max(_WANTED, _FOR_EACH * coordinates) / max(efficiency, 0.33) / 128)
 
 
 def _share(log_weights: Array) -> float:
     return effective_share(relative(log_weights[None]))
-
-
-def _regressed(basis: Array, known: Array, coordinates: int) -> Array:
-    """Fit `known` to the first draws of `basis`, and return the fit at all of them."""
-    # Draws far out in the tails must not decide the fit.
-    weights = 1 / (1 + (known.max() - known) / coordinates) ** 4
-    middle, level = np.average(basis[: len(known)], 0, weights), np.average(known, 0, weights)
-    gram = (weighted := (first := basis[: len(known)] - middle).T * weights) @ first
-    gram.flat[:: len(gram) + 1] *= 1 + 1e-11
-    slopes = dposv(gram + 1e-30 * np.eye(len(gram)), weighted @ (known - level))[1]
-    return basis @ slopes + (level - middle @ slopes)

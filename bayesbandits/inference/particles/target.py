@@ -82,7 +82,7 @@ class Target:
         space, power = self.program.space, self.power
         theta = space.theta(points)
         slopes = [np.zeros_like(values, dtype=float) for values in theta]
-        for batch in self.weighted:
+        for batch in self._weighted:
             likelihood = self.program.likelihoods[batch.outcome]
             likelihood.add_gradient(slopes, theta, batch, batch.weights)
         if self.reference is not None:
@@ -95,7 +95,7 @@ class Target:
         )
 
     @cached_property
-    def weighted(self) -> list[Batch]:
+    def _weighted(self) -> list[Batch]:
         tempered = [replace(batch, weights=batch.weights * self.power) for batch in self.new]
         return merge(self.program, [*self.old, *tempered]) if tempered else list(self.old)
 
