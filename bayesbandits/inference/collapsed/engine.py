@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from copy import copy, deepcopy
 from itertools import islice
 from math import isfinite, sqrt
-from typing import Any, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -14,18 +14,19 @@ from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import ModelError, Unsuitable, listing, warn
 from bayesbandits.inference.base import Install, ModelEngine
 from bayesbandits.inference.collapsed.gaussian import Conditional, Sums
-from bayesbandits.inference.collapsed.sampler import Sampler
+from bayesbandits.inference.collapsed.sampler import Sampler, resampled
 from bayesbandits.inference.collapsed.target import Cloud, Target
 from bayesbandits.inference.evidence import Evidence
 from bayesbandits.inference.refit.glm_fit import match_site
 from bayesbandits.inference.weights import effective_share, relative
 from bayesbandits.model.closed_forms.latent import LatentForm, Prior
-from bayesbandits.model.closed_forms.links import NormalLink
+from bayesbandits.model.closed_forms.links import ConcaveLink, NormalLink
 from bayesbandits.model.program import Program
 
 _FOR_LOOKS = 256
 # Past these, the particles start again from the prior.
 _FEWEST_KEPT, _MOST_GROWTH = 0.15, 4
+_MOVE_BELOW = 0.7
 # A row this many sds from its forecast brings the next refit nearer.
 _SURPRISE = 4
 _FORGOTTEN, _STUCK, _MOST_SWEEPS = 0.25, 0.6, 40
@@ -37,8 +38,8 @@ class CollapsedEngine(ModelEngine):
 
     name = "collapsed"
     exact = False
-    learned = ("_rng", "_evidence", "_sums", "_points", "_noise", "_log_marginals")
-    learned += ("_fitted", "_since", "_particle")
+    learned: ClassVar[tuple[str, ...]] = ("_rng", "_evidence", "_sums", "_points", "_noise")
+    learned += ("_log_marginals", "_chosen", "_fitted", "_since", "_particle")
 
     @np.errstate(all="ignore")
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
@@ -61,6 +62,8 @@ class CollapsedEngine(ModelEngine):
             cloud.log_marginal,
         )
         self._priors: list[Prior] = [gaussian.prior for gaussian in cloud.gaussians]
+        # Between moves, the particles are resampled by how the later rows have changed their fit.
+        self._chosen = list(range(len(self._points)))
         self._particle = int(cloud.log_marginal.argmax())
         # The Gaussian of the last draw, which the next row can reuse.
         self._latest: Conditional | None = None
@@ -104,13 +107,12 @@ class CollapsedEngine(ModelEngine):
         else:
             mean, variance = (part.item() for part in gaussian.moments(slopes, groups))
             hyper = [np.asarray(value)[None] for value in gaussian.prior.hyper]
+            logp = cast("ConcaveLink", link).logp
             precision, shift, surprise = match_site(
-                lambda values: weight * link.logp(values[:, None], hyper, columns)[:, 0],
-                mean,
-                variance,
+                lambda values: weight * logp(values[:, None], hyper, columns)[:, 0], mean, variance
             )
         more = weight + max(surprise - _SURPRISE**2, 0.0)
-        sound = isfinite(surprise + variance + precision + gaussian.log_marginal)
+        sound = gaussian.is_factored and isfinite(surprise + variance + precision)
         if not sound or self._is_due(more):
             return None
 
@@ -150,7 +152,7 @@ class CollapsedEngine(ModelEngine):
     def _refuse_impossible(self, batch: Batch) -> None:
         link, n = self._form.links[batch.outcome], len(batch)
         slopes = self._form.slopes(batch.outcome, batch.columns, n)
-        sizes = np.vecdot(slopes, slopes, axis=0)
+        sizes = np.vecdot(slopes.T, slopes.T)
         if isinstance(link, NormalLink):
             multiples = link.multiples(batch.columns, n)
             sizes = (sizes + link.values(batch.columns) ** 2) / np.maximum(multiples, 0) ** 2
@@ -164,20 +166,32 @@ class CollapsedEngine(ModelEngine):
         rows = sum(batch.weights.sum() for batch in batches)
         with _explained():
             sampler = Sampler(target := self._target(batches), self._rng)
-            cloud = None
-            if (
-                bool(self._noise.size) == target.has_residuals
-                and rows <= _MOST_GROWTH * self._fitted + 1
-            ):
-                cloud = _follow(sampler, self._points, self._noise, self._log_marginals)
-            cloud = cloud or _start_afresh(sampler, self._count)
-        self._sums, self._fitted, self._since = target.sums, rows, 0.0
-        self._place(cloud)
+            alike = bool(self._noise.size) == target.has_residuals
+            if not (alike and rows <= _MOST_GROWTH * self._fitted + 1 and self._follow(sampler)):
+                self._place(_start_afresh(sampler, self._count))
+        self._sums, self._fitted, self._since, self._latest = target.sums, rows, 0.0, None
+
+    def _follow(self, sampler: Sampler) -> bool:
+        """Carry the particles over to a posterior with more rows, unless it is too far away."""
+        target, rng = sampler.target, sampler.rng
+        gains = [Conditional(prior, target.sums).log_marginal for prior in self._priors]
+        gains -= self._log_marginals
+        if not (kept := effective_share(relative(gains[None]))) >= _FEWEST_KEPT:
+            return False
+        chosen = resampled(self._points, gains, rng)
+        if kept >= _MOVE_BELOW:
+            self._chosen, self._particle = chosen.tolist(), int(gains.argmax())
+            return True
+        cloud = target.evaluate(self._points[chosen], self._noise[chosen])
+        if not np.isfinite(cloud.log_likelihood).all():
+            return False
+        self._place(sampler.mix(cloud, 0.6, 12)[0])
+        return True
 
     def _target(self, batches: Sequence[Batch]) -> Target:
         target = Target(self._form, batches)
         try:
-            return target.fit_sites(np.median(self._points, 0))
+            return target.fit_sites(np.median(self._points[self._chosen], 0))
         except ModelError:  # under a vague prior, the median may be absurd
             return target.fit_sites(self._form.ordinary[:, 0])
 
@@ -186,7 +200,7 @@ class CollapsedEngine(ModelEngine):
     @np.errstate(all="ignore")
     def _gaussian(self, particle: int) -> Conditional:
         gaussian = Conditional(self._priors[particle], self._sums)
-        if gaussian.log_marginal == -np.inf:
+        if not gaussian.is_factored:
             # The newest rows have ruled out an extreme particle, which waits for the next refit.
             others = (Conditional(prior, self._sums) for prior in self._priors)
             return max(others, key=lambda other: other.log_marginal)
@@ -205,7 +219,7 @@ class CollapsedEngine(ModelEngine):
         return self._form.theta(self._normals(gaussian, noise)[0], gaussian.prior.hyper)
 
     def draw(self) -> Theta:
-        self._particle = int(self._rng.random() * self._count)
+        self._particle = self._chosen[int(self._rng.random() * self._count)]
         self._latest = gaussian = self._gaussian(self._particle)
         return self._theta(gaussian, self._rng.standard_normal((1, self._form.normals.padded)))
 
@@ -215,7 +229,7 @@ class CollapsedEngine(ModelEngine):
 
     def ensemble(self, size: int, rng: np.random.Generator) -> Iterator[tuple[Theta, Array]]:
         for count in self._chunks(size):
-            particles = rng.permutation(self._count)[:count]
+            particles = rng.permutation(self._chosen)[:count]
             shares = np.array_split(
                 rng.standard_normal((count, self._form.normals.padded)), len(particles)
             )
@@ -248,7 +262,7 @@ class CollapsedEngine(ModelEngine):
                 if later.noise.size
                 else rng.standard_normal((count, self._form.normals.padded))
             )
-            steps.append(self._thetas(later.gaussians, noise[:, None]))
+            steps.append(self._thetas(list(later.gaussians), list(noise[:, None])))
         return [
             np.stack(each, 1).reshape(-1, *each[0].shape[1:])[:size]
             for each in zip(*steps, strict=True)
@@ -268,22 +282,14 @@ class CollapsedEngine(ModelEngine):
             )
 
 
-def _follow(sampler: Sampler, points: Array, noise: Array, before: Array) -> Cloud | None:
-    """Carry the particles over to a posterior with more rows, unless it is too far from them."""
-    cloud = sampler.target.evaluate(points, noise)
-    log_weights = np.where(np.isfinite(cloud.log_likelihood), cloud.log_marginal - before, -np.inf)
-    if log_weights.max() == -np.inf or effective_share(relative(log_weights[None])) < _FEWEST_KEPT:
-        return None
-    return sampler.mix(sampler.resample(cloud, log_weights), 0.7, 12)[0]
-
-
 def _start_afresh(sampler: Sampler, count: int) -> Cloud:
     cloud, target = sampler.anneal(count), sampler.target
     if target.has_residuals:
         # The sites were fitted at a guess. Better ones serve decisions, and let the chains mix.
         target.fit_sites(np.median(cloud.points, 0))
         cloud = target.evaluate(cloud.points, cloud.noise)
-        cloud = sampler.resample(cloud, np.where(np.isfinite(cloud.log_likelihood), 0.0, -np.inf))
+        possible = np.where(np.isfinite(cloud.log_likelihood), 0.0, -np.inf)
+        cloud = cloud.take(resampled(cloud.points, possible, sampler.rng))
         cloud, *_ = sampler.mix(cloud, 0.5, _MOST_SWEEPS)
     return cloud
 

@@ -78,54 +78,63 @@ class Sums(Stateful):
 class Conditional:
     """Maps standard normal noise to the posterior of the prior's standard normals.
 
-    A flat vector holds the groups' normals, slot by slot, and then the shared ones. If the matrix
-    cannot be factored, `log_marginal` is -inf.
+    A flat vector holds the groups' normals, slot by slot, and then the shared ones.
     """
 
     def __init__(self, prior: Prior, sums: Sums) -> None:
-        self.prior, self._own, pivots = prior, None, 0.0
+        self.prior, self._counts, self._own = prior, sums.counts, None
         if len(prior.sds) == 1:
-            scale, shared, own = prior.sds[0] ** -2, sums.shared[0], sums.own[0]
+            scale, matrix, own = prior.sds[0] ** -2, sums.shared[0], sums.own[0]
         else:
             scale, precisions = 1.0, prior.sds**-2
-            shared, own = (_combine(precisions, part) for part in (sums.shared, sums.own))
-        matrix = prior.shared.T.dot(shared.dot(prior.shared))
-        matrix *= scale
+            matrix, own = (_combine(precisions, part) for part in (sums.shared, sums.own))
+        if prior.shared is not None:
+            matrix = prior.shared.T.dot(matrix.dot(prior.shared))
+        matrix = matrix * scale
         if prior.own is not None:
-            removed, pivots = self._eliminate_groups(prior.own, own * scale, matrix)
+            removed = self._eliminate_groups(prior.own, own * scale, matrix)
         diagonal = matrix.ravel()[:: len(matrix) + 1]
-        diagonal += 1
-        before, squares = diagonal[:-1].copy(), diagonal.item(-1) - 1
+        self._diagonal = diagonal.copy()
         if prior.own is not None:
             matrix -= removed
-        left, diagonal[-1] = diagonal.item(-1) - 1, 1e300  # so that the last pivot cannot fail
+        self._left = diagonal.item(-1)
+        diagonal += 1
+        diagonal[-1] = 1e300  # so that the last pivot cannot fail
         self._root, failed = dpotrf(matrix.T, overwrite_a=True)
+        self.is_factored = not failed and isfinite(self._root.item(-1, -1))
         self._root[-1, -1] = 1
-        pulled, roots = self._root[:-1, -1], self._root.diagonal()
-        # What rounding may have taken off the squares is put back, so that noise never wins.
-        self.rounding = _ROUNDING * abs(squares)
-        self.log_marginal = (pulled.dot(pulled) - left - self.rounding) / 2 - pivots
-        self.log_marginal -= np.log(roots).sum() + sums.counts.dot(np.log(prior.sds))
-        lost = failed or (roots[:-1] ** 2 < _SMALLEST_PIVOT * before).any()
-        if lost or not isfinite(self.log_marginal):
-            self.log_marginal = -np.inf
 
-    def _eliminate_groups(self, own: Array, sums: Array, matrix: Array) -> tuple[Array, float]:
-        """Add the groups' rows to `matrix`. Return what they explain of it, and a log determinant."""
+    @property
+    def rounding(self) -> float:
+        """How much rounding may have taken off the sum of squares."""
+        return _ROUNDING * abs(self._diagonal.item(-1))
+
+    @property
+    def log_marginal(self) -> float:
+        """The sums' log likelihood with the weights integrated out, or -inf if that is lost."""
+        pulled, roots = self._root[:-1, -1], self._root.diagonal()
+        # The rounding is put back, so that noise never wins.
+        total = (pulled.dot(pulled) - self._left - self.rounding) / 2
+        total -= np.log(roots).sum() + self._counts.dot(np.log(self.prior.sds))
+        if self._own is not None:
+            total -= np.log(self._own.diagonal()).sum()
+        lost = (roots * roots < _SMALLEST_PIVOT * self._diagonal)[:-1].any()
+        return total if self.is_factored and not lost and isfinite(total) else -np.inf
+
+    def _eliminate_groups(self, own: Array, sums: Array, matrix: Array) -> Array:
+        """Add the groups' rows to `matrix`, and return what their own normals explain of it."""
         slots, normals = len(own), own.shape[1] - len(matrix)
-        crossed = self.prior.shared.T @ sums[:, slots:]
+        crossed = self.prior.on_normals(sums[:, slots:])
         pulls = np.einsum("ijg,jkg->ikg", sums[:, :slots], own)
         pulls[:, normals:] += crossed
         matrix += _gram(own[:, normals:], pulls[:, normals:]) + _gram(crossed, own[:, normals:])
         self._own = rows = np.einsum("ijg,ikg->jkg", own[:, :normals], pulls)
-        pivots = 0.0
         for j in range(normals):
             rows[j, j] += 1
             rows[j, j:] /= np.sqrt(rows[j, j])
             if j + 1 < normals:
                 rows[j + 1 :, j + 1 :] -= rows[j, j + 1 : normals, None] * rows[j, j + 1 :]
-            pivots += np.log(rows[j, j]).sum()
-        return _gram(rows[:, normals:], rows[:, normals:]), pivots
+        return _gram(rows[:, normals:], rows[:, normals:])
 
     def normals(self, noise: Array) -> tuple[Array | None, Array]:
         """Return the groups' normals and the shared ones. `noise` runs over draw and normal."""
@@ -151,23 +160,23 @@ class Conditional:
         own, shared = self.normals(noise[None])
         if own is not None and (maps := self.prior.own) is not None:
             own = (maps[:, : len(own)] * own[:, 0]).sum(1) + shared[0] @ maps[:, len(own) :]
-        return own, self.prior.shared.dot(shared[0])
+        return own, self.prior.coefficients(shared[0])
 
     def moments(self, slopes: Array, groups: Array) -> tuple[Array, Array]:
         """Return the mean and variance of each row's predictor."""
         maps, rows = self.prior.own, self._own
         if maps is None or rows is None:
-            shared, variances = self.prior.shared.T.dot(slopes), 0.0
+            shared, variances = self.prior.on_normals(slopes), 0.0
         else:
             slots, rows = len(rows), rows[..., groups]
             both = np.einsum("ikn,in->kn", maps[..., groups], slopes[: len(maps)])
-            both[slots:] += self.prior.shared.T.dot(slopes[len(maps) :])
+            both[slots:] += self.prior.on_normals(slopes[len(maps) :])
             for j in range(slots):
                 both[j] /= rows[j, j]
                 both[j + 1 :] -= rows[j, j + 1 :] * both[j]
             shared, variances = both[slots:], (both[:slots] ** 2).sum(0)
         solved = dtrsm(1.0, self._root, shared.T, side=1).T
-        return solved[-1], variances + np.vecdot(solved[:-1], solved[:-1], axis=0)
+        return solved[-1], variances + np.vecdot(solved[:-1].T, solved[:-1].T)
 
 
 def predictors(coefficients: list[tuple[Array | None, Array]], design: Design) -> Array:

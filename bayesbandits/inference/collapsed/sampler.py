@@ -63,17 +63,12 @@ class Sampler:
                 break
             possible = logs[np.isfinite(logs)]
             rise = largest_rise(np.zeros(len(possible)), possible, 1 - power, _KEPT_BY_A_STEP)
-            cloud, power = self.resample(cloud, rise * logs), min(power + rise, 1.0)
+            cloud = cloud.take(resampled(cloud.points, rise * logs, self.rng))
+            power = min(power + rise, 1.0)
             cloud, *_ = self.mix(cloud, 0.6, _SWEEPS_IN_A_STEP, power)
             if power > 1 - 1e-12:
                 return cloud
         raise Unsuitable("no value of the hyperparameters was found that explains the rows")
-
-    def resample(self, cloud: Cloud, log_weights: Array) -> Cloud:
-        # In order of the first hyperparameter, the copies keep its distribution more closely.
-        order = cloud.points[:, 0].argsort()
-        weights = relative(log_weights[None, order])
-        return cloud.take(order[systematic(weights, len(order), self.rng)])
 
     def mix(
         self, start: Cloud, memory: float, most: int, power: float = 1.0
@@ -144,10 +139,16 @@ class Sampler:
         return chosen
 
 
+def resampled(points: Array, log_weights: Array, rng: np.random.Generator) -> Array:
+    """Pick particles in order of the first hyperparameter, which keeps its law more closely."""
+    order = points[:, 0].argsort()
+    return order[systematic(relative(log_weights[None, order]), len(order), rng)]
+
+
 def _memory(start: Cloud, now: Cloud) -> Array:
     """Return each hyperparameter's correlation with its start, and then that of the weights."""
     before, after = (cloud.points - cloud.points.mean(0) for cloud in (start, now))
     spreads = np.sqrt((before * before).sum(0) * (after * after).sum(0))
     hyper = np.nan_to_num((before * after).sum(0) / spreads, nan=1.0)
-    noise = np.vdot(start.noise, now.noise) / max(np.vdot(now.noise, now.noise), 1.0)
+    noise = np.vdot(start.noise, now.noise) / max(float(np.vdot(now.noise, now.noise)), 1.0)
     return np.append(hyper, noise)

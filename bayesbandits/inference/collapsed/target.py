@@ -7,7 +7,7 @@ residual, so the density is still the exact one.
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -68,7 +68,7 @@ class Target:
                 precisions = batch.weights / link.multiples(columns, n) ** 2
                 self.sums.add(design, precisions, np.zeros(n), batch.weights)
             else:
-                self._concave.append((link, batch, design))
+                self._concave.append((cast("ConcaveLink", link), batch, design))
         self._normal_sums, self._sites = self.sums, list[Sites]()
 
     @property

@@ -165,7 +165,7 @@ def tilted_moments(log_tilt: Array) -> tuple[Array, Array]:
 @np.errstate(all="ignore")
 def find_mode(blocks: Sequence[Field], offsets: Array, logp: LogLikelihood) -> Sites:
     """Return the sites of the Laplace approximation."""
-    # The prior pulls on each predictor with a force of -pulls, so its energy is pulls · predictors / 2.
+    # The prior's force on the predictors is -pulls, so its energy is pulls · predictors / 2.
     pulls, predictors = np.zeros((2, len(offsets)))
     for _ in range(_MOST_STEPS):
         below, here, above = logp(offsets + predictors + _NUDGE * np.array([[-1], [0], [1]]))

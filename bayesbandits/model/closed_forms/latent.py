@@ -39,6 +39,8 @@ MOST_SHARED, _MOST_OWN = 300, 32
 _GROUPS_PAY_FROM = 64
 _NUMBERS_AT_ONCE = 2**21
 
+type Maps = tuple[Array | None, Array | None]
+
 
 class Prior(NamedTuple):
     """The coefficients, as an affine map of standard normals, at one value of the hyperparameters.
@@ -46,10 +48,17 @@ class Prior(NamedTuple):
     Each shared vector ends in a constant 1, which carries the offsets.
     """
 
-    shared: Array  # by shared coefficient and shared normal
+    shared: Array | None  # by shared coefficient and shared normal; None if they are the same
     own: Array | None  # by slot, then own normal followed by shared normal, then group
     sds: Array  # of each class of noise
     hyper: Theta
+
+    def coefficients(self, normals: Array) -> Array:
+        return normals if self.shared is None else self.shared.dot(normals)
+
+    def on_normals(self, slopes: Array) -> Array:
+        """Turn slopes on the shared coefficients into slopes on the shared normals."""
+        return slopes if self.shared is None else self.shared.T @ slopes
 
 
 class LatentForm:
@@ -105,9 +114,16 @@ class LatentForm:
         }
         steps = map(pt.constant, linear.split(self.normals.probes(), whitener.whitened))
         probed = vectorize_graph(values, dict(zip(whitener.whitened, steps, strict=True)))
-        self._probed, self._fixed = Kernel([probed], graph.given), None
-        if not depends_on([probed], graph.given):
-            self._fixed = next(self._maps(self._probed.one(given)[0][None]))
+        self._probed = Kernel([probed], graph.given)
+        self._fixed: Maps | None = None
+        if depends_on([probed], graph.given):
+            return
+        (at_probes,) = self._probed.one(given)
+        if self.column:
+            self._fixed = next(self._maps(at_probes[None]))
+        else:  # the normals themselves can be the coefficients, which saves two products a round
+            self._probes = linear.split(at_probes, found.leaves)
+            self._fixed, self.coefficients = (None, None), self.normals
 
     def draw_prior(self, size: int, rng: np.random.Generator) -> Array:
         """Draw the hyperparameters. Dropping those that a transform rules out keeps that exact."""
@@ -125,15 +141,15 @@ class LatentForm:
     def priors(self, hyper: Theta) -> Iterator[Prior]:
         sds = np.hstack([link.sds(hyper) for link in self.links.values()])
         maps = repeat(self._fixed) if self._fixed else self._maps_at(hyper)
-        return (Prior(*both, *rest) for both, *rest in zip(maps, sds, each(hyper), strict=False))
+        return (Prior(*m, s, h) for m, s, h in zip(maps, sds, each(hyper), strict=False))
 
-    def _maps_at(self, hyper: Theta) -> Iterator[tuple[Array, Array | None]]:
+    def _maps_at(self, hyper: Theta) -> Iterator[Maps]:
         width = len(self.normals.own) + len(self.normals.shared) + 1
         step = max(1, _NUMBERS_AT_ONCE // (width * self.coefficients.size))
         for start in range(0, len(hyper[0]), step):
             yield from self._maps(self._probed.batch([v[start : start + step] for v in hyper])[0])
 
-    def _maps(self, probed: Array) -> Iterator[tuple[Array, Array | None]]:
+    def _maps(self, probed: Array) -> Iterator[Maps]:
         """`probed` runs over value of the hyperparameters, probe and coefficient."""
         layout, slots = self.coefficients, len(self.normals.own)
         slopes = np.zeros((*probed.shape[:2], layout.size + 1))
@@ -158,7 +174,7 @@ class LatentForm:
         return np.hstack(parts)
 
     def groups(self, columns: Columns, n: int) -> Array:
-        return columns[self.column] if self.column in columns else np.zeros(n, int)
+        return columns[self.column] if self.column and self.column in columns else np.zeros(n, int)
 
     @np.errstate(all="ignore")
     def confirm(self, outcome: str, columns: Columns, slopes: Array) -> None:
@@ -168,7 +184,8 @@ class LatentForm:
         agrees = not isinstance(link, NormalLink) or link.holds(self._trials, columns, n)
         for prior, z, own in zip(self.priors(self._trials), self._trial_z, stated, strict=True):
             normals = np.append(z[layout.shared], 1)
-            terms = slopes[-len(prior.shared) :] * (prior.shared @ normals)[:, None]
+            shared = prior.coefficients(normals)
+            terms = slopes[-len(shared) :] * shared[:, None]
             if prior.own is not None:
                 slots = len(layout.own)
                 grouped = (prior.own[:, :slots] * np.append(z, 0)[layout.own]).sum(1)
@@ -239,7 +256,8 @@ def _group(
 ) -> tuple[str | None, Layout, Layout]:
     """Choose the index column whose groups leave the least work, and lay out both vectors."""
     graph = whitener.graph
-    options = [(None, *(Layout.of(np.full(n, SHARED), 1) for n in (found.size, whitener.size)))]
+    one, other = (Layout.of(np.full(n, SHARED), 1) for n in (found.size, whitener.size))
+    options: list[tuple[str | None, Layout, Layout]] = [(None, one, other)]
     levels = linear.index_columns(graph)
     if levels and max(found.size, whitener.size) > _GROUPS_PAY_FROM:
         weights = pt.tensor(dtype="float64", shape=(found.size,))
@@ -251,11 +269,11 @@ def _group(
             both = (owners, linear.find_owners(pull_back, owners, given))
             layouts = [Layout.of(part, levels[name]) for part in both]
             if all(0 < len(layout.own) <= _MOST_OWN for layout in layouts):
-                options.append((name, *layouts))
+                options.append((name, layouts[0], layouts[1]))
 
     def work(layout: Layout) -> float:
         # A group's arithmetic is not done by BLAS, and each slot takes a few more calls.
         slots, width = len(layout.own), len(layout.own) + len(layout.shared)
         return len(layout.shared) ** 3 + (10 * layout.own.size * width + 50_000) * slots
 
-    return min(options, key=lambda option: work(option[1]) + work(option[2]))  # type: ignore[return-value]
+    return min(options, key=lambda option: work(option[1]) + work(option[2]))
