@@ -46,8 +46,8 @@ def moments(draws: xr.Dataset) -> Moments:
 
 def reference(name: str, case: Case) -> tuple[Moments, float]:
     """Return NUTS's moments, and their least effective sample size."""
-    key = sha256(case.model.str_repr().encode())
-    model = case.model
+    model = case.for_nuts or case.model
+    key = sha256(model.str_repr().encode())
     observed = [model.rvs_to_values[rv] for rv in model.observed_RVs]
     for leaf in ancestors([*model.basic_RVs, *model.potentials, *observed]):
         data = leaf.get_value() if hasattr(leaf, "get_value") else getattr(leaf, "data", None)

@@ -17,6 +17,8 @@ class Case:
     inputs: dict[str, np.ndarray] | None = None
     reward: Any = None
     refusal: str | None = None  # what a truthful refusal would say, if the model deserves one
+    # The same posterior with its labels summed by hand: pymc-extras 0.12 has no logp on PyMC 6.5.
+    for_nuts: pm.Model | None = None
 
 
 CORPUS: dict[str, Callable[[Rng], Case]] = {}

@@ -127,7 +127,12 @@ def coal_mining(rng: Rng) -> Case:
         pm.Poisson(
             "disasters", pm.math.switch(switchpoint >= years, early, late), observed=disasters
         )
-    return Case(marginalize(model, ["switchpoint"]), {"year": [1880, 1920]}, {"year": years})
+    with pm.Model() as summed:
+        early, late = pm.Exponential("early_rate", 1), pm.Exponential("late_rate", 1)
+        each = pm.Poisson.dist(pm.math.switch(years[:, None] >= years, early, late))
+        pm.Potential("disasters", pm.math.logsumexp(pm.logp(each, disasters).sum(1)))
+    model = marginalize(model, ["switchpoint"])
+    return Case(model, {"year": [1880, 1920]}, {"year": years}, for_nuts=summed)
 
 
 def _lifetimes(rng: Rng) -> tuple[np.ndarray, ...]:

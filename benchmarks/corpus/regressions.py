@@ -205,4 +205,10 @@ def hogg_outliers(rng: Rng) -> Case:
         wild = pm.Bernoulli("is_outlier", pm.Uniform("share", 0, 0.5), shape=30)
         mu = pm.math.switch(wild, pm.Normal("centre", 0, 3), line)
         pm.Normal("y", mu, error + wild * pm.HalfNormal("spread", 5), observed=y)
-    return Case(marginalize(model, ["is_outlier"]), {"x": [-1, 1]}, {"x": x, "error": error})
+    with pm.Model() as summed:
+        inlier = pm.Normal.dist(pm.Normal("b0", 0, 5) + pm.Normal("b1", 0, 5) * x, error)
+        outlier = pm.Normal.dist(pm.Normal("centre", 0, 3), error + pm.HalfNormal("spread", 5))
+        share = pm.Uniform("share", 0, 0.5)
+        pm.Mixture("y", [1 - share, share], [inlier, outlier], observed=y)
+    model = marginalize(model, ["is_outlier"])
+    return Case(model, {"x": [-1, 1]}, {"x": x, "error": error}, for_nuts=summed)
