@@ -4,6 +4,7 @@ Arguments pick models by name. NUTS's results are kept in the user's cache folde
 """
 
 import pickle
+import re
 import sys
 import time
 import traceback
@@ -25,6 +26,11 @@ from benchmarks.corpus.case import CORPUS, Case
 
 MOST_SHIFT, MOST_STRETCH = 0.15, 0.15
 ONE_BY_ONE = 5  # how many of the last rows arrive alone
+# A short run of NUTS can itself be wrong under vague priors, so a long one settles a disagreement.
+RUNS = {
+    "short": {"draws": 2000, "tune": 500, "chains": 3, "target_accept": 0.95},
+    "long": {"draws": 10_000, "tune": 3000, "chains": 4, "target_accept": 0.99},
+}
 
 type Moments = dict[str, tuple[np.ndarray, np.ndarray]]
 
@@ -44,7 +50,7 @@ def moments(draws: xr.Dataset) -> Moments:
     }
 
 
-def reference(name: str, case: Case) -> tuple[Moments, float]:
+def reference(name: str, case: Case, run: str) -> tuple[Moments, float]:
     """Return NUTS's moments, and their least effective sample size."""
     model = case.for_nuts or case.model
     key = sha256(model.str_repr().encode())
@@ -53,19 +59,17 @@ def reference(name: str, case: Case) -> tuple[Moments, float]:
         data = leaf.get_value() if hasattr(leaf, "get_value") else getattr(leaf, "data", None)
         key.update(data.tobytes() if isinstance(data, np.ndarray) else b"")
     folder = platformdirs.user_cache_path("bayesbandits") / "corpus"
-    if not (path := folder / f"{name}-{key.hexdigest()[:12]}").exists():
-        settings = {"draws": 2500, "tune": 1000, "chains": 4, "cores": 1, "target_accept": 0.95}
+    if not (path := folder / f"{name}-{run}-{key.hexdigest()[:12]}").exists():
         compiled = nutpie.compile_pymc_model(model)
-        draws = scaled(
-            case, nutpie.sample(compiled, seed=1, progress_bar=False, **settings).posterior
-        )
+        trace = nutpie.sample(compiled, seed=1, cores=1, progress_bar=False, **RUNS[run])
+        draws = scaled(case, trace.posterior)
         least = min(float(ess.min()) for ess in az.ess(draws).values())
         folder.mkdir(parents=True, exist_ok=True)
         path.write_bytes(pickle.dumps((moments(draws), least)))
     return pickle.loads(path.read_bytes())
 
 
-def play(case: Case) -> tuple[str, Moments]:
+def play(case: Case) -> tuple[bb.Bandit, Moments]:
     """Decide from the prior, learn the model's own rows, and play a round."""
     model = bb.RewardModel(case.model, case.arms, case.reward, inputs=case.inputs)
     bandit, rows, schema = bb.Bandit(model, seed=0), model.rows, model._model.schema
@@ -80,33 +84,37 @@ def play(case: Case) -> tuple[str, Moments]:
         raise ArithmeticError("an arm's expected reward is not finite")
     outcomes = {name: first[name] for name in schema.outcomes if name in first}
     bandit.update(bandit.select(context), outcomes)
-    return bandit.engine.name, found
+    return bandit, found
 
 
-def judge(name: str, case: Case) -> tuple[str, str]:
-    """Return a verdict, and its evidence."""
+def judge(name: str, case: Case) -> tuple[str, str, str]:
+    """Return a verdict, the engine, and the evidence."""
     started = time.process_time()
     try:
         with warnings.catch_warnings(record=True, action="always") as caught:
-            engine, found = play(case)
+            bandit, found = play(case)
     except bb.ModelError as error:
         truthful = case.refusal and case.refusal in str(error)
-        return "refused" if truthful else "WRONGLY REFUSED", str(error)[: 90 if truthful else None]
+        return ("refused", "", str(error)[:90]) if truthful else ("WRONGLY REFUSED", "", str(error))
     except Exception:
-        return "CRASHED", traceback.format_exc(limit=-4)
+        return "CRASHED", "", traceback.format_exc(limit=-4)
     seconds = time.process_time() - started
-    truth, ess = reference(name, case)
-    shifts = {n: np.max(np.abs(found[n][0] - mean) / sd) for n, (mean, sd) in truth.items()}
-    stretches = {n: np.max(np.abs(found[n][1] / sd - 1)) for n, (_, sd) in truth.items()}
-    close = all(shifts[n] < MOST_SHIFT and stretches[n] < MOST_STRETCH for n in truth)
+    for run in RUNS:
+        truth, ess = reference(name, case, run)
+        shifts = {n: np.max(np.abs(found[n][0] - mean) / sd) for n, (mean, sd) in truth.items()}
+        stretches = {n: np.max(np.abs(found[n][1] / sd - 1)) for n, (_, sd) in truth.items()}
+        if close := all(shifts[n] < MOST_SHIFT and stretches[n] < MOST_STRETCH for n in truth):
+            break
     told = [str(w.message) for w in caught if w.category is bb.InferenceWarning]
     evidence = (
-        f"{engine:<10}{seconds:5.1f} s, means {worst(shifts, '.3f')}, "
-        f"sds {worst(stretches, '.1%')}, NUTS's ESS {ess:.0f}"
+        f"{seconds:5.1f} s, means {worst(shifts, '.3f')}, "
+        f"sds {worst(stretches, '.1%')}, ESS of {run} NUTS {ess:.0f}"
     )
+    notes = [*told[:1], *re.findall("not collapsed: .*", str(bandit))]
+    evidence += "".join(f"\n      {note[:160]}" for note in notes)
     if told:
-        return "right, warns" if close else "warns", f"{evidence}\n      {told[0][:160]}"
-    return "right" if close else "SILENTLY WRONG", evidence
+        return "right, warns" if close else "warns", bandit.engine.name, evidence
+    return "right" if close else "SILENTLY WRONG", bandit.engine.name, evidence
 
 
 def worst(errors: dict[str, Any], style: str) -> str:
@@ -115,12 +123,14 @@ def worst(errors: dict[str, Any], style: str) -> str:
 
 
 def main(names: list[str]) -> bool:
-    verdicts = Counter()
+    verdicts, engines = Counter(), Counter()
     for name in names or CORPUS:
-        verdict, evidence = judge(name, CORPUS[name](np.random.default_rng(0)))
+        verdict, engine, evidence = judge(name, CORPUS[name](np.random.default_rng(0)))
         verdicts[verdict] += 1
-        print(f"{name:<34}{verdict:<16}{evidence}", flush=True)
-    print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()))
+        engines[engine or "no engine"] += 1
+        print(f"{name:<34}{verdict:<16}{engine:<10}{evidence}", flush=True)
+    for counts in (verdicts, engines):
+        print(", ".join(f"{count} {label}" for label, count in counts.most_common()))
     return not any(verdict.isupper() for verdict in verdicts)
 
 
