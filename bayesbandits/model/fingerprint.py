@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
+from scipy import sparse
 
 from bayesbandits.data.conversion import Conversion
 from bayesbandits.data.types import Array
@@ -96,6 +97,7 @@ def digest(program: Program) -> str:
             found.update(f"{node.op}{[numbers[parent] for parent in node.inputs]}".encode())
         elif isinstance(variable, Constant):
             data = variable.data
+            data = np.array(sparse.find(data)) if sparse.issparse(data) else data
             found.update(data.tobytes() if hasattr(data, "tobytes") else repr(data).encode())
         else:
             found.update(str(variable.name).encode())

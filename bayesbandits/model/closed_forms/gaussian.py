@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import grad
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors
 from scipy import stats
@@ -43,6 +43,7 @@ _NORMALS = ("Normal", "MvNormal", "ZeroSumNormal")
 # These are Gaussian if the distributions that start and step them are.
 _FIELDS = ("RandomWalk", "AutoRegressive", "CAR", "MatrixNormal", "KroneckerNormal")
 _LARGEST_FIELD = 2000
+_LEAST_PIVOT = 1e-14  # as a share of its diagonal entry, which leaves it two digits
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,14 @@ def is_gaussian(parameter: Parameter) -> bool:
     return all(family_of(part) in ("Normal", "MvNormal") for part in parts)
 
 
+def _dense_dot(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """PyTensor cannot batch a sparse product, as in a CAR prior with a sparse W."""
+    kind = type(node.op)  # known by name, as pytensor.sparse is slow to import
+    if kind.__name__ != "Dot" or not kind.__module__.startswith("pytensor.sparse"):
+        return None
+    return [pt.dot(*(v.toarray() if hasattr(v, "toarray") else v for v in inputs))]
+
+
 class Whitener:
     """Writes the Gaussian parameters as an affine function of standard normal ones."""
 
@@ -186,7 +195,7 @@ class Whitener:
 
     def _colour_field(self, parameter: Parameter, z: Variable) -> Variable:
         """Read the precision and mean off the prior's own logp, whose gradient is affine."""
-        (logp,) = without_checks(lift_shapes(inline([parameter.logp])))
+        (logp,) = without_checks(lift_shapes(rebuild(inline([parameter.logp]), visit=_dense_dot)))
         others = [value for value in self.graph.theta if value is not parameter.value]
         if self.noise or depends_on([logp], others):
             raise Unsuitable(f"the prior of {parameter.name!r} depends on another parameter")
@@ -194,7 +203,13 @@ class Whitener:
         steps = STEP * np.eye(size + 1, size).reshape(-1, *parameter.shape)
         (slope,) = simplify(lift_shapes([grad(logp.sum(), parameter.value)]))
         slopes = vectorize_graph(slope, {parameter.value: pt.constant(steps)}).reshape((-1, size))
-        lower = pt.linalg.cholesky((slopes[-1] - slopes[:-1]) / STEP)
+        precision = (slopes[-1] - slopes[:-1]) / STEP
+        lower = pt.linalg.cholesky(precision)
+        if not depends_on([precision], self.graph.given):
+            # A very vague start beside very small steps is lost in the precision's rounding.
+            (kept,) = Kernel([pt.diag(lower) ** 2 / pt.diag(precision)], []).one(())
+            if not (kept > _LEAST_PIVOT).all():
+                raise Unsuitable(f"the scales in the prior of {parameter.name!r} are too far apart")
         inverse = pt.linalg.solve_triangular(lower, pt.eye(size), lower=True, b_ndim=2)
         return ((inverse @ slopes[-1] + z.ravel()) @ inverse).reshape(parameter.shape)
 

@@ -20,6 +20,7 @@ from pytensor.tensor.subtensor import (
     Subtensor,
     unflatten_index_variables,
 )
+from scipy.sparse import issparse
 
 from bayesbandits.model.expressions import RANDOM_OPS, op_of, unwrap
 
@@ -51,6 +52,8 @@ def indexed_axes(node: Apply) -> list[tuple[int, Variable | slice]]:
 
 def describe(array: Constant) -> str:
     """Say enough of a plain array for its author to find it."""
+    if issparse(array.data):
+        return f"a sparse array of shape {array.data.shape} (build the model on a dense one)"
     first = [f"{value:.4g}" for value in array.data.flat[:4]] + ["..."] * (array.data.size > 4)
     called = f" called {array.name!r}" if array.name else ""
     return f"an array{called} of shape {array.data.shape} ({', '.join(first)})"

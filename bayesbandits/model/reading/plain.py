@@ -85,7 +85,7 @@ def _unmarginalized(entries: list[Entry]) -> list[Entry]:
     One that is shared by all the rows makes them depend on each other, so it must be a parameter
     again. The reader itself sums out one that has a value for each row.
     """
-    hidden = []
+    hidden: list[Entry] = []
 
     def visit(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         if not _is_marginal(node.op):

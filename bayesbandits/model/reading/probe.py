@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.sparse import issparse
 
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.types import Array, Columns, Theta
@@ -80,7 +81,8 @@ def refuse_invalid_priors(graph: ModelGraph, theta: Theta) -> None:
             continue
         kernel = Kernel([*lift_shapes([parameter.logp]), *params], graph.theta)
         try:
-            if any(np.isnan(value).any() for value in kernel.one(theta)[1:]):
+            values = (v.data if issparse(v) else v for v in kernel.one(theta)[1:])
+            if any(np.isnan(value).any() for value in values):
                 raise ValueError("one of its parameters is NaN")
         except ValueError as error:
             raise ModelError(f"the prior of {parameter.name!r} is invalid: {error}") from error

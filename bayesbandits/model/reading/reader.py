@@ -68,9 +68,9 @@ class _Freezer:
             for variable in leaves
             if isinstance(variable, SharedVariable) and isinstance(variable.type, pt.TensorType)
         }
-        # A constant can share its memory with the user's array.
+        # A constant, dense or sparse, can share its memory with the user's array.
         fixed |= {
-            v: pt.TensorConstant(v.type, v.data.copy(), v.name)
+            v: type(v)(v.type, v.data.copy(), v.name)
             for v in leaves
             if isinstance(v, pt.TensorConstant)
         }
