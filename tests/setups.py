@@ -37,6 +37,15 @@ def pooled_ads(count=10):
     return bb.RewardModel(model, {"ad_index": model.coords["ad"]})
 
 
+@cache
+def small_network():
+    with pm.Model() as model:
+        units = pm.math.tanh(pm.Data("x", np.zeros((1, 2))) @ pm.Normal("first", shape=(2, 4)))
+        last = pm.Normal("last", shape=(3, 4))[pm.Data("arm", np.array([0]))]
+        pm.Normal("y", (last * units).sum(1), pm.HalfNormal("sd"), observed=[0.0])
+    return bb.RewardModel(model, {"arm": range(3)})
+
+
 def _x(t):
     return {"x": [1.0, np.sin(t)]}
 
@@ -67,6 +76,7 @@ SETUPS = {
     "smc-gradients": (pooled_ads, {}, _binary, None),
     "glm": (lambda: bb.logistic_model(3, n_features=2), {"inference": "laplace"}, _binary, _x),
     "laplace": (_coins, {"inference": bb.Laplace(**_SELDOM)}, _binary, None),
+    "kalman": (small_network, {"inference": "kalman"}, _real, _x),
     "nuts": (_coins, {"inference": bb.NUTS(draws=100, **_SELDOM)}, _binary, None),
     "advi": (_coins, {"inference": bb.ADVI(**_SELDOM)}, _binary, None),
     "bootstrap": (_coins, {"inference": bb.Bootstrap(replicates=8, **_SELDOM)}, _binary, None),

@@ -31,6 +31,10 @@ _DRAWS, _FEWEST_DRAWS, _MOST_ROWS, _FEW_OUTCOMES = 2000, 500, 100_000, 5
 def diagnose(view: View, nuts: bool) -> Diagnosis:
     program, engine, rng = view.program("diagnose()"), view.engine, view.rng()
     assert isinstance(engine, ModelEngine)
+    if engine.caveat:  # the other checks would blame the model for the engine's draws
+        skipped = dict.fromkeys(["fit", "drift", "prior"], ("skipped", "It needs the posterior."))
+        skipped |= {"nuts": skipped["fit"]} if nuts else {}
+        return Diagnosis({"engine": ("warning", engine.caveat), **skipped})
     length = min(_DRAWS, max(_FEWEST_DRAWS, 2**24 // program.theta_size)) // CHAINS
     theta, trouble = _sample(engine, length, rng)
     results = {"engine": _engine(engine, program, theta, trouble)}

@@ -18,6 +18,7 @@ def overview(loop: Loop) -> tuple[str, dict[str, str], pd.DataFrame]:
     facts = {"policy": repr(agent.policy)}
     if engine := agent.engines.get("posterior") or (updater.for_looks or (0, None))[1]:
         facts["engine"] = f"{engine.name}, because {agent.why}"
+        facts |= {"caveat": engine.caveat} if engine.caveat else {}
     facts |= {name: repr(rule) for name, rule in vars(loop.rules).items() if rule}
     if loop.problem.retired:
         facts["retired"] = listing(loop.problem.retired)

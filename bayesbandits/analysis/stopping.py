@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesbandits.data.divergence import kl
 from bayesbandits.data.types import Array
-from bayesbandits.errors import Unsuitable, require_chance, require_positive
+from bayesbandits.errors import Unsuitable, require_chance, require_positive, warn
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Look, View
 from bayesbandits.policies.base import chance_of_best
@@ -78,6 +78,8 @@ def judge(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdic
             return Verdict(situation.labels[_leader(situation.pulls, situation.means)])
     with Look(loop) as view:
         situation = view.situation(context, available)
+        if caveat := view.engine.caveat:
+            warn(f'{caveat} For a verdict that you can trust, use inference="nuts".')
         rewards = view.engine.reward_posterior(situation.inputs, situation._size, view.rng())
         return _by_posterior(situation, rule, *situation._scores(*rewards))
 

@@ -45,6 +45,8 @@ class BaseEngine(Stateful, ABC):
     """
 
     name: str
+    # Set by an engine that does not aim at the posterior. Whatever rests on it repeats these words.
+    caveat: ClassVar[str] = ""
     # Whether it has `discount`, and takes negative weights, which remove rows.
     reversible: ClassVar[bool] = False
     # Whether a look may run while another thread draws.

@@ -14,6 +14,7 @@ from bayesbandits.inference.exact.conjugate import ConjugateEngine
 from bayesbandits.inference.exact.enumeration import EnumerationEngine
 from bayesbandits.inference.exact.gaussian import GaussianEngine
 from bayesbandits.inference.importance.engine import ImportanceEngine
+from bayesbandits.inference.kalman.engine import KalmanEngine
 from bayesbandits.inference.particles.smc import SMCEngine
 from bayesbandits.inference.refit.advi import ADVIEngine
 from bayesbandits.inference.refit.bootstrap import BootstrapEngine
@@ -22,6 +23,7 @@ from bayesbandits.inference.refit.laplace import LaplaceEngine
 from bayesbandits.inference.refit.likelihood_fit import LikelihoodFit
 from bayesbandits.inference.refit.own import OwnEngine
 from bayesbandits.inference.settings import ADVI, NUTS, SMC, Bootstrap, Laplace
+from bayesbandits.model.closed_forms.network import NetworkForm
 from bayesbandits.model.program import Program
 
 type Build = Callable[[Program, np.random.Generator], BaseEngine]
@@ -29,6 +31,7 @@ type Build = Callable[[Program, np.random.Generator], BaseEngine]
 _MANY_FOR_GROUPED_ROWS, _MANY_FOR_UNGROUPED_ROWS = 8, 20
 _MOST_FOR_SMC = 250
 _MOST_FOR_NUTS = 20_000
+_HIDDEN_IN_A_NETWORK = 16
 
 
 def _laplace(program: Program, rng: np.random.Generator, settings: Laplace) -> BaseEngine:
@@ -69,6 +72,14 @@ def _small_smooth(program: Program, rng: np.random.Generator) -> BaseEngine:
     return ImportanceEngine(program, rng)
 
 
+def _large_network(program: Program, rng: np.random.Generator) -> BaseEngine:
+    if program.space.size <= _MOST_FOR_SMC:
+        raise Unsuitable("the model is small enough for smc")
+    if program.derive(NetworkForm).hidden_weights < _HIDDEN_IN_A_NETWORK:
+        raise Unsuitable("too few of a row's weights are in hidden layers")
+    return KalmanEngine(program, rng)
+
+
 def _large_smooth(program: Program, rng: np.random.Generator) -> BaseEngine:
     if program.space.size <= _MOST_FOR_SMC:
         raise Unsuitable("the model is small enough for smc")
@@ -87,6 +98,7 @@ _WITHOUT_SETTINGS: dict[str, Build] = {
     "enumeration": EnumerationEngine,
     "collapsed": CollapsedEngine,
     "importance": ImportanceEngine,
+    "kalman": KalmanEngine,
 }
 _WITH_SETTINGS: dict[Any, Callable[..., BaseEngine]] = {
     SMC: SMCEngine,
@@ -103,6 +115,7 @@ _AUTO: list[tuple[str, Build, str]] = [
     ("collapsed", _mostly_gaussian, "the model is a GLM, given a few hyperparameters"),
     ("laplace", _large_glm, "the model is a GLM with many weights"),
     ("importance", _small_smooth, "the model is smooth, with few parameters"),
+    ("kalman", _large_network, "the model is a network, and too large for smc"),
     ("nuts", _large_smooth, "the model is smooth, and too large for smc"),
 ]
 

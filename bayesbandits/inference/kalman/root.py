@@ -1,0 +1,48 @@
+"""A large Gaussian that takes one row at a time, in Potter's square-root form."""
+
+from math import sqrt
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bayesbandits.data.types import Array
+
+# Rewriting the matrix costs as much as several products with it, so changes wait for this many.
+_MOST_WAITING = 32
+
+
+class RootGaussian(NamedTuple):
+    """The covariance is R R', where R = matrix - left' right. No array is ever written to."""
+
+    mean: Array
+    matrix: Array
+    left: Array
+    right: Array
+
+    @classmethod
+    def standard(cls, mean: Array, dtype: type) -> Self:
+        waiting: Array = np.empty((0, len(mean)), dtype)
+        return cls(mean, np.eye(len(mean), dtype=dtype), waiting, waiting)
+
+    def spread(self, normals: Array) -> Array:
+        """Multiply a vector, or each row of a matrix, by R."""
+        normals = normals.astype(self.matrix.dtype, copy=False)
+        return (normals @ self.matrix.T - normals @ self.right.T @ self.left).astype(float)
+
+    def project(self, slopes: Array) -> Array:
+        """Return R' slopes. Its length is the sd of the predictor that has these slopes."""
+        slopes = slopes.astype(self.matrix.dtype)
+        return (slopes @ self.matrix - self.left @ slopes @ self.right).astype(float)
+
+    def updated(self, projected: Array, precision: float, pull: float) -> Self:
+        """Condition on a row whose log likelihood has this curvature and slope at the mean."""
+        gain, growth = self.spread(projected), 1 + precision * projected.dot(projected)
+        shrinkage = gain * (precision / (growth + sqrt(growth)))
+        left = np.vstack([self.left, shrinkage], dtype=self.matrix.dtype)
+        right = np.vstack([self.right, projected], dtype=self.matrix.dtype)
+        matrix = self.matrix
+        if len(left) == _MOST_WAITING:
+            matrix = -left.T @ right
+            matrix += self.matrix
+            left, right = left[:0], right[:0]
+        return type(self)(self.mean + gain * (pull / growth), matrix, left, right)

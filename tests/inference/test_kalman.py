@@ -1,0 +1,213 @@
+"""The Kalman filter: exact where the mean is affine, and useful and candid on networks."""
+
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+from scipy.special import expit
+
+import bayesbandits as bb
+from tests.problems import regression
+from tests.support import assert_moments, draws_of, index, quadrature
+
+TWO = {"arm": [0, 1]}
+
+
+def layers(widths=(3, 50), activation=pm.math.tanh):
+    """Return the output of a network for two arms. The default has 302 weights."""
+    units = pm.Data("x", np.zeros((1, widths[0])))
+    for layer, shape in enumerate(pairwise(widths)):
+        weights = pm.Normal(f"w{layer}", 0, shape[0] ** -0.5, shape=shape)
+        units = activation(units @ weights + pm.Normal(f"b{layer}", shape=shape[1]))
+    arm, last = index(), pm.Normal("last", 0, 3 * widths[-1] ** -0.5, shape=(2, widths[-1]))
+    return (last[arm] * units).sum(1) + pm.Normal("level", shape=2)[arm]
+
+
+OUTCOMES = {
+    "fixed": lambda f: pm.Normal("y", f, 0.3, observed=[0.0]),
+    "learned": lambda f: pm.Normal("y", f, pm.HalfNormal("sd", 2), observed=[0.0]),
+    "bernoulli": lambda f: pm.Bernoulli("y", logit_p=f, observed=[0]),
+    "poisson": lambda f: pm.Poisson("y", pm.math.exp(f), observed=[0]),
+}
+SHAPES = {
+    "tanh": {},
+    "deep relu": {"widths": (3, 16, 16), "activation": lambda a: pm.math.maximum(a, 0)},
+}
+
+
+@cache
+def network(outcome="fixed", shape="tanh"):
+    with pm.Model() as model:
+        OUTCOMES[outcome](layers(**SHAPES[shape]))
+    return bb.RewardModel(model, TWO)
+
+
+def saddle(n, outcome="fixed", seed=0):
+    """Return rows whose predictor no line can follow, and their true means."""
+    rng = np.random.default_rng(seed)
+    arm, x = rng.integers(2, size=n), rng.uniform(-1.5, 1.5, (n, 3))
+    f = (2 * arm - 1) * x[:, 0] * x[:, 1]
+    if outcome == "bernoulli":
+        y = rng.random(n) < (f := expit(2 * f))
+    else:
+        y = rng.poisson(f := np.exp(f)) if outcome == "poisson" else rng.normal(f, 0.3)
+    return {"arm": arm, "x": x, "y": y}, f
+
+
+def means(bandit, table):
+    columns = {"arm": table["arm"], "x": table["x"]}
+    return bandit.engine.draw_rewards(columns, len(table["x"]), scale=0)
+
+
+def taught(rows=60, **settings):
+    bandit = bb.Bandit(network(), seed=0, **settings)
+    bandit.learn(saddle(rows)[0])
+    return bandit
+
+
+def test_an_affine_mean_gives_the_closed_form():
+    rng = np.random.default_rng(0)
+    x, y, counts = rng.normal(size=(75, 6)), rng.normal(size=75), rng.integers(1, 4, 75)
+    y[40] = 500  # only a network's steps are shortened
+    prior = 1 + np.eye(6)
+    with pm.Model() as model:
+        w = pm.MvNormal("w", np.ones(6), prior)
+        pm.Normal("y", pm.Data("x", np.zeros((1, 6))) @ w, 0.5, observed=[0.0])
+    bandit = bb.Bandit(bb.RewardModel(model, {"x": np.eye(6)}), inference="kalman", seed=0)
+    bandit.learn({"x": x, "y": y, "n": counts}, count="n")
+    mean, covariance = regression(x.repeat(counts, 0), y.repeat(counts), np.ones(6), prior, 0.5)
+    z, colour = bandit.engine._belief.z, np.linalg.cholesky(prior)
+    root = colour @ z.spread(np.eye(6)).T
+    np.testing.assert_allclose(1 + colour @ z.mean, mean, 1e-9)
+    np.testing.assert_allclose(root @ root.T, covariance, 1e-8)
+    draws = np.array([bandit.engine.draw_rewards({"x": np.eye(6)}, 6) for _ in range(2000)])
+    assert_moments(draws, mean, np.sqrt(np.diag(covariance)), 2000)
+
+
+@pytest.mark.parametrize("outcome", ["bernoulli", "poisson", "learned"])
+def test_links_and_noises_come_near_quadrature(outcome):
+    rng = np.random.default_rng(1)
+    y, logp = {
+        "bernoulli": (rng.random(150) < 0.7, lambda y, f, _: stats.bernoulli.logpmf(y, expit(f))),
+        "poisson": (rng.poisson(2, 150), lambda y, f, _: stats.poisson.logpmf(y, np.exp(f))),
+        "learned": (rng.normal(0.7, 1.5, 150), stats.norm.logpdf),
+    }[outcome]
+    with pm.Model() as model:
+        OUTCOMES[outcome](pm.Normal("f", shape=2)[index()])
+    bandit = bb.Bandit(bb.RewardModel(model, TWO), inference="kalman", seed=0)
+    bandit.learn({"arm": np.zeros(150, int), "y": y})
+    mean, sd = quadrature(
+        lambda f, sd: sum(logp(each, f, sd) for each in y) - f**2 / 2 - sd**2 / 8,
+        (-1, 2.5, 120),
+        (0.8, 2.4, 60),
+    )
+    found = [
+        draws_of(bandit, "f")[:, 0],
+        *([draws_of(bandit, "sd")] if outcome == "learned" else []),
+    ]
+    for draws, own_mean, own_sd in zip(found, mean, sd, strict=False):
+        assert abs(draws.mean() - own_mean) < 0.25 * own_sd
+        assert draws.std() == pytest.approx(own_sd, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "shape"), [*((outcome, "tanh") for outcome in OUTCOMES), ("fixed", "deep relu")]
+)
+def test_a_network_learns_what_no_line_can(outcome, shape):
+    bandit = bb.Bandit(network(outcome, shape), seed=0)
+    assert bandit.engine.name == "kalman"
+    bandit.learn(saddle(2000, outcome)[0])
+    unseen, truth = saddle(300, outcome, seed=1)
+    # The best line explains none of this variance.
+    assert np.mean((means(bandit, unseen) - truth) ** 2) < 0.25 * truth.var()
+    if outcome == "learned":
+        assert draws_of(bandit, "sd", 400).mean() == pytest.approx(0.3, rel=0.2)
+    if outcome == "bernoulli":
+        chances = bandit.posterior(400, context={"x": [9, -9, 9]}).posterior["expected_reward"]
+        assert 0 <= chances.min() < chances.max() <= 1
+
+
+def test_auto_keeps_a_posterior_for_what_is_small_or_no_network():
+    with pm.Model() as small:
+        OUTCOMES["fixed"](layers((3, 8)))
+    with pm.Model() as curves:
+        arm = index()
+        top, rate = (pm.Normal(name, 1, 0.3, shape=150)[arm] for name in ("top", "rate"))
+        OUTCOMES["fixed"](top * pm.math.exp(-rate * pm.Data("x", [1.0])))
+    assert bb.Bandit(bb.RewardModel(small, TWO)).engine.name != "kalman"
+    assert bb.Bandit(bb.RewardModel(curves, {"arm": range(150)})).engine.name == "nuts"
+
+
+NEAR_MISSES = {
+    "log-concave": lambda f: pm.StudentT("y", nu=4, mu=f, observed=[0.0]),
+    "noise of 'y' depends": lambda f: pm.Normal("y", f, pm.math.exp(f), observed=[0.0]),
+    "not Normal": lambda f: OUTCOMES["fixed"](f * pm.HalfNormal("size")),
+    "prior is learned": lambda f: OUTCOMES["fixed"](f + pm.Normal("a", 0, pm.HalfNormal("s"))),
+    "Potential": lambda f: [OUTCOMES["fixed"](f), pm.Potential("p", pm.Normal("a") ** 3)],
+}
+
+
+@pytest.mark.parametrize("reason", NEAR_MISSES)
+def test_near_misses_are_declined(reason):
+    with pm.Model() as model:
+        NEAR_MISSES[reason](layers((3, 4)))
+    with pytest.raises(bb.ModelError, match=f"kalman engine does not apply.*{reason}"):
+        bb.Bandit(bb.RewardModel(model, TWO), inference="kalman")
+
+
+def test_it_says_that_it_is_not_the_posterior():
+    bandit, context = taught(), {"x": [1, 1, 0]}
+    assert "not the posterior" in str(bandit)
+    assert "not the posterior" in bandit.posterior(40).posterior.attrs["caveat"]
+    diagnosis = bandit.diagnose()
+    assert not diagnosis.ok
+    assert "not the posterior" in diagnosis.checks.loc["engine", "finding"]
+    with pytest.warns(bb.InferenceWarning, match="kalman.*not the posterior"):
+        bandit.verdict(bb.Stop(p_best=0.9), context)
+
+
+def test_probabilities_are_those_of_the_decisions():
+    bandit, context = taught(), {"x": [0.1, 0.1, 0]}
+    chance = bandit.probabilities(context)[1]
+    share = np.mean([decision.arm for decision in bandit.select_many({"x": [context["x"]] * 1500})])
+    assert 0.03 < chance < 0.97
+    assert abs(share - chance) < 4.5 * np.sqrt(chance * (1 - chance) * (1 / 1500 + 1 / 2000))
+
+
+def test_late_outcomes_a_table_and_a_journal_give_one_fit(tmp_path):
+    table, path = saddle(40)[0], tmp_path / "network.db"
+    live = bb.Bandit(network(), seed=0, journal=path)
+    rows = zip(table["arm"], table["x"], strict=True)
+    decisions = [live.select({"x": x}, available=[arm]) for arm, x in rows]
+    for decision, y in zip(decisions, table["y"], strict=True):
+        live.update(decision, y)
+    for other in taught(40), bb.Bandit(network(), seed=0, journal=path):
+        np.testing.assert_allclose(means(other, table), means(live, table), atol=1e-3)
+
+
+def test_a_typo_does_bounded_harm_and_can_be_corrected():
+    bandit, (unseen, truth) = taught(500), saddle(300, seed=1)
+    decision = bandit.select({"x": [0, 0, 0]})
+    bandit.update(decision, 1e5)
+    assert np.abs(means(bandit, unseen) - truth).max() < 3
+    bandit.correct(decision, 0.0)
+    assert np.mean((means(bandit, unseen) - truth) ** 2) < 0.25 * truth.var()
+
+
+def test_a_row_that_overflows_is_refused_and_leaves_no_trace():
+    bandit, table = taught(), saddle(20)[0]
+    before = means(bandit, table)
+    with pytest.raises(ValueError, match="'y'"):
+        bandit.learn(table | {"y": np.append(table["y"][1:], 1e308)})
+    np.testing.assert_array_equal(means(bandit, table), before)
+
+
+@pytest.mark.parametrize("forgetting", [bb.Window(500), bb.Discount(0.996)])
+def test_forgetting_follows_a_change(forgetting):
+    bandit, (table, truth) = taught(1000, forgetting=forgetting), saddle(800, seed=1)
+    bandit.learn(table | {"y": -table["y"]})
+    bandit.select({"x": [0, 0, 0]})  # which ages the rows
+    assert np.mean((means(bandit, table) + truth) ** 2) < 0.25 * truth.var()
