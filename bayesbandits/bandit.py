@@ -53,8 +53,8 @@ class Bandit:
         The default is `ThompsonSampling()`.
     inference : str, settings or Engine, default "auto"
         "auto" takes the fastest engine that is right for the model. Otherwise "conjugate",
-        "gaussian", "enumeration", "smc", "laplace", "nuts", "advi", "bootstrap", or settings
-        such as `SMC(particles=4000)`, or an `Engine` of your own.
+        "gaussian", "enumeration", "collapsed", "importance", "smc", "laplace", "kalman", "nuts",
+        "advi", "bootstrap", or settings such as `SMC(particles=4000)`, or an `Engine` of your own.
     seed : int, numpy.random.SeedSequence or numpy.random.Generator, optional
         The same seed and the same calls give the same choices.
     expiry : Expiry, optional
@@ -67,6 +67,9 @@ class Bandit:
     journal : str, path or Journal, optional
         A database URL, or a SQLite file. Every decision and outcome is written there before the
         call returns. Bandits that open it, now or later, share one experiment.
+    background : bool, default False
+        Fit in another thread, so that no `select` or `update` waits for a fit. Decisions may then
+        lack the newest outcomes, and depend on timing. Looks wait for the fit.
 
     Examples
     --------
@@ -91,6 +94,7 @@ class Bandit:
         propensities: bool | None = None,
         floor: float = 0.0,
         journal: str | os.PathLike[str] | Journal | None = None,
+        background: bool = False,
     ) -> None:
         logs = journal is not None if propensities is None else propensities
         rules, policy = (
@@ -102,7 +106,7 @@ class Bandit:
             from bayesbandits.storage.journal import JournalLog  # imports SQLAlchemy
 
             log = JournalLog(journal)
-        self._loop = Loop(Problem.of(model), policy, inference, seed, rules, log)
+        self._loop = Loop(Problem.of(model), policy, inference, seed, rules, log, background)
 
     def select(
         self, context: Mapping[str, Any] | None = None, *, available: Any = None

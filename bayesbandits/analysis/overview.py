@@ -20,6 +20,8 @@ def overview(loop: Loop) -> tuple[str, dict[str, str], pd.DataFrame]:
         facts["engine"] = f"{engine.name}, because {agent.why}"
         facts |= {"caveat": engine.caveat} if engine.caveat else {}
     facts |= {name: repr(rule) for name, rule in vars(loop.rules).items() if rule}
+    if loop.background.always:
+        facts["background"] = loop.background.describe(updater.queued, len(history))
     if loop.problem.retired:
         facts["retired"] = listing(loop.problem.retired)
     unlearned, own = count_unlearned(loop.problem.model, history)

@@ -8,7 +8,8 @@ from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Row
 from bayesbandits.model.program import Program
 
-_LONGEST_BACKLOG = 4096
+# Grouping this many rows takes a few milliseconds.
+_LONGEST_BACKLOG = 1024
 
 
 class Evidence(Stateful):
@@ -21,9 +22,10 @@ class Evidence(Stateful):
         """Keep a row now, and group it later."""
         backlog = self._backlog[outcome]
         backlog.append(row)
-        if len(backlog) > _LONGEST_BACKLOG + sum(map(len, self._grouped)) // 8:
-            self._grouped = self.batches()
-            self._backlog = {name: [] for name in self._backlog}
+        if len(backlog) >= _LONGEST_BACKLOG:
+            batch = self._program.as_batch(outcome, backlog)
+            self._grouped = [*self._grouped, *merge(self._program, [batch])]
+            self._backlog = self._backlog | {outcome: []}
 
     def extended(self, batches: Sequence[Batch]) -> "Evidence":
         return Evidence(self._program, merge(self._program, [*self.batches(), *batches]))

@@ -71,6 +71,8 @@ class Reported:
             updater.install(self.steps)
         elif self.rebuilt is not None:
             updater.replace_agent(self.rebuilt, history)
+            if updater.has_queued(self.row):  # it came during the refit, with the old values
+                updater.queue_refit()
         else:
             updater.queue_values(history, self.row, self.values, self.kind == "correction")
 

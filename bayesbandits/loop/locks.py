@@ -60,16 +60,17 @@ def with_selection_lock[F: Callable[..., Any]](method: F) -> F:
     return cast("F", locked)
 
 
-def with_both_locks[F: Callable[..., None]](method: F) -> F:
+def with_both_locks[F: Callable[..., Any]](method: F) -> F:
     @wraps(method)
-    def locked(self: Shared, *arguments: Any) -> None:
+    def locked(self: Shared, *arguments: Any) -> Any:
         locks = self.locks
         try:
             locks.fit.acquire()
             locks.selection.acquire()
-            method(self, *arguments)
+            result = method(self, *arguments)
             locks.selection.release()
             locks.fit.release()
+            return result
         except BaseException:
             locks.release_all()
             raise

@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from threading import Thread
 from time import time
 from typing import Any
 
@@ -20,6 +19,8 @@ from bayesbandits.data.past import read_past
 from bayesbandits.data.reports import read_correction, read_report
 from bayesbandits.data.types import Row
 from bayesbandits.loop import choosing
+from bayesbandits.loop.agent import Apart
+from bayesbandits.loop.background import Background, WouldWait, refuse_to_wait, rehearse
 from bayesbandits.loop.choosing import Choice
 from bayesbandits.loop.decision import Decision, decisions_in_bulk
 from bayesbandits.loop.events import (
@@ -52,9 +53,13 @@ class Loop:
         seed: Any,
         rules: Rules,
         log: Log | None = None,
+        background: bool = False,
     ) -> None:
         self.problem, self.rules, self.log = problem, rules.suiting(policy), log or Log()
+        self.background = Background(background)
         self.updater = Updater(problem, policy, inference, seed, self.rules)
+        if background:
+            rehearse(self.updater.fresh(problem)())
         self.history = History(problem.model.schema.fields, problem.model.schema.outcomes)
         self.locks, self.is_seeded = Locks(), seed is not None
         self._expirer = self._admit(problem)
@@ -133,37 +138,47 @@ class Loop:
         updater = self.updater
         if self._drifts or self.log.tail or updater.is_behind or updater.agent.broken:
             self._follow()
-            self._expire()
-            updater.update(self.history, self.problem, self.locks)
-            updater.relabel(self.problem)
+            self._update_agent(self.locks.apart)
             if updater.agent.model is not self.problem.model:  # arms were added during a refit
                 self.catch_up()
+        if self.background.failure:
+            self.background.raise_failure()
 
     def _catch_up_to_select(self) -> None:
         """Like `catch_up`, but the last posterior serves while another thread fits the next."""
-        updater, locks = self.updater, self.locks
+        updater, locks, background = self.updater, self.locks, self.background
+        if background.failure:
+            background.raise_failure()
         if not (self._drifts or self.log.tail or updater.is_behind or updater.agent.broken):
             return
         self._follow()  # a retired arm must go even while a refit runs
         if updater.agent.broken:
             locks.apart(locks.fit.acquire)
             self.recover()
-        elif not locks.fit.acquire(blocking=False):
+        elif background.is_running or not locks.fit.acquire(blocking=False):
             return
-        if updater.can_refit_later(self.problem):
-            updater.refitting = Thread(target=self._refit_later, daemon=True)
-            updater.refitting.start()
-        elif not updater.is_refitting or updater.must_refit_now(self.problem):
-            self._expire()
-            updater.update(self.history, self.problem, locks)
+        later = background.always or updater.can_refit_later(self.problem)
+        try:
+            self._update_agent(
+                refuse_to_wait if later and not updater.agent.broken else locks.apart
+            )
+        except WouldWait:
+            background.start(self._update_agent_later)
         locks.fit.release()
 
+    def _update_agent(self, apart: Apart) -> None:
+        self._expire()
+        failure = self.updater.update(self.history, self.problem, apart)
+        self.updater.relabel(self.problem)
+        if failure and self.background.always:
+            self.background.failure = failure
+
     @with_both_locks
-    def _refit_later(self) -> None:
-        # If this fails, the refit is still due, and the next call that makes it gets the error.
-        with suppress(Exception):
-            self.recover()
-            self.updater.update(self.history, self.problem, self.locks)
+    def _update_agent_later(self) -> bool:
+        """Tell whether more has come meanwhile."""
+        self.recover()
+        self._update_agent(self.locks.apart)
+        return self.updater.is_behind
 
     def _expire(self) -> None:
         if (expirer := self._expirer) is None:
@@ -249,8 +264,14 @@ class Loop:
 
     # Outcomes
 
-    @with_both_locks
     def update(self, decision_id: Any, outcome: Any) -> None:
+        if not self.background.always:
+            return self._update_now(decision_id, outcome)
+        self._update_later(decision_id, outcome)
+        self.background.slow_down_if_stale(self.updater.queued, len(self.history))
+
+    @with_both_locks
+    def _update_now(self, decision_id: Any, outcome: Any) -> None:
         self.catch_up()
         history, position = self.history, self.log.position
         known = history.known(row := history.find(decision_id))
@@ -259,9 +280,18 @@ class Loop:
         else:
             news, outcomes = read_report(outcome, known, self.problem.model.schema)
             known.update(news)
-            steps = self.updater.prepare(history, row, outcomes, known, self.locks)
+            steps = self.updater.prepare(history, row, outcomes, known, self.locks.apart)
         if news:
             self._commit((Reported("outcome", row, news, steps),), position, self._recheck_outcome)
+
+    @with_selection_lock
+    def _update_later(self, decision_id: Any, outcome: Any) -> None:
+        """Commit an outcome with no fit, as if it came from another worker."""
+        self._follow()
+        position, row = self.log.position, self.history.find(decision_id)
+        if news := self._read_late_outcome(row, outcome):
+            self._commit((Reported("outcome", row, news),), position, self._recheck_outcome)
+        self._catch_up_to_select()
 
     def _read_late_outcome(self, row: int, outcome: Any) -> Row:
         """Return what is new in a report, to which an expiry's values give way."""
@@ -296,7 +326,9 @@ class Loop:
         known = history.known(row := history.find(decision_id))
         values = read_correction(outcome, known, model.schema, model.arms.columns)
         self._verify(known | values)
-        rebuilt = self.updater.rebuild(history, self.problem, self.locks, corrected=(row, values))
+        rebuilt = self.updater.rebuild(
+            history, self.problem, self.locks.apart, corrected=(row, values)
+        )
         self._commit([Reported("correction", row, values, rebuilt=rebuilt)], position)
 
     @with_both_locks
@@ -304,7 +336,7 @@ class Loop:
         self.catch_up()
         position = self.log.position
         rows = self.locks.apart(partial(read_past, table, count, self.updater.agent.model))
-        steps = self.updater.prepare_past(self.history, rows, self.problem, self.locks)
+        steps = self.updater.prepare_past(self.history, rows, self.problem, self.locks.apart)
         self._commit([Learned(rows, steps)] if len(rows) else [], position)
 
     # Arms and models
@@ -315,7 +347,9 @@ class Loop:
         before, position = self.problem, self.log.position
         events = self._check_arms(before, self.locks.apart(partial(change, before)))
         if events and events[0].grows:
-            events[0].rebuilt = self.updater.rebuild(self.history, events[0].problem, self.locks)
+            events[0].rebuilt = self.updater.rebuild(
+                self.history, events[0].problem, self.locks.apart
+            )
 
         def recheck(_: Sequence[Event]) -> Checked:
             self._follow()
@@ -343,7 +377,8 @@ class Loop:
         def recheck(_: Sequence[Event]) -> Checked:
             self.recover()
             again, position = self.log.read_with(self, problem)
-            return [replace(again, rebuilt=event.rebuilt, outdated=self.log.is_shared)], position
+            outdated = self.log.is_shared or self.background.always
+            return [replace(again, rebuilt=event.rebuilt, outdated=outdated)], position
 
         self._commit([self._fitted(event)], position, recheck)
         self.updater.warn_of_rows_set_aside(self.history)
@@ -362,6 +397,6 @@ class Loop:
     def _fitted(self, event: Replaced) -> Replaced:
         self._admit(event.problem)
         event.rebuilt = self.updater.rebuild(
-            event.history, event.problem, self.locks, committed=not event.is_new
+            event.history, event.problem, self.locks.apart, committed=not event.is_new
         )
         return event

@@ -1,10 +1,10 @@
 """Updates the agent from the history, and refits it after a correction or as weights age."""
 
+from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import islice, takewhile
-from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,8 @@ from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Row
 from bayesbandits.errors import listing, warn
 from bayesbandits.inference.base import BaseEngine, Install
-from bayesbandits.loop.agent import Agent, Report
-from bayesbandits.loop.locks import Locks
+from bayesbandits.loop.agent import Agent, Apart, Report
+from bayesbandits.loop.background import WouldWait
 from bayesbandits.loop.problem import Problem
 from bayesbandits.loop.rules import Discount, Rules
 from bayesbandits.policies.base import UNLOGGED, Origin, Policy
@@ -24,7 +24,7 @@ from bayesbandits.policies.base import UNLOGGED, Origin, Policy
 _MOST_DEFERRED = 0.05
 _LEAST_BETWEEN_RECOUNTS = 64
 # A longer queue is fitted as one batch.
-_MOST_ONE_BY_ONE = 256
+_MOST_ONE_BY_ONE = 32
 # The search for rows that cannot be learned stops narrowing after this many failed fits.
 _MOST_FAILURES = 200
 
@@ -52,7 +52,7 @@ class Rebuilt:
     rounds: int
     awaited_from: int
     empty: bool = True
-    set_aside: dict[int, str] | None = None
+    set_aside: dict[int, str] = field(default_factory=dict)
 
 
 class Updater:
@@ -71,10 +71,6 @@ class Updater:
         # By row, why a committed row could not be learned. Only other workers can commit one.
         self.set_aside: dict[int, str] = {}
         self.for_looks: tuple[int, BaseEngine] | None = None
-        self.refitting: Thread | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"refitting": None}
 
     def state(self) -> dict[str, Any] | None:
         """Return None if other threads have brought news that the agent still lacks."""
@@ -91,7 +87,7 @@ class Updater:
     def checker(self, problem: Problem) -> Agent:
         """Return an agent to check rows with. The live one may lack another worker's new arms."""
         return (
-            self.agent if self.agent.model.has_same_slots(problem.model) else self._fresh(problem)
+            self.agent if self.agent.model.has_same_slots(problem.model) else self.fresh(problem)()
         )
 
     def relabel(self, problem: Problem) -> None:
@@ -100,7 +96,7 @@ class Updater:
             self.agent.model = problem.model
 
     def prepare(
-        self, history: History, row: int, outcomes: list[str], known: Row, locks: Locks
+        self, history: History, row: int, outcomes: list[str], known: Row, apart: Apart
     ) -> list[Install] | None:
         """Fit some new outcomes of a row, or refuse them."""
         if not outcomes:
@@ -113,24 +109,24 @@ class Updater:
         if self._rules.forgetting:
             agent.verify(outcomes, known)  # the engines may never see an old row
             report = replace(_report(history, row, known), outcomes=outcomes)
-            return self._fit_reports([(row, report)], self._now(history), locks)
+            return self._fit_reports([(row, report)], self._now(history), apart)
         complete = len(history.outcomes) == 1 or known.keys() >= set(history.outcomes)
         origin = Origin(row, history.propensity.get(row)) if agent.observes else UNLOGGED
         label = history.labels[history.arm[row]]
         steps = agent.prepare(label, outcomes, known, complete, origin)
         if steps is None:
             report = Report(label, outcomes, known, complete, origin=origin)
-            return agent.fit_reports([report], locks.apart)
+            return agent.fit_reports([report], apart)
         return steps
 
     def prepare_past(
-        self, history: History, rows: Rows, problem: Problem, locks: Locks
+        self, history: History, rows: Rows, problem: Problem, apart: Apart
     ) -> list[Install] | None:
         if not self._rules.forgetting:
-            return self.agent.fit_rows(replace(rows, start=len(history)), apart=locks.apart)
+            return self.agent.fit_rows(replace(rows, start=len(history)), apart=apart)
         # The table ages the rows before it, which must wait until it has proved sound.
         weights = self._rules.weights(rows.rounds, len(rows))
-        locks.apart(partial(self._fresh(problem).fit_rows, rows, weights))
+        apart(partial(self.fresh(problem)().fit_rows, rows, weights))
         return None
 
     def install(self, steps: list[Install]) -> None:
@@ -174,25 +170,33 @@ class Updater:
         self._queue.clear()
         self.progress.outdated, self.is_behind = int(outdated), True
 
-    def update(self, history: History, problem: Problem, locks: Locks) -> None:
-        """Learn what is queued, and age the weights."""
+    @property
+    def queued(self) -> int:
+        return len(self._queue)
+
+    def update(self, history: History, problem: Problem, apart: Apart) -> Exception | None:
+        """Learn what is queued, and age the weights. Return any failure that was got around."""
+        failure = None
         if self._needs_refit(len(history)):
             known = set(self.set_aside)
-            self.replace_agent(self.rebuild(history, problem, locks, committed=True), history)
+            self.replace_agent(self.rebuild(history, problem, apart, committed=True), history)
             if self.set_aside.keys() - known:
                 self.warn_of_rows_set_aside(history)
+                failure = ValueError(self.describe_rows_set_aside(history))
             if self.progress.outdated:  # other threads have brought news of arms, perhaps
-                return
+                return failure
         try:
-            self._age_and_learn(history, locks)
-        except Warning:  # one that the user has turned into an error
+            self._age_and_learn(history, apart)
+        except (Warning, WouldWait):  # a warning that the user has turned into an error
             raise
-        except Exception:
+        except Exception as error:
             self.queue_refit()  # which finds the row at fault, and sets it aside
-            return self.update(history, problem, locks)
+            self.update(history, problem, apart)
+            return error
         self.is_behind = bool(self._queue or self.progress.outdated)
+        return failure
 
-    def _age_and_learn(self, history: History, locks: Locks) -> None:
+    def _age_and_learn(self, history: History, apart: Apart) -> None:
         # Other threads may have selected during a refit, and their rounds age the rows too.
         now, progress, agent, rules = len(history), self.progress, self.agent, self._rules
         ages = rules.forgetting is not None and agent.reversible and progress.clock < now
@@ -201,7 +205,7 @@ class Updater:
             self._run([partial(agent.discount, factor), partial(setattr, progress, "clock", now)])
             ages = False
         # A window first learns every row that it holds, so that it can take back whole rows.
-        self._learn_queue(history, locks)
+        self._learn_queue(history, apart)
         if ages:
             agent.broken += 1
             for rows in history.chunks(rules.oldest(progress.clock), rules.oldest(now)):
@@ -209,18 +213,18 @@ class Updater:
             progress.clock = now
             agent.broken -= 1
 
-    def _learn_queue(self, history: History, locks: Locks) -> None:
+    def _learn_queue(self, history: History, apart: Apart) -> None:
         queue, agent, left = self._queue, self.agent, len(self._queue)
         while left > 0:  # other threads may add to it faster than it empties
             now, (row, first) = self._now(history), queue[0]
             steps, done = None, 1
             if isinstance(first, Rows):
-                steps = agent.fit_rows(first, self._rules.weights(first.rounds, now), locks.apart)
+                steps = agent.fit_rows(first, self._rules.weights(first.rounds, now), apart)
             elif left <= _MOST_ONE_BY_ONE:
                 steps = agent.prepare_report(self._aged(row, first, now))
             if steps is None:
                 reports = list(takewhile(lambda e: isinstance(e[1], Report), islice(queue, left)))
-                steps, done = self._fit_reports(reports, now, locks), len(reports)  # type: ignore[arg-type]
+                steps, done = self._fit_reports(reports, now, apart), len(reports)  # type: ignore[arg-type]
             self._run([partial(self.install, steps), partial(queue.__delitem__, slice(done))])
             left -= done
 
@@ -244,11 +248,11 @@ class Updater:
         return replace(report, weight=weight, awaited=awaited)
 
     def _fit_reports(
-        self, reports: list[tuple[int, Report]], now: int, locks: Locks
+        self, reports: list[tuple[int, Report]], now: int, apart: Apart
     ) -> list[Install]:
         aged = [self._aged(row, report, now) for row, report in reports]
         steps = self.agent.prepare_report(aged[0]) if len(aged) == 1 else None
-        return self.agent.fit_reports(aged, locks.apart) if steps is None else steps
+        return self.agent.fit_reports(aged, apart) if steps is None else steps
 
     # Fitting afresh
 
@@ -265,30 +269,22 @@ class Updater:
             return now - progress.built >= max(forgetting._memory, _LEAST_BETWEEN_RECOUNTS)
         return now - progress.built >= forgetting._lag
 
-    def must_refit_now(self, problem: Problem) -> bool:
-        """Tell whether the agent is unfit to select with, even for a while."""
-        return bool(self.agent.broken) or self.agent.model is not problem.model
-
-    @property
-    def is_refitting(self) -> bool:
-        return self.refitting is not None and self.refitting.is_alive()
-
     def can_refit_later(self, problem: Problem) -> bool:
-        """Tell whether a slow refit for another worker's correction is due, and not begun."""
+        """Tell whether a slow refit for another worker's correction is due, and may wait."""
         slow = self.progress.outdated and self.agent.engines and not self.agent.reversible
-        return bool(slow) and self.refitting is None and not self.must_refit_now(problem)
+        return bool(slow) and self.agent.model is problem.model
 
-    def _fresh(self, problem: Problem) -> Agent:
-        """Return an agent with no rows. A policy that observes them starts again too."""
+    def fresh(self, problem: Problem) -> Callable[[], Agent]:
+        """Prepare to make an agent with no rows. A policy that observes them starts again too."""
         old = self.agent
-        policy = self.given_policy if old.observes else old.policy
-        return Agent(problem.model, problem.sign, policy, old.inference, deepcopy(old.rng))
+        policy = deepcopy(self.given_policy if old.observes else old.policy)
+        return partial(Agent, problem.model, problem.sign, policy, old.inference, deepcopy(old.rng))
 
     def rebuild(
         self,
         history: History,
         problem: Problem,
-        locks: Locks,
+        apart: Apart,
         corrected: tuple[int, Row] = (-1, {}),
         committed: bool = False,
     ) -> Rebuilt:
@@ -299,12 +295,12 @@ class Updater:
         """
         now, rules, schema = len(history), self._rules, problem.model.schema
         first = max(0, now - rules.forgetting._memory) if rules.forgetting else 0
-        agent, chunks = self._fresh(problem), history.frozen(rules.oldest(now))
-        built = Rebuilt(agent, replace(self.progress), len(self._queue), now, first)
+        new_agent, chunks = self.fresh(problem), history.frozen(rules.oldest(now))
+        before, queued = replace(self.progress), len(self._queue)
         excused = None if committed else self.set_aside.keys() - {corrected[0]}
 
-        def fit() -> None:
-            built.set_aside = {}
+        def fit() -> Rebuilt:
+            built = Rebuilt(agent := new_agent(), before, queued, now, first)
             for rows in chunks:
                 if 0 <= (row := corrected[0] - rows.start) < len(rows):
                     for name, value in corrected[1].items():
@@ -313,15 +309,15 @@ class Updater:
                 built.set_aside |= _learn_what_is_possible(agent, rows, weights, excused)
                 built.empty &= not rows.resolved(schema).any()
                 agent.wait_for(rows, ~rows.complete(schema) & (rows.rounds > first))
+            return built
 
-        locks.apart(fit)
-        return built
+        return apart(fit)
 
     def replace_agent(self, built: Rebuilt, history: History) -> None:
         built.agent.broken += 1
         built.agent.wait_for(history.rows(built.rounds, names=()), True)
         self.agent, self.for_looks, old = built.agent, None, self.progress
-        self.set_aside, self.refitting = built.set_aside or {}, None
+        self.set_aside = built.set_aside
         del self._queue[: built.queued]
         self.progress = Progress(
             clock=built.rounds,
@@ -356,7 +352,7 @@ class Updater:
         """Return the weight that the posterior gives each row."""
         return self._rules.weights(rows.rounds, now) * self._kept(rows) * np.ones(len(rows))
 
-    def current_engine(self, history: History, locks: Locks) -> BaseEngine | None:
+    def current_engine(self, history: History, apart: Apart) -> BaseEngine | None:
         """Return an engine with every row at its present weight."""
         now, progress, agent = len(history), self.progress, self.agent
         if not agent.model.has_posterior:
@@ -376,7 +372,7 @@ class Updater:
                     engine = engine.fit(batches)
             return engine
 
-        engine = locks.apart(fit)
+        engine = apart(fit)
         if len(self._queue) == queued:
             self.for_looks = key, engine
         return engine

@@ -91,7 +91,7 @@ class Look:
             updater, history, rounds, engine = loop.updater, loop.history, len(loop.history), None
             if self._posterior:
                 updater.warn_of_rows_set_aside(history)
-                engine = updater.current_engine(history, locks)
+                engine = updater.current_engine(history, locks.apart)
                 loop.recover()
             view = View(loop, updater.agent, loop.offer.arms, history, rounds, loop.rules, engine)
             if engine and engine.looks_apart:

@@ -53,6 +53,8 @@ def save(loop: Loop, path: str | os.PathLike[str]) -> None:
             "rules": {name: write_arguments(rule) for name, rule in vars(loop.rules).items()},
             "seed": int(deepcopy(view.agent.rng).integers(2**63)),
         }
+        if loop.background.always:
+            document["background"] = True
         try:
             if (state := updater.state()) is not None:
                 document["state"] = write_state(state) | {"for": _maker(loop)}
@@ -88,6 +90,7 @@ def load(
         inference or read_arguments(document["inference"], "inference"),
         document["seed"] if seed is None else seed,
         Rules(**{name: read_arguments(rule) for name, rule in document["rules"].items()}),
+        background=document.get("background", False),
     )
     loop.is_seeded = seed is not None
     if state and _fits(state, loop):

@@ -174,8 +174,8 @@ class CollapsedEngine(ModelEngine):
     def _follow(self, sampler: Sampler) -> bool:
         """Carry the particles over to a posterior with more rows, unless it is too far away."""
         target, rng = sampler.target, sampler.rng
-        gains = [Conditional(prior, target.sums).log_marginal for prior in self._priors]
-        gains -= self._log_marginals
+        now = [Conditional(prior, target.sums).log_marginal for prior in self._priors]
+        gains = np.array(now) - self._log_marginals
         if not (kept := effective_share(relative(gains[None]))) >= _FEWEST_KEPT:
             return False
         chosen = resampled(self._points, gains, rng)

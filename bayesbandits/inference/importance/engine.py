@@ -34,7 +34,9 @@ class ImportanceEngine(SMCEngine):
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
         space = program.space
         if space.discrete.any():
-            raise Unsuitable(f"{listing(dict.fromkeys(space.names[space.discrete].tolist()))} is discrete")
+            raise Unsuitable(
+                f"{listing(dict.fromkeys(space.names[space.discrete].tolist()))} is discrete"
+            )
         if space.size > _MOST_PARAMETERS:
             raise Unsuitable(f"the model has over {_MOST_PARAMETERS} parameters")
         super().__init__(program, rng, SMC(particles=pool_size(space.size, 0)))

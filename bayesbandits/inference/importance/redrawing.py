@@ -78,7 +78,7 @@ class Redrawing:
             points, log_proposal = proposal.draw(size, self.rng)
             cloud = target.evaluate(points)
             logs = cloud.base + target.power * cloud.extra - log_proposal
-            if not is_possible(logs.max()):
+            if not is_possible(logs).any():
                 break
             weights = relative(logs)
             kept = weights.clip(max=_HEAVIEST * weights.mean())
