@@ -27,6 +27,7 @@ from bayesbandits.model.expressions import (
 from bayesbandits.model.kernels.numpy_backend import evaluate
 from bayesbandits.model.reading import labels, potentials, refusals
 from bayesbandits.model.reading.axes import NOWHERE, AxisFlow, Source, Sources
+from bayesbandits.model.reading.concentrations import capped
 from bayesbandits.model.reading.means import NoMean, mean_of
 
 
@@ -99,7 +100,7 @@ class Trace:
     def _logp(self, name: str, dist: Variable, value: Variable) -> Variable:
         try:
             # A user's logp function may bring in variables that it closes over.
-            return self.swap(pm.logp(dist, value, warn_rvs=False))
+            return self.swap(pm.logp(capped(dist), value, warn_rvs=False))
         except NotImplementedError as error:
             raise ModelError(f"PyMC has no logp for {name!r}: {error}") from error
 
