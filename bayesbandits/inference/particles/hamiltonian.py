@@ -104,7 +104,8 @@ def metric_root(points: Array, gradients: Array) -> Array:
     scale = np.sqrt(x_sd / np.maximum(g_sd, 1 / x_sd))
     x, g, size = x / scale, g * scale, points.shape[2]
     ridge = np.eye(points.shape[1]) * (1e-6 if size > 4 * points.shape[1] else 1e-2)
-    x_root = np.linalg.cholesky(x @ x.swapaxes(1, 2) / size + ridge)
+    # The ridge must outlast rounding, even where steep gradients have made x huge.
+    x_root = np.linalg.cholesky(x @ x.swapaxes(1, 2) / size * (1 + 1e-6 * ridge) + ridge)
     whitened = x_root.swapaxes(1, 2) @ (g @ g.swapaxes(1, 2) / size + ridge) @ x_root
     values, vectors = np.linalg.eigh(whitened)
     # Flat directions have no gradient to go by: keep them near the points' own spread.
