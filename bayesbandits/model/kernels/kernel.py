@@ -72,7 +72,7 @@ class Kernel:
     def batch(self) -> Function:
         def write(outputs: list[Variable]) -> Function:
             theta, batched = vectorize(outputs, self._theta)
-            return to_numpy(Leaves(theta, self._columns, self._n_rows), batched)
+            return to_numpy(Leaves(theta, self._columns, self._n_rows), batched, True)
 
         ways = [partial(write, outputs) for outputs in self._graphs]
         return Checked(ways, self._looped, self._truth, self._probes, True)

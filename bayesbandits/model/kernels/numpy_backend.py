@@ -38,18 +38,22 @@ from bayesbandits.model.expressions import inline
 from bayesbandits.model.kernels import numpy_ops
 from bayesbandits.model.kernels.oracle import Leaves, evaluate, pytensor_lock  # noqa: F401
 
+_SHORT = 12
 
-def to_numpy(leaves: Leaves, outputs: Sequence[Variable]) -> Callable[..., list[Array]]:
+
+def to_numpy(
+    leaves: Leaves, outputs: Sequence[Variable], batched: bool = False
+) -> Callable[..., list[Array]]:
     """Build a function of θ, the columns and their length. Only `Kernel` checks that it is right.
 
     Its results may be views of its arguments or of constants, and must not be written to.
     """
-    return _Writer(leaves).write(inline(outputs))
+    return _Writer(leaves, batched).write(inline(outputs))
 
 
 class _Writer:
-    def __init__(self, leaves: Leaves) -> None:
-        self.leaves = leaves.sources()
+    def __init__(self, leaves: Leaves, batched: bool) -> None:
+        self.leaves, self.batched = leaves.sources(), batched
         self.names: dict[Variable, str] = {}
         self.scope: dict[str, Any] = {"np": np}
         self.lines: list[str] = []
@@ -111,18 +115,26 @@ class _Writer:
         if isinstance(op, CAReduce) and hasattr(op.scalar_op, "nfunc_spec"):
             dtype = self.bind(np.dtype(node.outputs[0].dtype))
             return f"{self.bind(op.ufunc.reduce)}({first}, {op.axis}, {dtype})"
+        by_theta = self.by_theta(node.outputs[0])
+        if isinstance(op, AdvancedSubtensor) and by_theta and op.idx_list == (slice(None), 0):
+            return f"{self.bind(partial(numpy_ops.gather, (0,)))}({first}, {arguments[1]}[None])"
         if isinstance(op, Subtensor | AdvancedSubtensor):
             entries = unflatten_index_variables(arguments[1:], op.idx_list)
             return f"{first}[{', '.join(map(_index_source, entries)) or '...'}]"
         if isinstance(op, Reshape):
             return f"{first}.reshape({arguments[1]})"
         if isinstance(op, Alloc):
-            return f"np.full([{', '.join(arguments[1:])}], {first})"
+            return f"np.full([{', '.join(arguments[1:])}], {first}, order='{'CF'[by_theta]}')"
         if isinstance(op, Dot):
             return f"np.dot({every})"
         if isinstance(op, Blockwise) and (function := _for_stacks(node)):
             return f"{self.bind(function)}({every})"
         return f"{self.bind(_python_implementation(node))}({every})"
+
+    def by_theta(self, output: Variable) -> bool:
+        """Tell whether to lay an array out with θ as NumPy's inner loop, and not a short axis."""
+        shape = getattr(output.type, "shape", ())
+        return self.batched and len(shape) > 2 and shape[0] != 1 and (shape[-1] or 1) <= _SHORT
 
     def elementwise(self, node: Apply, arguments: list[str]) -> str | None:
         scalar_op, output = node.op.scalar_op, node.outputs[0]
@@ -145,7 +157,7 @@ class _Writer:
             arguments = [f"{argument}.astype({dtype})" for argument in arguments]
         name, options = self.bind(function), ""
         outer = output.ndim == 2 and all(any(v.type.broadcastable) for v in node.inputs)
-        if outer and isinstance(function, np.ufunc):
+        if (outer or self.by_theta(output)) and isinstance(function, np.ufunc):
             # Particles by rows: make the long axis NumPy's inner loop.
             options = ", order='F'"
         if isinstance(scalar_op, ps.Add | ps.Mul):
@@ -174,7 +186,7 @@ def _dimshuffle(op: DimShuffle, source: str) -> str:
 
 def _for_stacks(node: Apply) -> Callable[..., Array] | None:
     """Find a whole-array form of an op that PyTensor would apply to one θ at a time."""
-    core, one_axis = node.op.core_op, node.op.batch_ndim(node) == 1
+    core, skip = node.op.core_op, node.op.batch_ndim(node)
     match core:
         case Dot():
             return numpy_ops.matmul
@@ -183,17 +195,16 @@ def _for_stacks(node: Apply) -> Callable[..., Array] | None:
         case SolveTriangular():
             return partial(numpy_ops.solve_triangular, core.lower, core.unit_diagonal, core.b_ndim)
         case Join():
-            return partial(numpy_ops.join, node.op.batch_ndim(node), core.axis)
+            return partial(numpy_ops.join, skip, core.axis)
         case SortOp() | ArgSortOp():
-            axis = core.axis + node.op.batch_ndim(node)
             sort = np.sort if isinstance(core, SortOp) else np.argsort
-            return partial(sort, axis=axis, kind=core.kind)
-        case Subtensor() | AdvancedSubtensor() if one_axis:
-            return partial(numpy_ops.gather, core.idx_list)
-        case IncSubtensor() | AdvancedIncSubtensor() if one_axis:
+            return partial(sort, axis=skip + core.axis, kind=core.kind)
+        case Subtensor() | AdvancedSubtensor():
+            return numpy_ops.stacked(partial(numpy_ops.gather, core.idx_list), skip)
+        case IncSubtensor() | AdvancedIncSubtensor():
             mode = "once" if getattr(core, "ignore_duplicates", False) else "add"
             mode = "set" if core.set_instead_of_inc else mode
-            return partial(numpy_ops.scatter, core.idx_list, mode)
+            return numpy_ops.stacked(partial(numpy_ops.scatter, core.idx_list, mode), skip)
     return None
 
 

@@ -1,6 +1,6 @@
 """Whole-array forms of the ops that PyTensor's Python backend runs an element at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -74,49 +74,76 @@ def matmul(a: Array, b: Array) -> Array:
 def join(batch_ndim: int, axis: int, *parts: Array) -> Array:
     lead = np.broadcast_shapes(*[part.shape[:batch_ndim] for part in parts])
     wide = [np.broadcast_to(part, lead + part.shape[batch_ndim:]) for part in parts]
-    return np.concatenate(wide, batch_ndim + axis)
+    shape = list(wide[0].shape)
+    shape[batch_ndim + axis] = sum(part.shape[batch_ndim + axis] for part in parts)
+    return np.concatenate(wide, batch_ndim + axis, np.empty(shape, np.result_type(*parts), "F"))
+
+
+def stacked(function: Callable[..., Array], batch_ndim: int) -> Callable[..., Array]:
+    """Give any number of leading axes to a function that takes one."""
+
+    def run(*arrays: Array) -> Array:
+        lead = np.broadcast_shapes(*[array.shape[:batch_ndim] for array in arrays])
+        wide = [np.broadcast_to(array, lead + array.shape[batch_ndim:]) for array in arrays]
+        result = function(*[array.reshape(prod(lead), *array.shape[batch_ndim:]) for array in wide])
+        return result.reshape(*lead, *result.shape[1:])
+
+    return function if batch_ndim == 1 else run
 
 
 def gather(pattern: Sequence[Any], x: Array, *indices: Array) -> Array:
     """Index each θ's x. In this and in `scatter`, every argument leads with an axis of θ, or 1."""
-    where, flat = _positions(pattern, x.shape[1:], indices), x.reshape(len(x), -1)
+    where, flat = _positions(pattern, x.shape[1:], indices), _by_element(x)
     if len(where) == 1:
-        return flat[:, where[0]]
-    return flat[np.arange(len(x)).reshape(-1, *[1] * (where.ndim - 1)), where]
+        return flat.take(where[0].T, axis=0).T
+    return flat[where.T, np.arange(len(x))].T
 
 
 def scatter(pattern: Sequence[Any], mode: str, x: Array, y: Array, *indices: Array) -> Array:
     """Put y into x. The `mode` is "set", "add", or "once" to add nothing for a repeated index."""
-    where = _positions(pattern, x.shape[1:], indices)
-    count, flat = max(len(x), len(y), len(where)), x.reshape(len(x), -1)
-    y = y.reshape(len(y), *[1] * (where.ndim - y.ndim), *y.shape[1:])
-    y = np.broadcast_to(y, (count, *where.shape[1:])).reshape(count, -1)
-    where, (_, n), size = where.reshape(len(where), -1), y.shape, flat.shape[1]
-    if mode == "add" and len(where) == 1 and y.size >= 4096:
-        # np.add.at takes 50 ns an element.
-        adder = sparse.csc_array((np.ones(n, y.dtype), where[0], np.arange(n + 1)), (size, n))
-        result = ((adder @ y.T) + flat.T).T.astype(x.dtype, copy=False)
+    count, shared = max(map(len, (x, y, *indices))), all(len(index) == 1 for index in indices)
+    result = np.empty((count, *x.shape[1:]), x.dtype, "F")
+    result[...] = x
+    if shared and all(index.ndim == 1 for index in indices):  # slices, which repeat nothing
+        entries = unflatten_index_variables([index.item() for index in indices], pattern)
+        part = result[:, *entries]
+        y = _aligned(y, part.ndim)
+        part[...] = y if mode == "set" else part + y
+        return result
+    where, flat = _positions(pattern, x.shape[1:], indices), _by_element(result)
+    y = np.broadcast_to(_aligned(y, where.ndim), (count, *where.shape[1:]))
+    index = np.s_[:, where[0]] if shared else (np.indices(y.shape, sparse=True)[0], where)
+    if mode != "add":
+        flat.T[index] = y if mode == "set" else flat.T[index] + y
+    elif shared and y.size >= 4096:  # np.add.at takes 50 ns an element
+        n = where.size
+        places = (np.ones(n, y.dtype), where.ravel("F"), np.arange(n + 1))
+        flat += sparse.csc_array(places, (len(flat), n)) @ _by_element(y)
     else:
-        result = np.empty((count, size), x.dtype)
-        result[...] = flat
-        index = np.s_[:, where[0]] if len(where) == 1 else (np.arange(count)[:, None], where)
-        if mode == "add":
-            np.add.at(result, index, y)
-        else:
-            result[index] = y if mode == "set" else result[index] + y
-    return result.reshape(count, *x.shape[1:])
+        np.add.at(flat.T, index, y)
+    return result
+
+
+def _aligned(x: Array, ndim: int) -> Array:
+    """Add axes after that of θ, where broadcasting would add them before it."""
+    return x[:, *[None] * (ndim - x.ndim)]
+
+
+def _by_element(x: Array) -> Array:
+    """Flatten to elements by θ. This copies nothing if θ is the inner axis in memory."""
+    return x.T.reshape(-1, len(x))
 
 
 def _positions(pattern: Sequence[Any], shape: tuple[int, ...], indices: Sequence[Array]) -> Array:
     """Number the elements of an array, and let NumPy pick among the numbers for each θ."""
-    numbers = np.arange(prod(shape)).reshape(shape)
+    numbers = np.arange(prod(shape)).reshape(shape, order="F")
     count = max(map(len, indices), default=1)
     axes = [axis for axis, entry in enumerate(pattern) if isinstance(entry, int)]
     masks = any(index.dtype == bool for index in indices)
     if count > 1 and axes and len(axes) == len(indices) == axes[-1] - axes[0] + 1 and not masks:
         # The indices of adjacent axes broadcast together, and so can their axis of θ.
         depth = max(index.ndim for index in indices)
-        aligned = [i.reshape(len(i), *[1] * (depth - i.ndim), *i.shape[1:]) for i in indices]
+        aligned = [_aligned(index, depth) for index in indices]
         return np.moveaxis(numbers[unflatten_index_variables(aligned, pattern)], axes[0], 0)
     each = ([index[i % len(index)] for index in indices] for i in range(count))
     return np.stack([numbers[unflatten_index_variables(own, pattern)] for own in each])

@@ -1,0 +1,86 @@
+"""Random models have PyMC's own density, gradient and reward. RANDOM_MODELS=500 tries more."""
+
+import logging
+import os
+
+import numpy as np
+import pytensor
+import pytest
+
+import bayesbandits as bb
+from bayesbandits.data.batch import Batch
+from bayesbandits.inference.particles.target import Target
+from bayesbandits.model.kernels import checked, numpy_ops
+from tests.model.random_models import RandomModel
+
+PARTICLES = 700  # enough for the forms that serve only large arrays
+
+
+def compare_with_pymc(random):
+    rows, (_, arm, y, *_) = random.rows, random.names
+    n, rng = len(rows[y]), np.random.default_rng(0)
+    program = bb.RewardModel(random.build(2), {arm: [0, 1, 2]}, "value")._model
+    space, columns = program.space, program.likelihoods[y].dtypes
+    columns = {name: rows[name].astype(dtype) for name, dtype in columns.items()}
+    points = rng.normal(0, 0.6, (space.size, PARTICLES))
+    points[space.discrete] = rng.integers(3, size=points[space.discrete].shape)
+    target = Target(program, [Batch(y, columns, np.ones(n))])
+    density, gradient = target.evaluate(points).base, target.gradient(points)
+    theta = space.theta(points)
+    rewards = program.rewards(theta, columns, n)
+
+    model = random.build(n)
+    with pytensor.config.change_flags(cxx="", mode="FAST_COMPILE", on_opt_error="ignore"):
+        outputs = [model.logp(), model.dlogp(), *model.replace_rvs_by_values([model["value"]])]
+        truth = model.compile_fn(outputs, inputs=model.value_vars, on_unused_input="ignore")
+        names = [model.rvs_to_values[model[p.name]].name for p in program.graph.parameters]
+        single = any(v.dtype == "float32" for v in [*model.value_vars, *rows.values()])
+        close = {"rtol": 2e-4 if single else 2e-6, "atol": 2e-5 if single else 1e-7}
+        for i in (1, 200, PARTICLES - 2):  # not those that the library's own check looks at
+            point = {name: piece[i] for name, piece in zip(names, space.split(points), strict=True)}
+            logp, slopes, value = truth(point)
+            assert np.isfinite(logp), random
+            (alone,) = program.reward.one([values[i] for values in theta], columns, n)
+            for what, ours, theirs in [
+                ("density", density[i], logp),
+                ("gradient", gradient[~space.discrete, i], slopes),
+                ("rewards", rewards[i], value),
+                ("one θ's rewards", alone, value),
+            ]:
+                np.testing.assert_allclose(ours, theirs, **close, err_msg=f"{what} of {random}")
+
+
+def fallbacks(caplog):
+    return [record for record in caplog.records if "does not match PyTensor" in record.message]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_MODELS", 8))))
+def test_a_random_model_is_read_as_pymc_reads_it(seed, caplog):
+    caplog.set_level(logging.DEBUG, "bayesbandits")
+    compare_with_pymc(random := RandomModel(seed))
+    # A fallback is right but slow, and would hide a fault in the generated code from this test.
+    assert not fallbacks(caplog), random
+
+
+@pytest.fixture
+def repeats_lose_their_gradient(monkeypatch):
+    """Plant a classic error: the gradient of w[index] counts a repeated index once."""
+    right = numpy_ops.scatter
+    monkeypatch.setattr(
+        numpy_ops,
+        "scatter",
+        lambda pattern, mode, *arrays: right(pattern, mode.replace("add", "once"), *arrays),
+    )
+    return RandomModel(0, prior="normal", tables=["repeat"], lookup="element", outcome="normal")
+
+
+def test_the_comparison_fails_on_a_planted_gradient(repeats_lose_their_gradient, monkeypatch):
+    monkeypatch.setattr(checked.Truth, "allows", lambda *_: True)
+    with pytest.raises(AssertionError, match="gradient of"):
+        compare_with_pymc(repeats_lose_their_gradient)
+
+
+def test_the_library_catches_a_planted_gradient(repeats_lose_their_gradient, caplog):
+    caplog.set_level(logging.INFO, "bayesbandits")
+    compare_with_pymc(repeats_lose_their_gradient)
+    assert fallbacks(caplog)
