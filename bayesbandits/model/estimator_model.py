@@ -17,13 +17,17 @@ from bayesbandits.data.model import ARM, OUTCOME, Model
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.tables import as_list, is_table, read_table
 from bayesbandits.data.types import Array, Columns
-from bayesbandits.errors import ModelError, listing, require_count, sign_of
+from bayesbandits.errors import ModelError, listing, require_count, sign_of, warn
+
+# Settings that weight the classes, in scikit-learn, XGBoost and LightGBM, and their neutral values.
+_UNWEIGHTED = {"class_weight": None, "scale_pos_weight": 1, "is_unbalance": False}
 
 
 class EstimatorModel:
     """A scikit-learn regressor, classifier or Pipeline as the reward model, for the bootstrap.
 
-    The estimator is cloned, and never modified. The outcome is named "reward".
+    The estimator is cloned, and never modified. The outcome is named "reward". Class weights are
+    ignored, with a warning, as they would distort each arm's chances.
 
     Parameters
     ----------
@@ -93,6 +97,7 @@ class Estimator(Model):
             raise ValueError('context must be an example, such as {"x": [0.0, 0.0]}')
         self.estimator, self.warmup = clone(estimator), warmup
         self.classifies = is_classifier(estimator)
+        self.unweighted = _without_class_weights(estimator)
         self.online = _learns_online(estimator)
         self.outcomes = self._read_outcomes(outcomes)
         self.per_arm = not is_table(arms)
@@ -160,6 +165,22 @@ class Estimator(Model):
 
     def support(self, outcome: str) -> str:
         return f"the classifier's outcomes, {listing(np.asarray(self.outcomes).tolist())}"
+
+
+def _without_class_weights(estimator: Any) -> dict[str, Any]:
+    """Return the settings that undo any class weights, also inside a Pipeline or an ensemble."""
+    settings = {}
+    for name, value in estimator.get_params().items():
+        own = name.rpartition("__")[2]
+        if own in _UNWEIGHTED and value not in (None, _UNWEIGHTED[own]):
+            settings[name] = _UNWEIGHTED[own]
+    if settings:
+        warn(
+            f"the estimator's {listing(settings)} is ignored. Weighted classes distort the chances "
+            "that arms are compared by. To value one class above another, use outcomes=.",
+            UserWarning,
+        )
+    return settings
 
 
 def _learns_online(estimator: Any) -> bool:

@@ -10,13 +10,26 @@ import pytensor
 import pytensor.tensor as pt
 
 from bayesbandits.data.batch import Batch
-from bayesbandits.data.types import Array
+from bayesbandits.data.types import Array, Theta
 from bayesbandits.model.expressions import rebuild
+from bayesbandits.model.kernels.gradient import guarded
 from bayesbandits.model.program import Program
 
 
+def density_for(program: Program, batches: Sequence[Batch], theta: Theta) -> "CompiledDensity":
+    """Choose the form of the density whose gradient is right for these rows, near some θ."""
+    careful = any(program.likelihoods[b.outcome].loses_gradient(theta, b) for b in batches)
+    return program.derive(_careful if careful else CompiledDensity)
+
+
+def _careful(program: Program) -> "CompiledDensity":
+    return CompiledDensity(program, careful=True)
+
+
 class CompiledDensity:
-    def __init__(self, program: Program) -> None:
+    """A `careful` one is slower, and has a gradient where the chain rule meets 0 × ∞."""
+
+    def __init__(self, program: Program, careful: bool = False) -> None:
         graph, space = program.graph, program.space
         self._slots: dict[str, dict[str | None, str]] = {}
         self._empty: dict[str, Array] = {}
@@ -36,7 +49,7 @@ class CompiledDensity:
                 leaves[graph.n_rows] = weights.shape[0]
                 (logp,) = rebuild([program.likelihoods[batch.outcome].logp], leaves)
                 total += pt.sum(logp * weights)
-            pm.Potential("density", total)
+            pm.Potential("density", guarded(total, [point]) if careful else total)
         self._compiled = nutpie.compile_pymc_model(flat)
         self._used = {variable.name for variable in self._compiled.shared_var_keys}
 

@@ -53,6 +53,8 @@ TABLES = {
     "add a number": lambda w: w[REPEATS, 1].inc(w[0, 0]),
     "fill": lambda w: pt.zeros((3, 2))[:2].set(w[1:])[2].set(1 - w[0]),
     "join": lambda w: pt.concatenate([np.array([[1, -1]]), w[:2]]),
+    "add once": lambda w: pt.inc_subtensor(w[REPEATS], w[1], ignore_duplicates=True),
+    "median": lambda w: w - pt.median(w, axis=0) / 2,
     "cumsum": lambda w: w.cumsum(0) / 2,
     "diff": lambda w: pt.diff(w, axis=0)[np.array([0, 1, 1])],
     "roll": lambda w: pt.roll(w, 1, axis=0),
@@ -144,14 +146,18 @@ class RandomModel:
         def pick(options, count=None):
             return rng.choice(list(options), count).tolist()
 
+        def in_turn(options):  # so that a few dozen seeds use every part
+            return list(options)[seed % len(options)]
+
         self.names = rng.permutation(NAMES).tolist()[:6]
+        self.names = chosen.pop("names", self.names)
         self.parts = {
-            "prior": pick(PRIORS),
+            "prior": in_turn(PRIORS),
             "learned scale": pick([False, True]),
-            "tables": pick(TABLES, rng.integers(1, 4)),
+            "tables": [in_turn(TABLES), *pick(TABLES, rng.integers(2))],
             "lookup": pick(LOOKUPS),
-            "elementwise": pick(ELEMENTWISE, rng.integers(3)),
-            "outcome": pick(OUTCOMES),
+            "elementwise": [in_turn(ELEMENTWISE), *pick(ELEMENTWISE, rng.integers(2))],
+            "outcome": in_turn(OUTCOMES),
         } | chosen
         x = rng.normal(size=(7, 2)).astype(pick(["float64", "float64", "float32"]))
         arm = rng.integers(3, size=7).astype(pick(["int64", "int32", "uint8"]))

@@ -6,12 +6,13 @@ import os
 import numpy as np
 import pytensor
 import pytest
+from pytensor.compile.mode import Mode
 
 import bayesbandits as bb
 from bayesbandits.data.batch import Batch
 from bayesbandits.inference.particles.target import Target
 from bayesbandits.model.kernels import checked, numpy_ops
-from tests.model.random_models import RandomModel
+from tests.model.random_models import TABLES, RandomModel
 
 PARTICLES = 700  # enough for the forms that serve only large arrays
 
@@ -32,13 +33,14 @@ def compare_with_pymc(random):
     model = random.build(n)
     with pytensor.config.change_flags(cxx="", mode="FAST_COMPILE", on_opt_error="ignore"):
         outputs = [model.logp(), model.dlogp(), *model.replace_rvs_by_values([model["value"]])]
-        truth = model.compile_fn(outputs, inputs=model.value_vars, on_unused_input="ignore")
+        as_written = Mode("py", optimizer=None)  # rewriting would take longer than all the rest
+        truth = pytensor.function(model.value_vars, outputs, as_written, on_unused_input="ignore")
         names = [model.rvs_to_values[model[p.name]].name for p in program.graph.parameters]
         single = any(v.dtype == "float32" for v in [*model.value_vars, *rows.values()])
         close = {"rtol": 2e-4 if single else 2e-6, "atol": 2e-5 if single else 1e-7}
         for i in (1, 200, PARTICLES - 2):  # not those that the library's own check looks at
             point = {name: piece[i] for name, piece in zip(names, space.split(points), strict=True)}
-            logp, slopes, value = truth(point)
+            logp, slopes, value = truth(**point)
             assert np.isfinite(logp), random
             (alone,) = program.reward.one([values[i] for values in theta], columns, n)
             for what, ours, theirs in [
@@ -54,12 +56,29 @@ def fallbacks(caplog):
     return [record for record in caplog.records if "does not match PyTensor" in record.message]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_MODELS", 8))))
+SEEDS = range(int(os.environ.get("RANDOM_MODELS", len(TABLES))))  # enough to use every part
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 3)) for seed in SEEDS]
+)
 def test_a_random_model_is_read_as_pymc_reads_it(seed, caplog):
     caplog.set_level(logging.DEBUG, "bayesbandits")
     compare_with_pymc(random := RandomModel(seed))
     # A fallback is right but slow, and would hide a fault in the generated code from this test.
     assert not fallbacks(caplog), random
+
+
+def test_the_parts_that_were_once_misread():
+    random = RandomModel(
+        0,
+        prior="float32",
+        tables=["ifelse", "median", "add once"],
+        lookup="mixed ranks",
+        outcome="truncated below",
+        names=["x", "arm", "y", "half", "single", "1|g"],
+    )
+    compare_with_pymc(random)
 
 
 @pytest.fixture
@@ -84,3 +103,13 @@ def test_the_library_catches_a_planted_gradient(repeats_lose_their_gradient, cap
     caplog.set_level(logging.INFO, "bayesbandits")
     compare_with_pymc(repeats_lose_their_gradient)
     assert fallbacks(caplog)
+
+
+def test_a_function_that_has_passed_is_called_directly():
+    program = bb.RewardModel(bb.bernoulli_model(2), {"arm_index": [0, 1]})._model
+    kernel = program.kernel([2 * program.graph.reward])
+    for form, theta in [("one", [0.2, 0.3]), ("row", [0.2, 0.3]), ("batch", [[0.2, 0.3]])]:
+        assert isinstance(getattr(kernel, form), checked.Checked)
+        (found,) = getattr(kernel, form)([np.array(theta)], {"arm_index": np.array([1])}, 1)
+        assert found.item() == 0.6
+        assert not isinstance(getattr(kernel, form), checked.Checked)

@@ -112,7 +112,11 @@ class Mixer(Stateful):
             name = self._choose(moves, int(memory.argmax()), work / effort, rng)
             move = moves[name]
             if work >= fitted.get(name, -np.inf) + _REFIT_AFTER * move.cost**0.5:
-                move.fit(cloud, target, rng)
+                try:
+                    move.fit(cloud, target, rng)
+                except np.linalg.LinAlgError:  # the "difference" move needs no covariance
+                    del moves[name]
+                    continue
                 fitted[name] = work
             cost, previous = move.cost, current
             cloud = move.step(cloud, target, rng)
@@ -154,10 +158,11 @@ class Mixer(Stateful):
 
     def _standardised(self, cloud: Cloud, target: Target) -> tuple[Array, Array, Array]:
         """Scale the coordinates and the log density within each population, and say by what."""
-        density = np.maximum(cloud.base + target.power * cloud.extra, -1e100)
+        density = cloud.base + target.power * cloud.extra
         values = np.vstack([cloud.points, density]).reshape(
             len(cloud.points) + 1, self.populations, -1
         )
+        values.clip(-1e100, 1e100, out=values)  # so that their squares are finite
         size = values.shape[2]
         mean = values.sum(2, keepdims=True) / size
         values -= mean

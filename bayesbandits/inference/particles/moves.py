@@ -42,7 +42,7 @@ class Move(ABC):
 
     @abstractmethod
     def settle(self, accepted: Array) -> Array | None:
-        """Hear which proposals were taken, and return what is worth knowing of the new points."""
+        """Tune to the accepted proposals, and return what is worth keeping of the new points."""
 
     def recall(self, cloud: Cloud, compute: Callable[[], Array]) -> Array:
         """Reuse what `settle` returned, unless another move or a new fit came between."""

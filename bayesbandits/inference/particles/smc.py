@@ -1,6 +1,7 @@
 """Sequential Monte Carlo, for any model with a logp."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from copy import copy, deepcopy
 from math import isfinite
 from typing import Any, ClassVar, Self
@@ -15,7 +16,7 @@ from bayesbandits.inference.evidence import Evidence, merge
 from bayesbandits.inference.particles.mixing import Mixer
 from bayesbandits.inference.particles.scoring import RowScorer
 from bayesbandits.inference.particles.target import Target
-from bayesbandits.inference.particles.tempering import THIN, Stranded, Tempering
+from bayesbandits.inference.particles.tempering import THIN, Stranded, Tempering, is_vast
 from bayesbandits.inference.settings import SMC
 from bayesbandits.inference.weights import effective_share, relative, systematic
 from bayesbandits.model.kernels.likelihood import IMPOSSIBLE, is_possible
@@ -105,12 +106,12 @@ class SMCEngine(ModelEngine):
         whole = Target(program, merge(program, [*old, *new]))
         rows, start = sum(batch.weights.sum() for batch in whole.old), self._rows_at_start
         tempering = Tempering(self._mixer.copy(), deepcopy(self._rng))
-        try:
-            found = tempering.run(self._points, extra, self._log_weights, bridge)
-            points, log_weights = self._settle(tempering, *found, whole)
-            afresh = bool(old) and rows >= 1.25 * start and self._drifted(points)
-        except Stranded:
-            afresh = True
+        afresh = True
+        if not is_vast(self._points):
+            with suppress(Stranded):
+                found = tempering.run(self._points, extra, self._log_weights, bridge)
+                points, log_weights = self._settle(tempering, *found, whole)
+                afresh = bool(old) and rows >= 1.25 * start and self._drifted(points)
         if afresh:
             found = tempering.afresh(program, self._count, whole.old)
             points, log_weights = self._settle(tempering, *found, whole)
@@ -166,10 +167,11 @@ class SMCEngine(ModelEngine):
 
     def _warn(self, trouble: str, coordinates: Array) -> None:
         space = self._program.space
-        other = "" if space.discrete.any() else ', or inference="nuts" if there is only one mode'
+        # Every other engine's advice is smc, so this must not send the user back to one of them.
         warn(
             f"{trouble} {listing(dict.fromkeys(space.names[coordinates].tolist()))}, so the "
-            f"posterior may be wrong. Try inference=SMC(particles={4 * self._count}){other}."
+            f"posterior may be wrong. Try inference=SMC(particles={4 * self._count}), or "
+            "narrower priors."
         )
 
     def _pick(self) -> int:
@@ -200,6 +202,9 @@ class SMCEngine(ModelEngine):
         target = Target(self._program, self._evidence.batches())
         looking = Tempering(self._mixer.copy(), rng)
         points, log_weights = self._points, self._log_weights
+        if not target.old and is_vast(points):  # no move could cross such a prior
+            points = looking.prior(self._program, POPULATIONS * size)
+            return self._program.space.theta(points[:, : chains * draws])
         if self._drifted(points):
             points, log_weights = looking.afresh(self._program, self._count, target.old)
         # Copies of a particle stay side by side: what the moves fail to forget lowers the ESS.
@@ -212,5 +217,5 @@ class SMCEngine(ModelEngine):
 
 
 def _interval(points: Array) -> tuple[Array, Array]:
-    mean, reach = points.mean(1), _DRIFT * points.std(1)
+    mean, reach = points.mean(1), _DRIFT * points.clip(-1e100, 1e100).std(1)
     return mean - reach - 1e-9 * np.abs(mean), mean + reach + 1e-9 * np.abs(mean)

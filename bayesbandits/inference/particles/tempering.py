@@ -85,13 +85,23 @@ class Tempering:
             ) from None
 
     def afresh(self, program: Program, size: int, batches: Sequence[Batch]) -> tuple[Array, Array]:
-        """Temper all the rows in from the prior or, if they rule that out, from far wider."""
-        points = self.prior(program, size)
+        """Temper all the rows in from the prior or, if that cannot serve, from a stand-in."""
+        if is_vast(points := self.prior(program, size)):
+            # The way from arbitrary points is long and rough. It only shows where to start again.
+            scout = Tempering(self.mixer, self.rng)
+            found = scout._around(program, tame_points(program, size, self.rng), 1.0, batches)
+            pilot = scout.renew(*found, Target(program, batches)).points
+            return self._around(program, pilot, 1.0, batches)
         with suppress(Stranded):
             return self._from(points, Target(program, new=batches))
-        reference = Reference(program.space, points, WIDER)
+        return self._around(program, points, WIDER, batches)
+
+    def _around(
+        self, program: Program, pilot: Array, widen: float, batches: Sequence[Batch]
+    ) -> tuple[Array, Array]:
+        reference = Reference(program.space, pilot, widen)
         try:
-            wide = reference.draw(size, self.rng)
+            wide = reference.draw(pilot.shape[1], self.rng)
             return self._from(wide, Target(program, new=batches, reference=reference))
         except Stranded:
             names = listing(batch.outcome for batch in batches)
@@ -103,6 +113,20 @@ class Tempering:
     def _from(self, points: Array, target: Target) -> tuple[Array, Array]:
         level = np.zeros(points.shape[1]).reshape(self.mixer.populations, -1)
         return self.run(points, target.evaluate(points).extra, level, target)
+
+
+def is_vast(points: Array) -> bool:
+    """Tell whether points lie so far apart that rounding hides any posterior among them.
+
+    A Normal whose precision has a Gamma(0.001, 0.001) prior reaches 1e150.
+    """
+    return not np.ptp(points, axis=1).max() < 1e15
+
+
+def tame_points(program: Program, size: int, rng: np.random.Generator) -> Array:
+    """Draw places to start from, for a prior that is too vast to give them."""
+    draws = program.forward.draw(size, rng, tame=True)
+    return program.space.pack(draws.theta, draws.unconstrained)
 
 
 def _refuse_improper(program: Program, pilot: Array) -> None:

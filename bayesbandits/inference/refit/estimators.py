@@ -92,7 +92,7 @@ class EstimatorEngine(BaseEngine):
         )
         self._waiting = []
         self._ends.append(len(self._data.weights))
-        # One pass of partial_fit can absorb a few more rows, but not a whole table.
+        # One pass of partial_fit can learn a few more rows, but not a whole table.
         if not self._model.online or self._data.weights.sum() > 1.5 * old.weights.sum():
             self._afresh = len(self._ends) - 1
 
@@ -160,6 +160,7 @@ class EstimatorEngine(BaseEngine):
         estimator = clone(model.estimator)
         seeds = [name for name in estimator.get_params() if name.endswith("random_state")]
         estimator.set_params(**{name: int(rng.integers(2**31)) for name in seeds})
+        estimator.set_params(**model.unweighted)
         try:
             return estimator.fit(model.as_input(x), y, **options)
         except ValueError as error:

@@ -22,7 +22,7 @@ class NUTSEngine(RefitEngine):
 
     def __init__(self, program: Program, rng: np.random.Generator, settings: NUTS) -> None:
         require_smooth(program)
-        self._settings, self._peaks = settings, Peaks(prior_points(program, 256, rng))
+        self._settings, self._peaks = settings, Peaks.of(program, rng)
         super().__init__(program, rng, settings)
 
     def _refit(self, batches: Sequence[Batch], last: Fit | None, rng: np.random.Generator) -> Fit:
@@ -45,11 +45,11 @@ class NUTSEngine(RefitEngine):
     ) -> tuple[Array, Array]:
         if not batches:
             return prior_points(self._program, CHAINS * draws, rng), np.zeros(CHAINS * draws, bool)
-        from bayesbandits.model.nuts import CompiledDensity  # nutpie is slow to import
+        from bayesbandits.model.nuts import density_for  # nutpie is slow to import
 
-        settings = self._settings
+        settings, middle = self._settings, self._program.space.theta(self._peaks.centre[:, None])
         try:
-            chains, diverged = self._program.derive(CompiledDensity).sample(
+            chains, diverged = density_for(self._program, batches, middle).sample(
                 batches,
                 chains=CHAINS,
                 draws=draws,
@@ -58,7 +58,8 @@ class NUTSEngine(RefitEngine):
                 seed=int(rng.integers(1, 2**62)),
             )
         except RuntimeError as error:
-            raise ValueError(f'nuts could not sample ({error}). Try inference="smc".') from error
+            cause = str(error).partition("\n")[0]  # the rest is a stack trace
+            raise ValueError(f'nuts could not sample ({cause}). Try inference="smc".') from error
         r_hat = array_stats.rhat(chains, chain_axis=0, draw_axis=1)
         # Short chains have a noisy R-hat, and the largest of many is noisier still.
         if not r_hat.max() < 1.05 + 10 / draws:

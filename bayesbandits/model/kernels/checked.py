@@ -76,14 +76,15 @@ class Truth:
 
 def _close(ours: Array, theirs: Array) -> Array:
     size = abs(theirs)
-    floor = _DIGITS * min(1e-2, size.max(initial=0, where=np.isfinite(size))) + 1e-12
+    floor = _DIGITS * min(1e-2, float(size.max(initial=0, where=np.isfinite(size)))) + 1e-12
     return np.isclose(ours, theirs, _DIGITS, floor, equal_nan=True)
 
 
 class Checked:
     """The first of some `ways` to compute a graph that agrees with PyTensor, or else `otherwise`.
 
-    The test is the first call itself, and the model's probe rows under the same θ.
+    The test is the first call itself, and the model's probe rows under the same θ. The winner is
+    passed to `install`, so that later calls go straight to it.
     """
 
     def __init__(
@@ -91,11 +92,12 @@ class Checked:
         ways: Sequence[Callable[[], Function]],
         otherwise: Callable[[], Function],
         truth: Truth,
-        probes: Callable[[Columns | None], Sequence[tuple[Columns, int]]],
-        batched: bool,
+        probes: Callable[[Columns | None], Sequence[tuple[Columns | None, int]]],
+        install: Callable[[Function], None],
+        batched: bool = False,
     ) -> None:
         self._ways, self._otherwise, self._truth = ways, otherwise, truth
-        self._probes, self._batched = probes, batched
+        self._probes, self._install, self._batched = probes, install, batched
         self._written: dict[int, Function] = {}
         self._function: Function = self._on_trial
         self._trials = 0
@@ -104,13 +106,7 @@ class Checked:
     def __call__(
         self, theta: Theta, columns: Mapping[str, Any] | None = None, n: int = 0, rng: Any = None
     ) -> list[Array]:
-        try:
-            return self._function(theta, columns, n)
-        except np.linalg.LinAlgError:
-            if not self._batched:
-                raise
-            # One singular matrix must not stop the other values of θ.
-            return self._write(len(self._ways))(theta, columns, n)
+        return self._function(theta, columns, n)
 
     def _write(self, way: int) -> Function:
         if way not in self._written:
@@ -130,16 +126,18 @@ class Checked:
                 log.debug("a generated function failed", exc_info=error)
                 continue
             if False not in verdicts:
-                self._settle(way, function if True in verdicts else self._on_trial)
+                self._settle(way, function if True in verdicts else None)
                 return found
         found = (function := self._write(len(self._ways)))(theta, columns, n)
         self._settle(len(self._ways), function)
         return found
 
-    def _settle(self, way: int, function: Function) -> None:
+    def _settle(self, way: int, function: Function | None) -> None:
         if way > self.way:
             log.info("a generated function does not match PyTensor, so a slower one takes over")
-        self.way, self._function = way, function
+        self.way, self._function = way, function or self._on_trial
+        if function:
+            self._install(function)
 
     def _verdicts(
         self, function: Function, found: list[Array], arguments: Arguments

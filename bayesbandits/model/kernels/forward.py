@@ -29,6 +29,11 @@ def log_gamma(rng: np.random.Generator, shape: Array, size: Any = None) -> Array
     return logs - rng.standard_exponential(logs.shape) / shape
 
 
+def _is_vague_scale(parameter: Parameter, draws: Array) -> bool:
+    positive = getattr(parameter.transform, "name", None) == "log"
+    return positive and bool((draws.min(0) <= 1e-20 * draws.max(0)).any())
+
+
 class ForwardSampler:
     """Like `pm.draw`, it ignores Potentials and transforms: callers correct for those."""
 
@@ -36,7 +41,8 @@ class ForwardSampler:
         self._graph = graph
         self._kernels: dict[str, Kernel] = {}
 
-    def draw(self, size: int, rng: np.random.Generator) -> ForwardDraws:
+    def draw(self, size: int, rng: np.random.Generator, tame: bool = False) -> ForwardDraws:
+        """If `tame`, keep near 1 each scale that is as vague as a Gamma(0.001, 0.001)."""
         draws = ForwardDraws([], {}, True)
         for position, parameter in enumerate(self._graph.parameters):
             try:
@@ -45,6 +51,9 @@ class ForwardSampler:
                 # It has only a logp, or its parents' draws give it invalid parameters.
                 values, unconstrained = self._stand_in(parameter, draws.theta, size), None
                 draws.genuine = False
+            if tame and _is_vague_scale(parameter, values):
+                unconstrained = rng.normal(0, 2, values.shape)
+                values, draws.genuine = np.exp(unconstrained), False
             # PyMC 6.5 draws a CAR with the square of its covariance.
             draws.genuine &= parameter.family != "CAR"
             draws.theta.append(np.asarray(values, parameter.value.dtype))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.compile.ops import ViewOp
+from pytensor.compile.ops import TypeCastingOp
 from pytensor.gradient import grad
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
@@ -52,18 +52,25 @@ class Gradient:
 
     @cached_property
     def _careful(self) -> Kernel:
-        return Kernel(
-            slopes(guarded(self._stable, self._variables), self._variables), *self._leaves
-        )
+        def unguard(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+            return inputs if isinstance(node.op, _FiniteSlope) else None
+
+        found = slopes(guarded(self._stable, self._variables), self._variables)
+        return Kernel(rebuild(found, visit=unguard), *self._leaves)
 
     @np.errstate(all="ignore")
-    def batch(self, theta: Theta, columns: Columns | None = None, n: int = 0) -> list[Array]:
+    def lost(self, theta: Theta, columns: Columns | None, n: int) -> tuple[list[Array], Array]:
+        """Return the plain slopes, and a mask of the values of θ that need the careful ones."""
         found = self.plain.batch(theta, columns, n)
         if np.isfinite(sum(part.sum() for part in found)):
-            return found
+            return found, np.zeros(len(theta[0]), bool)
         lost = ~np.isfinite(sum(part.reshape(len(part), -1).sum(1) for part in found))
         if lost.any():  # but where the total itself is lost, there is no slope to find
             lost[lost] = np.isfinite(self._value.batch([v[lost] for v in theta], columns, n)[0])
+        return found, lost
+
+    def batch(self, theta: Theta, columns: Columns | None = None, n: int = 0) -> list[Array]:
+        found, lost = self.lost(theta, columns, n)
         if lost.any():
             found = [part.copy() for part in found]
             again = self._careful.batch([values[lost] for values in theta], columns, n)
@@ -79,8 +86,17 @@ def slopes(total: Variable, variables: Sequence[Variable]) -> list[Variable]:
     return without_checks(list(map(found.get, variables, zeros)))
 
 
-class _FiniteSlope(ViewOp):
-    """Passes a value on unchanged, and passes back only the finite part of its gradient."""
+class _FiniteSlope(TypeCastingOp):
+    """Passes a value on unchanged, and passes back only the finite part of its gradient.
+
+    It is not a ViewOp, which nutpie would rewrite away before it takes the gradient.
+    """
+
+    def make_node(self, value: Variable) -> Apply:
+        return Apply(self, [value], [value.type()])
+
+    def infer_shape(self, *arguments: Any) -> Any:
+        return arguments[-1]
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
         (slope,) = cotangents

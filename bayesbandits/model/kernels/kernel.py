@@ -1,6 +1,6 @@
 """Expressions as functions of θ and of columns, for one θ or for a batch of them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from bayesbandits.model.kernels.numpy_backend import to_numpy
 from bayesbandits.model.kernels.oracle import Leaves, generators
 from bayesbandits.model.kernels.rewrites import simplify, vectorize
 
-_FORMS = ("one", "batch", "row", "_truth")
+_FORMS = ("one", "batch", "row", "compiled", "_truth", "_looped")
 
 
 def attach_probes(columns: Mapping[str, Variable], rows: Columns) -> None:
@@ -66,16 +66,19 @@ class Kernel:
         if generators(self.outputs):
             return self._truth.function  # draws are made in bulk, so PyTensor is quick enough
         ways = [partial(to_numpy, self._leaves, outputs) for outputs in self._graphs]
-        return Checked(ways, lambda: self._truth.function, self._truth, self._probes, False)
+        install = partial(setattr, self, "one")
+        return Checked(ways, lambda: self._truth.function, self._truth, self._probes, install)
 
     @cached_property
     def batch(self) -> Function:
         def write(outputs: list[Variable]) -> Function:
             theta, batched = vectorize(outputs, self._theta)
-            return to_numpy(Leaves(theta, self._columns, self._n_rows), batched, True)
+            leaves = Leaves(theta, self._columns, self._n_rows)
+            return to_numpy(leaves, batched, if_singular=lambda *given: self._looped(*given))
 
         ways = [partial(write, outputs) for outputs in self._graphs]
-        return Checked(ways, self._looped, self._truth, self._probes, True)
+        install = partial(setattr, self, "batch")
+        return Checked(ways, lambda: self._looped, self._truth, self._probes, install, True)
 
     @cached_property
     def row(self) -> Function:
@@ -93,13 +96,15 @@ class Kernel:
             ]
 
         def plainly() -> Function:
-            return lambda theta, columns, n: self.one(theta, columns, 1)
+            return lambda theta, columns=None, n=1, rng=None: self.one(theta, columns, 1)
 
         truth = Truth(rebuild(self._graphs[-1], swaps), outputs, leaves)
-        return Checked([partial(to_numpy, leaves, outputs)], plainly, truth, probes, False)
+        install = partial(setattr, self, "row")
+        return Checked([partial(to_numpy, leaves, outputs)], plainly, truth, probes, install)
 
-    def compiled(self) -> Callable[[Theta, Columns, int], list[Array]]:
-        """Compile `batch` with Numba, at its first call."""
+    @cached_property
+    def compiled(self) -> Function:
+        """`batch`, compiled with Numba at its first call."""
 
         def write() -> Function:
             theta, outputs = vectorize(self.outputs, self._theta)
@@ -110,11 +115,16 @@ class Kernel:
             def run(theta: Theta, columns: Columns, n: int) -> list[Array]:
                 # Numba would compile again for each new memory layout, read-only ones included.
                 arrays = [*theta, *[columns[name] for name in self.reads]]
-                return function(*[a if a.flags.carray else a.copy() for a in arrays], np.array(n))
+                arrays = [array if array.flags.carray else array.copy() for array in arrays]
+                try:
+                    return function(*arrays, np.array(n))
+                except np.linalg.LinAlgError:
+                    return self.batch(theta, columns, n)
 
             return run
 
-        return Checked([write], lambda: self.batch, self._truth, self._probes, True)
+        install = partial(setattr, self, "compiled")
+        return Checked([write], lambda: self.batch, self._truth, self._probes, install, True)
 
     def _probes(self, columns: Columns | None) -> list[tuple[Columns, int]]:
         rows = {name: getattr(v.tag, "probe", None) for name, v in self._columns.items()}
@@ -123,13 +133,14 @@ class Kernel:
             return []
         return [(rows, len(rows[self.reads[0]]))]  # type: ignore[list-item, arg-type]
 
+    @cached_property
     def _looped(self) -> Function:
         """Take one θ at a time. A singular matrix gives NaN, as an invalid parameter gives -inf."""
         outputs, *written = (without_checks(lift_shapes(graph)) for graph in self._graphs)
         leaves = self._theta, self._columns, self._n_rows
         one = Kernel(outputs, *leaves, written=next(iter(written), None)).one
 
-        def run(theta: Theta, columns: Columns | None, n: int) -> list[Array]:
+        def run(theta: Theta, columns: Columns | None = None, n: int = 0) -> list[Array]:
             found: dict[int, list[Array]] = {}
             for i, values in enumerate(zip(*theta, strict=True)):
                 try:
@@ -139,7 +150,7 @@ class Kernel:
             if found:
                 shapes = [np.shape(value) for value in next(iter(found.values()))]
             else:
-                shapes = [[n if k is None else k for k in v.type.shape] for v in outputs]
+                shapes = [tuple(n if k is None else k for k in v.type.shape) for v in outputs]
             lost = [np.full(shape, np.nan) for shape in shapes]
             results = [found.get(i, lost) for i in range(len(theta[0]))]
             return [np.stack(parts) for parts in zip(*results, strict=True)]

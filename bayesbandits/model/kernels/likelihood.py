@@ -1,6 +1,6 @@
 """One outcome's log likelihood, for a batch of θ."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -43,11 +43,11 @@ class Likelihood:
             and graph.columns[name].ndim == 1
             and name not in graph.reads(outcome.params)
         )
-        self._compiled: Callable[[Theta, Columns, int], list[Array]] | None = None
+        self._compiled = False
         self._calls = 0
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_compiled": None, "_calls": 0}
+        return vars(self) | {"_compiled": False, "_calls": 0}
 
     @cached_property
     def logp(self) -> Variable:
@@ -82,10 +82,8 @@ class Likelihood:
         Gradients stay in NumPy. They steer particles, so their last bits would change choices,
         whereas a logp only ever decides between whole alternatives.
         """
-        if self._compiled is None:
-            compiled = self._kernel.compiled()
-            compiled(theta, columns, len(columns[self.name]))
-            self._compiled = compiled
+        self._kernel.compiled(theta, columns, len(columns[self.name]))
+        self._compiled = True
 
     def compress(self, batch: Batch) -> Batch:
         """Return few rows whose likelihood is the batch's, up to a constant."""
@@ -97,8 +95,8 @@ class Likelihood:
             self._calls += 1
             if self._calls == _CALLS_THAT_PAY_FOR_NUMBA:
                 self.compile(theta, columns)
-            if self._compiled is not None:
-                return self._compiled(theta, columns, n)[0]
+            if self._compiled:
+                return self._kernel.compiled(theta, columns, n)[0]
         return self._kernel.batch(theta, columns, n)[0]
 
     def _split(self, theta: Theta, batch: Batch) -> Iterator[tuple[slice, Batch]]:
@@ -120,6 +118,11 @@ class Likelihood:
             parts = kernel.batch(leaves, block.columns | {_WEIGHTS: own}, len(block))
             for slope, part in zip(slopes, parts, strict=True):
                 slope += part
+
+    def loses_gradient(self, theta: Theta, batch: Batch) -> bool:
+        """Tell whether the plain chain rule gives NaN, at a θ that can explain the rows."""
+        columns = batch.columns | {_WEIGHTS: batch.weights}
+        return bool(self._gradients[0].lost(theta, columns, len(batch))[1].any())
 
     @np.errstate(all="ignore")
     def total(self, theta: Theta, batch: Batch) -> Array:

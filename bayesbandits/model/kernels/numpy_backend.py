@@ -38,17 +38,32 @@ from bayesbandits.model.expressions import inline
 from bayesbandits.model.kernels import numpy_ops
 from bayesbandits.model.kernels.oracle import Leaves, evaluate, pytensor_lock  # noqa: F401
 
-_SHORT = 12
+type Function = Callable[..., list[Array]]
+
+_SHORT = 12  # NumPy's inner loop is slow over an axis no longer than this
 
 
 def to_numpy(
-    leaves: Leaves, outputs: Sequence[Variable], batched: bool = False
-) -> Callable[..., list[Array]]:
+    leaves: Leaves, outputs: Sequence[Variable], if_singular: Function | None = None
+) -> Function:
     """Build a function of θ, the columns and their length. Only `Kernel` checks that it is right.
 
     Its results may be views of its arguments or of constants, and must not be written to.
+    A function of a batch of θ comes with `if_singular`, which takes over a call in which one θ's
+    matrix is singular.
     """
-    return _Writer(leaves, batched).write(inline(outputs))
+    writer = _Writer(leaves, batched=if_singular is not None)
+    function = writer.write(inline(outputs))
+    if if_singular is None or not writer.delegates:
+        return function
+
+    def guarded(theta: Any, columns: Any = None, n: int = 0) -> list[Array]:
+        try:
+            return function(theta, columns, n)
+        except np.linalg.LinAlgError:
+            return if_singular(theta, columns, n)
+
+    return guarded
 
 
 class _Writer:
@@ -57,8 +72,9 @@ class _Writer:
         self.names: dict[Variable, str] = {}
         self.scope: dict[str, Any] = {"np": np}
         self.lines: list[str] = []
+        self.delegates = False  # whether some op runs PyTensor's implementation
 
-    def write(self, outputs: Sequence[Variable]) -> Callable[..., list[Array]]:
+    def write(self, outputs: Sequence[Variable]) -> Function:
         does_arithmetic, last_use = False, dict[str, int]()
         for node in toposort(outputs, blockers=list(self.leaves)):
             arguments = [self.name(variable) for variable in node.inputs]
@@ -77,7 +93,7 @@ class _Writer:
             self.lines[position] += f"; del {name}" * (name not in results)
         body = "\n    ".join([*self.lines, f"return [{', '.join(results)}]"])
         # Only generated names reach this source: the user's text stays in `scope`.
-        exec(f"def kernel(theta, columns, n):\n    {body}", self.scope)
+        exec(f"def kernel(theta, columns=None, n=0, rng=None):\n    {body}", self.scope)
         kernel = self.scope["kernel"]
         return np.errstate(all="ignore")(kernel) if does_arithmetic else kernel
 
@@ -129,11 +145,12 @@ class _Writer:
             return f"np.dot({every})"
         if isinstance(op, Blockwise) and (function := _for_stacks(node)):
             return f"{self.bind(function)}({every})"
+        self.delegates = True
         return f"{self.bind(_python_implementation(node))}({every})"
 
     def by_theta(self, output: Variable) -> bool:
         """Tell whether to lay an array out with θ as NumPy's inner loop, and not a short axis."""
-        shape = getattr(output.type, "shape", ())
+        shape: Sequence[int | None] = getattr(output.type, "shape", ())
         return self.batched and len(shape) > 2 and shape[0] != 1 and (shape[-1] or 1) <= _SHORT
 
     def elementwise(self, node: Apply, arguments: list[str]) -> str | None:
@@ -197,7 +214,7 @@ def _for_stacks(node: Apply) -> Callable[..., Array] | None:
         case Join():
             return partial(numpy_ops.join, skip, core.axis)
         case SortOp() | ArgSortOp():
-            sort = np.sort if isinstance(core, SortOp) else np.argsort
+            sort: Callable[..., Array] = np.sort if isinstance(core, SortOp) else np.argsort
             return partial(sort, axis=skip + core.axis, kind=core.kind)
         case Subtensor() | AdvancedSubtensor():
             return numpy_ops.stacked(partial(numpy_ops.gather, core.idx_list), skip)

@@ -112,7 +112,7 @@ def scatter(pattern: Sequence[Any], mode: str, x: Array, y: Array, *indices: Arr
         return result
     where, flat = _positions(pattern, x.shape[1:], indices), _by_element(result)
     y = np.broadcast_to(_aligned(y, where.ndim), (count, *where.shape[1:]))
-    index = np.s_[:, where[0]] if shared else (np.indices(y.shape, sparse=True)[0], where)
+    index: Any = np.s_[:, where[0]] if shared else (_aligned(np.arange(count), y.ndim), where)
     if mode != "add":
         flat.T[index] = y if mode == "set" else flat.T[index] + y
     elif shared and y.size >= 4096:  # np.add.at takes 50 ns an element

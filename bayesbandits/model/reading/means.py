@@ -8,14 +8,26 @@ from pymc.distributions.moments.means import mean as closed_form_mean
 from pymc.exceptions import UndefinedMomentException
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.basic import Join
+from pytensor.tensor.basic import Alloc, Join
 from pytensor.tensor.subtensor import Subtensor
 
-from bayesbandits.model.expressions import family_of, op_of, params_of, scalar_op_of, unwrap
-from bayesbandits.model.kernels.numpy_backend import evaluate
+from bayesbandits.data.types import Array
+from bayesbandits.model.expressions import (
+    family_of,
+    lift_shapes,
+    op_of,
+    params_of,
+    scalar_op_of,
+    unwrap,
+)
+from bayesbandits.model.kernels.oracle import evaluate
 
 _LONGEST_SUM = 1000
 _COUNTS = ("Poisson", "NegBinomial", "Binomial", "BetaBinomial", "Geometric")
+# Where a tail falls as a power of x, the position of that power among the parameters.
+_TAIL_POWERS = {"StudentT": [0], "HalfStudentT": [0], "InvGamma": [0], "SkewStudentT": [0, 1]}
+# The rule below leaves out the last 1e-11 of a tail, which at this power is 0.03% of the mean.
+_HEAVIEST_TAIL = 1.5
 
 
 class NoMean(Exception):
@@ -87,14 +99,54 @@ def _truncated_normal(
     mu: Variable, sigma: Variable, lower: Variable, upper: Variable
 ) -> tuple[Variable, Variable]:
     """Return the mass of a normal between two bounds, and its mean there."""
-    a, b = (lower - mu) / sigma, (upper - mu) / sigma
+    log_mass, unit = _log_normal_mass(mu, sigma, lower, upper), pm.Normal.dist()
+    a, b = (pt.exp(pm.logp(unit, (end - mu) / sigma) - log_mass) for end in (lower, upper))
+    return pt.exp(log_mass), mu + sigma * (a - b)
+
+
+def _log_normal_mass(mu: Variable, sigma: Variable, lower: Variable, upper: Variable) -> Variable:
+    a, b, unit = (lower - mu) / sigma, (upper - mu) / sigma, pm.Normal.dist()
     # Mirror into the left tail, where the log-cdf keeps its precision.
-    mirror = a > -b
-    a, b = pt.switch(mirror, -b, a), pt.switch(mirror, -a, b)
-    unit = pm.Normal.dist()
-    log_mass = pm.logcdf(unit, b) + pt.log1mexp(pm.logcdf(unit, a) - pm.logcdf(unit, b))
-    shift = pt.exp(pm.logp(unit, a) - log_mass) - pt.exp(pm.logp(unit, b) - log_mass)
-    return pt.exp(log_mass), mu + sigma * pt.switch(mirror, -shift, shift)
+    a, b = pt.switch(a > -b, -b, a), pt.switch(a > -b, -a, b)
+    return pm.logcdf(unit, b) + pt.log1mexp(pm.logcdf(unit, a) - pm.logcdf(unit, b))
+
+
+def _truncated_pareto(
+    power: Variable, least: Variable, lower: Variable, upper: Variable
+) -> Variable:
+    if _is_open(upper) and (_fixed(power) <= 1).any():
+        raise NoMean("the mean of this Pareto variable is infinite")
+    start = pt.maximum(least, lower).astype("float64")
+    span, power = pt.log(upper / start), power.astype("float64")
+    total = pt.switch(pt.eq(power, 1), span, pt.expm1((1 - power) * span) / (1 - power))
+    return start * power * total / -pt.expm1(-power * span)
+
+
+def _refuse_heavy_tail(base: Variable, lower: Variable, upper: Variable) -> None:
+    family = family_of(base)
+    one_sided = family.startswith(("Half", "Inv"))
+    if _is_open(upper) or (_is_open(lower) and not one_sided):
+        if family in ("Cauchy", "HalfCauchy"):
+            raise NoMean(f"a {family} variable that is bounded on one side only has no mean")
+        powers = [_fixed(params_of(base)[i]) for i in _TAIL_POWERS.get(family, [])]
+        factor = 2 if family == "SkewStudentT" else 1
+        if any((factor * power < _HEAVIEST_TAIL).any() for power in powers):
+            raise NoMean(
+                f"the tail of this {family} variable is too heavy for its mean to be found"
+            )
+
+
+def _fixed(value: Variable) -> Array:
+    """Evaluate a constant. Give NaN for a value that is learned, or that is an input."""
+    (value,) = lift_shapes([value])
+    while isinstance(op_of(value), Alloc):  # the same in every row
+        value = value.owner.inputs[0]
+    known = all(v.owner or isinstance(v, Constant) for v in ancestors([value]))
+    return evaluate(value) if known else np.array(np.nan)
+
+
+def _is_open(bound: Variable) -> bool:
+    return bool(np.isinf(_fixed(bound)).any())
 
 
 def _bounded_mean(base: Variable, lower: Variable, upper: Variable, censored: bool) -> Variable:
@@ -106,7 +158,14 @@ def _bounded_mean(base: Variable, lower: Variable, upper: Variable, censored: bo
     if family_of(base) == "Normal":
         mu, sigma = params_of(base)
         mass, inside = _truncated_normal(mu, sigma, lower, upper)
+    elif family_of(base) == "LogNormal":
+        (mu, sigma), ends = params_of(base), [pt.log(pt.maximum(v, 0.0)) for v in (lower, upper)]
+        log_mass, tilted = (_log_normal_mass(m, sigma, *ends) for m in (mu, mu + sigma**2))
+        mass, inside = pt.exp(log_mass), pt.exp(mu + sigma**2 / 2 + tilted - log_mass)
+    elif family_of(base) == "Pareto":
+        mass, inside = not_above - below, _truncated_pareto(*params_of(base), lower, upper)
     else:
+        _refuse_heavy_tail(base, lower, upper)
         mass, inside = not_above - below, _quantile_average(base, below, not_above)
         inside = pt.clip(inside, lower, upper)
     if not censored:
@@ -132,10 +191,9 @@ def _bounded_count_mean(
     """Sum over the counts up to the last finite bound."""
     bounds = []
     for bound in (lower, upper):
-        fixed = all(v.owner or isinstance(v, Constant) for v in ancestors([bound]))
-        if not fixed or evaluate(bound).size != 1:
+        if (value := _fixed(bound)).size != 1 or np.isnan(value).any():
             raise NoMean("its bounds are not fixed numbers")
-        bounds.append(float(evaluate(bound).item()))
+        bounds.append(float(value.item()))
     low, high = max(bounds[0], 0.0), bounds[1]
     last = high if np.isfinite(high) else low
     if last > _LONGEST_SUM or family_of(base) not in _COUNTS:
