@@ -82,25 +82,22 @@ def test_an_engine_that_fails_names_one_that_works(engine):
 
 
 def test_smc_advises_no_other_engine_and_its_advice_works():
-    """The posterior is a needle, which some populations of the default size miss."""
+    """Each root may have either sign, which makes too many modes for 64 particles."""
     with pm.Model() as model:
-        bump = pm.math.exp(-(((pm.Uniform("place") - pm.Data("x", [0.3])) / 1e-4) ** 2))
-        pm.Normal("y", bump, 0.3, observed=[0.0])
+        pm.Normal("y", pm.Normal("root", shape=4)[index()] ** 2, 0.1, observed=[0.0])
+    model = bb.RewardModel(model, {"arm": range(4)})
 
     def fitted(particles):
-        settings = bb.SMC(particles=particles)
-        bandit = bb.Bandit(bb.RewardModel(model, {"x": [0.3]}), inference=settings, seed=0)
-        bandit.learn({"x": np.full(20, 0.3), "y": np.ones(20)})
-        return draws_of(bandit, "place")
-
-    def logp(place):
-        return 20 * stats.norm.logpdf(1, np.exp(-(((place - 0.3) / 1e-4) ** 2)), 0.3)
+        bandit = bb.Bandit(model, inference=bb.SMC(particles=particles), seed=0)
+        bandit.learn({"arm": range(4), "y": np.full(4, 2.0)})
+        return draws_of(bandit, "root", 250)
 
     with pytest.raises(bb.InferenceWarning) as told:
-        fitted(None)
+        fitted(64)
     assert 'inference="' not in str(told.value)
     draws = fitted(int(re.search(r"particles=(\d+)", str(told.value))[1]))
-    assert_moments(draws[:, None], *quadrature(logp, (0.299, 0.301, 2000)))
+    truth = quadrature(lambda x: -(x**2) / 2 + stats.norm.logpdf(2, x**2, 0.1), (-3, 3, 3000))
+    assert_moments(draws, *truth)
 
 
 def test_a_move_whose_covariance_is_singular_gives_way_to_the_others(monkeypatch):

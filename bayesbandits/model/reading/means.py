@@ -163,7 +163,8 @@ def _bounded_mean(base: Variable, lower: Variable, upper: Variable, censored: bo
         log_mass, tilted = (_log_normal_mass(m, sigma, *ends) for m in (mu, mu + sigma**2))
         mass, inside = pt.exp(log_mass), pt.exp(mu + sigma**2 / 2 + tilted - log_mass)
     elif family_of(base) == "Pareto":
-        mass, inside = not_above - below, _truncated_pareto(*params_of(base), lower, upper)
+        power, least = params_of(base)
+        mass, inside = not_above - below, _truncated_pareto(power, least, lower, upper)
     else:
         _refuse_heavy_tail(base, lower, upper)
         mass, inside = not_above - below, _quantile_average(base, below, not_above)
