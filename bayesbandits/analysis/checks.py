@@ -84,7 +84,7 @@ def _engine(engine: ModelEngine, program: Program, theta: Theta, trouble: list[s
             "skipped",
             "bootstrap is not a posterior, and has no check of its own. Try nuts=True.",
         )
-    if engine.name not in ("smc", "nuts"):
+    if engine.name not in ("smc", "importance", "collapsed", "nuts"):
         return "ok", f"{engine.name} passed its importance-sampling check."
     draws, _ = _flat(program, theta)
     chains = draws[np.ptp(draws, axis=1) > 0].reshape(-1, CHAINS, draws.shape[1] // CHAINS)

@@ -7,14 +7,17 @@ were chosen. The ranks here are among the draws that decisions use.
 from functools import cache
 
 import numpy as np
+import pymc as pm
 import pytest
 from scipy import stats
 from scipy.special import expit
 
 import bayesbandits as bb
-from tests.support import emax_model
+from tests.support import emax_model, index
 
-RUNS = {"smc": 450, "laplace": 250}  # enough for the planted error to show clearly
+# Enough runs, and repeats of each outcome, for the planted error to show clearly.
+RUNS = {"smc": 450, "laplace": 250, "collapsed": 120, "importance": 120}
+REPEATS = {"smc": 2, "laplace": 2, "collapsed": 4, "importance": 4}
 
 
 @cache
@@ -38,6 +41,29 @@ def recommender(rng):
         return rng.random() < expit(weights[decision.arm] @ decision.inputs["x"])
 
     return logistic, weights.ravel(), [{"x": x} for x in rng.normal(size=(100, 3))], outcome
+
+
+@cache
+def pooled_counts():
+    with pm.Model() as model:
+        logs = pm.Normal("logs", pm.Normal("common"), pm.HalfNormal("spread"), shape=4)
+        pm.Poisson("y", pm.math.exp(logs[index()]), observed=[0])
+    return bb.RewardModel(model, {"arm": range(4)})
+
+
+def hierarchy(rng):
+    common, spread = rng.normal(), abs(rng.normal())
+    logs = rng.normal(common, spread, 4)
+
+    def outcome(decision):
+        return rng.poisson(np.exp(logs[decision.arm]))
+
+    return pooled_counts, [common, spread, *logs], [None] * 12, outcome
+
+
+def short_recommender(rng):
+    build, truth, contexts, outcome = recommender(rng)
+    return build, truth, contexts[:25], outcome
 
 
 def uniformity(experiment, engine, repeats):
@@ -64,6 +90,7 @@ def uniformity(experiment, engine, repeats):
 
 
 CASES = [(dose_trial, "smc"), (recommender, "laplace")]
+CASES += [(hierarchy, "collapsed"), (short_recommender, "importance")]
 
 
 @pytest.mark.filterwarnings("ignore::bayesbandits.errors.InferenceWarning")
@@ -76,5 +103,5 @@ def test_ranks_are_uniform(experiment, engine):
 @pytest.mark.filterwarnings("ignore::bayesbandits.errors.InferenceWarning")
 @pytest.mark.parametrize(("experiment", "engine"), CASES)
 @pytest.mark.slow
-def test_counting_each_outcome_twice_is_caught(experiment, engine):
-    assert uniformity(experiment, engine, repeats=2) < 0.01
+def test_counting_each_outcome_again_is_caught(experiment, engine):
+    assert uniformity(experiment, engine, REPEATS[engine]) < 0.01

@@ -1,0 +1,170 @@
+"""With background=True, fits leave the caller's thread, and the posterior loses nothing."""
+
+import copy
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import bayesbandits as bb
+from tests.setups import SETUPS, run
+
+
+class Gated(bb.Engine):
+    """Beta posteriors. A fit waits for `gate`, and raises `error` once."""
+
+    gate, entered, error = threading.Event(), threading.Event(), None
+
+    def fit(self, density, last, rng):
+        counts = np.ones((2, 2))
+        for batch in density.rows:
+            Gated.entered.set()
+            assert Gated.gate.wait(60)
+            if error := Gated.error:
+                Gated.error = None
+                raise error
+            np.add.at(counts, (batch.columns["reward"], batch.columns["arm_index"]), batch.weights)
+        return counts
+
+    def draw(self, fitted, size, rng):
+        return {"p": rng.beta(fitted[1], fitted[0], (size, 2))}
+
+
+@pytest.fixture
+def gated(request, tmp_path):
+    Gated.gate.clear(), Gated.entered.clear()
+    journal = tmp_path / "ads.db" if getattr(request, "param", None) else None
+    yield bb.Bandit(
+        bb.bernoulli_model(["A", "B"]), inference=Gated(), background=True, journal=journal
+    )
+    Gated.gate.set()
+    finish()
+
+
+def finish():
+    for thread in threading.enumerate():
+        if thread.name == "bayesbandits":
+            thread.join(60)
+            assert not thread.is_alive()
+
+
+def report(bandit, times, outcome=1):
+    decisions = bandit.select_many(times, available=["A"])
+    for decision in decisions:
+        bandit.update(decision, outcome)
+    return decisions
+
+
+def mean(bandit):
+    return bandit.summary().loc["A", "mean"]
+
+
+@pytest.mark.parametrize("gated", [False, True], indirect=True)
+def test_calls_go_on_during_a_fit_and_a_look_waits_for_it(gated):
+    interval = sys.getswitchinterval()
+    report(gated, 1)
+    assert Gated.entered.wait(60)
+    report(gated, 7)
+    assert "fitting; decisions lack 8 of the outcomes" in repr(gated)
+    threading.Timer(0.05, Gated.gate.set).start()
+    assert mean(gated) == pytest.approx(0.9, abs=0.01)
+    finish()
+    assert "idle; decisions lack 0 of" in repr(gated)
+    assert sys.getswitchinterval() == interval
+
+
+def test_the_thread_catches_up_with_no_further_call(gated):
+    report(gated, 60)
+    Gated.gate.set()
+    finish()
+    assert "decisions lack 0 of" in repr(gated)
+    assert sum(decision.arm == "A" for decision in gated.select_many(200)) > 180
+
+
+def test_updates_slow_down_once_decisions_are_stale(gated, monkeypatch):
+    naps = []
+    monkeypatch.setattr("bayesbandits.loop.background.sleep", naps.append)
+    report(gated, 105)
+    assert len(naps) == 5
+
+
+def test_calls_go_on_during_a_correction(gated):
+    Gated.gate.set()
+    first, _ = report(gated, 2)
+    finish()
+    Gated.gate.clear(), Gated.entered.clear()
+    (correcting := threading.Thread(target=gated.correct, args=(first, 0))).start()
+    assert Gated.entered.wait(60)
+    report(gated, 4)
+    Gated.gate.set()
+    correcting.join()
+    assert mean(gated) == pytest.approx(6 / 8, abs=0.01)
+
+
+def test_bad_input_is_still_refused_at_once(gated):
+    with pytest.raises(ValueError, match="outside"):
+        gated.update(gated.select(), 7)
+    assert gated.history()["status"].tolist() == ["pending"]
+
+
+def test_a_failure_reaches_the_next_call_once(gated):
+    Gated.error = RuntimeError("out of luck")
+    report(gated, 3)
+    Gated.gate.set()
+    finish()
+    with pytest.raises(RuntimeError, match="out of luck"):
+        gated.select()
+    assert mean(gated) == pytest.approx(0.8, abs=0.01)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_during_a_fit_makes_its_own(gated):
+    report(gated, 3)
+    assert Gated.entered.wait(60)
+    if not (child := os.fork()):
+        try:
+            Gated.gate, Gated.entered = threading.Event(), threading.Event()
+            Gated.gate.set()
+            report(gated, 5)
+            os._exit(int(abs(mean(gated) - 0.9) > 0.01))
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("name", ["smc", "collapsed", "expiry", "window", "own-policy", "ucb"])
+def test_the_posterior_is_that_of_the_history_and_can_be_saved(name, tmp_path):
+    build, settings, _, context = SETUPS[name]
+    bandit = bb.Bandit(model := build(), background=True, seed=0, **settings)
+    run(bandit, name, 0, 80)
+    bandit.save(tmp_path / "saved")
+    loaded = bb.Bandit.load(tmp_path / "saved", model, policy=settings.get("policy"))
+    assert "background" in repr(loaded)
+    assert "background" in repr(copy.deepcopy(loaded))
+    expected = bandit.as_of(80).summary(where := context and context(0))
+    for each in bandit, loaded:
+        found = each.summary(where)
+        assert found["pulls"].equals(expected["pulls"])
+        gaps = (found["mean"] - expected["mean"]).abs().fillna(0)
+        assert (gaps <= 0.2 * expected["sd"].fillna(0) + 1e-9).all()
+
+
+@pytest.mark.slow
+def test_python_exits_cleanly_during_a_fit():
+    script = """
+import bayesbandits as bb
+bandit = bb.Bandit(bb.logistic_model(2, 3), background=True)
+for _ in range(50):
+    bandit.update(bandit.select({"x": [1, 2, 3]}), 1)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_background_must_be_true_or_false():
+    with pytest.raises(ValueError, match="background must be True or False"):
+        bb.Bandit(bb.bernoulli_model(2), background="yes")
