@@ -9,6 +9,7 @@ from time import process_time
 import bambi as bmb
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy.special import expit
 
 import bayesbandits as bb
@@ -56,6 +57,17 @@ def moments(draws) -> tuple[np.ndarray, np.ndarray]:
     return draws.mean(("chain", "draw")).values, draws.std(("chain", "draw")).values
 
 
+def from_population(fit, rng: np.random.Generator):
+    """Replace each draw's group effects by new ones with that draw's spreads."""
+    posterior = fit["posterior"].to_dataset()
+    for name in posterior.data_vars:
+        if "|" in name and f"{name}_sigma" in posterior:
+            effects = posterior[name]
+            fresh = effects.copy(data=rng.standard_normal(effects.shape))
+            posterior[name] = fresh * posterior[f"{name}_sigma"]
+    return xr.DataTree.from_dict({"posterior": posterior})
+
+
 def compare(position: int, rows: int = ROWS, draws: int = 5000) -> dict[str, tuple[float, float]]:
     (formula, family), rng = FORMULAS[position], np.random.default_rng(position)
     spec = bmb.Model(formula, sample(rows, rng), family=family)
@@ -78,7 +90,13 @@ def compare(position: int, rows: int = ROWS, draws: int = 5000) -> dict[str, tup
         inputs = [name for name in model.rows.columns[:-1] if name != "ad"]
         summary = pd.concat(map(bandit.summary, table[inputs].to_dict("records")))
         right = moments(predicted["posterior"][spec.family.likelihood.parent])
-        found[what] = gaps({"": (summary["mean"], summary["sd"])}, {"": right})
+        found[what] = gaps(ours := {"": (summary["mean"], summary["sd"])}, {"": right})
+    if position in UNSEEN:
+        # Bambi's `predict` picks one of the known stores for a new one. We draw from their prior.
+        redrawn = from_population(fit, rng)
+        predicted = spec.predict(redrawn, data=cross.assign(store=100), inplace=False)
+        right = moments(predicted["posterior"][spec.family.likelihood.parent])
+        found["a store drawn from the population"] = gaps(ours, {"": right})
     return found
 
 

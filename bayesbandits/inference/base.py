@@ -49,6 +49,8 @@ class BaseEngine(Stateful, ABC):
     caveat: ClassVar[str] = ""
     # Whether it has `discount`, and takes negative weights, which remove rows.
     reversible: ClassVar[bool] = False
+    # Whether it has `discount` alone.
+    fades: ClassVar[bool] = False
     # Whether a look may run while another thread draws.
     looks_apart: ClassVar[bool] = True
     _rng: np.random.Generator
@@ -60,6 +62,10 @@ class BaseEngine(Stateful, ABC):
     def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
         """Return a step that learns one row in place, or None if the row needs a `fit`."""
         return None
+
+    def for_discount(self) -> "BaseEngine":
+        """Return the form of this new engine that best serves a `Discount`."""
+        return self
 
     def discount(self, factor: float) -> None:
         """Multiply the weight of every row so far."""

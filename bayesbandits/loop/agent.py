@@ -83,6 +83,14 @@ class Agent:
         self.observes = "statistics" in needs and self.policy._observes
         # Whether rows can fade or be taken back without starting again from the history.
         self.reversible = not self.observes and all(e.reversible for e in self.engines.values())
+        self.ages = self.reversible  # whether its weights follow the rounds with no refit
+
+    def expect_discount(self) -> None:
+        """Call before any row is learned."""
+        self.engines = {name: engine.for_discount() for name, engine in self.engines.items()}
+        self.ages = not self.observes and all(
+            engine.reversible or engine.fades for engine in self.engines.values()
+        )
 
     def new_engine(self) -> BaseEngine:
         from bayesbandits.inference.choice import choose_engine  # imports PyMC

@@ -63,8 +63,8 @@ class Updater:
     ) -> None:
         if inference != "auto" and not problem.model.has_posterior:
             raise ValueError(f"inference={inference!r} needs a reward model")
-        self.agent = Agent(problem.model, problem.sign, policy, inference, seed)
         self.given_policy, self.progress, self._rules = deepcopy(policy), Progress(), rules
+        self.agent = self._new_agent(problem, policy, inference, seed)
         # What the history has and the agent lacks: reports with their row, and past rows.
         self._queue: list[tuple[int, Report | Rows]] = []
         self.is_behind = False
@@ -106,8 +106,10 @@ class Updater:
             agent.model.check_row_indices(known)
         for name in () if agent.engines else outcomes:
             agent.model.check_outcome(name, known)
-        if self._rules.forgetting:
-            agent.verify(outcomes, known)  # the engines may never see an old row
+        # The latest round's row has not aged, so it is learned as if nothing were forgotten.
+        if self._rules.forgetting and not (agent.ages and row == self.progress.clock - 1):
+            if not agent.ages or row < self._rules.oldest(self.progress.clock):
+                agent.verify(outcomes, known)  # the engines may never see an old row
             report = replace(_report(history, row, known), outcomes=outcomes)
             return self._fit_reports([(row, report)], self._now(history), apart)
         complete = len(history.outcomes) == 1 or known.keys() >= set(history.outcomes)
@@ -199,7 +201,7 @@ class Updater:
     def _age_and_learn(self, history: History, apart: Apart) -> None:
         # Other threads may have selected during a refit, and their rounds age the rows too.
         now, progress, agent, rules = len(history), self.progress, self.agent, self._rules
-        ages = rules.forgetting is not None and agent.reversible and progress.clock < now
+        ages = rules.forgetting is not None and agent.ages and progress.clock < now
         if ages and isinstance(rules.forgetting, Discount):
             factor = rules.forgetting.factor ** (now - progress.clock)
             self._run([partial(agent.discount, factor), partial(setattr, progress, "clock", now)])
@@ -237,7 +239,7 @@ class Updater:
 
     def _now(self, history: History) -> int:
         """Return the round that new rows' weights must be aged to."""
-        ages_exactly = self._rules.forgetting and self.agent.reversible
+        ages_exactly = self._rules.forgetting and self.agent.ages
         return self.progress.clock if ages_exactly else len(history)
 
     def _aged(self, row: int, report: Report, now: int) -> Report:
@@ -264,7 +266,9 @@ class Updater:
             return True
         if forgetting is None:
             return False
-        if self.agent.reversible or progress.empty:
+        if self.agent.ages and not self.agent.reversible and self.agent.statistics is None:
+            return False  # it counts no pending decisions, and has taken no row back
+        if self.agent.ages or progress.empty:
             # Only to drop the pending decisions that are too old to matter.
             return now - progress.built >= max(forgetting._memory, _LEAST_BETWEEN_RECOUNTS)
         return now - progress.built >= forgetting._lag
@@ -278,7 +282,13 @@ class Updater:
         """Prepare to make an agent with no rows. A policy that observes them starts again too."""
         old = self.agent
         policy = deepcopy(self.given_policy if old.observes else old.policy)
-        return partial(Agent, problem.model, problem.sign, policy, old.inference, deepcopy(old.rng))
+        return partial(self._new_agent, problem, policy, old.inference, deepcopy(old.rng))
+
+    def _new_agent(self, problem: Problem, policy: Policy, inference: Any, seed: Any) -> Agent:
+        agent = Agent(problem.model, problem.sign, policy, inference, seed)
+        if isinstance(self._rules.forgetting, Discount):
+            agent.expect_discount()
+        return agent
 
     def rebuild(
         self,

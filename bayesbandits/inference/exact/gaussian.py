@@ -38,7 +38,14 @@ class GaussianEngine(ModelEngine):
         if self._form.table:
             self._z.align(self._form.table.members)
 
-    def prepare(self, outcomes: Sequence[str], row: Row) -> Install:
+    def for_discount(self) -> "GaussianEngine":
+        from bayesbandits.inference.exact import discounted  # which imports this module
+
+        if not discounted.can_fade(self._form):
+            return self
+        return discounted.DiscountedGaussianEngine(self._program, self._rng)
+
+    def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
         z, table = self._z, self._form.table
         if table and z.aligned and (arm := table.arms.get(table.key_of(row))) is not None:
             local, offset = table.design(arm, row)
