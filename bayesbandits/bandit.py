@@ -487,8 +487,7 @@ class Bandit:
             labels, pulls = situation.labels, view.history.pulls(situation.labels)
             if view.exact is None:
                 return sample_table(labels, pulls, situation.means)
-            rewards = view.exact.reward_posterior(situation.inputs, len(labels), view.rng())
-            return arm_table(labels, pulls, *situation._scores(*rewards), view.agent.sign)
+            return arm_table(view.exact, situation, pulls, view.rng())
 
     def probabilities(
         self, context: Mapping[str, Any] | None = None, *, available: Any = None

@@ -1,39 +1,74 @@
 """The table of arms."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesbandits.analysis.winners import sample_winners
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.types import Array, Label
+from bayesbandits.inference.base import BaseEngine
 from bayesbandits.policies.base import chance_of_best
+from bayesbandits.policies.situation import Situation
 
 _INTERVAL = (0.05, 0.95)
+_COLUMNS = ("mean", "sd", "lower", "upper", "p_best", "expected_loss")
+# Beyond this many arms, drawing every one of them is the slower and less accurate way.
+_MANY = 1000
+_CACHE_SIZED = 2**17
 
 
 def arm_table(
-    labels: Sequence[Label], pulls: Array, scores: Array, weights: Array, sign: int
+    engine: BaseEngine, situation: Situation, pulls: Array, rng: np.random.Generator
 ) -> pd.DataFrame:
-    rewards = sign * scores
-    mean = weights @ rewards
-    lower, upper = np.quantile(rewards, _INTERVAL, axis=0, weights=weights, method="inverted_cdf")
-    columns = {
-        "pulls": pulls,
-        "mean": mean,
-        "sd": np.sqrt(weights @ (rewards - mean) ** 2),
-        "lower": lower,
-        "upper": upper,
-        "p_best": chance_of_best(scores, weights),
-        "expected_loss": weights @ (scores.max(1, keepdims=True) - scores),
-    }
-    return pd.DataFrame(columns, index=arm_index(labels))
+    rows, sign = (situation.inputs, len(situation)), situation.sign
+    marginals = engine.independent_rewards(*rows) if len(situation) > _MANY else None
+    columns = marginals and _from_marginals(marginals, sign, rng)
+    columns = columns or _from_draws(*situation._scores(*engine.reward_posterior(*rows, rng)), sign)
+    table = {"pulls": pulls} | dict(zip(_COLUMNS, columns, strict=True))
+    return pd.DataFrame(table, index=arm_index(situation.labels))
+
+
+def _from_marginals(marginals: Any, sign: int, rng: np.random.Generator) -> list[Array] | None:
+    means = marginals.mean()
+    leader = int((sign * means).argmax())
+    if (found := sample_winners(marginals, sign, leader, rng)) is None:
+        return None
+    winners, shortfalls = found
+    chances = np.bincount(winners, minlength=len(means)) / len(winners)
+    losses = shortfalls.mean() + sign * (means[leader] - means)
+    return [means, marginals.std(), *map(marginals.ppf, _INTERVAL), chances, losses]
+
+
+def _from_draws(scores: Array, weights: Array, sign: int) -> list[Array]:
+    """Work on a few arms at a time, so that no temporary is as large as the draws."""
+    best, step = scores.max(1), max(1, _CACHE_SIZED // len(scores))
+    parts, even = [], weights.min() == weights.max()
+    for start in range(0, scores.shape[1], step):
+        rewards = np.ascontiguousarray(scores[:, start : start + step].T)
+        loss = (best - rewards) @ weights
+        rewards = rewards * sign
+        mean = rewards @ weights
+        sd = np.sqrt((rewards - mean[:, None]) ** 2 @ weights)
+        parts.append([mean, sd, *_interval(rewards, None if even else weights), loss])
+    *moments, losses = np.concatenate(parts, 1)
+    return [*moments, chance_of_best(scores, weights), losses]
+
+
+def _interval(rewards: Array, weights: Array | None) -> list[Array]:
+    """Invert each row's cdf. `np.quantile` does the same ten times more slowly."""
+    if weights is None:
+        ranks = np.ceil(np.multiply(_INTERVAL, rewards.shape[1])).astype(int) - 1
+        return list(np.sort(rewards)[:, ranks].T)
+    order, arms = rewards.argsort(), np.arange(len(rewards))
+    cdf = weights[order].cumsum(1)
+    return [rewards[arms, order[arms, (cdf >= level).argmax(1)]] for level in _INTERVAL]
 
 
 def sample_table(labels: Sequence[Label], pulls: Array, means: Array) -> pd.DataFrame:
     table = pd.DataFrame(
         {"pulls": pulls, "mean": np.where(pulls, means, np.nan)}, arm_index(labels)
     )
-    return table.assign(
-        **dict.fromkeys(["sd", "lower", "upper", "p_best", "expected_loss"], np.nan)
-    )
+    return table.assign(**dict.fromkeys(_COLUMNS[1:], np.nan))

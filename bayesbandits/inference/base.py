@@ -115,6 +115,10 @@ class BaseEngine(Stateful, ABC):
         """A small `reward_ensemble`, for every round. `kept` lets one call reuse another's work."""
         return self.reward_ensemble(columns, n, rng)
 
+    def independent_rewards(self, columns: Columns, n: int) -> Any:
+        """Return the rows' rewards as one frozen SciPy distribution, or None if they are not."""
+        return None
+
     def reward_moments(
         self, columns: Columns, n: int, rng: np.random.Generator
     ) -> tuple[Array, Array]:

@@ -100,6 +100,10 @@ class ConjugateEngine(ModelEngine):
             return None
         return self._cells[found[0]], found[1].one((), columns, n)[0]
 
+    def independent_rewards(self, columns: Columns, n: int) -> Any:
+        found = self._reward_cells(columns, n)
+        return found[0].marginals(found[1]) if found and np.unique(found[1]).size == n else None
+
     def reward_quantiles(
         self, columns: Columns, n: int, level: float, rng: np.random.Generator
     ) -> Array:

@@ -5,6 +5,7 @@ from copy import copy
 from typing import Any, Self
 
 import numpy as np
+from scipy import stats
 from scipy.special import betaincinv, betaln, gammaincinv, gammaln, ndtri
 
 from bayesbandits.data.state import Stateful
@@ -37,6 +38,10 @@ class Cells(Stateful, ABC):
         """Its rise on conditioning is the rows' log evidence, up to a term in the rows alone."""
 
     def quantile(self, a: Array, b: Array, level: float) -> Array:
+        raise NotImplementedError
+
+    def marginals(self, cells: Array) -> Any:
+        """Return a frozen SciPy distribution, with all its parameters given by position."""
         raise NotImplementedError
 
     def sample_cell(self, cell: int, size: int, rng: np.random.Generator) -> Array:
@@ -99,6 +104,9 @@ class BetaCells(Cells):
     def quantile(self, a: Array, b: Array, level: float) -> Array:
         return betaincinv(a, b, level)
 
+    def marginals(self, cells: Array) -> Any:
+        return stats.beta(self.a[cells], self.b[cells])
+
     def log_normaliser(self, cells: Array) -> Array:
         return betaln(self.a[cells], self.b[cells])
 
@@ -115,6 +123,9 @@ class GammaCells(Cells):
 
     def quantile(self, a: Array, b: Array, level: float) -> Array:
         return gammaincinv(a, level) / b
+
+    def marginals(self, cells: Array) -> Any:
+        return stats.gamma(self.a[cells], 0, 1 / self.b[cells])
 
     def mean(self) -> Array:
         return self.a / self.b
@@ -139,6 +150,9 @@ class NormalCells(Cells):
 
     def quantile(self, a: Array, b: Array, level: float) -> Array:
         return a / b + ndtri(level) / b**0.5
+
+    def marginals(self, cells: Array) -> Any:
+        return stats.norm(self.mean()[cells], self.b[cells] ** -0.5)
 
     def mean(self) -> Array:
         return self.a / self.b
