@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from tempfile import TemporaryDirectory
@@ -35,7 +36,7 @@ def world(family: str, seed: int, rounds: int) -> tuple[np.ndarray, list[Any], l
     return x, outcomes.tolist(), (means.max(1, keepdims=True) - means).tolist()
 
 
-def ours(family: str, rounds: int, seed: int) -> Run:
+def ours(family: str, rounds: int, seed: int, forgetting: Any = None, delay: int = 0) -> Run:
     x, outcomes, regrets = world(family, seed, rounds)
     if family == "Bernoulli":
         model, contexts = bb.bernoulli_model(10), [None] * rounds
@@ -43,7 +44,7 @@ def ours(family: str, rounds: int, seed: int) -> Run:
         model, contexts = getattr(bb, f"{family}_model")(10, FEATURES), [{"x": row} for row in x]
     model = bb.RewardModel(model, {"arm_index": range(10)})
     # The first round writes the model's kernels, which `cold_starts` times.
-    bandit, first = bb.Bandit(model, seed=seed), bb.Bandit(model)
+    bandit, first = bb.Bandit(model, seed=seed, forgetting=forgetting), bb.Bandit(model)
     first.update(first.select(contexts[0]), 0)
 
     def step(t: int) -> float:
@@ -51,7 +52,16 @@ def ours(family: str, rounds: int, seed: int) -> Run:
         bandit.update(decision, outcomes[t][decision.arm])
         return regrets[t][decision.arm]
 
-    return play(step, rounds)
+    waiting: deque[tuple[bb.Decision, float]] = deque()
+
+    def late_step(t: int) -> float:
+        decision = bandit.select(contexts[t])
+        waiting.append((decision, outcomes[t][decision.arm]))
+        if t >= delay:
+            bandit.update(*waiting.popleft())
+        return regrets[t][decision.arm]
+
+    return play(late_step if delay else step, rounds)
 
 
 def peer(family: str, rounds: int, build: Callable[[int], peers.Agent], seed: int) -> Run:
@@ -89,6 +99,14 @@ def linear() -> None:
             "MABWiser": mabwiser,
         },
     )
+
+
+def discount() -> None:
+    plain = partial(ours, "linear", 2000)
+    contenders = {f"Discount({f})": partial(plain, forgetting=bb.Discount(f)) for f in (0.9, 0.999)}
+    late = partial(plain, forgetting=bb.Discount(0.999), delay=10)
+    contenders = {"plain": plain, **contenders, "Discount(0.999), 10 rounds late": late}
+    compare("Discounted linear, 10 arms, 2,000 rounds", contenders, range(9))
 
 
 def logistic() -> None:
@@ -162,6 +180,6 @@ def cold_starts() -> None:
 
 
 if __name__ == "__main__":
-    for work in bernoulli, linear, logistic, doses, batch, cold_starts:
+    for work in bernoulli, linear, discount, logistic, doses, batch, cold_starts:
         if work.__name__ in sys.argv[1:] or not sys.argv[1:]:
             work()

@@ -225,6 +225,8 @@ class ModelEngine(BaseEngine):
         self, draws: Iterable[tuple[Theta, Array]], columns: Columns, n: int
     ) -> tuple[Array, Array]:
         parts = [(self._program.rewards(theta, columns, n), weights) for theta, weights in draws]
+        if len(parts) == 1:  # a copy could be hundreds of megabytes
+            return parts[0]
         rewards, weights = map(np.concatenate, zip(*parts, strict=True))
         return rewards, weights
 
