@@ -63,6 +63,10 @@ class BaseEngine(Stateful, ABC):
         """Return a step that learns one row in place, or None if the row needs a `fit`."""
         return None
 
+    def prepare_aged(self, outcomes: Sequence[str], row: Row, weight: float) -> Install | None:
+        """`prepare` for a row that has a positive weight other than 1."""
+        return None
+
     def for_discount(self) -> "BaseEngine":
         """Return the form of this new engine that best serves a `Discount`."""
         return self

@@ -221,7 +221,11 @@ class Agent:
 
     def prepare_report(self, report: Report) -> list[Install] | None:
         if not report.weight == report.awaited == 1:
-            return None
+            if report.weight <= 0 or self.statistics is not None:
+                return None
+            aged = report.outcomes, report.row, report.weight
+            steps = [step for e in self.engines.values() if (step := e.prepare_aged(*aged))]
+            return steps if len(steps) == len(self.engines) else None
         return self.prepare(
             report.label, report.outcomes, report.row, report.complete, report.origin
         )

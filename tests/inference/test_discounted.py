@@ -92,8 +92,10 @@ def test_decisions_use_exact_weights_through_delays_batches_and_files(shared, no
     play(25)
     late, *batch = bandit.select_many({"x": rng.normal(size=(4, 2))})
     play(3)
-    for decision, value in (late, 9.0), (batch[1], -4.0), (expired, 30.0):
-        bandit.update(decision, value)
+    bandit.update(late, 9.0)
+    bandit.update(batch[1], -4.0)
+    assert_exact(bandit, shared, noise)
+    bandit.update(expired, 30.0)
     with pytest.raises(ValueError, match="'y'"):
         bandit.update(batch[0], 1e200)
     assert_exact(bandit, shared, noise)
@@ -109,9 +111,21 @@ def test_decisions_use_exact_weights_through_delays_batches_and_files(shared, no
     assert_exact(bandit, shared, noise)
 
 
+def test_it_stays_exact_in_the_background():
+    bandit = bb.Bandit(blend(), seed=0, forgetting=bb.Discount(0.95), background=True)
+    rng = np.random.default_rng(0)
+    for step, xs in enumerate(rng.normal(size=(30, 3, 2))):
+        for decision in (decisions := bandit.select_many({"x": xs})):
+            bandit.update(decision, rng.normal())
+        if step % 10 == 5:
+            bandit.correct(decisions[0], 8.0)
+    assert_exact(bandit, False, False)
+
+
 def test_playing_needs_no_refit():
     bandit = bb.Bandit(bb.linear_model(3, 2), seed=0, forgetting=bb.Discount(0.5))
     engine = bandit.engine
-    for x in np.random.default_rng(0).normal(size=(200, 2)):
-        bandit.update(bandit.select({"x": x}), x[0])
+    for xs in np.random.default_rng(0).normal(size=(100, 2, 2)):
+        for decision in bandit.select_many({"x": xs}):  # the first has aged by its update
+            bandit.update(decision, 1.0)
     assert bandit.engine is engine

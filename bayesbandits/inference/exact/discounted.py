@@ -67,9 +67,12 @@ class DiscountedGaussianEngine(GaussianEngine):
         self._drop_derived()
 
     def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
+        return self.prepare_aged(outcomes, row, 1.0)
+
+    def prepare_aged(self, outcomes: Sequence[str], row: Row, weight: float) -> Install | None:
         if len(outcomes) > 1 or (located := self._locate(outcomes[0], row)) is None:
             return None
-        return partial(self._add, located[0], located[1][None], 1.0)
+        return partial(self._add, located[0], located[1][None] * sqrt(weight), weight)
 
     def _add(self, block: int, rows: Array, weight: float) -> None:
         self._fading.add(block, rows)
