@@ -61,7 +61,7 @@ def _interval(rewards: Array, weights: Array | None) -> list[Array]:
     """Invert each row's cdf. `np.quantile` does the same far more slowly."""
     if weights is None:
         ranks = np.ceil(np.multiply(_INTERVAL, rewards.shape[1])).astype(int) - 1
-        return [np.partition(rewards, rank)[:, rank].copy() for rank in ranks]
+        return list(np.sort(rewards)[:, ranks].T)
     order, arms = rewards.argsort(), np.arange(len(rewards))
     cdf = weights[order].cumsum(1)
     return [rewards[arms, order[arms, (cdf >= level).argmax(1)]] for level in _INTERVAL]

@@ -297,5 +297,6 @@ def require_every_arm(policy: Policy, situation: Situation) -> None:
 def chance_of_best(scores: Array, weights: Array) -> Array:
     """Return how often each column is highest, sharing ties equally."""
     winners = scores == scores.max(1, keepdims=True)
-    untied = np.count_nonzero(winners) == len(winners)
-    return (weights if untied else weights / winners.sum(1)) @ winners
+    if np.count_nonzero(winners) == len(winners):
+        return np.bincount(winners.argmax(1), weights, winners.shape[1])
+    return (weights / winners.sum(1)) @ winners
