@@ -9,6 +9,8 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 
 class ModelError(ValueError):
     """A PyMC model cannot serve as a reward model, or not with the engine asked for.
@@ -65,7 +67,8 @@ def listing(names: Iterable[object], most: int = 12) -> str:
 
 def warn(message: str, category: type[Warning] = InferenceWarning) -> None:
     """Raise a warning that points at the user's own line."""
-    ours = (str(Path(__file__).parent), str(Path(contextlib.__file__).with_suffix("")))
+    wrappers = Path(contextlib.__file__).with_suffix(""), Path(np.__file__).parent
+    ours = tuple(map(str, (Path(__file__).parent, *wrappers)))
     warnings.warn(message, category, skip_file_prefixes=ours)
 
 

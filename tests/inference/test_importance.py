@@ -7,7 +7,7 @@ from scipy import stats
 
 import bayesbandits as bb
 from bayesbandits.inference.importance.proposal import Proposal
-from tests.support import assert_moments, draws_of, feed, index, live_moments, quadrature
+from tests.support import assert_moments, draws_of, emax_model, feed, index, live_moments, quadrature
 
 
 def curve(mean, outcome=pm.Normal):
@@ -17,12 +17,11 @@ def curve(mean, outcome=pm.Normal):
     return bb.RewardModel(model, {"arm": [0, 1]})
 
 
-def check(mean, n, how, outcome=pm.Normal, law=stats.norm, offset=0):
+def check(mean, n, how, outcome=pm.Normal, law=stats.norm, offset=0, engine="importance"):
     rng = np.random.default_rng(0)
     x = rng.uniform(1, 2, n)
     y = mean(1.0, 0.5, x, np) + offset + 0.3 * rng.normal(size=n)
-    bandit = bb.Bandit(curve(mean, outcome), seed=0)
-    assert bandit.engine.name == "importance"
+    bandit = bb.Bandit(curve(mean, outcome), inference=engine, seed=0)
     feed(bandit, {"arm": np.zeros(n, int), "x": x, "y": y}, how)
 
     def logp(a, b):
@@ -32,7 +31,7 @@ def check(mean, n, how, outcome=pm.Normal, law=stats.norm, offset=0):
     for name, *truth in zip("ab", *quadrature(logp, (-4, 4, 320), (-4, 4, 200)), strict=True):
         assert_moments(draws_of(bandit, name), *truth, ess=800)
         live_mean, live_sd = live_moments(bandit, name)
-        assert abs(live_mean - truth[0]) / truth[1] < 4.5 / np.sqrt(400)
+        assert abs(live_mean - truth[0]) / truth[1] < 4.5 / np.sqrt(400 if engine == "importance" else 45)
         assert abs(live_sd / truth[1] - 1) < 4.5 / np.sqrt(400)
     return bandit
 
@@ -56,12 +55,22 @@ def test_two_modes_go_back_to_moving_particles(how):
     assert not bandit.engine._efficiency
 
 
+def test_two_modes_of_a_hyperparameter_stay_in_the_collapsed_engine():
+    check(lambda a, b, x, m: 3 * a**2 * x + 0.1 * b, 60, "batch", engine="collapsed")
+
+
+def test_auto_takes_it_only_if_the_rows_do_not_merge():
+    assert bb.Bandit(curve(lambda a, b, x, m: m.tanh(a * x + b))).engine.name == "importance"
+    assert bb.Bandit(emax_model()).engine.name == "smc"
+
+
 def test_a_proposal_knows_its_own_density():
     rng = np.random.default_rng(0)
     first, second = rng.normal(size=(2, 4000))
     points = np.array([first, first**2 + 0.5 * np.exp(0.3 * first) * second])
-    drawn, logp = Proposal.fit(points, np.ones(4000), rng).draw(40_000, rng)
-    logs = stats.norm.logpdf(drawn[0]) - logp
+    proposal = Proposal.fit(points, np.ones(4000), np.arange(2))
+    drawn = proposal.draw(40_000, rng)
+    logs = stats.norm.logpdf(drawn[0]) - proposal.logp(drawn)
     logs += stats.norm.logpdf(drawn[1], drawn[0] ** 2, 0.5 * np.exp(0.3 * drawn[0]))
     # P(first < 1) and E(second), by importance sampling.
     found = np.average([drawn[0] < 1, drawn[1].clip(-9, 9)], 1, np.exp(logs))

@@ -26,7 +26,9 @@ from bayesbandits.model.program import Program
 _FOR_LOOKS = 256
 # Past these, the particles start again from the prior.
 _FEWEST_KEPT, _MOST_GROWTH = 0.15, 4
-_MOVE_BELOW = 0.7
+_MOVE_BELOW = 0.6
+# Between refits, the particles are weighed again before a hyperparameter's log can move this far.
+_STALE, _MOST_WEIGHINGS = 0.05, 4
 # A row this many sds from its forecast brings the next refit nearer.
 _SURPRISE = 4
 _FORGOTTEN, _STUCK, _MOST_SWEEPS = 0.25, 0.6, 40
@@ -39,7 +41,7 @@ class CollapsedEngine(ModelEngine):
     name = "collapsed"
     exact = False
     learned: ClassVar[tuple[str, ...]] = ("_rng", "_evidence", "_sums", "_points", "_noise")
-    learned += ("_log_marginals", "_chosen", "_fitted", "_since", "_particle")
+    learned += ("_log_marginals", "_chosen", "_fitted", "_since", "_next_weighing", "_particle")
 
     @np.errstate(all="ignore")
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
@@ -47,7 +49,8 @@ class CollapsedEngine(ModelEngine):
         self._form = program.derive(LatentForm)
         self._count = min(max(64, 24 * self._form.space.size), 512)
         self._evidence, self._sums = Evidence(program), Sums(self._form)
-        self._fitted = self._since = 0.0  # rows at the last refit, and since then
+        # Rows at the last refit, since then, and from then until the particles are next weighed.
+        self._fitted = self._since = self._next_weighing = 0.0
         drawn = self._form.draw_prior(4 * self._count, rng).T
         cloud = Target(self._form, []).evaluate(drawn, np.empty((len(drawn), 0)))
         # A vague prior has draws that overflow.
@@ -76,12 +79,18 @@ class CollapsedEngine(ModelEngine):
 
     # Learning
 
+    @property
+    def _interval(self) -> float:
+        """The rows between refits: few at first, and in the end as many as there have been."""
+        return self._fitted * min(0.03 + sqrt(self._fitted) / 60, 1.0)
+
     def _is_due(self, more: float) -> bool:
-        """Refit often while the hyperparameters are vague, and in the end at each doubling."""
-        return self._since + more >= self._fitted * min(0.03 + sqrt(self._fitted) / 60, 1.0)
+        return self._since + more >= self._interval
 
     def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
-        if len(outcomes) > 1 or not (step := self._step(outcomes[0], as_columns(row), 1.0)):
+        if len(outcomes) > 1 or self._since + 1 >= self._next_weighing:
+            return None
+        if not (step := self._step(outcomes[0], as_columns(row), 1.0)):
             return None
 
         def install() -> None:
@@ -93,8 +102,6 @@ class CollapsedEngine(ModelEngine):
     @np.errstate(all="ignore")
     def _step(self, outcome: str, columns: Columns, weight: float) -> Install | None:
         """Prepare to add one row to the sums, unless it calls for a refit."""
-        if self._is_due(weight):
-            return None
         form, link = self._form, self._form.links[outcome]
         slopes, groups = form.slopes(outcome, columns, 1), form.groups(columns, 1)
         noise = form.first_noise[outcome] + (columns[link.column].item() if link.column else 0)
@@ -127,7 +134,10 @@ class CollapsedEngine(ModelEngine):
     def fit(self, batches: Sequence[Batch]) -> Self:
         new = copy(self)
         new._sums, new._rng = deepcopy(self._sums), deepcopy(self._rng)
-        if not new._add_rows(batches):
+        enough = new._add_rows(batches)
+        if enough and new._since >= new._next_weighing:
+            enough = new._reweigh() >= _MOVE_BELOW
+        if not enough:
             for batch in batches:
                 self._refuse_impossible(batch)
             evidence = self._evidence.extended(batches)
@@ -166,26 +176,39 @@ class CollapsedEngine(ModelEngine):
         rows = sum(batch.weights.sum() for batch in batches)
         with _explained():
             sampler = Sampler(target := self._target(batches), self._rng)
+            self._sums, self._latest, self._since = target.sums, None, 0.0
             alike = bool(self._noise.size) == target.has_residuals
             if not (alike and rows <= _MOST_GROWTH * self._fitted + 1 and self._follow(sampler)):
                 self._place(_start_afresh(sampler, self._count))
-        self._sums, self._fitted, self._since, self._latest = target.sums, rows, 0.0, None
+        self._fitted = rows
+        self._plan_weighing()
+
+    def _plan_weighing(self) -> None:
+        """New rows move a hyperparameter by about its sd, times the root of their share."""
+        share = _STALE**2 / max(self._points[self._chosen].var(0).max(), 1e-9)
+        wait = max(share * self._fitted, self._interval / _MOST_WEIGHINGS)
+        self._next_weighing = min(self._since + wait, self._interval)
+
+    def _reweigh(self) -> float:
+        """Resample by the rows since the last move, and return the effective share."""
+        now = [Conditional(prior, self._sums).log_marginal for prior in self._priors]
+        gains = np.array(now) - self._log_marginals
+        if not isfinite(gains.max()):
+            return 0.0
+        self._chosen = resampled(self._points, gains, self._rng).tolist()
+        self._particle = int(gains.argmax())
+        self._plan_weighing()
+        return effective_share(relative(gains[None]))
 
     def _follow(self, sampler: Sampler) -> bool:
         """Carry the particles over to a posterior with more rows, unless it is too far away."""
-        target, rng = sampler.target, sampler.rng
-        now = [Conditional(prior, target.sums).log_marginal for prior in self._priors]
-        gains = np.array(now) - self._log_marginals
-        if not (kept := effective_share(relative(gains[None]))) >= _FEWEST_KEPT:
+        if (kept := self._reweigh()) < _FEWEST_KEPT:
             return False
-        chosen = resampled(self._points, gains, rng)
-        if kept >= _MOVE_BELOW:
-            self._chosen, self._particle = chosen.tolist(), int(gains.argmax())
-            return True
-        cloud = target.evaluate(self._points[chosen], self._noise[chosen])
-        if not np.isfinite(cloud.log_likelihood).all():
-            return False
-        self._place(sampler.mix(cloud, 0.6, 12)[0])
+        if kept < _MOVE_BELOW or sampler.target.has_residuals:
+            cloud = sampler.target.evaluate(self._points[self._chosen], self._noise[self._chosen])
+            if not np.isfinite(cloud.log_likelihood).all():
+                return False
+            self._place(sampler.mix(cloud, 0.7, 12)[0])
         return True
 
     def _target(self, batches: Sequence[Batch]) -> Target:
@@ -290,8 +313,7 @@ def _start_afresh(sampler: Sampler, count: int) -> Cloud:
         cloud = target.evaluate(cloud.points, cloud.noise)
         possible = np.where(np.isfinite(cloud.log_likelihood), 0.0, -np.inf)
         cloud = cloud.take(resampled(cloud.points, possible, sampler.rng))
-        cloud, *_ = sampler.mix(cloud, 0.5, _MOST_SWEEPS)
-    return cloud
+    return sampler.mix(cloud, 0.5, _MOST_SWEEPS)[0]
 
 
 @contextmanager

@@ -110,14 +110,18 @@ class Conditional:
         return _ROUNDING * abs(self._diagonal.item(-1))
 
     @property
+    def log_determinant(self) -> float:
+        """That of the root of the precision."""
+        own = 0.0 if self._own is None else np.log(self._own.diagonal()).sum()
+        return np.log(self._root.diagonal()).sum() + own
+
+    @property
     def log_marginal(self) -> float:
         """The sums' log likelihood with the weights integrated out, or -inf if that is lost."""
         pulled, roots = self._root[:-1, -1], self._root.diagonal()
         # The rounding is put back, so that noise never wins.
         total = (pulled.dot(pulled) - self._left - self.rounding) / 2
-        total -= np.log(roots).sum() + self._counts.dot(np.log(self.prior.sds))
-        if self._own is not None:
-            total -= np.log(self._own.diagonal()).sum()
+        total -= self.log_determinant + self._counts.dot(np.log(self.prior.sds))
         lost = (roots * roots < _SMALLEST_PIVOT * self._diagonal)[:-1].any()
         return total if self.is_factored and not lost and isfinite(total) else -np.inf
 
@@ -154,6 +158,15 @@ class Conditional:
             if j:
                 own[:j] -= rows[:j, j, None] * own[j]
         return own, shared
+
+    def noise_for(self, own: Array | None, shared: Array) -> Array:
+        """Invert `normals`, for one draw."""
+        noise = self._root.dot(shared[0])[:-1]
+        if own is None or (rows := self._own) is None:
+            return noise
+        slots = len(rows)
+        each = [(rows[j, j:slots] * own[j:, 0]).sum(0) for j in range(slots)]
+        return np.append(each + shared[0] @ rows[:, slots:], noise)
 
     def coefficients(self, noise: Array) -> tuple[Array | None, Array]:
         """Return the groups' coefficients and the shared ones, for one vector of noise."""

@@ -13,6 +13,7 @@ from bayesbandits.inference.weights import largest_rise, relative, systematic
 
 _DEGREES = 6
 _ACCEPTANCE = 0.3
+_LEAPING, _KEEPING = 0.2, 0.3  # shares of the particles
 _KEPT_BY_A_STEP = 0.5
 _MOST_STEPS = 300
 _SWEEPS_IN_A_STEP = 12
@@ -22,13 +23,14 @@ _SWEEPS_IN_A_STEP = 12
 class StudentT:
     mean: Array
     root: Array
+    points: Array  # that it was fitted to
 
     @classmethod
     def around(cls, points: Array) -> "StudentT":
         covariance = np.atleast_2d(np.cov(points.T))
         # Copies of a few particles must still be able to move apart.
         floor = 1e-4 * covariance.diagonal() + 1e-20 * (1 + points[0] ** 2)
-        return cls(points.mean(0), np.linalg.cholesky(0.85 * covariance + np.diag(floor)))
+        return cls(points.mean(0), np.linalg.cholesky(0.85 * covariance + np.diag(floor)), points)
 
     def propose(self, points: Array, steps: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Step reversibly for this law, and return the points with their log density's fall.
@@ -41,7 +43,11 @@ class StudentT:
         scales = np.sqrt(before / 2 / rng.standard_gamma(shape, len(points)))
         new = np.sqrt(1 - steps**2) * old + steps * scales * rng.standard_normal(old.shape)
         fall = shape * np.log((_DEGREES + (new * new).sum(0)) / before)
-        return self.mean + (self.root @ new).T, fall
+        # A leap by the gap between two particles reaches another mode, or a posterior far away.
+        first, second = self.points[rng.integers(len(self.points), size=(2, len(points)))]
+        level = rng.random((len(points), 1)) / _LEAPING
+        leaps = points + np.exp((4 * level - 2).clip(0, 2)) * (first - second)
+        return np.where(level < 1, leaps, self.mean + (self.root @ new).T), fall * (level[:, 0] >= 1)
 
 
 class Sampler:
@@ -102,8 +108,14 @@ class Sampler:
             cloud = self._move_noise(cloud, power)
         steps = self._choose_steps("hyper", (len(cloud.points),))
         points, fall = proposal.propose(cloud.points, steps, self.rng)
-        new = self.target.evaluate(points, cloud.noise)
+        # Where the sites fit badly, as with few rows and a wide prior, the normals move better than
+        # the noise does. So some particles keep those.
+        keeps = self.rng.random(len(points)) < _KEEPING * self.target.has_residuals
+        new = self.target.evaluate(points, cloud.noise, np.where(keeps, cloud.gaussians, None))
         gain = new.log_prior - cloud.log_prior + power * (new.log_likelihood - cloud.log_likelihood)
+        gain += (np.vecdot(cloud.noise, cloud.noise) - np.vecdot(new.noise, new.noise)) / 2
+        for i in np.flatnonzero(keeps):
+            gain[i] += new.gaussians[i].log_determinant - cloud.gaussians[i].log_determinant
         return cloud.where(self._accept("hyper", gain + fall, steps), new)
 
     def _move_noise(self, cloud: Cloud, power: float) -> Cloud:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesbandits.data.types import Array
 
-_DEGREES = 30
+_DEGREES = 15
 # A term is kept if it is this many standard errors from zero.
 _CLEAR = 2.0
 _MOST_PRODUCTS = 24
@@ -54,8 +54,8 @@ class Proposal:
     steps: list[Step]
 
     @classmethod
-    def fit(cls, points: Array, weights: Array, rng: np.random.Generator) -> Self:
-        order, weights = rng.permutation(len(points)), weights / weights.sum()
+    def fit(cls, points: Array, weights: Array, order: Array) -> Self:
+        weights = weights / weights.sum()
         centre = points[order].dot(weights)[:, None]
         covariance = ((gaps := points[order] - centre) * weights) @ gaps.T
         root = np.linalg.cholesky(covariance + np.diag(1e-10 * covariance.diagonal() + 1e-200))
@@ -64,19 +64,27 @@ class Proposal:
         steps = [Step.fit(values, white[:k], near[:k], weights) for k, values in enumerate(white)]
         return cls(order, centre, root, steps)
 
-    def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return points, and their log density up to a constant."""
+    def draw(self, size: int, rng: np.random.Generator) -> Array:
         white = rng.standard_normal((len(self.steps), size))
         white *= np.sqrt(_DEGREES / rng.chisquare(_DEGREES, size))
-        logp = -(_DEGREES + len(white)) / 2 * np.log(_DEGREES + (white * white).sum(0))
         near = np.empty_like(white)
         for k, step in enumerate(self.steps):
-            log_scale = step.widening @ near[:k]
-            white[k] *= step.scale * np.exp(log_scale)
+            white[k] *= step.scale * np.exp(step.widening @ near[:k])
             white[k] += step.slopes @ _terms(white[:k], near[:k], step.pairs)
             near[k] = white[k].clip(-_REACH, _REACH)
-            logp -= log_scale
-        return (self.centre + self.root @ white)[self.order.argsort()], logp
+        return (self.centre + self.root @ white)[self.order.argsort()]
+
+    def logp(self, points: Array) -> Array:
+        """Return the log density, up to a constant that all proposals share."""
+        white = np.linalg.inv(self.root) @ (points[self.order] - self.centre)
+        near, (squares, log_scales) = white.clip(-_REACH, _REACH), np.zeros((2, points.shape[1]))
+        for k, step in enumerate(self.steps):
+            log_scale = step.widening @ near[:k] + np.log(step.scale)
+            errors = white[k] - step.slopes @ _terms(white[:k], near[:k], step.pairs)
+            squares += (errors * np.exp(-log_scale)) ** 2
+            log_scales += log_scale
+        log_scales += np.log(self.root.diagonal()).sum()
+        return -(_DEGREES + len(white)) / 2 * np.log(_DEGREES + squares) - log_scales
 
 
 def _terms(before: Array, near: Array, pairs: tuple[Array, Array]) -> Array:

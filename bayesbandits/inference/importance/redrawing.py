@@ -20,10 +20,12 @@ KEPT = 0.45
 # Fresh draws must have this effective share. They are drawn again, a few times, until they do.
 _LEAST_EFFICIENCY, _ENOUGH, _TRIES = 0.1, 0.2, 4
 # No weight counts for more than this many mean weights (Ionides, 2008).
-_HEAVIEST, _MOST_CUT = 20, 0.15
+_HEAVIEST, _MOST_CUT = 50, 0.15
 _MOST_STEPS = 300
 # The effective size that fresh draws aim for, at least, and for each coordinate.
 _WANTED, _FOR_EACH = 1400, 80
+# With few rows, draws are cheap and the tails are long, so there are twice as many.
+_FEW_ROWS = 100
 
 
 class Unfit(Exception):
@@ -71,11 +73,14 @@ class Redrawing:
     def redraw(self, target: Target) -> None:
         for _ in range(_TRIES):
             try:
-                proposal = Proposal.fit(self.points, relative(self.log_weights), self.rng)
+                proposals = self._proposals()
             except np.linalg.LinAlgError:
                 break
             size = pool_size(len(self.points), min(self.efficiency, 0.7))
-            points, log_proposal = proposal.draw(size, self.rng)
+            size *= 2 if sum(map(len, [*target.old, *target.new])) < _FEW_ROWS else 1
+            points = np.hstack([each.draw(size // len(proposals), self.rng) for each in proposals])
+            points = self.rng.permutation(points, axis=1)
+            log_proposal = np.logaddexp.reduce([each.logp(points) for each in proposals])
             cloud = target.evaluate(points)
             logs = cloud.base + target.power * cloud.extra - log_proposal
             if not is_possible(logs).any():
@@ -92,6 +97,12 @@ class Redrawing:
             if self.efficiency >= _LEAST_EFFICIENCY and cut <= _MOST_CUT:
                 return
         raise Unfit
+
+    def _proposals(self) -> list[Proposal]:
+        """A funnel is followed only if its neck comes first, so both ways round are tried."""
+        weights, order = relative(self.log_weights), self.rng.permutation(len(self.points))
+        kept = weights > 1e-3 * weights.mean()
+        return [Proposal.fit(self.points[:, kept], weights[kept], way) for way in (order, order[::-1])]
 
 
 def pool_size(coordinates: int, efficiency: float) -> int:
