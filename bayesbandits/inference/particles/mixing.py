@@ -23,6 +23,8 @@ from bayesbandits.model.recentring import Recentring
 _REFIT_AFTER = 12
 _ESCALATE_AFTER = 30
 _BUDGET = 600
+_EASY = 16
+_MORE_PASSES = 4
 # Above this many coordinates, moves without a gradient seldom suffice.
 _FEW = 8
 
@@ -84,7 +86,6 @@ class Mixer(Stateful):
             add("discrete", DiscreteMove, whole)
         return moves
 
-    @np.errstate(all="ignore")
     def mix(
         self, cloud: Cloud, target: Target, rng: np.random.Generator, goal: float | None = None
     ) -> tuple[Cloud, Array]:
@@ -93,8 +94,29 @@ class Mixer(Stateful):
         Moves go on until all those are below `goal`, or the budget is spent.
         """
         # Leaving a correlation r inflates the particles' error variance by about 1 / (1 - r²).
-        goal = goal or (0.3 if self._escalated else 0.4)
-        start, centres, spreads = self._standardised(cloud, target)
+        return self._pass(cloud, target, rng, goal or (0.3 if self._escalated else 0.4), False)[:2]
+
+    def refine(
+        self, cloud: Cloud, target: Target, rng: np.random.Generator, goal: float
+    ) -> tuple[Cloud, Array]:
+        """Like `mix`, but it also fills the thin tails that fitted proposals seldom reach.
+
+        A tail is as slow to enter as to leave, so the coordinates' squares must forget their
+        starts too. If that takes long, the far end of some tail is probably still empty. Each
+        further pass fits its proposals to a fuller tail, and reaches further.
+        """
+        few = int(np.count_nonzero(~self._program.space.discrete)) <= _FEW
+        cloud, memory, work = self._pass(cloud, target, rng, goal, few)
+        if few and work > _EASY:
+            for _ in range(min(_MORE_PASSES, int(_BUDGET / work))):
+                cloud, memory, _ = self._pass(cloud, target, rng, goal, True)
+        return cloud, memory
+
+    @np.errstate(all="ignore")
+    def _pass(
+        self, cloud: Cloud, target: Target, rng: np.random.Generator, goal: float, tails: bool
+    ) -> tuple[Cloud, Array, float]:
+        start, centres, spreads = self._standardised(cloud, target, tails)
         count, current = len(cloud.base), start
         moves, fitted = self._moves(count), dict[str, float]()
         memory, work, now = self._memory(start, start), 0.0, (centres, spreads)
@@ -120,13 +142,13 @@ class Mixer(Stateful):
                 fitted[name] = work
             cost, previous = move.cost, current
             cloud = move.step(cloud, target, rng)
-            current, new_centres, new_spreads = self._standardised(cloud, target)
+            current, new_centres, new_spreads = self._standardised(cloud, target, tails)
             now = (new_centres, new_spreads)
             memory, work = self._memory(start, current), work + cost
             kept = np.vecdot(previous, current) / np.vecdot(current, current).clip(1e-9)
-            speed = -np.log(kept.clip(0.05, 1)) / cost
+            speed = -np.log(kept.max(0).clip(0.05, 1)) / cost
             self._speeds[name] = (speed + self._speeds.get(name, speed)) / 2
-        return cloud, memory[:-1]
+        return cloud, memory[:-1], work
 
     def escalate(self) -> None:
         self._escalated = True
@@ -137,12 +159,12 @@ class Mixer(Stateful):
         return np.abs(shifts.mean(1)).max() > 5 * noise or np.abs(shifts).max() > 12 * noise
 
     def _memory(self, start: Array, current: Array) -> Array:
-        shape = (len(start), self.populations, -1)
+        shape = (*start.shape[:2], self.populations, -1)
         each = np.vecdot(start.reshape(shape), current.reshape(shape)) * (
-            self.populations / start.shape[1]
+            self.populations / start.shape[2]
         )
         # One stuck population must not hide behind the others.
-        return np.maximum(each.sum(1) / self.populations, each.max(1) - 0.2)
+        return np.maximum(each.sum(2) / self.populations, each.max(2) - 0.2).max(0)
 
     def _choose(
         self, moves: dict[str, Move], slowest: int, work: float, rng: np.random.Generator
@@ -156,8 +178,13 @@ class Mixer(Stateful):
         chances = (shares / [move.cost for move in moves.values()]).cumsum()
         return list(moves)[chances.searchsorted(rng.random() * chances[-1])]
 
-    def _standardised(self, cloud: Cloud, target: Target) -> tuple[Array, Array, Array]:
-        """Scale the coordinates and the log density within each population, and say by what."""
+    def _standardised(
+        self, cloud: Cloud, target: Target, tails: bool
+    ) -> tuple[Array, Array, Array]:
+        """Scale the coordinates and the log density within each population, and say by what.
+
+        The result runs over form, coordinate and particle. With `tails`, squares are a second form.
+        """
         density = cloud.base + target.power * cloud.extra
         values = np.vstack([cloud.points, density]).reshape(
             len(cloud.points) + 1, self.populations, -1
@@ -169,4 +196,10 @@ class Mixer(Stateful):
         spread = np.sqrt(np.vecdot(values, values)[..., None] / size)
         spread += 1e-9 * np.abs(mean) + 1e-100
         values *= 1 / spread
-        return values.reshape(len(values), -1), mean, spread
+        forms = values[None]
+        if tails:
+            squares = values * values
+            squares -= squares.mean(2, keepdims=True)
+            squares /= squares.std(2, keepdims=True).clip(1)
+            forms = np.stack([values, squares])
+        return forms.reshape(len(forms), len(values), -1), mean, spread

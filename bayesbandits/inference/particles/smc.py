@@ -209,7 +209,7 @@ class SMCEngine(ModelEngine):
             points, log_weights = looking.afresh(self._program, self._count, target.old)
         # Copies of a particle stay side by side: what the moves fail to forget lowers the ESS.
         cloud = target.evaluate(points).take(systematic(relative(log_weights), size, rng))
-        cloud, memory = looking.mixer.mix(cloud, target, rng, _EXPORT_MEMORY)
+        cloud, memory = looking.mixer.refine(cloud, target, rng, _EXPORT_MEMORY)
         self._warn_if_stuck(np.maximum(memory, looking.memory))
         self._warn_if_apart(cloud.points)
         kept = systematic(np.ones((POPULATIONS, size)), draws, rng)[: chains * draws]
