@@ -7,7 +7,15 @@ from scipy import stats
 
 import bayesbandits as bb
 from bayesbandits.inference.importance.proposal import Proposal
-from tests.support import assert_moments, draws_of, emax_model, feed, index, live_moments, quadrature
+from tests.support import (
+    assert_moments,
+    draws_of,
+    emax_model,
+    feed,
+    index,
+    live_moments,
+    quadrature,
+)
 
 
 def curve(mean, outcome=pm.Normal):
@@ -31,7 +39,9 @@ def check(mean, n, how, outcome=pm.Normal, law=stats.norm, offset=0, engine="imp
     for name, *truth in zip("ab", *quadrature(logp, (-4, 4, 320), (-4, 4, 200)), strict=True):
         assert_moments(draws_of(bandit, name), *truth, ess=800)
         live_mean, live_sd = live_moments(bandit, name)
-        assert abs(live_mean - truth[0]) / truth[1] < 4.5 / np.sqrt(400 if engine == "importance" else 45)
+        assert abs(live_mean - truth[0]) / truth[1] < 4.5 / np.sqrt(
+            400 if engine == "importance" else 45
+        )
         assert abs(live_sd / truth[1] - 1) < 4.5 / np.sqrt(400)
     return bandit
 

@@ -47,7 +47,9 @@ class StudentT:
         first, second = self.points[rng.integers(len(self.points), size=(2, len(points)))]
         level = rng.random((len(points), 1)) / _LEAPING
         leaps = points + np.exp((4 * level - 2).clip(0, 2)) * (first - second)
-        return np.where(level < 1, leaps, self.mean + (self.root @ new).T), fall * (level[:, 0] >= 1)
+        return np.where(level < 1, leaps, self.mean + (self.root @ new).T), fall * (
+            level[:, 0] >= 1
+        )
 
 
 class Sampler:

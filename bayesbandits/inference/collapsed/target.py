@@ -91,7 +91,9 @@ class Target:
             self._sites.append(own := Sites(sites.precision[rows], sites.shift[rows]))
             self.sums.add(design, own.precision, own.shift, batch.weights)
 
-    def evaluate(self, points: Array, noise: Array, keeping: Iterable[Conditional | None] = ()) -> Cloud:
+    def evaluate(
+        self, points: Array, noise: Array, keeping: Iterable[Conditional | None] = ()
+    ) -> Cloud:
         """A particle that is `keeping` a Gaussian gets the noise that gives the same normals."""
         hyper, log_prior, _ = self.form.space.unpack(points.T)
         gaussians = np.empty(len(points), object)

@@ -102,7 +102,9 @@ class Redrawing:
         """A funnel is followed only if its neck comes first, so both ways round are tried."""
         weights, order = relative(self.log_weights), self.rng.permutation(len(self.points))
         kept = weights > 1e-3 * weights.mean()
-        return [Proposal.fit(self.points[:, kept], weights[kept], way) for way in (order, order[::-1])]
+        return [
+            Proposal.fit(self.points[:, kept], weights[kept], way) for way in (order, order[::-1])
+        ]
 
 
 def pool_size(coordinates: int, efficiency: float) -> int:

@@ -93,8 +93,6 @@ class Likelihood:
         """Return an array of θ by row."""
         if n * len(theta[0]) <= _NUMBA_WINS_UP_TO:
             self._calls += 1
-            if self._calls == _CALLS_THAT_PAY_FOR_NUMBA:
-                self.compile(theta, columns)
             if self._compiled:
                 return self._kernel.compiled(theta, columns, n)[0]
         return self._kernel.batch(theta, columns, n)[0]
@@ -127,6 +125,8 @@ class Likelihood:
     @np.errstate(all="ignore")
     def total(self, theta: Theta, batch: Batch) -> Array:
         """Return each θ's weighted sum over the rows, which is always finite."""
+        if self._calls >= _CALLS_THAT_PAY_FOR_NUMBA:  # here, as only a fit may be slow
+            self.compile(theta, batch.take(slice(1)).columns)
         total = np.zeros(len(theta[0]))
         for logp, block in self.blocks(theta, batch):
             part = logp @ block.weights
