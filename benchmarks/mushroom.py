@@ -1,4 +1,4 @@
-"""The mushroom bandit of Riquelme, Tucker and Snoek (2018), with three kinds of reward model.
+"""The mushroom bandit of Riquelme, Tucker and Snoek (2018), with several kinds of reward model.
 
 Eating gives +5 if the mushroom is edible, and otherwise +5 or -35 by a fair coin. Passing gives 0.
 Run as: python -m benchmarks.mushroom PATH/agaricus-lepiota.data
@@ -18,17 +18,38 @@ import bayesbandits as bb
 
 ROUNDS = 2000
 # The settings below were chosen on the first seeds. The figures come from the second.
-TUNING_SEEDS, REPORTED_SEEDS = range(1000, 1008), range(20)
+TUNING_SEEDS, REPORTED_SEEDS = range(1000, 1040), range(20)
 ARMS = {"eat": [0.0, 1.0]}
 
 
-def linear(features: int, prior_sd: float, noise_sd: float) -> bb.RewardModel:
+def linear(features: int, prior_sd: float, noise_sd: float, hope: float = 0) -> bb.RewardModel:
+    """Each weight's prior mean is `hope`. Above 0, an unfamiliar feature looks worth a try."""
     with pm.Model() as model:
-        x, weights = (
-            pm.Data("x", np.zeros((1, features))),
-            pm.Normal("w", 0, prior_sd, shape=features),
-        )
+        x = pm.Data("x", np.zeros((1, features)))
+        weights = pm.Normal("w", hope, prior_sd, shape=features)
         pm.Normal("reward", pm.Data("eat", [0.0]) * (x @ weights), noise_sd, observed=[0.0])
+    return bb.RewardModel(model, ARMS)
+
+
+def learned(features: int, prior_sd: float | None, noise_sd: float | None) -> bb.RewardModel:
+    """Like `linear`, but a scale that is None is learned."""
+    with pm.Model() as model:
+        x, eat = pm.Data("x", np.zeros((1, features))), pm.Data("eat", np.array([0]))
+        weights = pm.Normal("w", 0, prior_sd or pm.HalfNormal("spread", 3), shape=features)
+        # A pass always gives 0, which must not count as a sign of little noise.
+        noise = noise_sd or pm.math.switch(eat, pm.HalfNormal("noise", 10), 1)
+        pm.Normal("reward", eat * (x @ weights), noise, observed=[0.0])
+    return bb.RewardModel(model, {"eat": [0, 1]})
+
+
+def network(
+    features: int, hidden: int, first_sd: float, last_sd: float, noise_sd: float, hope: float
+) -> bb.RewardModel:
+    with pm.Model() as model:
+        x, eat = pm.Data("x", np.zeros((1, features))), pm.Data("eat", [0.0])
+        units = pm.math.tanh(x @ pm.Normal("first", 0, first_sd, shape=(features, hidden)))
+        gain = units @ pm.Normal("last", 0, last_sd, shape=hidden) + pm.Normal("level", hope, 5)
+        pm.Normal("reward", eat * gain, noise_sd, observed=[0.0])
     return bb.RewardModel(model, ARMS)
 
 
@@ -73,6 +94,10 @@ def load(path: str) -> tuple[np.ndarray, np.ndarray]:
 
 CONTENDERS: dict[str, tuple[Callable[[int], object], float]] = {
     "linear": (partial(linear, prior_sd=2, noise_sd=5), 1.0),
+    "linear, hopeful": (partial(linear, prior_sd=0.5, noise_sd=2.5, hope=1), 1.0),
+    "linear, learned prior sd": (partial(learned, prior_sd=None, noise_sd=5), 1.0),
+    "linear, learned noise": (partial(learned, prior_sd=2, noise_sd=None), 1.0),
+    "network": (partial(network, hidden=8, first_sd=0.3, last_sd=4, noise_sd=10, hope=20), 1.0),
     "logistic": (partial(logistic, prior_sd=0.5, base=-2), 1.0),
     "logistic, scale 0.1": (partial(logistic, prior_sd=0.5, base=-2), 0.1),
     "bootstrapped forest": (partial(forest, leaf=1, share=0.3), 1.0),
