@@ -74,7 +74,6 @@ def on_digits() -> None:
     contenders = {
         "bayesianbandits, on its linear problem": unit,
         "network": partial(run, digits, model),
-        "network, at full width": partial(run, digits, model, scale=2),
         "linear": partial(run, digits, linear(64, 10, 0.25, 0.3)),
         "linear, at half width": partial(run, digits, linear(64, 10, 0.25, 0.3), scale=0.5),
     }
