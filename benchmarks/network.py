@@ -48,11 +48,11 @@ def digits(rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     return ((images - images.mean(0)) / 16)[order], right, right
 
 
-def quadratic(rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    """Five arms, whose linear and quadratic terms in 5 features are of like size."""
-    x = rng.normal(size=(2000, 5))
+def quadratic(rng: np.random.Generator, length: int, tilt: float) -> tuple[np.ndarray, ...]:
+    """Five arms on 5 features. With a `tilt` of 1, the linear terms are as large as the rest."""
+    x = rng.normal(size=(length, 5))
     means = np.einsum("ni,kij,nj->nk", x, rng.normal(0, 0.2, (5, 5, 5)), x)
-    means += x @ rng.normal(0, 5**-0.5, (5, 5))
+    means += tilt * x @ rng.normal(0, 5**-0.5, (5, 5))
     return x, means, rng.normal(means, 0.5)
 
 
@@ -81,12 +81,15 @@ def on_digits() -> None:
 
 
 def on_quadratic() -> None:
-    contenders = {
-        "network": partial(run, quadratic, network(5, 32, 5, (0.5, 1, 0.5, 1), 0.5)),
-        "linear": partial(run, quadratic, linear(5, 5, 1, 0.5)),
-        "linear, with a learned noise": partial(run, quadratic, linear(5, 5, 1, None)),
+    models = {
+        "network": network(5, 32, 5, (0.5, 1, 0.5, 1), 0.5),
+        "linear": linear(5, 5, 1, 0.5),
+        "linear, with a learned noise": linear(5, 5, 1, None),
     }
-    compare("A quadratic reward, 2,000 rounds", contenders, SEEDS)
+    for length, tilt in (2000, 0), (2000, 1), (5000, 1):
+        world = partial(quadratic, length=length, tilt=tilt)
+        contenders = {name: partial(run, world, model) for name, model in models.items()}
+        compare(f"A quadratic reward with tilt {tilt}, {length:,} rounds", contenders, SEEDS)
 
 
 if __name__ == "__main__":

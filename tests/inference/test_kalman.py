@@ -85,6 +85,9 @@ def test_an_affine_mean_gives_the_closed_form():
     np.testing.assert_allclose(root @ root.T, covariance, 1e-8)
     draws = np.array([bandit.engine.draw_rewards({"x": np.eye(6)}, 6) for _ in range(2000)])
     assert_moments(draws, mean, np.sqrt(np.diag(covariance)), 2000)
+    looks, _ = bandit.engine.reward_posterior({"x": np.eye(6) + 1}, 6, rng)
+    sums = (np.eye(6) + 1) @ covariance @ (np.eye(6) + 1)
+    assert_moments(looks, mean + mean.sum(), np.sqrt(np.diag(sums)), 4000)
 
 
 @pytest.mark.parametrize("outcome", ["bernoulli", "poisson", "learned"])

@@ -139,14 +139,6 @@ class KalmanEngine(ModelEngine):
         step = scale * self._width * self._steps(1, self._rng)[0]
         return self._form.rewards(self._belief.z.mean, step, columns, n)
 
-    def _rewards_after(self, steps: Array, columns: Columns, n: int) -> Array:
-        """The filter fitted the tangent, so drawn weights suit it better than the network."""
-        size = max(1, 2**21 // max(self._form.size, sum(c.size for c in columns.values())))
-        parts = np.split(steps, range(size, len(steps), size))
-        return np.concatenate(
-            [self._form.rewards(self._belief.z.mean, p, columns, n) for p in parts]
-        )
-
     def reward_ensemble(
         self,
         columns: Columns,
@@ -155,8 +147,12 @@ class KalmanEngine(ModelEngine):
         scale: float = 1.0,
         size: int | None = None,
     ) -> tuple[Array, Array]:
-        steps = scale * self._width * self._steps(size or _DRAWS, rng)
-        return self._rewards_after(steps, columns, n), np.ones(len(steps))
+        z, size = self._belief.z, size or _DRAWS
+        values, slopes = self._form.linearise(z.mean, columns, n)
+        # A root of the rows' own covariance needs far fewer normals than there are weights.
+        root = scale * self._width * np.linalg.qr(z.project(slopes).T, "r")
+        drawn = values + rng.standard_normal((size, len(root))) @ root
+        return self._form.outer.batch([drawn], columns, n)[0], np.ones(size)
 
     def reward_sample(
         self, columns: Columns, n: int, size: int, rng: np.random.Generator, kept: dict[str, Any]
@@ -173,7 +169,10 @@ class KalmanEngine(ModelEngine):
     ) -> Export:
         steps = self._steps(CHAINS * draws, rng)
         export = export_of(self._program, self._theta(steps, rng), None, n, {})
-        export.rewards = None if columns is None else self._rewards_after(steps, columns, n)
+        if columns is not None:
+            # The filter fitted the tangent, so drawn weights suit that better than the network.
+            values, slopes = self._form.linearise(self._belief.z.mean, columns, n)
+            (export.rewards,) = self._form.outer.batch([values + steps @ slopes.T], columns, n)
         export.attrs["caveat"] = self.caveat
         return export
 

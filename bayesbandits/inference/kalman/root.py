@@ -30,9 +30,9 @@ class RootGaussian(NamedTuple):
         return (normals @ self.matrix.T - normals @ self.right.T @ self.left).astype(float)
 
     def project(self, slopes: Array) -> Array:
-        """Return R' slopes. Its length is the sd of the predictor that has these slopes."""
+        """Multiply likewise by R'. Its length is then the sd of a predictor with these slopes."""
         slopes = slopes.astype(self.matrix.dtype)
-        return (slopes @ self.matrix - self.left @ slopes @ self.right).astype(float)
+        return (slopes @ self.matrix - slopes @ self.left.T @ self.right).astype(float)
 
     def updated(self, projected: Array, precision: float, pull: float) -> Self:
         """Condition on a row whose log likelihood has this curvature and slope at the mean."""

@@ -75,21 +75,24 @@ class NetworkForm:
         predictors = {name: _predictor(outcome, graph) for name, outcome in graph.outcomes.items()}
         self.heads = {name: self._head(program, name, p) for name, p in predictors.items()}
         self.is_affine = all(is_affine(p, graph.theta) for p in predictors.values())
-        self._inner, self._outer = self._split_reward()
+        self._inner, self._inner_tangent, self.outer = self._split_reward()
         self._carriers = self._find_carriers(list(predictors.values()))
         self.hidden_weights = self._count_hidden(program, predictors)
 
     def _kernel(self, outputs: list[Variable], leaves: list[Variable]) -> Kernel:
         return Kernel(outputs, leaves, self._graph.columns, self._graph.n_rows)
 
-    def _head(self, program: Program, name: str, predictor: Variable) -> Head:
-        graph, outcome = self._graph, self._graph.outcomes[name]
+    def _tangent(self, predictor: Variable, what: str) -> Kernel:
         (whitened,) = rebuild([predictor], self._natural)
         try:
             found = slopes(guarded(whitened.sum(), [self._z]), [self._z])
         except (NullTypeGradError, NotImplementedError):
-            raise Unsuitable(f"the predictor of {name!r} has no gradient") from None
-        tangent = self._kernel(simplify(lift_shapes([whitened, *found])), [self._z])
+            raise Unsuitable(f"{what} has no gradient") from None
+        return self._kernel(simplify(lift_shapes([whitened, *found])), [self._z])
+
+    def _head(self, program: Program, name: str, predictor: Variable) -> Head:
+        graph, outcome = self._graph, self._graph.outcomes[name]
+        tangent = self._tangent(predictor, f"the predictor of {name!r}")
         if outcome.family == "Normal":
             sd = without_checks(lift_shapes(outcome.params[1:]))
             if depends_on(sd, graph.theta) or name in graph.reads(outcome.params):
@@ -103,7 +106,7 @@ class NetworkForm:
             raise Unsuitable(f"the likelihood of {name!r} is not known to be log-concave")
         return head
 
-    def _split_reward(self) -> tuple[Kernel, Kernel]:
+    def _split_reward(self) -> tuple[Kernel, Kernel, Kernel]:
         """Only the inner part is linearised, so that a chance stays between 0 and 1."""
         graph, stand_in = self._graph, pt.dvector()
         (reward,) = lift_shapes([graph.reward])
@@ -113,6 +116,7 @@ class NetworkForm:
             inner = reward
         return (
             self._kernel(simplify(rebuild([inner], self._natural)), [self._z]),
+            self._tangent(inner, "the reward"),
             self._kernel(rebuild([reward], {inner: stand_in}), [stand_in]),
         )
 
@@ -165,15 +169,17 @@ class NetworkForm:
             pieces.append(z.ravel())
         return np.concatenate(pieces)
 
-    def rewards(self, mean: Array, steps: Array, columns: Columns, n: int) -> Array:
-        """Return the rewards after one step from the mean, or each of many, along the tangent."""
-        (here,) = self._inner.one([mean], columns, n)
-        one = steps.ndim == 1
-        (near,) = (self._inner.one if one else self._inner.batch)(
-            [mean + _NUDGE * steps], columns, n
-        )
-        moved = here + (near - here) / _NUDGE
-        return (self._outer.one if one else self._outer.batch)([moved], columns, n)[0]
+    def rewards(self, mean: Array, step: Array, columns: Columns, n: int) -> Array:
+        """Return the rewards after one step along the tangent. A difference spares the slopes."""
+        here, near = (self._inner.one([z], columns, n)[0] for z in (mean, mean + _NUDGE * step))
+        return self.outer.one([here + (near - here) / _NUDGE], columns, n)[0]
+
+    def linearise(self, mean: Array, columns: Columns, n: int) -> tuple[Array, Array]:
+        """Return what `outer` makes the rewards from, and its slopes by row and normal."""
+        kernel = self._inner_tangent
+        rows = ({name: columns[name][i : i + 1] for name in kernel.reads} for i in range(n))
+        values, found = zip(*(kernel.row([mean], row, 1) for row in rows), strict=True)
+        return np.concatenate(values), np.stack(found)
 
 
 def _sizes(graph: ModelGraph) -> list[int]:
