@@ -2,6 +2,8 @@
 
 import logging
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytensor
@@ -113,3 +115,14 @@ def test_a_function_that_has_passed_is_called_directly():
         (found,) = getattr(kernel, form)([np.array(theta)], {"arm_index": np.array([1])}, 1)
         assert found.item() == 0.6
         assert not isinstance(getattr(kernel, form), checked.Checked)
+
+
+@pytest.mark.slow
+def test_the_check_runs_no_c_compiler():
+    """PyTensor's VM would build itself on import, and so triple the time to a first decision."""
+    code = """
+import sys, bayesbandits as bb
+bb.Bandit(bb.logistic_model(2, 2), seed=0).select({"x": [1, 2]})
+assert "pytensor.link.c.lazylinker_c" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

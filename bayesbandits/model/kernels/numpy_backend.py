@@ -22,7 +22,7 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.linalg import Cholesky
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.math import Dot
-from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
 from pytensor.tensor.sort import ArgSortOp, SortOp
 from pytensor.tensor.subtensor import (
     AdvancedIncSubtensor,
@@ -137,6 +137,8 @@ class _Writer:
         if isinstance(op, Subtensor | AdvancedSubtensor):
             entries = unflatten_index_variables(arguments[1:], op.idx_list)
             return f"{first}[{', '.join(map(_index_source, entries)) or '...'}]"
+        if isinstance(op, Shape):
+            return f"np.array({first}.shape, np.int64)"
         if isinstance(op, Reshape):
             return f"{first}.reshape({arguments[1]})"
         if isinstance(op, Alloc):

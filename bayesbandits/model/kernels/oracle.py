@@ -1,7 +1,7 @@
 """PyTensor's own evaluation of a graph: slow, and the truth that our functions are held to."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from threading import RLock
@@ -11,15 +11,18 @@ import numpy as np
 import pytensor
 import pytensor.scalar as ps
 from pytensor.compile.mode import Mode
+from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import SequentialGraphRewriter
 from pytensor.graph.traversal import ancestors
+from pytensor.link.basic import PerformLinker
 from pytensor.link.vm import VMLinker
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.type import RandomType
 
 from bayesbandits.data.types import Array, Columns, Theta
-from bayesbandits.model.expressions import inline, rebuild, scalar_op_of
+from bayesbandits.model.expressions import apply, inline, op_of, rebuild, scalar_op_of
 from bayesbandits.model.kernels.rewrites import trim_loops
 
 # PyTensor's functions keep their working values in shared storage, and an op that holds an inner
@@ -64,6 +67,8 @@ class Oracle:
     def __init__(self, outputs: Sequence[Variable], leaves: Leaves, shaky: bool = False) -> None:
         # Left in their wrappers, inner graphs would be compiled to C, which takes seconds.
         outputs = rebuild(trim_loops(inline(outputs)), visit=_in_pairs)
+        if shaky:
+            outputs = rebuild(outputs, visit=_Shake().after_rounding)
         used = set(ancestors(outputs, blockers=list(leaves.sources())))
         self._theta = {i: v for i, v in enumerate(leaves.theta) if v in used}
         self._columns = {name: v for name, v in (leaves.columns or {}).items() if v in used}
@@ -71,7 +76,9 @@ class Oracle:
         streams = {shared: shared.type() for shared in generators(outputs)}
         self._streams = len(streams)
         inputs = [*self._theta.values(), *self._columns.values(), *[leaves.n_rows] * self._counts]
-        linker = VMLinker(use_cloop=False, c_thunks=False, callback=_shaker() if shaky else None)
+        # Only a VM can skip a branch, but the first one compiles C code even if it uses none.
+        branches = any(isinstance(op_of(variable), IfElse) for variable in used)
+        linker = VMLinker(use_cloop=False, c_thunks=False) if branches else PerformLinker()
         with pytensor_lock:
             self._function = pytensor.function(
                 [*inputs, *streams.values()],
@@ -107,14 +114,23 @@ def _in_pairs(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
     return [reduce(node.op, inputs)] if long else None
 
 
-def _shaker() -> Callable[..., None]:
-    rng = np.random.default_rng(0)
+class _Shake(Op):
+    """Disturbs the last few bits of its input, differently at each call."""
 
-    def shake(node: Apply, storage_map: dict[Variable, list[Any]], **_: Any) -> None:
-        output = node.outputs[0]
-        scalar_op, value = scalar_op_of(output), storage_map[output][0]
+    def __init__(self) -> None:
+        self._rng = np.random.default_rng(0)
+
+    def make_node(self, value: Variable) -> Apply:
+        return Apply(self, [value], [value.type()])
+
+    def perform(self, node: Apply, inputs: list[Array], outputs: list[list[Any]]) -> None:
+        dtype = node.outputs[0].dtype
+        error = 32 * np.finfo(dtype).eps * self._rng.standard_normal(np.shape(inputs[0]))
+        outputs[0][0] = np.asarray(inputs[0] * (1 + error), dtype)
+
+    def after_rounding(self, node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        scalar_op = scalar_op_of(output := node.outputs[0])
         if scalar_op and not isinstance(scalar_op, _EXACT) and output.dtype.startswith("float"):
-            error = 32 * np.finfo(output.dtype).eps * rng.standard_normal(np.shape(value))
-            storage_map[output][0] = np.asarray(value * (1 + error), output.dtype)
-
-    return shake
+            first, *others = apply(node, inputs)
+            return [self(first), *others]
+        return None
