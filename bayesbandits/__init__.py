@@ -13,9 +13,12 @@ if TYPE_CHECKING:
     from bayesbandits.analysis.evaluation.evaluate import evaluate as evaluate
     from bayesbandits.analysis.stopping import Stop as Stop
     from bayesbandits.bandit import Bandit as Bandit
+    from bayesbandits.data.regions import Interval as Interval
+    from bayesbandits.data.regions import Simplex as Simplex
     from bayesbandits.errors import InferenceWarning as InferenceWarning
     from bayesbandits.errors import JournalError as JournalError
     from bayesbandits.errors import ModelError as ModelError
+    from bayesbandits.errors import NoArmError as NoArmError
     from bayesbandits.inference.engine import Density as Density
     from bayesbandits.inference.engine import Engine as Engine
     from bayesbandits.inference.settings import ADVI as ADVI
@@ -23,6 +26,9 @@ if TYPE_CHECKING:
     from bayesbandits.inference.settings import SMC as SMC
     from bayesbandits.inference.settings import Bootstrap as Bootstrap
     from bayesbandits.inference.settings import Laplace as Laplace
+    from bayesbandits.loop.constraints import Budget as Budget
+    from bayesbandits.loop.constraints import Constraint as Constraint
+    from bayesbandits.loop.constraints import Escalation as Escalation
     from bayesbandits.loop.decision import Decision as Decision
     from bayesbandits.loop.rules import Discount as Discount
     from bayesbandits.loop.rules import Expiry as Expiry
@@ -78,7 +84,9 @@ _MODULES = {
     "Bandit": "bandit",
     "BayesUCB": "policies.posterior_ucb",
     "Bootstrap": "inference.settings",
+    "Budget": "loop.constraints",
     "Competitive": "policies.competitive",
+    "Constraint": "loop.constraints",
     "Decision": "loop.decision",
     "Density": "inference.engine",
     "Diagnosis": "analysis.diagnosis",
@@ -88,6 +96,7 @@ _MODULES = {
     "Engine": "inference.engine",
     "Environment": "simulation.environment",
     "EpsilonGreedy": "policies.greedy",
+    "Escalation": "loop.constraints",
     "EstimatorModel": "model.estimator_model",
     "Expiry": "loop.rules",
     "ExploreThenCommit": "policies.explore_then_commit",
@@ -98,6 +107,7 @@ _MODULES = {
     "Gittins": "policies.gittins",
     "InferenceWarning": "errors",
     "InformationDirected": "policies.information",
+    "Interval": "data.regions",
     "Journal": "storage.settings",
     "JournalError": "errors",
     "KLUCB": "policies.ucb",
@@ -108,12 +118,14 @@ _MODULES = {
     "ModelError": "errors",
     "MovieLens": "simulation.movielens",
     "NUTS": "inference.settings",
+    "NoArmError": "errors",
     "OSSB": "policies.ossb",
     "OverlapWarning": "analysis.evaluation.evaluate",
     "Policy": "policies.base",
     "RAWUCB": "policies.rotting",
     "RewardModel": "model.reward_model",
     "SMC": "inference.settings",
+    "Simplex": "data.regions",
     "SimulationResult": "simulation.result",
     "Situation": "policies.situation",
     "Stop": "analysis.stopping",

@@ -1,7 +1,7 @@
 """The public calls of a bandit: those that change it, then those that only look."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any, Self
@@ -9,13 +9,15 @@ from typing import Any, Self
 import pandas as pd
 import xarray as xr
 
-from bayesbandits.analysis.arm_table import arm_table, sample_table
+from bayesbandits.analysis.allowed import judge_allowed
+from bayesbandits.analysis.arm_table import summarise
 from bayesbandits.analysis.comparison import compare
 from bayesbandits.analysis.diagnosis import Diagnosis
 from bayesbandits.analysis.groups import to_datatree
 from bayesbandits.analysis.log_table import log_table
 from bayesbandits.analysis.overview import overview
-from bayesbandits.analysis.stopping import Stop, judge
+from bayesbandits.analysis.prediction import predict
+from bayesbandits.analysis.stopping import Stop
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.history import History
 from bayesbandits.data.html import card
@@ -23,7 +25,8 @@ from bayesbandits.data.translation import translate
 from bayesbandits.data.types import Label
 from bayesbandits.errors import require_count
 from bayesbandits.inference.base import BaseEngine
-from bayesbandits.loop import admission
+from bayesbandits.loop import admission, choosing
+from bayesbandits.loop.constraints import Budget, Constraint, Escalation
 from bayesbandits.loop.decision import Decision, with_labels
 from bayesbandits.loop.log import Log
 from bayesbandits.loop.loop import Loop
@@ -62,14 +65,16 @@ class Bandit:
     forgetting : Discount or Window, optional
     propensities : bool, optional
         Log the chance that each choice had. The default is to do so only with a journal.
-    floor : float, default 0
-        The least chance for each available arm.
+    floor : float or dict, default 0
+        The least chance for each available arm or, by label, for some, such as a control.
     journal : str, path or Journal, optional
         A database URL, or a SQLite file. Every decision and outcome is written there before the
         call returns. Bandits that open it, now or later, share one experiment.
     background : bool, default False
         Fit in another thread, so that no `select` or `update` waits for a fit. Decisions may then
         lack the newest outcomes, and depend on timing. Looks wait for the fit.
+    constraints : list of Constraint, Budget and Escalation, optional
+        Limits on what `select` may return. With no arm left, it raises `NoArmError`.
 
     Examples
     --------
@@ -92,21 +97,21 @@ class Bandit:
         expiry: Expiry | None = None,
         forgetting: Discount | Window | None = None,
         propensities: bool | None = None,
-        floor: float = 0.0,
+        floor: float | Mapping[Label, float] = 0.0,
         journal: str | os.PathLike[str] | Journal | None = None,
         background: bool = False,
+        constraints: Sequence[Constraint | Budget | Escalation] = (),
     ) -> None:
-        logs = journal is not None if propensities is None else propensities
-        rules, policy = (
-            Rules(expiry, forgetting, logs, floor),
-            _checked(policy) or ThompsonSampling(),
-        )
+        problem, policy = Problem.of(model), _checked(policy) or ThompsonSampling()
+        if propensities is None:
+            propensities = journal is not None and not problem.model.arms.region
+        rules = Rules(expiry, forgetting, propensities, floor, constraints)
         log = Log()
         if journal is not None:
             from bayesbandits.storage.journal import JournalLog  # imports SQLAlchemy
 
             log = JournalLog(journal)
-        self._loop = Loop(Problem.of(model), policy, inference, seed, rules, log, background)
+        self._loop = Loop(problem, policy, inference, seed, rules, log, background)
 
     def select(
         self, context: Mapping[str, Any] | None = None, *, available: Any = None
@@ -138,7 +143,9 @@ class Bandit:
         admission.admit_request(loop, context, available)
         return with_labels([loop.select(context, available)], loop.problem.model)[0]
 
-    def select_many(self, n_or_contexts: Any, *, available: Any = None) -> list[Decision]:
+    def select_many(
+        self, n_or_contexts: Any, *, available: Any = None, together: bool = False
+    ) -> list[Decision]:
         """Choose several arms at once, each from its own posterior draw.
 
         Parameters
@@ -147,6 +154,8 @@ class Bandit:
             The number of decisions, or a context for each.
         available : optional
             As in `select`, for all of them.
+        together : bool, default False
+            Choose once, and give all of them that arm, as for a cohort.
 
         Returns
         -------
@@ -159,10 +168,12 @@ class Bandit:
         >>> len(bandit.select_many({"x": [[1.0, 0.5], [1.0, -2.0]]}))
         2
         """
+        if together not in (True, False):
+            raise ValueError(f"together must be True or False, not {together!r}")
         loop = self._loop
         if loop.problem.model.open_inputs:
             n_or_contexts = admission.admit_requests(loop, n_or_contexts, available)
-        return with_labels(loop.select_many(n_or_contexts, available), loop.problem.model)
+        return with_labels(loop.select_many(n_or_contexts, available, together), loop.problem.model)
 
     def select_set(
         self,
@@ -435,7 +446,8 @@ class Bandit:
         -------
         xarray.DataTree
             Its `posterior` group holds the model's variables on their natural scale, its
-            Deterministics that read no input, and `expected_reward` over `arm`. A name of ours
+            Deterministics that read no input, and `expected_reward` over `arm`. With a region,
+            `optimal_<input>` is each draw's best allowed value of an arm input. A name of ours
             that the model uses differently gains a trailing underscore.
 
         Examples
@@ -469,7 +481,9 @@ class Bandit:
             By arm: `pulls` (outcomes seen); the posterior `mean` and `sd`; `lower` and `upper`,
             a 90% equal-tailed interval; `p_best`, the chance that the arm is best; and
             `expected_loss`, its mean shortfall from the best arm. With no reward model, `mean` is
-            the sample mean, and the later columns are NaN.
+            the sample mean, and the later columns are NaN. These ignore constraints, but each
+            `Constraint` adds `meets_<name>`, the chance that the arm meets it. A region is shown
+            at evenly spread points.
 
         Examples
         --------
@@ -483,11 +497,44 @@ class Bandit:
         B        1  0.33    0.17
         """
         with Look(self._loop) as view:
-            situation = view.situation(context, available)
-            labels, pulls = situation.labels, view.history.pulls(situation.labels)
-            if view.exact is None:
-                return sample_table(labels, pulls, situation.means)
-            return arm_table(view.exact, situation, pulls, view.rng())
+            return summarise(view, context, available)
+
+    def predict(
+        self,
+        name: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        *,
+        at: Any = None,
+        draws: int = 1000,
+    ) -> xr.DataArray:
+        """Sample the posterior of a quantity that has a value for each row.
+
+        Parameters
+        ----------
+        name : str, optional
+            A `pm.Deterministic`, or an outcome, for its mean. The default is the reward.
+        context : dict, optional
+            As in `select`.
+        at : DataFrame or dict of columns, optional
+            Rows of inputs, in place of the arms. They are labelled as arms are.
+        draws : int, default 1000
+            The total over the chains, rounded up to a multiple of four.
+
+        Returns
+        -------
+        xarray.DataArray
+            Over `chain`, `draw` and `arm`.
+
+        Examples
+        --------
+        >>> import bayesbandits as bb
+        >>> bandit = bb.Bandit(bb.linear_model(["A", "B"], n_features=1), seed=0)
+        >>> dict(bandit.predict(context={"x": [2.0]}).sizes)
+        {'chain': 4, 'draw': 250, 'arm': 2}
+        """
+        require_count("draws", draws)
+        with Look(self._loop) as view:
+            return predict(view, name, context, at, draws)
 
     def probabilities(
         self, context: Mapping[str, Any] | None = None, *, available: Any = None
@@ -512,10 +559,11 @@ class Bandit:
         {'A': 0.5, 'B': 0.5}
         """
         with Look(self._loop, posterior=False) as view:
-            situation = view.situation(context, available)
-            view.rules.check_floor(situation._size)
-            chances = view.agent.policy.probabilities(situation, view.rng())
-        chances = view.rules.floor + (1 - view.rules.floor * len(chances)) * chances
+            situation = view.request(context, available)
+            if limits := view.loop.limits:
+                chances = limits.probabilities(view.agent, situation, view.rng())
+            else:
+                chances = choosing.probabilities(view.agent, situation, view.rules, view.rng())
         return pd.Series(chances, index=arm_index(situation.labels), name="probability")
 
     def verdict(
@@ -548,7 +596,7 @@ class Bandit:
         >>> verdict.arm
         'B'
         """
-        return judge(self._loop, rule, context, available)
+        return judge_allowed(self._loop, rule, context, available)
 
     def history(self, *, labels: bool = False) -> pd.DataFrame:
         """Tabulate every round: each decision, and each row given to `learn`.
@@ -614,7 +662,9 @@ class Bandit:
     def _refitted(self, problem: Problem, history: History, policy: Any, inference: Any) -> Loop:
         own = self._loop
         same = problem is own.problem
-        rules = replace(own.rules, expiry=None, floor=own.rules.floor * same)
+        rules = replace(own.rules, expiry=None)
+        if not same:
+            rules = replace(rules, floor=0.0, constraints=(), propensities=False)
         other = Loop(problem, policy, inference, own.updater.agent.look_seed, rules)
         other.restore(history, not same)
         return other

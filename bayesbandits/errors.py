@@ -26,6 +26,23 @@ class ModelError(ValueError):
     """
 
 
+class NoArmError(ValueError):
+    """The constraints leave no arm to choose. Nothing has been recorded.
+
+    Examples
+    --------
+    >>> import bayesbandits as bb
+    >>> stock = bb.Budget("reward", 1, horizon=10)
+    >>> bandit = bb.Bandit(bb.bernoulli_model(2), constraints=[stock])
+    >>> bandit.update(bandit.select(), 1)
+    >>> try:
+    ...     bandit.select()
+    ... except bb.NoArmError as error:
+    ...     print(error)
+    no arm is left by Budget(name='reward', total=1, horizon=10)
+    """
+
+
 class InferenceWarning(UserWarning):
     """An approximate posterior failed one of its own checks, and may be wrong.
 

@@ -55,9 +55,10 @@ def compare(name: str) -> None:
             )
             gap = max(gap, abs(chances(*live) - chances(program.rewards(theta, columns, n))).max())
         print(
-            f"{name} ({bandit.engine.name}), {stage} rows: means {max(means.values()):.3f} sd"
-            f" ({max(means, key=means.get)}), sds {max(sds.values()):.1%} ("
-            f"{max(sds, key=sds.get)}), chances {gap:.3f}; posterior() {seconds:.1f} s, {len(caught)} warnings;"
+            f"{name} ({bandit.engine.name}), {stage} rows:"
+            f" means {max(means.values()):.3f} sd ({max(means, key=means.get)}),"
+            f" sds {max(sds.values()):.1%} ({max(sds, key=sds.get)}), chances {gap:.3f};"
+            f" posterior() {seconds:.1f} s, {len(caught)} warnings;"
             f" NUTS diverged {int(nuts.sample_stats['diverging'].sum())} times",
             flush=True,
         )

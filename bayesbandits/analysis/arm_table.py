@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from bayesbandits.analysis.winners import sample_winners
 from bayesbandits.data.arms import arm_index
+from bayesbandits.data.tables import free_name
 from bayesbandits.data.types import Array, Label
 from bayesbandits.inference.base import BaseEngine
+from bayesbandits.loop.view import View
 from bayesbandits.policies.base import chance_of_best
 from bayesbandits.policies.situation import Situation
 
@@ -18,6 +21,32 @@ _COLUMNS = ("mean", "sd", "lower", "upper", "p_best", "expected_loss")
 # Beyond this many arms, drawing every one of them is the slower and less accurate way.
 _MANY = 1000
 _CACHE_SIZED = 2**17
+
+
+def summarise(view: View, context: Any, available: Any) -> pd.DataFrame:
+    situation, region = view.situation(context, available), view.model.arms.region
+    labels = situation.labels
+    pulls = _nearby_pulls(view, situation) if region else view.history.pulls(labels)
+    if view.exact is None:
+        return sample_table(labels, pulls, situation.means)
+    table = arm_table(view.exact, situation, pulls, view.rng())
+    if limits := view.loop.limits:
+        for rule, chances in zip(limits.constraints, limits.chances(situation), strict=True):
+            table[free_name(f"meets_{rule.name}", table.columns)] = chances
+    return table
+
+
+def _nearby_pulls(view: View, situation: Situation) -> Array:
+    """Count each outcome at the nearest of the points that cover a region."""
+    rows, points = view.history.rows(0, view.rounds), situation._arms.columns
+    kept = np.all([rows.resolved(view.model.schema), *map(rows.has, points)], 0)
+    places, played = (
+        np.hstack([table[name].reshape(len(table[name]), points[name][0].size) for name in points])
+        for table in (points, rows.columns)
+    )
+    scales = np.maximum(np.ptp(places.astype(float), axis=0), 1e-12 * (1 + abs(places[0])))
+    nearest = KDTree(places / scales).query(played[kept] / scales)[1]
+    return np.bincount(nearest, rows.count[kept], len(places)).astype(int)
 
 
 def arm_table(

@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayesbandits.analysis.export import to_dataset
 from bayesbandits.analysis.observations import Observations, observations, prior_theta
+from bayesbandits.data.tables import free_name
 from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import listing
 from bayesbandits.inference.base import CHAINS, Export, export_of
@@ -52,8 +53,17 @@ class _Builder:
         self._view, self._size, self._rng = view, CHAINS * length, view.rng()
         self._columns = view.columns_if_known(context)
         self._export = view.engine.export(length, self._columns, len(view.arms), self._rng)
-        self.posterior = self._dataset(self._export, view.engine.name)
+        export = self._export
+        if view.model.arms.region and self._columns is not None:
+            export = replace(export, variables=export.variables | self._optima(context))
+        self.posterior = self._dataset(export, view.engine.name)
         self._sample_dims = self.posterior.attrs["sample_dims"]
+
+    def _optima(self, context: Any) -> dict[str, Array]:
+        view, limits = self._view, self._view.loop.limits
+        assert limits is not None
+        found = limits.optima(view.agent, view.request(context), self._theta)
+        return {free_name(f"optimal_{n}", self._export.variables): v for n, v in found.items()}
 
     def _dataset(self, export: Export, engine: str) -> xr.Dataset:
         model = self._view.model

@@ -27,6 +27,8 @@ def log_table(view: View, labels: bool = False) -> pd.DataFrame:
         "count": rows.count.astype(int),
         "weight": view.rules.weights(rows.rounds, view.rounds) * np.ones(len(rows)),
     }
+    if lone := view.model.arms.lone_region:
+        ours["arm"] = _column(schema.inputs[lone], rows.columns[lone])
     table = {free_name(name, rows.columns): column for name, column in ours.items()}
     for name, values in rows.columns.items():
         field = schema.fields.get(name) or history.fields[name]

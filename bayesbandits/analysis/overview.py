@@ -20,6 +20,9 @@ def overview(loop: Loop) -> tuple[str, dict[str, str], pd.DataFrame]:
         facts["engine"] = f"{engine.name}, because {agent.why}"
         facts |= {"caveat": engine.caveat} if engine.caveat else {}
     facts |= {name: repr(rule) for name, rule in vars(loop.rules).items() if rule}
+    if (limits := loop.limits) and limits.has_budget:
+        limits.ledger.update()
+        facts["left to spend"] = limits.ledger.describe()
     if loop.background.always:
         facts["background"] = loop.background.describe(updater.queued, len(history))
     if loop.problem.retired:

@@ -1,7 +1,7 @@
 """Labelled settings of a model's inputs."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
 from itertools import count
@@ -11,21 +11,29 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from bayesbandits.data.regions import Interval, Region, Simplex
 from bayesbandits.data.rounding import find_rows, same_rows
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.tables import as_list, as_pandas, is_frame, read_table
 from bayesbandits.data.types import Array, Columns, Label, Row
 from bayesbandits.errors import listing
 
+# The points at which a look shows a region.
+_COVER = 46
+
 
 class Arms:
-    """A table of arms, which never changes once it is built."""
+    """A table of arms, which never changes once it is built.
+
+    With a `region`, every arm has all of it, and its columns hold only a point inside.
+    """
 
     restricted = False  # whether they were picked for one request
 
-    def __init__(self, labels: Sequence[Label], columns: dict[str, Array]) -> None:
-        self.labels = labels
-        self.columns = columns
+    def __init__(
+        self, labels: Sequence[Label], columns: dict[str, Array], region: Region | None = None
+    ) -> None:
+        self.labels, self.columns, self.region = labels, columns, region
         self._rows: dict[int, Row] = {}
         self.positions = {label: position for position, label in enumerate(labels)}
         if len(self.positions) < len(labels):
@@ -41,6 +49,8 @@ class Arms:
     @classmethod
     def declared(cls, table: Any, schema: Schema) -> Self:
         """Read the `arms` of a reward model."""
+        if isinstance(table, Mapping) and any(map(_is_region, table.values())):
+            return cls._with_region(table, schema)
         given, rows = read_table(table, "arms")
         if not given or not len(rows):
             raise ValueError("arms is empty: give at least one input and one arm")
@@ -50,6 +60,40 @@ class Arms:
         if len(columns) == 1 and next(iter(columns.values())).ndim == 1:
             return cls(read_labels(next(iter(given.values())), "arms"), columns)
         return cls(list(range(len(rows))), columns)
+
+    @classmethod
+    def _with_region(cls, table: Mapping[Any, Any], schema: Schema) -> Self:
+        region = Region({name: part for name, part in table.items() if _is_region(part)})
+        for name in region.parts:
+            region.check(name, schema.input(name, "arms"))
+        listed = {name: column for name, column in table.items() if name not in region.parts}
+        rows = cls.declared(listed, schema) if listed else cls(["region"], {})
+        middle = region.columns(np.full((len(rows), region.width), 0.5))
+        return cls(rows.labels, rows.columns | middle, region)
+
+    @property
+    def fixed(self) -> dict[str, Array]:
+        """The columns that hold one value for each arm."""
+        free = self.region.parts if self.region else ()
+        return {name: column for name, column in self.columns.items() if name not in free}
+
+    @property
+    def lone_region(self) -> str | None:
+        """Name the only arm input, if it is continuous. Its value is then shown as the arm."""
+        return next(iter(self.columns)) if self.region and len(self.columns) == 1 else None
+
+    def covering(self, most: int = _COVER) -> "Arms":
+        """Return arms at evenly spread points of the region, labelled by their values."""
+        if self.region is None:
+            return self
+        points = self.region.columns(units := self.region.lattice(most))
+        parts = [np.reshape(values, (len(units), -1)) for values in points.values()]
+        values = [[float(f"{x:.12g}") for x in point] for point in np.hstack(parts).tolist()]
+        rows = [(label,) for label in self.labels] if self.fixed else [()]
+        labels = [(*row, *point) for row in rows for point in values]
+        columns = {name: column.repeat(len(units), 0) for name, column in self.fixed.items()}
+        columns |= {name: np.concatenate([own] * len(rows)) for name, own in points.items()}
+        return Arms([label if label[1:] else label[0] for label in labels], columns)
 
     def row(self, position: int) -> Row:
         """Return an arm's inputs, in a dict that the caller must not change."""
@@ -65,7 +109,9 @@ class Arms:
 
     def take(self, positions: Array) -> "Arms":
         columns = {name: column[positions] for name, column in self.columns.items()}
-        return Arms([self.labels[position] for position in positions.tolist()], columns)
+        return Arms(
+            [self.labels[position] for position in positions.tolist()], columns, self.region
+        )
 
     def position(self, label: Any, where: str) -> int:
         if isinstance(label, Hashable) and label in self.positions:
@@ -92,7 +138,9 @@ class Arms:
 
     def matching(self, columns: Columns, n: int) -> list[Label | None]:
         """Name, for each row, the one arm that has its inputs, if there is one."""
-        if not n or not (shared := [name for name in self.columns if name in columns]):
+        if self.region and not self.fixed:
+            return list(self.labels) * n
+        if not n or not (shared := [name for name in self.fixed if name in columns]):
             return [None] * n
         found = find_rows(*([table[name] for name in shared] for table in (columns, self.columns)))
         return [None if position < 0 else self.labels[position] for position in found.tolist()]
@@ -132,7 +180,12 @@ class Arms:
             positions = [self.position(label, where) for label in labels]
             columns |= {name: self.columns[name][positions] for name in inherited}
         own = [self.labels[self.positions[a]] if a in self.positions else a for a in labels]
-        arms = Arms(self._row_numbers(own, columns) if numbered else own, columns)
+        region = self.region
+        if region and not given.keys().isdisjoint(region.parts):
+            if not given.keys() >= region.parts.keys():
+                raise ValueError(f"available must set all of {listing(region.parts)}, or none")
+            region = None
+        arms = Arms(self._row_numbers(own, columns) if numbered else own, columns, region)
         arms.restricted = True
         return arms
 
@@ -155,6 +208,10 @@ class Arms:
                 'the row numbers are the labels, name the index: .rename_axis("arm").'
             )
         return numbers
+
+
+def _is_region(value: Any) -> bool:
+    return isinstance(value, Interval | Simplex)
 
 
 def _is_number(label: Any) -> bool:

@@ -64,9 +64,19 @@ class History:
         self.labels: list[Label] = []
         self.ids = Ids()
         self._codes: dict[Label, int] = {}
+        self._changed: array[int] | None = None
 
     def __len__(self) -> int:
         return len(self.arm)
+
+    def watch(self) -> "array[int]":
+        """Return the rows that have changed since the first call, in order."""
+        if self._changed is None:
+            self._changed = array("i")
+        return self._changed
+
+    def is_decision(self, row: int) -> bool:
+        return self.time[row] >= 0
 
     def code(self, label: Label) -> int:
         if (code := self._codes.get(label)) is None:
@@ -121,6 +131,8 @@ class History:
     def fill(self, row: int, values: Row, assumed: bool = False) -> None:
         """Set some of a row's values, and record whether an expiry gave them."""
         late = row + 1 < len(self.arm)
+        if self._changed is not None:
+            self._changed.append(row)
         if assumed:
             self.has_expiries = True
         for name, value in values.items():

@@ -34,6 +34,8 @@ def read_past(table: Any, count: Any, model: Model) -> Rows:
         count = own_column("count", given, schema) if count is None else count
     elif count is None:
         _warn_of_count(given, schema)
+    if arm and (lone := arms.lone_region):
+        given, arm = {lone: given[arm]} | given, None
     counts = _counts(given, count, rows, schema)
     columns = {
         name: field.many_with_gaps(given[name], rows)
@@ -53,7 +55,7 @@ def read_past(table: Any, count: Any, model: Model) -> Rows:
     for outcome in outcomes:
         for name in schema.outcome_reads[outcome] if seen[outcome].any() else ():
             if name not in columns:
-                instead = ", or a column 'arm' of labels" if name in arms.columns else ""
+                instead = ", or a column 'arm' of labels" if name in arms.fixed else ""
                 raise ValueError(
                     f"the table needs a column {name!r}{instead}; its columns are {listing(given)}"
                 )
@@ -124,7 +126,7 @@ def _fill_from_labels(
     except TypeError:  # a cell that cannot be a label
         known = False
     labels = labels if known else arms.own_labels(labels)
-    if lacking := [name for name in arms.columns if name not in columns]:
+    if lacking := [name for name in arms.fixed if name not in columns]:
         if known:
             positions = [arms.positions[label] for label in labels]
         else:

@@ -91,7 +91,7 @@ def _set_arm_inputs(rows: Rows, fields: dict[str, Field], old: Arms, model: Mode
     """A row at one of the old arms takes the inputs of the new arm with that label."""
     arms = model.arms
     before, after = rows.positions(old.positions), rows.positions(arms.positions)
-    for name, column in arms.columns.items():
+    for name, column in arms.fixed.items():
         values, field = rows.columns.get(name), model.schema.inputs[name]
         if values is None or values.shape[1:] != column.shape[1:]:
             values = np.full((len(rows), *column.shape[1:]), np.nan)

@@ -221,6 +221,28 @@ class ModelEngine(BaseEngine):
     ) -> tuple[Array, Array]:
         return self._rewards(self.ensemble(size, rng), columns, n)
 
+    def weighted_draws(self, size: int, rng: np.random.Generator) -> tuple[Theta, Array]:
+        """Return an `ensemble` in one piece, with weights that sum to 1."""
+        size = min(size, max(100, 2**24 // self._program.theta_size))
+        parts, pieces = zip(*self.ensemble(size, rng), strict=True)
+        weights = np.concatenate(pieces)
+        return list(map(np.concatenate, zip(*parts, strict=True))), weights / weights.sum()
+
+    def chances_within(
+        self, name: str, lower: float, upper: float, seed: Any
+    ) -> Callable[[Columns, int], Array]:
+        """Return a function from rows to the chance that a quantity lies within limits at each.
+
+        The same seed gives the same draws, so that an arm near a limit does not come and go.
+        """
+        theta, weights = self.weighted_draws(SUMMARY_DRAWS, np.random.default_rng(seed))
+
+        def chances(columns: Columns, n: int) -> Array:
+            values = self._program.rewards(theta, columns, n, name)
+            return weights @ ((values >= lower) & (values <= upper))
+
+        return chances
+
     def _chunks(self, size: int) -> Iterator[int]:
         step = max(1, 2**22 // self._program.theta_size)
         return (min(step, size - start) for start in range(0, size, step))

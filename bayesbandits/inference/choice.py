@@ -50,7 +50,7 @@ def _nuts(program: Program, rng: np.random.Generator, settings: NUTS) -> BaseEng
 def _has_few_distinct_rows(program: Program) -> bool:
     inputs = program.schema.inputs
     context = [field for name, field in inputs.items() if name not in program.arms.columns]
-    return all(field.whole and not field.shape for field in context)
+    return not program.arms.region and all(field.whole and not field.shape for field in context)
 
 
 def _mostly_gaussian(program: Program, rng: np.random.Generator) -> BaseEngine:

@@ -47,7 +47,16 @@ class Agent:
     They return the steps that install the result, which are quick and cannot fail.
     """
 
-    def __init__(self, model: Model, sign: int, policy: Policy, inference: Any, seed: Any) -> None:
+    def __init__(
+        self,
+        model: Model,
+        sign: int,
+        policy: Policy,
+        inference: Any,
+        seed: Any,
+        posterior: bool = False,
+    ) -> None:
+        """`posterior` keeps one current, whatever the policy needs."""
         self.model, self.sign, self.inference = model, sign, inference
         try:
             seeds = np.random.default_rng(seed).integers(2**63, size=(4, 2))
@@ -74,7 +83,7 @@ class Agent:
             raise ModelError(f"{type(policy).__name__} does not apply, because {reason}.") from None
         if needs & {"statistics", "counts"}:
             self.statistics = ArmStatistics(model.arms.labels)
-        if "posterior" in needs:
+        if "posterior" in needs or (posterior and model.has_posterior):
             self.engines["posterior"] = self.new_engine()
         if "fit" in needs:
             from bayesbandits.inference.choice import likelihood_fit

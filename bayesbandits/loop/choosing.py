@@ -1,6 +1,6 @@
 """Asks the policy for one choice, a batch or a set, under the floor and with propensities."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import nan
 from time import time
 from typing import Any
@@ -14,6 +14,7 @@ from bayesbandits.data.rows import Rows
 from bayesbandits.data.tables import read_table
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import listing
+from bayesbandits.inference.weights import pick
 from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.rules import Rules
 from bayesbandits.policies.situation import Situation
@@ -26,31 +27,48 @@ _BULK_FROM = 16
 
 def choose(agent: Agent, situation: Situation, rules: Rules) -> tuple[int, float]:
     """Return a position among the candidates, and its propensity or NaN."""
-    policy, rng, uniform = agent.policy, agent.rng, 0.0
-    if rules.floor:
-        rules.check_floor(situation._size)
-        uniform = rules.floor * situation._size
-    explores = uniform and rng.random() < uniform
-    if not rules.propensities:
-        position = rng.integers(situation._size) if explores else policy.choose(situation, rng)
-        return agent.checked(situation, position), nan
-    position, chances = policy._choose_with_chances(situation, rng)
-    position = agent.checked(situation, rng.integers(situation._size) if explores else position)
-    return position, min(1.0, rules.floor + (1 - uniform) * chances.item(position))
+    policy, rng, chance = agent.policy, agent.rng, nan
+    floors = rules.floors(situation.labels) if rules.floor else None
+    explores = floors is not None and rng.random() < floors.sum()
+    if rules.propensities:
+        position, chances = policy._choose_with_chances(situation, rng)
+    elif not explores:
+        position = policy.choose(situation, rng)
+    if explores and floors is not None:
+        position = pick(floors.cumsum(), rng)
+    position = agent.checked(situation, position)
+    if rules.propensities:
+        chance = min(1.0, _with_floors(chances, floors).item(position))
+    return position, chance
 
 
-def choose_all(agent: Agent, situations: Sequence[Situation], rules: Rules) -> list[Choice]:
+def probabilities(
+    agent: Agent, situation: Situation, rules: Rules, rng: np.random.Generator
+) -> Array:
+    return _with_floors(agent.policy.probabilities(situation, rng), rules.floors(situation.labels))
+
+
+def _with_floors(chances: Array, floors: Array | None) -> Array:
+    return chances if floors is None else floors + (1 - floors.sum()) * chances
+
+
+def chooser(agent: Agent, rules: Rules) -> Callable[[Situation], Choice]:
+    return lambda situation: (situation, *choose(agent, situation, rules))
+
+
+def choose_all(
+    agent: Agent, situations: Sequence[Situation], choose: Callable[[Situation], Choice]
+) -> list[Choice]:
     """Let each choice see the earlier ones as pending, but leave none of them counted."""
     if (statistics := agent.statistics) is None:
-        return [(situation, *choose(agent, situation, rules)) for situation in situations]
+        return list(map(choose, situations))
     choices: list[Choice] = []
     pending, waiting = statistics.pending.copy(), statistics.waiting
     agent.broken += 1
     try:
         for situation in situations:
-            position, chance = choose(agent, situation, rules)
-            choices.append((situation, position, chance))
-            agent.wait(situation.labels[position], 1)
+            choices.append(choice := choose(situation))
+            agent.wait(choice[0].labels[choice[1]], 1)
     finally:
         statistics.pending[:], statistics.waiting = 0, waiting
         statistics.pending[: len(pending)] = pending
@@ -60,7 +78,13 @@ def choose_all(agent: Agent, situations: Sequence[Situation], rules: Rules) -> l
 
 def choose_in_bulk(agent: Agent, arms: Arms, contexts: Any, rules: Rules) -> Rows | None:
     """Choose for a whole table of contexts in one call, if the policy and the engine can."""
-    if arms is not agent.model.arms or rules.floor or rules.propensities:
+    if (
+        arms is not agent.model.arms
+        or arms.region
+        or rules.floor
+        or rules.propensities
+        or rules.constraints
+    ):
         return None
     if not (columns := _whole_columns(agent.model, contexts)):
         return None

@@ -16,7 +16,7 @@ class Decision:
     Attributes
     ----------
     arm : label
-        The arm to play.
+        The arm to play. If the only arm input is an `Interval` or a `Simplex`, its value.
     id : str
         Unique across bandits and processes, whatever the seed. `Bandit.update` takes it in place
         of the decision.
@@ -36,7 +36,7 @@ class Decision:
     >>> bandit.update(decision.id, 1)
     """
 
-    arm: Label
+    arm: Label = field(compare=False)
     id: str
     inputs: dict[str, Any] = field(compare=False)
     propensity: float | None = field(default=None, compare=False)

@@ -33,6 +33,7 @@ from bayesbandits.loop.events import (
     Reported,
 )
 from bayesbandits.loop.expiry import Expirer
+from bayesbandits.loop.limits import Limits
 from bayesbandits.loop.locks import Locks, guard_across_forks, with_both_locks, with_selection_lock
 from bayesbandits.loop.log import Checked, Log, ModelChanged
 from bayesbandits.loop.offer import Offer
@@ -40,6 +41,7 @@ from bayesbandits.loop.problem import Problem
 from bayesbandits.loop.rules import Rules
 from bayesbandits.loop.updater import Updater
 from bayesbandits.policies.base import Policy
+from bayesbandits.policies.situation import Situation
 
 
 class Loop:
@@ -62,6 +64,7 @@ class Loop:
             rehearse(self.updater.fresh(problem)())
         self.history = History(problem.model.schema.fields, problem.model.schema.outcomes)
         self.locks, self.is_seeded = Locks(), seed is not None
+        self._limits: Limits | None = None
         self._expirer = self._admit(problem)
         self._offer = Offer(self.updater.agent, problem)
         # Whether there can be work to catch up on without any call to this bandit.
@@ -88,6 +91,19 @@ class Loop:
         if offer.agent is not self.updater.agent or offer.problem is not self.problem:
             offer = self._offer = Offer(self.updater.agent, self.problem)
         return offer
+
+    @property
+    def limits(self) -> Limits | None:
+        """None if there is no constraint and no region."""
+        limits = self._limits
+        if not (limits and limits.problem is self.problem and limits.history is self.history):
+            limits = self._limits = self._limits_of(self.problem)
+        return limits
+
+    def _limits_of(self, problem: Problem) -> Limits | None:
+        if not (self.rules.constraints or problem.model.arms.region):
+            return None
+        return Limits(self.rules, problem, self.updater.given_policy, self.history)
 
     # Commit and apply
 
@@ -202,7 +218,11 @@ class Loop:
 
     def _admit(self, problem: Problem) -> Expirer | None:
         """Refuse a model that the rules do not suit."""
-        self.rules.check_floor(len(problem.model.arms) - len(problem.retired))
+        arms = problem.model.arms
+        for label in self.rules.floor if isinstance(self.rules.floor, dict) else ():
+            arms.position(label, "floor")
+        self.rules.floors(problem.active(arms).labels)
+        self._limits_of(problem)
         expiry = self.rules.expiry
         return Expirer(expiry, problem.model, self.history) if expiry else None
 
@@ -212,6 +232,8 @@ class Loop:
     def select(self, context: Any, available: Any) -> Decision:
         self._catch_up_to_select()
         situation = self.offer.situation(context, available)
+        if self.rules.constraints or situation._arms.region:
+            return self._choose([situation])[0]
         position, chance = choosing.choose(self.updater.agent, situation, self.rules)
         history, label = self.history, situation._arms.labels[position]
         token, inputs = history.ids.token or history.ids.new_token(), situation._inputs(position)
@@ -220,24 +242,35 @@ class Loop:
         return Decision(label, decision_id, inputs, chance if chance >= 0 else None)
 
     @with_selection_lock
-    def select_many(self, n_or_contexts: Any, available: Any) -> list[Decision]:
+    def select_many(
+        self, n_or_contexts: Any, available: Any, together: bool = False
+    ) -> list[Decision]:
         self._catch_up_to_select()
         offer, history = self.offer, self.history
         agent, arms = offer.agent, offer.candidates(available)
         if isinstance(n_or_contexts, Integral) and int(n_or_contexts) >= 0:
             situations = [offer.situation(None, available)] * int(n_or_contexts)
+        elif together:
+            situations = offer.situations(n_or_contexts, arms)
         elif (rows := choosing.choose_in_bulk(agent, arms, n_or_contexts, self.rules)) is not None:
             token = history.ids.token or history.ids.new_token()
             self._commit([DecidedInBulk(token, rows)], self.log.position)
             return decisions_in_bulk(token, replace(rows, start=len(history) - len(rows)))
         else:
             situations = offer.situations(n_or_contexts, arms)
-        return self._decide(choosing.choose_all(agent, situations, self.rules))
+        if not (together and situations):
+            return self._choose(situations)
+        if len({repr(sorted(situation.context.items())) for situation in situations}) > 1:
+            raise ValueError("together=True chooses once for all, so the contexts must be the same")
+        return self._choose(situations[:1], len(situations))
 
     @with_selection_lock
     def select_set(self, oracle: Any, context: Any, available: Any) -> list[Decision]:
         self._catch_up_to_select()
         situation = self.offer.situation(context, available)
+        if limits := self.limits:
+            limits.refuse_drawn("select_set")
+            situation = situation.take(limits.candidates(self.updater.agent, situation))
         return self._decide(choosing.choose_set(self.updater.agent, situation, oracle, self.rules))
 
     @with_selection_lock
@@ -247,18 +280,44 @@ class Loop:
         situation, rules = self.offer.situation(context, None), self.rules
         if not self.updater.agent.policy._needs_propensities:
             rules = replace(rules, propensities=False)
-        return situation, *choosing.choose(self.updater.agent, situation, rules)
+        return self._chooser(rules)(situation)
 
-    def _decide(self, choices: Sequence[Choice]) -> list[Decision]:
+    def _chooser(self, rules: Rules, copies: int = 1) -> Callable[[Situation], Choice]:
+        agent, limits = self.updater.agent, self.limits
+        return limits.chooser(agent, rules, copies) if limits else choosing.chooser(agent, rules)
+
+    def _choose(self, situations: Sequence[Situation], copies: int = 1) -> list[Decision]:
+        def choose() -> list[Choice]:
+            chooser = self._chooser(self.rules, copies)
+            return choosing.choose_all(self.updater.agent, situations, chooser) * copies
+
+        # Another worker may spend from a budget between this choice and its commit.
+        return self._decide(choose(), choose if self.limits and self.limits.has_budget else None)
+
+    def _decide(
+        self, choices: Sequence[Choice], again: Callable[[], list[Choice]] | None = None
+    ) -> list[Decision]:
         token, now = self.history.ids.token or self.history.ids.new_token(), time()
-        events = [Decided(token, s.labels[at], s._inputs(at), now, p) for s, at, p in choices]
-        self._commit(events, self.log.position)
-        return [
-            Decision(
-                e.label, f"{token}-{row}", e.inputs, e.propensity if e.propensity >= 0 else None
+        events: list[Decided] = []
+
+        def check(choices: Sequence[Choice]) -> Checked:
+            events[:] = [
+                Decided(token, s.labels[at], s._inputs(at), now, p) for s, at, p in choices
+            ]
+            return list(events), self.log.position
+
+        def recheck(_: Sequence[Event]) -> Checked:
+            self._follow()
+            return check(again() if again else choices)
+
+        self._commit(*check(choices), recheck)
+        lone, decisions = self.problem.model.arms.lone_region, []
+        for row, e in enumerate(events, len(self.history) - len(events)):
+            arm, chance = e.inputs[lone] if lone else e.label, e.propensity
+            decisions.append(
+                Decision(arm, f"{token}-{row}", e.inputs, chance if chance >= 0 else None)
             )
-            for row, e in enumerate(events, len(self.history) - len(events))
-        ]
+        return decisions
 
     decide = with_selection_lock(_decide)
 

@@ -1,5 +1,6 @@
 """The arms on offer, and the check of a request for one."""
 
+from functools import cached_property
 from typing import Any
 
 from bayesbandits.data.arms import Arms
@@ -15,6 +16,10 @@ class Offer:
     def __init__(self, agent: Agent, problem: Problem) -> None:
         self.agent, self.problem, self.arms = agent, problem, problem.active(agent.model.arms)
         self._plain: Situation | None = None
+
+    @cached_property
+    def shown(self) -> Arms:
+        return self.arms.covering()
 
     def candidates(self, available: Any) -> Arms:
         if available is None:

@@ -44,6 +44,8 @@ class Problem:
             arms = read_new_labels(arms)
             if set(arms) <= set(self.retired):
                 return replace(self, retired=tuple(a for a in self.retired if a not in arms))
+        if self.model.arms.region:
+            raise ValueError("arms with an Interval or a Simplex cannot grow. Use set_model().")
         growth = self.model.read_growth(arms, dict(coords or {}), dict(data or {}))
         for label in growth.labels:
             if label in self.retired:

@@ -1,13 +1,15 @@
 """Settings for outcomes that never come, and for a world that changes."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil, inf, log
 from typing import Any
 
 import numpy as np
 
-from bayesbandits.data.types import Array
+from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import require_count, require_positive, require_range
+from bayesbandits.loop.constraints import Budget, Constraint, Escalation
 from bayesbandits.policies.base import Policy
 
 # A row of less weight than this is forgotten.
@@ -141,7 +143,8 @@ class Rules:
     expiry: Expiry | None = None
     forgetting: Discount | Window | None = None
     propensities: bool = False
-    floor: float = 0.0
+    floor: Any = 0.0  # for every arm, or a dict by label
+    constraints: Any = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.expiry, Expiry | None):
@@ -150,7 +153,19 @@ class Rules:
             raise ValueError(f"forgetting must be a Discount or a Window, not {self.forgetting!r}")
         if self.propensities not in (True, False):
             raise ValueError(f"propensities must be True or False, not {self.propensities!r}")
-        require_range("floor", self.floor, 0, 1)
+        if isinstance(self.floor, Mapping):
+            object.__setattr__(self, "floor", dict(self.floor))
+        for floor in self.floor.values() if isinstance(self.floor, dict) else [self.floor]:
+            require_range("floor", floor, 0, 1)
+        kinds = Constraint | Budget | Escalation
+        given = (
+            [self.constraints] if isinstance(self.constraints, kinds) else self.constraints or ()
+        )
+        if not isinstance(given, list | tuple) or not all(isinstance(c, kinds) for c in given):
+            raise ValueError(
+                f"constraints must be a list of Constraint, Budget and Escalation, not {given!r}"
+            )
+        object.__setattr__(self, "constraints", tuple(given))
 
     def suiting(self, policy: Policy) -> "Rules":
         """Return the rules that a policy plays under, or refuse them."""
@@ -166,6 +181,12 @@ class Rules:
         """Return the first row that still has any weight."""
         return max(0, now - self.forgetting._span) if self.forgetting else 0
 
-    def check_floor(self, arms: int) -> None:
-        if self.floor * arms > 1 + 1e-12:
-            raise ValueError(f"floor={self.floor} for each of {arms} arms adds up to more than 1")
+    def floors(self, labels: Sequence[Label]) -> Array:
+        """Return each candidate's least chance."""
+        if not isinstance(self.floor, dict):
+            floors, given = np.full(len(labels), self.floor), f" for each of {len(labels)} arms"
+        else:
+            floors, given = np.array([self.floor.get(label, 0.0) for label in labels]), ""
+        if floors.sum() > 1 + 1e-9:
+            raise ValueError(f"floor={self.floor}{given} adds up to more than 1")
+        return floors

@@ -16,6 +16,7 @@ from bayesbandits.errors import listing, warn
 from bayesbandits.inference.base import BaseEngine, Install
 from bayesbandits.loop.agent import Agent, Apart, Report
 from bayesbandits.loop.background import WouldWait
+from bayesbandits.loop.constraints import Constraint
 from bayesbandits.loop.problem import Problem
 from bayesbandits.loop.rules import Discount, Rules
 from bayesbandits.policies.base import UNLOGGED, Origin, Policy
@@ -285,7 +286,8 @@ class Updater:
         return partial(self._new_agent, problem, policy, old.inference, deepcopy(old.rng))
 
     def _new_agent(self, problem: Problem, policy: Policy, inference: Any, seed: Any) -> Agent:
-        agent = Agent(problem.model, problem.sign, policy, inference, seed)
+        constrained = any(isinstance(rule, Constraint) for rule in self._rules.constraints)
+        agent = Agent(problem.model, problem.sign, policy, inference, seed, constrained)
         if isinstance(self._rules.forgetting, Discount):
             agent.expect_discount()
         return agent

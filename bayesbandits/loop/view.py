@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class View:
     loop: Loop
     agent: Agent
-    arms: Arms  # those on offer
+    arms: Arms  # those on offer, or points that cover their region
     history: History
     rounds: int
     rules: Rules
@@ -57,6 +57,13 @@ class View:
         return rows, self.loop.updater.weights(rows, self.rounds)
 
     def situation(self, context: Any = None, available: Any = None) -> Situation:
+        """Check a request. A region is shown by points that cover it."""
+        asked = self.request(context, available)
+        if (arms := asked._arms).region is None:
+            return asked
+        return Situation(asked._agent, arms.covering(), asked.context)
+
+    def request(self, context: Any = None, available: Any = None) -> Situation:
         with self.loop.locks.selection:
             offer = self.loop.offer
             if (agent := looking_at(offer.agent, context, available)) is not offer.agent:
@@ -93,7 +100,7 @@ class Look:
                 updater.warn_of_rows_set_aside(history)
                 engine = updater.current_engine(history, locks.apart)
                 loop.recover()
-            view = View(loop, updater.agent, loop.offer.arms, history, rounds, loop.rules, engine)
+            view = View(loop, updater.agent, loop.offer.shown, history, rounds, loop.rules, engine)
             if engine and engine.looks_apart:
                 locks.selection.release()
             return view

@@ -56,6 +56,23 @@ def reward_features(program: Program) -> Kernel:
     return Kernel(rebuild(outputs, origin), [], graph.columns, graph.n_rows)
 
 
+def greatest_use(program: Program, name: str) -> Kernel | None:
+    """Return the most that a row can use of a budget, if that has a bound. A cost is its own."""
+    graph = program.graph
+    if (outcome := graph.outcomes.get(name)) is None:
+        (most,) = program.quantities((name,)).outputs
+    elif outcome.family in ("Bernoulli", "Beta"):
+        most = pt.constant(1.0)
+    elif outcome.family in ("Binomial", "BetaBinomial"):
+        most = outcome.params[0]
+    else:
+        return None
+    (most,) = lift_shapes([most])
+    if depends_on([most], graph.theta):
+        return None
+    return Kernel([most + pt.zeros((graph.n_rows,))], [], graph.columns, graph.n_rows)
+
+
 def read_theta(program: Program, values: Any) -> Theta:
     """Check a dict of true values, one for each free variable."""
     names = [parameter.name for parameter in program.graph.parameters]

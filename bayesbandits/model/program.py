@@ -101,14 +101,15 @@ class Program(Model):
                 f"{listing(self.arms.columns)}; the reward reads "
                 f"{listing(self.schema.reward_reads)}."
             )
-        self.check_indices(self.arms.columns, len(self.arms))
-        for kernel, box in self._boxes:
-            if self.arms.columns.keys() >= set(kernel.reads):
-                _check_boundary(kernel, box, self.arms.columns, len(self.arms))
+        points = self.arms.covering()
+        self.check_indices(points.columns, len(points))
+        for kernel, box in self._boxes if points is self.arms else ():
+            if points.columns.keys() >= set(kernel.reads):
+                _check_boundary(kernel, box, points.columns, len(points))
         self._boxes = [(kernel, box) for kernel, box in self._boxes if kernel.reads]
         self.computes_indices |= bool(self._boxes)
         rng = np.random.default_rng(0)
-        self.probe = probe_columns(graph, self.arms, rng)
+        self.probe = probe_columns(graph, points, rng)
         attach_probes(graph.columns, self.probe)
         self.probe_theta = self.forward.draw(3, rng).theta
         refuse_invalid_priors(graph, next(each(self.probe_theta)))
@@ -130,7 +131,7 @@ class Program(Model):
         return Kernel(outputs, self.graph.theta, self.graph.columns, self.graph.n_rows)
 
     def quantities(self, names: tuple[str | None, ...]) -> Kernel:
-        """Return the kernel of some per-row Deterministics and outcome means. None is the reward.
+        """Return the kernel of some inputs, Deterministics and outcome means. None is the reward.
 
         Its `reads` names the inputs that it needs. It is built once for each tuple of names.
         """
@@ -146,6 +147,8 @@ class Program(Model):
         graph = self.graph
         if name in (None, graph.reward_name or next(iter(graph.outcomes))):
             return graph.reward
+        if name in graph.inputs:
+            return graph.columns[name]
         if name in graph.outcomes:
             try:
                 written = mean_of(graph.outcomes[name].dist)
@@ -227,11 +230,12 @@ class Program(Model):
                         f"{listing(reads)}{where}, but it must be from 0 to {length - 1}"
                     )
 
-    def rewards(self, theta: Theta, columns: Columns, n: int) -> Array:
-        """Return the expected reward as an array of θ by row."""
+    def rewards(self, theta: Theta, columns: Columns, n: int, name: str | None = None) -> Array:
+        """Return the expected reward, or another quantity, as an array of θ by row."""
+        kernel = self.quantities((name,))
         step = max(1, 2**21 // max(self.theta_size, sum(c.size for c in columns.values())))
         parts = [
-            self.reward.batch([value[start : start + step] for value in theta], columns, n)[0]
+            kernel.batch([value[start : start + step] for value in theta], columns, n)[0]
             for start in range(0, len(theta[0]), step)
         ]
         return np.concatenate(parts, dtype=float)

@@ -180,7 +180,9 @@ class PyMCModel(Program):
         if source is self._source and not growth.labels:
             return self._relabelled(graph)
         try:
-            new = type(self)(graph, growth.after(self.arms), source, self._naming)
+            new = type(self)(
+                graph, growth.after(self.arms) if growth.labels else self.arms, source, self._naming
+            )
         except (ValueError, IndexError) as error:
             if source is self._source:
                 raise

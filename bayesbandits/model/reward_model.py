@@ -28,7 +28,7 @@ class RewardModel:
     arms : pandas.DataFrame or dict
         One row per arm, with columns named after inputs. The other inputs are the context. Labels
         are a DataFrame's index, unless it is the default one; else the values of a lone 1-D
-        column; else 0, 1, 2, ...
+        column; else 0, 1, 2, ... In a dict, an `Interval` or a `Simplex` may take a column's place.
     reward : str or function, optional
         Each row's *expected* reward: the name of a `pm.Deterministic`, or a function of a dict of
         the model's inputs and named variables, such as ``lambda v: v["price"] * v["p"]``. The
@@ -133,13 +133,15 @@ class RewardModel:
     def _facts(self) -> dict[str, str]:
         graph, arms = self._model.graph, self._model.arms
 
+        parts = arms.region.parts if arms.region else {}
+
         def shaped(name: str) -> str:
             shape = graph.fields[name].shape
             return f"{name} {list(shape)}" if shape else name
 
         reward = graph.reward_name or f"the mean of {next(iter(graph.outcomes))}"
         lines = {
-            "arms": [listing(arms.labels)],
+            "arms": [listing(arms.labels)] * bool(arms.fixed) + list(map(repr, parts.values())),
             "arm inputs": [shaped(name) for name in arms.columns],
             "context": [shaped(name) for name in graph.inputs if name not in arms.columns],
             "outcomes": [f"{shaped(o.name)} ({o.family})" for o in graph.outcomes.values()],

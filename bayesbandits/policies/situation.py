@@ -426,10 +426,8 @@ class Rehearsal(Situation):
             return self._whole[0]._draw_theta()
         if "theta" not in self._samples:
             agent: Any = self._agent
-            size = min(_REHEARSAL_DRAWS, max(100, 2**24 // agent.model.theta_size))
-            parts, weights = zip(*agent.posterior.ensemble(size, self._rng), strict=True)
-            joined = [np.concatenate(values) for values in zip(*parts, strict=True)]
-            self._samples["theta"] = joined, np.concatenate(weights).cumsum()
+            theta, weights = agent.posterior.weighted_draws(_REHEARSAL_DRAWS, self._rng)
+            self._samples["theta"] = theta, weights.cumsum()
         theta, cumulative = self._samples["theta"]
         drawn = pick(cumulative, self._rng)
         return [values[drawn] for values in theta]

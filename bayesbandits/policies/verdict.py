@@ -12,7 +12,7 @@ class Verdict:
     Attributes
     ----------
     arm : label
-        The arm to keep. For duels, the winning item.
+        The arm to keep. For duels, the winning item. None if the constraints allow no arm.
     stop : bool
         Whether the stopping rule is met. False if there is no rule.
     value, threshold : float or None

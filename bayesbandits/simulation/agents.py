@@ -51,6 +51,7 @@ class SimulatedBandit:
             rules = replace(rules, expiry=replace(rules.expiry, seconds=None))
         self._rules = replace(rules, propensities=False)
         self._needs_history = bool(rules.expiry or rules.forgetting or rules.floor)
+        self._needs_history |= bool(loop.limits)
         self._needs_history |= self._policy._reads_origins
 
     def signature(self) -> str:
@@ -89,7 +90,7 @@ class SimulatedBandit:
         def choose(situation: Situation) -> int:
             choice = live.propose(as_given(situation.context, fields) or None)
             ids[0] = live.decide([choice])[0].id
-            return choice[1]
+            return self.arms.positions[choice[0].labels[choice[1]]]
 
         def observe(decision_id: str, outcomes: list[str], row: Row, complete: bool) -> None:
             live.update(decision_id, as_given({name: row[name] for name in outcomes}, fields))

@@ -23,6 +23,8 @@ def write_arguments(value: Any) -> dict[str, Any]:
             f.name: write_arguments(getattr(value, f.name)) for f in fields(value) if f.init
         }
         return {"class": kind.__name__, "arguments": arguments}
+    if isinstance(value, tuple) and any(_is_ours(type(item)) for item in value):
+        return {"items": list(map(write_arguments, value))}
     if isinstance(value, Policy | Engine) or callable(value):
         return {"code": getattr(value, "__name__", kind.__name__)}
     return {"value": value}
@@ -34,6 +36,8 @@ def read_arguments(written: dict[str, Any], setting: str = "policy") -> Any:
             f"the bandit's {setting} uses {written['code']}, which is your own code and is not in "
             f"the file. Pass it again: Bandit.load(path, model, {setting}=...)."
         )
+    if "items" in written:
+        return tuple(map(read_arguments, written["items"]))
     if "value" in written:
         return written["value"]
     if not _is_ours(kind := getattr(bayesbandits, written["class"], None)):

@@ -35,6 +35,8 @@ def _outline(problem: Problem) -> dict[str, Any]:
         role = "context" if name not in problem.model.arms.columns else "arm input"
         role = "outcome" if name in schema.outcomes else role
         outline[f"the {role} {name!r}"] = f"{field.dtype} of shape {field.shape}"
+    for name, part in region.parts.items() if (region := problem.model.arms.region) else ():
+        outline[f"the region of {name!r}"] = repr(part)
     return outline | problem.model.outline()
 
 

@@ -112,11 +112,11 @@ class Sampler:
         points, fall = proposal.propose(cloud.points, steps, self.rng)
         # Where the sites fit badly, as with few rows and a wide prior, the normals move better than
         # the noise does. So some particles keep those.
-        keeps = self.rng.random(len(points)) < _KEEPING * self.target.has_residuals
-        new = self.target.evaluate(points, cloud.noise, np.where(keeps, cloud.gaussians, None))
+        keeps = np.flatnonzero(self.rng.random(len(points)) < _KEEPING * self.target.has_residuals)
+        new = self.target.evaluate(points, cloud.noise, {i: cloud.gaussians[i] for i in keeps})
         gain = new.log_prior - cloud.log_prior + power * (new.log_likelihood - cloud.log_likelihood)
         gain += (np.vecdot(cloud.noise, cloud.noise) - np.vecdot(new.noise, new.noise)) / 2
-        for i in np.flatnonzero(keeps):
+        for i in keeps:
             gain[i] += new.gaussians[i].log_determinant - cloud.gaussians[i].log_determinant
         return cloud.where(self._accept("hyper", gain + fall, steps), new)
 

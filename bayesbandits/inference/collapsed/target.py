@@ -4,10 +4,10 @@ A row that is not Normal is stood in for by a Gaussian site. What the sites miss
 residual, so the density is still the exact one.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, fields
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -92,7 +92,7 @@ class Target:
             self.sums.add(design, own.precision, own.shift, batch.weights)
 
     def evaluate(
-        self, points: Array, noise: Array, keeping: Iterable[Conditional | None] = ()
+        self, points: Array, noise: Array, keeping: Mapping[Any, Conditional] | None = None
     ) -> Cloud:
         """A particle that is `keeping` a Gaussian gets the noise that gives the same normals."""
         hyper, log_prior, _ = self.form.space.unpack(points.T)
@@ -100,9 +100,8 @@ class Target:
         gaussians[:] = [Conditional(prior, self.sums) for prior in self.form.priors(hyper)]
         log_marginal = np.array([gaussian.log_marginal for gaussian in gaussians])
         noise = noise.copy()
-        for i, old in enumerate(keeping):
-            if old is not None:
-                noise[i] = gaussians[i].noise_for(*old.normals(noise[i, None]))
+        for i, old in (keeping or {}).items():
+            noise[i] = gaussians[i].noise_for(*old.normals(noise[i, None]))
         residuals = self.residuals(hyper, gaussians, noise)
         return Cloud(points, gaussians, _or_impossible(log_prior), log_marginal, noise, residuals)
 

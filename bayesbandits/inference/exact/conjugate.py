@@ -1,6 +1,6 @@
 """Exact posteriors from sufficient statistics."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
 from typing import Any, Self
@@ -11,7 +11,7 @@ from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.inference.base import Install, ModelEngine
 from bayesbandits.inference.exact.families import CELLS, Cells, NormalCells, increments
-from bayesbandits.model.closed_forms.conjugacy import conjugate_form, reward_cells
+from bayesbandits.model.closed_forms.conjugacy import conjugate_form, quantity_cells, reward_cells
 from bayesbandits.model.program import Program
 
 _REMEMBERED_SETTINGS = 4096
@@ -20,6 +20,10 @@ _REUSES = 64
 
 def _priors(program: Program) -> list[Cells]:
     return [CELLS[family](*params) for family, params in program.derive(conjugate_form).priors]
+
+
+def _known_cells(program: Program) -> dict[str, Any]:
+    return {}
 
 
 class ConjugateEngine(ModelEngine):
@@ -99,6 +103,22 @@ class ConjugateEngine(ModelEngine):
         if (found := self._program.derive(reward_cells)) is None:
             return None
         return self._cells[found[0]], found[1].one((), columns, n)[0]
+
+    def chances_within(
+        self, name: str, lower: float, upper: float, seed: Any
+    ) -> Callable[[Columns, int], Array]:
+        known = self._program.derive(_known_cells)
+        if name not in known:
+            known[name] = quantity_cells(self._program, name)
+        if (found := known[name]) is None:
+            return super().chances_within(name, lower, upper, seed)
+
+        def chances(columns: Columns, n: int) -> Array:
+            cells, where = self._cells[found[0]], found[1].one((), columns, n)[0]
+            below, within = cells.cdf(cells.a[where], cells.b[where], np.array([[lower], [upper]]))
+            return within - below
+
+        return chances
 
     def independent_rewards(self, columns: Columns, n: int) -> Any:
         found = self._reward_cells(columns, n)

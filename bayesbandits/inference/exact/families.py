@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import stats
-from scipy.special import betaincinv, betaln, gammaincinv, gammaln, ndtri
+from scipy.special import betainc, betaincinv, betaln, gammainc, gammaincinv, gammaln, ndtr, ndtri
 
 from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
@@ -38,6 +38,9 @@ class Cells(Stateful, ABC):
         """Its rise on conditioning is the rows' log evidence, up to a term in the rows alone."""
 
     def quantile(self, a: Array, b: Array, level: float) -> Array:
+        raise NotImplementedError
+
+    def cdf(self, a: Array, b: Array, values: Array) -> Array:
         raise NotImplementedError
 
     def marginals(self, cells: Array) -> Any:
@@ -104,6 +107,9 @@ class BetaCells(Cells):
     def quantile(self, a: Array, b: Array, level: float) -> Array:
         return betaincinv(a, b, level)
 
+    def cdf(self, a: Array, b: Array, values: Array) -> Array:
+        return betainc(a, b, values.clip(0, 1))
+
     def marginals(self, cells: Array) -> Any:
         return stats.beta(self.a[cells], self.b[cells])
 
@@ -123,6 +129,9 @@ class GammaCells(Cells):
 
     def quantile(self, a: Array, b: Array, level: float) -> Array:
         return gammaincinv(a, level) / b
+
+    def cdf(self, a: Array, b: Array, values: Array) -> Array:
+        return gammainc(a, values.clip(0) * b)
 
     def marginals(self, cells: Array) -> Any:
         return stats.gamma(self.a[cells], 0, 1 / self.b[cells])
@@ -150,6 +159,9 @@ class NormalCells(Cells):
 
     def quantile(self, a: Array, b: Array, level: float) -> Array:
         return a / b + ndtri(level) / b**0.5
+
+    def cdf(self, a: Array, b: Array, values: Array) -> Array:
+        return ndtr((values - a / b) * b**0.5)
 
     def marginals(self, cells: Array) -> Any:
         return stats.norm(self.mean()[cells], self.b[cells] ** -0.5)

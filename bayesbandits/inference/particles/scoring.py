@@ -65,10 +65,10 @@ def _keys(program: Program) -> dict[str, list[str] | None]:
         inputs = [name for name in names if name != outcome]
         if any(fields[name].shape for name in names):
             keys[outcome] = None
-        elif all(fields[name].whole or name in arms.columns for name in names):
+        elif all(fields[name].whole or name in arms.fixed for name in names):
             keys[outcome] = names
         else:
-            few = len(arms) <= _FEW_ARMS and arms.columns.keys() >= set(inputs)
+            few = len(arms) <= _FEW_ARMS and arms.fixed.keys() >= set(inputs)
             keys[outcome] = inputs if few and _is_plain_normal(program, batch) else None
     return keys
 

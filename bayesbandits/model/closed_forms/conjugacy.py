@@ -83,9 +83,13 @@ def conjugate_form_given_states(program: Program) -> ConjugateForm:
 
 
 def reward_cells(program: Program) -> tuple[int, Kernel] | None:
-    """If each row's reward is one element of a parameter, return that parameter and the element."""
+    return quantity_cells(program, None)
+
+
+def quantity_cells(program: Program, name: str | None) -> tuple[int, Kernel] | None:
+    """If each row's value is one element of a parameter, return that parameter and the element."""
     try:
-        picked = _Selection(program.graph.reward, program.graph, "the reward")
+        picked = _Selection(program.quantities((name,)).outputs[0], program.graph, "the reward")
     except Unsuitable:
         return None
     simplex = program.graph.parameters[picked.parameter].family == "Dirichlet"

@@ -1,0 +1,64 @@
+"""Posterior draws of a model's per-row quantities, at the arms or anywhere."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesbandits.data.arms import Arms, arm_index
+from bayesbandits.data.tables import free_name, read_table
+from bayesbandits.data.types import Array
+from bayesbandits.errors import listing
+from bayesbandits.inference.base import CHAINS
+from bayesbandits.loop.admission import looking_at
+from bayesbandits.loop.view import View
+
+
+def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.DataArray:
+    agent, length = looking_at(view.agent, context, at), -(-draws // CHAINS)
+    arms = view.arms if at is None else _rows(at, agent.model.schema)
+    if name is None:
+        reads = view.model.schema.reward_reads
+    else:
+        reads = view.program("a prediction by name").quantities((name,)).reads
+    columns = dict(arms.columns) | _context(context, arms, agent.model.schema)
+    if missing := [read for read in reads if read not in columns]:
+        raise ValueError(
+            f"{'the reward' if name is None else repr(name)} depends on {listing(missing)}. Pass "
+            f"context={{{missing[0]!r}: ...}}" + (", or a column of at." if at is not None else ".")
+        )
+    view.model.check_indices(columns, len(arms))
+    engine: Any = view.engine
+    if name is None:
+        values = engine.export(length, columns, len(arms), view.rng()).rewards
+    else:
+        theta = engine.sample(CHAINS, length, view.rng())
+        values = view.program("predict()").rewards(theta, columns, len(arms), name)
+    name = name or free_name("expected_reward", view.model.schema.fields)
+    dims = ["chain", "draw", "arm", *(f"{name}_dim_{axis}" for axis in range(values.ndim - 2))]
+    values = values.reshape(CHAINS, -1, *values.shape[1:])
+    coords = {dim: np.arange(size) for dim, size in zip(dims, values.shape, strict=True)}
+    return xr.DataArray(values, coords | {"arm": arm_index(arms.labels)}, dims, name)
+
+
+def _rows(table: Any, schema: Any) -> Arms:
+    """Label the rows as arms are labelled or, if those labels would repeat, by number."""
+    given, rows = read_table(table, "at")
+    if not given or not len(rows):
+        raise ValueError("at is empty: give at least one input and one row")
+    columns = {name: schema.input(name, "at").many(column, rows) for name, column in given.items()}
+    try:
+        return Arms.declared(table, schema)
+    except ValueError:
+        return Arms(range(len(rows)), columns)
+
+
+def _context(context: Any, arms: Arms, schema: Any) -> dict[str, Array]:
+    if context is None:
+        return {}
+    if not hasattr(context, "items"):
+        raise ValueError(f"the context must be a dict by input, not {type(context).__name__}")
+    if both := [name for name in dict(context) if name in arms.columns]:
+        raise ValueError(f"{both[0]!r} is set for each arm, so the context cannot set it too")
+    values = {name: schema.input(name, "the context").one(v) for name, v in context.items()}
+    return {name: np.asarray(value)[None].repeat(len(arms), 0) for name, value in values.items()}
