@@ -41,7 +41,7 @@ def test_vague_precisions(vague):
 
 
 @pytest.mark.parametrize(
-    "engine", ["laplace", "advi", pytest.param("nuts", marks=pytest.mark.slow)]
+    "engine", ["laplace", "advi", "bootstrap", pytest.param("nuts", marks=pytest.mark.slow)]
 )
 def test_other_engines_get_vague_precisions_right_or_point_to_smc(vague, engine):
     try:
@@ -53,6 +53,17 @@ def test_other_engines_get_vague_precisions_right_or_point_to_smc(vague, engine)
         assert 'inference="smc"' in str(told)  # noqa: PT017
     else:
         assert levels.mean(0) == pytest.approx([10, 20, 30], abs=0.05)
+
+
+@pytest.mark.slow
+def test_vague_variances_are_not_taken_for_improper():
+    with pm.Model() as model:
+        between, within = (pm.InverseGamma(name, 1e-3, 1e-3) for name in ("between", "within"))
+        level = pm.Normal("level", pm.Normal("centre", 0, 1000), between**0.5, shape=3)
+        pm.Normal("y", level[index()], within**0.5, observed=[0.0])
+    bandit = bb.Bandit(bb.RewardModel(model, {"arm": [0, 1, 2]}), inference="smc", seed=0)
+    bandit.learn(GROUPS)
+    assert_moments(draws_of(bandit, "level", 1000), [10, 20, 30], (30 / 25 / 10) ** 0.5)
 
 
 def edge():

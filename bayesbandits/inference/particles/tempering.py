@@ -159,6 +159,9 @@ def _forward_points(
         # Dropping draws that merely rounded to an edge would bias the rest.
         rounded = np.isinf(points).any(0) | (good & ~np.isfinite(log_prior))
         good &= ~rounded
+        if draws.genuine and good.any() and is_vast(points[:, good]):
+            # The rest overflowed, so no sampler could reach them. The first rows start afresh.
+            return points[:, np.resize(np.flatnonzero(good), size)], points
         if not draws.genuine or good.mean() < 2 / _REJECTION_ROUNDS or rounded.mean() > 0.005:
             break
         kept.append(points[:, good])

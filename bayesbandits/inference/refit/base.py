@@ -14,7 +14,7 @@ from bayesbandits.errors import Unsuitable, listing
 from bayesbandits.inference.base import CHAINS, Install, ModelEngine
 from bayesbandits.inference.evidence import Evidence
 from bayesbandits.inference.particles.mixing import Mixer, is_differentiable
-from bayesbandits.inference.particles.tempering import Tempering
+from bayesbandits.inference.particles.tempering import Tempering, is_vast, tame_points
 from bayesbandits.inference.settings import Schedule
 from bayesbandits.model.kernels.likelihood import is_possible
 from bayesbandits.model.program import Program
@@ -43,6 +43,12 @@ def prior_points(program: Program, size: int, rng: np.random.Generator) -> Array
     count = max(256, -(-size // 8) * 8)
     points = Tempering(Mixer(program, CHAINS), rng).prior(program, count)
     return points[:, np.linspace(0, count, size, endpoint=False, dtype=int)]
+
+
+def start_points(program: Program, size: int, rng: np.random.Generator) -> Array:
+    """Draw places for an optimiser to start from: the prior's, unless it is too vast."""
+    points = prior_points(program, size, rng)
+    return tame_points(program, size, rng) if is_vast(points) else points
 
 
 def require_smooth(program: Program) -> None:

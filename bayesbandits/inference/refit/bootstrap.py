@@ -11,7 +11,9 @@ import numpy as np
 
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Theta
+from bayesbandits.errors import ModelError
 from bayesbandits.inference.particles.mixing import is_differentiable
+from bayesbandits.inference.particles.tempering import is_vast
 from bayesbandits.inference.refit.base import Draws, Fit, RefitEngine, prior_points
 from bayesbandits.inference.refit.optimise import maximise
 from bayesbandits.inference.settings import Bootstrap
@@ -31,7 +33,13 @@ class BootstrapEngine(RefitEngine):
     def __init__(self, program: Program, rng: np.random.Generator, settings: Bootstrap) -> None:
         self._replicates = settings.count(default=64)
         self._program = program
-        low, high = np.quantile(_free(program, prior_points(program, 512, rng)), [0.16, 0.84], 1)
+        if is_vast(points := prior_points(program, 512, rng)):
+            name = str(program.space.names[np.ptp(points, axis=1).argmax()])
+            raise ModelError(
+                f"the prior of {name!r} is too vague to anchor a point estimate. Narrow the priors "
+                'that set its scale, or use Thompson sampling with inference="smc".'
+            )
+        low, high = np.quantile(_free(program, points), [0.16, 0.84], 1)
         self._spread = np.where(high > low, (high - low) / 2, 0.5)[:, None]
         super().__init__(program, rng, settings)
 

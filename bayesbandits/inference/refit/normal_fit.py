@@ -12,7 +12,7 @@ from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import ModelError, Unsuitable, warn
 from bayesbandits.inference.base import Export
 from bayesbandits.inference.particles.target import Target
-from bayesbandits.inference.refit.base import Fit, RefitEngine, require_smooth
+from bayesbandits.inference.refit.base import Fit, RefitEngine, require_smooth, start_points
 from bayesbandits.inference.refit.peaks import Peaks
 from bayesbandits.inference.refit.quality import CHECK_DRAWS, Quality
 from bayesbandits.inference.settings import Schedule
@@ -44,7 +44,7 @@ class NormalEngine(RefitEngine):
         require_smooth(program)
         if program.space.size > MOST_PARAMETERS:
             raise Unsuitable(f"a dense covariance serves at most {MOST_PARAMETERS:,} parameters")
-        self._peaks = Peaks.of(program, rng)
+        self._peaks = Peaks(start_points(program, 256, rng))
         self._prior = NormalFit(self._peaks.centre, np.diag(self._peaks.spread))
         self._latest: tuple[float, NormalFit, Quality] | None = None
         super().__init__(program, rng, schedule)

@@ -10,7 +10,14 @@ from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import warn
 from bayesbandits.inference.base import CHAINS
 from bayesbandits.inference.particles.target import Target
-from bayesbandits.inference.refit.base import Draws, Fit, RefitEngine, prior_points, require_smooth
+from bayesbandits.inference.refit.base import (
+    Draws,
+    Fit,
+    RefitEngine,
+    prior_points,
+    require_smooth,
+    start_points,
+)
 from bayesbandits.inference.refit.peaks import Peaks
 from bayesbandits.inference.settings import NUTS
 from bayesbandits.model.program import Program
@@ -22,7 +29,7 @@ class NUTSEngine(RefitEngine):
 
     def __init__(self, program: Program, rng: np.random.Generator, settings: NUTS) -> None:
         require_smooth(program)
-        self._settings, self._peaks = settings, Peaks.of(program, rng)
+        self._settings, self._peaks = settings, Peaks(start_points(program, 256, rng))
         super().__init__(program, rng, settings)
 
     def _refit(self, batches: Sequence[Batch], last: Fit | None, rng: np.random.Generator) -> Fit:

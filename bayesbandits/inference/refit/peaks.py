@@ -1,19 +1,14 @@
 """Looks for a posterior's modes, which engines that explore only one must know about."""
 
-from typing import Self
-
 import numpy as np
 
 from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
 from bayesbandits.errors import warn
 from bayesbandits.inference.particles.target import Target
-from bayesbandits.inference.particles.tempering import is_vast, tame_points
-from bayesbandits.inference.refit.base import prior_points
 from bayesbandits.inference.refit.optimise import maximise
-from bayesbandits.model.program import Program
 
-_STARTS, _CLIMBS = 256, 16
+_CLIMBS = 16
 # A mode this much lower, in log density, holds about 2% of the mass.
 _RIVAL_GAP = 4
 
@@ -27,11 +22,6 @@ class Peaks(Stateful):
         self._starts = prior_points
         low, self.centre, high = np.quantile(prior_points, [0.16, 0.5, 0.84], axis=1)
         self.spread = (high - low) / 2
-
-    @classmethod
-    def of(cls, program: Program, rng: np.random.Generator) -> Self:
-        points = prior_points(program, _STARTS, rng)
-        return cls(tame_points(program, _STARTS, rng) if is_vast(points) else points)
 
     def find(self, target: Target) -> tuple[Array, Array]:
         """Return points and their log densities, best first."""
