@@ -14,6 +14,7 @@ from bayesbandits.analysis.arm_table import summarise
 from bayesbandits.analysis.comparison import compare
 from bayesbandits.analysis.diagnosis import Diagnosis
 from bayesbandits.analysis.groups import to_datatree
+from bayesbandits.analysis.lift import Lift
 from bayesbandits.analysis.log_table import log_table
 from bayesbandits.analysis.overview import overview
 from bayesbandits.analysis.prediction import predict
@@ -597,6 +598,52 @@ class Bandit:
         'B'
         """
         return judge_allowed(self._loop, rule, context, available)
+
+    def lift(
+        self,
+        control: Label,
+        context: Any = None,
+        *,
+        level: float = 0.95,
+        bounds: tuple[float, float] | None = None,
+    ) -> pd.DataFrame:
+        """Tabulate each arm's expected reward less a control's.
+
+        Parameters
+        ----------
+        control : label
+        context : dict, list of dict, dict of columns or pandas.DataFrame, optional
+            One context, or a table of them to average over. The default is those seen.
+        level : float, default 0.95
+            Of both intervals, for each arm on its own.
+        bounds : (float, float), optional
+            The lowest and highest reward that one round can give, as in `evaluate`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By arm: the posterior `mean`, its equal-tailed interval from `lower` to `upper`, and
+            `p_better`, the chance that the arm beats the control. `valid_lower` and `valid_upper`
+            are a confidence sequence for the mean lift over the decisions so far. It needs no
+            model, and holds however often you look. ``attrs["decisions"]`` counts those it used.
+
+        Warns
+        -----
+        UserWarning
+            If the sequence is NaN, as it is without `propensities=True` and a `floor`, or if it
+            needs care.
+
+        Examples
+        --------
+        >>> import bayesbandits as bb
+        >>> bandit = bb.Bandit(bb.bernoulli_model(["A", "B"]), propensities=True, floor=0.2, seed=0)
+        >>> for _ in range(200):
+        ...     bandit.update(decision := bandit.select(), decision.arm == "B")
+        >>> bool(bandit.lift("A").loc["B", "valid_lower"] > 0.5)
+        True
+        """
+        with Look(self._loop) as view:
+            return Lift(view, control, context, level, bounds).table()
 
     def history(self, *, labels: bool = False) -> pd.DataFrame:
         """Tabulate every round: each decision, and each row given to `learn`.

@@ -100,9 +100,9 @@ def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
     refuse_impossible(rows, model, names)
     rewards = column(reward) if reward else _rewards(rows, model)
     if bounds is not None:
-        bounds = _checked_bounds(bounds, rewards, names)
+        bounds = checked_bounds(bounds, rewards, names)
     else:
-        bounds = _natural_bounds(rewards, None if reward else rows, model)
+        bounds = natural_bounds(rewards, None if reward else rows, model)
     context = {name: columns[name] for name in inputs if name in schema.reward_reads}
     return Log(
         model.arms.labels,
@@ -110,7 +110,7 @@ def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
         columns,
         propensity,
         rewards,
-        *_distinct(context, len(kept)),
+        *distinct_contexts(context, len(kept)),
         bounds or (rewards.min(), rewards.max()),
         bounds is not None,
         int((decided & ~complete).sum()),
@@ -176,7 +176,7 @@ def _rewards(rows: Rows, model: Model) -> Array:
     return rewards
 
 
-def _checked_bounds(bounds: Any, rewards: Array, names: Sequence[Any]) -> tuple[float, float]:
+def checked_bounds(bounds: Any, rewards: Array, names: Sequence[Any]) -> tuple[float, float]:
     low, high = Field("bounds", (2,)).one(bounds).tolist()
     if not low < high:
         raise ValueError(f"bounds must be the lowest reward and then a higher one, not {bounds!r}")
@@ -186,7 +186,7 @@ def _checked_bounds(bounds: Any, rewards: Array, names: Sequence[Any]) -> tuple[
     return low, high
 
 
-def _natural_bounds(rewards: Array, rows: Rows | None, model: Model) -> tuple[float, float] | None:
+def natural_bounds(rewards: Array, rows: Rows | None, model: Model) -> tuple[float, float] | None:
     """Tell what a round could have paid, even if none did."""
     laws = getattr(model, "likelihoods", {})
     if rows and laws and all(law.family == "Bernoulli" for law in laws.values()):
@@ -198,7 +198,7 @@ def _natural_bounds(rewards: Array, rows: Rows | None, model: Model) -> tuple[fl
     return (0.0, 1.0) if not (rows and laws) and np.isin(rewards, (0, 1)).all() else None
 
 
-def _distinct(context: Columns, n: int) -> tuple[Array, Columns]:
+def distinct_contexts(context: Columns, n: int) -> tuple[Array, Columns]:
     if not context:
         return np.zeros(n, int), {}
     flat = np.hstack([column.reshape(n, -1) for column in context.values()])

@@ -1,0 +1,189 @@
+"""Each arm's reward less a control's: by the posterior, and by a confidence sequence."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesbandits.analysis.evaluation.log import checked_bounds, distinct_contexts
+from bayesbandits.analysis.valid_lift import Band, Trial, read_trial, valid_bands
+from bayesbandits.data.arms import Arms, arm_index
+from bayesbandits.data.model import Model
+from bayesbandits.data.tables import is_frame, read_contexts
+from bayesbandits.data.types import Array, Columns, Label
+from bayesbandits.errors import Unsuitable, listing, require_chance, warn
+from bayesbandits.inference.base import CHAINS, ModelEngine
+from bayesbandits.loop.admission import looking_at
+from bayesbandits.loop.offer import Offer
+from bayesbandits.loop.view import View
+
+_POSTERIOR = ["mean", "lower", "upper", "p_better"]
+_ROWS_AT_ONCE, _DRAWS = 2048, 2000
+
+
+class Lift:
+    """One checked request. Use it while the view is held."""
+
+    def __init__(self, view: View, control: Any, context: Any, level: float, bounds: Any) -> None:
+        require_chance("level", level)
+        bounds = None if bounds is None else checked_bounds(bounds, np.empty(0), ())
+        arms = view.model.arms
+        self.control = arms.labels[arms.position(arms.own_labels([control])[0], "control")]
+        self.retired = self.control not in view.arms.positions
+        self.labels = [label for label in view.arms.labels if label != self.control]
+        self._view, self._level, self._bounds = view, level, bounds
+        self._reads = [name for name in view.model.schema.reward_reads if name not in arms.columns]
+        self._given = None if context is None else self._checked(context)
+
+    def table(self) -> pd.DataFrame:
+        posterior, bands = self.posterior(), self.bands(np.array([self._view.rounds]))
+        table = posterior.assign(valid_lower=np.nan, valid_upper=np.nan)
+        for name, side in {"valid_lower": "lower", "valid_upper": "upper"}.items():
+            ends = {label: getattr(band, side).item() for label, band in bands.items()}
+            ends |= {self.control: 0.0} if bands else {}
+            table[name] = [ends.get(label, np.nan) for label in table.index]
+        table.attrs["decisions"] = {label: band.decisions.item() for label, band in bands.items()}
+        return table
+
+    def _checked(self, context: Any) -> Columns:
+        """Return the inputs that the reward reads, from one context or a table of them."""
+        view = self._view
+        if not _is_many(context, view.model):
+            context = [context]
+        rows = [row for _, row in read_contexts(context)]
+        if not rows:
+            raise ValueError("the table of contexts has no rows")
+        offer = Offer(looking_at(view.agent, *rows), view.loop.problem)
+        checked = [situation.context for situation in offer.situations(rows, view.arms)]
+        return {name: np.array([row[name] for row in checked]) for name in self._reads}
+
+    # By the posterior
+
+    def posterior(self) -> pd.DataFrame:
+        view, every = self._view, self._view.model.arms
+        shown = {*self.labels, self.control}
+        arms = every.take(np.flatnonzero([label in shown for label in every.labels]))
+        if view.exact is None:
+            return pd.DataFrame(np.nan, arm_index(arms.labels), _POSTERIOR)
+        if caveat := view.engine.caveat:
+            warn(f"{caveat} Only the confidence sequence of the lift can be trusted.")
+        rewards, weights = self._mean_rewards(arms, *self._contexts())
+        if (undefined := np.isnan(rewards).any(0)).any():
+            raise ValueError(
+                f"the reward of arm {arms.labels[int(undefined.argmax())]!r} is NaN for "
+                "a possible value of the parameters"
+            )
+        lifts, weights = (
+            rewards - rewards[:, [arms.positions[self.control]]],
+            weights / weights.sum(),
+        )
+        tails = [(1 - self._level) / 2, (1 + self._level) / 2]
+        ends = np.quantile(lifts, tails, 0, weights=weights, method="inverted_cdf")
+        columns = weights @ lifts, *ends, (weights @ (view.agent.sign * lifts > 0)).clip(0, 1)
+        return pd.DataFrame(np.transpose(columns), arm_index(arms.labels), _POSTERIOR)
+
+    def _contexts(self) -> tuple[Columns, Array]:
+        """Return the distinct contexts to average over, and their shares."""
+        if not self._reads:
+            return {}, np.ones(1)
+        if self._given is not None:
+            columns, weights = self._given, np.ones(len(self._given[self._reads[0]]))
+        else:
+            rows, weights = self._view.remembered()
+            weights = weights * rows.count * np.all([rows.has(name) for name in self._reads], 0)
+            if not (kept := weights > 0).any():
+                raise ValueError(
+                    f"the reward depends on {listing(self._reads)}, and no context has been seen "
+                    "yet. Pass context=, with one context or a table of them."
+                )
+            fields, weights = self._view.model.schema.fields, weights[kept]
+            columns = {n: rows.columns[n][kept].astype(fields[n].dtype) for n in self._reads}
+        codes, distinct = distinct_contexts(columns, len(weights))
+        return distinct, np.bincount(codes, weights) / weights.sum()
+
+    def _mean_rewards(self, arms: Arms, contexts: Columns, shares: Array) -> tuple[Array, Array]:
+        """Average each arm over the contexts, with the same draws for all of them."""
+        view, engine = self._view, self._view.engine
+        step, theta = max(1, _ROWS_AT_ONCE // len(arms)), None
+        # Such an engine would sample afresh for each part. The others repeat a seed's draws.
+        if len(shares) > step and type(engine).reward_posterior is ModelEngine.reward_posterior:
+            assert isinstance(engine, ModelEngine)
+            theta = engine.sample(CHAINS, _DRAWS // CHAINS, view.rng())
+        total, weights = np.zeros(1), np.ones(_DRAWS)
+        for part, columns in _crossed(arms, contexts, shares, step):
+            if theta is None:
+                rewards, weights = engine.reward_posterior(
+                    columns, len(part) * len(arms), view.rng()
+                )
+            else:
+                rewards = view.program("lift").rewards(theta, columns, len(part) * len(arms))
+            total = total + part @ rewards.reshape(-1, len(part), len(arms))
+        return total, weights
+
+    # By the propensities
+
+    def bands(self, marks: Array) -> dict[Label, Band]:
+        """Return the sequence at these rounds for each arm that has one, and warn of the rest."""
+        view = self._view
+        try:
+            trial = self.trial()
+        except Unsuitable as reason:
+            warn(f"there is no confidence sequence, because {reason}.", UserWarning)
+            return {}
+        bands = valid_bands(trial, self.labels, self.control, self.retired, self._level, marks)
+        if view.rules.forgetting:
+            warn(
+                "the confidence sequence is for the mean lift over all the decisions, forgotten "
+                "ones included. If the world has changed, that is not today's lift.",
+                UserWarning,
+            )
+        compared = [trial.positions[label] for label in (*bands, self.control)]
+        pending = np.isnan(trial.rewards) & np.isin(trial.arm, compared)
+        if view.rules.expiry is None and pending.any() and bands:
+            first = int(pending.argmax())
+            if (after := np.isfinite(trial.rewards[first:]).sum()) > first:
+                warn(
+                    "a confidence sequence ends at the first pending decision of its two arms. "
+                    f"That of round {trial.rounds[first]} holds back up to {after:,} later "
+                    "outcomes. If an outcome may never come, give the Bandit an expiry=.",
+                    UserWarning,
+                )
+        return bands
+
+    def trial(self) -> Trial:
+        view = self._view
+        rows = view.history.rows(0, view.rounds)
+        chosen = np.isfinite(rows.time)
+        if self._given:
+            # A context is known before the choice, so picking rounds by it does no harm.
+            for name, values in self._given.items():
+                chosen &= (rows.columns[name] == values[0]).all(tuple(range(1, values.ndim)))
+            if not chosen.any() or any((v != v[0]).any() for v in self._given.values()):
+                raise Unsuitable(
+                    "the decisions speak only of the contexts that they were made in. Leave out "
+                    "context=, or give one context that they have met"
+                )
+        return read_trial(rows, chosen, view.model, view.rules.floor, self._bounds)
+
+
+def _is_many(context: Any, model: Model) -> bool:
+    """A dict is a table if its values have one more axis than their inputs."""
+    if not isinstance(context, Mapping):
+        return is_frame(context) or isinstance(context, list | tuple)
+    inputs = model.schema.inputs
+    as_array = partial(np.array, dtype=object)
+    return any(n in inputs and as_array(v).ndim > len(inputs[n].shape) for n, v in context.items())
+
+
+def _crossed(
+    arms: Arms, contexts: Columns, shares: Array, step: int
+) -> Iterator[tuple[Array, Columns]]:
+    """Yield the shares of a few contexts at a time, and the inputs of every arm in each."""
+    for start in range(0, len(shares), step):
+        part = shares[start : start + step]
+        tiled = np.tile(np.arange(len(arms)), len(part))
+        columns = {name: column[tiled] for name, column in arms.columns.items()}
+        some = {name: column[start : start + step] for name, column in contexts.items()}
+        yield part, columns | {name: column.repeat(len(arms), 0) for name, column in some.items()}

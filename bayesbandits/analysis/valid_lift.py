@@ -1,0 +1,165 @@
+"""A confidence sequence for the lift, from the decisions and their propensities alone.
+
+Each decision gives a doubly robust score (Waudby-Smith et al. 2024): the two arms' means so far,
+and the played arm's error divided by its propensity. Its mean is the round's lift whatever the
+policy knew, provided that both arms had a chance. The floor bounds it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesbandits.analysis.confidence_sequence import ever_rises, least_sums
+from bayesbandits.analysis.evaluation.log import natural_bounds
+from bayesbandits.data.model import Model
+from bayesbandits.data.rows import Rows
+from bayesbandits.data.types import Array, Label
+from bayesbandits.errors import Unsuitable, listing, warn
+
+# Fewer rewards than this say too little about their own range.
+_FEWEST_FOR_RANGE = 30
+_FALSE_ALARM = 1e-3
+
+
+@dataclass(frozen=True)
+class Band:
+    """One arm's sequence, at some rounds."""
+
+    lower: Array
+    upper: Array
+    decisions: Array  # how many each interval rests on
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The decisions that were made at random with a known chance, in order."""
+
+    positions: dict[Label, int]
+    rounds: Array
+    arm: Array
+    propensity: Array
+    rewards: Array  # NaN while pending
+    floor: float
+    bounds: tuple[float, float]
+    bounded: bool  # whether the bounds are known, and not just the range seen
+
+    def scores(self, label: Label, control: Label, stop: int) -> tuple[Array, Array, Array]:
+        """Return the rounds that count, and their scores: a prediction and a weighted error."""
+        plays = [self.arm == self.positions[name] for name in (label, control)]
+        used = self._usable(plays[0], plays[1], stop)
+        for name, played in zip((label, control), plays, strict=True):
+            # An arm's weights average 1 where it had a chance, and are 0 where it had none.
+            shortfalls = 1 - played[used] / self.propensity[used]
+            if ever_rises(shortfalls, 1 / self.floor, _FALSE_ALARM):
+                raise Unsuitable(
+                    f"arm {name!r} had no chance in some rounds, as when available= leaves it out "
+                    "or it is retired for a time"
+                )
+        (means, errors), (base, base_errors) = (self._errors(played, used) for played in plays)
+        return self.rounds[used], means - base, errors - base_errors
+
+    def band(self, label: Label, control: Label, level: float, marks: Array, stop: int) -> Band:
+        """Bound the mean lift over the decisions up to each of the rounds `marks`."""
+        rounds, predictions, steps = self.scores(label, control, stop)
+        ends, span = rounds.searchsorted(marks, "right"), self.bounds[1] - self.bounds[0]
+        predicted = np.append(0, predictions).cumsum()[ends]
+        widest, sides = span if self.bounded else np.inf, []
+        for side in (1, -1):
+            sums = side * least_sums(side * steps, (span or 1) / self.floor, (1 - level) / 2, ends)
+            mean = np.clip((predicted + sums) / np.maximum(ends, 1), -widest, widest)
+            known = ends > 0 if self.bounded else (ends >= _FEWEST_FOR_RANGE) & (span > 0)
+            sides.append(np.where(known, mean, -side * widest))
+        return Band(sides[0], sides[1], ends)
+
+    def _usable(self, first: Array, second: Array, stop: int) -> slice:
+        """Begin once both arms have been played, as either may have been added late.
+
+        End at the first of their decisions that is pending, since the outcomes that come soonest
+        are not typical. The sequence holds at every length, so it holds at that one.
+        """
+        if not (first.any() and second.any()):
+            return slice(0)
+        waiting = np.append((first | second) & np.isnan(self.rewards), True)
+        return slice(max(first.argmax(), second.argmax()) + 1, min(int(waiting.argmax()), stop))
+
+    def _errors(self, played: Array, used: slice) -> tuple[Array, Array]:
+        """Return an arm's mean before each decision, and its weighted error if it was played."""
+        weights = played / self.propensity
+        rewards = np.nan_to_num(self.rewards)
+        totals, sizes = (np.append(0, x).cumsum()[used] for x in (weights * rewards, weights))
+        means = np.clip(totals / sizes, *self.bounds)
+        return means, weights[used] * (rewards[used] - means)
+
+
+def read_trial(
+    rows: Rows, chosen: Array, model: Model, floor: float, bounds: tuple[float, float] | None
+) -> Trial:
+    """Read the `chosen` rows, or raise `Unsuitable` with what to turn on."""
+    logged = chosen & (rows.propensity > 0)
+    if not logged.any():
+        raise Unsuitable(
+            "no decision has a logged propensity. It needs decisions from select(), by a Bandit "
+            "with propensities=True and a floor=, such as 0.05. Rows given to learn() do not count"
+        )
+    if not floor:
+        raise Unsuitable(
+            "an arm's chance may have been 0. Give the Bandit a floor=, such as 0.05, from its "
+            "first decision on"
+        )
+    if (least := rows.propensity[logged].min()) < floor * (1 - 1e-9):
+        raise Unsuitable(
+            f"a decision had a chance of {least:.3g}, below floor={floor:g}. The floor must have "
+            "held from the first decision on"
+        )
+    # Under a floor, only a lone candidate has a chance of 1. Such a round compares nothing.
+    kept = np.flatnonzero(logged & (rows.propensity < 1 - floor / 2))
+    done = kept[rows.complete(model.schema)[kept]]
+    rewards = np.full(len(rows), np.nan)
+    model.observed_reward()
+    if done.size:
+        if (seen := model.observed_rewards(rows, done)).ndim > 1:
+            raise Unsuitable("the outcome is not a single number")
+        rewards[done] = seen
+    if bounds is not None:
+        if (outside := (rewards < bounds[0]) | (rewards > bounds[1])).any():
+            row = outside.argmax()
+            raise ValueError(f"the reward of round {row + 1} is {rewards[row]:g}, out of bounds")
+    elif done.size and (hasattr(model, "graph") or rewards[done].any()):  # zeros may not be clicks
+        columns = {name: column[done] for name, column in rows.columns.items()}
+        finished = Rows.past([None] * len(done), columns, np.ones(len(done)))
+        bounds = natural_bounds(rewards[done], finished, model)
+    return Trial(
+        model.arms.positions,
+        rows.rounds[kept],
+        rows.positions(model.arms.positions)[kept],
+        rows.propensity[kept],
+        rewards[kept],
+        floor,
+        bounds or ((rewards[done].min(), rewards[done].max()) if done.size else (0, 0)),
+        bounds is not None,
+    )
+
+
+def valid_bands(
+    trial: Trial, labels: list[Label], control: Label, retired: bool, level: float, marks: Array
+) -> dict[Label, Band]:
+    """Return the sequence of each arm that has one, and warn of the others."""
+    stop = len(trial.arm)
+    if retired:  # the history does not say when, so its last decision marks the end
+        stop = int(np.flatnonzero(trial.arm == trial.positions[control]).max(initial=-1)) + 1
+    bands: dict[Label, Band] = {}
+    lacking: dict[str, list[Label]] = {}
+    for label in labels:
+        try:
+            bands[label] = trial.band(label, control, level, marks, stop)
+        except Unsuitable as reason:
+            lacking.setdefault(str(reason), []).append(label)
+    for why, names in lacking.items():
+        warn(f"there is no confidence sequence for {listing(names)}, because {why}.", UserWarning)
+    if bands and not trial.bounded and trial.bounds[0] < trial.bounds[1]:
+        warn(
+            "the rewards have no known bounds, so the confidence sequence takes the range seen. "
+            "It is too narrow if large rewards are rare. Pass bounds=(lowest, highest).",
+            UserWarning,
+        )
+    return bands
