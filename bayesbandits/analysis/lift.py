@@ -1,7 +1,7 @@
 """Each arm's reward less a control's: by the posterior, and by a confidence sequence."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from bayesbandits.analysis.evaluation.log import checked_bounds, distinct_contex
 from bayesbandits.analysis.valid_lift import Band, Trial, read_trial, valid_bands
 from bayesbandits.data.arms import Arms, arm_index
 from bayesbandits.data.model import Model
+from bayesbandits.data.rows import Rows
 from bayesbandits.data.tables import is_frame, read_contexts
 from bayesbandits.data.types import Array, Columns, Label
 from bayesbandits.errors import Unsuitable, listing, require_chance, warn
@@ -26,14 +27,23 @@ _ROWS_AT_ONCE, _DRAWS = 2048, 2000
 class Lift:
     """One checked request. Use it while the view is held."""
 
-    def __init__(self, view: View, control: Any, context: Any, level: float, bounds: Any) -> None:
+    def __init__(
+        self,
+        view: View,
+        control: Any,
+        context: Any,
+        level: float,
+        bounds: Any,
+        log: Rows | None = None,
+    ) -> None:
+        """A `log` of decisions made elsewhere stands in for the history's."""
         require_chance("level", level)
         bounds = None if bounds is None else checked_bounds(bounds, np.empty(0), ())
         arms = view.model.arms
         self.control = arms.labels[arms.position(arms.own_labels([control])[0], "control")]
         self.retired = self.control not in view.arms.positions
         self.labels = [label for label in view.arms.labels if label != self.control]
-        self._view, self._level, self._bounds = view, level, bounds
+        self._view, self._level, self._bounds, self._log = view, level, bounds, log
         self._reads = [name for name in view.model.schema.reward_reads if name not in arms.columns]
         self._given = None if context is None else self._checked(context)
 
@@ -61,15 +71,16 @@ class Lift:
 
     # By the posterior
 
-    def posterior(self) -> pd.DataFrame:
-        view, every = self._view, self._view.model.arms
+    def posterior(self, earlier: View | None = None) -> pd.DataFrame:
+        """An `earlier` view of the bandit gives its own posterior, over the same contexts."""
+        view, every = earlier or self._view, self._view.model.arms
         shown = {*self.labels, self.control}
         arms = every.take(np.flatnonzero([label in shown for label in every.labels]))
         if view.exact is None:
             return pd.DataFrame(np.nan, arm_index(arms.labels), _POSTERIOR)
         if caveat := view.engine.caveat:
             warn(f"{caveat} Only the confidence sequence of the lift can be trusted.")
-        rewards, weights = self._mean_rewards(arms, *self._contexts())
+        rewards, weights = _mean_rewards(view, arms, *self._contexts)
         if (undefined := np.isnan(rewards).any(0)).any():
             raise ValueError(
                 f"the reward of arm {arms.labels[int(undefined.argmax())]!r} is NaN for "
@@ -84,6 +95,7 @@ class Lift:
         columns = weights @ lifts, *ends, (weights @ (view.agent.sign * lifts > 0)).clip(0, 1)
         return pd.DataFrame(np.transpose(columns), arm_index(arms.labels), _POSTERIOR)
 
+    @cached_property
     def _contexts(self) -> tuple[Columns, Array]:
         """Return the distinct contexts to average over, and their shares."""
         if not self._reads:
@@ -102,25 +114,6 @@ class Lift:
             columns = {n: rows.columns[n][kept].astype(fields[n].dtype) for n in self._reads}
         codes, distinct = distinct_contexts(columns, len(weights))
         return distinct, np.bincount(codes, weights) / weights.sum()
-
-    def _mean_rewards(self, arms: Arms, contexts: Columns, shares: Array) -> tuple[Array, Array]:
-        """Average each arm over the contexts, with the same draws for all of them."""
-        view, engine = self._view, self._view.engine
-        step, theta = max(1, _ROWS_AT_ONCE // len(arms)), None
-        # Such an engine would sample afresh for each part. The others repeat a seed's draws.
-        if len(shares) > step and type(engine).reward_posterior is ModelEngine.reward_posterior:
-            assert isinstance(engine, ModelEngine)
-            theta = engine.sample(CHAINS, _DRAWS // CHAINS, view.rng())
-        total, weights = np.zeros(1), np.ones(_DRAWS)
-        for part, columns in _crossed(arms, contexts, shares, step):
-            if theta is None:
-                rewards, weights = engine.reward_posterior(
-                    columns, len(part) * len(arms), view.rng()
-                )
-            else:
-                rewards = view.program("lift").rewards(theta, columns, len(part) * len(arms))
-            total = total + part @ rewards.reshape(-1, len(part), len(arms))
-        return total, weights
 
     # By the propensities
 
@@ -154,8 +147,8 @@ class Lift:
 
     def trial(self) -> Trial:
         view = self._view
-        rows = view.history.rows(0, view.rounds)
-        chosen = np.isfinite(rows.time)
+        rows = view.history.rows(0, view.rounds) if self._log is None else self._log
+        chosen = np.ones(len(rows), bool)
         if self._given:
             # A context is known before the choice, so picking rounds by it does no harm.
             for name, values in self._given.items():
@@ -173,8 +166,26 @@ def _is_many(context: Any, model: Model) -> bool:
     if not isinstance(context, Mapping):
         return is_frame(context) or isinstance(context, list | tuple)
     inputs = model.schema.inputs
-    as_array = partial(np.array, dtype=object)
-    return any(n in inputs and as_array(v).ndim > len(inputs[n].shape) for n, v in context.items())
+    axes = {name: np.array(values, object).ndim for name, values in context.items()}
+    return any(name in inputs and axes[name] > len(inputs[name].shape) for name in axes)
+
+
+def _mean_rewards(view: View, arms: Arms, contexts: Columns, shares: Array) -> tuple[Array, Array]:
+    """Average each arm over the contexts, with the same draws for all of them."""
+    engine = view.engine
+    step, theta = max(1, _ROWS_AT_ONCE // len(arms)), None
+    # Such an engine would sample afresh for each part. The others repeat a seed's draws.
+    if len(shares) > step and type(engine).reward_posterior is ModelEngine.reward_posterior:
+        assert isinstance(engine, ModelEngine)
+        theta = engine.sample(CHAINS, _DRAWS // CHAINS, view.rng())
+    total, weights = np.zeros(1), np.ones(_DRAWS)
+    for part, columns in _crossed(arms, contexts, shares, step):
+        if theta is None:
+            rewards, weights = engine.reward_posterior(columns, len(part) * len(arms), view.rng())
+        else:
+            rewards = view.program("lift").rewards(theta, columns, len(part) * len(arms))
+        total = total + part @ rewards.reshape(-1, len(part), len(arms))
+    return total, weights
 
 
 def _crossed(

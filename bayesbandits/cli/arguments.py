@@ -67,6 +67,10 @@ def _recommend(command: ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="an input that the reward depends on; a vector is NAME=1,0.5",
     )
+    add = command.add_argument_group("lift").add_argument
+    add("--control", metavar="ARM", help="also show each arm's reward less this one's")
+    add("--propensity", metavar="COLUMN", help="each choice's chance, for a confidence sequence")
+    add("--bounds", type=float, nargs=2, metavar=("LOW", "HIGH"), help="of one round's reward")
 
 
 def _evaluate(command: ArgumentParser) -> None:

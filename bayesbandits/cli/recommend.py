@@ -8,6 +8,7 @@ from warnings import warn
 import numpy as np
 
 import bayesbandits as bb
+from bayesbandits.cli import lift
 from bayesbandits.cli.logs.cells import read_label
 from bayesbandits.cli.output import Result
 from bayesbandits.cli.study import Study, blaming, prepare
@@ -23,10 +24,12 @@ _LEGEND = (
 
 
 def run(arguments: Namespace) -> Result:
+    lift.check_options(arguments)
     study = prepare(arguments)
     bandit, context = study.bandit, _context(arguments.context, study.model)
     with Look(bandit._loop, posterior=False) as view:
         view.situation(context)  # refuses a bad context before the long fit
+    control = lift.read_control(arguments.control, study)
     with blaming(arguments.log):
         study.learn(seen := study.seen())
     table = bandit.summary(context).assign(allocation=bandit.probabilities(context))
@@ -39,6 +42,8 @@ def run(arguments: Namespace) -> Result:
     if arguments.report:
         result.plots = _plots(study, context)
         result.diagnosis = bandit.diagnose() if hasattr(study.model, "graph") else None
+    if control is not None:
+        lift.add_to(result, study, control, context, arguments)
     return result
 
 

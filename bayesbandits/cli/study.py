@@ -69,7 +69,7 @@ class Study:
 def prepare(arguments: Namespace) -> Study:
     options, path = vars(arguments), arguments.log
     named = {role: options[role] for role in USUAL_NAMES if options.get(role) is not None}
-    evaluating = arguments.command == "evaluate"
+    evaluating = arguments.command == "evaluate" or "propensity" in named
     mark = {"point": ".", "comma": ","}.get(arguments.decimal)
     file = LogFile(path, named, arguments.encoding, mark, arguments.sheet, evaluating)
     settings = {"seed": arguments.seed, "floor": arguments.floor}
@@ -82,7 +82,7 @@ def prepare(arguments: Namespace) -> Study:
                 raise ValueError("with no model file, the outcome is the reward. Use --outcome.")
             table = read_plain(file)
             if evaluating and "trials" in table:
-                raise ValueError("evaluation needs a row for each decision, not counts of trials")
+                raise ValueError("propensities need a row for each decision, not counts of trials")
             model, words = _conjugate(table, arguments.family, arguments.minimize)
     if arguments.model is None:
         columns = ", ".join(f"{role} = {name}" for role, name in table.attrs.items())

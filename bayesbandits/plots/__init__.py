@@ -1,5 +1,6 @@
 """Matplotlib plots. Each takes `ax=`, and returns the axes."""
 
+from bayesbandits.plots.lift import lift
 from bayesbandits.plots.over_time import allocation, posterior_over_time, regret
 from bayesbandits.plots.posteriors import arms
 from bayesbandits.plots.reward_curve import curve
@@ -10,6 +11,7 @@ __all__ = [
     "arms",
     "competitive_count",
     "curve",
+    "lift",
     "posterior_over_time",
     "regret",
     "structure",

@@ -86,7 +86,7 @@ def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
             f"{count!r} in {row_name(names, repeated.argmax())} is not 1. Evaluation needs a row "
             "for each decision."
         )
-    propensity = _propensities(
+    propensity = checked_propensities(
         Field(chance).many_with_gaps(take(given[chance], kept), names), names
     )
     labels = as_list(take(given[arm], kept)) if arm in given else None
@@ -126,7 +126,7 @@ def too_recent(statuses: Sequence[str]) -> Array:
     return recent & (status != "past") & in_order
 
 
-def _propensities(values: Array, names: Sequence[Any]) -> Array:
+def checked_propensities(values: Array, names: Sequence[Any]) -> Array:
     if (bad := ~((values > 0) & (values <= 1))).any():
         value, where = values[bad.argmax()], row_name(names, bad.argmax())
         if np.isnan(value):

@@ -1,0 +1,71 @@
+"""The columns that `recommend --control` adds."""
+
+from argparse import Namespace
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesbandits.analysis.evaluation.log import checked_propensities
+from bayesbandits.analysis.lift import Lift
+from bayesbandits.cli.logs.cells import read_label
+from bayesbandits.cli.output import Result
+from bayesbandits.cli.study import Study, blaming
+from bayesbandits.data.past import read_past
+from bayesbandits.data.rows import Rows
+from bayesbandits.data.tables import free_name
+from bayesbandits.data.types import Label
+from bayesbandits.loop.view import Look
+
+_NAMES = {"mean": "lift", "lower": "lift_lower", "upper": "lift_upper"}
+_LEGEND = (
+    " lift is the arm's reward less the control's, with a 95% interval from lift_lower to "
+    "lift_upper, and p_better is the chance that it beats the control."
+)
+_VALID = " valid_lower to valid_upper needs no model, and holds at 95% however often you look."
+_NOT_VALID = (
+    " That interval may mislead if you stop once it looks good. For one that holds, give the log's "
+    "--propensity column and the --floor that it was made under."
+)
+
+
+def check_options(arguments: Namespace) -> None:
+    if arguments.bounds and arguments.propensity is None:
+        raise ValueError("--bounds goes only with --propensity")
+    if arguments.propensity is not None and (arguments.control is None or not arguments.floor):
+        raise ValueError(
+            "--propensity needs --control, and the --floor that the log was made under"
+        )
+
+
+def read_control(text: str | None, study: Study) -> Label | None:
+    if text is None:
+        return None
+    arms = study.model.arms
+    return arms.labels[arms.position(read_label(text, arms.labels), "--control")]
+
+
+def add_to(
+    result: Result, study: Study, control: Label, context: Any, arguments: Namespace
+) -> None:
+    with blaming(arguments.log):
+        log = None if arguments.propensity is None else _decisions(study)
+    with Look(study.bandit._loop) as view:
+        request = Lift(view, control, context, 0.95, arguments.bounds, log)
+        table = request.posterior() if log is None else request.table()
+    result.table = result.table.join(table.rename(columns=_NAMES))
+    result.facts["control"] = str(control)
+    result.legend += _LEGEND + (_NOT_VALID if log is None else _VALID)
+    result.shares = (*result.shares, "p_better")
+
+
+def _decisions(study: Study) -> Rows:
+    """Read the decisions before the first pending one, as the quickest outcomes are not typical."""
+    decided = np.array(study.statuses) != "past"
+    table = study.table[decided & ~np.logical_or.accumulate(decided & ~study.seen())]
+    if table.empty:
+        raise ValueError("a confidence sequence needs the first decision to have its outcome")
+    if ((rows := read_past(table, study.count, study.model)).count != 1).any():
+        raise ValueError("propensities need a row for each decision, not counts of rows")
+    chances = table[free_name("propensity", study.model.schema.fields)].to_numpy()
+    return replace(rows, propensity=checked_propensities(chances, table.index))
