@@ -158,7 +158,9 @@ class Lift:
                     "the decisions speak only of the contexts that they were made in. Leave out "
                     "context=, or give one context that they have met"
                 )
-        return read_trial(rows, chosen, view.model, view.rules.floor, self._bounds)
+        floor, labels = view.rules.floor, view.model.arms.labels
+        floors = [floor.get(a, 0) if isinstance(floor, dict) else floor for a in labels]
+        return read_trial(rows, chosen, view.model, np.array(floors, float), self._bounds)
 
 
 def _is_many(context: Any, model: Model) -> bool:

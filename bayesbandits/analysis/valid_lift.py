@@ -39,7 +39,7 @@ class Trial:
     arm: Array
     propensity: Array
     rewards: Array  # NaN while pending
-    floor: float
+    floors: Array  # by arm
     bounds: tuple[float, float]
     bounded: bool  # whether the bounds are known, and not just the range seen
 
@@ -48,9 +48,11 @@ class Trial:
         plays = [self.arm == self.positions[name] for name in (label, control)]
         used = self._usable(plays[0], plays[1], stop)
         for name, played in zip((label, control), plays, strict=True):
+            if not (floor := self.floors[self.positions[name]]):
+                raise Unsuitable(f"arm {name!r} has no floor, so its chance may have been 0")
             # An arm's weights average 1 where it had a chance, and are 0 where it had none.
             shortfalls = 1 - played[used] / self.propensity[used]
-            if ever_rises(shortfalls, 1 / self.floor, _FALSE_ALARM):
+            if ever_rises(shortfalls, 1 / floor, _FALSE_ALARM):
                 raise Unsuitable(
                     f"arm {name!r} had no chance in some rounds, as when available= leaves it out "
                     "or it is retired for a time"
@@ -63,9 +65,10 @@ class Trial:
         rounds, predictions, steps = self.scores(label, control, stop)
         ends, span = rounds.searchsorted(marks, "right"), self.bounds[1] - self.bounds[0]
         predicted = np.append(0, predictions).cumsum()[ends]
+        floor = min(self.floors[self.positions[name]] for name in (label, control))
         widest, sides = span if self.bounded else np.inf, []
         for side in (1, -1):
-            sums = side * least_sums(side * steps, (span or 1) / self.floor, (1 - level) / 2, ends)
+            sums = side * least_sums(side * steps, (span or 1) / floor, (1 - level) / 2, ends)
             mean = np.clip((predicted + sums) / np.maximum(ends, 1), -widest, widest)
             known = ends > 0 if self.bounded else (ends >= _FEWEST_FOR_RANGE) & (span > 0)
             sides.append(np.where(known, mean, -side * widest))
@@ -92,7 +95,7 @@ class Trial:
 
 
 def read_trial(
-    rows: Rows, chosen: Array, model: Model, floor: float, bounds: tuple[float, float] | None
+    rows: Rows, chosen: Array, model: Model, floors: Array, bounds: tuple[float, float] | None
 ) -> Trial:
     """Read the `chosen` rows, or raise `Unsuitable` with what to turn on."""
     logged = chosen & (rows.propensity > 0)
@@ -101,18 +104,25 @@ def read_trial(
             "no decision has a logged propensity. It needs decisions from select(), by a Bandit "
             "with propensities=True and a floor=, such as 0.05. Rows given to learn() do not count"
         )
-    if not floor:
+    if not floors.any():
         raise Unsuitable(
             "an arm's chance may have been 0. Give the Bandit a floor=, such as 0.05, from its "
             "first decision on"
         )
-    if (least := rows.propensity[logged].min()) < floor * (1 - 1e-9):
+    arm, chances = rows.positions(model.arms.positions), rows.propensity
+    if (low := logged & (chances < np.append(floors, 0)[arm] * (1 - 1e-9))).any():
         raise Unsuitable(
-            f"a decision had a chance of {least:.3g}, below floor={floor:g}. The floor must have "
-            "held from the first decision on"
+            f"a decision had a chance of {chances[low].min():.3g}, which is below the floor. The "
+            "floor must have held from the first decision on"
         )
     # Under a floor, only a lone candidate has a chance of 1. Such a round compares nothing.
-    kept = np.flatnonzero(logged & (rows.propensity < 1 - floor / 2))
+    kept = np.flatnonzero(logged & (chances < 1 - floors[floors > 0].min() / 2))
+    # If each choice is made afresh, a repeat weighted by its chance averages at most 1.
+    if ever_rises((np.diff(arm[kept]) == 0) / chances[kept[1:]] - 1, 1, _FALSE_ALARM):
+        raise Unsuitable(
+            "arms repeat more often than their propensities allow, as when a cohort shares one "
+            "choice or a log is sorted. Each decision must be made on its own, and kept in order"
+        )
     done = kept[rows.complete(model.schema)[kept]]
     rewards = np.full(len(rows), np.nan)
     model.observed_reward()
@@ -131,10 +141,10 @@ def read_trial(
     return Trial(
         model.arms.positions,
         rows.rounds[kept],
-        rows.positions(model.arms.positions)[kept],
-        rows.propensity[kept],
+        arm[kept],
+        chances[kept],
         rewards[kept],
-        floor,
+        floors,
         bounds or ((rewards[done].min(), rewards[done].max()) if done.size else (0, 0)),
         bounds is not None,
     )
