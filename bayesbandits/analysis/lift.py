@@ -39,7 +39,8 @@ class Lift:
         """A `log` of decisions made elsewhere stands in for the history's."""
         require_chance("level", level)
         bounds = None if bounds is None else checked_bounds(bounds, np.empty(0), ())
-        arms = view.model.arms
+        if (arms := view.model.arms).region:
+            raise ValueError("lift compares listed arms. For a region, use predict(at=...).")
         self.control = arms.labels[arms.position(arms.own_labels([control])[0], "control")]
         self.retired = self.control not in view.arms.positions
         self.labels = [label for label in view.arms.labels if label != self.control]
@@ -132,6 +133,12 @@ class Lift:
                 "ones included. If the world has changed, that is not today's lift.",
                 UserWarning,
             )
+        if view.loop.was_restricted and len(view.model.arms) > 2 and bands:
+            warn(
+                "available= has been used, and the history does not say which arms it left out. "
+                "The confidence sequence holds only for two arms that were always offered.",
+                UserWarning,
+            )
         compared = [trial.positions[label] for label in (*bands, self.control)]
         pending = np.isnan(trial.rewards) & np.isin(trial.arm, compared)
         if view.rules.expiry is None and pending.any() and bands:
@@ -147,6 +154,8 @@ class Lift:
 
     def trial(self) -> Trial:
         view = self._view
+        if view.rules.constraints:
+            raise Unsuitable("constraints may have left an arm no chance, whatever the floor")
         rows = view.history.rows(0, view.rounds) if self._log is None else self._log
         chosen = np.ones(len(rows), bool)
         if self._given:
@@ -174,20 +183,21 @@ def _is_many(context: Any, model: Model) -> bool:
 
 def _mean_rewards(view: View, arms: Arms, contexts: Columns, shares: Array) -> tuple[Array, Array]:
     """Average each arm over the contexts, with the same draws for all of them."""
-    engine = view.engine
-    step, theta = max(1, _ROWS_AT_ONCE // len(arms)), None
-    # Such an engine would sample afresh for each part. The others repeat a seed's draws.
+    engine, step = view.engine, max(1, _ROWS_AT_ONCE // len(arms))
+    theta, total, weights = None, np.zeros(1), None
     if len(shares) > step and type(engine).reward_posterior is ModelEngine.reward_posterior:
         assert isinstance(engine, ModelEngine)
         theta = engine.sample(CHAINS, _DRAWS // CHAINS, view.rng())
-    total, weights = np.zeros(1), np.ones(_DRAWS)
     for part, columns in _crossed(arms, contexts, shares, step):
-        if theta is None:
-            rewards, weights = engine.reward_posterior(columns, len(part) * len(arms), view.rng())
-        else:
-            rewards = view.program("lift").rewards(theta, columns, len(part) * len(arms))
+        rows = columns, len(part) * len(arms)
+        if len(shares) <= step:
+            rewards, weights = engine.reward_posterior(*rows, view.rng())
+        elif theta is not None:
+            rewards = view.program("lift").rewards(theta, *rows)
+        else:  # a filter or an estimator works out its own rewards, and a seed repeats its draws
+            rewards = np.asarray(engine.export(_DRAWS // CHAINS, *rows, view.rng()).rewards)
         total = total + part @ rewards.reshape(-1, len(part), len(arms))
-    return total, weights
+    return total, np.ones(len(total)) if weights is None else weights
 
 
 def _crossed(

@@ -47,6 +47,8 @@ from bayesbandits.policies.situation import Situation
 class Loop:
     """A bandit's state, and the calls that change it."""
 
+    was_restricted = False  # whether a request to this process has had `available`
+
     def __init__(
         self,
         problem: Problem,
@@ -232,6 +234,8 @@ class Loop:
     def select(self, context: Any, available: Any) -> Decision:
         self._catch_up_to_select()
         situation = self.offer.situation(context, available)
+        if available is not None:
+            self.was_restricted = True
         if self.rules.constraints or situation._arms.region:
             return self._choose([situation])[0]
         position, chance = choosing.choose(self.updater.agent, situation, self.rules)
@@ -248,6 +252,7 @@ class Loop:
         self._catch_up_to_select()
         offer, history = self.offer, self.history
         agent, arms = offer.agent, offer.candidates(available)
+        self.was_restricted |= available is not None
         if isinstance(n_or_contexts, Integral) and int(n_or_contexts) >= 0:
             situations = [offer.situation(None, available)] * int(n_or_contexts)
         elif together:

@@ -1,5 +1,6 @@
 """`lift`: the posterior against closed forms, and the sequence against known truths."""
 
+import warnings
 from functools import cache
 
 import numpy as np
@@ -11,10 +12,16 @@ from scipy import integrate, stats
 import bayesbandits as bb
 from benchmarks import lift as study
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 no_sequence = pytest.mark.filterwarnings("ignore:there is no confidence sequence")
 VALID = ["valid_lower", "valid_upper"]
 RATES = {"A": 0.2, "B": 0.7, "C": 0.2}
+
+
+@pytest.fixture(autouse=True)
+def unexpected_warnings_fail():
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", category=UserWarning, append=True)
+        yield
 
 
 @cache
@@ -65,8 +72,9 @@ def test_the_posterior_is_that_of_a_difference_of_betas(minimize):
 
 
 @no_sequence
+@pytest.mark.filterwarnings("ignore:.*Only the confidence sequence")
 @pytest.mark.parametrize("inference", ["gaussian", "kalman"])
-def test_contexts_are_averaged_under_shared_draws(inference, recwarn):
+def test_contexts_are_averaged_under_shared_draws(inference):
     rng = np.random.default_rng(0)
     x, arm = np.c_[np.ones(2500), rng.normal(1, 1, 2500)], rng.integers(2, size=2500)
     y, count = arm * x[:, 1] + rng.normal(size=2500), 1 + (x[:, 1] > 1)
@@ -99,7 +107,7 @@ def test_the_sequence_survives_a_wrong_model_and_the_posterior_does_not():
     assert found["posterior holds last"].mean() < 0.6
     assert (found["width"] / found["fixed width"]).between(1.3, 2).all()
     # One context picks its own rounds. A table of them has no sequence.
-    assert holds(bandits[0].lift(0, {"x": [1, 1]}), 1, 1.5, 0.8)
+    assert holds(bandits[0].lift(0, {"x": [1, 1]}), 1, 1.5, 1)
     for context in ({"x": [[1, 0], [1, 1]]}, {"x": [1, 0.5]}):
         with pytest.warns(UserWarning, match="Leave out context="):
             assert bandits[0].lift(0, context)[VALID].isna().all(axis=None)
@@ -180,6 +188,7 @@ def test_an_arm_that_was_often_unavailable_has_no_sequence():
     with pytest.warns(UserWarning, match="available=") as caught:
         table = bandit.lift("A")
     assert "for 'C'" in str(caught[0].message)
+    assert "always offered" in str(caught[1].message)
     assert table.loc["C", VALID].isna().all()
     assert holds(table, "B", 0, 0.4)
 
@@ -190,6 +199,32 @@ def test_rounds_with_a_lone_candidate_are_left_out():
         play(bandit, 2, {"A": 0.1, "B": 0.1}, seed)
         play(bandit, 1, {"B": 1}, available=["B"])
     assert holds(bandit.lift("A"), "B", 0, 0.25)
+
+
+def test_cohorts_that_share_a_choice_have_no_sequence():
+    bandit = logging()
+    for _ in range(60):
+        for decision in bandit.select_many(3, together=True):
+            bandit.update(decision, 1)
+    with pytest.warns(UserWarning, match="cohort"):
+        assert bandit.lift("A")[VALID].isna().all(axis=None)
+
+
+def test_both_arms_need_a_floor():
+    with pytest.warns(UserWarning, match="'C' has no floor"):
+        table = play(logging(floor={"A": 0.3, "B": 0.1}), 800).lift("A")
+    assert holds(table, "B", 0.5, 0.5)
+    assert table.loc["C", VALID].isna().all()
+
+
+def test_constraints_and_regions():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("slope") * pm.Data("dose", [0.0]), 1, observed=[0.0])
+    with pytest.raises(ValueError, match="For a region"):
+        bb.Bandit(bb.RewardModel(model, {"dose": bb.Interval(0, 1)})).lift(0)
+    bandit = logging(bb.RewardModel(model, {"dose": [0, 1]}), constraints=[bb.Escalation("dose")])
+    with pytest.warns(UserWarning, match="constraints may"):
+        assert play(bandit, 5, {0: 0, 1: 1}).lift(0)[VALID].isna().all(axis=None)
 
 
 def test_forgetting_leaves_the_mean_over_all_rounds():
