@@ -4,7 +4,8 @@ python -m benchmarks.lift [--runs 1000] [--rounds 2000]
 
 Three arms pay their mean plus uniform noise of ±1, and no bounds are given. Thompson sampling plays
 them in batches, with a floor. A run counts for an arm if no round's interval misses its lift over
-arm 0. The fixed-sample interval is the Normal one, on the same scores.
+arm 0. The fixed-sample interval is the Normal one, on the same scores. The posterior's is judged
+in the first 100 runs.
 """
 
 import argparse

@@ -133,10 +133,12 @@ class Lift:
                 "ones included. If the world has changed, that is not today's lift.",
                 UserWarning,
             )
-        if view.loop.was_restricted and len(view.model.arms) > 2 and bands:
+        # Of two arms, one that is left out leaves a lone candidate, and such rounds are dropped.
+        restricted = view.loop.was_restricted and len(view.model.arms) > 2
+        if bands and (restricted or trial.shows_absence()):
             warn(
-                "available= has been used, and the history does not say which arms it left out. "
-                "The confidence sequence holds only for two arms that were always offered.",
+                "some rounds lacked an arm, as under available=, and the history does not say "
+                "which. The confidence sequence holds only for two arms that were always offered.",
                 UserWarning,
             )
         compared = [trial.positions[label] for label in (*bands, self.control)]

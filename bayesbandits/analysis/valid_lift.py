@@ -74,6 +74,15 @@ class Trial:
             sides.append(np.where(known, mean, -side * widest))
         return Band(sides[0], sides[1], ends)
 
+    def shows_absence(self) -> bool:
+        """Tell whether some propensity leaves no room for the other arms' floors."""
+        reserved = np.zeros(len(self.arm))
+        for position in np.unique(self.arm[self.arm >= 0]):
+            played = self.arm == position
+            first, last = np.flatnonzero(played)[[0, -1]]  # it may have been added or retired
+            reserved[first:last] += self.floors[position] * ~played[first:last]
+        return bool((self.propensity + reserved > 1 + 1e-6).any())
+
     def _usable(self, first: Array, second: Array, stop: int) -> slice:
         """Begin once both arms have been played, as either may have been added late.
 

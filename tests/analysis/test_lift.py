@@ -175,7 +175,7 @@ def test_added_and_retired_arms_are_compared_while_both_were_on_offer():
     assert later.loc["C", VALID].tolist() == pytest.approx(table.loc["C", VALID], abs=0.02)
     assert list(bandit.lift("B").index) == ["B", "C"]
     bandit.add_arms(["A"])
-    with pytest.warns(UserWarning, match="'A' had no chance in some rounds"):
+    with pytest.warns(UserWarning, match="'A' had no chance in some rounds|lacked an arm"):
         table = play(bandit, 100).lift("B")
     assert table["valid_lower"].isna().tolist() == [True, False, False]
 
@@ -191,6 +191,13 @@ def test_an_arm_that_was_often_unavailable_has_no_sequence():
     assert "always offered" in str(caught[1].message)
     assert table.loc["C", VALID].isna().all()
     assert holds(table, "B", 0, 0.4)
+
+
+def test_a_short_absence_is_told_even_after_loading(tmp_path):
+    bandit = play(play(play(logging(), 100), 3, available=["A", "B"]), 100)
+    bandit.save(tmp_path / "ads.bandit")
+    with pytest.warns(UserWarning, match="lacked an arm"):
+        bb.Bandit.load(tmp_path / "ads.bandit", list("ABC")).lift("A")
 
 
 def test_rounds_with_a_lone_candidate_are_left_out():
