@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from bayesbandits.inference.settings import NUTS as NUTS
     from bayesbandits.inference.settings import SMC as SMC
     from bayesbandits.inference.settings import Bootstrap as Bootstrap
+    from bayesbandits.inference.settings import Delay as Delay
     from bayesbandits.inference.settings import Laplace as Laplace
     from bayesbandits.loop.constraints import Budget as Budget
     from bayesbandits.loop.constraints import Constraint as Constraint
@@ -88,6 +89,7 @@ _MODULES = {
     "Competitive": "policies.competitive",
     "Constraint": "loop.constraints",
     "Decision": "loop.decision",
+    "Delay": "inference.settings",
     "Density": "inference.engine",
     "Diagnosis": "analysis.diagnosis",
     "Discount": "loop.rules",

@@ -1,7 +1,7 @@
 """The public calls of a bandit: those that change it, then those that only look."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any, Self
@@ -26,7 +26,8 @@ from bayesbandits.data.translation import translate
 from bayesbandits.data.types import Label
 from bayesbandits.errors import require_count
 from bayesbandits.inference.base import BaseEngine
-from bayesbandits.loop import admission, choosing
+from bayesbandits.inference.settings import Delay
+from bayesbandits.loop import admission, choosing, reporting
 from bayesbandits.loop.constraints import Budget, Constraint, Escalation
 from bayesbandits.loop.decision import Decision, with_labels
 from bayesbandits.loop.log import Log
@@ -76,6 +77,11 @@ class Bandit:
         lack the newest outcomes, and depend on timing. Looks wait for the fit.
     constraints : list of Constraint, Budget and Escalation, optional
         Limits on what `select` may return. With no arm left, it raises `NoArmError`.
+    delay : Delay, optional
+        Only successes are reported, and late.
+    ignore_extra : bool, default False
+        Pass over a context's fields that are no input of the model. By default they are refused,
+        as one may be a typo.
 
     Examples
     --------
@@ -102,11 +108,13 @@ class Bandit:
         journal: str | os.PathLike[str] | Journal | None = None,
         background: bool = False,
         constraints: Sequence[Constraint | Budget | Escalation] = (),
+        delay: Delay | None = None,
+        ignore_extra: bool = False,
     ) -> None:
         problem, policy = Problem.of(model), _checked(policy) or ThompsonSampling()
         if propensities is None:
             propensities = journal is not None and not problem.model.arms.region
-        rules = Rules(expiry, forgetting, propensities, floor, constraints)
+        rules = Rules(expiry, forgetting, propensities, floor, constraints, delay, ignore_extra)
         log = Log()
         if journal is not None:
             from bayesbandits.storage.journal import JournalLog  # imports SQLAlchemy
@@ -115,7 +123,11 @@ class Bandit:
         self._loop = Loop(problem, policy, inference, seed, rules, log, background)
 
     def select(
-        self, context: Mapping[str, Any] | None = None, *, available: Any = None
+        self,
+        context: Mapping[str, Any] | None = None,
+        *,
+        available: Any = None,
+        id: str | int | None = None,
     ) -> Decision:
         """Choose an arm.
 
@@ -126,6 +138,8 @@ class Bandit:
         available : list of labels or pandas.DataFrame, optional
             The candidates for this call. A DataFrame is indexed by label, and its columns set
             inputs for this call only. It may bring new labels if it gives every arm input.
+        id : str or int, optional
+            Your own id for the decision. If one has it already, that one is returned.
 
         Returns
         -------
@@ -140,9 +154,9 @@ class Bandit:
         """
         loop = self._loop
         if not loop.problem.model.has_labelled_fields:
-            return loop.select(context, available)
+            return loop.select(context, available, id)
         admission.admit_request(loop, context, available)
-        return with_labels([loop.select(context, available)], loop.problem.model)[0]
+        return with_labels([loop.select(context, available, id)], loop.problem.model)[0]
 
     def select_many(
         self, n_or_contexts: Any, *, available: Any = None, together: bool = False
@@ -212,7 +226,14 @@ class Bandit:
         admission.admit_request(loop := self._loop, context, available)
         return with_labels(loop.select_set(oracle, context, available), loop.problem.model)
 
-    def update(self, decision_or_id: Decision | str, outcome: Any) -> None:
+    def update(
+        self,
+        decision_or_id: Decision | str | int,
+        outcome: Any,
+        *,
+        played: Any = None,
+        at: Any = None,
+    ) -> None:
         """Learn a decision's outcome, in any order and at any later time.
 
         Repeating an outcome does nothing. A different one for the same decision is an error,
@@ -224,6 +245,12 @@ class Bandit:
         outcome : number, array or dict
             The observed value. A dict gives any of several outcomes by name, and inputs that are
             known only afterwards, as in ``{"sold": 3, "visits": 120}``.
+        played : label, optional
+            The arm that was really played, if not the chosen one. For a region, its value, or a
+            dict of them by input. The decision then has no propensity.
+        at : datetime or float, optional
+            When the outcome happened, if not just now, as a `Delay` needs to know. A number is
+            seconds since 1970 or, under a `Delay` in rounds, a whole number is a round.
 
         Examples
         --------
@@ -236,7 +263,49 @@ class Bandit:
         loop, decision_id = self._loop, getattr(decision_or_id, "id", decision_or_id)
         if loop.problem.model.open_inputs:
             admission.admit_report(loop, decision_id, outcome)
-        loop.update(decision_id, outcome)
+        reporting.update(loop, decision_id, outcome, played, at)
+
+    def update_many(self, decisions_or_ids: Any, outcomes: Any, *, at: Any = None) -> None:
+        """Learn many decisions' outcomes in one commit. One bad row rejects them all.
+
+        Parameters
+        ----------
+        decisions_or_ids : list of Decision or of ids
+        outcomes : list, array, DataFrame or dict of columns
+            In the same order, each as in `update`.
+        at : optional
+            As in `update`: one for all, or one for each.
+
+        Examples
+        --------
+        >>> import bayesbandits as bb
+        >>> bandit = bb.Bandit(bb.bernoulli_model(2), seed=0)
+        >>> bandit.update_many(bandit.select_many(3), [1, 0, 1])
+        >>> bandit.history()["reward"].tolist()
+        [1, 0, 1]
+        """
+        given = decisions_or_ids
+        if isinstance(given, str | Mapping | set) or not isinstance(given, Iterable):
+            raise ValueError(f"update_many needs a list of decisions, not {given!r}")
+        ids = [each.id if type(each) is Decision else each for each in given]
+        reporting.update_many(self._loop, ids, outcomes, at)
+
+    def cancel(self, decision_or_id: Decision | str | int) -> None:
+        """Withdraw a decision that was never shown. It will not expire, or hold any of a budget.
+
+        Parameters
+        ----------
+        decision_or_id : Decision or id
+
+        Examples
+        --------
+        >>> import bayesbandits as bb
+        >>> bandit = bb.Bandit(bb.bernoulli_model(2), seed=0)
+        >>> bandit.cancel(bandit.select(id="order-17").id)
+        >>> bandit.history()[["id", "status"]].values.tolist()
+        [['order-17', 'cancelled']]
+        """
+        reporting.cancel(self._loop, getattr(decision_or_id, "id", decision_or_id))
 
     def correct(self, decision_or_id: Decision | str, outcome: Any) -> None:
         """Replace an outcome that was recorded wrongly. The bandit refits from its history.
@@ -257,7 +326,7 @@ class Bandit:
         """
         decision_id = getattr(decision_or_id, "id", decision_or_id)
         admission.admit_report(self._loop, decision_id, outcome)
-        self._loop.correct(decision_id, outcome)
+        reporting.correct(self._loop, decision_id, outcome)
 
     def learn(self, table: Any, *, count: str | None = None) -> None:
         """Learn from past rows. One bad row rejects the whole table.
@@ -657,7 +726,8 @@ class Bandit:
         -------
         pandas.DataFrame
             By round, counted from 1: the decision's `id`, `time` and `arm`; its `status`, which is
-            "pending", "observed", "expired" or "past"; its `propensity`; a past row's `count`; the
+            "pending", "observed", "expired", "cancelled" or "past"; its `propensity`, and the arms
+            then `available` if any were not; an `outcome_time`, if any; a past row's `count`; the
             `weight` that forgetting leaves it; then the inputs and outcomes. A name of ours that
             the model uses gains a trailing underscore.
 

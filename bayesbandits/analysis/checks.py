@@ -35,6 +35,11 @@ def diagnose(view: View, nuts: bool) -> Diagnosis:
         skipped = dict.fromkeys(["fit", "drift", "prior"], ("skipped", "It needs the posterior."))
         skipped |= {"nuts": skipped["fit"]} if nuts else {}
         return Diagnosis({"engine": ("warning", engine.caveat), **skipped})
+    if view.rules.delay:  # the outcomes seen are the successes alone
+        names = ["fit", "drift", "prior", *["nuts"] * nuts]
+        skipped = dict.fromkeys(names, ("skipped", "It does not allow for a Delay."))
+        theta, trouble = _sample(engine, _FEWEST_DRAWS // CHAINS, rng)
+        return Diagnosis({"engine": _engine(engine, program, theta, trouble), **skipped})
     length = min(_DRAWS, max(_FEWEST_DRAWS, 2**24 // program.theta_size)) // CHAINS
     theta, trouble = _sample(engine, length, rng)
     results = {"engine": _engine(engine, program, theta, trouble)}

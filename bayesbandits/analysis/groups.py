@@ -93,6 +93,8 @@ class _Builder:
 
     @cached_property
     def _seen(self) -> dict[str, Observations]:
+        if self._view.rules.delay:
+            raise _Lacking("under a Delay the outcomes seen are the successes alone")
         rows, weights = self._view.remembered()
         self._require_room(rows.count.sum(), 1)
         if not (seen := observations(rows, weights, self._view.model.schema)):
@@ -151,6 +153,8 @@ class _Builder:
 
     @property
     def sample_stats(self) -> xr.Dataset:
+        if self._view.rules.delay:
+            raise _Lacking("under a Delay the density also reads the waits")
         program, (rows, weights) = self._program, self._view.remembered()
         with np.errstate(all="ignore"):
             _, log_prior, potential = program.space.unpack(program.space.pack(self._theta))

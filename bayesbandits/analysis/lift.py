@@ -133,11 +133,9 @@ class Lift:
                 "ones included. If the world has changed, that is not today's lift.",
                 UserWarning,
             )
-        # Of two arms, one that is left out leaves a lone candidate, and such rounds are dropped.
-        restricted = view.loop.was_restricted and len(view.model.arms) > 2
-        if bands and (restricted or trial.shows_absence()):
+        if bands and trial.shows_absence():
             warn(
-                "some rounds lacked an arm, as under available=, and the history does not say "
+                "some rounds lacked an arm, as under available=, and the log does not say "
                 "which. The confidence sequence holds only for two arms that were always offered.",
                 UserWarning,
             )
@@ -158,6 +156,8 @@ class Lift:
         view = self._view
         if view.rules.constraints:
             raise Unsuitable("constraints may have left an arm no chance, whatever the floor")
+        if view.rules.delay:
+            raise Unsuitable("under a Delay no silent decision is ever settled. Use an expiry=")
         rows = view.history.rows(0, view.rounds) if self._log is None else self._log
         chosen = np.ones(len(rows), bool)
         if self._given:
@@ -171,7 +171,8 @@ class Lift:
                 )
         floor, labels = view.rules.floor, view.model.arms.labels
         floors = [floor.get(a, 0) if isinstance(floor, dict) else floor for a in labels]
-        return read_trial(rows, chosen, view.model, np.array(floors, float), self._bounds)
+        given = np.array(floors, float), self._bounds, view.history.offers
+        return read_trial(rows, chosen, view.model, *given)
 
 
 def _is_many(context: Any, model: Model) -> bool:

@@ -21,12 +21,18 @@ def log_table(view: View, labels: bool = False) -> pd.DataFrame:
         "time": pd.to_datetime(rows.time, unit="s", utc=True),
         "arm": arms[rows.arm].infer_objects(),
         "status": np.select(
-            [~decided, expired, rows.resolved(schema)], ["past", "expired", "observed"], "pending"
+            [~decided, ~rows.decided, expired, rows.resolved(schema)],
+            ["past", "cancelled", "expired", "observed"],
+            "pending",
         ),
         "propensity": rows.propensity,
         "count": rows.count.astype(int),
-        "weight": view.rules.weights(rows.rounds, view.rounds) * np.ones(len(rows)),
+        "weight": view.rules.weights(rows.rounds, view.rounds, history) * np.ones(len(rows)),
     }
+    if rows.offer is not None:
+        ours["available"] = [history.offers[code] if code >= 0 else None for code in rows.offer]
+    if rows.happened is not None:
+        ours["outcome_time"] = pd.to_datetime(rows.happened, unit="s", utc=True)
     if lone := view.model.arms.lone_region:
         ours["arm"] = _column(schema.inputs[lone], rows.columns[lone])
     table = {free_name(name, rows.columns): column for name, column in ours.items()}

@@ -21,6 +21,8 @@ def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.Data
         reads = view.model.schema.reward_reads
     else:
         reads = view.program("a prediction by name").quantities((name,)).reads
+    if agent.ignores_extra and hasattr(context, "items"):
+        context = {n: value for n, value in context.items() if n in agent.model.schema.inputs}
     columns = dict(arms.columns) | _context(context, arms, agent.model.schema)
     if missing := [read for read in reads if read not in columns]:
         raise ValueError(

@@ -5,7 +5,8 @@ and the played arm's error divided by its propensity. Its mean is the round's li
 policy knew, provided that both arms had a chance. The floor bounds it.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,11 +43,20 @@ class Trial:
     floors: Array  # by arm
     bounds: tuple[float, float]
     bounded: bool  # whether the bounds are known, and not just the range seen
+    offers: Sequence[tuple[Label, ...]]  # the sets of candidates, where they were not all the arms
+    offer: Array  # each decision's position among those, or -1
 
-    def scores(self, label: Label, control: Label, stop: int) -> tuple[Array, Array, Array]:
+    def offering(self, *labels: Label, before: int) -> "Trial":
+        """Keep the earlier decisions at which all these arms were on offer."""
+        kept = np.array([*(set(offer) >= set(labels) for offer in self.offers), True])[self.offer]
+        kept[before:] = False
+        parts = ("rounds", "arm", "propensity", "rewards", "offer")
+        return replace(self, **{name: getattr(self, name)[kept] for name in parts})
+
+    def scores(self, label: Label, control: Label) -> tuple[Array, Array, Array]:
         """Return the rounds that count, and their scores: a prediction and a weighted error."""
         plays = [self.arm == self.positions[name] for name in (label, control)]
-        used = self._usable(plays[0], plays[1], stop)
+        used = self._usable(plays[0], plays[1])
         for name, played in zip((label, control), plays, strict=True):
             if not (floor := self.floors[self.positions[name]]):
                 raise Unsuitable(f"arm {name!r} has no floor, so its chance may have been 0")
@@ -60,9 +70,9 @@ class Trial:
         (means, errors), (base, base_errors) = (self._errors(played, used) for played in plays)
         return self.rounds[used], means - base, errors - base_errors
 
-    def band(self, label: Label, control: Label, level: float, marks: Array, stop: int) -> Band:
+    def band(self, label: Label, control: Label, level: float, marks: Array) -> Band:
         """Bound the mean lift over the decisions up to each of the rounds `marks`."""
-        rounds, predictions, steps = self.scores(label, control, stop)
+        rounds, predictions, steps = self.scores(label, control)
         ends, span = rounds.searchsorted(marks, "right"), self.bounds[1] - self.bounds[0]
         predicted = np.append(0, predictions).cumsum()[ends]
         floor = min(self.floors[self.positions[name]] for name in (label, control))
@@ -75,15 +85,15 @@ class Trial:
         return Band(sides[0], sides[1], ends)
 
     def shows_absence(self) -> bool:
-        """Tell whether some propensity leaves no room for the other arms' floors."""
+        """Tell whether a propensity with no logged candidates leaves no room for all the floors."""
         reserved = np.zeros(len(self.arm))
         for position in np.unique(self.arm[self.arm >= 0]):
             played = self.arm == position
             first, last = np.flatnonzero(played)[[0, -1]]  # it may have been added or retired
             reserved[first:last] += self.floors[position] * ~played[first:last]
-        return bool((self.propensity + reserved > 1 + 1e-6).any())
+        return bool(((self.propensity + reserved > 1 + 1e-6) & (self.offer < 0)).any())
 
-    def _usable(self, first: Array, second: Array, stop: int) -> slice:
+    def _usable(self, first: Array, second: Array) -> slice:
         """Begin once both arms have been played, as either may have been added late.
 
         End at the first of their decisions that is pending, since the outcomes that come soonest
@@ -92,7 +102,7 @@ class Trial:
         if not (first.any() and second.any()):
             return slice(0)
         waiting = np.append((first | second) & np.isnan(self.rewards), True)
-        return slice(max(first.argmax(), second.argmax()) + 1, min(int(waiting.argmax()), stop))
+        return slice(max(first.argmax(), second.argmax()) + 1, int(waiting.argmax()))
 
     def _errors(self, played: Array, used: slice) -> tuple[Array, Array]:
         """Return an arm's mean before each decision, and its weighted error if it was played."""
@@ -104,14 +114,24 @@ class Trial:
 
 
 def read_trial(
-    rows: Rows, chosen: Array, model: Model, floors: Array, bounds: tuple[float, float] | None
+    rows: Rows,
+    chosen: Array,
+    model: Model,
+    floors: Array,
+    bounds: tuple[float, float] | None,
+    offers: Sequence[tuple[Label, ...]],
 ) -> Trial:
     """Read the `chosen` rows, or raise `Unsuitable` with what to turn on."""
-    logged = chosen & (rows.propensity > 0)
+    logged = chosen & (rows.propensity > 0) & (rows.count > 0)
     if not logged.any():
         raise Unsuitable(
             "no decision has a logged propensity. It needs decisions from select(), by a Bandit "
             "with propensities=True and a floor=, such as 0.05. Rows given to learn() do not count"
+        )
+    if (lost := (chosen & rows.decided & ~logged)[logged.argmax() :]).any():
+        raise Unsuitable(
+            f"the decision of round {logged.argmax() + lost.argmax() + 1} has no propensity, as "
+            "when another arm was played than was chosen. Leaving it out could bias the rest"
         )
     if not floors.any():
         raise Unsuitable(
@@ -156,6 +176,8 @@ def read_trial(
         floors,
         bounds or ((rewards[done].min(), rewards[done].max()) if done.size else (0, 0)),
         bounds is not None,
+        offers,
+        np.full(len(kept), -1) if rows.offer is None else rows.offer[kept],
     )
 
 
@@ -170,7 +192,9 @@ def valid_bands(
     lacking: dict[str, list[Label]] = {}
     for label in labels:
         try:
-            bands[label] = trial.band(label, control, level, marks, stop)
+            bands[label] = trial.offering(label, control, before=stop).band(
+                label, control, level, marks
+            )
         except Unsuitable as reason:
             lacking.setdefault(str(reason), []).append(label)
     for why, names in lacking.items():

@@ -33,6 +33,12 @@ class ScalarColumn:
     def set(self, row: int, value: Any) -> None:
         self._values[row] = value
 
+    def take(self, rows: Array) -> Array:
+        return np.asarray(self._values).reshape(-1, *self._field.shape)[rows]
+
+    def set_many(self, rows: Array, values: Array) -> None:
+        np.asarray(self._values).reshape(-1, *self._field.shape)[rows] = values
+
     def values(self, start: int, stop: int) -> Array:
         """Return floats, with NaN where a value is unknown."""
         width = prod(self._field.shape)
@@ -98,11 +104,19 @@ class SparseColumn(ScalarColumn):
         self._values.extend(value.take(positions).tolist())
         self._stops[row] = len(self._values)
 
-    def values(self, start: int, stop: int) -> Array:
-        values = np.full((stop - start, *self._field.shape), nan)
-        for row in np.flatnonzero(np.array(self._starts[start:stop]) >= 0).tolist():
-            values[row] = self.get(start + row)
+    def take(self, rows: Array) -> Array:
+        values = np.full((len(rows), *self._field.shape), nan)
+        for position, row in enumerate(rows.tolist()):
+            if self._starts[row] >= 0:
+                values[position] = self.get(row)
         return values
+
+    def set_many(self, rows: Array, values: Array) -> None:
+        for row, value in zip(rows.tolist(), values, strict=True):
+            self.set(row, value)
+
+    def values(self, start: int, stop: int) -> Array:
+        return self.take(np.arange(start, stop))
 
     def truncate(self, rows: int) -> None:
         del self._starts[rows:], self._stops[rows:], self._positions[len(self._values) :]
@@ -138,6 +152,18 @@ class Padded:
             if row > len(self.buffer):
                 self._pad(row)
             self.buffer.append(value)
+
+    def take(self, rows: Array) -> Array:
+        values, kept = (
+            np.full(len(rows), self._default, self.buffer.typecode),
+            rows < len(self.buffer),
+        )
+        values[kept] = np.asarray(self.buffer)[rows[kept]]
+        return values
+
+    def set_many(self, rows: Array, values: Any) -> None:
+        self._pad(rows.max(initial=-1) + 1)
+        np.asarray(self.buffer)[rows] = values
 
     def put(self, start: int, values: Array) -> None:
         """Append rows from `start`, which is at or past the end."""

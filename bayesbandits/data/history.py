@@ -1,9 +1,6 @@
 """Every decision and outcome, in columns. The posterior is derived from these rows."""
 
-import secrets
-import sys
 from array import array
-from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
@@ -14,40 +11,15 @@ import numpy as np
 
 from bayesbandits.data.columns import Padded, column_for
 from bayesbandits.data.fields import Field
+from bayesbandits.data.ids import Ids
 from bayesbandits.data.rows import NO_ARM, Rows
-from bayesbandits.data.types import Array, Label, Row
+from bayesbandits.data.types import Array, Columns, Label, Row
 
 # Wide inputs are kept sparse, and are made dense only this many numbers at a time.
 _CHUNK = 2**24
 
-
-class Ids:
-    """An id is a token and a row number.
-
-    A copy, in this process or another, keeps the ids made so far and takes a new token, so that no
-    two decisions ever share an id.
-    """
-
-    def __init__(self, tokens: Collection[str] = (), starts: Collection[int] = ()) -> None:
-        self.tokens, self.starts = list(tokens), array("q", starts)
-        self.token = ""  # for the decisions made here
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Ids, (self.tokens, self.starts)
-
-    def new_token(self) -> str:
-        self.token = sys.intern(secrets.token_hex(8))
-        return self.token
-
-    def credit(self, token: str, row: int) -> None:
-        """Record who made the newest row."""
-        if not self.tokens or self.tokens[-1] != token:
-            self.tokens.append(sys.intern(token))
-            self.starts.append(row)
-
-    def of(self, row: int) -> str | None:
-        segment = bisect_right(self.starts, row) - 1
-        return f"{self.tokens[segment]}-{row}" if segment >= 0 else None
+# "seconds" and Unix time, or "round" and the rounds made by then. It may hold one for each row.
+type Moment = tuple[str, Any]
 
 
 class History:
@@ -60,6 +32,11 @@ class History:
         self.count, self.propensity = Padded("d", 1.0), Padded("d", nan)
         self.arrival = {name: Padded("i", 0) for name in outcomes}
         self.assumed = {name: Padded("b", 0) for name in fields}
+        self.happened = Padded("d", nan)  # when the outcome did, if that was given or is needed
+        # The sets of candidates that were logged, and each row's position among them.
+        self.offers: list[tuple[Label, ...]] = []
+        self.offer = Padded("i", -1)
+        self._offer_codes: dict[tuple[Label, ...], int] = {}
         self.has_expiries = False
         self.labels: list[Label] = []
         self.ids = Ids()
@@ -69,6 +46,11 @@ class History:
     def __len__(self) -> int:
         return len(self.arm)
 
+    @property
+    def _optional(self) -> dict[str, Padded]:
+        names = ("count", "propensity", "happened", "offer")
+        return {name: getattr(self, name) for name in names}
+
     def watch(self) -> "array[int]":
         """Return the rows that have changed since the first call, in order."""
         if self._changed is None:
@@ -76,7 +58,20 @@ class History:
         return self._changed
 
     def is_decision(self, row: int) -> bool:
-        return self.time[row] >= 0
+        """Tell a decision that stands from a past row, or from one that was cancelled."""
+        return self.time[row] >= 0 and self.count.get(row) > 0
+
+    def stamps(self, rounds: Array, now: float) -> Array:
+        """Return the rounds' times. A past row takes that of the next decision, or else `now`."""
+        if not len(rounds):
+            return np.empty(0)
+        start, stop = rounds.min() - 1, rounds.max()
+        times = np.array(self.time[start:stop])
+        if len(times) < stop - start or np.isnan(times[-1]):
+            later = np.array(self.time[stop:])
+            times = np.append(times, np.full(stop - start - len(times), nan))
+            now = np.append(later[np.isfinite(later)], now)[0]
+        return np.fmin.accumulate(np.append(times, now)[::-1])[::-1][rounds - 1 - start]
 
     def code(self, label: Label) -> int:
         if (code := self._codes.get(label)) is None:
@@ -98,26 +93,51 @@ class History:
         self.time.append(time)
         self.arm.append(self._codes[label] if label in self._codes else self.code(label))
 
+    def log_offer(self, labels: tuple[Label, ...]) -> None:
+        """Record the candidates of the newest decision."""
+        if len(codes := self._offer_codes) < len(self.offers):
+            codes |= {offer: code for code, offer in enumerate(self.offers)}
+        if labels not in codes:
+            self.offers.append(labels)
+            codes[labels] = len(self.offers) - 1
+        self.offer.set(len(self.arm) - 1, codes[labels])
+
+    def amend(self, row: int, label: Label, inputs: Row) -> None:
+        """Record that another arm was played. The logged chance was not that arm's."""
+        self.fill(row, inputs)
+        self.arm[row] = self.code(label)
+        if self.propensity.get(row) >= 0:
+            self.propensity.set(row, nan)
+
+    def cancel(self, row: int) -> None:
+        self.fill(row, {})
+        self.count.set(row, 0.0)
+
     def truncate(self, rows: int) -> None:
         """Drop the rows from here on, and whatever an interrupt left half written."""
         del self.arm[rows:], self.time[rows:]
         for column in self.columns.values():
             column.truncate(rows)
-        for padded in self.count, self.propensity, *self.arrival.values(), *self.assumed.values():
+        for padded in *self._optional.values(), *self.arrival.values(), *self.assumed.values():
             del padded.buffer[rows:]
-        kept = bisect_right(self.ids.starts, rows - 1)
-        del self.ids.tokens[kept:], self.ids.starts[kept:]
+        token, self.ids = self.ids.token, self.ids.before(rows)
+        self.ids.token = token
         self._codes = {label: code for code, label in enumerate(self.labels)}
 
     def find(self, decision_id: Any) -> int:
-        if isinstance(decision_id, str) and (number := decision_id.partition("-")[2]).isdecimal():
-            row = int(number)
-            if row < len(self.arm) and self.ids.of(row) == decision_id and self.time[row] >= 0:
-                return row
+        row = self.ids.row_of(decision_id)
+        if row is not None and row < len(self.arm) and self.time[row] >= 0:
+            return row
         raise ValueError(
             f"{decision_id!r} is not a decision of this bandit, or the id of one. "
             "Use learn() for rows that select() did not choose."
         )
+
+    def find_many(self, ids: list[Any]) -> Array:
+        rows = self.ids.rows_of(ids)
+        if rows is None or rows.max() >= len(self) or np.isnan(np.asarray(self.time)[rows]).any():
+            return np.array(list(map(self.find, ids)))
+        return rows
 
     def known(self, row: int) -> Row:
         """Return the inputs and outcomes recorded for a row."""
@@ -146,7 +166,7 @@ class History:
     def buffers(self) -> dict[tuple[str, ...], array[Any]]:
         """Name the arrays that hold every row."""
         found: dict[tuple[str, ...], array[Any]] = {("arm",): self.arm, ("time",): self.time}
-        found |= {("count",): self.count.buffer, ("propensity",): self.propensity.buffer}
+        found |= {(part,): padded.buffer for part, padded in self._optional.items()}
         for name, column in self.columns.items():
             found |= {(part, name): buffer for part, buffer in column.buffers().items()}
         for part, flags in {"arrival": self.arrival, "assumed": self.assumed}.items():
@@ -159,6 +179,9 @@ class History:
             column.extend(rows.columns.get(name), len(rows))
         self.count.put(start, rows.count)
         self.propensity.put(start, rows.propensity)
+        for padded, values in (self.happened, rows.happened), (self.offer, rows.offer):
+            if values is not None:
+                padded.put(start, values)
         for name, values in rows.arrival.items():
             self.arrival[name].put(start, values)
         for name, values in rows.assumed.items():
@@ -182,7 +205,38 @@ class History:
             {name: a.values(start, stop) for name, a in self.arrival.items() if a.used},
             {name: a.values(start, stop) for name, a in self.assumed.items() if a.used},
             start,
+            self.happened.values(start, stop) if self.happened.used else None,
+            self.offer.values(start, stop) if self.offer.used else None,
         )
+
+    def take(self, rows: Array, values: Columns) -> Rows:
+        """Copy some rows that need not be in order, as they would be with these values."""
+        return Rows(
+            list(self.labels),
+            np.asarray(self.arm)[rows].astype(int),
+            {n: 1.0 * values[n] if n in values else c.take(rows) for n, c in self.columns.items()},
+            self.count.take(rows),
+            np.asarray(self.time)[rows],
+            self.propensity.take(rows),
+            places=rows,
+        )
+
+    def fill_many(self, rows: Array, values: Columns) -> None:
+        """`fill`, for rows that have no outcome yet."""
+        if self._changed is not None:
+            self._changed.frombytes(rows.astype(np.intc).tobytes())
+        for name, column in values.items():
+            if name in self.arrival:
+                self.arrival[name].set_many(rows[rows + 1 < len(self)], len(self))
+            self.columns[name].set_many(rows, column)
+
+    def date(self, rows: Array, names: Collection[str], at: Moment) -> None:
+        """Record when some outcomes happened. A row keeps the time of its first."""
+        unit, when = at
+        if unit == "seconds":
+            self.happened.set_many(rows, np.fmin(self.happened.take(rows), when))
+        for name in self.arrival.keys() & names if unit == "round" else ():
+            self.arrival[name].set_many(rows, when)
 
     def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[Rows]:
         stop = len(self) if stop is None else stop
@@ -198,7 +252,7 @@ class History:
     def as_of(self, rounds: int) -> "History":
         """Return the first rounds, without the outcomes that came after the next one began."""
         earlier = History(self.fields, self.outcomes)
-        earlier.ids = Ids(*_before(self.ids, rounds))
+        earlier.ids, earlier.offers = self.ids.before(rounds), list(self.offers)
         for rows in self.chunks(0, rounds):
             for name, arrival in rows.arrival.items():
                 rows.columns[name][arrival > rounds] = nan
@@ -221,9 +275,4 @@ class History:
     def tally(self) -> tuple[int, int]:
         """Count the rows that have an outcome, and the decisions that wait for one."""
         rows, resolved = self._resolved()
-        return int(rows.count @ resolved), int((~resolved).sum())
-
-
-def _before(ids: Ids, rounds: int) -> tuple[list[str], Collection[int]]:
-    kept = bisect_right(ids.starts, rounds - 1)
-    return ids.tokens[:kept], ids.starts[:kept]
+        return int(rows.count @ resolved), int(rows.count @ ~resolved)

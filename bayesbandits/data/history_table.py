@@ -15,7 +15,7 @@ from bayesbandits.data.schema import Schema
 from bayesbandits.data.tables import as_list, row_name
 from bayesbandits.errors import warn
 
-_STATUSES = frozenset(["pending", "observed", "expired", "past"])
+_STATUSES = frozenset(["pending", "observed", "expired", "past", "cancelled"])
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")
 
 
@@ -35,7 +35,9 @@ def is_history(given: dict[Any, Any], schema: Schema) -> bool:
     statuses = list(map(str, as_list(given[status])))
     counts = as_list(given[count]) if count else ()
     pairs = zip(statuses, counts, strict=False)
-    return _STATUSES.issuperset(statuses) and all(s == "past" or _read(n) == 1 for s, n in pairs)
+    return _STATUSES.issuperset(statuses) and all(
+        s in ("past", "cancelled") or _read(n) == 1 for s, n in pairs
+    )
 
 
 def restored(given: dict[Any, Any], rows: Sequence[Any], model: Model) -> dict[Any, Any]:

@@ -82,12 +82,13 @@ def _without_pending(
     given: dict[Any, Any], rows: Sequence[Any], outcomes: list[str], schema: Schema
 ) -> tuple[dict[Any, Any], Sequence[Any]]:
     """Leave out a history's decisions that still wait, unless the user has filled them in."""
-    taught = np.array(as_list(given[own_column("status", given, schema)]), str) != "pending"
+    statuses = np.array(as_list(given[own_column("status", given, schema)]), str)
+    taught = ~np.isin(statuses, ["pending", "cancelled"])
     if taught.all():
         return given, rows
     for name in outcomes:
         taught |= present(schema.outcomes[name].many_with_gaps(given[name], rows))
-    kept = np.flatnonzero(taught)
+    kept = np.flatnonzero(taught & (statuses != "cancelled"))
     return {name: take(column, kept) for name, column in given.items()}, pd.Index(rows)[kept]
 
 

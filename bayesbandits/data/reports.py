@@ -8,7 +8,8 @@ import pandas as pd
 
 from bayesbandits.data.fields import PLAIN_NUMBERS
 from bayesbandits.data.schema import Schema
-from bayesbandits.data.types import Row
+from bayesbandits.data.tables import is_table, read_table
+from bayesbandits.data.types import Columns, Row
 from bayesbandits.errors import listing
 
 
@@ -66,6 +67,33 @@ def read_values(report: Any, schema: Schema, known: Row | None = None) -> Row:
         name: (schema.outcomes.get(name) or schema.input(name, "the update")).one(value)
         for name, value in report.items()
     }
+
+
+def read_many(reports: Any, n: int, schema: Schema) -> Columns:
+    """Check the reports on n decisions, and return floats, with NaN where one lacks a value."""
+    outcomes = listing(schema.outcomes)
+    if isinstance(reports, list | tuple) and reports and isinstance(reports[0], Mapping):
+        if not all(isinstance(report, Mapping) for report in reports):
+            raise ValueError("some of the outcomes are dicts, and others are not")
+        names = dict.fromkeys(name for report in reports for name in report)
+        reports = {name: [report.get(name) for report in reports] for name in names}
+    elif not is_table(reports):
+        if len(schema.outcomes) > 1 and n:
+            raise ValueError(f"the model has several outcomes, so give a table of {outcomes}")
+        if isinstance(reports, list) and PLAIN_NUMBERS.issuperset(map(type, reports)):
+            reports = np.array(reports, float)
+        reports = dict.fromkeys(schema.outcomes, reports)
+        for conversion in schema.conversions:
+            conversion.warn_of_bare_number()
+    given, rows = read_table(reports, "the outcomes")
+    if len(rows) != n:
+        raise ValueError(f"there are {len(rows)} outcomes for {n} decisions")
+    given = schema.read_columns(given, rows)
+    if n and given.keys().isdisjoint(schema.outcomes):
+        raise ValueError(f"the table has {listing(given)}, but no outcome: {outcomes}")
+    kept = (name for name in given if name not in schema.raw_outcomes)
+    fields = (schema.outcomes.get(name) or schema.input(name, "the outcomes") for name in kept)
+    return {field.name: field.many_with_gaps(given[field.name], rows) for field in fields}
 
 
 def _converted(report: dict[Any, Any], schema: Schema, known: Row) -> dict[Any, Any]:

@@ -28,6 +28,9 @@ class Rows:
     arrival: dict[str, Array] = field(default_factory=dict)
     assumed: dict[str, Array] = field(default_factory=dict)  # by name, what an expiry filled in
     start: int = 0
+    happened: Array | None = None  # as in `History`
+    offer: Array | None = None
+    places: Array | None = None  # in the history, if they do not follow on from `start`
 
     @classmethod
     def past(cls, labels: Sequence[Label | None], columns: dict[str, Array], count: Array) -> Self:
@@ -41,7 +44,14 @@ class Rows:
 
     @property
     def rounds(self) -> Array:
+        if self.places is not None:
+            return self.places + 1
         return np.arange(self.start, self.start + len(self)) + 1
+
+    @property
+    def decided(self) -> Array:
+        """Mark the decisions, but for those that were cancelled."""
+        return np.isfinite(self.time) & (self.count > 0)
 
     def label(self, row: int) -> Label | None:
         return None if self.arm[row] == NO_ARM else self.labels[self.arm[row]]

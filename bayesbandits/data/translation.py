@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import Field
-from bayesbandits.data.history import History, Ids
+from bayesbandits.data.history import History
 from bayesbandits.data.model import Model
 from bayesbandits.data.past import refuse_impossible
 from bayesbandits.data.rounding import same_rows
@@ -37,7 +37,7 @@ def translate(history: History, arms: Arms, model: Model) -> History:
                 "the model"
             )
     new = History(fields | schema.fields, schema.outcomes)
-    new.ids = Ids(history.ids.tokens, history.ids.starts)
+    new.ids, new.offers = history.ids.before(len(history)), list(history.offers)
     moved = _rounded_labels([*history.labels, *arms.labels], model.arms)
     arms = Arms([moved.get(label, label) for label in arms.labels], arms.columns)
     for rows in history.chunks():

@@ -16,12 +16,15 @@ from bayesbandits.data.statistics import ArmStatistics
 from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import ModelError, Unsuitable, listing
 from bayesbandits.inference.base import BaseEngine, Install
+from bayesbandits.loop.constraints import Constraint
+from bayesbandits.loop.rules import Discount, Rules
 from bayesbandits.policies.base import NEEDS, UNLOGGED, Origin, Policy
 
 if TYPE_CHECKING:
     from bayesbandits.policies.situation import Situation
 
 _MOST_VERIFIED = 10_000
+_PLAIN = Rules()
 
 # Runs slow work, and may let other threads select meanwhile.
 type Apart = Callable[[Callable[[], Any]], Any]
@@ -54,9 +57,9 @@ class Agent:
         policy: Policy,
         inference: Any,
         seed: Any,
-        posterior: bool = False,
+        rules: Rules = _PLAIN,
     ) -> None:
-        """`posterior` keeps one current, whatever the policy needs."""
+        self._delay, self.ignores_extra = rules.delay, rules.ignore_extra
         self.model, self.sign, self.inference = model, sign, inference
         try:
             seeds = np.random.default_rng(seed).integers(2**63, size=(4, 2))
@@ -83,7 +86,8 @@ class Agent:
             raise ModelError(f"{type(policy).__name__} does not apply, because {reason}.") from None
         if needs & {"statistics", "counts"}:
             self.statistics = ArmStatistics(model.arms.labels)
-        if "posterior" in needs or (posterior and model.has_posterior):
+        constrained = any(isinstance(rule, Constraint) for rule in rules.constraints)
+        if "posterior" in needs or rules.delay or (constrained and model.has_posterior):
             self.engines["posterior"] = self.new_engine()
         if "fit" in needs:
             from bayesbandits.inference.choice import likelihood_fit
@@ -92,10 +96,12 @@ class Agent:
         self.observes = "statistics" in needs and self.policy._observes
         # Whether rows can fade or be taken back without starting again from the history.
         self.reversible = not self.observes and all(e.reversible for e in self.engines.values())
-        self.ages = self.reversible  # whether its weights follow the rounds with no refit
+        # Whether its weights follow the rounds with no refit.
+        self.ages = self.reversible and rules.ages_by_round
+        if rules.ages_by_round and isinstance(rules.forgetting, Discount):
+            self._expect_discount()
 
-    def expect_discount(self) -> None:
-        """Call before any row is learned."""
+    def _expect_discount(self) -> None:
         self.engines = {name: engine.for_discount() for name, engine in self.engines.items()}
         self.ages = not self.observes and all(
             engine.reversible or engine.fades for engine in self.engines.values()
@@ -105,6 +111,11 @@ class Agent:
         from bayesbandits.inference.choice import choose_engine  # imports PyMC
 
         rng = np.random.default_rng(self._engine_seed)
+        if self._delay:
+            from bayesbandits.inference.delayed import DelayedEngine
+
+            self.why = "silence is censored"
+            return DelayedEngine(self.model, rng, self.inference, self._delay)
         engine, self.why = choose_engine(self.model, self.inference, rng)
         return engine
 
@@ -170,11 +181,11 @@ class Agent:
         if self.statistics is not None:
             self.statistics.wait(self.statistics.code(label), count)
 
-    def wait_for(self, rows: Rows, pending: Array | bool) -> None:
+    def wait_for(self, rows: Rows, pending: Array | bool, change: int = 1) -> None:
         if self.statistics is not None:
-            counts = np.bincount(rows.arm[np.isfinite(rows.time) & pending])
+            counts = np.bincount(rows.arm[rows.decided & pending])
             for code in counts.nonzero()[0].tolist():
-                self.wait(rows.labels[code], counts.item(code))
+                self.wait(rows.labels[code], change * counts.item(code))
 
     def score(self, row: Row) -> float:
         """Work out a complete row's score, or refuse one that the policy cannot use."""
@@ -297,9 +308,11 @@ class Agent:
         for row in np.flatnonzero(complete).tolist() if self.observes else ():
             self.policy._check_row(rows.known(row, schema), rows.count.item(row))
 
+        rounds = rows.rounds.tolist() if self.observes else []
+
         def observed(row: int, score: float) -> tuple[Label, float, Row, float, Origin]:
             count = int(counts[row]) if counts[row].is_integer() else counts.item(row)
-            origin = Origin(rows.start + row, rows.propensity.item(row))
+            origin = Origin(rounds[row] - 1, rows.propensity.item(row))
             return rows.label(row), score, rows.known(row, schema), count, origin
 
         def count() -> None:

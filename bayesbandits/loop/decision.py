@@ -18,8 +18,8 @@ class Decision:
     arm : label
         The arm to play. If the only arm input is an `Interval` or a `Simplex`, its value.
     id : str
-        Unique across bandits and processes, whatever the seed. `Bandit.update` takes it in place
-        of the decision.
+        Unique across bandits and processes, whatever the seed, unless it is your own.
+        `Bandit.update` takes it in place of the decision.
     inputs : dict
         The arm's inputs and the context, as the model sees them: a coord is its position.
         An open dimension's labels, and a Bambi model's categories, stay as they were given.
@@ -37,7 +37,7 @@ class Decision:
     """
 
     arm: Label = field(compare=False)
-    id: str
+    id: Any
     inputs: dict[str, Any] = field(compare=False)
     propensity: float | None = field(default=None, compare=False)
 

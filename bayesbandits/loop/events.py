@@ -9,9 +9,12 @@ An event may carry the fit that its check made. One from another worker carries 
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
-from bayesbandits.data.history import History
+import numpy as np
+
+from bayesbandits.data.history import History, Moment
+from bayesbandits.data.ids import Id
 from bayesbandits.data.rows import Rows
-from bayesbandits.data.types import Label, Row
+from bayesbandits.data.types import Array, Columns, Label, Row
 from bayesbandits.inference.base import Install
 from bayesbandits.loop.problem import Problem
 from bayesbandits.loop.updater import Rebuilt, Updater
@@ -34,6 +37,8 @@ class Decided:
     inputs: Row
     time: float
     propensity: float
+    own_id: Id | None = None
+    offer: tuple[Label, ...] | None = None  # the candidates, if they were not all the arms
 
     def update_agent(self, updater: Updater, history: History) -> None:
         if updater.agent.statistics is not None:
@@ -41,6 +46,10 @@ class Decided:
 
     def update_record(self, record: HasHistory) -> None:
         record.history.open(self.token, self.label, self.inputs, self.time, self.propensity)
+        if self.own_id is not None:
+            record.history.ids.name(len(record.history) - 1, self.own_id)
+        if self.offer is not None:
+            record.history.log_offer(self.offer)
 
 
 @dataclass(slots=True)
@@ -65,6 +74,7 @@ class Reported:
     values: Row
     steps: list[Install] | None = None
     rebuilt: Rebuilt | None = None
+    at: Moment | None = None
 
     def update_agent(self, updater: Updater, history: History) -> None:
         if self.steps is not None:
@@ -78,6 +88,47 @@ class Reported:
 
     def update_record(self, record: HasHistory) -> None:
         record.history.fill(self.row, self.values, self.kind == "expiry")
+        if self.at is not None:
+            record.history.date(np.array([self.row]), self.values, self.at)
+
+
+@dataclass(slots=True)
+class ReportedInBulk:
+    """The first outcomes of several decisions, and any inputs that come with them."""
+
+    rows: Array
+    values: Columns
+    steps: list[Install] | None = None
+    at: Moment | None = None
+
+    def update_agent(self, updater: Updater, history: History) -> None:
+        if self.steps is not None:
+            updater.install(self.steps)
+        else:
+            updater.queue(history.take(self.rows, self.values))
+
+    def update_record(self, record: HasHistory) -> None:
+        record.history.fill_many(self.rows, self.values)
+        if self.at is not None:
+            record.history.date(self.rows, self.values, self.at)
+
+
+@dataclass(slots=True)
+class Amended:
+    """Another arm was really played or, with no label, the decision was never shown."""
+
+    row: int
+    label: Label | None
+    inputs: Row
+
+    def update_agent(self, updater: Updater, history: History) -> None:
+        updater.queue_amendment(history, self.row, self.label)
+
+    def update_record(self, record: HasHistory) -> None:
+        if self.label is None:
+            record.history.cancel(self.row)
+        else:
+            record.history.amend(self.row, self.label, self.inputs)
 
 
 @dataclass(slots=True)
@@ -91,7 +142,7 @@ class Learned:
         if self.steps is not None:
             updater.install(self.steps)
         else:
-            updater.queue(len(history), replace(self.rows, start=len(history)))
+            updater.queue(replace(self.rows, start=len(history)), len(history))
 
     def update_record(self, record: HasHistory) -> None:
         record.history.extend(self.rows)
@@ -138,4 +189,5 @@ class Replaced:
         record.problem, record.history = self.problem, self.history
 
 
-type Event = Decided | DecidedInBulk | Reported | Learned | ArmsChanged | Replaced
+type RowEvent = Decided | Reported | ReportedInBulk | Amended | Learned
+type Event = RowEvent | DecidedInBulk | ArmsChanged | Replaced

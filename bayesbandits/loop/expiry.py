@@ -25,7 +25,7 @@ class Expirer:
         except ValueError as error:
             raise ValueError(f"in the expiry's outcome, {error}") from None
         rows = history.rows(names=history.outcomes)
-        pending = np.isfinite(rows.time) & ~rows.complete(model.schema)
+        pending = rows.decided & ~rows.complete(model.schema)
         self.next = int(np.append(pending, 1).argmax())  # every earlier row has been dealt with
 
     def overdue(self, agent: Agent) -> tuple[int, list[tuple[int, Row]]]:
@@ -33,8 +33,8 @@ class Expirer:
         history = self.history
         row, rounds, now, found = self.next, len(history), time(), []
         while row < rounds:
-            if (decided := history.time[row]) >= 0:  # a past row has no time
-                if not self.expiry._has_passed(now - decided, rounds - 1 - row):
+            if history.is_decision(row):
+                if not self.expiry._has_passed(now - history.time[row], rounds - 1 - row):
                     break
                 if values := self._missing(history.known(row), agent):
                     found.append((row, values))

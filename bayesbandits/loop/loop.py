@@ -13,11 +13,10 @@ from numbers import Integral
 from time import time
 from typing import Any
 
-from bayesbandits.data.fields import as_given
 from bayesbandits.data.history import History
+from bayesbandits.data.ids import is_id
 from bayesbandits.data.past import read_past
-from bayesbandits.data.reports import read_correction, read_report
-from bayesbandits.data.types import Row
+from bayesbandits.data.types import Label, Row
 from bayesbandits.loop import choosing
 from bayesbandits.loop.agent import Apart
 from bayesbandits.loop.background import Background, WouldWait, refuse_to_wait, rehearse
@@ -47,8 +46,6 @@ from bayesbandits.policies.situation import Situation
 class Loop:
     """A bandit's state, and the calls that change it."""
 
-    was_restricted = False  # whether a request to this process has had `available`
-
     def __init__(
         self,
         problem: Problem,
@@ -70,7 +67,7 @@ class Loop:
         self._expirer = self._admit(problem)
         self._offer = Offer(self.updater.agent, problem)
         # Whether there can be work to catch up on without any call to this bandit.
-        self._drifts = bool(rules.expiry or rules.forgetting or self.log.is_shared)
+        self._drifts = bool(rules.expiry or rules.forgetting or rules.delay or self.log.is_shared)
         guard_across_forks(self)
         if self.log.is_shared:
             self.set_model(problem)
@@ -109,7 +106,7 @@ class Loop:
 
     # Commit and apply
 
-    def _commit(
+    def commit(
         self,
         events: Sequence[Event],
         position: int,
@@ -120,7 +117,7 @@ class Loop:
         self._apply()
 
     def _still_valid(self, events: Sequence[Event]) -> Checked:
-        self._follow()
+        self.follow()
         return events, self.log.position
 
     def _apply(self) -> None:
@@ -143,7 +140,7 @@ class Loop:
 
     # Catching up
 
-    def _follow(self) -> None:
+    def follow(self) -> None:
         """Bring the history up to the log."""
         self.recover()
         log = self.log
@@ -155,21 +152,21 @@ class Loop:
         """Bring the history and the agent up to date. Call with both locks held."""
         updater = self.updater
         if self._drifts or self.log.tail or updater.is_behind or updater.agent.broken:
-            self._follow()
+            self.follow()
             self._update_agent(self.locks.apart)
             if updater.agent.model is not self.problem.model:  # arms were added during a refit
                 self.catch_up()
         if self.background.failure:
             self.background.raise_failure()
 
-    def _catch_up_to_select(self) -> None:
+    def catch_up_to_select(self) -> None:
         """Like `catch_up`, but the last posterior serves while another thread fits the next."""
         updater, locks, background = self.updater, self.locks, self.background
         if background.failure:
             background.raise_failure()
         if not (self._drifts or self.log.tail or updater.is_behind or updater.agent.broken):
             return
-        self._follow()  # a retired arm must go even while a refit runs
+        self.follow()  # a retired arm must go even while a refit runs
         if updater.agent.broken:
             locks.apart(locks.fit.acquire)
             self.recover()
@@ -185,7 +182,7 @@ class Loop:
         locks.fit.release()
 
     def _update_agent(self, apart: Apart) -> None:
-        self._expire()
+        self.expire()
         failure = self.updater.update(self.history, self.problem, apart)
         self.updater.relabel(self.problem)
         if failure and self.background.always:
@@ -198,7 +195,7 @@ class Loop:
         self._update_agent(self.locks.apart)
         return self.updater.is_behind
 
-    def _expire(self) -> None:
+    def expire(self) -> None:
         if (expirer := self._expirer) is None:
             return
         if expirer.history is not self.history:
@@ -211,11 +208,11 @@ class Loop:
             return [Reported("expiry", *found) for found in overdue], self.log.position
 
         def recheck(_: Sequence[Event]) -> Checked:
-            self._follow()
+            self.follow()
             return check()
 
         if (checked := check())[0]:
-            self._commit(*checked, recheck)
+            self.commit(*checked, recheck)
         expirer.next = done
 
     def _admit(self, problem: Problem) -> Expirer | None:
@@ -231,35 +228,34 @@ class Loop:
     # Decisions
 
     @with_selection_lock
-    def select(self, context: Any, available: Any) -> Decision:
-        self._catch_up_to_select()
-        situation = self.offer.situation(context, available)
-        if available is not None:
-            self.was_restricted = True
-        if self.rules.constraints or situation._arms.region:
-            return self._choose([situation])[0]
-        position, chance = choosing.choose(self.updater.agent, situation, self.rules)
+    def select(self, context: Any, available: Any, own_id: Any = None) -> Decision:
+        self.catch_up_to_select()
+        if own_id is not None and (earlier := self._earlier(own_id)):
+            return earlier[0]
+        situation, rules = self.offer.situation(context, available), self.rules
+        if own_id is not None or rules.propensities or rules.constraints or situation._arms.region:
+            return self._choose([situation], own_id=own_id)[0]
+        position, chance = choosing.choose(self.updater.agent, situation, rules)
         history, label = self.history, situation._arms.labels[position]
         token, inputs = history.ids.token or history.ids.new_token(), situation._inputs(position)
-        self._commit((Decided(token, label, inputs, time(), chance),), self.log.position)
+        self.commit((Decided(token, label, inputs, time(), chance),), self.log.position)
         decision_id = f"{token}-{len(history.arm) - 1}"
-        return Decision(label, decision_id, inputs, chance if chance >= 0 else None)
+        return Decision(label, decision_id, inputs)
 
     @with_selection_lock
     def select_many(
         self, n_or_contexts: Any, available: Any, together: bool = False
     ) -> list[Decision]:
-        self._catch_up_to_select()
+        self.catch_up_to_select()
         offer, history = self.offer, self.history
         agent, arms = offer.agent, offer.candidates(available)
-        self.was_restricted |= available is not None
         if isinstance(n_or_contexts, Integral) and int(n_or_contexts) >= 0:
             situations = [offer.situation(None, available)] * int(n_or_contexts)
         elif together:
             situations = offer.situations(n_or_contexts, arms)
         elif (rows := choosing.choose_in_bulk(agent, arms, n_or_contexts, self.rules)) is not None:
             token = history.ids.token or history.ids.new_token()
-            self._commit([DecidedInBulk(token, rows)], self.log.position)
+            self.commit([DecidedInBulk(token, rows)], self.log.position)
             return decisions_in_bulk(token, replace(rows, start=len(history) - len(rows)))
         else:
             situations = offer.situations(n_or_contexts, arms)
@@ -271,7 +267,7 @@ class Loop:
 
     @with_selection_lock
     def select_set(self, oracle: Any, context: Any, available: Any) -> list[Decision]:
-        self._catch_up_to_select()
+        self.catch_up_to_select()
         situation = self.offer.situation(context, available)
         if limits := self.limits:
             limits.refuse_drawn("select_set")
@@ -281,7 +277,7 @@ class Loop:
     @with_selection_lock
     def propose(self, context: Any) -> Choice:
         """Choose without recording, for a replay that keeps only some choices."""
-        self._catch_up_to_select()
+        self.catch_up_to_select()
         situation, rules = self.offer.situation(context, None), self.rules
         if not self.updater.agent.policy._needs_propensities:
             rules = replace(rules, propensities=False)
@@ -291,109 +287,69 @@ class Loop:
         agent, limits = self.updater.agent, self.limits
         return limits.chooser(agent, rules, copies) if limits else choosing.chooser(agent, rules)
 
-    def _choose(self, situations: Sequence[Situation], copies: int = 1) -> list[Decision]:
+    def _choose(
+        self, situations: Sequence[Situation], copies: int = 1, own_id: Any = None
+    ) -> list[Decision]:
         def choose() -> list[Choice]:
             chooser = self._chooser(self.rules, copies)
             return choosing.choose_all(self.updater.agent, situations, chooser) * copies
 
         # Another worker may spend from a budget between this choice and its commit.
-        return self._decide(choose(), choose if self.limits and self.limits.has_budget else None)
+        again = choose if self.limits and self.limits.has_budget else None
+        return self._decide(choose(), again, own_id)
 
     def _decide(
-        self, choices: Sequence[Choice], again: Callable[[], list[Choice]] | None = None
+        self,
+        choices: Sequence[Choice],
+        again: Callable[[], list[Choice]] | None = None,
+        own_id: Any = None,
     ) -> list[Decision]:
         token, now = self.history.ids.token or self.history.ids.new_token(), time()
         events: list[Decided] = []
 
         def check(choices: Sequence[Choice]) -> Checked:
             events[:] = [
-                Decided(token, s.labels[at], s._inputs(at), now, p) for s, at, p in choices
+                Decided(token, s.labels[at], s._inputs(at), now, p, own_id, self._offer_of(s, p))
+                for s, at, p in choices
             ]
             return list(events), self.log.position
 
         def recheck(_: Sequence[Event]) -> Checked:
-            self._follow()
+            self.follow()
+            if own_id is not None and self._earlier(own_id):  # from another worker
+                return check([])
             return check(again() if again else choices)
 
-        self._commit(*check(choices), recheck)
-        lone, decisions = self.problem.model.arms.lone_region, []
-        for row, e in enumerate(events, len(self.history) - len(events)):
-            arm, chance = e.inputs[lone] if lone else e.label, e.propensity
-            decisions.append(
-                Decision(arm, f"{token}-{row}", e.inputs, chance if chance >= 0 else None)
-            )
-        return decisions
+        self.commit(*check(choices), recheck)
+        if own_id is not None:
+            return self._earlier(own_id)
+        rows = enumerate(events, len(self.history) - len(events))
+        return [self._shown(f"{token}-{row}", e.label, e.inputs, e.propensity) for row, e in rows]
+
+    def _offer_of(self, situation: Situation, chance: float) -> tuple[Label, ...] | None:
+        """A logged chance means little without the candidates that it was among."""
+        usual = situation._arms is self.updater.agent.model.arms
+        return tuple(situation.labels) if chance >= 0 and not usual else None
+
+    def _shown(self, decision_id: Any, label: Label, inputs: Row, chance: float) -> Decision:
+        lone = self.problem.model.arms.lone_region
+        arm = inputs[lone] if lone else label
+        return Decision(arm, decision_id, inputs, chance if chance >= 0 else None)
+
+    def _earlier(self, own_id: Any) -> list[Decision]:
+        """Return the decision that has the caller's id, if there is one."""
+        history, schema = self.history, self.problem.model.schema
+        if not is_id(own_id) or own_id == "":
+            raise ValueError(f"id must be text or a whole number, not {own_id!r}")
+        if history.ids.row_of(own_id) is None:
+            return []
+        known = history.known(row := history.find(own_id))
+        inputs = {name: value for name, value in known.items() if name in schema.inputs}
+        return [self._shown(own_id, history.label(row), inputs, history.propensity.get(row))]
 
     decide = with_selection_lock(_decide)
 
-    # Outcomes
-
-    def update(self, decision_id: Any, outcome: Any) -> None:
-        if not self.background.always:
-            return self._update_now(decision_id, outcome)
-        self._update_later(decision_id, outcome)
-        self.background.slow_down_if_stale(self.updater.queued, len(self.history))
-
-    @with_both_locks
-    def _update_now(self, decision_id: Any, outcome: Any) -> None:
-        self.catch_up()
-        history, position = self.history, self.log.position
-        known = history.known(row := history.find(decision_id))
-        if history.has_expiries and history.assumptions(row):
-            news, steps = self._read_late_outcome(row, outcome), None
-        else:
-            news, outcomes = read_report(outcome, known, self.problem.model.schema)
-            known.update(news)
-            steps = self.updater.prepare(history, row, outcomes, known, self.locks.apart)
-        if news:
-            self._commit((Reported("outcome", row, news, steps),), position, self._recheck_outcome)
-
-    @with_selection_lock
-    def _update_later(self, decision_id: Any, outcome: Any) -> None:
-        """Commit an outcome with no fit, as if it came from another worker."""
-        self._follow()
-        position, row = self.log.position, self.history.find(decision_id)
-        if news := self._read_late_outcome(row, outcome):
-            self._commit((Reported("outcome", row, news),), position, self._recheck_outcome)
-        self._catch_up_to_select()
-
-    def _read_late_outcome(self, row: int, outcome: Any) -> Row:
-        """Return what is new in a report, to which an expiry's values give way."""
-        known, assumed = self.history.known(row), self.history.assumptions(row)
-        firm = {name: value for name, value in known.items() if name not in assumed}
-        news, _ = read_report(outcome, firm, self.problem.model.schema)
-        self._verify(known | news)
-        return news
-
-    def _recheck_outcome(self, events: Sequence[Any]) -> Checked:
-        """Another worker may have reported on the same decision meanwhile."""
-        self._follow()
-        found = []
-        for event in events:
-            values = as_given(event.values, self.history.fields)
-            news = self._read_late_outcome(event.row, values)
-            if news.keys() == event.values.keys() and not self.updater.has_queued(event.row):
-                found.append(event)
-            elif news:
-                found.append(Reported("outcome", event.row, news))
-        return found, self.log.position
-
-    def _verify(self, row: Row) -> None:
-        outcomes = [name for name in self.history.outcomes if name in row]
-        self.updater.checker(self.problem).verify(outcomes, row)
-
-    @with_both_locks
-    def correct(self, decision_id: Any, outcome: Any) -> None:
-        self._follow()
-        self._expire()
-        history, model, position = self.history, self.problem.model, self.log.position
-        known = history.known(row := history.find(decision_id))
-        values = read_correction(outcome, known, model.schema, model.arms.columns)
-        self._verify(known | values)
-        rebuilt = self.updater.rebuild(
-            history, self.problem, self.locks.apart, corrected=(row, values)
-        )
-        self._commit([Reported("correction", row, values, rebuilt=rebuilt)], position)
+    # Past rows
 
     @with_both_locks
     def learn(self, table: Any, count: Any) -> None:
@@ -401,7 +357,7 @@ class Loop:
         position = self.log.position
         rows = self.locks.apart(partial(read_past, table, count, self.updater.agent.model))
         steps = self.updater.prepare_past(self.history, rows, self.problem, self.locks.apart)
-        self._commit([Learned(rows, steps)] if len(rows) else [], position)
+        self.commit([Learned(rows, steps)] if len(rows) else [], position)
 
     # Arms and models
 
@@ -416,12 +372,12 @@ class Loop:
             )
 
         def recheck(_: Sequence[Event]) -> Checked:
-            self._follow()
+            self.follow()
             if self.problem is before:
                 return events, self.log.position
             return self._check_arms(self.problem, change(self.problem)), self.log.position
 
-        self._commit(events, position, recheck)
+        self.commit(events, position, recheck)
         if self.updater.agent.model is not self.problem.model:  # another worker grew it first
             self.catch_up()
 
@@ -435,7 +391,7 @@ class Loop:
     @with_both_locks
     def set_model(self, problem: Problem) -> None:
         with suppress(ModelChanged):  # this call is how a worker follows that change
-            self._follow()
+            self.follow()
         event, position = self.log.read_with(self, problem)
 
         def recheck(_: Sequence[Event]) -> Checked:
@@ -444,19 +400,19 @@ class Loop:
             outdated = self.log.is_shared or self.background.always
             return [replace(again, rebuilt=event.rebuilt, outdated=outdated)], position
 
-        self._commit([self._fitted(event)], position, recheck)
+        self.commit([self._fitted(event)], position, recheck)
         self.updater.warn_of_rows_set_aside(self.history)
 
     @with_both_locks
     def restore(self, history: History, strict: bool = False) -> None:
         """Take a history that a file or another bandit had, and fit it."""
-        self._commit([self._fitted(Replaced(self.problem, history, strict))], self.log.position)
+        self.commit([self._fitted(Replaced(self.problem, history, strict))], self.log.position)
         self.updater.warn_of_rows_set_aside(self.history)
 
     @with_both_locks
     def resume(self, history: History) -> None:
         """Take the history that the agent's restored state was fitted to."""
-        self._commit([Replaced(self.problem, history, is_new=False)], self.log.position)
+        self.commit([Replaced(self.problem, history, is_new=False)], self.log.position)
 
     def _fitted(self, event: Replaced) -> Replaced:
         self._admit(event.problem)

@@ -1,14 +1,18 @@
 """Settings for outcomes that never come, and for a world that changes."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from math import ceil, inf, log
+from time import time
 from typing import Any
 
 import numpy as np
 
+from bayesbandits.data.history import History
 from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import require_count, require_positive, require_range
+from bayesbandits.inference.settings import Delay
 from bayesbandits.loop.constraints import Budget, Constraint, Escalation
 from bayesbandits.policies.base import Policy
 
@@ -59,14 +63,54 @@ class Expiry:
         return seconds >= (self.seconds or inf) or rounds >= (self.rounds or inf)
 
 
-@dataclass(frozen=True)
-class Discount:
-    """Forget gradually: each round multiplies the weight of all earlier rows by a factor.
+class _Forgetting(ABC):
+    """Ages are in rounds, or in seconds if it goes by the clock."""
+
+    @abstractmethod
+    def _weights(self, ages: Any) -> Array: ...
+
+    @abstractmethod
+    def _age_at(self, weight: float) -> float:
+        """Return the age at which a row's weight, or a window's share, has fallen this far."""
+
+    @property
+    def _by_clock(self) -> bool:
+        return next(iter(vars(self).values())) is None
+
+    @property
+    def _span(self) -> Any:
+        return self._rounded(self._age_at(_NEGLIGIBLE))
+
+    @property
+    def _memory(self) -> Any:
+        return self._rounded(self._age_at(0.05))
+
+    @property
+    def _lag(self) -> Any:
+        return self._rounded(self._age_at(1 - _LAG))
+
+    def _rounded(self, age: float) -> float:
+        return age if self._by_clock else ceil(age - 1e-9)
+
+    def _require_one(self) -> None:
+        if sum(value is not None for value in vars(self).values()) != 1:
+            raise ValueError(f"{type(self).__name__} needs one of {' and '.join(vars(self))}")
+
+    def __repr__(self) -> str:
+        given = (f"{name}={value!r}" for name, value in vars(self).items() if value is not None)
+        return f"{type(self).__name__}({', '.join(given)})"
+
+
+@dataclass(frozen=True, repr=False)
+class Discount(_Forgetting):
+    """Forget gradually: the weight of all earlier rows falls with each round, or with time.
 
     Parameters
     ----------
-    factor : float
-        Above 0, and at most 1. The bandit remembers about 1 / (1 - factor) rounds.
+    factor : float, optional
+        For each round: above 0, and at most 1. The bandit remembers about 1 / (1 - factor) rounds.
+    half_life : float, optional
+        Instead, the seconds in which a row's weight halves.
 
     Examples
     --------
@@ -77,38 +121,36 @@ class Discount:
     0.349
     """
 
-    factor: float
+    factor: Any = None
+    _: KW_ONLY
+    half_life: float | None = None
 
     def __post_init__(self) -> None:
-        require_positive("factor", self.factor)
-        require_range("factor", self.factor, 0, 1)
+        self._require_one()
+        if self._by_clock:
+            require_positive("half_life", self.half_life)
+        else:
+            require_positive("factor", self.factor)
+            require_range("factor", self.factor, 0, 1)
 
-    def _rounds_to(self, weight: float) -> int:
-        return ceil(log(weight) / log(self.factor)) if self.factor < 1 else 2**62
+    def _age_at(self, weight: float) -> float:
+        if self.half_life:
+            return self.half_life * log(weight, 0.5)
+        return log(weight, self.factor) if self.factor < 1 else 2**62
 
     def _weights(self, ages: Any) -> Array:
-        return float(self.factor) ** ages * (ages < self._span)
-
-    @property
-    def _span(self) -> int:
-        return self._rounds_to(_NEGLIGIBLE)
-
-    @property
-    def _memory(self) -> int:
-        return self._rounds_to(0.05)
-
-    @property
-    def _lag(self) -> int:
-        return self._rounds_to(1 - _LAG)
+        weights = 0.5 ** (ages / self.half_life) if self.half_life else float(self.factor) ** ages
+        return weights * (ages < self._span)
 
 
-@dataclass(frozen=True)
-class Window:
-    """Forget all but the latest rounds.
+@dataclass(frozen=True, repr=False)
+class Window(_Forgetting):
+    """Forget all but the latest rounds, or seconds.
 
     Parameters
     ----------
-    rounds : int
+    rounds : int, optional
+    seconds : float, optional
 
     Examples
     --------
@@ -119,23 +161,22 @@ class Window:
     'A'
     """
 
-    rounds: int
+    rounds: Any = None
+    _: KW_ONLY
+    seconds: float | None = None
 
     def __post_init__(self) -> None:
-        require_count("rounds", self.rounds)
+        self._require_one()
+        if self._by_clock:
+            require_positive("seconds", self.seconds)
+        else:
+            require_count("rounds", self.rounds)
+
+    def _age_at(self, weight: float) -> float:
+        return (self.seconds or self.rounds) * (1 - weight if weight > 0.5 else 1)
 
     def _weights(self, ages: Any) -> Array:
-        return np.asarray(ages < self.rounds, float)
-
-    @property
-    def _span(self) -> int:
-        return self.rounds
-
-    _memory = _span
-
-    @property
-    def _lag(self) -> int:
-        return ceil(_LAG * self.rounds)
+        return np.asarray(ages < self._span, float)
 
 
 @dataclass(frozen=True)
@@ -145,14 +186,21 @@ class Rules:
     propensities: bool = False
     floor: Any = 0.0  # for every arm, or a dict by label
     constraints: Any = ()
+    delay: Delay | None = None
+    ignore_extra: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.expiry, Expiry | None):
             raise ValueError(f"expiry must be an Expiry, not {self.expiry!r}")
         if not isinstance(self.forgetting, Discount | Window | None):
             raise ValueError(f"forgetting must be a Discount or a Window, not {self.forgetting!r}")
-        if self.propensities not in (True, False):
-            raise ValueError(f"propensities must be True or False, not {self.propensities!r}")
+        if not isinstance(self.delay, Delay | None):
+            raise ValueError(f"delay must be a Delay, not {self.delay!r}")
+        if self.delay and self.expiry:
+            raise ValueError("an Expiry makes silence a failure, and a Delay does not. Give one.")
+        for name in "propensities", "ignore_extra":
+            if (value := getattr(self, name)) not in (True, False):
+                raise ValueError(f"{name} must be True or False, not {value!r}")
         if isinstance(self.floor, Mapping):
             object.__setattr__(self, "floor", dict(self.floor))
         for floor in self.floor.values() if isinstance(self.floor, dict) else [self.floor]:
@@ -169,17 +217,39 @@ class Rules:
 
     def suiting(self, policy: Policy) -> "Rules":
         """Return the rules that a policy plays under, or refuse them."""
+        if self.delay and set(policy.needs) - {"posterior", "counts"}:
+            raise ValueError(
+                f"{type(policy).__name__} goes by the outcomes seen, which under a Delay are all "
+                "successes. Use a policy that reads the posterior, such as ThompsonSampling()."
+            )
         if self.forgetting:
             policy._check_forgetting()
         return replace(self, propensities=True) if policy._needs_propensities else self
 
-    def weights(self, rounds: Array, now: int) -> Array | float:
+    def weights(self, rounds: Array, now: int, history: History) -> Array | float:
         """Return the weight of the rows of these rounds, once `now` rounds have been made."""
-        return self.forgetting._weights(now - rounds) if self.forgetting else 1.0
+        if not self.forgetting:
+            return 1.0
+        if not self.forgetting._by_clock:
+            return self.forgetting._weights(now - rounds)
+        return self.forgetting._weights((clock := time()) - history.stamps(rounds, clock))
 
-    def oldest(self, now: int) -> int:
+    def oldest(self, now: int, history: History) -> int:
         """Return the first row that still has any weight."""
+        if self.forgetting and self.forgetting._by_clock:
+            weights = self.weights(np.arange(now) + 1, now, history)
+            return now - int(np.count_nonzero(weights))
         return max(0, now - self.forgetting._span) if self.forgetting else 0
+
+    @property
+    def reads_clock(self) -> bool:
+        """Whether the posterior changes with time alone."""
+        by_clock = self.forgetting and self.forgetting._by_clock
+        return bool(by_clock or (self.delay and self.delay.seconds))
+
+    @property
+    def ages_by_round(self) -> bool:
+        return bool(self.forgetting and not self.forgetting._by_clock)
 
     def floors(self, labels: Sequence[Label]) -> Array:
         """Return each candidate's least chance."""

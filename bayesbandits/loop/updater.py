@@ -5,18 +5,18 @@ from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import islice, takewhile
+from time import time
 from typing import Any
 
 import numpy as np
 
 from bayesbandits.data.history import History
 from bayesbandits.data.rows import Rows
-from bayesbandits.data.types import Array, Row
+from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import listing, warn
 from bayesbandits.inference.base import BaseEngine, Install
 from bayesbandits.loop.agent import Agent, Apart, Report
 from bayesbandits.loop.background import WouldWait
-from bayesbandits.loop.constraints import Constraint
 from bayesbandits.loop.problem import Problem
 from bayesbandits.loop.rules import Discount, Rules
 from bayesbandits.policies.base import UNLOGGED, Origin, Policy
@@ -28,6 +28,7 @@ _LEAST_BETWEEN_RECOUNTS = 64
 _MOST_ONE_BY_ONE = 32
 # The search for rows that cannot be learned stops narrowing after this many failed fits.
 _MOST_FAILURES = 200
+_SEVERAL = -1  # in the queue, the row of outcomes that came together
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Progress:
 
     clock: int = 0  # the round that its weights are aged to
     built: int = 0  # the round at which it last started afresh
+    built_at: float = 0.0  # and the time
     awaited_from: int = 0  # earlier decisions no longer count as pending
     replaced: int = 0  # late outcomes that took an expiry's place
     deferred: int = 0  # those of them that wait for a refit
@@ -52,6 +54,7 @@ class Rebuilt:
     queued: int
     rounds: int
     awaited_from: int
+    began: float
     empty: bool = True
     set_aside: dict[int, str] = field(default_factory=dict)
 
@@ -64,8 +67,12 @@ class Updater:
     ) -> None:
         if inference != "auto" and not problem.model.has_posterior:
             raise ValueError(f"inference={inference!r} needs a reward model")
-        self.given_policy, self.progress, self._rules = deepcopy(policy), Progress(), rules
-        self.agent = self._new_agent(problem, policy, inference, seed)
+        self.given_policy, self.progress, self._rules = (
+            deepcopy(policy),
+            Progress(built_at=time()),
+            rules,
+        )
+        self.agent = Agent(problem.model, problem.sign, policy, inference, seed, rules)
         # What the history has and the agent lacks: reports with their row, and past rows.
         self._queue: list[tuple[int, Report | Rows]] = []
         self.is_behind = False
@@ -109,10 +116,10 @@ class Updater:
             agent.model.check_outcome(name, known)
         # The latest round's row has not aged, so it is learned as if nothing were forgotten.
         if self._rules.forgetting and not (agent.ages and row == self.progress.clock - 1):
-            if not agent.ages or row < self._rules.oldest(self.progress.clock):
+            if not agent.ages or row < self._rules.oldest(self.progress.clock, history):
                 agent.verify(outcomes, known)  # the engines may never see an old row
             report = replace(_report(history, row, known), outcomes=outcomes)
-            return self._fit_reports([(row, report)], self._now(history), apart)
+            return self._fit_reports([(row, report)], history, apart)
         complete = len(history.outcomes) == 1 or known.keys() >= set(history.outcomes)
         origin = Origin(row, history.propensity.get(row)) if agent.observes else UNLOGGED
         label = history.labels[history.arm[row]]
@@ -122,13 +129,17 @@ class Updater:
             return agent.fit_reports([report], apart)
         return steps
 
+    def prepare_many(self, rows: Rows, history: History, apart: Apart) -> list[Install] | None:
+        """Fit the first outcomes of some decisions, unless their weights could age meanwhile."""
+        return None if self._rules.forgetting else self._fit_rows(rows, history, apart)
+
     def prepare_past(
         self, history: History, rows: Rows, problem: Problem, apart: Apart
     ) -> list[Install] | None:
         if not self._rules.forgetting:
             return self.agent.fit_rows(replace(rows, start=len(history)), apart=apart)
         # The table ages the rows before it, which must wait until it has proved sound.
-        weights = self._rules.weights(rows.rounds, len(rows))
+        weights = self._rules.weights(rows.rounds, len(rows), History({}, ()))
         apart(partial(self.fresh(problem)().fit_rows, rows, weights))
         return None
 
@@ -139,7 +150,7 @@ class Updater:
 
     # Events that came with no fit
 
-    def queue(self, row: int, news: Report | Rows) -> None:
+    def queue(self, news: Report | Rows, row: int = _SEVERAL) -> None:
         self._queue.append((row, news))
         self.is_behind, self.for_looks = True, None
 
@@ -152,7 +163,7 @@ class Updater:
         new = _report(history, row, before | values)
         if all(np.array_equal(values[name], before[name]) for name in values.keys() & before):
             if fresh := [name for name in new.outcomes if name not in before]:
-                self.queue(row, replace(new, outcomes=fresh))
+                self.queue(replace(new, outcomes=fresh), row)
         elif corrects or row in self.set_aside:
             self.queue_refit()  # taking back a huge typo would leave its rounding error
         else:  # a late outcome takes an expiry's place
@@ -160,13 +171,23 @@ class Updater:
             self.is_behind, self.for_looks = True, None
             if self.agent.reversible:
                 old = _report(history, row, before)
-                self.queue(row, replace(old, weight=-1.0, awaited=0))
-                self.queue(row, replace(new, awaited=int(not old.complete)))
+                self.queue(replace(old, weight=-1.0, awaited=0), row)
+                self.queue(replace(new, awaited=int(not old.complete)), row)
             else:
                 self.progress.deferred += 1
 
+    def queue_amendment(self, history: History, row: int, label: Label | None) -> None:
+        """A decision that has at most an expiry's outcome was cancelled, or changed its arm."""
+        if not history.known(row).keys().isdisjoint(history.outcomes):
+            return self.queue_refit()
+        if row >= self.progress.awaited_from:
+            self.agent.wait(history.label(row), -1)
+            if label is not None:
+                self.agent.wait(label, 1)
+        self.for_looks = None
+
     def has_queued(self, row: int) -> bool:
-        return any(queued == row for queued, _ in self._queue)
+        return any(queued in (row, _SEVERAL) for queued, _ in self._queue)
 
     def forget_queue(self, outdated: bool) -> None:
         """Drop what was queued for another history."""
@@ -190,6 +211,10 @@ class Updater:
                 return failure
         try:
             self._age_and_learn(history, apart)
+            if (delayed := self._delayed(self.agent)) and delayed.is_due(len(history)):
+                self.agent.engines = self.agent.engines | {
+                    "posterior": self._censored(history, apart)
+                }
         except (Warning, WouldWait):  # a warning that the user has turned into an error
             raise
         except Exception as error:
@@ -198,6 +223,16 @@ class Updater:
             return error
         self.is_behind = bool(self._queue or self.progress.outdated)
         return failure
+
+    def _delayed(self, agent: Agent) -> Any:
+        return agent.posterior if self._rules.delay else None
+
+    def _censored(self, history: History, apart: Apart) -> BaseEngine:
+        """Under a `Delay`, return the engine with every row at its present age."""
+        now, delayed = len(history), self._delayed(self.agent)
+        chunks = history.frozen(self._rules.oldest(now, history))
+        weighted = ((rows, self.weights(rows, now, history)) for rows in chunks)
+        return apart(partial(delayed.refitted, weighted, now))
 
     def _age_and_learn(self, history: History, apart: Apart) -> None:
         # Other threads may have selected during a refit, and their rounds age the rows too.
@@ -211,7 +246,9 @@ class Updater:
         self._learn_queue(history, apart)
         if ages:
             agent.broken += 1
-            for rows in history.chunks(rules.oldest(progress.clock), rules.oldest(now)):
+            for rows in history.chunks(
+                rules.oldest(progress.clock, history), rules.oldest(now, history)
+            ):
                 agent.learn(rows, -self._kept(rows))
             progress.clock = now
             agent.broken -= 1
@@ -219,15 +256,15 @@ class Updater:
     def _learn_queue(self, history: History, apart: Apart) -> None:
         queue, agent, left = self._queue, self.agent, len(self._queue)
         while left > 0:  # other threads may add to it faster than it empties
-            now, (row, first) = self._now(history), queue[0]
+            row, first = queue[0]
             steps, done = None, 1
             if isinstance(first, Rows):
-                steps = agent.fit_rows(first, self._rules.weights(first.rounds, now), apart)
+                steps = self._fit_rows(first, history, apart)
             elif left <= _MOST_ONE_BY_ONE:
-                steps = agent.prepare_report(self._aged(row, first, now))
+                steps = agent.prepare_report(self._aged(row, first, history))
             if steps is None:
                 reports = list(takewhile(lambda e: isinstance(e[1], Report), islice(queue, left)))
-                steps, done = self._fit_reports(reports, now, apart), len(reports)  # type: ignore[arg-type]
+                steps, done = self._fit_reports(reports, history, apart), len(reports)  # type: ignore[arg-type]
             self._run([partial(self.install, steps), partial(queue.__delitem__, slice(done))])
             left -= done
 
@@ -243,19 +280,32 @@ class Updater:
         ages_exactly = self._rules.forgetting and self.agent.ages
         return self.progress.clock if ages_exactly else len(history)
 
-    def _aged(self, row: int, report: Report, now: int) -> Report:
+    def _aged(self, row: int, report: Report, history: History) -> Report:
         if not (forgetting := self._rules.forgetting):
             return report
-        weight = report.weight * float(forgetting._weights(now - 1 - row))
+        if forgetting._by_clock:  # as of the last refit, like the rows that are there already
+            age = max(self.progress.built_at - history.time[row], 0)
+        else:
+            age = self._now(history) - 1 - row
+        weight = report.weight * float(forgetting._weights(age))
         awaited = report.awaited * (row >= self.progress.awaited_from)
         return replace(report, weight=weight, awaited=awaited)
 
     def _fit_reports(
-        self, reports: list[tuple[int, Report]], now: int, apart: Apart
+        self, reports: list[tuple[int, Report]], history: History, apart: Apart
     ) -> list[Install]:
-        aged = [self._aged(row, report, now) for row, report in reports]
+        aged = [self._aged(row, report, history) for row, report in reports]
         steps = self.agent.prepare_report(aged[0]) if len(aged) == 1 else None
         return self.agent.fit_reports(aged, apart) if steps is None else steps
+
+    def _fit_rows(self, rows: Rows, history: History, apart: Apart) -> list[Install]:
+        """The rows are past ones, or decisions that had no outcome before."""
+        agent, weights = self.agent, self._rules.weights(rows.rounds, self._now(history), history)
+        steps = agent.fit_rows(rows, weights, apart)
+        if agent.statistics is not None:
+            done = rows.complete(agent.model.schema) & (rows.rounds > self.progress.awaited_from)
+            steps.append(partial(agent.wait_for, rows, done, -1))
+        return steps
 
     # Fitting afresh
 
@@ -267,6 +317,8 @@ class Updater:
             return True
         if forgetting is None:
             return False
+        if forgetting._by_clock:
+            return time() - progress.built_at >= forgetting._lag
         if self.agent.ages and not self.agent.reversible and self.agent.statistics is None:
             return False  # it counts no pending decisions, and has taken no row back
         if self.agent.ages or progress.empty:
@@ -283,14 +335,8 @@ class Updater:
         """Prepare to make an agent with no rows. A policy that observes them starts again too."""
         old = self.agent
         policy = deepcopy(self.given_policy if old.observes else old.policy)
-        return partial(self._new_agent, problem, policy, old.inference, deepcopy(old.rng))
-
-    def _new_agent(self, problem: Problem, policy: Policy, inference: Any, seed: Any) -> Agent:
-        constrained = any(isinstance(rule, Constraint) for rule in self._rules.constraints)
-        agent = Agent(problem.model, problem.sign, policy, inference, seed, constrained)
-        if isinstance(self._rules.forgetting, Discount):
-            agent.expect_discount()
-        return agent
+        given = policy, old.inference, deepcopy(old.rng), self._rules
+        return partial(Agent, problem.model, problem.sign, *given)
 
     def rebuild(
         self,
@@ -306,21 +352,27 @@ class Updater:
         learned are then set aside, so that one of them cannot stop every worker.
         """
         now, rules, schema = len(history), self._rules, problem.model.schema
-        first = max(0, now - rules.forgetting._memory) if rules.forgetting else 0
-        new_agent, chunks = self.fresh(problem), history.frozen(rules.oldest(now))
-        before, queued = replace(self.progress), len(self._queue)
+        first = oldest = rules.oldest(now, history)
+        if rules.forgetting and rules.ages_by_round:
+            first = max(0, now - rules.forgetting._memory)
+        new_agent, chunks = self.fresh(problem), history.frozen(oldest)
+        before, queued, began = replace(self.progress), len(self._queue), time()
         excused = None if committed else self.set_aside.keys() - {corrected[0]}
 
         def fit() -> Rebuilt:
-            built = Rebuilt(agent := new_agent(), before, queued, now, first)
+            built = Rebuilt(agent := new_agent(), before, queued, now, first, began)
+            weighted = []
             for rows in chunks:
                 if 0 <= (row := corrected[0] - rows.start) < len(rows):
                     for name, value in corrected[1].items():
                         rows.columns[name][row] = value
-                weights = rules.weights(rows.rounds, now) * np.ones(len(rows))
+                weights = rules.weights(rows.rounds, now, history) * np.ones(len(rows))
                 built.set_aside |= _learn_what_is_possible(agent, rows, weights, excused)
                 built.empty &= not rows.resolved(schema).any()
                 agent.wait_for(rows, ~rows.complete(schema) & (rows.rounds > first))
+                weighted += [(rows, weights)] if rules.delay else []
+            if delayed := self._delayed(agent):
+                agent.engines["posterior"] = delayed.refitted(weighted, now)
             return built
 
         return apart(fit)
@@ -334,6 +386,7 @@ class Updater:
         self.progress = Progress(
             clock=built.rounds,
             built=built.rounds,
+            built_at=built.began,
             awaited_from=built.awaited_from,
             replaced=old.replaced,
             deferred=old.deferred - built.before.deferred,
@@ -360,31 +413,36 @@ class Updater:
     def _kept(self, rows: Rows) -> Array:
         return 1.0 - np.isin(rows.rounds - 1, list(self.set_aside)) if self.set_aside else 1.0  # type: ignore[return-value]
 
-    def weights(self, rows: Rows, now: int) -> Array:
+    def weights(self, rows: Rows, now: int, history: History) -> Array:
         """Return the weight that the posterior gives each row."""
-        return self._rules.weights(rows.rounds, now) * self._kept(rows) * np.ones(len(rows))
+        return (
+            self._rules.weights(rows.rounds, now, history) * self._kept(rows) * np.ones(len(rows))
+        )
 
     def current_engine(self, history: History, apart: Apart) -> BaseEngine | None:
         """Return an engine with every row at its present weight."""
         now, progress, agent = len(history), self.progress, self.agent
         if not agent.model.has_posterior:
             return None
-        aged = self._rules.forgetting is None or progress.clock == now
+        rules = self._rules
+        aged = not rules.delay and (
+            not rules.forgetting or (rules.ages_by_round and progress.clock == now)
+        )
         if aged and not progress.deferred and "posterior" in agent.engines:
             return agent.posterior
-        key = now if self._rules.forgetting else 0
-        if self.for_looks is not None and self.for_looks[0] == key:
+        key = now if rules.forgetting or rules.delay else 0
+        if self.for_looks is not None and self.for_looks[0] == key and not rules.reads_clock:
             return self.for_looks[1]
-        chunks, queued = history.frozen(self._rules.oldest(now)), len(self._queue)
+        chunks, queued = history.frozen(self._rules.oldest(now, history)), len(self._queue)
 
         def fit() -> BaseEngine:
             engine = agent.new_engine()
             for rows in chunks:
-                if batches := rows.batches(agent.model.schema, self.weights(rows, now)):
+                if batches := rows.batches(agent.model.schema, self.weights(rows, now, history)):
                     engine = engine.fit(batches)
             return engine
 
-        engine = apart(fit)
+        engine = self._censored(history, apart) if rules.delay else apart(fit)
         if len(self._queue) == queued:
             self.for_looks = key, engine
         return engine

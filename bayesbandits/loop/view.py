@@ -53,8 +53,8 @@ class View:
 
     def remembered(self) -> tuple[Rows, Array]:
         """Return the rows that are not forgotten, and their weights."""
-        rows = self.history.rows(self.rules.oldest(self.rounds), self.rounds)
-        return rows, self.loop.updater.weights(rows, self.rounds)
+        rows = self.history.rows(self.rules.oldest(self.rounds, self.history), self.rounds)
+        return rows, self.loop.updater.weights(rows, self.rounds, self.history)
 
     def situation(self, context: Any = None, available: Any = None) -> Situation:
         """Check a request. A region is shown by points that cover it."""

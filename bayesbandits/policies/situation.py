@@ -28,6 +28,7 @@ class Agent(Protocol):
     sign: int
     rng: np.random.Generator
     statistics: ArmStatistics | None
+    ignores_extra: bool
 
     @property
     def tally(self) -> ArmStatistics:
@@ -112,8 +113,10 @@ class Situation:
                     raise ValueError(
                         f"{name!r} is set by the arms, so the context cannot set it too"
                     )
-                field = schema.inputs.get(name) or schema.input(name, "the context")
-                checked[name] = field.one(value)
+                if field := schema.inputs.get(name):
+                    checked[name] = field.one(value)
+                elif not agent.ignores_extra:
+                    schema.input(name, "the context")
         situation = Situation(agent, arms, checked, codes)
         for name in schema.reward_reads:
             if name not in checked and name not in columns:

@@ -11,6 +11,7 @@ import numpy as np
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import as_given
 from bayesbandits.data.types import Label, Row
+from bayesbandits.loop import reporting
 from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Look
@@ -49,8 +50,12 @@ class SimulatedBandit:
             if not rules.expiry.rounds:
                 raise ValueError("a simulation has no clock, so an Expiry needs rounds=")
             rules = replace(rules, expiry=replace(rules.expiry, seconds=None))
+        if rules.reads_clock:
+            raise ValueError(
+                "a simulation has no clock, so forgetting and a Delay must be in rounds"
+            )
         self._rules = replace(rules, propensities=False)
-        self._needs_history = bool(rules.expiry or rules.forgetting or rules.floor)
+        self._needs_history = bool(rules.expiry or rules.forgetting or rules.floor or rules.delay)
         self._needs_history |= bool(loop.limits)
         self._needs_history |= self._policy._reads_origins
 
@@ -93,6 +98,8 @@ class SimulatedBandit:
             return self.arms.positions[choice[0].labels[choice[1]]]
 
         def observe(decision_id: str, outcomes: list[str], row: Row, complete: bool) -> None:
-            live.update(decision_id, as_given({name: row[name] for name in outcomes}, fields))
+            reporting.update(
+                live, decision_id, as_given({name: row[name] for name in outcomes}, fields)
+            )
 
         return Run(live.updater.agent, self.arms, choose, observe, lambda _: ids[0], live)

@@ -13,6 +13,7 @@ from bayesbandits.data.history import History
 from bayesbandits.data.rows import Rows
 from bayesbandits.loop.decision import decisions_in_bulk
 from bayesbandits.loop.events import (
+    Amended,
     ArmsChanged,
     Decided,
     DecidedInBulk,
@@ -20,6 +21,8 @@ from bayesbandits.loop.events import (
     Learned,
     Record,
     Reported,
+    ReportedInBulk,
+    RowEvent,
 )
 from bayesbandits.loop.log import ModelChanged
 from bayesbandits.storage.archive import read_archive, write_archive
@@ -57,11 +60,22 @@ def encode(changes: Sequence[Event], record: Record) -> Iterator[Entry]:
         if isinstance(event, Decided):
             chance = event.propensity if event.propensity >= 0 else None
             body = {"arm": event.label, "inputs": event.inputs, "propensity": chance}
+            body |= _given(own_id=event.own_id, available=event.offer)
             yield Entry(
                 "decision", event.time, to_json({"id": f"{event.token}-{row}"} | body), None
             )
         elif isinstance(event, Reported):
-            yield entry(event.kind, id=history.ids.of(event.row), values=event.values)
+            body = {"id": history.ids.of(event.row), "values": event.values}
+            yield entry(event.kind, None, **body, **_given(at=event.at))
+        elif isinstance(event, ReportedInBulk):
+            data = {"rows": event.rows, "values": event.values, "at": event.at}
+            yield entry("outcomes", packed(data))
+        elif isinstance(event, Amended) and event.label is None:
+            yield entry("cancelled", id=history.ids.of(event.row))
+        elif isinstance(event, Amended):
+            yield entry(
+                "played", id=history.ids.of(event.row), arm=event.label, inputs=event.inputs
+            )
         elif isinstance(event, DecidedInBulk):
             for d in decisions_in_bulk(event.token, replace(event.rows, start=row)):
                 body = {"id": d.id, "arm": d.arm, "inputs": d.inputs, "propensity": None}
@@ -83,6 +97,10 @@ def encode(changes: Sequence[Event], record: Record) -> Iterator[Entry]:
         elif event.is_new:
             whole = Stored(describe(event.problem), list(event.problem.retired), event.history)
             yield entry("model", packed(whole.document()))
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def decode(found: Entry, record: Record, what: str) -> Event:
@@ -109,15 +127,19 @@ def replay(found: Entry, stored: Stored, what: str) -> None:
         _decode_rows(found, stored.history, what).update_record(stored)
 
 
-def _decode_rows(found: Entry, history: History, what: str) -> Decided | Reported | Learned:
+def _decode_rows(found: Entry, history: History, what: str) -> RowEvent:
     kind, body = found.kind, _from_json(found.body)
     if kind == "decision":
         chance = nan if body["propensity"] is None else body["propensity"]
-        return Decided(
-            body["id"].partition("-")[0], body["arm"], body["inputs"], found.time, chance
-        )
+        token, optional = body["id"].partition("-")[0], map(body.get, ("own_id", "available"))
+        return Decided(token, body["arm"], body["inputs"], found.time, chance, *optional)
     if kind in ("outcome", "expiry", "correction"):
-        return Reported(kind, history.find(body["id"]), body["values"])  # type: ignore[arg-type]
+        return Reported(kind, history.find(body["id"]), body["values"], at=body.get("at"))  # type: ignore[arg-type]
+    if kind == "outcomes":
+        data = unpacked(found.data, what)
+        return ReportedInBulk(data["rows"], data["values"], at=data["at"])
+    if kind in ("cancelled", "played"):
+        return Amended(history.find(body["id"]), body.get("arm"), body.get("inputs", {}))
     if kind == "past":
         data = unpacked(found.data, what)
         never = np.full(len(data["arm"]), nan)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesbandits.data.rows import Rows
 from bayesbandits.errors import JournalError, ModelError
-from bayesbandits.loop.events import Event, Learned, Record, Replaced, Reported
+from bayesbandits.loop.events import Event, Learned, Record, Replaced, Reported, ReportedInBulk
 from bayesbandits.loop.log import Checked, Log
 from bayesbandits.loop.problem import Problem
 from bayesbandits.storage.archive import refusing_damage
@@ -43,7 +43,7 @@ class JournalLog(Log):
         position: int,
         recheck: Callable[[Sequence[Event]], Checked],
     ) -> None:
-        if events and isinstance(events[0], Reported):
+        if events and isinstance(events[0], Reported | ReportedInBulk):
             self._checkpoint_if_due(record)
         database = self._database
         events, entries = self._encoded(events, record)

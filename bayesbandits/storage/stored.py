@@ -8,7 +8,8 @@ import numpy as np
 
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.growth import Growth
-from bayesbandits.data.history import History, Ids
+from bayesbandits.data.history import History
+from bayesbandits.data.ids import Ids
 from bayesbandits.data.members import Members
 from bayesbandits.data.model_free import MeansTable
 from bayesbandits.data.translation import translate
@@ -113,7 +114,9 @@ def write_history(history: History) -> dict[str, Any]:
             "tokens": tokens.tolist(),
             "owners": owners,
             "starts": np.array(history.ids.starts),
+            "given": list(map(list, history.ids.given.items())),
         },
+        "offers": history.offers,
         "arrays": [[*key, np.array(buffer)] for key, buffer in history.buffers().items() if buffer],
     }
 
@@ -121,7 +124,9 @@ def write_history(history: History) -> dict[str, Any]:
 def read_history(written: dict[str, Any]) -> History:
     fields, ids = map(read_field, written["fields"]), written["ids"]
     history = History({field.name: field for field in fields}, written["outcomes"])
-    history.ids = Ids([ids["tokens"][i] for i in ids["owners"].tolist()], ids["starts"].tolist())
+    tokens = [ids["tokens"][i] for i in ids["owners"].tolist()]
+    history.ids = Ids(tokens, ids["starts"].tolist(), ids.get("given", ()))
+    history.offers = written.get("offers", [])
     for label in written["labels"]:
         history.code(label)
     buffers = history.buffers()

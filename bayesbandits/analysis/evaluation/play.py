@@ -10,6 +10,7 @@ from bayesbandits.data.fields import as_given
 from bayesbandits.data.types import Array
 from bayesbandits.errors import InferenceWarning
 from bayesbandits.inference.base import BaseEngine
+from bayesbandits.loop import reporting
 from bayesbandits.loop.loop import Loop
 
 # A context with this share of the rows gets exact chances. The others' errors average out.
@@ -105,5 +106,5 @@ def replay_learning(copy: Loop, log: Log, rng: np.random.Generator) -> tuple[Arr
         if kept[row]:
             (decision,) = copy.decide([choice])
             report = {name: log.columns[name][row] for name in later}
-            copy.update(decision.id, as_given(report, log.fields))
+            reporting.update(copy, decision.id, as_given(report, log.fields))
     return kept, chosen

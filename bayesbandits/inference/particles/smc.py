@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import copy, deepcopy
+from dataclasses import replace
 from math import isfinite
 from typing import Any, ClassVar, Self
 
@@ -103,7 +104,19 @@ class SMCEngine(ModelEngine):
             for batch in new:
                 if (bad := program.impossible_rows(batch)).size:
                     raise self._program.impossible(batch.outcome, batch.row(bad[0]))
-        whole = Target(program, merge(program, [*old, *new]))
+        return self._moved(bridge, extra, Target(program, merge(program, [*old, *new])))
+
+    def replaced(self, batches: Sequence[Batch]) -> Self:
+        """Return an engine with these rows in place of its own, which they should resemble."""
+        program, old = self._program, self._evidence.batches()
+        change = [*batches, *(replace(batch, weights=-batch.weights) for batch in old)]
+        bridge = Target(program, old, change)
+        extra = bridge.likelihood(self._theta, change) + np.zeros(self._count)
+        return self._moved(bridge, extra, Target(program, batches))
+
+    def _moved(self, bridge: Target, extra: Array, whole: Target) -> Self:
+        """`extra` is the particles' log likelihood of the bridge's new rows."""
+        program, old = self._program, bridge.old
         rows, start = sum(batch.weights.sum() for batch in whole.old), self._rows_at_start
         tempering = Tempering(self._mixer.copy(), deepcopy(self._rng))
         afresh = True

@@ -1,0 +1,86 @@
+"""The ids of decisions."""
+
+import secrets
+import sys
+from array import array
+from bisect import bisect_right
+from collections.abc import Collection, Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from bayesbandits.data.types import Array
+
+type Id = str | int
+
+
+class Ids:
+    """An id is a token and a row number, unless the caller gave one.
+
+    A copy, in this process or another, keeps the ids made so far and takes a new token, so that no
+    two decisions ever share an id.
+    """
+
+    def __init__(
+        self,
+        tokens: Collection[str] = (),
+        starts: Collection[int] = (),
+        given: Iterable[tuple[int, Id]] = (),
+    ) -> None:
+        self.tokens, self.starts = list(tokens), array("q", starts)
+        self.token = ""  # for the decisions made here
+        self.given = dict(given)  # the caller's own, by row
+        self._rows = {own: row for row, own in self.given.items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ids, (self.tokens, self.starts, list(self.given.items()))
+
+    def before(self, rows: int) -> "Ids":
+        kept = bisect_right(self.starts, rows - 1)
+        given = (pair for pair in self.given.items() if pair[0] < rows)
+        return Ids(self.tokens[:kept], self.starts[:kept], given)
+
+    def new_token(self) -> str:
+        self.token = sys.intern(secrets.token_hex(8))
+        return self.token
+
+    def credit(self, token: str, row: int) -> None:
+        """Record who made the newest row."""
+        if not self.tokens or self.tokens[-1] != token:
+            self.tokens.append(sys.intern(token))
+            self.starts.append(row)
+
+    def name(self, row: int, own: Id) -> None:
+        self.given[row], self._rows[own] = own, row
+
+    def of(self, row: int) -> Id | None:
+        if row in self.given:
+            return self.given[row]
+        segment = bisect_right(self.starts, row) - 1
+        return f"{self.tokens[segment]}-{row}" if segment >= 0 else None
+
+    def row_of(self, decision_id: Any) -> int | None:
+        """Return the row that an id would have, which may not exist."""
+        if self._rows and is_id(decision_id) and decision_id in self._rows:
+            return self._rows[decision_id]
+        if isinstance(decision_id, str) and (number := decision_id.partition("-")[2]).isdecimal():
+            return row if self.of(row := int(number)) == decision_id else None
+        return None
+
+    def rows_of(self, ids: list[Any]) -> Array | None:
+        """`row_of` for many at once. None if some need a closer look."""
+        try:
+            if self._rows:
+                return np.array(list(map(self._rows.__getitem__, ids)))
+            parts = "-".join(ids).split("-")
+            rows = np.fromiter(map(int, parts[1::2]), int, len(ids))
+        except (KeyError, TypeError, ValueError, OverflowError):
+            return None
+        segments = np.searchsorted(self.starts, rows, "right") - 1
+        tokens = np.array([*self.tokens, None], object)[segments]
+        return rows if tokens.tolist() == parts[::2] else None
+
+
+def is_id(value: Any) -> bool:
+    return isinstance(value, str | Integral) and not isinstance(value, bool)

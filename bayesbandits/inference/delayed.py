@@ -1,0 +1,145 @@
+"""The posterior under a `Delay`. Every silent decision ages, so it is refitted from the history."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
+from time import time
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bayesbandits.data.batch import Batch
+from bayesbandits.data.rows import NO_ARM, Rows
+from bayesbandits.data.types import Array, Columns, Row, Theta
+from bayesbandits.errors import ModelError, listing
+from bayesbandits.inference.base import Export, Install, ModelEngine
+from bayesbandits.inference.evidence import merge
+from bayesbandits.inference.particles.smc import SMCEngine
+from bayesbandits.inference.settings import SMC, Delay
+from bayesbandits.model import censoring
+from bayesbandits.model.program import Program
+
+# Refit once the rounds and outcomes, or the seconds, have grown by this share. Each refit reads the
+# history, so the cost of a round stays level.
+_GROWTH = 0.02
+# Ages within this ratio of each other count as their mean.
+_BIN = 1.25
+
+
+def _programs(program: Program) -> dict[Delay, Program]:
+    return {}
+
+
+class DelayedEngine(ModelEngine):
+    """Particles over the model's parameters and the waits. Only `export` shows the waits."""
+
+    name = "smc"
+    exact = False
+    learned: ClassVar[tuple[str, ...]] = ("_particles", "_rounds", "_missed", "_began", "_time")
+
+    def __init__(self, model: Any, rng: np.random.Generator, inference: Any, delay: Delay) -> None:
+        if not isinstance(model, Program):
+            raise ModelError(f"a Delay needs a PyMC model, and this bandit has {model.kind}")
+        if inference not in ("auto", "smc") and not isinstance(inference, SMC):
+            raise ModelError(f"a Delay needs the smc engine, and not inference={inference!r}")
+        super().__init__(model, rng)
+        if delay not in (known := model.derive(_programs)):
+            known[delay] = censoring.censored(model, delay.rounds or delay.seconds or 1, delay.time)
+        self._delay, self._outcome = delay, censoring.censored_outcome(model.graph)
+        self._censored, self._own = known[delay], len(model.graph.parameters)
+        known_at_once = {*model.schema.reward_reads, *model.arms.columns}
+        reads = self._censored.schema.outcome_reads[self._outcome]
+        if late := [name for name in reads if name not in known_at_once and name[:2] != "::"]:
+            raise ModelError(
+                f"the chance or the wait of {self._outcome!r} reads {listing(late)}, which the "
+                "reward does not, so a silent decision might lack it. Let the reward read it too."
+            )
+        settings = inference if isinstance(inference, SMC) else SMC()
+        self._particles = SMCEngine(self._censored, rng, settings)
+        self._rounds, self._missed, self._began, self._time = 0, 0.0, np.inf, 0.0
+
+    # Learning
+
+    def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
+        for name in outcomes:
+            if name != self._outcome or row[name] not in (0, 1):
+                self._program.check_row([name], row)
+        return lambda: setattr(self, "_missed", self._missed + 1)
+
+    def fit(self, batches: Sequence[Batch]) -> Self:
+        new = copy(self)
+        new._missed += sum(batch.weights.sum() for batch in batches)
+        return new
+
+    def is_due(self, rounds: int) -> bool:
+        if self._missed + rounds - self._rounds > _GROWTH * self._rounds:
+            return True
+        seconds = self._time - self._began
+        return bool(self._delay.seconds) and time() - self._time > _GROWTH * seconds >= 0
+
+    def refitted(self, chunks: Iterable[tuple[Rows, Array]], rounds: int) -> Self:
+        """Return an engine for all the weighted rows, as old as they now are."""
+        new, batches = copy(self), []
+        new._rounds, new._missed, new._time = rounds, 0.0, time()
+        for rows, weights in chunks:
+            new._began = np.fmin.reduce(rows.time, initial=new._began)
+            batches += self._batches(rows, weights, rounds, new._time)
+        new._particles = self._particles.replaced(merge(self._censored, batches))
+        return new
+
+    def _batches(self, rows: Rows, weights: Array, rounds: int, now: float) -> list[Batch]:
+        name, schema = self._outcome, self._censored.schema
+        outcomes, decided = rows.columns[name], np.isfinite(rows.time)
+        if self._delay.seconds:
+            ages = now - rows.time
+            waits = (np.nan if rows.happened is None else rows.happened) - rows.time
+        else:  # a wait of k whole rounds ends, on average, halfway through the next
+            ages = rounds - rows.rounds + 0.5
+            waits = (rows.arrival.get(name, 0) - rows.rounds).clip(0) + 0.5
+        waits = np.where(decided, waits, np.nan)
+        if self._delay.time and self._delay.time in self._program.schema.outcomes:
+            stated = rows.columns[self._delay.time]
+            waits = np.where(np.isnan(stated), waits, stated)
+        timed = (outcomes == 1) & np.isfinite(waits)
+        states = np.where(decided & (outcomes != 0), censoring.BY_AGE, censoring.FINAL)
+        states[timed] = censoring.AT_AGE
+        ages = np.where(timed, waits, np.where(states == censoring.FINAL, 1.0, ages))
+        arms = rows.positions(self._program.arms.positions)
+        columns = rows.columns | {
+            name: np.where(decided, np.nan_to_num(outcomes), outcomes),
+            censoring.ARM: np.where(arms == NO_ARM, len(self._program.arms), arms),
+            censoring.AGE: _binned(ages.clip(1e-6), 3 * (arms + 1) + states),
+            censoring.STATE: states,
+        }
+        return replace(rows, columns=columns).batches(schema, weights)
+
+    def reseed(self, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._particles.reseed(rng)
+
+    # Drawing
+
+    def draw(self) -> Theta:
+        return self._particles.draw()[: self._own]
+
+    def draw_rewards(self, columns: Columns, n: int, scale: float = 1.0) -> Array:
+        return self._particles.draw_rewards(columns, n, scale)
+
+    def ensemble(self, size: int, rng: np.random.Generator) -> Iterator[tuple[Theta, Array]]:
+        return ((theta[: self._own], w) for theta, w in self._particles.ensemble(size, rng))
+
+    def sample(self, chains: int, draws: int, rng: np.random.Generator) -> Theta:
+        return self._particles.sample(chains, draws, rng)[: self._own]
+
+    def export(
+        self, draws: int, columns: Columns | None, n: int, rng: np.random.Generator
+    ) -> Export:
+        return self._particles.export(draws, columns, n, rng)
+
+
+def _binned(ages: Array, groups: Array) -> Array:
+    """Replace each age by the mean of those near it in its group, so that the rows can merge."""
+    bins = (np.log(ages) / np.log(_BIN)).astype(int)
+    bins -= bins.min()
+    bins += groups * (bins.max() + 1)
+    return (np.bincount(bins, ages) / np.bincount(bins).clip(1))[bins]

@@ -1,0 +1,199 @@
+"""Outcomes in bulk, the caller's ids, cancelling, other arms played, and the clock."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesbandits as bb
+from tests import problems
+from tests.setups import SETUPS
+
+AB = ["A", "B"]
+
+
+@pytest.fixture(params=["memory", "journal", "background"])
+def opened(request, tmp_path):
+    """Make a bandit, and give a function that returns it as a restart would find it."""
+
+    def make(model=None, *given, **settings):
+        model, path = model or bb.bernoulli_model(AB), tmp_path / "stored"
+        if request.param == "journal":
+            settings["journal"] = path
+        bandit = bb.Bandit(
+            model, *given, seed=0, background=request.param == "background", **settings
+        )
+
+        def restarted():
+            if request.param == "journal":
+                return bb.Bandit(model, *given, **settings)
+            bandit.save(path)
+            return bb.Bandit.load(path, model)
+
+        return bandit, restarted
+
+    return make
+
+
+def means(bandit):
+    return pytest.approx(bandit.summary()["mean"].tolist(), abs=0.006)
+
+
+@pytest.mark.parametrize(
+    "name", ["conjugate", "gaussian", "discount", "window", "expiry", "own-policy", "ucb"]
+)
+def test_update_many_is_a_loop_of_updates(name):
+    build, settings, outcome, context = SETUPS[name]
+    one, many = (bb.Bandit(build(), seed=0, **settings) for _ in range(2))
+    order = np.random.default_rng(0).permutation(40)[:35].tolist()
+    for bandit in one, many:
+        decisions = [bandit.select(context and context(t)) for t in range(40)]
+        bandit.update(decisions[order[0]], outcome(order[0]))
+        if bandit is many:
+            bandit.update_many(
+                [decisions[t] for t in order * 2][:37], [*map(outcome, order * 2)][:37]
+            )
+        for t in order if bandit is one else ():
+            bandit.update(decisions[t], outcome(t))
+    pd.testing.assert_frame_equal(*(b.history().drop(columns=["id", "time"]) for b in (one, many)))
+    where = context and context(0)
+    pd.testing.assert_frame_equal(one.summary(where), many.summary(where), atol=0.02)
+    if statistics := one._loop.updater.agent.statistics:
+        np.testing.assert_allclose(statistics.pending, many._loop.updater.agent.statistics.pending)
+
+
+def test_update_many_takes_tables_and_partial_reports(opened):
+    bandit, restarted = opened(problems.two_outcomes().model)
+    ids = [decision.id for decision in bandit.select_many(3, available=[0])]
+    bandit.update_many(ids[:2], pd.DataFrame({"bought": [1, 0], "basket": [2.0, np.nan]}))
+    bandit.update_many(ids[1:], [{"basket": 4.0}, {"bought": 1, "basket": 2.0}])
+    for each in bandit, restarted():
+        assert each.history()["basket"].tolist() == [2, 4, 2]
+        assert each.summary().loc[0, "mean"] == pytest.approx(3 / 5 * 8 / 4, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda b, d: b.update_many(d[1:], [1, 7]), "row 1 is 7"),
+        (lambda b, d: b.update_many(d, [0, 1, 1]), "row 0.*already 1"),
+        (lambda b, d: b.update_many(d, [1, 1]), "2 outcomes for 3"),
+        (lambda b, d: b.update_many([d[1], d[1]], [0, 1]), "different"),
+        (lambda b, d: b.update_many([d[1].id, "abc-2"], [0, 1]), "'abc-2' is not a decision"),
+        (lambda b, d: b.update_many(d[1:], [1, None]), "row 1"),
+        (lambda b, d: b.update_many(d[1].id, [1]), "list of decisions"),
+        (lambda b, d: b.cancel(d[0]), "has an outcome"),
+        (lambda b, d: b.update(d[0], 1, played="B"), "has an outcome"),
+        (lambda b, d: b.update(d[1], 1, played="C"), "unknown arm 'C'"),
+        (lambda b, d: b.update(d[1], 7, played="B"), "outside"),
+        (lambda b, d: b.update(d[1], 1, at="noon"), "must be a datetime"),
+        (
+            lambda b, d: b.update(d[1], 1, at=datetime(2001, 1, 1, tzinfo=UTC)),
+            "before the decision",
+        ),
+        (lambda b, d: b.select(id=1.5), "text or a whole number"),
+    ],
+)
+def test_bad_input_changes_nothing(call, message):
+    bandit = bb.Bandit(bb.bernoulli_model(AB))
+    decisions = bandit.select_many(3, available=["A"])
+    bandit.update(decisions[0], 1)
+    before = bandit.history()
+    with pytest.raises(ValueError, match=message):
+        call(bandit, decisions)
+    pd.testing.assert_frame_equal(bandit.history(), before)
+    assert means(bandit) == [2 / 3, 1 / 2]
+
+
+def test_own_ids(opened):
+    bandit, restarted = opened()
+    first = bandit.select(id="order-17", available=["B"])
+    bandit.select(id=18, available=["A"])
+    bandit.update_many(["order-17", 18], [1, 0])
+    for each in bandit, restarted(), bandit.as_of(2):
+        again = each.select(id="order-17")
+        assert (again, again.arm, again.inputs) == (first, "B", first.inputs)
+        assert each.history()["id"].tolist() == ["order-17", 18]
+        assert means(each) == [1 / 3, 2 / 3]
+
+
+def test_two_workers_that_race_for_an_id_share_one_decision(tmp_path, monkeypatch):
+    one, other = (bb.Bandit(bb.bernoulli_model(AB), journal=tmp_path / "ads.db") for _ in range(2))
+    commit = one._loop.log.commit
+
+    def overtaken(*given):
+        other.select(id="x", available=["B"])
+        commit(*given)
+
+    monkeypatch.setattr(one._loop.log, "commit", overtaken)
+    assert one.select(id="x", available=["A"]).arm == "B"
+    assert len(other.history()) == 1
+
+
+def test_a_cancelled_decision_counts_for_nothing(opened):
+    bandit, restarted = opened(None, bb.UCB(), expiry=bb.Expiry(outcome=0, rounds=3))
+    expired, early, *_ = bandit.select_many(2, available=["A"])
+    bandit.cancel(early)
+    bandit.select_many(3, available=["B"])
+    assert means(bandit) == [1 / 3, 1 / 2]
+    bandit.cancel(expired), bandit.cancel(expired)
+    for each in bandit, restarted():
+        assert each.history()["status"].tolist() == ["cancelled"] * 2 + ["pending"] * 3
+        assert means(each) == [1 / 2, 1 / 2]
+        assert each._loop.updater.agent.statistics.pending[:2].tolist() == [0, 3]
+        with pytest.raises(ValueError, match="was cancelled"):
+            each.update(early, 1)
+    (copy := bb.Bandit(bb.bernoulli_model(AB))).learn(bandit.history())
+    assert len(copy.history()) == 0
+
+
+def test_another_arm_was_played(opened):
+    bandit, restarted = opened(None, bb.UCB(), propensities=True)
+    decision = bandit.select(available=["A"])
+    for _ in range(2):
+        bandit.update(decision, 1, played="B")
+    for each in bandit, restarted():
+        row = each.history().loc[1]
+        assert (row["arm"], row["arm_index"], row["available"]) == ("B", 1, ("A",))
+        assert np.isnan(row["propensity"])
+        assert means(each) == [1 / 2, 2 / 3]
+        assert not each._loop.updater.agent.statistics.pending.any()
+
+
+def test_an_outcomes_time_is_kept(opened):
+    bandit, restarted = opened()
+    first, *others = bandit.select_many(3)
+    times = [datetime.now(UTC) + timedelta(hours=hours) for hours in range(3)]
+    bandit.update(first, 1, at=times[0])
+    bandit.update_many(others, [1, 0], at=times[1:])
+    gaps = restarted().history()["outcome_time"] - pd.Series(times, [1, 2, 3])
+    assert gaps.abs().max() < timedelta(milliseconds=1)
+
+
+@pytest.mark.parametrize(
+    ("forgetting", "weight"), [(bb.Discount(half_life=3600), 0.25), (bb.Window(seconds=3600), 0)]
+)
+def test_forgetting_by_the_clock(forgetting, weight, monkeypatch):
+    now = [1e9]
+    for module in "loop", "rules", "updater":
+        monkeypatch.setattr(f"bayesbandits.loop.{module}.time", lambda: now[0])
+    bandit = bb.Bandit(bb.bernoulli_model(AB), forgetting=forgetting, seed=0)
+    bandit.learn({"arm": ["A"] * 4, "reward": [1] * 4})
+    bandit.update_many(bandit.select_many(8, available=["A"]), [1] * 8)
+    now[0] += 7200
+    bandit.update(bandit.select(available=["A"]), 0)
+    assert bandit.history()["weight"].tolist() == [weight] * 12 + [1]
+    mean = (1 + 12 * weight) / (3 + 12 * weight)
+    assert means(bandit) == [mean, 0.5]
+    assert bandit.probabilities()["A"] == pytest.approx(mean, abs=0.01)  # against a uniform arm
+
+
+def test_extra_fields_are_refused_unless_ignored():
+    context, model = {"x": [1.0], "browser": "lynx"}, bb.linear_model(2, n_features=1)
+    with pytest.raises(ValueError, match="'browser'"):
+        bb.Bandit(model).select(context)
+    bandit = bb.Bandit(model, ignore_extra=True)
+    assert set(bandit.select(context).inputs) == {"arm_index", "x"}
+    assert len(bandit.select_many(pd.DataFrame([context] * 20))) == 20
+    assert len(bandit.summary(context)) == bandit.predict(context=context).sizes["arm"] == 2
