@@ -19,6 +19,7 @@ from bayesbandits.analysis.log_table import log_table
 from bayesbandits.analysis.overview import overview
 from bayesbandits.analysis.prediction import predict
 from bayesbandits.analysis.stopping import Stop
+from bayesbandits.analysis.waiting import warn_of_bias
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.history import History
 from bayesbandits.data.html import card
@@ -567,6 +568,7 @@ class Bandit:
         B        1  0.33    0.17
         """
         with Look(self._loop) as view:
+            warn_of_bias(view.loop, view.history)
             return summarise(view, context, available)
 
     def predict(
@@ -644,6 +646,9 @@ class Bandit:
         available: Any = None,
     ) -> Verdict:
         """Name the arm that looks best, and tell whether the experiment may stop.
+
+        Under an `Expiry`, it uses only the decisions that are old enough to have expired, unless
+        none is pending.
 
         Parameters
         ----------
@@ -783,6 +788,7 @@ class Bandit:
         if not same:
             rules = replace(rules, floor=0.0, constraints=(), propensities=False)
         other = Loop(problem, policy, inference, own.updater.agent.look_seed, rules)
+        other.earlier_silence = own.silence if same else None
         other.restore(history, not same)
         return other
 

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from bayesbandits.analysis.waiting import describe_bias
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.own_rows import count_unlearned
 from bayesbandits.errors import listing
@@ -33,6 +34,8 @@ def overview(loop: Loop) -> tuple[str, dict[str, str], pd.DataFrame]:
             f"{unlearned} of the {own} outcomes that the model was built on. If they are data, "
             "and not placeholders, pass model.rows to learn()."
         )
+    if bias := describe_bias(loop, history):
+        facts["waiting"] = bias
     if updater.set_aside:
         facts["warning"] = updater.describe_rows_set_aside(history)
     title = f"Bandit with {len(labels)} arms, {seen} outcomes and {pending} pending"

@@ -1,17 +1,23 @@
 """Rules for ending an experiment. They only look."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf, log
 from typing import Any
 
 import numpy as np
 
+from bayesbandits.analysis.waiting import refuse_partial_expiry, refuse_short_expiry, unsettled
 from bayesbandits.data.divergence import kl
+from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array
 from bayesbandits.errors import Unsuitable, require_chance, require_positive, warn
+from bayesbandits.inference.base import BaseEngine
+from bayesbandits.loop.admission import looking_at
 from bayesbandits.loop.loop import Loop
+from bayesbandits.loop.offer import Offer
+from bayesbandits.loop.rules import Rules
 from bayesbandits.loop.view import Look, View
-from bayesbandits.policies.base import chance_of_best
+from bayesbandits.policies.base import Policy, chance_of_best
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
 
@@ -19,6 +25,8 @@ from bayesbandits.policies.verdict import Verdict
 @dataclass(frozen=True, kw_only=True)
 class Stop:
     """A stopping rule for `Bandit.verdict`, under any policy. Give one of the first three settings.
+
+    No rule holds under forgetting, so that pairing is refused.
 
     Parameters
     ----------
@@ -64,31 +72,100 @@ def require_rule(rule: Any) -> None:
         raise ValueError(f"a stopping rule must be a Stop, such as Stop(delta=0.05), not {rule!r}")
 
 
+# By a field of `Rules`: the settings of `Stop` whose promise it breaks, and why. "policy" stands
+# for a policy's own rule.
+_BROKEN_BY = {
+    "forgetting": (
+        ("delta", "p_best", "expected_loss"),
+        "it needs fixed means, and forgetting makes each look a fresh chance to stop wrongly",
+    ),
+}
+
+
+def _refuse_pairing(rules: Rules, rule: Stop | None, policy: Policy) -> None:
+    if rule is not None:
+        kind = next(name for name, value in vars(rule).items() if value is not None)
+        name = f"Stop({kind}=)"
+    else:
+        kind, name = "policy", f"{type(policy).__name__}'s verdict"
+    for field, (kinds, reason) in _BROKEN_BY.items():
+        if kind in kinds and (setting := getattr(rules, field)):
+            raise ValueError(f"{name} does not hold under {setting!r}: {reason}")
+
+
 def judge(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdict:
     require_rule(rule)
+    verdict: Verdict | None
     with Look(loop, posterior=False) as view:
-        policy, situation = view.agent.policy, view.situation(context, available)
-        if rule is None and (own := policy._verdict(situation, view.rng())) is not None:
-            return own
-        if not policy._seeks_highest_mean:
-            raise ValueError(f"{type(policy).__name__} does not seek the highest mean reward")
+        situation, (rows, weights) = view.situation(context, available), view.remembered()
+        young = unsettled(rows, loop.silence, view.rounds)
+        if rule is not None:
+            _refuse_pairing(view.rules, rule, view.agent.policy)
+            _require_highest_mean(view.agent.policy)
         if rule is not None and rule.delta is not None:
-            return _chernoff(view, situation, rule.delta, rule.sigma)
-        if rule is None and not view.model.has_posterior:
-            return Verdict(situation.labels[_leader(situation.pulls, situation.means)])
-    with Look(loop) as view:
-        situation = view.situation(context, available)
-        if caveat := view.engine.caveat:
-            warn(f'{caveat} For a verdict that you can trust, use inference="nuts".')
-        rewards = view.engine.reward_posterior(situation.inputs, situation._size, view.rng())
-        return _by_posterior(situation, rule, *situation._scores(*rewards))
+            verdict = _chernoff(view, situation, rows, ~young, rule.delta, rule.sigma)
+        elif young.any() and (rule is None or view.model.has_posterior):
+            verdict = _by_refit(view, rule, context, available, rows, weights * ~young)
+        else:
+            verdict = None if rule else _without_posterior(view, situation, rows)
+    if verdict is None:
+        with Look(loop) as view:
+            verdict = _by_posterior(view, view.engine, view.situation(context, available), rule)
+    if verdict.stop:
+        refuse_short_expiry(loop, rows, ~young)
+    return verdict
+
+
+def _require_highest_mean(policy: Policy) -> None:
+    if not policy._seeks_highest_mean:
+        raise ValueError(f"{type(policy).__name__} does not seek the highest mean reward")
+
+
+def _by_refit(
+    view: View, rule: Stop | None, context: Any, available: Any, rows: Rows, weights: Array
+) -> Verdict:
+    """Judge by a new agent, which learns only the rows that have weight."""
+    problem = view.loop.problem
+    new_agent = view.loop.updater.fresh(problem)
+
+    def work() -> Verdict:
+        agent = new_agent()
+        agent.learn(rows, weights)
+        offer = Offer(looking_at(agent, context, available), problem)
+        situation, refitted = offer.situation(context, available), replace(view, agent=agent)
+        if rule is None and (verdict := _without_posterior(refitted, situation, rows)) is not None:
+            return verdict
+        if (engine := agent.engines.get("posterior")) is None:
+            engine, batches = agent.new_engine(), rows.batches(agent.model.schema, weights)
+            engine = engine.fit(batches) if batches else engine
+        return _by_posterior(view, engine, situation, rule)
+
+    return view.loop.locks.apart(work)
+
+
+def _without_posterior(view: View, situation: Situation, rows: Rows) -> Verdict | None:
+    """Ask the policy, or else the sample means if there is no model."""
+    policy = view.agent.policy
+    if (own := policy._verdict(situation, view.rng())) is not None:
+        if own.threshold is not None:
+            _refuse_pairing(view.rules, None, policy)
+            refuse_partial_expiry(rows, view.model.schema)
+        return own
+    _require_highest_mean(policy)
+    if view.model.has_posterior:
+        return None
+    return Verdict(situation.labels[_leader(situation.pulls, situation.means)])
 
 
 def _leader(pulls: Array, means: Array) -> int:
     return int(np.where(pulls > 0, means, -inf).argmax())
 
 
-def _by_posterior(situation: Situation, rule: Any, scores: Array, weights: Array) -> Verdict:
+def _by_posterior(view: View, engine: BaseEngine, situation: Situation, rule: Any) -> Verdict:
+    if caveat := engine.caveat:
+        warn(f'{caveat} For a verdict that you can trust, use inference="nuts".')
+    rewards = engine.reward_posterior(situation.inputs, situation._size, view.rng())
+    scores, weights = situation._scores(*rewards)
     if rule is not None and rule.p_best is not None:
         chances = chance_of_best(scores, weights)
         chance = chances.item(best := int(chances.argmax()))
@@ -100,18 +177,20 @@ def _by_posterior(situation: Situation, rule: Any, scores: Array, weights: Array
     return Verdict(situation.labels[best], loss <= rule.expected_loss, loss, rule.expected_loss)
 
 
-def _sample_means(view: View, situation: Situation, binary: bool) -> tuple[Array, Array]:
+def _sample_means(
+    view: View, situation: Situation, rows: Rows, used: Array, binary: bool
+) -> tuple[Array, Array]:
     """Count from the history, as a policy that reads a posterior keeps no statistics."""
     model = view.model
-    if view.rules.forgetting or not model.arms.columns.keys() >= set(model.schema.reward_reads):
-        raise ValueError("Stop(delta=) needs fixed means, so it takes no forgetting and no context")
+    if not model.arms.columns.keys() >= set(model.schema.reward_reads):
+        raise ValueError("Stop(delta=) needs fixed means, so it takes no context")
     try:
         model.observed_reward()
     except Unsuitable as reason:
         raise ValueError(f"Stop(delta=) does not apply, because {reason}") from None
-    rows = view.remembered()[0]
+    refuse_partial_expiry(rows, model.schema)
     arms = rows.positions(situation._arms.positions)
-    kept = np.flatnonzero(rows.complete(model.schema) & (arms >= 0) & (rows.count > 0))
+    kept = np.flatnonzero(used & rows.complete(model.schema) & (arms >= 0) & (rows.count > 0))
     rewards = model.observed_rewards(rows, kept) if kept.size else np.empty(0)
     if binary and (odd := rewards[(rewards != 0) & (rewards != 1)]).size:
         raise ValueError(f"a reward is {odd[0]:g}, not 0 or 1, so Stop(delta=) also needs sigma=")
@@ -120,8 +199,10 @@ def _sample_means(view: View, situation: Situation, binary: bool) -> tuple[Array
     return pulls, totals / np.maximum(pulls, 1)
 
 
-def _chernoff(view: View, situation: Situation, delta: float, sigma: float | None) -> Verdict:
-    pulls, means = _sample_means(view, situation, binary=sigma is None)
+def _chernoff(
+    view: View, situation: Situation, rows: Rows, used: Array, delta: float, sigma: float | None
+) -> Verdict:
+    pulls, means = _sample_means(view, situation, rows, used, binary=sigma is None)
     leader = _leader(pulls, view.agent.sign * means)
     label, others = situation.labels[leader], np.arange(len(pulls)) != leader
     if not others.any() or not pulls.all():

@@ -71,6 +71,8 @@ class Agent:
         self.why, self._verified = "", set[Any]()
         # Changes begun and not finished. An agent that is left with any must be refitted.
         self.broken = 0
+        # Under an expiry, it has learned an outcome for each decision before this row.
+        self.settled: int | None = None
         try:
             self.policy._bind(model, sign)
             needs = set(self.policy.needs)

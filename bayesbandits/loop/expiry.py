@@ -2,6 +2,7 @@
 
 import warnings
 from time import time
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,13 @@ from bayesbandits.data.reports import read_values, require_reads
 from bayesbandits.data.types import Row
 from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.rules import Expiry
+
+
+class Silence(NamedTuple):
+    """An expiry, and the outcomes that it gives, by name."""
+
+    expiry: Expiry
+    outcomes: Row
 
 
 class Expirer:
@@ -24,6 +32,8 @@ class Expirer:
                     model.check_outcome(name, example)
         except ValueError as error:
             raise ValueError(f"in the expiry's outcome, {error}") from None
+        outcomes = {n: value for n, value in self._stated.items() if n in model.schema.outcomes}
+        self.silence = Silence(expiry, outcomes)
         rows = history.rows(names=history.outcomes)
         pending = rows.decided & ~rows.complete(model.schema)
         self.next = int(np.append(pending, 1).argmax())  # every earlier row has been dealt with

@@ -31,7 +31,7 @@ from bayesbandits.loop.events import (
     Replaced,
     Reported,
 )
-from bayesbandits.loop.expiry import Expirer
+from bayesbandits.loop.expiry import Expirer, Silence
 from bayesbandits.loop.limits import Limits
 from bayesbandits.loop.locks import Locks, guard_across_forks, with_both_locks, with_selection_lock
 from bayesbandits.loop.log import Checked, Log, ModelChanged
@@ -65,6 +65,8 @@ class Loop:
         self.locks, self.is_seeded = Locks(), seed is not None
         self._limits: Limits | None = None
         self._expirer = self._admit(problem)
+        # For a copy of an earlier round, in which nothing expires: what its decisions waited for.
+        self.earlier_silence: Silence | None = None
         self._offer = Offer(self.updater.agent, problem)
         # Whether there can be work to catch up on without any call to this bandit.
         self._drifts = bool(rules.expiry or rules.forgetting or rules.delay or self.log.is_shared)
@@ -103,6 +105,10 @@ class Loop:
         if not (self.rules.constraints or problem.model.arms.region):
             return None
         return Limits(self.rules, problem, self.updater.given_policy, self.history)
+
+    @property
+    def silence(self) -> Silence | None:
+        return self._expirer.silence if self._expirer else self.earlier_silence
 
     # Commit and apply
 
@@ -183,7 +189,9 @@ class Loop:
 
     def _update_agent(self, apart: Apart) -> None:
         self.expire()
+        settled = self._expirer.next if self._expirer else None
         failure = self.updater.update(self.history, self.problem, apart)
+        self.updater.agent.settled = settled
         self.updater.relabel(self.problem)
         if failure and self.background.always:
             self.background.failure = failure

@@ -59,8 +59,9 @@ class Expiry:
         if self.rounds is not None:
             require_count("rounds", self.rounds)
 
-    def _has_passed(self, seconds: float, rounds: int) -> bool:
-        return seconds >= (self.seconds or inf) or rounds >= (self.rounds or inf)
+    def _has_passed(self, seconds: Any, rounds: Any) -> Any:
+        """Take ages as numbers or as arrays."""
+        return (seconds >= (self.seconds or inf)) | (rounds >= (self.rounds or inf))
 
 
 class _Forgetting(ABC):

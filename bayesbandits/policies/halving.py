@@ -1,5 +1,6 @@
 """Successive halving (Karnin, Koren and Somekh, 2013)."""
 
+from bisect import insort
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, log2
@@ -9,7 +10,7 @@ import numpy as np
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import Unsuitable, require_count
-from bayesbandits.policies.base import IndexPolicy, Sequential, require_every_arm
+from bayesbandits.policies.base import IndexPolicy, Origin, Sequential, require_every_arm
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
 
@@ -22,6 +23,9 @@ class SuccessiveHalving(Sequential, IndexPolicy):
     While outcomes are pending, the survivors go on taking turns. Once one arm is left,
     `Bandit.verdict` says to stop, and that arm is played for ever. After `Bandit.retire` or
     `Bandit.add_arms`, the stages start again among the arms on offer, and reuse their outcomes.
+
+    A stage uses the first outcomes to arrive. Under an `Expiry` those would be the successes, so
+    it waits for those of the first decisions instead.
 
     Parameters
     ----------
@@ -44,6 +48,7 @@ class SuccessiveHalving(Sequential, IndexPolicy):
     def __post_init__(self) -> None:
         require_count("budget", self.budget)
         self._scores: dict[Label, list[float]] = {}
+        self._by_row: dict[Label, list[list[float]]] = {}  # the earliest rows, with their scores
 
     def _bind(self, model: Model, sign: int) -> None:
         if self.budget < (least := ceil(log2(len(model.arms))) * len(model.arms)):
@@ -55,6 +60,22 @@ class SuccessiveHalving(Sequential, IndexPolicy):
         if len(scores := self._scores.setdefault(arm, [])) < self.budget:
             scores.append(score)
 
+    def _update(self, arm: Label, score: float, row: Row, count: float, origin: Origin) -> None:
+        super()._update(arm, score, row, count, origin)
+        insort(earliest := self._by_row.setdefault(arm, []), [origin.row, score])
+        del earliest[self.budget :]
+
+    def _total(self, situation: Situation, arm: int, start: int, end: int) -> float | None:
+        """Add up a stage's scores at an arm, if they are all in."""
+        label, settled = situation.labels[arm], situation._agent.settled
+        if settled is None:
+            scores = self._scores.get(label, [])
+            return sum(scores[start:end]) if len(scores) >= end else None
+        rows = self._by_row.get(label, [])
+        if len(rows) < end or (situation.pending[arm] and rows[end - 1][0] >= settled):
+            return None
+        return sum(score for _, score in rows[start:end])
+
     def _survivors(self, situation: Situation) -> list[int]:
         """End each stage for which every survivor has its outcomes, and return those left."""
         require_every_arm(self, situation)
@@ -63,10 +84,9 @@ class SuccessiveHalving(Sequential, IndexPolicy):
             alive, done = situation.positions.argsort().tolist(), 0
         while (size := len(alive)) > 1:
             end = done + self.budget // (size * ceil(log2(len(labels))))
-            if any(len(self._scores.get(labels[arm], ())) < end for arm in alive):
+            if None in (totals := [self._total(situation, arm, done, end) for arm in alive]):
                 break
-            totals = np.array([sum(self._scores[labels[arm]][done:end]) for arm in alive])
-            kept = np.sort(np.argsort(-totals, kind="stable")[: ceil(size / 2)])
+            kept = np.sort(np.argsort(-np.array(totals), kind="stable")[: ceil(size / 2)])
             alive, done = [alive[position] for position in kept], end
         self._stage = labels, alive, done
         return alive

@@ -29,6 +29,7 @@ class Agent(Protocol):
     rng: np.random.Generator
     statistics: ArmStatistics | None
     ignores_extra: bool
+    settled: int | None
 
     @property
     def tally(self) -> ArmStatistics:
