@@ -110,6 +110,7 @@ def _log(command: ArgumentParser) -> None:
     add("--encoding", default="utf-8", help="of a text file (default: utf-8)")
     add = command.add_argument_group("with no model file").add_argument
     add("--trials", metavar="COLUMN", help="the trials behind each count of successes")
+    add("--no-totals", action="store_true", help="no row is a total, even if it looks like one")
     add("--family", choices=["bernoulli", "poisson", "normal"], help="the kind of outcome")
     add("--minimize", action="store_true", help="lower outcomes are better")
 

@@ -15,7 +15,7 @@ import bayesbandits as bb
 from bayesbandits.analysis.evaluation.log import too_recent
 from bayesbandits.cli import model_file
 from bayesbandits.cli.logs.cells import cell_error
-from bayesbandits.cli.logs.columns import USUAL_NAMES, LogFile
+from bayesbandits.cli.logs.columns import USUAL_NAMES, LogFile, names_successes
 from bayesbandits.cli.logs.file import check_size
 from bayesbandits.cli.logs.tables import read_for_model, read_plain
 from bayesbandits.data.model import OUTCOME, Model
@@ -71,7 +71,9 @@ def prepare(arguments: Namespace) -> Study:
     named = {role: options[role] for role in USUAL_NAMES if options.get(role) is not None}
     evaluating = arguments.command == "evaluate" or "propensity" in named
     mark = {"point": ".", "comma": ","}.get(arguments.decimal)
-    file = LogFile(path, named, arguments.encoding, mark, arguments.sheet, evaluating)
+    file = LogFile(
+        path, named, arguments.encoding, mark, arguments.sheet, evaluating, arguments.no_totals
+    )
     settings = {"seed": arguments.seed, "floor": arguments.floor}
     with blaming(path):
         if path.suffix.lower() == ".py":
@@ -83,7 +85,9 @@ def prepare(arguments: Namespace) -> Study:
             table = read_plain(file)
             if evaluating and "trials" in table:
                 raise ValueError("propensities need a row for each decision, not counts of trials")
+            unread = table.attrs.pop("unread", [])
             model, words = _conjugate(table, arguments.family, arguments.minimize)
+            _check_unread(table, unread, arguments.family)
     if arguments.model is None:
         columns = ", ".join(f"{role} = {name}" for role, name in table.attrs.items())
         facts = {"log": path.name, "columns": columns, "model": words}
@@ -99,12 +103,35 @@ def prepare(arguments: Namespace) -> Study:
     return Study(bandit, table, {"log": path.name, "model": arguments.model.name})
 
 
+def _check_unread(table: pd.DataFrame, unread: list[str], family: str | None) -> None:
+    """Counts from unequal numbers of trials must not be compared as if they were measurements."""
+    name, binary = table.attrs["outcome"], table["outcome"].dropna().isin((0, 1)).all()
+    doubt = f"{listing(unread)} may be the trials" if unread else f"{name!r} may count successes"
+    remedy = "If so, name the trials' column with --trials."
+    if (
+        family is None
+        and not binary
+        and "trials" not in table
+        and (unread or names_successes(name))
+    ):
+        raise ValueError(f"{doubt}. {remedy} If each row is one trial, pass --family normal.")
+    if unread:
+        warn(f"each row counts as one trial, but {doubt}. {remedy}", stacklevel=1)
+
+
 def _family(table: pd.DataFrame, family: str | None) -> str:
     outcomes = table["outcome"].dropna().rename(table.attrs["outcome"])
     if "trials" in table:
         if family not in (None, "bernoulli"):
             raise ValueError(
                 f"--family {family} takes a row for each outcome, not counts of trials"
+            )
+        if not family and (odd := outcomes % 1 != 0).any() and not names_successes(outcomes.name):
+            raise cell_error(
+                outcomes,
+                odd.argmax(),
+                "is not a whole number. If it counts successes, pass --family bernoulli. A rate, "
+                "a mean or a total says nothing of the noise, so give a row for each outcome.",
             )
         return "bernoulli"
     binary, counts = outcomes.isin((0, 1)), (outcomes >= 0) & (outcomes % 1 == 0)
@@ -144,6 +171,12 @@ def _conjugate(table: pd.DataFrame, family: str | None, minimize: bool) -> tuple
         model = bb.poisson_model(labels, beta=1 / (mean or 1))
         words = "a Poisson rate for each arm"
     else:
+        if not (seen.groupby("arm")["outcome"].nunique() > 1).any():
+            raise ValueError(
+                "no arm has two different outcomes, so there is no noise to judge by. Give one row "
+                "for each outcome, and not a mean or a total for each arm. For counts of "
+                "successes, name the trials' column with --trials."
+            )
         spread = weights @ (seen["outcome"] - mean) ** 2 / max(weights.sum(), 1)
         if not 0 < spread < np.inf:
             raise ValueError("a Normal model needs outcomes that differ, by a finite amount")
@@ -170,10 +203,13 @@ def _as_rounds(table: pd.DataFrame) -> pd.DataFrame:
     """Split each row of counts into its successes and its failures."""
     if "trials" not in table:
         return table.rename(columns={"outcome": OUTCOME})
-    wins, trials = table["outcome"], table["trials"]
     repeats, rest = table.get("count", 1), table.drop(columns=["outcome", "trials"])
+    wins, trials = table["outcome"] * repeats, table["trials"] * repeats
+    # Shared credit gives fractions. Rounding each arm's running total loses at most half of one.
+    running = np.floor(wins.fillna(0).groupby(table["arm"]).cumsum().round(6) + 0.5)
+    wins = (running - running.groupby(table["arm"]).shift(fill_value=0)).where(wins.notna())
     parts = [
-        rest.assign(**{OUTCOME: value, "count": count * repeats})[rows]
+        rest.assign(**{OUTCOME: value, "count": count})[rows]
         for value, count, rows in [
             (1.0, wins, wins > 0),
             (0.0, trials - wins, trials > wins),

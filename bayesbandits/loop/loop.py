@@ -283,10 +283,10 @@ class Loop:
         return self._decide(choosing.choose_set(self.updater.agent, situation, oracle, self.rules))
 
     @with_selection_lock
-    def propose(self, context: Any) -> Choice:
+    def propose(self, context: Any, available: Any = None) -> Choice:
         """Choose without recording, for a replay that keeps only some choices."""
         self.catch_up_to_select()
-        situation, rules = self.offer.situation(context, None), self.rules
+        situation, rules = self.offer.situation(context, available), self.rules
         if not self.updater.agent.policy._needs_propensities:
             rules = replace(rules, propensities=False)
         return self._chooser(rules)(situation)

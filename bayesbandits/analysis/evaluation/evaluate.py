@@ -50,11 +50,12 @@ def evaluate(
     Parameters
     ----------
     bandit : Bandit
-        It is offered all its arms in every round, except the retired ones.
+        It is offered each round's available arms, except the retired ones.
     log : pandas.DataFrame or dict of arrays
         As from `Bandit.history`: the columns of `Bandit.learn`, and "propensity". Rows that lack
         an outcome, or whose "status" is "past", are left out. So are the last rows of a log with
-        an expiry, from the first that is still pending.
+        an expiry, from the first that is still pending. A column "available" may list each row's
+        arms, with None for all of them.
     learning : bool, default False
         By default the policy is frozen as it is now. If True, a copy learns from each round that
         replay keeps, and the estimate is its mean reward over those rounds. Only replay applies.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesbandits.analysis.evaluation.offers import read_offers
 from bayesbandits.data.fields import Field, as_given
 from bayesbandits.data.history_table import is_history, restored
 from bayesbandits.data.model import Model
@@ -33,6 +34,7 @@ class Log:
     rewards: Array
     context: Array  # positions in `contexts`
     contexts: Columns  # the distinct ones
+    offers: Sequence[tuple[int, ...] | None]  # by context, the available arms, or None for all
     bounds: tuple[float, float]
     bounded: bool  # whether the bounds are known, and not just the range seen
     pending: int
@@ -44,6 +46,15 @@ class Log:
     def context_at(self, position: int) -> Row | None:
         row = {name: column[position] for name, column in self.contexts.items()}
         return as_given(row, self.fields) or None
+
+    def available_at(self, position: int, active: Mapping[Label, int]) -> list[Label] | None:
+        """Return a context's available arms, less the retired ones, or None for all."""
+        if (offer := self.offers[position]) is None:
+            return None
+        labels = [self.labels[at] for at in offer]
+        if not (left := [label for label in labels if label in active]):
+            raise ValueError(f"a row of the log offers only retired arms: {listing(labels)}")
+        return None if len(left) == len(active) else left
 
     def rows(self, start: int, stop: int) -> Rows:
         columns = {name: column[start:stop] for name, column in self.columns.items()}
@@ -104,13 +115,22 @@ def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
     else:
         bounds = natural_bounds(rewards, None if reward else rows, model)
     context = {name: columns[name] for name in inputs if name in schema.reward_reads}
+    codes, offers = np.zeros(len(kept), int), list[tuple[int, ...] | None]([None])
+    if (offered := free_name("available", schema.fields)) in given:
+        cells = list(given[offered])
+        codes, offers = read_offers([cells[row] for row in kept], positions, names, model.arms)
+    # To a policy, the same inputs with other arms on offer are another context.
+    which, contexts = distinct_contexts(context | {offered: codes}, len(kept))
+    by_context = [offers[code] for code in contexts.pop(offered)]
     return Log(
         model.arms.labels,
         positions,
         columns,
         propensity,
         rewards,
-        *distinct_contexts(context, len(kept)),
+        which,
+        contexts,
+        by_context,
         bounds or (rewards.min(), rewards.max()),
         bounds is not None,
         int((decided & ~complete).sum()),

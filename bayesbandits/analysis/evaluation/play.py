@@ -21,21 +21,25 @@ _REFITS, _DRAWS, _ROWS_AT_ONCE = 12, 100, 4096
 
 def frozen_chances(copy: Loop, log: Log, rng: np.random.Generator) -> Array:
     """Return the chance of each of the log's labels, by distinct context."""
-    counts, policy, floor = np.bincount(log.context), copy.updater.agent.policy, copy.rules.floor
+    counts, policy = np.bincount(log.context), copy.updater.agent.policy
     if len(counts) * len(log.labels) > _MOST_CHANCES:
         raise ValueError(
             f"the log has {len(counts):,} distinct contexts for {len(log.labels):,} arms, and the "
             f"limit is {_MOST_CHANCES:,} pairs. Evaluate a part of it."
         )
-    offered = [copy.problem.model.arms.positions[label] for label in copy.offer.arms.labels]
     chances = np.zeros((len(counts), len(log.labels)))
+    positions, arms = copy.problem.model.arms.positions, None
     for position, count in enumerate(counts):
-        situation = copy.offer.situation(log.context_at(position), None)
+        available = log.available_at(position, copy.offer.arms.positions)
+        situation = copy.offer.situation(log.context_at(position), available)
+        if situation._arms is not arms:
+            arms = situation._arms
+            offered, floors = [positions[a] for a in arms.labels], copy.rules.floors(arms.labels)
         if count > max(1, _COMMON * len(log)):
             own = policy.probabilities(situation, rng)
         else:
             own = policy._choose_with_chances(situation, rng)[1]
-        chances[position, offered] = floor + (1 - floor * len(offered)) * own
+        chances[position, offered] = floors + (1 - floors.sum()) * own
     return chances
 
 
@@ -58,7 +62,7 @@ def predictions(
         if engine is None:
             totals = np.bincount(log.arm[:start], log.rewards[:start], len(log.labels))
             pulls = np.bincount(log.arm[:start], minlength=len(log.labels))
-            means = ((totals + mean) / (pulls + 1))[None]
+            means = np.tile((totals + mean) / (pulls + 1), (len(needed), 1))
         else:
             with warnings.catch_warnings():
                 # A poor fit only widens the interval.
@@ -100,7 +104,8 @@ def replay_learning(copy: Loop, log: Log, rng: np.random.Generator) -> tuple[Arr
     kept = rng.random(len(log)) * log.propensity <= log.propensity.min()
     chosen = np.zeros(len(log), int)
     for row in range(len(log)):
-        situation, position, _ = choice = copy.propose(log.context_at(log.context[row]))
+        available = log.available_at(at := log.context[row], copy.offer.arms.positions)
+        situation, position, _ = choice = copy.propose(log.context_at(at), available)
         chosen[row] = model.arms.positions[situation.labels[position]]
         kept[row] &= chosen[row] == log.arm[row]
         if kept[row]:

@@ -25,10 +25,22 @@ from bayesbandits.errors import listing
 USUAL_NAMES = {
     "arm": ("arm", "variant"),
     "outcome": ("outcome", "reward", "successes", "clicks", "conversions"),
-    "trials": ("trials", "impressions", "visitors"),
+    "trials": ("trials", "impressions", "impr.", "visitors"),
     "count": ("count",),
     "propensity": ("propensity",),
 }
+
+_LIKE_TRIALS = re.compile(
+    r"(^|[\W_])(impr|imps|impressions|trials|visitors|visits|sessions|users|(page)?views|sends|sent"
+    r"|delivered|recipients|exposures|exposed|samples|sample_size|participants|attempts|reach)"
+    r"($|[\W_])|^(n|total|traffic|shown)$"
+)
+_LIKE_RATE = re.compile(r"%|/|(^|[\W_])(id|at|date|time|rate|ratio|share|per|value|cost)($|[\W_])")
+_LIKE_SUCCESSES = re.compile(r"conv|click|success|purchases|orders|sign.?ups|leads|installs")
+
+
+def names_successes(name: str) -> bool:
+    return bool(_LIKE_SUCCESSES.search(heading(name))) and not _LIKE_RATE.search(heading(name))
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,7 @@ class LogFile:
     decimal: str | None = None
     sheet: str | None = None
     propensities: bool = False  # whether they are needed
+    no_totals: bool = False  # the user's word that no row is a sum of others
 
     def candidates(self, role: str) -> Sequence[str]:
         return [self.named[role]] if role in self.named else USUAL_NAMES[role]
@@ -84,6 +97,18 @@ class LogColumns:
         if (column := self.role(role)) is None:
             raise self.lacks(USUAL_NAMES[role], role)
         return column
+
+    def like_trials(self, used: Iterable[str]) -> list[str]:
+        """Name the other columns whose headings suggest a number of trials."""
+        unread = {heading(name): name for name in self._header}
+        for name in used:
+            unread.pop(heading(name), None)
+        return [n for h, n in unread.items() if _LIKE_TRIALS.search(h) and not _LIKE_RATE.search(h)]
+
+    def refuse_split_thousands(self, column: pd.Series) -> None:
+        if (split := column.astype(str).str.fullmatch(r"0\d\d").to_numpy(bool)).any():
+            problem = "looks like the end of a number that a comma has split. Remove such commas."
+            raise cell_error(column, split.argmax(), problem)
 
     def numbers(self, column: pd.Series) -> Array:
         return read_numbers(column, self._file.decimal)

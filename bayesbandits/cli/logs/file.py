@@ -123,7 +123,19 @@ def _read_text(path: Path, wanted: Callable[[str], bool], encoding: str) -> pd.D
     for position in range(width, len(header) + 1):
         if stray := [cell for cell in cells[position].unique() if cell.strip()]:
             raise _too_long(cells[position].isin(stray).argmax() + above + 2, separator)
+    if separator == "," and re.fullmatch("(note|comment|remark)s?", heading(header[width - 1])):
+        _refuse_spill(cells.iloc[:, :width], above)
     return _below_header(cells, header, above + 2, wanted)
+
+
+def _refuse_spill(cells: pd.DataFrame, above: int) -> None:
+    """An unquoted 12,500 pushes the last number of its row into the empty column of notes."""
+    for row, *texts in cells[cells.iloc[:, -1].str.fullmatch(r"[\d.]+")].itertuples():
+        if re.search(r",[1-9]\d{0,2},\d{3}(\.\d+)?,", f",{','.join(texts)},"):
+            raise ValueError(
+                f"row {row + above + 1} has a number among the notes, so a comma may have split "
+                "one of its cells. Remove the commas from numbers, or else the notes."
+            )
 
 
 def _opening_rows(text: str) -> Iterator[tuple[tuple[str, int], list[str]]]:

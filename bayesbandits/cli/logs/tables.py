@@ -1,9 +1,7 @@
 """Turns a log file into a table for `Bandit.learn` or `evaluate`."""
 
-import re
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
 from bayesbandits.cli.logs.cells import (
@@ -12,22 +10,23 @@ from bayesbandits.cli.logs.cells import (
     read_texts,
 )
 from bayesbandits.cli.logs.columns import USUAL_NAMES, LogColumns, LogFile
+from bayesbandits.cli.logs.totals import refuse_totals
 from bayesbandits.data.model import Model
 from bayesbandits.data.tables import free_name
-from bayesbandits.errors import listing
+from bayesbandits.errors import listing, warn
 
 MOST_ARMS = 1000
 _STATUSES = ("pending", "observed", "expired", "past")
-_TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum)\W*", re.IGNORECASE)
 
 
 def read_plain(file: LogFile) -> pd.DataFrame:
     """Read "arm" and "outcome", and whichever of "trials", "count" and "propensity" are there.
 
-    The table's `attrs` map those to the file's own names.
+    The table's `attrs` map those to the file's own names. With no trials, "unread" lists the
+    columns that look like them.
     """
     names = [name for role in USUAL_NAMES for name in file.candidates(role)]
-    columns = LogColumns(file, [*names, "status"])
+    columns = LogColumns(file, [*names, "status", *["available"] * file.propensities])
     found = {role: columns.required(role) for role in ("arm", "outcome")}
     for role in ("trials", "count"):
         column = columns.role(role)
@@ -48,19 +47,26 @@ def read_plain(file: LogFile) -> pd.DataFrame:
     for role in ("trials", "count"):
         if role in found:
             table[role] = columns.counts(found[role], seen)
-    if (
-        "trials" in found
-        and (over := columns.counts(found["outcome"], seen) > table["trials"]).any()
-    ):
-        raise cell_error(
-            found["outcome"], over.argmax(), f"is more than its {found['trials'].name!r}"
-        )
-    _refuse_footers(table, found["arm"])
+    if "trials" in found:
+        for role in "trials", "outcome":
+            columns.refuse_split_thousands(found[role])
+        for bad, problem in [
+            (table["outcome"] < 0, "is a count of successes, and cannot be negative"),
+            (table["outcome"] > table["trials"], f"is more than its {found['trials'].name!r}"),
+        ]:
+            if bad.any():
+                raise cell_error(found["outcome"], bad.argmax(), problem)
+    if not file.no_totals:
+        refuse_totals(table, found["arm"])
+    _refuse_note(table, found["arm"])
     if file.propensities:
         found["propensity"] = columns.required("propensity")
         table["propensity"] = columns.numbers(found["propensity"])
+        table = table.assign(**_available(columns, "available"))
     table = table.assign(**_status(columns, "status"))
     table.attrs = {role: column.name for role, column in found.items()}
+    if "trials" not in found and (unread := columns.like_trials(table.attrs.values())):
+        table.attrs["unread"] = unread
     return table
 
 
@@ -70,18 +76,16 @@ def _status(columns: LogColumns, name: str) -> dict[str, pd.Series]:
     return {name: column} if column is not None and column.isin(_STATUSES).all() else {}
 
 
-def _refuse_footers(table: pd.DataFrame, written: pd.Series) -> None:
+def _refuse_note(table: pd.DataFrame, written: pd.Series) -> None:
     arms, numbers = table["arm"], table.drop(columns="arm")
-    if named := [arm for arm in arms.unique() if _TOTAL.fullmatch(arm)]:
-        problem = "looks like a total. Delete the row or, if it is an arm, rename it."
-        raise cell_error(written, (arms == named[0]).argmax(), problem)
     last, alone = numbers.iloc[-1], (arms == arms.iloc[-1]).sum() == 1
     if alone and last.isna().all() and numbers.notna().any(axis=None):
         problem = "looks like a note. Delete the row or, if it is a new arm, move it up."
         raise cell_error(written, len(table) - 1, problem)
-    if alone and len(table) > 2 and last.max() > 1 and np.allclose(numbers.iloc[:-1].sum(), last):
-        problem = "has the sums of the rows above. Delete the row or, if it is an arm, move it up."
-        raise cell_error(written, len(table) - 1, problem)
+
+
+def _available(columns: LogColumns, name: str) -> dict[str, pd.Series]:
+    return {} if (column := columns.find([name])) is None else {name: column}
 
 
 def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd.DataFrame:
@@ -104,6 +108,8 @@ def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd
     wanted = [name for group in (*names.values(), *ours.values(), extra) for name in group]
     wanted += [*schema.raw_outcomes, *schema.constants]
     wanted.append(status := free_name("status", schema.fields))
+    offered = free_name("available", schema.fields)
+    wanted += [offered] * file.propensities
     columns = LogColumns(file, wanted, (name for name, f in schema.fields.items() if f.shape))
     found, table = {role: columns.find(ours[role], role) for role in ours}, {}
     schema.warn_of_constants([n for n in schema.constants if columns.find([n]) is not None])
@@ -142,4 +148,7 @@ def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd
         raise ValueError("it has no rows below its header")
     if schema.conversions:
         table = schema.read_columns(table, columns.rows)
-    return pd.DataFrame(table | _status(columns, status), columns.rows)
+    if unread := columns.like_trials(wanted):
+        warn(f"the model does not read {listing(unread)}, which may be the trials", UserWarning)
+    table |= _status(columns, status) | _available(columns, offered)
+    return pd.DataFrame(table, columns.rows)
