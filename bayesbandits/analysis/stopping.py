@@ -75,6 +75,10 @@ def require_rule(rule: Any) -> None:
 # By a field of `Rules`: the settings of `Stop` whose promise it breaks, and why. "policy" stands
 # for a policy's own rule.
 _BROKEN_BY = {
+    "delay": (
+        ("delta", "policy"),
+        "it goes by the outcomes seen, which are all successes. Use Stop(p_best=)",
+    ),
     "forgetting": (
         ("delta", "p_best", "expected_loss"),
         "it needs fixed means, and forgetting makes each look a fresh chance to stop wrongly",

@@ -18,12 +18,12 @@ _MOST_LATE = 0.05
 
 
 def _waiting(rows: Rows, silence: Silence) -> Array:
-    return np.isfinite(rows.time) & ~np.all([rows.has(name) for name in silence.outcomes], 0)
+    return rows.decided & ~np.all([rows.has(name) for name in silence.outcomes], 0)
 
 
 def _young(rows: Rows, silence: Silence, now: int) -> Array:
     passed = silence.expiry._has_passed(time() - rows.time, now - rows.rounds)
-    return np.isfinite(rows.time) & np.logical_not(passed)
+    return rows.decided & np.logical_not(passed)
 
 
 def _expired(rows: Rows, silence: Silence) -> Array:
@@ -41,7 +41,7 @@ def unsettled(rows: Rows, silence: Silence | None, now: int) -> Array:
     """Mark the decisions that are too young to have resolved either way, unless all have."""
     if silence is None or not (waiting := _waiting(rows, silence)).any():
         return np.zeros(len(rows), bool)
-    return np.logical_or.accumulate(waiting | _young(rows, silence, now)) & np.isfinite(rows.time)
+    return np.logical_or.accumulate(waiting | _young(rows, silence, now)) & rows.decided
 
 
 def refuse_partial_expiry(rows: Rows, schema: Schema) -> None:
@@ -58,7 +58,7 @@ def refuse_short_expiry(loop: Loop, rows: Rows, used: Array) -> None:
     """If many outcomes have outlived the expiry, more are on their way, and slow arms look poor."""
     if (silence := loop.silence) is None:
         return
-    reported = used & np.isfinite(rows.time) & (np.abs(_distances(rows, silence)) > 0)
+    reported = used & rows.decided & (np.abs(_distances(rows, silence)) > 0)
     # The updater counts only what it has seen itself. The history tells the rest, in rounds.
     late = loop.updater.progress.replaced
     for arrival in (rows.arrival[name] for name in silence.outcomes if name in rows.arrival):
@@ -76,8 +76,8 @@ def describe_bias(loop: Loop, history: History) -> str | None:
     if (silence := loop.silence) is None:
         return None
     now = len(history)
-    rows = history.rows(loop.rules.oldest(now), names=silence.outcomes)
-    waiting, decided = _waiting(rows, silence), np.isfinite(rows.time)
+    rows = history.rows(loop.rules.oldest(now, history), names=silence.outcomes)
+    waiting, decided = _waiting(rows, silence), rows.decided
     reported = decided & ~waiting & ~_expired(rows, silence)
     if not waiting.any() or not reported.any():
         return None
@@ -88,7 +88,7 @@ def describe_bias(loop: Loop, history: History) -> str | None:
         silent_share = float(distances[reported].all())
     # Decisions after the last report have added no success, so they add no bias.
     recent[np.flatnonzero(reported)[-1] + 1 :] = False
-    weights = rows.count * loop.rules.weights(rows.rounds, now) * (rows.arm >= 0)
+    weights = rows.count * loop.rules.weights(rows.rounds, now, history) * (rows.arm >= 0)
 
     def by_arm(values: Array) -> Array:
         return np.bincount(rows.arm.clip(0), weights * np.nan_to_num(values), len(rows.labels))

@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> Result:
             seed=arguments.seed,
         )
     table["ess"] = table["ess"].round().astype(int)
-    decided = np.array(study.statuses) != "past"
+    decided = ~np.isin(study.statuses, ["past", "cancelled"])
     policy = study.bandit._loop.updater.given_policy
     facts = study.facts | {
         "policy": f"{policy!r}, {'learning as it goes' if learning else 'frozen after training'}",

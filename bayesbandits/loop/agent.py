@@ -72,7 +72,7 @@ class Agent:
         # Changes begun and not finished. An agent that is left with any must be refitted.
         self.broken = 0
         # Under an expiry, it has learned an outcome for each decision before this row.
-        self.settled: int | None = None
+        self.settled: int | None = 0 if rules.expiry else None
         try:
             self.policy._bind(model, sign)
             needs = set(self.policy.needs)

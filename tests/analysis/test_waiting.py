@@ -138,3 +138,14 @@ def test_they_are_quiet_where_there_is_none(rounds, visitors, failures):
     with warnings.catch_warnings(action="error"):
         bandit.summary()
     assert "biased" not in repr(bandit)
+
+
+def test_a_delay_is_refused_by_the_rule_that_counts_outcomes():
+    with pytest.raises(ValueError, match=r"Stop\(delta=\) does not hold under Delay"):
+        bb.Bandit(MODEL, delay=bb.Delay(rounds=50)).verdict(CHERNOFF)
+
+
+def test_a_cancelled_decision_holds_no_verdict_back():
+    bandit = expiring(100, floor=0.5)
+    bandit.cancel(bandit.select())
+    assert play(bandit, 1000, (0.1, 0.5)).verdict(CHERNOFF).stop

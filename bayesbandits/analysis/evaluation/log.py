@@ -83,7 +83,7 @@ def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
             raise ValueError(f"the log needs a column {name!r}; its columns are {listing(given)}")
     outcomes = {n: f.many_with_gaps(given[n], names) for n, f in schema.outcomes.items()}
     statuses = list(map(str, given.get(status, [""] * len(names))))
-    decided = np.array([s != "past" for s in statuses], bool)
+    decided = np.array([s not in ("past", "cancelled") for s in statuses], bool)
     complete = np.all([present(column) for column in outcomes.values()], 0) & ~too_recent(statuses)
     if len(kept := np.flatnonzero(decided & complete)) < 2:
         raise ValueError("the log needs at least two decisions that have their outcomes")

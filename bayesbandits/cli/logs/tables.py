@@ -16,7 +16,7 @@ from bayesbandits.data.tables import free_name
 from bayesbandits.errors import listing, warn
 
 MOST_ARMS = 1000
-_STATUSES = ("pending", "observed", "expired", "past")
+_STATUSES = ("pending", "observed", "expired", "past", "cancelled")
 
 
 def read_plain(file: LogFile) -> pd.DataFrame:
