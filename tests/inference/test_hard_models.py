@@ -170,7 +170,7 @@ def test_a_gaussian_process_with_a_learned_length(centred):
         )
         return stats.lognorm.logpdf(length, 0.5) + marginal.logpdf(y)
 
-    assert bandit.engine.name == "smc"
+    assert bandit.engine.name == "collapsed"
     assert_moments(draws_of(bandit, "length")[:, None], *quadrature(logp, (0, 5, 200)))
 
 
@@ -206,5 +206,5 @@ def test_efficacy_and_toxicity_with_gaps():
 def test_a_large_smooth_model_goes_to_nuts():
     with pm.Model() as model:
         effects = pm.Normal("z", shape=300) * pm.HalfNormal("tau")
-        pm.Normal("y", effects[index()], 1, observed=[0.0])
+        pm.StudentT("y", 4, mu=effects[index()], observed=[0.0])
     assert bb.Bandit(bb.RewardModel(model, {"arm": range(300)})).engine.name == "nuts"

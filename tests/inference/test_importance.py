@@ -36,7 +36,7 @@ def check(mean, n, how, outcome=pm.Normal, law=stats.norm, offset=0, engine="imp
         fitted = mean(a[..., None], b[..., None], x, np)
         return law.logpdf((y - fitted) / 0.3).sum(-1) - (a**2 + b**2) / 2
 
-    for name, *truth in zip("ab", *quadrature(logp, (-4, 4, 320), (-4, 4, 200)), strict=True):
+    for name, *truth in zip("ab", *quadrature(logp, (-3, 3, 1200), (-4, 4, 80)), strict=True):
         assert_moments(draws_of(bandit, name), *truth, ess=800)
         live_mean, live_sd = live_moments(bandit, name)
         assert abs(live_mean - truth[0]) / truth[1] < 4.5 / np.sqrt(

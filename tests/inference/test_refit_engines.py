@@ -190,8 +190,8 @@ def test_discrete_parameters_are_refused(engine):
     [
         (lambda m: pm.Bernoulli("y", pm.math.invprobit(m), observed=[0]), "laplace"),
         (lambda m: pm.NegativeBinomial("y", mu=pm.math.exp(m), alpha=3, observed=[0]), "laplace"),
-        (lambda m: pm.StudentT("y", 3, mu=m, sigma=20, observed=[0.0]), "smc"),
-        (lambda m: pm.Normal("y", pm.math.tanh(m / 50), observed=[0.0]), "smc"),
+        (lambda m: pm.StudentT("y", 3, mu=m, sigma=20, observed=[0.0]), "importance"),
+        (lambda m: pm.Normal("y", pm.math.tanh(m / 50), observed=[0.0]), "importance"),
     ],
 )
 def test_auto_takes_laplace_only_for_a_concave_likelihood(outcome, engine):

@@ -255,7 +255,7 @@ def test_builders_give_ordinary_pymc_models():
             bb.linear_model(2, 3),
             bb.linear_model(2, 3, prior_sd=[1, 2, 3], noise_sd=None),
         ],
-        "smc": [bb.logistic_model(2, 3)],
+        "importance": [bb.logistic_model(2, 3)],
     }
     for engine, models in builders.items():
         for model in models:

@@ -9,6 +9,7 @@ import pymc as pm
 import pytest
 
 import bayesbandits as bb
+from bayesbandits.loop.rules import Rules
 from tests.support import assert_moments, draws_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -43,7 +44,7 @@ def write(bandit):
 def from_snapshot(tmp_path):
     bandit = bb.Bandit.load(FIXTURES / "format1.bandit", model())
     assert bandit._loop.updater.given_policy == bb.ThompsonSampling(scale=0.9)
-    assert vars(bandit._loop.rules) == RULES | {"propensities": True}
+    assert bandit._loop.rules == Rules(**RULES, propensities=True)
     assert bandit._loop.updater.agent.inference == bb.SMC(particles=512)
     return bandit
 

@@ -14,7 +14,7 @@ from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import ModelError, Unsuitable, listing, warn
 from bayesbandits.inference.base import Install, ModelEngine
 from bayesbandits.inference.collapsed.gaussian import Conditional, Sums
-from bayesbandits.inference.collapsed.sampler import Sampler, resampled
+from bayesbandits.inference.collapsed.sampler import Sampler, StudentT, resampled
 from bayesbandits.inference.collapsed.target import Cloud, Target
 from bayesbandits.inference.evidence import Evidence
 from bayesbandits.inference.refit.glm_fit import match_site
@@ -28,7 +28,10 @@ _FOR_LOOKS = 256
 _FEWEST_KEPT, _MOST_GROWTH = 0.15, 4
 _MOVE_BELOW = 0.6
 # Between refits, the particles are weighed again before a hyperparameter's log can move this far.
-_STALE, _MOST_WEIGHINGS = 0.05, 4
+_STALE, _MOST_WEIGHINGS, _FEW_ROWS = 0.05, 4, 120
+_FINENESS = 16
+# Evenly spread points stand in for moved ones if their weights have this effective share.
+_EVEN_ENOUGH, _MOST_FOR_EVEN = 0.7, 6
 # A row this many sds from its forecast brings the next refit nearer.
 _SURPRISE = 4
 _FORGOTTEN, _STUCK, _MOST_SWEEPS = 0.25, 0.6, 40
@@ -41,7 +44,7 @@ class CollapsedEngine(ModelEngine):
     name = "collapsed"
     exact = False
     learned: ClassVar[tuple[str, ...]] = ("_rng", "_evidence", "_sums", "_points", "_noise")
-    learned += ("_log_marginals", "_chosen", "_fitted", "_since", "_next_weighing", "_particle")
+    learned += ("_baselines", "_chosen", "_fitted", "_since", "_next_weighing", "_particle")
 
     @np.errstate(all="ignore")
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
@@ -58,18 +61,20 @@ class CollapsedEngine(ModelEngine):
             raise Unsuitable("the hyperparameters' prior draws overflow")
         self._place(cloud.take(np.resize(sound, self._count)))
 
-    def _place(self, cloud: Cloud) -> None:
-        self._points, self._noise, self._log_marginals = (
-            cloud.points,
-            cloud.noise,
-            cloud.log_marginal,
-        )
+    def _place(self, cloud: Cloud, log_weights: Array | None = None) -> None:
+        self._points, self._noise = cloud.points, cloud.noise
+        weights = np.zeros(self._count) if log_weights is None else log_weights
+        # A particle's weight is its marginal likelihood now, over this.
+        self._baselines = np.where(np.isfinite(weights), cloud.log_marginal - weights, np.inf)
         self._priors: list[Prior] = [gaussian.prior for gaussian in cloud.gaussians]
-        # Between moves, the particles are resampled by how the later rows have changed their fit.
-        self._chosen = list(range(len(self._points)))
-        self._particle = int(cloud.log_marginal.argmax())
+        self._choose(weights)
         # The Gaussian of the last draw, which the next row can reuse.
         self._latest: Conditional | None = None
+
+    def _choose(self, log_weights: Array) -> None:
+        """List the particles in proportion to their weights, for decisions to pick from."""
+        self._chosen = resampled(self._points, log_weights, self._rng, _FINENESS)
+        self._particle = int(log_weights.argmax())
 
     @np.errstate(all="ignore")
     def restore(self, state: dict[str, Any]) -> None:
@@ -180,6 +185,7 @@ class CollapsedEngine(ModelEngine):
             alike = bool(self._noise.size) == target.has_residuals
             if not (alike and rows <= _MOST_GROWTH * self._fitted + 1 and self._follow(sampler)):
                 self._place(_start_afresh(sampler, self._count))
+                self._spread_evenly(target)
         self._fitted = rows
         self._plan_weighing()
 
@@ -187,16 +193,16 @@ class CollapsedEngine(ModelEngine):
         """New rows move a hyperparameter by about its sd, times the root of their share."""
         share = _STALE**2 / max(self._points[self._chosen].var(0).max(), 1e-9)
         wait = max(share * self._fitted, self._interval / _MOST_WEIGHINGS)
+        wait *= min(self._fitted / _FEW_ROWS, 1) ** 2  # each of the first rows may tell much
         self._next_weighing = min(self._since + wait, self._interval)
 
     def _reweigh(self) -> float:
         """Resample by the rows since the last move, and return the effective share."""
         now = [Conditional(prior, self._sums).log_marginal for prior in self._priors]
-        gains = np.array(now) - self._log_marginals
+        gains = np.array(now) - self._baselines
         if not isfinite(gains.max()):
             return 0.0
-        self._chosen = resampled(self._points, gains, self._rng).tolist()
-        self._particle = int(gains.argmax())
+        self._choose(gains)
         self._plan_weighing()
         return effective_share(relative(gains[None]))
 
@@ -204,11 +210,25 @@ class CollapsedEngine(ModelEngine):
         """Carry the particles over to a posterior with more rows, unless it is too far away."""
         if (kept := self._reweigh()) < _FEWEST_KEPT:
             return False
-        if kept < _MOVE_BELOW or sampler.target.has_residuals:
-            cloud = sampler.target.evaluate(self._points[self._chosen], self._noise[self._chosen])
+        target = sampler.target
+        if target.has_residuals or not (kept >= _MOVE_BELOW or self._spread_evenly(target)):
+            chosen = self._chosen[_FINENESS // 2 :: _FINENESS]
+            cloud = target.evaluate(self._points[chosen], self._noise[chosen])
             if not np.isfinite(cloud.log_likelihood).all():
                 return False
             self._place(sampler.mix(cloud, 0.7, 12)[0])
+        return True
+
+    def _spread_evenly(self, target: Target) -> bool:
+        """Where the marginal likelihood is exact, a moving grid beats as many random particles."""
+        if target.has_residuals or self._points.shape[1] > _MOST_FOR_EVEN:
+            return False
+        points, logs = StudentT.around(self._points[self._chosen]).spread(self._count)
+        cloud = target.evaluate(points, self._noise)
+        weights = cloud.log_prior + cloud.log_marginal - logs
+        if not isfinite(weights.max()) or effective_share(relative(weights[None])) < _EVEN_ENOUGH:
+            return False
+        self._place(cloud, weights)
         return True
 
     def _target(self, batches: Sequence[Batch]) -> Target:
@@ -242,7 +262,7 @@ class CollapsedEngine(ModelEngine):
         return self._form.theta(self._normals(gaussian, noise)[0], gaussian.prior.hyper)
 
     def draw(self) -> Theta:
-        self._particle = self._chosen[int(self._rng.random() * self._count)]
+        self._particle = self._chosen.item(int(self._rng.random() * len(self._chosen)))
         self._latest = gaussian = self._gaussian(self._particle)
         return self._theta(gaussian, self._rng.standard_normal((1, self._form.normals.padded)))
 
@@ -252,10 +272,10 @@ class CollapsedEngine(ModelEngine):
 
     def ensemble(self, size: int, rng: np.random.Generator) -> Iterator[tuple[Theta, Array]]:
         for count in self._chunks(size):
-            particles = rng.permutation(self._chosen)[:count]
-            shares = np.array_split(
-                rng.standard_normal((count, self._form.normals.padded)), len(particles)
-            )
+            places = (np.arange(count) + rng.random()) * (len(self._chosen) / count)
+            particles, counts = np.unique(self._chosen[places.astype(int)], return_counts=True)
+            noise = rng.standard_normal((count, self._form.normals.padded))
+            shares = np.split(noise, counts.cumsum()[:-1])
             yield self._thetas(list(map(self._gaussian, particles)), shares), np.ones(count)
 
     def _thetas(self, gaussians: Sequence[Conditional], noises: Sequence[Array]) -> Theta:

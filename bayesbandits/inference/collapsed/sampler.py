@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.special import stdtrit
 
 from bayesbandits.data.types import Array
 from bayesbandits.errors import Unsuitable
@@ -32,6 +34,11 @@ class StudentT:
         floor = 1e-4 * covariance.diagonal() + 1e-20 * (1 + points[0] ** 2)
         return cls(points.mean(0), np.linalg.cholesky(0.85 * covariance + np.diag(floor)), points)
 
+    def spread(self, count: int) -> tuple[Array, Array]:
+        """Return evenly spread points, with their log density up to a constant."""
+        standard, logs = _even_points(len(self.mean), count)
+        return self.mean + standard @ self.root.T, logs
+
     def propose(self, points: Array, steps: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Step reversibly for this law, and return the points with their log density's fall.
 
@@ -50,6 +57,16 @@ class StudentT:
         return np.where(level < 1, leaps, self.mean + (self.root @ new).T), fall * (
             level[:, 0] >= 1
         )
+
+
+@cache
+def _even_points(width: int, count: int) -> tuple[Array, Array]:
+    from scipy.stats import qmc  # takes half a second to import
+
+    cube = qmc.Halton(width, seed=0).random(count)
+    levels = (cube.argsort(0).argsort(0) + 0.5) / count
+    standard = 1.1 * stdtrit(_DEGREES, levels)
+    return standard, -(_DEGREES + 1) / 2 * np.log(_DEGREES + (standard / 1.1) ** 2).sum(1)
 
 
 class Sampler:
@@ -153,10 +170,10 @@ class Sampler:
         return chosen
 
 
-def resampled(points: Array, log_weights: Array, rng: np.random.Generator) -> Array:
+def resampled(points: Array, log_weights: Array, rng: np.random.Generator, times: int = 1) -> Array:
     """Pick particles in order of the first hyperparameter, which keeps its law more closely."""
     order = points[:, 0].argsort()
-    return order[systematic(relative(log_weights[None, order]), len(order), rng)]
+    return order[systematic(relative(log_weights[None, order]), times * len(order), rng)]
 
 
 def _memory(start: Cloud, now: Cloud) -> Array:
