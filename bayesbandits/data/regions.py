@@ -1,7 +1,7 @@
 """Inputs that may take any value in a region, and the points that stand for one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from itertools import combinations, product
 from math import comb, inf
@@ -53,6 +53,10 @@ class Interval:
         """Map points of the unit cube, by point and coordinate, into the region."""
         return (1 - units[:, 0]) * self.lower + units[:, 0] * self.upper
 
+    def _contains(self, values: Array) -> bool:
+        slack = 1e-9 * (self.upper - self.lower)
+        return values.ndim == 1 and np.allclose(values, values.clip(*astuple(self)), 0, slack)
+
     def _lattice(self, most: int) -> Array:
         return np.linspace(0, 1, max(most, 2))[:, None]
 
@@ -101,6 +105,10 @@ class Simplex:
         units = units + ~units.any(1, keepdims=True)
         return self.total * units / units.sum(1, keepdims=True)
 
+    def _contains(self, values: Array) -> bool:
+        fits = values.shape[1:] == self._shape and values.min() >= -1e-9 * self.total
+        return bool(fits) and np.allclose(values.sum(1), self.total)
+
     def _lattice(self, most: int) -> Array:
         """List the splits into equal parts, of which there are as many as `most` allows."""
         parts = 1
@@ -135,6 +143,9 @@ class Region:
     def columns(self, units: Array) -> dict[str, Array]:
         pairs = zip(self.parts.items(), self._slices, strict=True)
         return {name: part._values(units[:, own]) for (name, part), own in pairs}
+
+    def contains(self, columns: Mapping[str, Array]) -> bool:
+        return all(part._contains(columns[name]) for name, part in self.parts.items())
 
     def lattice(self, most: int) -> Array:
         """Return about `most` evenly spread points, corners included."""

@@ -5,6 +5,7 @@ from math import inf
 from numbers import Real
 from typing import Any
 
+from bayesbandits.data.types import Array
 from bayesbandits.errors import require_chance, require_count, require_positive
 
 
@@ -55,6 +56,10 @@ class Constraint:
     def _limits(self) -> tuple[float, float]:
         lower, upper = self.at_least, self.at_most
         return -inf if lower is None else lower, inf if upper is None else upper
+
+    def _excess(self, values: Array) -> Array:
+        """Return how far each value lies outside the limits."""
+        return abs(values - values.clip(*self._limits))
 
 
 @dataclass(frozen=True)

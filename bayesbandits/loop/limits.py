@@ -18,15 +18,13 @@ from bayesbandits.loop.ledger import Ledger
 from bayesbandits.loop.mixing import best_mixes
 from bayesbandits.loop.problem import Problem
 from bayesbandits.loop.rules import Rules
-from bayesbandits.loop.search import Score, Search
+from bayesbandits.loop.search import BROKEN, Score, Search, penalised
 from bayesbandits.policies.base import PROPENSITY_DRAWS, Policy, drawn_from
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.thompson import ThompsonSampling
 
 # A draw under which no arm meets the constraints is drawn again, up to this many times.
 _TRIES = 200
-# In a search, a point that breaks a constraint scores below this, and less the further out it is.
-_BROKEN = -1e200
 
 
 class Limits:
@@ -81,6 +79,11 @@ class Limits:
     @property
     def has_budget(self) -> bool:
         return bool(self._budgets)
+
+    @property
+    def reads(self) -> set[str]:
+        """The inputs that the constraints and budgets depend on."""
+        return {name for rule in self._read for name in self._model.quantities((rule.name,)).reads}
 
     def refuse_drawn(self, call: str) -> None:
         if self._drawn:
@@ -156,7 +159,7 @@ class Limits:
         search, found = Search(arms, arms.region, situation.context), []
         for values in zip(*theta, strict=True):
             row, inputs, score = search.best(request.scorer(list(values), chances=False))
-            lost = 1 if score > _BROKEN else nan
+            lost = 1 if score > BROKEN else nan
             found.append({name: lost * value for name, value in (arms.row(row) | inputs).items()})
         return {name: np.array([row[name] for row in found]) for name in arms.columns}
 
@@ -275,7 +278,7 @@ class _Request:
         engine: Any = self._agent.posterior
         for _ in range(_TRIES if self._limits._by_draw else 1):
             row, inputs, score = search.best(self.scorer(engine.draw()))
-            if score > _BROKEN:
+            if score > BROKEN:
                 return row, inputs
         raise NoArmError(f"no arm is left by {_named(self._limits.constraints)}")
 
@@ -292,10 +295,10 @@ class _Request:
                 return scores
             excess = np.zeros(n)
             for rule, own in zip(drawn, others, strict=True):
-                excess += abs(own - own.clip(*rule._limits))
+                excess += rule._excess(own)
             for rule, chance in zip(limits._by_chance, self._chances * chances, strict=False):
                 excess += (rule.chance - chance(columns, n)).clip(0)
-            return np.where(excess == 0, scores, _BROKEN * (1 + np.fmin(excess, 1e100)))
+            return penalised(scores, excess)
 
         return score
 

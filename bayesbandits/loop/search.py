@@ -12,8 +12,15 @@ from bayesbandits.data.types import Array, Columns, Row
 # The grid is cut into blocks, and the best few blocks' best points are each climbed from.
 _BLOCKS, _STARTS = 16, 4
 _PRECISION = 2e-4  # as a share of the region's width
+# A point that breaks a constraint scores below this, and less the further out it is.
+BROKEN = -1e200
 
 type Score = Callable[[Columns, int], Array]
+
+
+def penalised(scores: Array, excess: Array) -> Array:
+    """Put the points that break a limit last, so that a search still climbs towards the others."""
+    return np.where(excess == 0, scores, BROKEN * (1 + np.fmin(excess, 1e100)))
 
 
 def at_points(arms: Arms, context: Row, rows: Array, units: Array) -> dict[str, Array]:

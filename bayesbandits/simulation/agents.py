@@ -34,7 +34,7 @@ class Run:
 class SimulatedBandit:
     def __init__(self, loop: Loop) -> None:
         with Look(loop, posterior=False) as view:
-            self.arms, self._problem, rules = view.arms, loop.problem, view.rules
+            self.arms, self._problem, rules = loop.offer.arms, loop.problem, view.rules
             self.model, self.sign = view.model, view.agent.sign
             self._history = view.history.as_of(view.rounds)
             # Its engines are left behind: each run fits its own.
@@ -54,9 +54,8 @@ class SimulatedBandit:
             raise ValueError(
                 "a simulation has no clock, so forgetting and a Delay must be in rounds"
             )
-        self._rules = replace(rules, propensities=False)
+        self._rules, self.constraints = replace(rules, propensities=False), rules.constraints
         self._needs_history = bool(rules.expiry or rules.forgetting or rules.floor or rules.delay)
-        self._needs_history |= bool(loop.limits)
         self._needs_history |= self._policy._reads_origins
 
     def signature(self) -> str:
@@ -65,6 +64,7 @@ class SimulatedBandit:
             *map(write_arguments, (self._given_policy, self._inference)),
             self._rules,
             self.sign,
+            *(self.arms.region.parts.values() if self.arms.region else ()),
         ]
         found = sha256(
             f"{settings}{self.arms.labels}{self.model.outline()}{self.model.digest()}".encode()

@@ -10,6 +10,7 @@ import pandas as pd
 from bayesbandits.data.arms import Arms, read_labels
 from bayesbandits.data.fields import Field
 from bayesbandits.data.model_free import OUTCOME
+from bayesbandits.data.regions import Region
 from bayesbandits.data.tables import as_list, read_table
 from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import listing
@@ -23,6 +24,8 @@ class Rounds:
     outcomes: dict[str, Array]
     contexts: dict[str, Array] = field(default_factory=dict)  # by round only
     rewards: Callable[[], Array] | None = None  # if they are not simply the one outcome
+    truth: Any = None  # a model's `Truth`, which also answers away from the arms
+    rows: Any = None  # with it, the inputs of every round and arm, and their number
 
 
 # One run's world: it gives the next n rounds each time that it is called.
@@ -56,9 +59,33 @@ class Environment:
     ) -> None:
         self.arms, self._start, self._sign = list(Arms(arms, {}).labels), start, sign
         self._game: Any = None  # for problems that have their own turns or regret
+        self._program: Any = None  # if it simulates a model
 
     def __repr__(self) -> str:
         return f"Environment with arms {listing(self.arms)}"
+
+    @property
+    def _region(self) -> Region | None:
+        return self._program.arms.region if self._program else None
+
+    def _positions(self, arms: Arms) -> Array:
+        """Find a bandit's arms among the environment's, or say why it cannot play here."""
+        labels: Sequence[Label] = arms.labels
+        if region := self._region:
+            own, points = self._program.arms, arms.covering()
+            if set(arms.columns) != set(own.columns):
+                raise ValueError(f"must set the environment's arm inputs, {listing(own.columns)}")
+            labels = own.matching(arms.columns, len(arms))
+            if None in labels or not region.contains(points.columns):
+                raise ValueError(f"has arms outside the environment's {listing(region.parts)}")
+        elif arms.region:
+            raise ValueError("has a region, so the environment's model needs one too")
+        elif set(labels) != set(self.arms):
+            raise ValueError(
+                f"has the arms {listing(labels)}, but the environment has {listing(self.arms)}"
+            )
+        positions = {label: position for position, label in enumerate(self.arms)}
+        return np.array([positions[label] for label in labels])
 
     @classmethod
     def from_model(cls, model: Any, theta: Mapping[str, Any] | None, contexts: Any = None) -> Self:
@@ -67,7 +94,7 @@ class Environment:
         Parameters
         ----------
         model : RewardModel
-            Or a builder's PyMC model.
+            Or a builder's PyMC model. If its arms have a region, a bandit may have any arms in it.
         theta : dict or None
             The true value of each free variable. None draws them from the prior for each run.
         contexts : DataFrame, dict of columns or function, optional
@@ -85,7 +112,9 @@ class Environment:
         from bayesbandits.simulation.model_world import ModelWorlds  # imports PyMC
 
         worlds = ModelWorlds(model, theta, contexts)
-        return cls(worlds.program.arms.labels, worlds.start, worlds.sign)
+        environment = cls(worlds.program.arms.labels, worlds.start, worlds.sign)
+        environment._program = worlds.program
+        return environment
 
     @classmethod
     def from_distributions(cls, distributions: Any) -> Self:

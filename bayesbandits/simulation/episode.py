@@ -1,17 +1,17 @@
 """One agent's run through one world."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from bayesbandits.data.types import Array, Row
+from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import listing
 from bayesbandits.policies.situation import Situation
 from bayesbandits.simulation.agents import Run
-from bayesbandits.simulation.environment import Environment, Rounds
+from bayesbandits.simulation.environment import Environment, Rounds, is_law
 
 
 @dataclass(frozen=True)
@@ -20,35 +20,43 @@ class Plan:
     checkpoints: Array
     delay: Any
     batch: int
+    together: bool = False
+    successes_only: bool = False
+    characteristics: bool = False
 
 
-def play(run: Run, environment: Environment, plan: Plan, seed: Any) -> tuple[Array, Array]:
-    """Return the regret at the checkpoints, and each arm's pulls.
+def play(episode: "Episode", environment: Environment, plan: Plan, seed: Any) -> dict[str, Array]:
+    """Return the regret at the checkpoints, and the episode's totals.
 
     The world is drawn a block ahead for all arms, so it is the same whatever the agent does.
     """
     world_rng, delay_rng = np.random.default_rng(seed).spawn(2)
-    game = game_of(environment)
-    world, episode = environment._start(world_rng), game.episode(run, environment, plan)
+    world = environment._start(world_rng)
     regret, block = [], min(1024, max(1, 2**15 // len(environment.arms)))
     for start in range(0, plan.horizon, block):
         n = min(block, plan.horizon - start)
         rounds = world(block)
-        running = episode.run(rounds, start, _arrivals(plan, start, n, delay_rng))
+        arrivals = _arrivals(plan, environment.arms, start + np.arange(n), delay_rng)
+        running = episode.run(rounds, start, arrivals)
         marks = plan.checkpoints[(plan.checkpoints > start) & (plan.checkpoints <= start + n)]
         regret.append(running[marks - start - 1])
-    return np.concatenate(regret), episode.pulls
+    return {"regret": np.concatenate(regret)} | episode.totals()
 
 
-def _arrivals(plan: Plan, start: int, n: int, rng: np.random.Generator) -> list[int]:
-    """Return the round after whose choice each outcome arrives."""
-    delays = plan.delay
-    if hasattr(delays, "rvs"):
-        delays = np.ceil(delays.rvs(size=n, random_state=rng))
-        if not (delays >= 0).all():
-            raise ValueError("delay must never be negative")
-    due = np.minimum(start + np.arange(n) + delays, plan.horizon).astype(int)
-    return ((due // plan.batch + 1) * plan.batch - 1).tolist()
+def draw_delays(delay: Any, arms: list[Label], n: int, rng: np.random.Generator) -> Array:
+    """Return delays by round and arm, or in one column if the arms share them."""
+    laws = [delay[arm] for arm in arms] if isinstance(delay, Mapping) else [delay]
+    drawn = [w.rvs(size=n, random_state=rng) if is_law(w) else np.full(n, w) for w in laws]
+    if not ((delays := np.ceil(np.column_stack(drawn))) >= 0).all():
+        raise ValueError("delay must never be negative")
+    return delays
+
+
+def _arrivals(plan: Plan, arms: list[Label], rounds: Array, rng: np.random.Generator) -> Array:
+    """Return, by round and arm, the round after whose choice the outcome arrives."""
+    delays = draw_delays(plan.delay, arms, len(rounds), rng)
+    due = np.minimum(rounds[:, None] + delays, plan.horizon).astype(int)
+    return np.broadcast_to((due // plan.batch + 1) * plan.batch - 1, (len(rounds), len(arms)))
 
 
 class Episode:
@@ -59,16 +67,18 @@ class Episode:
         self.pulls = np.zeros(len(environment.arms), int)
         self._run, self._agent, self._arms = run, run.agent, run.arms
         self._flip = environment._sign * run.agent.sign
-        positions = {label: position for position, label in enumerate(environment.arms)}
-        self._columns = np.array([positions[label] for label in self._arms.labels])
+        self._columns = environment._positions(self._arms)
         self._inputs = [self._arms.row(position) for position in range(len(self._arms))]
         self._late: dict[int, list[tuple[Any, Row]]] = defaultdict(list)
 
-    def run(self, rounds: Rounds, start: int, arrivals: list[int]) -> Array:
+    def run(self, rounds: Rounds, start: int, arrivals: Array) -> Array:
         """Play some rounds, and return the regret after each."""
         chosen = self.play(rounds, start, arrivals)
         self.pulls += np.bincount(chosen, minlength=len(self.pulls))
         return self._added(self._gaps(self._sign * rounds.means[: len(chosen)], chosen, start))
+
+    def totals(self) -> dict[str, Array]:
+        return {"pulls": self.pulls}
 
     def _gaps(self, scores: Array, chosen: Array, start: int) -> Array:
         return scores.max(1) - scores[np.arange(len(chosen)), chosen]
@@ -79,6 +89,9 @@ class Episode:
         return running
 
     def _outcomes(self, rounds: Rounds) -> dict[str, Callable[[int, int], Any]]:
+        return self._readers(rounds, self._columns)
+
+    def _readers(self, rounds: Rounds, columns: Any) -> dict[str, Callable[[int, int], Any]]:
         """Give the bandit the outcomes that it names or, if it has just one other, the reward."""
         fields, readers = self._agent.model.schema.outcomes, dict[str, Any]()
         for name, field in fields.items():
@@ -91,7 +104,7 @@ class Episode:
                 )
             else:
                 raise ValueError(f"the environment gives {listing(rounds.outcomes)}, not {name!r}")
-            values = values[:, self._columns]
+            values = values[:, columns]
             flat = values.reshape(-1, *values.shape[2:])
             checked = field.by_position.many(flat, range(len(flat))).reshape(values.shape)
             readers[name] = (lambda t, arm, v=checked: v[t, arm]) if field.shape else checked.item
@@ -105,20 +118,22 @@ class Episode:
         rows = ({name: values[t] for name, values in contexts.items()} for t in range(n))
         return (Situation._checked(agent, self._arms, row) for row in rows)
 
-    def play(self, rounds: Rounds, start: int, arrivals: list[int]) -> Array:
+    def play(self, rounds: Rounds, start: int, arrivals: Array) -> Array:
         choose, observe, ticket = self._run.choose, self._run.observe, self._run.ticket
         late, chosen = self._late, []
         readers = self._outcomes(rounds)
         names, pairs = list(readers), list(readers.items())
+        arrival, reports_all = arrivals[:, self._columns].item, not self._plan.successes_only
         for t, situation in enumerate(self._situations(rounds, len(arrivals))):
             chosen.append(position := choose(situation))
             row = self._inputs[position] | situation.context
             for name, read in pairs:
                 row[name] = read(t, position)
-            if arrivals[t] == start + t and not late:
-                observe(ticket(position), names, row, True)
-                continue
-            late[arrivals[t]].append((ticket(position), row))
+            if reports_all or np.any(row[names[0]]):
+                if (due := arrival(t, position)) == start + t and not late:
+                    observe(ticket(position), names, row, True)
+                    continue
+                late[due].append((ticket(position), row))
             for earlier, waiting in late.pop(start + t, ()):
                 observe(earlier, names, waiting, True)
         return self._columns[chosen]

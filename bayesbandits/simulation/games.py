@@ -7,7 +7,8 @@ import numpy as np
 
 from bayesbandits.analysis.stopping import Stop
 from bayesbandits.bandit import Bandit
-from bayesbandits.data.types import Array, Label
+from bayesbandits.data.fields import as_given
+from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.loop.choosing import ask
 from bayesbandits.simulation.environment import Rounds
 from bayesbandits.simulation.episode import Episode
@@ -60,7 +61,7 @@ class Rotting(Episode):
         return self._best.take(start + np.arange(len(chosen)), mode="clip") - self._earned
 
 
-class _Live(Episode):
+class Live(Episode):
     """Plays through the public calls."""
 
     def __init__(self, *arguments: Any) -> None:
@@ -68,8 +69,16 @@ class _Live(Episode):
         assert self._run.live is not None
         self._bandit = Bandit._around(self._run.live)
 
+    def _send(self, decision: Any, outcome: Row, due: int) -> None:
+        if not self._plan.successes_only or np.any(next(iter(outcome.values()))):
+            self._late[due].append((decision, outcome))
+
+    def _deliver(self, now: int) -> None:
+        for decision, outcome in self._late.pop(now, ()):
+            self._bandit.update(decision, as_given(outcome, self._agent.model.schema.fields))
+
     def _turns(
-        self, rounds: Rounds, start: int, arrivals: list[int], select: Callable[[Any], list[Any]]
+        self, rounds: Rounds, start: int, arrivals: Array, select: Callable[[Any], list[Any]]
     ) -> Iterator[list[int]]:
         """Yield the arms played in each round, once the outcomes that are due have arrived."""
         readers = self._outcomes(rounds)
@@ -78,14 +87,13 @@ class _Live(Episode):
             positions = [self._arms.positions[decision.arm] for decision in decisions]
             for decision, position in zip(decisions, positions, strict=True):
                 outcome = {name: read(t, position) for name, read in readers.items()}
-                self._late[arrivals[t]].append((decision, outcome))
-            for decision, outcome in self._late.pop(start + t, ()):
-                self._bandit.update(decision, outcome)
+                self._send(decision, outcome, arrivals.item(t, self._columns[position]))
+            self._deliver(start + t)
             self.pulls[self._columns[positions]] += 1
             yield positions
 
 
-class Sets(_Live):
+class Sets(Live):
     """Against the set that the oracle chooses from the true means."""
 
     def __init__(self, *arguments: Any, oracle: Any, value: Any) -> None:
@@ -100,7 +108,7 @@ class Sets(_Live):
             raise ValueError(f"value must return a finite number, not {worth!r}")
         return self._sign * float(worth)
 
-    def run(self, rounds: Rounds, start: int, arrivals: list[int]) -> Array:
+    def run(self, rounds: Rounds, start: int, arrivals: Array) -> Array:
         def select(context: Any) -> list[Any]:
             return self._bandit.select_set(self._oracle, context)
 
@@ -112,7 +120,7 @@ class Sets(_Live):
         return self._added(np.array(gaps))
 
 
-class Identification(_Live):
+class Identification(Live):
     """The regret is the gap of the arm that the verdict names. A run ends when it says to stop."""
 
     def __init__(self, *arguments: Any, stop: Stop | None) -> None:
@@ -120,7 +128,7 @@ class Identification(_Live):
         self._stop, self._stopped, self._gap = stop, False, np.nan
         self._checkpoints = set(self._plan.checkpoints.tolist())
 
-    def run(self, rounds: Rounds, start: int, arrivals: list[int]) -> Array:
+    def run(self, rounds: Rounds, start: int, arrivals: Array) -> Array:
         gaps = np.full(len(arrivals), self._gap)
         if self._stopped:
             return gaps

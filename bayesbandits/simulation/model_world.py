@@ -1,15 +1,18 @@
 """Simulates a reward model at a true θ."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import as_given
 from bayesbandits.data.tables import read_table
-from bayesbandits.data.types import Array, Theta
+from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import ModelError, Unsuitable, listing
 from bayesbandits.inference.refit.base import prior_points
 from bayesbandits.model.for_policies import draw_outcomes, observed_reward, read_theta
+from bayesbandits.model.program import Program
 from bayesbandits.model.reward_model import as_reward_model
 from bayesbandits.simulation.environment import Rounds, World
 
@@ -43,22 +46,49 @@ class ModelWorlds:
         if theta is None:
             point = prior_points(self.program, 1, rng)
             theta = [values[0] for values in self.program.space.theta(point)]
-        return lambda n: self._rounds(theta, n, rng)
+        # Draws at chosen points have their own stream, so that no choice moves the contexts.
+        own = rng.spawn(1)[0] if self.program.arms.region else rng
 
-    def _rounds(self, theta: Theta, n: int, rng: np.random.Generator) -> Rounds:
-        program, arms = self.program, self.program.arms
-        if callable(self._contexts):
-            contexts = self._read(self._contexts(rng, n))
-            if any(len(column) != n for column in contexts.values()):
-                raise ValueError(f"the contexts function was asked for {n} rows, and gave others")
-        else:
+        def rounds(n: int) -> Rounds:
+            truth = Truth(self.program, theta, self._draw_contexts(n, rng), own)
+            return truth.rounds(self.program.arms, np.arange(n))
+
+        return rounds
+
+    def _draw_contexts(self, n: int, rng: np.random.Generator) -> dict[str, Array]:
+        if not callable(self._contexts):
             rows = rng.integers(max(map(len, self._contexts.values()), default=1), size=n)
-            contexts = {name: column[rows] for name, column in self._contexts.items()}
-        size, every = n * len(arms), np.tile(np.arange(len(arms)), n)
+            return {name: column[rows] for name, column in self._contexts.items()}
+        contexts = self._read(self._contexts(rng, n))
+        if any(len(column) != n for column in contexts.values()):
+            raise ValueError(f"the contexts function was asked for {n} rows, and gave others")
+        return contexts
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The model at its true θ, in the contexts of a block of rounds."""
+
+    program: Program
+    theta: Theta
+    contexts: dict[str, Array]
+    rng: np.random.Generator
+
+    def columns(self, arms: Arms, rounds: Array) -> tuple[Columns, int]:
+        """Return a row for each of some rounds and each arm, and the number of rows."""
+        every = np.tile(np.arange(len(arms)), len(rounds))
         columns = {name: column[every] for name, column in arms.columns.items()}
-        columns |= {name: column.repeat(len(arms), 0) for name, column in contexts.items()}
+        columns |= {name: c[rounds].repeat(len(arms), 0) for name, c in self.contexts.items()}
+        return columns, len(every)
+
+    def values(self, names: tuple[str | None, ...], columns: Columns, n: int) -> list[Array]:
+        return self.program.quantities(names).one(self.theta, columns, n)
+
+    def rounds(self, arms: Arms, rounds: Array) -> Rounds:
+        program, theta, n = self.program, self.theta, len(rounds)
+        columns, size = self.columns(arms, rounds)
         program.check_indices(columns, size)
-        outcomes = draw_outcomes(program, theta, columns, size, rng)
+        outcomes = draw_outcomes(program, theta, columns, size, self.rng)
         (means,) = program.reward.one(theta, columns, size)
         if not np.isfinite(means).all():
             raise ValueError("the model's reward is not finite at this theta")
@@ -70,10 +100,9 @@ class ModelWorlds:
                 raise ModelError(
                     f"this environment needs a bandit with its outcomes: {reason}"
                 ) from None
-            return kernel.one(theta, columns | outcomes, size)[0].reshape(n, -1)
+            return kernel.one(theta, {**columns, **outcomes}, size)[0].reshape(n, -1)
 
         by_arm = {name: v.reshape(n, len(arms), *v.shape[1:]) for name, v in outcomes.items()}
-        contexts = as_given(contexts, program.schema.inputs)
-        return Rounds(
-            means.reshape(n, -1), by_arm, contexts, rewards if program.graph.reward_name else None
-        )
+        contexts = as_given({k: v[rounds] for k, v in self.contexts.items()}, program.schema.inputs)
+        named = rewards if program.graph.reward_name else None
+        return Rounds(means.reshape(n, -1), by_arm, contexts, named, self, (columns, size))

@@ -10,10 +10,20 @@ import xarray as xr
 
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.html import card
+from bayesbandits.data.tables import free_name
 from bayesbandits.plots.style import axes, legend, line_style, plain
 from bayesbandits.storage.atomic import replacing
 
 FORMAT = 1
+_BY_ARM = ("policy", "run", "arm")
+# All but the first two are kept only with the operating characteristics.
+DIMS = {
+    "regret": ("policy", "run", "round"),
+    "pulls": _BY_ARM,
+    "named": _BY_ARM,
+    "violations": _BY_ARM,
+    "outcomes": (*_BY_ARM, "outcome"),
+}
 
 
 class SimulationResult:
@@ -26,6 +36,8 @@ class SimulationResult:
         `problems` has its own kind of regret.
     pulls : xarray.DataArray
         At the horizon, over `policy`, `run` and `arm`.
+    named, violations, outcomes : xarray.DataArray or None
+        Each run's part in `characteristics`, likewise. `outcomes` holds sums, by `outcome` too.
 
     Examples
     --------
@@ -41,7 +53,9 @@ class SimulationResult:
     """
 
     def __init__(self, data: xr.Dataset) -> None:
-        self.regret, self.pulls = data["regret"], data["pulls"]
+        self._data, self.regret, self.pulls = data, data["regret"], data["pulls"]
+        self.named, self.violations = data.get("named"), data.get("violations")
+        self.outcomes = data.get("outcomes")
 
     def __repr__(self) -> str:
         return f"Regret after {self.regret['round'][-1].item():,} rounds\n{self.summary()}"
@@ -66,6 +80,44 @@ class SimulationResult:
             raise ValueError(f"round {round!r} is not a checkpoint; pass checkpoints= to simulate")
         mean, error = (v.sel(round=round or rounds[-1]).to_series() for v in self._mean_and_error())
         return pd.DataFrame({"regret": mean, "se": error, "runs": self.regret.sizes["run"]})
+
+    def characteristics(self) -> pd.DataFrame:
+        """Tabulate the operating characteristics: what a design concludes, and at whose expense.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By policy and arm: `named`, the share of runs whose last `Bandit.verdict` names it;
+            `pulls`, its subjects in a mean run; `violations`, those for whom it truly broke a
+            `Constraint`; and `mean_<outcome>`, over all its subjects. A last row, "none", has the
+            share of runs that name no arm. `named` is NaN where a verdict would need a context.
+
+        Examples
+        --------
+        >>> import bayesbandits as bb
+        >>> model = bb.bernoulli_model(["A", "B"])
+        >>> truth = bb.Environment.from_model(model, {"p": [0.0, 1.0]})
+        >>> bandits = {"Thompson": bb.Bandit(model)}
+        >>> result = bb.simulate(
+        ...     truth, bandits, horizon=30, runs=5, batch=3, together=True, progress=False
+        ... )
+        >>> result.characteristics().loc["Thompson", "named"].to_dict()
+        {'A': 0.0, 'B': 1.0, 'none': 0.0}
+        """
+        if self.named is None or self.outcomes is None:
+            raise ValueError("these were not kept. Pass characteristics=True to simulate.")
+        columns = dict(self._data[["named", "pulls", "violations"]].mean("run", skipna=False))
+        means = self.outcomes.sum("run") / self.pulls.sum("run")
+        columns |= {f"mean_{name}": means.sel(outcome=name) for name in means["outcome"].values}
+        labels = self.pulls["arm"].to_index().tolist()
+        rows = arm_index([*labels, free_name("none", labels)])
+        tables = {}
+        for policy in self.pulls["policy"].values.tolist():
+            own = {name: [*v.sel(policy=policy).values, np.nan] for name, v in columns.items()}
+            own["named"][-1] = 1 - self.named.sel(policy=policy).values.sum(1).mean()
+            tables[policy] = pd.DataFrame(own)
+        index = pd.MultiIndex.from_product([pd.Index(tables, name="policy"), rows])
+        return pd.concat(tables.values()).set_axis(index)
 
     def plot(self, ax: Any = None) -> Any:
         """Plot each policy's mean regret, in a band of two standard errors.
@@ -98,7 +150,7 @@ class SimulationResult:
         path : str or path
         """
         labels = self.pulls["arm"].to_index().tolist()
-        data = xr.Dataset({"regret": self.regret, "pulls": self.pulls})
+        data = self._data.assign(regret=self.regret, pulls=self.pulls)
         data = data.assign_coords(arm=list(map(str, labels)))
         data.attrs = {"bayesbandits_simulation": FORMAT, "arms": json.dumps(labels, default=str)}
         with replacing(path) as new:

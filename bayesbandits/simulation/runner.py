@@ -17,6 +17,7 @@ from bayesbandits.errors import listing, require_count
 from bayesbandits.simulation.agents import SimulatedBandit
 from bayesbandits.simulation.environment import Environment, is_law
 from bayesbandits.simulation.episode import Plan
+from bayesbandits.simulation.optimum import require_known
 from bayesbandits.simulation.result import SimulationResult
 from bayesbandits.simulation.study import Study, finished_runs, play_runs
 
@@ -34,11 +35,17 @@ def simulate(
     checkpoints: Any = 1000,
     progress: bool = True,
     resume: str | os.PathLike[str] | None = None,
+    together: bool = False,
+    successes_only: bool = False,
+    characteristics: bool | None = None,
 ) -> SimulationResult:
     """Play bandits against an environment, many times.
 
     In each run, every bandit faces the same θ, contexts, outcomes and delays. Regret is measured
     in expected rewards. The results depend neither on `n_jobs` nor on the other bandits.
+
+    A bandit with constraints is measured against the best arm that truly meets them, or the best
+    mix that its budgets allow. Its run ends at `NoArmError`.
 
     Parameters
     ----------
@@ -50,8 +57,8 @@ def simulate(
     seed : int, optional
     n_jobs : int, optional
         The number of processes, as in joblib: -1 uses every core.
-    delay : int or frozen SciPy distribution, default 0
-        The decisions made before an outcome arrives.
+    delay : int, frozen SciPy distribution or dict, default 0
+        The decisions made before an outcome arrives. A dict gives each arm's, by label.
     batch : int, default 1
         Outcomes are handed over only after each this many rounds.
     checkpoints : int or list of int, default 1000
@@ -61,6 +68,13 @@ def simulate(
     resume : str or path, optional
         A file that keeps the runs as they finish. The same call, or one with more runs, then plays
         only those that are missing. It needs a `seed`.
+    together : bool, default False
+        Give each batch one arm, as for a cohort.
+    successes_only : bool, default False
+        Never report a round whose first outcome is 0.
+    characteristics : bool, optional
+        Keep what `SimulationResult.characteristics` needs, which takes longer. The default is to do
+        so with `together`, or if any bandit has constraints.
 
     Returns
     -------
@@ -78,10 +92,22 @@ def simulate(
     """
     for name, value in {"horizon": horizon, "runs": runs, "batch": batch}.items():
         require_count(name, value)
-    if not is_law(delay) and not (isinstance(delay, Integral) and int(delay) >= 0):
+    agents = _entrants(environment, bandits)
+    _check_delay(delay, environment)
+    if characteristics is None:
+        characteristics = together or any(agent.constraints for agent in agents.values())
+    switches = {
+        "together": together,
+        "successes_only": successes_only,
+        "characteristics": characteristics,
+    }
+    for name, switch in switches.items():
+        if switch not in (True, False):
+            raise ValueError(f"{name} must be True or False, not {switch!r}")
+    if environment._game and (characteristics or together or environment._region):
         raise ValueError(
-            "delay must be a whole number from 0, or a frozen SciPy distribution such as "
-            f"stats.poisson(10), not {delay!r}"
+            "an environment from problems has its own turns and regret, so it takes no "
+            "constraints, region, together= or characteristics="
         )
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be a number of processes, or -1 for all, not {n_jobs!r}")
@@ -89,10 +115,8 @@ def simulate(
         require_count("seed", seed, least=0)
     elif resume is not None:
         raise ValueError("resume= needs a seed, so that the later runs go on from the earlier ones")
-    plan = Plan(horizon, _checkpoints(checkpoints, horizon), delay, batch)
-    study = Study(
-        environment, _entrants(environment, bandits), plan, np.random.SeedSequence(seed).entropy
-    )
+    plan = Plan(horizon, _checkpoints(checkpoints, horizon), delay, batch, **switches)
+    study = Study(environment, agents, plan, np.random.SeedSequence(seed).entropy)
     signature = study.signature() if resume is not None else None
     played = finished_runs(resume, signature) if resume is not None and signature else []
     jobs, left = effective_n_jobs(n_jobs), np.arange(len(played), runs)
@@ -120,16 +144,29 @@ def _entrants(environment: Any, bandits: Any) -> dict[str, SimulatedBandit]:
         if not isinstance(name, str) or not isinstance(bandit, Bandit):
             raise ValueError(f"bandits must map text to a Bandit, but {name!r} is {bandit!r}")
         agent = agents[name] = SimulatedBandit(bandit._loop)
-        if set(agent.arms.labels) != set(environment.arms):
-            raise ValueError(
-                f"{name!r} has the arms {listing(agent.arms.labels)}, but the environment has "
-                f"{listing(environment.arms)}"
-            )
+        try:
+            environment._positions(agent.arms)
+            require_known(agent.constraints, environment)
+        except ValueError as error:
+            raise ValueError(f"{name!r} {error}") from None
         if agent.sign != environment._sign and agent.model.has_posterior:
             raise ValueError(
                 f"one of {name!r} and the environment minimises, and the other does not"
             )
     return agents
+
+
+def _check_delay(delay: Any, environment: Environment) -> None:
+    if isinstance(delay, Mapping) and set(delay) != set(environment.arms):
+        raise ValueError(
+            f"delay must name the arms {listing(environment.arms)}, not {listing(delay)}"
+        )
+    for wait in delay.values() if isinstance(delay, Mapping) else [delay]:
+        if not is_law(wait) and not (isinstance(wait, Integral) and int(wait) >= 0):
+            raise ValueError(
+                "delay must be a whole number from 0, or a frozen SciPy distribution such as "
+                f"stats.poisson(10), not {wait!r}"
+            )
 
 
 def _checkpoints(checkpoints: Any, horizon: int) -> Array:

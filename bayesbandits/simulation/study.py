@@ -4,6 +4,7 @@ import json
 import os
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,13 @@ from threadpoolctl import threadpool_limits
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.types import Array
 from bayesbandits.simulation.agents import SimulatedBandit
-from bayesbandits.simulation.environment import Environment, is_law
-from bayesbandits.simulation.episode import Plan, game_of, play
-from bayesbandits.simulation.result import SimulationResult
+from bayesbandits.simulation.environment import Environment
+from bayesbandits.simulation.episode import Plan, draw_delays, game_of, play
+from bayesbandits.simulation.result import DIMS, SimulationResult
+from bayesbandits.simulation.trial import Trial, outcome_names
 
-# By bandit, the regret at the checkpoints and the pulls.
-type Run = list[tuple[Array, Array]]
+# By bandit, the values of the result's variables.
+type Run = list[dict[str, Array]]
 _PILOT_ROUNDS = 32
 
 
@@ -32,46 +34,49 @@ class Study:
     seed: Any
 
     def run(self, number: int) -> Run:
-        live, world, own = (
-            game_of(self.environment).live,
-            [self.seed, number, 0],
-            [self.seed, number, 1],
-        )
-        runs = (agent.start(own, live) for agent in self.agents.values())
-        return [play(run, self.environment, self.plan, world) for run in runs]
+        return [self._play(agent, number) for agent in self.agents.values()]
+
+    def _play(self, agent: SimulatedBandit, number: int) -> dict[str, Array]:
+        environment, plan, game = self.environment, self.plan, game_of(self.environment)
+        if plan.characteristics or plan.together or agent.constraints or environment._region:
+            game = replace(game, episode=Trial, live=True)
+        episode = game.episode(agent.start([self.seed, number, 1], game.live), environment, plan)
+        return play(episode, environment, plan, [self.seed, number, 0])
 
     def result(self, runs: list[Run], signature: str | None = None) -> SimulationResult:
-        regret, pulls = (np.array([[pair[i] for pair in run] for run in runs]) for i in (0, 1))
-        about = {"long_name": game_of(self.environment).measure}
+        by_policy = list(zip(*runs, strict=True))
         variables = {
-            "regret": (("policy", "run", "round"), regret.swapaxes(0, 1), about),
-            "pulls": (
-                ("policy", "run", "arm"),
-                pulls.swapaxes(0, 1),
-                {"study": signature} if signature else {},
-            ),
+            name: (DIMS[name], np.array([[run[name] for run in own] for own in by_policy]))
+            for name in runs[0][0]
         }
         coords = {
             "policy": list(self.agents),
             "run": range(len(runs)),
             "round": self.plan.checkpoints,
         }
-        return SimulationResult(
-            xr.Dataset(variables, coords | {"arm": arm_index(self.environment.arms)})
-        )
+        data = xr.Dataset(variables, coords | {"arm": arm_index(self.environment.arms)})
+        if "outcomes" in data:
+            data = data.assign_coords(outcome=outcome_names(self.environment))
+        data["regret"].attrs["long_name"] = game_of(self.environment).measure
+        data["pulls"].attrs |= {"study": signature} if signature else {}
+        return SimulationResult(data)
 
     def signature(self) -> str:
         """An environment is code, so a few rounds of play stand for it."""
         plan, delay = self.plan, self.plan.delay
         rounds = min(plan.horizon, _PILOT_ROUNDS)
         pilot = replace(self, plan=replace(plan, horizon=rounds, checkpoints=np.array([rounds])))
-        waits = delay.rvs(size=8, random_state=np.random.default_rng(0)) if is_law(delay) else delay
+        waits = delay
+        if not isinstance(delay, Integral):
+            waits = draw_delays(delay, self.environment.arms, 8, np.random.default_rng(0)).squeeze()
+        switches = ["together", "successes_only", "characteristics"]
         parts = {
             "seed": str(self.seed),
             "horizon or checkpoints": plan.checkpoints.tolist(),
             "delay or batch": [np.asarray(waits).tolist(), int(plan.batch)],
             "set of bandits": [[name, agent.signature()] for name, agent in self.agents.items()],
-            "environment": [f"{regret.item():.6g}" for regret, _ in play_runs(pilot, [0])[0]],
+            "environment": [f"{run['regret'].item():.6g}" for run in play_runs(pilot, [0])[0]],
+            "kind of run": [name for name in switches if getattr(plan, name)] or None,
         }
         return json.dumps(parts)
 
@@ -85,10 +90,12 @@ def finished_runs(path: str | os.PathLike[str], signature: str) -> list[Run]:
         if old.get(part) != value:
             cause = f"a study with another {part}" if old else "a result that cannot be resumed"
             raise ValueError(f"{os.fspath(path)!r} holds {cause}. Give resume= a new path.")
-    by_run = (
-        values.to_numpy().swapaxes(0, 1) for values in (result.regret, result.pulls.astype(int))
-    )
-    return [list(zip(regret, pulls, strict=True)) for regret, pulls in zip(*by_run, strict=True)]
+    data = result._data.assign(pulls=result.pulls.astype(int))
+    found = {str(name): values.to_numpy() for name, values in data.items()}
+    return [
+        [{name: v[policy, run] for name, v in found.items()} for policy in range(len(data.policy))]
+        for run in range(len(data.run))
+    ]
 
 
 _load = lru_cache(maxsize=1)(cloudpickle.loads)

@@ -1,0 +1,89 @@
+"""The best that a bandit could earn in a round, if it knew the truth and kept its constraints."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
+
+from bayesbandits.data.arms import Arms
+from bayesbandits.data.types import Array, Columns
+from bayesbandits.loop.constraints import Budget, Constraint, Escalation
+from bayesbandits.loop.search import BROKEN, Search, penalised
+from bayesbandits.simulation.environment import Environment, Rounds
+
+
+def require_known(constraints: Sequence[Any], environment: Environment) -> None:
+    """Refuse constraints whose true values the environment cannot tell."""
+    for rule in constraints:
+        if environment._game:
+            raise ValueError("has constraints, which no environment from problems takes")
+        if isinstance(rule, Escalation):
+            continue
+        if environment._program is None:
+            raise ValueError(f"has {rule}, which needs Environment.from_model")
+        try:
+            environment._program.quantities((rule.name,))
+        except ValueError as error:
+            raise ValueError(f"has {rule}, but in the environment's model {error}") from None
+
+
+class Optimum:
+    """Scores are rewards with the sign that makes higher better."""
+
+    def __init__(self, rules: Sequence[Any], environment: Environment, rates: Array) -> None:
+        """`rates` holds what a round may use of each budget."""
+        self._constraints = [rule for rule in rules if isinstance(rule, Constraint)]
+        self._budgets = tuple(rule.name for rule in rules if isinstance(rule, Budget))
+        self._program, self._sign, self._rates = environment._program, environment._sign, rates
+
+    def _scores(self, truth: Any, columns: Columns, n: int) -> Array:
+        names = (None, *(rule.name for rule in self._constraints))
+        rewards, *others = truth.values(names, columns, n)
+        excess = (rule._excess(own) for rule, own in zip(self._constraints, others, strict=True))
+        return penalised(self._sign * rewards, sum(excess, np.zeros(n)))
+
+    def breaks(self, rounds: Rounds, n: int) -> Array:
+        """Mark, by round and arm, where a constraint is truly broken."""
+        if not self._constraints:
+            return np.zeros(rounds.means[:n].shape, bool)
+        return self._scores(rounds.truth, *rounds.rows).reshape(rounds.means.shape)[:n] <= BROKEN
+
+    def best(self, rounds: Rounds, n: int) -> Array:
+        """Return each round's best score, or NaN if every arm breaks a constraint."""
+        truth, arms = rounds.truth, self._program and self._program.arms
+        if not (self._constraints or self._budgets or (arms and arms.region)):
+            return (self._sign * rounds.means[:n]).max(1)
+        distinct = np.arange(n if truth.contexts else 1)
+        if arms.region and not self._budgets:
+            found = np.array([self._search(truth, arms, t) for t in distinct.tolist()])
+        else:
+            if arms.region:  # a bandit mixes the same points
+                grid = Search(arms, arms.region, {})
+                arms = Arms(range(len(grid.rows)), grid.columns)
+            rows = truth.columns(arms, distinct)
+            scores = self._scores(truth, *rows).reshape(len(distinct), -1)
+            found = scores.max(1)
+            if self._budgets:
+                found = self._mixed(scores, np.array(truth.values(self._budgets, *rows)))
+        return np.broadcast_to(np.where(found > BROKEN, found, np.nan), n)
+
+    def _search(self, truth: Any, arms: Arms, t: int) -> float:
+        assert arms.region is not None
+        search = Search(arms, arms.region, {name: c[t] for name, c in truth.contexts.items()})
+        return search.best(lambda columns, n: self._scores(truth, columns, n))[2]
+
+    def _mixed(self, scores: Array, uses: Array) -> Array:
+        """Solve the rounds' linear programme, which bounds what any policy earns on average."""
+        (n, arms), allowed = scores.shape, scores > BROKEN
+        worth, rounds = np.where(allowed, scores, 0), sparse.kron(sparse.eye(n), np.ones((1, arms)))
+        # A round that is not played earns nothing, which is no option where rewards are costs.
+        least = allowed.any(1) * (worth.max() <= 0) * 1.0
+        found = linprog(
+            -worth.ravel(),
+            sparse.vstack([sparse.csr_array(uses), rounds, -rounds]),
+            np.concatenate([n * self._rates, np.ones(n), -least]),
+            bounds=np.column_stack([np.zeros(allowed.size), allowed.ravel()]),
+        )
+        return (found.x.reshape(n, arms) * worth).sum(1) if found.success else np.full(n, BROKEN)

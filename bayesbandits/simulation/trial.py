@@ -1,0 +1,113 @@
+"""A run with constraints, cohorts or a region, and its operating characteristics."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesbandits.data.arms import Arms
+from bayesbandits.data.fields import as_given
+from bayesbandits.data.model import OUTCOME
+from bayesbandits.data.types import Array, Row
+from bayesbandits.errors import NoArmError
+from bayesbandits.loop.constraints import Budget
+from bayesbandits.loop.decision import Decision
+from bayesbandits.simulation.agents import Run
+from bayesbandits.simulation.environment import Environment, Rounds
+from bayesbandits.simulation.episode import Plan
+from bayesbandits.simulation.games import Live
+from bayesbandits.simulation.optimum import Optimum
+
+
+def outcome_names(environment: Environment) -> list[str]:
+    """Name the outcomes that are one number a round."""
+    if environment._program is None:
+        return [OUTCOME]
+    return [name for name, field in environment._program.schema.outcomes.items() if not field.shape]
+
+
+class Trial(Live):
+    """Against the best that the bandit's own constraints allow. It ends when no arm is left."""
+
+    def __init__(self, run: Run, environment: Environment, plan: Plan) -> None:
+        super().__init__(run, environment, plan)
+        self._loop = loop = self._bandit._loop
+        rules, rates = loop.rules.constraints, np.empty(0)
+        self._budgets = [rule for rule in rules if isinstance(rule, Budget)]
+        if self._budgets and loop.limits:
+            loop.limits.ledger.update()
+            left, rates = loop.limits.ledger.balance()
+            rates = np.minimum(rates, left / plan.horizon)
+        self._optimum, self._in_region = Optimum(rules, environment, rates), environment._region
+        self._names, self._violations = outcome_names(environment), np.zeros(len(self.pulls))
+        self._sums = np.zeros((len(self.pulls), len(self._names)))
+        self._cohort: list[Decision] = []
+        self._has_ended = False
+
+    def run(self, rounds: Rounds, start: int, arrivals: Array) -> Array:
+        earned = np.full(n := len(arrivals), np.nan)
+        listed = None if self._in_region else self._table(rounds, self._columns, n)
+        for t, situation in enumerate(self._situations(rounds, n)):
+            if self._has_ended:
+                break
+            if decision := self._select(situation.context, start + t):
+                position = 0 if self._arms.lone_region else self._arms.positions[decision.arm]
+                arm = self._columns.item(position)
+                if listed:
+                    outcome, earned[t] = self._record(arm, listed, t, position)
+                else:
+                    point = {name: np.array([decision.inputs[name]]) for name in self._arms.columns}
+                    own = rounds.truth.rounds(Arms([0], point), np.array([t]))
+                    outcome, earned[t] = self._record(arm, self._table(own, [0], 1), 0, 0)
+                self._send(decision, outcome, arrivals.item(t, arm))
+            self._deliver(start + t)
+        best = self._optimum.best(rounds, n)
+        if not self._budgets:  # an arm that breaks a limit gains nothing by it
+            return self._added(np.fmax(best - earned, 0))
+        # A mix may run ahead for a while, and a round that is not played earns nothing.
+        return self._added(np.nan_to_num(np.where(np.isnan(earned), best.clip(0), best - earned)))
+
+    def _select(self, context: Row, now: int) -> Decision | None:
+        plan, given = self._plan, as_given(context, self._agent.model.schema.fields) or None
+        if plan.together and given:
+            raise ValueError("together=True chooses once for a batch, so it takes no contexts")
+        try:
+            if not plan.together:
+                return self._loop.select(given, None)
+            if now % plan.batch == 0:
+                size = min(plan.batch, plan.horizon - now)
+                self._cohort = self._loop.select_many(size, None, True)[::-1]
+        except NoArmError:
+            # Outcomes that are on their way may yet free what their decisions reserve.
+            self._has_ended = not (self._budgets and self._late)
+        return self._cohort.pop() if self._cohort else None
+
+    def _table(self, rounds: Rounds, columns: Any, n: int) -> tuple[Any, ...]:
+        """Gather what `_record` reads, by round and by the bandit's arm."""
+        shown = [rounds.outcomes[name][:n, columns] for name in self._names]
+        scores, breaks = self._sign * rounds.means[:n, columns], self._optimum.breaks(rounds, n)
+        return self._readers(rounds, columns), shown, scores, breaks[:, columns]
+
+    def _record(self, arm: int, table: tuple[Any, ...], *cell: int) -> tuple[Row, float]:
+        """Count one pull, and return its outcomes and its true score."""
+        readers, shown, scores, breaks = table
+        self.pulls[arm] += 1
+        self._violations[arm] += breaks[cell]
+        self._sums[arm] += [values[cell] for values in shown]
+        return {name: read(*cell) for name, read in readers.items()}, scores[cell]
+
+    def totals(self) -> dict[str, Array]:
+        if not self._plan.characteristics:
+            return super().totals()
+        own = {"named": self._named(), "violations": self._violations, "outcomes": self._sums}
+        return super().totals() | own
+
+    def _named(self) -> Array:
+        named, agent, limits = np.zeros(len(self.pulls)), self._agent, self._loop.limits
+        reads = {*agent.model.schema.reward_reads, *(limits.reads if limits else ())}
+        if not (agent.policy._seeks_highest_mean and reads <= self._arms.columns.keys()):
+            return named + np.nan
+        if (label := self._bandit.verdict().arm) is not None:
+            if self._arms.region:  # the label is a point's
+                label = label[0] if self._arms.fixed else self._arms.labels[0]  # type: ignore[index]
+            named[self._columns[self._arms.positions[label]]] = 1
+        return named
