@@ -66,7 +66,7 @@ def judge(bandit, truth, with_posterior):
         if arm not in bands:
             yield {"arm": arm, "holds": 0.0}
             continue
-        band, scores = bands[arm], sum(trial.scores(arm, 0, len(trial.arm))[1:])
+        band, scores = bands[arm], sum(trial.scores(arm, 0)[1:])
         n = np.arange(1, len(scores) + 1)
         mean = scores.cumsum() / n
         half = Z * np.sqrt(((scores**2).cumsum() / n - mean**2).clip(0) / n)

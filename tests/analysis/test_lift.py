@@ -175,29 +175,34 @@ def test_added_and_retired_arms_are_compared_while_both_were_on_offer():
     assert later.loc["C", VALID].tolist() == pytest.approx(table.loc["C", VALID], abs=0.02)
     assert list(bandit.lift("B").index) == ["B", "C"]
     bandit.add_arms(["A"])
-    with pytest.warns(UserWarning, match="'A' had no chance in some rounds|lacked an arm"):
-        table = play(bandit, 100).lift("B")
-    assert table["valid_lower"].isna().tolist() == [True, False, False]
+    decisions = play(bandit, 100).lift("B").attrs["decisions"]
+    assert 1690 < decisions["A"] < 1700  # none of the 500 while it was retired
 
 
-def test_an_arm_that_was_often_unavailable_has_no_sequence():
+def test_only_the_rounds_that_offered_both_arms_count(tmp_path):
     bandit = logging()
     for seed in range(300):
         play(bandit, 2, dict.fromkeys("ABC", 0.1), seed)
         play(bandit, 2, dict.fromkeys("ABC", 0.9), seed, available=["A", "B"])
-    with pytest.warns(UserWarning, match="available=") as caught:
-        table = bandit.lift("A")
-    assert "for 'C'" in str(caught[0].message)
-    assert "always offered" in str(caught[1].message)
-    assert table.loc["C", VALID].isna().all()
-    assert holds(table, "B", 0, 0.4)
-
-
-def test_a_short_absence_is_told_even_after_loading(tmp_path):
-    bandit = play(play(play(logging(), 100), 3, available=["A", "B"]), 100)
     bandit.save(tmp_path / "ads.bandit")
+    table = bb.Bandit.load(tmp_path / "ads.bandit", list("ABC")).lift("A")
+    assert holds(table, "B", 0, 0.4)
+    assert holds(table, "C", 0, 0.5)
+    assert table.attrs["decisions"]["C"] <= 600
+
+
+def test_a_log_that_lacks_the_offers_is_told_by_its_propensities():
+    bandit = play(play(play(logging(), 100), 3, available=["A", "B"]), 100)
+    del bandit._loop.history.offer.buffer[:]  # as in format 1
     with pytest.warns(UserWarning, match="lacked an arm"):
-        bb.Bandit.load(tmp_path / "ads.bandit", list("ABC")).lift("A")
+        bandit.lift("A")
+
+
+def test_another_arm_played_leaves_no_sequence():
+    bandit = play(logging(), 100)
+    bandit.update(bandit.select(available=["A", "B"]), 1, played="C")
+    with pytest.warns(UserWarning, match="round 101 has no propensity"):
+        assert bandit.lift("A")[VALID].isna().all(axis=None)
 
 
 def test_rounds_with_a_lone_candidate_are_left_out():

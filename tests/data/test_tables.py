@@ -1,6 +1,7 @@
 """Tables as users hold them, in every call that takes one."""
 
 import io
+import warnings
 from decimal import Decimal
 from fractions import Fraction
 
@@ -187,9 +188,8 @@ def test_a_polars_column_of_matrices():
     np.testing.assert_array_equal(np.stack(bandit.history()["m"]), m)
 
 
-@pytest.mark.filterwarnings("ignore::bayesbandits.OverlapWarning")
-@pytest.mark.filterwarnings("ignore:the log's 60 rows are worth only")
 def test_a_log_is_evaluated_alike_in_every_form():
+    warnings.simplefilter("ignore", bb.OverlapWarning)  # pytest restores the filters afterwards
     live = bb.Bandit(bb.linear_model(["1", "2"], n_features=2), propensities=True, seed=0)
     for t in range(60):
         live.update(decision := live.select({"x": [1, t % 3 / 4]}), (t % 5) * (decision.arm == "1"))

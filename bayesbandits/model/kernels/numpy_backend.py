@@ -42,6 +42,8 @@ type Function = Callable[..., list[Array]]
 
 _SHORT = 12  # NumPy's inner loop is slow over an axis no longer than this
 
+_MOVES_VALUES = (Subtensor, AdvancedSubtensor, Reshape, DimShuffle, SpecifyShape)
+
 
 def to_numpy(
     leaves: Leaves, outputs: Sequence[Variable], if_singular: Function | None = None
@@ -85,7 +87,7 @@ class _Writer:
                     exec(line, self.scope)
             else:
                 self.lines.append(line)
-                does_arithmetic |= not isinstance(node.op, Subtensor | AdvancedSubtensor)
+                does_arithmetic |= not isinstance(node.op, _MOVES_VALUES)
                 last_use |= dict.fromkeys(set(arguments) - set(self.scope), len(self.lines) - 1)
         results = [self.name(output) for output in outputs]
         # Once an array is freed, the next one takes its memory, which is still in the cache.
