@@ -150,22 +150,22 @@ def products(rng: np.random.Generator, count: int = 2000, centred: bool = True) 
     )
 
 
-def personal_dose(rng: np.random.Generator) -> World:
-    """An Emax curve whose baseline and potency vary with three covariates: 10 parameters."""
+def personal_dose(rng: np.random.Generator, width: int = 3) -> World:
+    """An Emax curve whose baseline and potency vary with covariates: 10 parameters for three."""
     with pm.Model() as model:
-        dose, x = pm.Data("dose", [0.0]), pm.Data("x", np.zeros((1, 3)))
-        baseline = pm.Normal("placebo") + x @ pm.Normal("on_baseline", 0, 0.5, shape=3)
-        log_half = pm.Normal("log_half", 3) + x @ pm.Normal("on_half", 0, 0.5, shape=3)
+        dose, x = pm.Data("dose", [0.0]), pm.Data("x", np.zeros((1, width)))
+        baseline = pm.Normal("placebo") + x @ pm.Normal("on_baseline", 0, 0.5, shape=width)
+        log_half = pm.Normal("log_half", 3) + x @ pm.Normal("on_half", 0, 0.5, shape=width)
         mean = baseline + pm.HalfNormal("most", 2) * dose / (pm.math.exp(log_half) + dose)
         pm.Normal("y", mean, pm.HalfNormal("sd"), observed=_seen())
         pm.Deterministic("benefit", mean - 0.004 * dose)
 
     def outcome(dose: float, context: Any) -> float:
-        shift, log_half = np.array([[0.3, -0.2, 0], [0.6, -0.3, 0.2]]) @ context["x"]
+        shift, log_half = np.array([[0.3, -0.2, 0], [0.6, -0.3, 0.2]]) @ context["x"][:3]
         return rng.normal(0.2 + shift + 1.4 * dose / (np.exp(2.6 + log_half) + dose), 0.5)
 
     doses = {"dose": [0, 2.5, 5, 10, 20, 40, 80, 160]}
-    return World(model, doses, lambda: {"x": rng.normal(size=3)}, outcome, "benefit")
+    return World(model, doses, lambda: {"x": rng.normal(size=width)}, outcome, "benefit")
 
 
 WORLDS: dict[str, Callable[[np.random.Generator], World]] = {
@@ -182,4 +182,5 @@ WORLDS: dict[str, Callable[[np.random.Generator], World]] = {
     "hsgp": partial(gaussian_process, approximate=True),
     "products": products,
     "many_products": partial(products, count=20_000),
+    "wide_dose": partial(personal_dose, width=13),
 }

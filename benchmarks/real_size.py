@@ -18,7 +18,7 @@ from benchmarks import peers
 from benchmarks.real_models import WORLDS
 from benchmarks.rounds import world
 
-TURNS, PEER_ROUNDS = 20, 25
+TURNS, WARM_UP, PEER_ROUNDS = 20, 5, 40
 
 
 def unit_rounds() -> Iterator[float]:
@@ -34,8 +34,7 @@ def time_rounds(name: str, rounds: int, background: bool) -> None:
     # A caller waits by the clock on the wall, whatever another thread is doing.
     clock = perf_counter if background else thread_time
     played = WORLDS[name](np.random.default_rng(0))
-    options = {"background": True} if background else {}
-    bandit, peer = bb.Bandit(played.reward_model(), seed=0, **options), unit_rounds()
+    bandit, peer = bb.Bandit(played.reward_model(), seed=0, background=background), unit_rounds()
     calls, units = np.empty((rounds, 2)), []
     for t in range(rounds):
         context, start = played.context(), clock()
@@ -45,7 +44,7 @@ def time_rounds(name: str, rounds: int, background: bool) -> None:
         bandit.update(decision, outcome)
         calls[t, 1] = clock() - start
         if t % (rounds // TURNS) == 0:
-            units += islice(peer, PEER_ROUNDS)
+            units += islice(peer, WARM_UP, WARM_UP + PEER_ROUNDS)
     times, unit = calls.sum(1) * 1e6, np.mean(units) * 1e6
     print(
         f"{name} ({bandit.engine.name}): {times.mean():,.0f} µs, {times.mean() / unit:.2f} units"

@@ -193,7 +193,8 @@ class CollapsedEngine(ModelEngine):
         """New rows move a hyperparameter by about its sd, times the root of their share."""
         share = _STALE**2 / max(self._points[self._chosen].var(0).max(), 1e-9)
         wait = max(share * self._fitted, self._interval / _MOST_WEIGHINGS)
-        wait *= min(self._fitted / _FEW_ROWS, 1) ** 2  # each of the first rows may tell much
+        if not self._noise.size:  # each of the first Normal rows may tell much about its noise
+            wait *= min(self._fitted / _FEW_ROWS, 1) ** 2
         self._next_weighing = min(self._since + wait, self._interval)
 
     def _reweigh(self) -> float:
