@@ -121,7 +121,7 @@ def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
         codes, offers = read_offers([cells[row] for row in kept], positions, names, model.arms)
     # To a policy, the same inputs with other arms on offer are another context.
     which, contexts = distinct_contexts(context | {offered: codes}, len(kept))
-    by_context = [offers[code] for code in contexts.pop(offered)]
+    by_context = [offers[code] for code in contexts[offered]]
     return Log(
         model.arms.labels,
         positions,
@@ -129,7 +129,7 @@ def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
         propensity,
         rewards,
         which,
-        contexts,
+        {name: contexts[name] for name in context},
         by_context,
         bounds or (rewards.min(), rewards.max()),
         bounds is not None,
