@@ -46,7 +46,21 @@ def ordered_cutpoints(rng: np.random.Generator) -> tuple[pm.Model, dict]:
     return model, {"offer": [0, 0.5, 1]}
 
 
-MODELS = {build.__name__: build for build in (ordered_mixture, ordered_cutpoints)}
+def radon(rng: np.random.Generator) -> tuple[pm.Model, dict]:
+    """919 homes in 85 counties of very different sizes, each with its own level and slope."""
+    county = rng.choice(85, 919, p=rng.dirichlet(np.ones(85)))
+    floor = 1.0 * (rng.random(919) < 0.17)
+    levels, slopes = rng.normal([[1.5], [-0.65]], 0.3, (2, 85))
+    with pm.Model() as model:
+        spreads, z = pm.Exponential("spreads", 1, shape=2), pm.Normal("z", shape=(85, 2))
+        own = (pm.Normal("common", 0, 10, shape=2) + spreads * z)[pm.Data("county", county)]
+        seen = rng.normal(levels[county] + slopes[county] * floor, 0.72)
+        mean = own[:, 0] + own[:, 1] * pm.Data("floor", floor)
+        pm.Normal("log_radon", mean, pm.Exponential("sd", 1), observed=seen)
+    return model, {"county": range(85)}
+
+
+MODELS = {build.__name__: build for build in (radon, ordered_mixture, ordered_cutpoints)}
 
 
 def fit(name: str, contender: str) -> dict:
