@@ -28,7 +28,7 @@ from bayesbandits.data.types import Label
 from bayesbandits.errors import require_count
 from bayesbandits.inference.base import BaseEngine
 from bayesbandits.inference.settings import Delay
-from bayesbandits.loop import admission, choosing, reporting
+from bayesbandits.loop import admission, choosing, deciding, reporting
 from bayesbandits.loop.constraints import Budget, Constraint, Escalation
 from bayesbandits.loop.decision import Decision, with_labels
 from bayesbandits.loop.log import Log
@@ -155,9 +155,9 @@ class Bandit:
         """
         loop = self._loop
         if not loop.problem.model.has_labelled_fields:
-            return loop.select(context, available, id)
+            return deciding.select(loop, context, available, id)
         admission.admit_request(loop, context, available)
-        return with_labels([loop.select(context, available, id)], loop.problem.model)[0]
+        return with_labels([deciding.select(loop, context, available, id)], loop.problem.model)[0]
 
     def select_many(
         self, n_or_contexts: Any, *, available: Any = None, together: bool = False
@@ -189,7 +189,9 @@ class Bandit:
         loop = self._loop
         if loop.problem.model.open_inputs:
             n_or_contexts = admission.admit_requests(loop, n_or_contexts, available)
-        return with_labels(loop.select_many(n_or_contexts, available, together), loop.problem.model)
+        return with_labels(
+            deciding.select_many(loop, n_or_contexts, available, together), loop.problem.model
+        )
 
     def select_set(
         self,
@@ -225,7 +227,9 @@ class Bandit:
         3
         """
         admission.admit_request(loop := self._loop, context, available)
-        return with_labels(loop.select_set(oracle, context, available), loop.problem.model)
+        return with_labels(
+            deciding.select_set(loop, oracle, context, available), loop.problem.model
+        )
 
     def update(
         self,

@@ -1,5 +1,8 @@
 import os
+import sys
+import time
 
+import pytest
 from hypothesis import settings
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -8,3 +11,14 @@ collect_ignore = ["journal_worker.py"]  # a script, which doctest would run by i
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Stop the package's clock. A test moves it with `clock[0] += seconds`."""
+    now = [1e9]
+    for name, module in list(sys.modules.items()):
+        for key, value in list(vars(module).items()) if name.startswith("bayesbandits") else ():
+            if value is time.time:
+                monkeypatch.setattr(module, key, lambda: now[0])
+    return now

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from math import nan, prod
+from time import time as unix_time
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,8 @@ class History:
         self.offer = Padded("i", -1)
         self._offer_codes: dict[tuple[Label, ...], int] = {}
         self.has_expiries = False
+        # For a copy of earlier rounds: their number, and the time at which they ended.
+        self.stopped: tuple[int, float] | None = None
         self.labels: list[Label] = []
         self.ids = Ids()
         self._codes: dict[Label, int] = {}
@@ -61,6 +64,10 @@ class History:
         """Tell a decision that stands from a past row, or from one that was cancelled."""
         return self.time[row] >= 0 and self.count.get(row) > 0
 
+    def now(self) -> float:
+        """Return the time that ages are counted to. In a copy, it stands still until a round."""
+        return self.stopped[1] if self.stopped and self.stopped[0] == len(self) else unix_time()
+
     def stamps(self, rounds: Array, now: float) -> Array:
         """Return the rounds' times. A past row takes that of the next decision, or else `now`."""
         if not len(rounds):
@@ -71,7 +78,8 @@ class History:
             later = np.array(self.time[stop:])
             times = np.append(times, np.full(stop - start - len(times), nan))
             now = np.append(later[np.isfinite(later)], now)[0]
-        return np.fmin.accumulate(np.append(times, now)[::-1])[::-1][rounds - 1 - start]
+        following = np.fmin.accumulate(np.append(times, now)[::-1])[:0:-1]
+        return np.where(np.isnan(times), following, times)[rounds - 1 - start]
 
     def code(self, label: Label) -> int:
         if (code := self._codes.get(label)) is None:
@@ -253,9 +261,14 @@ class History:
         """Return the first rounds, without the outcomes that came after the next one began."""
         earlier = History(self.fields, self.outcomes)
         earlier.ids, earlier.offers = self.ids.before(rounds), list(self.offers)
+        earlier.stopped = self.stopped
+        if rounds < len(self):
+            earlier.stopped = rounds, self.stamps(np.array([rounds + 1]), self.now()).item()
         for rows in self.chunks(0, rounds):
             for name, arrival in rows.arrival.items():
                 rows.columns[name][arrival > rounds] = nan
+            if rows.happened is not None:
+                rows.happened[~np.any([rows.has(name) for name in self.outcomes], 0)] = nan
             assumed = {name: flags * rows.has(name) for name, flags in rows.assumed.items()}
             arrivals = {name: when * (when <= rounds) for name, when in rows.arrival.items()}
             earlier.extend(replace(rows, assumed=assumed, arrival=arrivals))

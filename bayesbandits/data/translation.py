@@ -38,6 +38,7 @@ def translate(history: History, arms: Arms, model: Model) -> History:
             )
     new = History(fields | schema.fields, schema.outcomes)
     new.ids, new.offers = history.ids.before(len(history)), list(history.offers)
+    new.stopped = history.stopped
     moved = _rounded_labels([*history.labels, *arms.labels], model.arms)
     arms = Arms([moved.get(label, label) for label in arms.labels], arms.columns)
     for rows in history.chunks():

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
-from time import time
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -71,19 +70,19 @@ class DelayedEngine(ModelEngine):
         new._missed += sum(batch.weights.sum() for batch in batches)
         return new
 
-    def is_due(self, rounds: int) -> bool:
+    def is_due(self, rounds: int, now: float) -> bool:
         if self._missed + rounds - self._rounds > _GROWTH * self._rounds:
             return True
         seconds = self._time - self._began
-        return bool(self._delay.seconds) and time() - self._time > _GROWTH * seconds >= 0
+        return bool(self._delay.seconds) and now - self._time > _GROWTH * seconds >= 0
 
-    def refitted(self, chunks: Iterable[tuple[Rows, Array]], rounds: int) -> Self:
+    def refitted(self, chunks: Iterable[tuple[Rows, Array]], rounds: int, now: float) -> Self:
         """Return an engine for all the weighted rows, as old as they now are."""
         new, batches = copy(self), []
-        new._rounds, new._missed, new._time = rounds, 0.0, time()
+        new._rounds, new._missed, new._time = rounds, 0.0, now
         for rows, weights in chunks:
             new._began = np.fmin.reduce(rows.time, initial=new._began)
-            batches += self._batches(rows, weights, rounds, new._time)
+            batches += self._batches(rows, weights, rounds, now)
         new._particles = self._particles.replaced(merge(self._censored, batches))
         return new
 

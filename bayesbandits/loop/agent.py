@@ -21,6 +21,7 @@ from bayesbandits.loop.rules import Discount, Rules
 from bayesbandits.policies.base import NEEDS, UNLOGGED, Origin, Policy
 
 if TYPE_CHECKING:
+    from bayesbandits.inference.delayed import DelayedEngine
     from bayesbandits.policies.situation import Situation
 
 _MOST_VERIFIED = 10_000
@@ -158,6 +159,11 @@ class Agent:
                 'a policy that draws from the posterior must list "posterior" in needs'
             )
         return self.engines["posterior"]
+
+    @property
+    def delayed(self) -> "DelayedEngine | None":
+        """The engine under a `Delay`, which is refitted as silence ages."""
+        return self.posterior if self._delay else None  # type: ignore[return-value]
 
     @property
     def fit(self) -> BaseEngine:

@@ -17,7 +17,8 @@ from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Columns, Label, Row
 from bayesbandits.inference.base import Install
 from bayesbandits.loop.problem import Problem
-from bayesbandits.loop.updater import Rebuilt, Updater
+from bayesbandits.loop.refitting import Rebuilt
+from bayesbandits.loop.updater import Updater
 
 
 class HasHistory(Protocol):

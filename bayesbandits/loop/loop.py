@@ -9,23 +9,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
-from time import time
 from typing import Any
 
 from bayesbandits.data.history import History
-from bayesbandits.data.ids import is_id
 from bayesbandits.data.past import read_past
-from bayesbandits.data.types import Label, Row
-from bayesbandits.loop import choosing
 from bayesbandits.loop.agent import Apart
 from bayesbandits.loop.background import Background, WouldWait, refuse_to_wait, rehearse
-from bayesbandits.loop.choosing import Choice
-from bayesbandits.loop.decision import Decision, decisions_in_bulk
 from bayesbandits.loop.events import (
     ArmsChanged,
-    Decided,
-    DecidedInBulk,
     Event,
     Learned,
     Replaced,
@@ -33,14 +24,13 @@ from bayesbandits.loop.events import (
 )
 from bayesbandits.loop.expiry import Expirer, Silence
 from bayesbandits.loop.limits import Limits
-from bayesbandits.loop.locks import Locks, guard_across_forks, with_both_locks, with_selection_lock
+from bayesbandits.loop.locks import Locks, guard_across_forks, with_both_locks
 from bayesbandits.loop.log import Checked, Log, ModelChanged
 from bayesbandits.loop.offer import Offer
 from bayesbandits.loop.problem import Problem
 from bayesbandits.loop.rules import Rules
 from bayesbandits.loop.updater import Updater
 from bayesbandits.policies.base import Policy
-from bayesbandits.policies.situation import Situation
 
 
 class Loop:
@@ -232,130 +222,6 @@ class Loop:
         self._limits_of(problem)
         expiry = self.rules.expiry
         return Expirer(expiry, problem.model, self.history) if expiry else None
-
-    # Decisions
-
-    @with_selection_lock
-    def select(self, context: Any, available: Any, own_id: Any = None) -> Decision:
-        self.catch_up_to_select()
-        if own_id is not None and (earlier := self._earlier(own_id)):
-            return earlier[0]
-        situation, rules = self.offer.situation(context, available), self.rules
-        if own_id is not None or rules.propensities or rules.constraints or situation._arms.region:
-            return self._choose([situation], own_id=own_id)[0]
-        position, chance = choosing.choose(self.updater.agent, situation, rules)
-        history, label = self.history, situation._arms.labels[position]
-        token, inputs = history.ids.token or history.ids.new_token(), situation._inputs(position)
-        self.commit((Decided(token, label, inputs, time(), chance),), self.log.position)
-        decision_id = f"{token}-{len(history.arm) - 1}"
-        return Decision(label, decision_id, inputs)
-
-    @with_selection_lock
-    def select_many(
-        self, n_or_contexts: Any, available: Any, together: bool = False
-    ) -> list[Decision]:
-        self.catch_up_to_select()
-        offer, history = self.offer, self.history
-        agent, arms = offer.agent, offer.candidates(available)
-        if isinstance(n_or_contexts, Integral) and int(n_or_contexts) >= 0:
-            situations = [offer.situation(None, available)] * int(n_or_contexts)
-        elif together:
-            situations = offer.situations(n_or_contexts, arms)
-        elif (rows := choosing.choose_in_bulk(agent, arms, n_or_contexts, self.rules)) is not None:
-            token = history.ids.token or history.ids.new_token()
-            self.commit([DecidedInBulk(token, rows)], self.log.position)
-            return decisions_in_bulk(token, replace(rows, start=len(history) - len(rows)))
-        else:
-            situations = offer.situations(n_or_contexts, arms)
-        if not (together and situations):
-            return self._choose(situations)
-        if len({repr(sorted(situation.context.items())) for situation in situations}) > 1:
-            raise ValueError("together=True chooses once for all, so the contexts must be the same")
-        return self._choose(situations[:1], len(situations))
-
-    @with_selection_lock
-    def select_set(self, oracle: Any, context: Any, available: Any) -> list[Decision]:
-        self.catch_up_to_select()
-        situation = self.offer.situation(context, available)
-        if limits := self.limits:
-            limits.refuse_drawn("select_set")
-            situation = situation.take(limits.candidates(self.updater.agent, situation))
-        return self._decide(choosing.choose_set(self.updater.agent, situation, oracle, self.rules))
-
-    @with_selection_lock
-    def propose(self, context: Any, available: Any = None) -> Choice:
-        """Choose without recording, for a replay that keeps only some choices."""
-        self.catch_up_to_select()
-        situation, rules = self.offer.situation(context, available), self.rules
-        if not self.updater.agent.policy._needs_propensities:
-            rules = replace(rules, propensities=False)
-        return self._chooser(rules)(situation)
-
-    def _chooser(self, rules: Rules, copies: int = 1) -> Callable[[Situation], Choice]:
-        agent, limits = self.updater.agent, self.limits
-        return limits.chooser(agent, rules, copies) if limits else choosing.chooser(agent, rules)
-
-    def _choose(
-        self, situations: Sequence[Situation], copies: int = 1, own_id: Any = None
-    ) -> list[Decision]:
-        def choose() -> list[Choice]:
-            chooser = self._chooser(self.rules, copies)
-            return choosing.choose_all(self.updater.agent, situations, chooser) * copies
-
-        # Another worker may spend from a budget between this choice and its commit.
-        again = choose if self.limits and self.limits.has_budget else None
-        return self._decide(choose(), again, own_id)
-
-    def _decide(
-        self,
-        choices: Sequence[Choice],
-        again: Callable[[], list[Choice]] | None = None,
-        own_id: Any = None,
-    ) -> list[Decision]:
-        token, now = self.history.ids.token or self.history.ids.new_token(), time()
-        events: list[Decided] = []
-
-        def check(choices: Sequence[Choice]) -> Checked:
-            events[:] = [
-                Decided(token, s.labels[at], s._inputs(at), now, p, own_id, self._offer_of(s, p))
-                for s, at, p in choices
-            ]
-            return list(events), self.log.position
-
-        def recheck(_: Sequence[Event]) -> Checked:
-            self.follow()
-            if own_id is not None and self._earlier(own_id):  # from another worker
-                return check([])
-            return check(again() if again else choices)
-
-        self.commit(*check(choices), recheck)
-        if own_id is not None:
-            return self._earlier(own_id)
-        rows = enumerate(events, len(self.history) - len(events))
-        return [self._shown(f"{token}-{row}", e.label, e.inputs, e.propensity) for row, e in rows]
-
-    def _offer_of(self, situation: Situation, chance: float) -> tuple[Label, ...] | None:
-        """A logged chance means little without the candidates that it was among."""
-        usual = situation._arms is self.updater.agent.model.arms
-        return tuple(situation.labels) if chance >= 0 and not usual else None
-
-    def _shown(self, decision_id: Any, label: Label, inputs: Row, chance: float) -> Decision:
-        lone = self.problem.model.arms.lone_region
-        arm = inputs[lone] if lone else label
-        return Decision(arm, decision_id, inputs, chance if chance >= 0 else None)
-
-    def _earlier(self, own_id: Any) -> list[Decision]:
-        """Return the decision that has the caller's id, if there is one."""
-        history, schema = self.history, self.problem.model.schema
-        if not is_id(own_id) or own_id == "":
-            raise ValueError(f"id must be text or a whole number, not {own_id!r}")
-        if history.ids.row_of(own_id) is None:
-            return []
-        known = history.known(row := history.find(own_id))
-        inputs = {name: value for name, value in known.items() if name in schema.inputs}
-        return [self._shown(own_id, history.label(row), inputs, history.propensity.get(row))]
-
-    decide = with_selection_lock(_decide)
 
     # Past rows
 

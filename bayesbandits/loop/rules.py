@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from math import ceil, inf, log
-from time import time
 from typing import Any
 
 import numpy as np
@@ -227,19 +226,22 @@ class Rules:
             policy._check_forgetting()
         return replace(self, propensities=True) if policy._needs_propensities else self
 
-    def weights(self, rounds: Array, now: int, history: History) -> Array | float:
+    def weights(
+        self, rounds: Array, now: int, history: History, clock: float | None = None
+    ) -> Array | float:
         """Return the weight of the rows of these rounds, once `now` rounds have been made."""
         if not self.forgetting:
             return 1.0
         if not self.forgetting._by_clock:
             return self.forgetting._weights(now - rounds)
-        return self.forgetting._weights((clock := time()) - history.stamps(rounds, clock))
+        clock = history.now() if clock is None else clock
+        return self.forgetting._weights((clock - history.stamps(rounds, clock)).clip(0))
 
     def oldest(self, now: int, history: History) -> int:
         """Return the first row that still has any weight."""
         if self.forgetting and self.forgetting._by_clock:
             weights = self.weights(np.arange(now) + 1, now, history)
-            return now - int(np.count_nonzero(weights))
+            return int(np.flatnonzero(np.append(weights, 1))[0])
         return max(0, now - self.forgetting._span) if self.forgetting else 0
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice, takewhile
 from time import time
@@ -18,45 +18,13 @@ from bayesbandits.inference.base import BaseEngine, Install
 from bayesbandits.loop.agent import Agent, Apart, Report
 from bayesbandits.loop.background import WouldWait
 from bayesbandits.loop.problem import Problem
+from bayesbandits.loop.refitting import Frozen, Progress, Rebuilt, fit_agent, fit_engine, kept
 from bayesbandits.loop.rules import Discount, Rules
 from bayesbandits.policies.base import UNLOGGED, Origin, Policy
 
-# An engine that cannot take a row back refits once it has missed this share of the late outcomes.
-_MOST_DEFERRED = 0.05
-_LEAST_BETWEEN_RECOUNTS = 64
 # A longer queue is fitted as one batch.
 _MOST_ONE_BY_ONE = 32
-# The search for rows that cannot be learned stops narrowing after this many failed fits.
-_MOST_FAILURES = 200
 _SEVERAL = -1  # in the queue, the row of outcomes that came together
-
-
-@dataclass
-class Progress:
-    """How far the agent has followed the history."""
-
-    clock: int = 0  # the round that its weights are aged to
-    built: int = 0  # the round at which it last started afresh
-    built_at: float = 0.0  # and the time
-    awaited_from: int = 0  # earlier decisions no longer count as pending
-    replaced: int = 0  # late outcomes that took an expiry's place
-    deferred: int = 0  # those of them that wait for a refit
-    outdated: int = 0  # changes that need a refit at once
-    empty: bool = False  # it was fitted to no outcome, and has had none since
-
-
-@dataclass
-class Rebuilt:
-    """A new agent, and how things stood when its rows were copied from the history."""
-
-    agent: Agent
-    before: Progress
-    queued: int
-    rounds: int
-    awaited_from: int
-    began: float
-    empty: bool = True
-    set_aside: dict[int, str] = field(default_factory=dict)
 
 
 class Updater:
@@ -67,11 +35,8 @@ class Updater:
     ) -> None:
         if inference != "auto" and not problem.model.has_posterior:
             raise ValueError(f"inference={inference!r} needs a reward model")
-        self.given_policy, self.progress, self._rules = (
-            deepcopy(policy),
-            Progress(built_at=time()),
-            rules,
-        )
+        self.given_policy, self._rules = deepcopy(policy), rules
+        self.progress = Progress(built_at=time())
         self.agent = Agent(problem.model, problem.sign, policy, inference, seed, rules)
         # What the history has and the agent lacks: reports with their row, and past rows.
         self._queue: list[tuple[int, Report | Rows]] = []
@@ -201,7 +166,7 @@ class Updater:
     def update(self, history: History, problem: Problem, apart: Apart) -> Exception | None:
         """Learn what is queued, and age the weights. Return any failure that was got around."""
         failure = None
-        if self._needs_refit(len(history)):
+        if self.progress.needs_refit(self.agent, self._rules.forgetting, history):
             known = set(self.set_aside)
             self.replace_agent(self.rebuild(history, problem, apart, committed=True), history)
             if self.set_aside.keys() - known:
@@ -211,10 +176,9 @@ class Updater:
                 return failure
         try:
             self._age_and_learn(history, apart)
-            if (delayed := self._delayed(self.agent)) and delayed.is_due(len(history)):
-                self.agent.engines = self.agent.engines | {
-                    "posterior": self._censored(history, apart)
-                }
+            if (delayed := self.agent.delayed) and delayed.is_due(len(history), history.now()):
+                refitted = self._fit_engine(history, apart)
+                self.agent.engines = self.agent.engines | {"posterior": refitted}
         except (Warning, WouldWait):  # a warning that the user has turned into an error
             raise
         except Exception as error:
@@ -224,15 +188,9 @@ class Updater:
         self.is_behind = bool(self._queue or self.progress.outdated)
         return failure
 
-    def _delayed(self, agent: Agent) -> Any:
-        return agent.posterior if self._rules.delay else None
-
-    def _censored(self, history: History, apart: Apart) -> BaseEngine:
-        """Under a `Delay`, return the engine with every row at its present age."""
-        now, delayed = len(history), self._delayed(self.agent)
-        chunks = history.frozen(self._rules.oldest(now, history))
-        weighted = ((rows, self.weights(rows, now, history)) for rows in chunks)
-        return apart(partial(delayed.refitted, weighted, now))
+    def _fit_engine(self, history: History, apart: Apart) -> BaseEngine:
+        frozen = Frozen(history, self._rules)
+        return apart(partial(fit_engine, self.agent, frozen, self.set_aside))
 
     def _age_and_learn(self, history: History, apart: Apart) -> None:
         # Other threads may have selected during a refit, and their rounds age the rows too.
@@ -249,7 +207,7 @@ class Updater:
             for rows in history.chunks(
                 rules.oldest(progress.clock, history), rules.oldest(now, history)
             ):
-                agent.learn(rows, -self._kept(rows))
+                agent.learn(rows, -kept(rows, self.set_aside))
             progress.clock = now
             agent.broken -= 1
 
@@ -300,7 +258,8 @@ class Updater:
 
     def _fit_rows(self, rows: Rows, history: History, apart: Apart) -> list[Install]:
         """The rows are past ones, or decisions that had no outcome before."""
-        agent, weights = self.agent, self._rules.weights(rows.rounds, self._now(history), history)
+        agent, clock = self.agent, self.progress.built_at
+        weights = self._rules.weights(rows.rounds, self._now(history), history, clock)
         steps = agent.fit_rows(rows, weights, apart)
         if agent.statistics is not None:
             done = rows.complete(agent.model.schema) & (rows.rounds > self.progress.awaited_from)
@@ -308,23 +267,6 @@ class Updater:
         return steps
 
     # Fitting afresh
-
-    def _needs_refit(self, now: int) -> bool:
-        progress, forgetting = self.progress, self._rules.forgetting
-        if self.agent.broken or progress.outdated:
-            return True
-        if progress.deferred > _MOST_DEFERRED * progress.replaced:
-            return True
-        if forgetting is None:
-            return False
-        if forgetting._by_clock:
-            return time() - progress.built_at >= forgetting._lag
-        if self.agent.ages and not self.agent.reversible and self.agent.statistics is None:
-            return False  # it counts no pending decisions, and has taken no row back
-        if self.agent.ages or progress.empty:
-            # Only to drop the pending decisions that are too old to matter.
-            return now - progress.built >= max(forgetting._memory, _LEAST_BETWEEN_RECOUNTS)
-        return now - progress.built >= forgetting._lag
 
     def can_refit_later(self, problem: Problem) -> bool:
         """Tell whether a slow refit for another worker's correction is due, and may wait."""
@@ -351,48 +293,16 @@ class Updater:
         If the change is already `committed`, it is too late to refuse it. Rows that cannot be
         learned are then set aside, so that one of them cannot stop every worker.
         """
-        now, rules, schema = len(history), self._rules, problem.model.schema
-        first = oldest = rules.oldest(now, history)
-        if rules.forgetting and rules.ages_by_round:
-            first = max(0, now - rules.forgetting._memory)
-        new_agent, chunks = self.fresh(problem), history.frozen(oldest)
-        before, queued, began = replace(self.progress), len(self._queue), time()
+        frozen, before = Frozen(history, self._rules, corrected), replace(self.progress)
         excused = None if committed else self.set_aside.keys() - {corrected[0]}
-
-        def fit() -> Rebuilt:
-            built = Rebuilt(agent := new_agent(), before, queued, now, first, began)
-            weighted = []
-            for rows in chunks:
-                if 0 <= (row := corrected[0] - rows.start) < len(rows):
-                    for name, value in corrected[1].items():
-                        rows.columns[name][row] = value
-                weights = rules.weights(rows.rounds, now, history) * np.ones(len(rows))
-                built.set_aside |= _learn_what_is_possible(agent, rows, weights, excused)
-                built.empty &= not rows.resolved(schema).any()
-                agent.wait_for(rows, ~rows.complete(schema) & (rows.rounds > first))
-                weighted += [(rows, weights)] if rules.delay else []
-            if delayed := self._delayed(agent):
-                agent.engines["posterior"] = delayed.refitted(weighted, now)
-            return built
-
-        return apart(fit)
+        return apart(partial(fit_agent, self.fresh(problem), frozen, before, self.queued, excused))
 
     def replace_agent(self, built: Rebuilt, history: History) -> None:
         built.agent.broken += 1
-        built.agent.wait_for(history.rows(built.rounds, names=()), True)
-        self.agent, self.for_looks, old = built.agent, None, self.progress
-        self.set_aside = built.set_aside
+        built.agent.wait_for(history.rows(built.rows.rounds, names=()), True)
+        self.agent, self.for_looks, self.set_aside = built.agent, None, built.set_aside
         del self._queue[: built.queued]
-        self.progress = Progress(
-            clock=built.rounds,
-            built=built.rounds,
-            built_at=built.began,
-            awaited_from=built.awaited_from,
-            replaced=old.replaced,
-            deferred=old.deferred - built.before.deferred,
-            outdated=old.outdated - built.before.outdated,
-            empty=built.empty,
-        )
+        self.progress = built.progress(self.progress)
         built.agent.broken -= 1
 
     def warn_of_rows_set_aside(self, history: History) -> None:
@@ -410,14 +320,9 @@ class Updater:
 
     # Looking
 
-    def _kept(self, rows: Rows) -> Array:
-        return 1.0 - np.isin(rows.rounds - 1, list(self.set_aside)) if self.set_aside else 1.0  # type: ignore[return-value]
-
     def weights(self, rows: Rows, now: int, history: History) -> Array:
         """Return the weight that the posterior gives each row."""
-        return (
-            self._rules.weights(rows.rounds, now, history) * self._kept(rows) * np.ones(len(rows))
-        )
+        return self._rules.weights(rows.rounds, now, history) * kept(rows, self.set_aside)
 
     def current_engine(self, history: History, apart: Apart) -> BaseEngine | None:
         """Return an engine with every row at its present weight."""
@@ -433,16 +338,8 @@ class Updater:
         key = now if rules.forgetting or rules.delay else 0
         if self.for_looks is not None and self.for_looks[0] == key and not rules.reads_clock:
             return self.for_looks[1]
-        chunks, queued = history.frozen(self._rules.oldest(now, history)), len(self._queue)
-
-        def fit() -> BaseEngine:
-            engine = agent.new_engine()
-            for rows in chunks:
-                if batches := rows.batches(agent.model.schema, self.weights(rows, now, history)):
-                    engine = engine.fit(batches)
-            return engine
-
-        engine = self._censored(history, apart) if rules.delay else apart(fit)
+        queued = len(self._queue)
+        engine = self._fit_engine(history, apart)
         if len(self._queue) == queued:
             self.for_looks = key, engine
         return engine
@@ -452,27 +349,3 @@ def _report(history: History, row: int, known: Row) -> Report:
     outcomes = [name for name in history.outcomes if name in known]
     complete, origin = len(outcomes) == len(history.outcomes), history.propensity.get(row)
     return Report(history.label(row), outcomes, known, complete, origin=Origin(row, origin))
-
-
-def _learn_what_is_possible(
-    agent: Agent, rows: Rows, weights: Array, excused: set[int] | None
-) -> dict[int, str]:
-    """Halve the rows until those that fail stand alone. Raise for one that is not `excused`."""
-    set_aside: dict[int, str] = {}
-    spans, failures, order = [(0, len(rows))], 0, np.arange(len(rows))
-    while spans:
-        start, stop = spans.pop()
-        try:
-            agent.learn(rows, weights * ((order >= start) & (order < stop)))
-        except Warning:
-            raise
-        except Exception as error:
-            failures += 1
-            failed = range(rows.start + start, rows.start + stop)
-            if excused is not None and not any(row in failed for row in excused):
-                raise
-            if len(failed) > 1 and failures < _MOST_FAILURES:
-                spans += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
-            else:
-                set_aside |= dict.fromkeys(failed, str(error))
-    return set_aside

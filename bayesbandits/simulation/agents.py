@@ -11,7 +11,7 @@ import numpy as np
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import as_given
 from bayesbandits.data.types import Label, Row
-from bayesbandits.loop import reporting
+from bayesbandits.loop import deciding, reporting
 from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Look
@@ -93,8 +93,8 @@ class SimulatedBandit:
         ids, fields = [""], self.model.schema.fields
 
         def choose(situation: Situation) -> int:
-            choice = live.propose(as_given(situation.context, fields) or None)
-            ids[0] = live.decide([choice])[0].id
+            choice = deciding.propose(live, as_given(situation.context, fields) or None)
+            ids[0] = deciding.decide(live, [choice])[0].id
             return self.arms.positions[choice[0].labels[choice[1]]]
 
         def observe(decision_id: str, outcomes: list[str], row: Row, complete: bool) -> None:

@@ -9,6 +9,7 @@ from bayesbandits.data.fields import as_given
 from bayesbandits.data.model import OUTCOME
 from bayesbandits.data.types import Array, Row
 from bayesbandits.errors import NoArmError
+from bayesbandits.loop import deciding
 from bayesbandits.loop.constraints import Budget
 from bayesbandits.loop.decision import Decision
 from bayesbandits.simulation.agents import Run
@@ -72,10 +73,10 @@ class Trial(Live):
             raise ValueError("together=True chooses once for a batch, so it takes no contexts")
         try:
             if not plan.together:
-                return self._loop.select(given, None)
+                return deciding.select(self._loop, given, None)
             if now % plan.batch == 0:
                 size = min(plan.batch, plan.horizon - now)
-                self._cohort = self._loop.select_many(size, None, True)[::-1]
+                self._cohort = deciding.select_many(self._loop, size, None, True)[::-1]
         except NoArmError:
             # Outcomes that are on their way may yet free what their decisions reserve.
             self._has_ended = not (self._budgets and self._late)

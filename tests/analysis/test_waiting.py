@@ -49,13 +49,10 @@ def test_a_verdict_is_that_of_the_old_decisions_alone(policy, rule, tmp_path):
         assert verdict.value == pytest.approx(expected.value, rel=0.01, abs=1e-4)
 
 
-def test_the_clock_tells_which_decisions_are_old(monkeypatch):
-    now = [0.0]
-    for module in "loop.loop", "loop.expiry", "analysis.waiting":
-        monkeypatch.setattr(f"bayesbandits.{module}.time", lambda: now[0])
+def test_the_clock_tells_which_decisions_are_old(clock):
     bandit = bb.Bandit(MODEL, expiry=bb.Expiry(outcome=0, seconds=60), floor=0.5, seed=0)
     play(bandit, 200)
-    now[0] = 70.0
+    clock[0] += 70
     old = play(bandit, 200, (0.9, 0)).history().loc[:200]
     counts = stats.contingency.crosstab(old["arm"], old["reward"]).count
     g = stats.chi2_contingency(counts, False, "log-likelihood").statistic

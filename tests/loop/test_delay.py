@@ -77,17 +77,15 @@ def test_a_context_and_the_models_own_law_of_the_wait():
     assert_moments(np.ravel(posterior["basket"]), 3 * sales / (sales + 1), (sales + 1) ** -0.5)
 
 
-def test_waits_in_seconds(tmp_path, monkeypatch):
-    now, model = [1e9], bb.bernoulli_model(1)
-    for module in "loop.loop", "loop.reporting", "inference.delayed":
-        monkeypatch.setattr(f"bayesbandits.{module}.time", lambda: now[0])
+def test_waits_in_seconds(tmp_path, clock):
+    model = bb.bernoulli_model(1)
     settings = {"delay": bb.Delay(seconds=600), "journal": tmp_path / "ads.db", "seed": 0}
     bandit = bb.Bandit(model, **settings)
     decisions = bandit.select_many(40)
-    now[0] += 500
+    clock[0] += 500
     bandit.update(decisions[0], 1)
     bandit.update_many(decisions[1:10], [1] * 9, at=1e9 + 100)
-    now[0] += 400
+    clock[0] += 400
     waits = np.array([500] + [100] * 9 + [np.inf] * 30)
 
     def logp(p, log_wait):

@@ -174,19 +174,38 @@ def test_an_outcomes_time_is_kept(opened):
 @pytest.mark.parametrize(
     ("forgetting", "weight"), [(bb.Discount(half_life=3600), 0.25), (bb.Window(seconds=3600), 0)]
 )
-def test_forgetting_by_the_clock(forgetting, weight, monkeypatch):
-    now = [1e9]
-    for module in "loop", "rules", "updater":
-        monkeypatch.setattr(f"bayesbandits.loop.{module}.time", lambda: now[0])
+def test_forgetting_by_the_clock(forgetting, weight, clock):
     bandit = bb.Bandit(bb.bernoulli_model(AB), forgetting=forgetting, seed=0)
     bandit.learn({"arm": ["A"] * 4, "reward": [1] * 4})
     bandit.update_many(bandit.select_many(8, available=["A"]), [1] * 8)
-    now[0] += 7200
+    clock[0] += 7200
     bandit.update(bandit.select(available=["A"]), 0)
     assert bandit.history()["weight"].tolist() == [weight] * 12 + [1]
     mean = (1 + 12 * weight) / (3 + 12 * weight)
     assert means(bandit) == [mean, 0.5]
     assert bandit.probabilities()["A"] == pytest.approx(mean, abs=0.01)  # against a uniform arm
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"forgetting": bb.Discount(half_life=60)},
+        {"forgetting": bb.Window(seconds=60)},
+        {"delay": bb.Delay(seconds=600)},
+    ],
+)
+def test_an_earlier_round_has_the_ages_that_it_had(settings, clock):
+    bandit = bb.Bandit(bb.bernoulli_model(AB), seed=0, **settings)
+    decisions = bandit.select_many(40, available=["A"])
+    clock[0] += 30
+    bandit.update_many(decisions[:3], [1] * 3)
+    history, mean = bandit.history(), bandit.summary().loc["A", "mean"]
+    bandit.select()
+    clock[0] += 86400
+    bandit.update(decisions[3], 1)
+    earlier = bandit.as_of(40)
+    assert earlier.summary().loc["A", "mean"] == pytest.approx(mean, abs=0.03)
+    pd.testing.assert_frame_equal(earlier.history(), history)
 
 
 def test_extra_fields_are_refused_unless_ignored():

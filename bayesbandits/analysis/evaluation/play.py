@@ -10,7 +10,7 @@ from bayesbandits.data.fields import as_given
 from bayesbandits.data.types import Array
 from bayesbandits.errors import InferenceWarning
 from bayesbandits.inference.base import BaseEngine
-from bayesbandits.loop import reporting
+from bayesbandits.loop import deciding, reporting
 from bayesbandits.loop.loop import Loop
 
 # A context with this share of the rows gets exact chances. The others' errors average out.
@@ -105,11 +105,11 @@ def replay_learning(copy: Loop, log: Log, rng: np.random.Generator) -> tuple[Arr
     chosen = np.zeros(len(log), int)
     for row in range(len(log)):
         available = log.available_at(at := log.context[row], copy.offer.arms.positions)
-        situation, position, _ = choice = copy.propose(log.context_at(at), available)
+        situation, position, _ = choice = deciding.propose(copy, log.context_at(at), available)
         chosen[row] = model.arms.positions[situation.labels[position]]
         kept[row] &= chosen[row] == log.arm[row]
         if kept[row]:
-            (decision,) = copy.decide([choice])
+            (decision,) = deciding.decide(copy, [choice])
             report = {name: log.columns[name][row] for name in later}
             reporting.update(copy, decision.id, as_given(report, log.fields))
     return kept, chosen

@@ -1,0 +1,157 @@
+"""Fits a new agent or engine to a frozen copy of the history, and says when that is due."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesbandits.data.history import History
+from bayesbandits.data.rows import Rows
+from bayesbandits.data.types import Array, Row
+from bayesbandits.inference.base import BaseEngine
+from bayesbandits.loop.agent import Agent
+from bayesbandits.loop.rules import Discount, Rules, Window
+
+# An engine that cannot take a row back refits once it has missed this share of the late outcomes.
+_MOST_DEFERRED = 0.05
+_LEAST_BETWEEN_RECOUNTS = 64
+# The search for rows that cannot be learned stops narrowing after this many failed fits.
+_MOST_FAILURES = 200
+
+
+@dataclass
+class Progress:
+    """How far the agent has followed the history."""
+
+    clock: int = 0  # the round that its weights are aged to
+    built: int = 0  # the round at which it last started afresh
+    built_at: float = 0.0  # and the time
+    awaited_from: int = 0  # earlier decisions no longer count as pending
+    replaced: int = 0  # late outcomes that took an expiry's place
+    deferred: int = 0  # those of them that wait for a refit
+    outdated: int = 0  # changes that need a refit at once
+    empty: bool = False  # it was fitted to no outcome, and has had none since
+
+    def needs_refit(
+        self, agent: Agent, forgetting: Discount | Window | None, history: History
+    ) -> bool:
+        if agent.broken or self.outdated or self.deferred > _MOST_DEFERRED * self.replaced:
+            return True
+        if forgetting is None:
+            return False
+        if forgetting._by_clock:
+            return history.now() - self.built_at >= forgetting._lag
+        if agent.ages and not agent.reversible and agent.statistics is None:
+            return False  # it counts no pending decisions, and has taken no row back
+        if agent.ages or self.empty:
+            # Only to drop the pending decisions that are too old to matter.
+            return len(history) - self.built >= max(forgetting._memory, _LEAST_BETWEEN_RECOUNTS)
+        return len(history) - self.built >= forgetting._lag
+
+
+class Frozen:
+    """The rows that are remembered now, and their weights. They can be read once, with no lock."""
+
+    def __init__(
+        self, history: History, rules: Rules, corrected: tuple[int, Row] = (-1, {})
+    ) -> None:
+        self._history, self._rules, self._corrected = history, rules, corrected
+        self.rounds = len(history)
+        self.awaited_from = oldest = rules.oldest(self.rounds, history)
+        if rules.forgetting and rules.ages_by_round:
+            self.awaited_from = max(0, self.rounds - rules.forgetting._memory)
+        self.time, self._chunks = history.now(), history.frozen(oldest)
+
+    def weighted(self, left_out: Iterable[int] = ()) -> Iterator[tuple[Rows, Array]]:
+        for rows in self._chunks:
+            if 0 <= (row := self._corrected[0] - rows.start) < len(rows):
+                for name, value in self._corrected[1].items():
+                    rows.columns[name][row] = value
+            weights = self._rules.weights(rows.rounds, self.rounds, self._history, self.time)
+            yield rows, weights * kept(rows, left_out)
+
+
+def kept(rows: Rows, left_out: Iterable[int]) -> Array:
+    return (
+        1.0 - np.isin(rows.rounds - 1, listed) if (listed := list(left_out)) else np.ones(len(rows))
+    )
+
+
+@dataclass
+class Rebuilt:
+    """A new agent, and how things stood when its rows were copied from the history."""
+
+    agent: Agent
+    rows: Frozen
+    before: Progress
+    queued: int
+    empty: bool = True
+    set_aside: dict[int, str] = field(default_factory=dict)
+
+    def progress(self, old: Progress) -> Progress:
+        """Carry over what has fallen due during the fit."""
+        return Progress(
+            clock=self.rows.rounds,
+            built=self.rows.rounds,
+            built_at=self.rows.time,
+            awaited_from=self.rows.awaited_from,
+            replaced=old.replaced,
+            deferred=old.deferred - self.before.deferred,
+            outdated=old.outdated - self.before.outdated,
+            empty=self.empty,
+        )
+
+
+def fit_agent(
+    new_agent: Callable[[], Agent],
+    frozen: Frozen,
+    before: Progress,
+    queued: int,
+    excused: set[int] | None,
+) -> Rebuilt:
+    """Set aside the rows that cannot be learned, but raise for one that is not `excused`."""
+    built = Rebuilt(agent := new_agent(), frozen, before, queued)
+    schema, weighted = agent.model.schema, []
+    for rows, weights in frozen.weighted():
+        built.set_aside |= _learn_what_is_possible(agent, rows, weights, excused)
+        built.empty &= not rows.resolved(schema).any()
+        agent.wait_for(rows, ~rows.complete(schema) & (rows.rounds > frozen.awaited_from))
+        weighted += [(rows, weights * kept(rows, built.set_aside))] if agent.delayed else []
+    if agent.delayed:
+        agent.engines["posterior"] = agent.delayed.refitted(weighted, frozen.rounds, frozen.time)
+    return built
+
+
+def fit_engine(agent: Agent, frozen: Frozen, left_out: Iterable[int]) -> BaseEngine:
+    """Return an engine with every row at its present weight and, under a `Delay`, its age."""
+    if agent.delayed:
+        return agent.delayed.refitted(frozen.weighted(left_out), frozen.rounds, frozen.time)
+    engine = agent.new_engine()
+    for rows, weights in frozen.weighted(left_out):
+        if batches := rows.batches(agent.model.schema, weights):
+            engine = engine.fit(batches)
+    return engine
+
+
+def _learn_what_is_possible(
+    agent: Agent, rows: Rows, weights: Array, excused: set[int] | None
+) -> dict[int, str]:
+    """Halve the rows until those that fail stand alone."""
+    set_aside: dict[int, str] = {}
+    spans, failures, order = [(0, len(rows))], 0, np.arange(len(rows))
+    while spans:
+        start, stop = spans.pop()
+        try:
+            agent.learn(rows, weights * ((order >= start) & (order < stop)))
+        except Warning:
+            raise
+        except Exception as error:
+            failures += 1
+            failed = range(rows.start + start, rows.start + stop)
+            if excused is not None and not any(row in failed for row in excused):
+                raise
+            if len(failed) > 1 and failures < _MOST_FAILURES:
+                spans += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
+            else:
+                set_aside |= dict.fromkeys(failed, str(error))
+    return set_aside
