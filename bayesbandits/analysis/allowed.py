@@ -2,11 +2,7 @@
 
 from typing import Any
 
-import pandas as pd
-
 from bayesbandits.analysis.stopping import Stop, judge, require_rule
-from bayesbandits.data.arms import arm_index
-from bayesbandits.data.fields import as_given
 from bayesbandits.errors import NoArmError
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Look
@@ -31,7 +27,5 @@ def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -
         except NoArmError:
             return Verdict(None, True)
     if asked._arms.region or not allowed.all():
-        arms = arms.take(allowed.nonzero()[0])
-        columns = as_given(arms.columns, view.model.schema.inputs)
-        available = pd.DataFrame({n: list(c) for n, c in columns.items()}, arm_index(arms.labels))
+        available = arms.take(allowed.nonzero()[0]).as_table(view.model.schema)
     return judge(loop, rule, context, available)

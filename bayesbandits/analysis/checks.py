@@ -47,6 +47,9 @@ def diagnose(view: View, nuts: bool) -> Diagnosis:
     results["prior"] = _prior(program, theta, rng)
     if nuts:
         results["nuts"] = _against_nuts(view, program, theta, rng)
+    if results["fit"][0] == "ok" and view.model.arms.region:
+        results["fit"] = "ok", f"{results['fit'][1]} It is tested only near the points played."
+        return Diagnosis(results)
     if results["fit"][0] != "ok" or not (rare := _rare_arms(view)):
         return Diagnosis(results)
     untested = f"It is untested at {listing(rare, 6)}, with under {_FEW_OUTCOMES} outcomes."

@@ -37,6 +37,8 @@ class PredictiveChecks:
             for code, where in _groups(arm).items()
         }
         whole = {"all rows": np.arange(len(arm))}
+        if self._program.arms.region and not self._program.arms.fixed:
+            by_arm = {}
         places, eras = by_arm | self._slices(seen, by_arm) | whole, self._eras(seen, by_arm | whole)
         members = [(where, seen.batch.weights[where]) for where in places.values()]
         level, spread = self._sums(seen, _matrix([*members, *eras.values()], len(arm)))
@@ -65,7 +67,7 @@ class PredictiveChecks:
         """Cut the rows by each part of the context, which may hide a misfit from an arm's total."""
         program, slices = self._program, {}
         for name in program.schema.outcome_reads[seen.batch.outcome]:
-            of_arm = name in program.arms.columns
+            of_arm = name in program.arms.fixed
             if name not in program.schema.inputs or (of_arm and "rows at no arm" not in by_arm):
                 continue
             columns = seen.batch.columns[name].reshape(len(seen.rows), -1)

@@ -93,6 +93,8 @@ def _simulate(command: ArgumentParser) -> None:
     add("--horizon", type=count, help="rounds in a run (default: the file's HORIZON, or 1000)")
     add("--runs", type=count, default=20, help="(default: 20)")
     add("--batch", type=count, default=1, help="rounds between updates (default: 1)")
+    add("--together", action="store_true", help="give each batch one arm, as for a cohort")
+    add("--arms", action="store_true", help="show the operating characteristics, by arm")
     add("--jobs", type=count, default=1, help="processes (default: 1)")
 
 

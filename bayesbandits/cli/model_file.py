@@ -33,4 +33,5 @@ def load(path: Path, *required: str) -> dict[str, Any]:
 
 def bandit(names: dict[str, Any], model: str = "model", **settings: Any) -> "bb.Bandit":
     inference = names.get("inference", "auto") if model == "model" else "auto"
-    return bb.Bandit(names[model], names.get("policy"), inference=inference, **settings)
+    settings |= {"inference": inference, "constraints": names.get("constraints", ())}
+    return bb.Bandit(names[model], names.get("policy"), **settings)

@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> Result:
     control = lift.read_control(arguments.control, study)
     with blaming(arguments.log):
         study.learn(seen := study.seen())
-    table = bandit.summary(context).assign(allocation=bandit.probabilities(context))
+    table = bandit.summary(context).assign(allocation=_allocation(bandit, context))
     if arguments.model is None and (new := table.index[table["pulls"] == 0].tolist()):
         warn(f"the share of {listing(new)} rests on no outcome, only on the prior", stacklevel=1)
     facts = study.facts | {"engine": bandit.engine.name if bandit.engine else "none"}
@@ -45,6 +45,19 @@ def run(arguments: Namespace) -> Result:
     if control is not None:
         lift.add_to(result, study, control, context, arguments)
     return result
+
+
+def _allocation(bandit: "bb.Bandit", context: Any) -> Any:
+    """Share the rounds among the arms, or among the points that stand for a region."""
+    with Look(bandit._loop, posterior=False) as view:
+        points = view.arms.as_table(view.model.schema) if view.model.arms.region else None
+    if budgets := [rule.name for rule in view.rules.constraints if isinstance(rule, bb.Budget)]:
+        warn(
+            f"the log's rows do not count against the Budget of {listing(budgets)}. Its total and "
+            "horizon must be what is left.",
+            stacklevel=1,
+        )
+    return bandit.probabilities(context, available=points)
 
 
 def _context(pairs: list[str], model: Model) -> dict[str, Any] | None:

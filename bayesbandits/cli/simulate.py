@@ -12,6 +12,10 @@ _LEGEND = (
     "regret is the expected reward given up by the horizon, against always playing the best arm. "
     "It is a mean over the runs, and se is its standard error."
 )
+_BY_ARM = (
+    "named is the share of runs that end by naming the arm. pulls is its subjects in a mean run, "
+    "and violations those for whom it truly broke a constraint. Then come its mean outcomes."
+)
 
 
 def run(arguments: Namespace) -> Result:
@@ -26,9 +30,19 @@ def run(arguments: Namespace) -> Result:
             seed=arguments.seed,
             n_jobs=arguments.jobs,
             batch=arguments.batch,
+            together=arguments.together,
+            characteristics=arguments.arms,
             progress=sys.stderr.isatty(),
         )
     facts = {"model": arguments.model.name, "horizon": int(horizon), "batch": arguments.batch}
     result = Result("Simulated regret", facts, "policies", study.summary(), _LEGEND)
+    if arguments.arms:
+        table = study.characteristics()
+        table = table.set_axis([f"{policy}: {arm}" for policy, arm in table.index]).rename_axis(
+            "arm"
+        )
+        result = Result("Operating characteristics", facts, "arms", table, _BY_ARM, ("named",))
+    elif names.get("constraints"):
+        result.legend += " The best is the best within the constraints. See also --arms."
     result.plots = {"Regret by round": study.plot}
     return result

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from bayesbandits.data.fields import as_given
 from bayesbandits.data.regions import Interval, Region, Simplex
 from bayesbandits.data.rounding import find_rows, same_rows
 from bayesbandits.data.schema import Schema
@@ -94,6 +95,11 @@ class Arms:
         columns = {name: column.repeat(len(units), 0) for name, column in self.fixed.items()}
         columns |= {name: np.concatenate([own] * len(rows)) for name, own in points.items()}
         return Arms([label if label[1:] else label[0] for label in labels], columns)
+
+    def as_table(self, schema: Schema) -> pd.DataFrame:
+        """Write the arms as `available` takes them."""
+        columns = as_given(self.columns, schema.inputs)
+        return pd.DataFrame({n: list(c) for n, c in columns.items()}, arm_index(self.labels))
 
     def row(self, position: int) -> Row:
         """Return an arm's inputs, in a dict that the caller must not change."""

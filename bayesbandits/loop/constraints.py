@@ -57,6 +57,11 @@ class Constraint:
         lower, upper = self.at_least, self.at_most
         return -inf if lower is None else lower, inf if upper is None else upper
 
+    @property
+    def _needed(self) -> float:
+        """The chance that an arm needs to be named. A limit with no chance must be likely."""
+        return self.chance or 0.5
+
     def _excess(self, values: Array) -> Array:
         """Return how far each value lies outside the limits."""
         return abs(values - values.clip(*self._limits))

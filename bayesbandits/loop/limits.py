@@ -85,6 +85,12 @@ class Limits:
         """The inputs that the constraints and budgets depend on."""
         return {name for rule in self._read for name in self._model.quantities((rule.name,)).reads}
 
+    def refuse_budget(self, call: str) -> None:
+        if self._budgets:
+            raise ValueError(
+                f"{call} takes each round alone, so it cannot allow for {self._budgets[0]}"
+            )
+
     def refuse_drawn(self, call: str) -> None:
         if self._drawn:
             raise ValueError(f"{call} cannot be used with {self._drawn[0]}")
@@ -121,11 +127,11 @@ class Limits:
         return allowed
 
     def nameable(self, situation: Situation) -> Array:
-        """Mark the candidates that a verdict may name. A limit with no chance must be likely."""
+        """Mark the candidates that a verdict may name."""
         self.ledger.update()
         allowed = self._within_reach(situation, only_tried=True)
         for rule, chances in zip(self.constraints, self.chances(situation), strict=True):
-            allowed &= chances >= (rule.chance or 0.5)
+            allowed &= chances >= rule._needed
             _require_any(allowed, rule)
         return allowed
 
@@ -138,14 +144,20 @@ class Limits:
     def candidates(self, agent: Agent, situation: Situation) -> Array:
         return _Request(self, agent, self._rules, 1).candidates(situation)
 
-    def probabilities(self, agent: Agent, situation: Situation, rng: np.random.Generator) -> Array:
+    def probabilities(
+        self,
+        agent: Agent,
+        situation: Situation,
+        rng: np.random.Generator,
+        size: int = 20 * PROPENSITY_DRAWS,
+    ) -> Array:
         if situation._arms.region:
             self.refuse_drawn("probabilities(), like propensities,")
         request = _Request(self, agent, self._rules, 1)
         kept, chances = request.candidates(situation), np.zeros(len(situation))
         some = situation.take(kept)
         if self._drawn:
-            draws = agent.posterior.weighted_draws(20 * PROPENSITY_DRAWS, rng)  # type: ignore[attr-defined]
+            draws = agent.posterior.weighted_draws(size, rng)  # type: ignore[attr-defined]
             chances[kept] = request.mean_mix(draws, some.inputs, len(some), some.labels)
         else:
             chances[kept] = choosing.probabilities(agent, some, self._rules, rng)

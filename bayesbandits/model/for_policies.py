@@ -22,7 +22,7 @@ from bayesbandits.model.program import Program
 _MEAN = {"Normal": 0, "Bernoulli": 0, "Poisson": 0, "Laplace": 0, "Exponential": 0, "StudentT": 1}
 
 
-def observed_reward(program: Program) -> Kernel:
+def observed_reward(program: Program, quantity: str | None = None) -> Kernel:
     """Put each outcome in the place of its mean, which turns price × chance into price × sold."""
     graph, means, seen = program.graph, [], []
     for name, outcome in graph.outcomes.items():
@@ -33,7 +33,8 @@ def observed_reward(program: Program) -> Kernel:
         elif outcome.family in _MEAN:
             means.append(outcome.params[_MEAN[outcome.family]])
             seen.append(value)
-    reward, *means = rewrite_graph([graph.reward, *means], include=("merge",), clone=True)
+    wanted = program._quantity(quantity)
+    reward, *means = rewrite_graph([wanted, *means], include=("merge",), clone=True)
     (observed,) = rebuild([reward], dict(zip(means, seen, strict=True)))
     if depends_on([observed], graph.theta) or not all(is_affine(reward, [mean]) for mean in means):
         raise Unsuitable(

@@ -2,18 +2,19 @@
 
 from collections.abc import Mapping
 from itertools import product
+from math import inf
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from bayesbandits.analysis.observations import reward_inputs
 from bayesbandits.bandit import Bandit
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import listing, require_count
 from bayesbandits.inference.base import CHAINS, ModelEngine
 from bayesbandits.loop.view import Look, View
+from bayesbandits.plots.path import coordinates
 from bayesbandits.plots.style import (
     BLUE,
     COLOURS,
@@ -27,7 +28,7 @@ from bayesbandits.plots.style import (
     require_bandit,
 )
 
-_MOST_LINES, _BINS, _REGRET_DRAWS = 6, 50, 200
+_MOST_LINES, _BINS, _REGRET_DRAWS, _MOST_DOTS, _POINTS = 6, 50, 200, 5000, 451
 _NO_ROUNDS = "the bandit has played no rounds"
 
 
@@ -78,7 +79,7 @@ def posterior_over_time(
     ]
     draws = [group[var_name].to_numpy() for group in [*earlier, latest]]
     flat = [values.reshape(np.prod(values.shape[:2]), -1) for values in draws]
-    lower, median, upper = np.stack([np.quantile(v, [0.05, 0.5, 0.95], axis=0) for v in flat], 2)
+    lower, median, upper = np.stack([np.nanquantile(v, [0.05, 0.5, 0.95], axis=0) for v in flat], 2)
     ax, names = axes(ax), _element_names(latest[var_name])
     named = np.sort(np.argsort(-loop.problem.sign * median[:, -1])[:_MOST_LINES])
     others = np.delete(median, named, 0)
@@ -106,7 +107,7 @@ def _element_names(variable: xr.DataArray) -> list[str]:
 
 
 def allocation(bandit: Bandit, *, ax: Any = None) -> Any:
-    """Plot each arm's share of the rounds, over time.
+    """Plot each arm's share of the rounds over time or, with a region, the points played.
 
     Parameters
     ----------
@@ -126,10 +127,13 @@ def allocation(bandit: Bandit, *, ax: Any = None) -> Any:
     >>> ax = bb.plots.allocation(bandit)
     """
     with Look(require_bandit(bandit), posterior=False) as view:
-        rows = view.history.rows(0, view.rounds, names=())
+        region = view.model.arms.region
+        rows = view.history.rows(0, view.rounds, names=tuple(region.parts) if region else ())
         order = view.model.arms.positions
     if not rows.count.any():
         raise ValueError(_NO_ROUNDS)
+    if region:
+        return _points_played(view, rows, axes(ax))
     pulls = np.bincount(rows.arm - NO_ARM, rows.count)[1:]
     played = int(np.count_nonzero(pulls))
     most = np.argsort(-pulls, kind="stable")[: played if played <= len(COLOURS) else _MOST_LINES]
@@ -150,11 +154,29 @@ def allocation(bandit: Bandit, *, ax: Any = None) -> Any:
     return ax
 
 
+def _points_played(view: View, rows: Rows, ax: Any) -> Any:
+    features, dots = coordinates(view.model.arms), []
+    inputs = {name for name, _ in features.values()}
+    for position, (name, share) in enumerate(features.values()):
+        kept, ends = np.flatnonzero(rows.has(name)), view.arms.columns[name]
+        kept = kept[:: 1 + len(kept) // _MOST_DOTS]
+        values = rows.columns[name][kept] if share is None else rows.columns[name][kept, share]
+        if len(inputs) > 1:
+            values = (values - ends.min()) / np.ptp(ends)
+        dots += ax.plot(rows.rounds[kept], values, ".", c=line_style(position)["color"], ms=3)
+    if len(dots) > 1:
+        legend(ax, dots, plain_all(features))
+    title = plain(*inputs) if len(inputs) == 1 else "Place in its range, from 0 to 1"
+    ax.set(xlabel="Round", ylabel=title, xlim=(0, len(rows)))
+    return ax
+
+
 def regret(bandit: Bandit, *, ax: Any = None) -> Any:
     """Plot the reward given up so far, as today's posterior sees it, with a 90% band.
 
     Each round is measured against the best of today's arms, in its own context, whichever were
-    available then. For true regret, see `SimulationResult.plot`.
+    available then. Under each draw, only those that meet the constraints count. A region is
+    taken at a lattice of points. For true regret, see `SimulationResult.plot`.
 
     Parameters
     ----------
@@ -189,14 +211,19 @@ def _regret_draws(view: View, rows: Rows, marks: Array) -> Array:
     program, engine, arms, sign = view.program("regret"), view.engine, view.arms, view.agent.sign
     assert isinstance(engine, ModelEngine)
     theta = engine.sample(CHAINS, _REGRET_DRAWS // CHAINS, view.rng())
-    reads = program.schema.reward_reads
-    context = [name for name in reads if name not in arms.columns]
+    if limits := view.loop.limits:
+        limits.refuse_budget("a plot of regret")
+    reads = sorted({*program.schema.reward_reads, *(limits.reads if limits else ())})
+    if not (context := [name for name in reads if name not in arms.columns]):
+        arms = view.loop.offer.arms.covering(_POINTS)
 
     def best(played: Columns, n: int) -> Array:
         offered = np.tile(np.arange(len(arms)), n)
         every = {name: column[offered] for name, column in arms.columns.items()}
         every |= {name: played[name].repeat(len(arms), 0) for name in context}
         scores = sign * program.rewards(theta, every, len(offered))
+        for rule in limits.constraints if limits else ():
+            scores[rule._excess(program.rewards(theta, every, len(offered), rule.name)) > 0] = -inf
         return scores.reshape(_REGRET_DRAWS, n, len(arms)).max(2)
 
     scorable = np.flatnonzero(np.all([rows.has(name) for name in reads], 0))
@@ -204,7 +231,7 @@ def _regret_draws(view: View, rows: Rows, marks: Array) -> Array:
     sums = np.zeros((len(marks), _REGRET_DRAWS))
     for start in range(0, len(scorable), step):
         kept = scorable[start : start + step]
-        played = reward_inputs(program.schema, rows, kept)
+        played = {n: rows.columns[n][kept].astype(program.schema.fields[n].dtype) for n in reads}
         got = sign * program.rewards(theta, played, len(kept))
         gaps = np.maximum(best(played, len(kept) if context else 1) - got, 0)
         np.add.at(sums, marks.searchsorted(kept + 1), (gaps * rows.count[kept]).T)

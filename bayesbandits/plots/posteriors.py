@@ -8,11 +8,14 @@ from matplotlib.markers import CARETLEFT, CARETRIGHT
 
 from bayesbandits.bandit import Bandit
 from bayesbandits.errors import require_count
+from bayesbandits.loop.view import Look
+from bayesbandits.plots.path import ruled_out
 from bayesbandits.plots.style import (
     BLUE,
     GREY,
     ORANGE,
     axes,
+    legend,
     plain_all,
     require_bandit,
     reward_title,
@@ -23,6 +26,8 @@ def arms(
     bandit: Bandit, context: Mapping[str, Any] | None = None, *, top: int = 25, ax: Any = None
 ) -> Any:
     """Plot each arm's expected reward with its 90% interval, and its chance of being best.
+
+    Arms that a `Constraint` rules out are grey, though the chances count them.
 
     Parameters
     ----------
@@ -45,15 +50,22 @@ def arms(
     sign = require_bandit(bandit).problem.sign
     require_count("top", top)
     table = bandit.summary(context)
-    order = np.lexsort([-sign * table["mean"], -table["p_best"].fillna(0)])
+    with Look(bandit._loop, posterior=False) as view:
+        table["barred"] = ruled_out(view, view.arms, context)
+    order = np.lexsort([-sign * table["mean"], -table["p_best"].fillna(0), table["barred"]])
     shown, rest = (
         (table, table[:0]) if len(table) <= top else map(table.take, np.split(order, [top]))
     )
     ax, rows = axes(ax, 1.3 + 0.26 * (len(shown) + bool(len(rest)))), np.arange(len(shown))
-    leads = rows == (0 if len(rest) else order[0])
-    ax.hlines(rows, shown["lower"], shown["upper"], np.where(leads, ORANGE, BLUE).tolist(), lw=2)
-    ax.plot(shown["mean"][~leads], rows[~leads], "o", color=BLUE)
+    barred = shown["barred"].to_numpy()
+    leads = (rows == (0 if len(rest) else order[0])) & ~barred
+    colours = np.select([leads, barred], [ORANGE, GREY], BLUE).tolist()
+    ax.hlines(rows, shown["lower"], shown["upper"], colours, lw=2)
+    ax.plot(shown["mean"][~leads & ~barred], rows[~leads & ~barred], "o", color=BLUE)
     ax.plot(shown["mean"][leads], rows[leads], "D", color=ORANGE)
+    if barred.any():
+        legend(ax, ax.plot(shown["mean"][barred], rows[barred], "x", color=GREY), ["Ruled out"])
+        ax.get_legend().set(loc="lower right", bbox_to_anchor=(1, 1))
     names, totals = plain_all(shown.index), shown[["p_best", "pulls"]].to_numpy()
     if len(rest):
         # Far worse arms would squeeze the leaders' intervals, so an arrow stands for them.

@@ -1,4 +1,4 @@
-"""The reward over an arm input, against the data."""
+"""The reward, or another quantity, over an arm input and against the data."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesbandits.analysis.observations import reward_inputs
 from bayesbandits.bandit import Bandit
-from bayesbandits.data.arms import Arms
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Columns
-from bayesbandits.errors import Unsuitable, listing
+from bayesbandits.errors import Unsuitable
 from bayesbandits.inference.base import CHAINS, ModelEngine
 from bayesbandits.loop.view import Look, View
+from bayesbandits.plots.path import Path, ruled_out
 from bayesbandits.plots.style import (
     BLUE,
+    GREY,
     ORANGE,
     axes,
     interval,
@@ -25,7 +25,7 @@ from bayesbandits.plots.style import (
     reward_title,
 )
 
-_GRID, _MOST_POINTS, _FEW_OUTCOMES = 200, 25, 5
+_DRAWS, _MOST_POINTS, _FEW_OUTCOMES = 4000, 25, 5
 
 
 def curve(
@@ -33,21 +33,27 @@ def curve(
     feature: str | None = None,
     context: Mapping[str, Any] | None = None,
     *,
+    name: str | None = None,
     ax: Any = None,
 ) -> Any:
     """Plot the expected reward over an arm input, with its 90% band and the rewards seen.
 
     The curve is continuous where the arms have only that input. Otherwise it joins the arms, or
-    shows them apart if some share a value. The data are mean rewards, where outcomes tell the
-    reward. Those from other contexts are moved to this one by the model's own estimate.
+    shows them apart if some share a value. In a region, it passes through the point that looks
+    best. The data are means, where outcomes tell the quantity. Those from other contexts, or off
+    the curve, are moved to it by the model's own estimate. What the constraints rule out is grey.
 
     Parameters
     ----------
     bandit : Bandit
     feature : str, optional
-        An arm input with one number for each arm. The default is the only one.
+        An arm input with one number for each arm. The default is the only one. A share of a
+        `Simplex` is named as in "spend[0]", and the other shares keep their proportions.
     context : dict, optional
         As in `Bandit.select`.
+    name : str, optional
+        A quantity to draw in place of the reward, as in `Bandit.predict`, with any `Constraint` on
+        it.
     ax : matplotlib.axes.Axes, optional
 
     Returns
@@ -65,35 +71,46 @@ def curve(
     >>> ax = bb.plots.curve(bandit)
     """
     with Look(require_bandit(bandit)) as view:
-        scalars = [name for name, column in view.arms.columns.items() if column.ndim == 1]
-        feature = scalars[0] if feature is None and len(scalars) == 1 else feature
-        if feature is None or feature not in scalars:
-            raise ValueError(f"feature must be one of the arm inputs {listing(scalars)}")
-        at, points = view.arms.columns[feature], view.arms
-        if smooth := len(points.columns) == 1 and not view.model.schema.inputs[feature].whole:
-            x = np.union1d(np.linspace(at.min(), at.max(), _GRID), at)
-            points = Arms(x.tolist(), {feature: x})
-        points = points.take(points.columns[feature].argsort(kind="stable"))
-        columns = view.columns(context, points)
-        rewards = view.engine.reward_posterior(columns, len(points), view.rng())
-        reads = view.model.schema.reward_reads
-        setting = {name: columns[name][:1] for name in reads if name not in points.columns}
-        seen = _rewards_seen(view, feature, setting, smooth)
-    ax, x, (mean, lower, upper) = axes(ax), points.columns[feature], interval(*rewards)
-    if np.diff(x).all() and len(x) > 1:
+        path = Path(view, feature, context)
+        columns, n = view.columns(context, path.points), len(path.points)
+        reads = _reads(view, name, columns)
+        if name is None:
+            draws = view.engine.reward_posterior(columns, n, view.rng())
+        else:
+            theta, weights = view.engine.weighted_draws(_DRAWS, view.rng())  # type: ignore[attr-defined]
+            draws = view.program("a curve").rewards(theta, columns, n, name), weights
+        setting = {read: columns[read][:1] for read in reads if read not in path.points.columns}
+        seen, barred = (
+            _seen(view, name, reads, path, setting),
+            ruled_out(view, path.points, context),
+        )
+        limits = _limits(view, name)
+    ax, x, (mean, lower, upper) = axes(ax), path.x, interval(*draws)
+    if joined := np.diff(x).all() and len(x) > 1:
         handles = {
             "Posterior mean": ax.plot(x, mean, color=BLUE)[0],
             "90% interval": ax.fill_between(x, lower, upper, color=BLUE, alpha=0.2, lw=0),
         }
     else:
+        colours = np.where(barred, GREY, BLUE).tolist()
         handles = {
             "Posterior mean": ax.plot(x, mean, "_", color=BLUE, ms=14, mew=2)[0],
-            "90% interval": ax.vlines(x, lower, upper, color=BLUE, alpha=0.2, lw=8),
+            "90% interval": ax.vlines(x, lower, upper, color=colours, alpha=0.2, lw=8),
         }
     foot = ax.get_xaxis_transform()
-    (handles["Arms"],) = ax.plot(at, np.full(len(at), 0.012), "^", c="k", ms=4, transform=foot)
+    if len(at := path.listed):
+        (handles["Arms"],) = ax.plot(at, np.full(len(at), 0.012), "^", c="k", ms=4, transform=foot)
+    for limit in limits:
+        handles["Limit"] = ax.axhline(limit, color="black", ls="--", lw=1)
+    if barred.any() and joined:
+        edges = np.r_[x[0], (x[1:] + x[:-1]) / 2, x[-1]].repeat(2)[1:-1]
+        shade = {"color": GREY, "alpha": 0.25, "lw": 0, "transform": foot, "zorder": 0}
+        handles["Ruled out"] = ax.fill_between(edges, 0, 1, barred.repeat(2), **shade)
+    elif barred.any():
+        (handles["Ruled out"],) = ax.plot(x[barred], mean[barred], "x", color="black")
     if len(firm := seen[seen["error"] > 0]):
-        handles["Data ± 2 se" + ",\nmoved to this context" * bool(setting)] = ax.errorbar(
+        moved = ",\nmoved to this context" if setting else ",\nmoved to the curve" * path.is_slice
+        handles[f"Data ± 2 se{moved}"] = ax.errorbar(
             firm["x"], firm["mean"], 2 * firm["error"], fmt="o", color=ORANGE, ms=4, lw=1
         )
     if len(loose := seen.drop(firm.index)):
@@ -101,25 +118,77 @@ def curve(
             loose["x"], loose["mean"], "o", color=ORANGE, ms=4, mfc="none"
         )
     legend(ax, list(handles.values()), handles)
-    ax.set(xlabel=plain(feature), ylabel=reward_title("Expected reward", view.agent.sign))
+    title = plain(name) if name else reward_title("Expected reward", view.agent.sign)
+    ax.set(xlabel=path.title, ylabel=title)
     return ax
 
 
-def _rewards_seen(view: View, feature: str, setting: Columns, smooth: bool) -> pd.DataFrame:
-    """Average the rewards by arm or, under a smooth curve, by value of the feature."""
-    (rows, weights), schema = view.remembered(), view.model.schema
-    usable = rows.complete(schema) & (rows.count > 0) & (smooth | (rows.arm != NO_ARM))
-    kept = np.flatnonzero(np.all([usable, *map(rows.has, [feature, *schema.reward_reads])], 0))
+def _reads(view: View, name: str | None, columns: Columns) -> list[str]:
+    if name is None:
+        return list(view.model.schema.reward_reads)
+    kernel = view.program("a curve by name").quantities((name,))
+    if kernel.outputs[0].ndim != 1:
+        raise ValueError(f"{name!r} has several values in each row, but a curve takes one")
+    if missing := [read for read in kernel.reads if read not in columns]:
+        raise ValueError(
+            f"{name!r} depends on {missing[0]!r}. Pass context={{{missing[0]!r}: ...}}."
+        )
+    return list(kernel.reads)
+
+
+def _limits(view: View, name: str | None) -> list[float]:
+    if not (view.loop.limits and view.loop.limits.constraints):
+        return []
+    graph = view.program("a limit").graph
+    name = name or graph.reward_name or next(iter(graph.outcomes))
+    ends = (end for c in view.loop.limits.constraints if c.name == name for end in c._limits)
+    return [end for end in ends if np.isfinite(end)]
+
+
+def _observed(view: View, name: str | None, rows: Rows, usable: Array) -> tuple[Array, Array]:
+    """Return the rows whose outcomes tell the quantity, and what they tell."""
+    schema = view.model.schema
+    if name is None:
+        kept = np.flatnonzero(usable & rows.complete(schema))
+        view.model.observed_reward()
+        return kept, view.model.observed_rewards(rows, kept) if kept.size else kept
+    if name in schema.outcomes:
+        return (kept := np.flatnonzero(usable & rows.has(name))), rows.columns[name][kept]
+    from bayesbandits.model.for_policies import observed_reward  # imports PyMC
+
+    kernel = observed_reward(view.program("a curve"), name)
+    if schema.outcomes.keys().isdisjoint(kernel.reads):
+        raise Unsuitable("it is known without any outcome")
+    kept = np.flatnonzero(np.all([usable, *map(rows.has, kernel.reads)], 0))
+    return kept, kernel.one((), _columns(view, rows, kept, kernel.reads), len(kept))[0]
+
+
+def _columns(view: View, rows: Rows, kept: Array, names: Any) -> dict[str, Array]:
+    return {n: rows.columns[n][kept].astype(view.model.schema.fields[n].dtype) for n in names}
+
+
+def _seen(
+    view: View, name: str | None, reads: list[str], path: Path, setting: Columns
+) -> pd.DataFrame:
+    """Average what was seen by arm or, under a smooth curve, by value of the feature."""
+    (rows, weights), smooth, moves = view.remembered(), path.smooth, setting or path.is_slice
+    usable = (rows.count > 0) & (smooth | (rows.arm != NO_ARM))
+    usable &= np.all([rows.has(read) for read in (path.input, *reads)], 0)
     nothing = pd.DataFrame(columns=["x", "mean", "error"])
-    if not kept.size or (setting and not isinstance(view.engine, ModelEngine)):
+    if not usable.any() or (moves and not isinstance(view.engine, ModelEngine)):
         return nothing
     try:
-        view.model.observed_reward()
-        rewards = view.model.observed_rewards(rows, kept)
+        kept, seen = _observed(view, name, rows, usable)
     except (Unsuitable, ValueError):
         return nothing
-    seen, rewards = rewards, rewards + (_shifts(view, rows, kept, setting) if setting else 0)
-    x, counts, weights = rows.columns[feature][kept], rows.count[kept], weights[kept]
+    if not kept.size:
+        return nothing
+    x, counts, weights = path.values(rows.columns)[kept], rows.count[kept], weights[kept]
+    rewards = seen
+    if moves:
+        moved = {read: value.repeat(len(x), 0) for read, value in setting.items()}
+        moved |= path.at(x) if path.is_slice else {}
+        rewards = seen + _shifts(view, name, _columns(view, rows, kept, reads), moved, len(x))
     levels, group = np.unique(x if smooth else rows.arm[kept], return_inverse=True)
     if smooth and len(levels) > _MOST_POINTS:
         bins = np.digitize(x, np.linspace(x.min(), x.max(), _MOST_POINTS, endpoint=False))
@@ -138,13 +207,13 @@ def _rewards_seen(view: View, feature: str, setting: Columns, smooth: bool) -> p
     return pd.DataFrame({"x": average(x), "mean": means, "error": error})
 
 
-def _shifts(view: View, rows: Rows, kept: Array, setting: Columns) -> Array:
-    """Estimate how much more each row would have earned in the plotted context.
+def _shifts(view: View, name: str | None, played: Columns, moved: Columns, n: int) -> Array:
+    """Estimate how much more each row would have given with some of its inputs moved.
 
     Each arm is played in the contexts that suit it, so its plain mean can miss a right curve.
     """
-    program, engine, n = view.program("a curve"), view.engine, len(kept)
+    program, engine = view.program("a curve"), view.engine
     assert isinstance(engine, ModelEngine)
-    theta, played = engine.sample(CHAINS, 25, view.rng()), reward_inputs(program.schema, rows, kept)
-    moved = dict(played) | {name: value.repeat(n, 0) for name, value in setting.items()}
-    return program.rewards(theta, moved, n).mean(0) - program.rewards(theta, played, n).mean(0)
+    theta = engine.sample(CHAINS, 25, view.rng())
+    after, before = (program.rewards(theta, c, n, name) for c in ({**played, **moved}, played))
+    return after.mean(0) - before.mean(0)

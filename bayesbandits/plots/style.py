@@ -32,11 +32,17 @@ def plain_all(labels: Iterable[Any]) -> list[str]:
     """Shorten labels no further than keeps them apart."""
     labels = list(labels)
     whole = [str(label) for label in labels]
-    texts = [f"{label:g}" if isinstance(label, float) else str(label) for label in labels]
+    texts = list(map(rounded, labels))
     for attempt in ([_short(t) for t in texts], [_short(t) for t in _differences(texts)], whole):
         if len(set(attempt)) == len(set(whole)):
             break
     return [text.replace("$", r"\$") for text in attempt]
+
+
+def rounded(label: Any, digits: int = 6) -> str:
+    if isinstance(label, tuple):  # such as a point of a region
+        return f"({', '.join(rounded(part, 3) for part in label)})"
+    return f"{label:.{digits}g}" if isinstance(label, float) else str(label)
 
 
 def _short(text: str) -> str:

@@ -20,6 +20,8 @@ def structure_of(model: Any, sweep: bool = False) -> Structure:
         return model.structure
     if not hasattr(model, "graph"):
         raise Unsuitable(f"{model.kind} has no hidden θ. Pass a RewardModel, or a table of means")
+    if model.arms.region:
+        raise Unsuitable("an Interval or a Simplex has no list of arms. List its values")
     from bayesbandits.inference import grid  # imports PyMC
 
     return model.derive(grid.swept_structure if sweep else grid.structure)

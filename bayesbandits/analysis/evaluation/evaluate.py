@@ -100,6 +100,13 @@ def evaluate(
     require_count("seed", seed, least=0)
     with Look(bandit._loop, posterior=False) as view:
         problem = bandit._loop.problem
+        if problem.model.arms.region:
+            raise ValueError(
+                "no log holds the very points that a bandit picks from an Interval or a Simplex. "
+                "To evaluate it, list the log's values as its arms."
+            )
+        if limits := view.loop.limits:
+            limits.refuse_budget("evaluate")
         problem = problem.admitting(find_newcomers(problem.model.open_inputs, [log]))
         rounds = read_log(log, problem.model, reward, bounds)
         leaked = was_learned(rounds, view)

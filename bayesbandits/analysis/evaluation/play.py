@@ -12,6 +12,7 @@ from bayesbandits.errors import InferenceWarning
 from bayesbandits.inference.base import BaseEngine
 from bayesbandits.loop import deciding, reporting
 from bayesbandits.loop.loop import Loop
+from bayesbandits.policies.base import PROPENSITY_DRAWS
 
 # A context with this share of the rows gets exact chances. The others' errors average out.
 _COMMON = 0.02
@@ -35,7 +36,14 @@ def frozen_chances(copy: Loop, log: Log, rng: np.random.Generator) -> Array:
         if situation._arms is not arms:
             arms = situation._arms
             offered, floors = [positions[a] for a in arms.labels], copy.rules.floors(arms.labels)
-        if count > max(1, _COMMON * len(log)):
+        is_common = count > max(1, _COMMON * len(log))
+        if limits := copy.limits:
+            size = PROPENSITY_DRAWS * (20 if is_common else 1)
+            chances[position, offered] = limits.probabilities(
+                copy.updater.agent, situation, rng, size
+            )
+            continue
+        if is_common:
             own = policy.probabilities(situation, rng)
         else:
             own = policy._choose_with_chances(situation, rng)[1]

@@ -1,0 +1,92 @@
+"""The points along which a curve is drawn."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesbandits.data.arms import Arms
+from bayesbandits.data.regions import Simplex
+from bayesbandits.data.types import Array, Columns
+from bayesbandits.errors import listing
+from bayesbandits.loop.view import View
+from bayesbandits.plots.style import plain
+from bayesbandits.policies.situation import Situation
+
+_GRID, _CANDIDATES = 200, 451
+
+
+class Path:
+    """Listed arms in the order of one input, or a line through a region on which one varies."""
+
+    def __init__(self, view: View, feature: str | None, context: Any) -> None:
+        arms = view.loop.offer.arms
+        features = coordinates(arms)
+        feature = next(iter(features)) if feature is None and len(features) == 1 else feature
+        if feature is None or feature not in features:
+            raise ValueError(f"feature must be one of the arm inputs {listing(features)}")
+        (self.input, self._share), self.title = features[feature], plain(feature)
+        self._part = arms.region.parts[self.input] if arms.region else None
+        self.is_slice = bool(arms.region) and (len(features) > 1 or bool(arms.fixed))
+        self._best = _best_point(view, arms, context) if self.is_slice else {}
+        self.listed, values = np.empty(0), self.values(view.arms.columns)
+        if not arms.region:
+            self.listed = values
+        elif held := [f"{n} = {_shown(v)}" for n, v in self._best.items() if n != self.input]:
+            self.title += f", at {', '.join(map(plain, held))}"
+        whole = view.model.schema.inputs[self.input].whole
+        self.smooth = bool(arms.region) or (len(arms.columns) == 1 and not whole)
+        if self.smooth:
+            self.x = np.union1d(np.linspace(values.min(), values.max(), _GRID), self.listed)
+            self.points = Arms(self.x.tolist(), self.at(self.x))
+        else:
+            self.x, self.points = np.sort(values), arms.take(values.argsort(kind="stable"))
+
+    def values(self, columns: Columns) -> Array:
+        return columns[self.input] if self._share is None else columns[self.input][:, self._share]
+
+    def at(self, x: Array) -> dict[str, Array]:
+        """Return the arm inputs of a smooth path, at some values of its feature."""
+        columns = {name: np.asarray(v)[None].repeat(len(x), 0) for name, v in self._best.items()}
+        if not isinstance(self._part, Simplex):
+            return columns | {self.input: x}
+        own = np.arange(self._part.n) == self._share
+        others = np.where(own, 0, self._best[self.input] + 1e-12 * self._part.total)
+        shares = np.outer(x, own) + np.outer(self._part.total - x, others / others.sum())
+        return columns | {self.input: shares}
+
+
+def coordinates(arms: Arms) -> dict[str, tuple[str, int | None]]:
+    """Name the numbers that can lie along an axis, each with its input and its place in that."""
+    if arms.region is None:
+        return {name: (name, None) for name, column in arms.columns.items() if column.ndim == 1}
+    found: dict[str, tuple[str, int | None]] = {}
+    for name, part in arms.region.parts.items():
+        if isinstance(part, Simplex):
+            found |= {f"{name}[{share}]": (name, share) for share in range(part.n)}
+        else:
+            found[name] = name, None
+    return found
+
+
+def ruled_out(view: View, arms: Arms, context: Any) -> Array:
+    """Mark the arms that a verdict would pass over for a `Constraint`, if the context can tell."""
+    limits = view.loop.limits
+    if limits is None or not limits.constraints:
+        return np.zeros(len(arms), bool)
+    asked = view.request(context)
+    if not limits.reads <= {*arms.columns, *asked.context}:
+        return np.zeros(len(arms), bool)
+    chances = limits.chances(Situation(asked._agent, arms, asked.context))
+    return (np.transpose(chances) < [rule._needed for rule in limits.constraints]).any(1)
+
+
+def _best_point(view: View, arms: Arms, context: Any) -> dict[str, Any]:
+    points = arms.covering(_CANDIDATES)
+    columns = view.columns(context, points)
+    rewards, weights = view.engine.reward_ensemble(columns, len(points), view.rng(), size=500)
+    order = np.lexsort([-view.agent.sign * weights @ rewards, ruled_out(view, points, context)])
+    return points.row(order.item(0))
+
+
+def _shown(value: Any) -> str:
+    return np.array2string(np.asarray(value), formatter={"all": "{:.3g}".format})
