@@ -23,6 +23,7 @@ from bayesbandits.analysis.waiting import warn_of_bias
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.history import History
 from bayesbandits.data.html import card
+from bayesbandits.data.reports import require_same_order
 from bayesbandits.data.translation import translate
 from bayesbandits.data.types import Label
 from bayesbandits.errors import require_count
@@ -252,7 +253,8 @@ class Bandit:
             known only afterwards, as in ``{"sold": 3, "visits": 120}``.
         played : label, optional
             The arm that was really played, if not the chosen one. For a region, its value, or a
-            dict of them by input. The decision then has no propensity.
+            dict of them by input. The decision then has no propensity. Give that arm's own values
+            of any inputs that `available` set in `outcome`.
         at : datetime or float, optional
             When the outcome happened, if not just now, as a `Delay` needs to know. A number is
             seconds since 1970 or, under a `Delay` in rounds, a whole number is a round.
@@ -293,6 +295,9 @@ class Bandit:
         if isinstance(given, str | Mapping | set) or not isinstance(given, Iterable):
             raise ValueError(f"update_many needs a list of decisions, not {given!r}")
         ids = [each.id if type(each) is Decision else each for each in given]
+        require_same_order(given, ids, outcomes)
+        if self._loop.problem.model.open_inputs:
+            admission.admit_reports(self._loop, ids, outcomes)
         reporting.update_many(self._loop, ids, outcomes, at)
 
     def cancel(self, decision_or_id: Decision | str | int) -> None:

@@ -16,8 +16,9 @@ def log_table(view: View, labels: bool = False) -> pd.DataFrame:
     decided = np.isfinite(rows.time)
     expired = np.any([np.zeros(len(rows)), *rows.assumed.values()], 0)
     arms = pd.Index([*rows.labels, None], dtype=object, tupleize_cols=False)
+    ids = [history.ids.of(row) if made else None for row, made in enumerate(decided)]
     ours = {
-        "id": [history.ids.of(row) if made else None for row, made in enumerate(decided)],
+        "id": np.array(ids, object) if history.ids.given else ids,  # floats would round long ids
         "time": pd.to_datetime(rows.time, unit="s", utc=True),
         "arm": arms[rows.arm].infer_objects(),
         "status": np.select(

@@ -1,7 +1,7 @@
 """Reads back a table that `Bandit.history` wrote, whether or not it has been a CSV file since."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Any
 
@@ -13,9 +13,11 @@ from bayesbandits.data.fields import Field
 from bayesbandits.data.model import Model
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.tables import as_list, row_name
+from bayesbandits.data.types import Array
 from bayesbandits.errors import warn
 
 _STATUSES = frozenset(["pending", "observed", "expired", "past", "cancelled"])
+_FEWEST_TO_TELL = 10
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")
 
 
@@ -38,6 +40,20 @@ def is_history(given: dict[Any, Any], schema: Schema) -> bool:
     return _STATUSES.issuperset(statuses) and all(
         s in ("past", "cancelled") or _read(n) == 1 for s, n in pairs
     )
+
+
+def warn_of_successes_alone(statuses: Any, outcomes: Iterable[Array]) -> None:
+    """Warn before a history's pending decisions are left out, if they may be its failures."""
+    statuses = np.asarray(statuses)
+    for values in (values for values in outcomes if values.ndim == 1):
+        silent = ((statuses == "pending") & np.isnan(values)).sum()
+        seen = values[(statuses != "past") & ~np.isnan(values)]
+        if min(silent, len(seen)) >= _FEWEST_TO_TELL and (seen == 1).all():
+            return warn(
+                f"{silent:,} decisions are pending and left out, and the rest are only successes, "
+                "so every arm looks perfect. If silence means failure, give them an outcome of 0.",
+                UserWarning,
+            )
 
 
 def restored(given: dict[Any, Any], rows: Sequence[Any], model: Model) -> dict[Any, Any]:

@@ -8,7 +8,12 @@ import pandas as pd
 
 from bayesbandits.data.arms import Arms, is_label
 from bayesbandits.data.fields import Field
-from bayesbandits.data.history_table import is_history, own_column, restored
+from bayesbandits.data.history_table import (
+    is_history,
+    own_column,
+    restored,
+    warn_of_successes_alone,
+)
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import NO_ARM, Rows, present
 from bayesbandits.data.schema import Schema
@@ -17,7 +22,8 @@ from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import listing, warn
 
 
-def read_past(table: Any, count: Any, model: Model) -> Rows:
+def read_past(table: Any, count: Any, model: Model, censored: bool = False) -> Rows:
+    """If silence is `censored`, a history's pending rows cannot be left out."""
     schema, arms = model.schema, model.arms
     given, rows = read_table(table, "the table")
     given = schema.read_columns(given, rows)
@@ -29,7 +35,9 @@ def read_past(table: Any, count: Any, model: Model) -> Rows:
         )
     arm = "arm" if "arm" in given and "arm" not in schema.fields else None
     if is_history(given, schema):
-        given, rows = _without_pending(restored(given, rows, model), rows, outcomes, schema)
+        given, rows = _without_pending(
+            restored(given, rows, model), rows, outcomes, schema, censored
+        )
         arm = own_column("arm", given, schema)
         count = own_column("count", given, schema) if count is None else count
     elif count is None:
@@ -79,15 +87,22 @@ def refuse_impossible(past: Rows, model: Model, names: Sequence[Any]) -> None:
 
 
 def _without_pending(
-    given: dict[Any, Any], rows: Sequence[Any], outcomes: list[str], schema: Schema
+    given: dict[Any, Any], rows: Sequence[Any], outcomes: list[str], schema: Schema, censored: bool
 ) -> tuple[dict[Any, Any], Sequence[Any]]:
     """Leave out a history's decisions that still wait, unless the user has filled them in."""
     statuses = np.array(as_list(given[own_column("status", given, schema)]), str)
     taught = ~np.isin(statuses, ["pending", "cancelled"])
     if taught.all():
         return given, rows
-    for name in outcomes:
-        taught |= present(schema.outcomes[name].many_with_gaps(given[name], rows))
+    values = [schema.outcomes[name].many_with_gaps(given[name], rows) for name in outcomes]
+    taught |= np.any(list(map(present, values)), 0)
+    if censored and (silent := (~taught & (statuses == "pending")).sum()):
+        raise ValueError(
+            f"the history has {silent:,} pending decisions, and learn() cannot keep their ages. "
+            "Without them only successes would count. Give them their outcomes or, to go on with "
+            "the experiment, use save() and load(), or set_model()."
+        )
+    warn_of_successes_alone(statuses, values)
     kept = np.flatnonzero(taught & (statuses != "cancelled"))
     return {name: take(column, kept) for name, column in given.items()}, pd.Index(rows)[kept]
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesbandits.data.fields import PLAIN_NUMBERS
+from bayesbandits.data.ids import is_id
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.tables import is_table, read_table
 from bayesbandits.data.types import Columns, Row
@@ -94,6 +95,21 @@ def read_many(reports: Any, n: int, schema: Schema) -> Columns:
     kept = (name for name in given if name not in schema.raw_outcomes)
     fields = (schema.outcomes.get(name) or schema.input(name, "the outcomes") for name in kept)
     return {field.name: field.many_with_gaps(given[field.name], rows) for field in fields}
+
+
+def require_same_order(decisions: Any, ids: list[Any], reports: Any) -> None:
+    """Reports pair with decisions by position, so refuse an index that says otherwise."""
+    columns = reports.values() if isinstance(reports, Mapping) else [reports]
+    for index in (c.index for c in columns if isinstance(c, pd.Series | pd.DataFrame)):
+        # A default index says nothing of the ids, which may happen to be small numbers.
+        orders = [] if index.equals(pd.RangeIndex(len(index))) else [ids]
+        orders += [decisions.index.tolist()] if isinstance(decisions, pd.Series) else []
+        for order in filter(lambda order: all(map(is_id, order)), orders):
+            if order != index.tolist() and set(order) == set(index):
+                raise ValueError(
+                    "the index of the outcomes lists the decisions in another order. Put them in "
+                    "one order, or use .to_numpy() to pair them by position."
+                )
 
 
 def _converted(report: dict[Any, Any], schema: Schema, known: Row) -> dict[Any, Any]:

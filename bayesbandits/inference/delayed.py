@@ -44,13 +44,13 @@ class DelayedEngine(ModelEngine):
         super().__init__(model, rng)
         if delay not in (known := model.derive(_programs)):
             known[delay] = censoring.censored(model, delay.rounds or delay.seconds or 1, delay.time)
-        self._delay, self._outcome = delay, censoring.censored_outcome(model.graph)
+        self._delay, self.outcome = delay, censoring.censored_outcome(model.graph)
         self._censored, self._own = known[delay], len(model.graph.parameters)
         known_at_once = {*model.schema.reward_reads, *model.arms.columns}
-        reads = self._censored.schema.outcome_reads[self._outcome]
+        reads = self._censored.schema.outcome_reads[self.outcome]
         if late := [name for name in reads if name not in known_at_once and name[:2] != "::"]:
             raise ModelError(
-                f"the chance or the wait of {self._outcome!r} reads {listing(late)}, which the "
+                f"the chance or the wait of {self.outcome!r} reads {listing(late)}, which the "
                 "reward does not, so a silent decision might lack it. Let the reward read it too."
             )
         settings = inference if isinstance(inference, SMC) else SMC()
@@ -60,9 +60,6 @@ class DelayedEngine(ModelEngine):
     # Learning
 
     def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
-        for name in outcomes:
-            if name != self._outcome or row[name] not in (0, 1):
-                self._program.check_row([name], row)
         return lambda: setattr(self, "_missed", self._missed + 1)
 
     def fit(self, batches: Sequence[Batch]) -> Self:
@@ -87,7 +84,7 @@ class DelayedEngine(ModelEngine):
         return new
 
     def _batches(self, rows: Rows, weights: Array, rounds: int, now: float) -> list[Batch]:
-        name, schema = self._outcome, self._censored.schema
+        name, schema = self.outcome, self._censored.schema
         outcomes, decided = rows.columns[name], np.isfinite(rows.time)
         if self._delay.seconds:
             ages = now - rows.time
@@ -110,7 +107,14 @@ class DelayedEngine(ModelEngine):
             censoring.AGE: _binned(ages.clip(1e-6), 3 * (arms + 1) + states),
             censoring.STATE: states,
         }
-        return replace(rows, columns=columns).batches(schema, weights)
+        rows = replace(rows, columns=columns)
+        for read in schema.outcome_reads[name]:
+            if (lacking := rows.decided & (weights > 0) & ~rows.has(read)).any():
+                raise ValueError(
+                    f"the model needs {read!r}, which the history lacks for round "
+                    f"{rows.rounds[lacking.argmax()]}. Under a Delay, a silent decision counts too."
+                )
+        return rows.batches(schema, weights)
 
     def reseed(self, rng: np.random.Generator) -> None:
         self._rng = rng

@@ -10,8 +10,8 @@ from numbers import Integral
 from typing import Any
 
 from bayesbandits.data.members import find_newcomers
-from bayesbandits.data.past import read_past
-from bayesbandits.data.reports import read_values
+from bayesbandits.data.past import read_past, refuse_impossible
+from bayesbandits.data.reports import read_many, read_values, require_reads
 from bayesbandits.data.tables import is_table, read_contexts
 from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.loop import Loop
@@ -65,8 +65,21 @@ def admit_report(loop: Loop, decision_id: Any, report: Any) -> None:
     admit(loop, [report], check)
 
 
+def admit_reports(loop: Loop, ids: list[Any], reports: Any) -> None:
+    def check(problem: Problem) -> None:
+        values = read_many(reports, len(ids), problem.model.schema)
+        rows = loop.history.take(loop.history.find_many(ids), values)
+        for outcome in problem.model.schema.outcomes:
+            lacking = [n for n in rows.columns if (rows.has(outcome) & ~rows.has(n)).any()]
+            require_reads([outcome], rows.columns.keys() - lacking, problem.model.schema)
+        refuse_impossible(rows, problem.model, range(len(rows)))
+
+    admit(loop, reports if isinstance(reports, list | tuple) else [reports], check)
+
+
 def admit_past(loop: Loop, table: Any, count: Any) -> None:
-    admit(loop, [table], lambda problem: read_past(table, count, problem.model))
+    censored = bool(loop.rules.delay)
+    admit(loop, [table], lambda problem: read_past(table, count, problem.model, censored))
 
 
 def looking_at(agent: Agent, *given: Any) -> Agent:

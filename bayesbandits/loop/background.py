@@ -50,6 +50,10 @@ class Background:
         with suppress(RuntimeError):  # Python is exiting
             self._thread.start()
 
+    def finish(self) -> None:
+        """Say, while a step still holds the locks, that any later news needs a new thread."""
+        self._thread = None
+
     def _run(self, step: Callable[[], bool]) -> None:
         before = sys.getswitchinterval()
         sys.setswitchinterval(min(before, _SWITCH_INTERVAL))
@@ -66,8 +70,8 @@ class Background:
         if (error := self.failure) is not None:
             self.failure = None
             error.add_note(
-                "This comes from a fit in the background. No outcome was lost, and the call can "
-                "be repeated. print(bandit) names any row that the posterior leaves out."
+                "This comes from an earlier fit in the background. This call has changed nothing, "
+                "so repeat it. print(bandit) names any row that the posterior leaves out."
             )
             raise error
 

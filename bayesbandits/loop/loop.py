@@ -7,6 +7,7 @@ log in one step. Apply brings the agent and the history up to the log.
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -63,6 +64,11 @@ class Loop:
         guard_across_forks(self)
         if self.log.is_shared:
             self.set_model(problem)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A fit that ended halfway through a copy would leave its outcomes in neither half."""
+        with self.locks.selection:
+            return deepcopy(vars(self)) if self.background.is_running else vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -155,10 +161,10 @@ class Loop:
         if self.background.failure:
             self.background.raise_failure()
 
-    def catch_up_to_select(self) -> None:
+    def catch_up_to_select(self, raises: bool = True) -> None:
         """Like `catch_up`, but the last posterior serves while another thread fits the next."""
         updater, locks, background = self.updater, self.locks, self.background
-        if background.failure:
+        if background.failure and raises:
             background.raise_failure()
         if not (self._drifts or self.log.tail or updater.is_behind or updater.agent.broken):
             return
@@ -166,7 +172,11 @@ class Loop:
         if updater.agent.broken:
             locks.apart(locks.fit.acquire)
             self.recover()
-        elif background.is_running or not locks.fit.acquire(blocking=False):
+        elif background.is_running:
+            return
+        elif not locks.fit.acquire(blocking=False):
+            if background.always and updater.is_behind:  # it starts once the other thread is done
+                background.start(self._update_agent_later)
             return
         later = background.always or updater.can_refit_later(self.problem)
         try:
@@ -191,6 +201,8 @@ class Loop:
         """Tell whether more has come meanwhile."""
         self.recover()
         self._update_agent(self.locks.apart)
+        if not self.updater.is_behind:
+            self.background.finish()
         return self.updater.is_behind
 
     def expire(self) -> None:
@@ -229,7 +241,8 @@ class Loop:
     def learn(self, table: Any, count: Any) -> None:
         self.catch_up()
         position = self.log.position
-        rows = self.locks.apart(partial(read_past, table, count, self.updater.agent.model))
+        model, censored = self.updater.agent.model, bool(self.rules.delay)
+        rows = self.locks.apart(partial(read_past, table, count, model, censored))
         steps = self.updater.prepare_past(self.history, rows, self.problem, self.locks.apart)
         self.commit([Learned(rows, steps)] if len(rows) else [], position)
 

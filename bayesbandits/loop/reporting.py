@@ -1,6 +1,6 @@
 """Checks what callers report about their decisions, and commits it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from numbers import Integral, Real
 from time import time
@@ -11,9 +11,9 @@ import pandas as pd
 
 from bayesbandits.data.arms import is_label
 from bayesbandits.data.fields import as_given
-from bayesbandits.data.history import Moment
+from bayesbandits.data.history import History, Moment
 from bayesbandits.data.past import refuse_impossible
-from bayesbandits.data.reports import read_correction, read_many, read_report
+from bayesbandits.data.reports import read_correction, read_many, read_report, read_values
 from bayesbandits.data.rows import present
 from bayesbandits.data.types import Array, Columns, Row
 from bayesbandits.errors import listing
@@ -35,7 +35,7 @@ def update(loop: Loop, decision_id: Any, outcome: Any, played: Any = None, at: A
 
     def check(fits: bool) -> list[Event]:
         row = loop.history.find(decision_id)
-        amended = [] if played is None else _check_played(loop, row, played)
+        amended = [] if played is None else _check_played(loop, row, played, outcome)
         inputs = amended[0].inputs if amended else {}
         return [*amended, *_check_later(loop, row, outcome, _moment(loop, row, at), inputs)]
 
@@ -56,6 +56,7 @@ def _update_now(loop: Loop, decision_id: Any, outcome: Any, at: Any) -> None:
         news, outcomes = read_report(outcome, known, loop.problem.model.schema)
         known.update(news)
         steps = loop.updater.prepare(history, row, outcomes, known, loop.locks.apart)
+        when = when and _dating(loop, news, when)
         events = (Reported("outcome", row, news, steps, None, when),) if news else ()
 
     def recheck(events: Sequence[Any]) -> Checked:
@@ -88,9 +89,10 @@ def _report_and_wait(loop: Loop, check: Check) -> None:
 
 @with_selection_lock
 def _report_and_go_on(loop: Loop, check: Check) -> None:
+    loop.background.raise_failure()
     loop.follow()
     _commit(loop, check, fits=False)
-    loop.catch_up_to_select()
+    loop.catch_up_to_select(raises=False)
 
 
 def _commit(loop: Loop, check: Check, fits: bool) -> None:
@@ -109,13 +111,17 @@ def _check_later(
 ) -> list[Reported]:
     """Check a report that is to be fitted after its commit. An expiry's values give way to it."""
     history = loop.history
-    if not history.is_decision(row):
-        raise ValueError(f"the decision {history.ids.of(row)!r} was cancelled")
+    _refuse_cancelled(history, row)
     known, assumed = history.known(row) | (inputs or {}), history.assumptions(row)
     firm = {name: value for name, value in known.items() if name not in assumed}
     news, _ = read_report(outcome, firm, loop.problem.model.schema)
     _verify(loop, known | news)
-    return [Reported("outcome", row, news, at=at)] if news else []
+    return [Reported("outcome", row, news, at=_dating(loop, news, at))] if news else []
+
+
+def _refuse_cancelled(history: History, row: int) -> None:
+    if not history.is_decision(row):
+        raise ValueError(f"the decision {history.ids.of(row)!r} was cancelled")
 
 
 def _verify(loop: Loop, row: Row) -> None:
@@ -138,10 +144,18 @@ def _moment(loop: Loop, rows: Any, at: Any) -> Moment | None:
     when = np.array(list(map(_seconds, given)))
     if (when < np.asarray(history.time)[rows] - _SKEW).any():
         raise ValueError("at is before the decision. A time with no zone is read as local time.")
+    if (when > time() + _SKEW).any():
+        raise ValueError("at is in the future. A time with no zone is read as local time.")
     if by_round:
         times = history.stamps(np.arange(len(history)) + 1, time())
         return "round", np.maximum(times.searchsorted(when, "right"), np.add(rows, 1))
     return "seconds", when
+
+
+def _dating(loop: Loop, values: Mapping[str, Any], at: Moment | None) -> Moment | None:
+    """A row has one time. Under a `Delay` it ends the wait, so no other outcome may set it."""
+    delayed = loop.updater.agent.delayed
+    return None if at and at[0] == "seconds" and delayed and delayed.outcome not in values else at
 
 
 def _seconds(value: Any) -> float:
@@ -152,7 +166,7 @@ def _seconds(value: Any) -> float:
     raise ValueError(f"at must be a datetime, or seconds since 1970, not {value!r}")
 
 
-def _check_played(loop: Loop, row: int, played: Any) -> list[Amended]:
+def _check_played(loop: Loop, row: int, played: Any, outcome: Any) -> list[Amended]:
     history, model = loop.history, loop.problem.model
     arms, label, known = model.arms, history.label(row), history.known(row)
     if arms.region and (arms.lone_region or isinstance(played, dict)):
@@ -166,9 +180,32 @@ def _check_played(loop: Loop, row: int, played: Any) -> list[Amended]:
         return []
     else:
         position = arms.position(arms.own_labels([played])[0], "played")
-        label, inputs = arms.labels[position], {n: arms.row(position)[n] for n in arms.fixed}
-    _require_no_outcome(loop, row, "its arm cannot change")
+        _require_no_outcome(loop, row, "its arm cannot change")
+        return [Amended(row, arms.labels[position], _inputs_played(loop, row, position, outcome))]
+    _require_no_outcome(loop, row, "its inputs cannot change")
     return [Amended(row, label, inputs)]
+
+
+def _inputs_played(loop: Loop, row: int, position: int, outcome: Any) -> Row:
+    """What `available=` set for the chosen arm says nothing of the other, so the report must."""
+    arms, schema, known = (
+        loop.problem.model.arms,
+        loop.problem.model.schema,
+        loop.history.known(row),
+    )
+    stated = read_values(outcome, schema, known) if isinstance(outcome, Mapping | pd.Series) else {}
+    numbers = {name for name, field in schema.inputs.items() if field.length is None}
+    chosen = arms.positions.get(label := loop.history.label(row))
+    for name in numbers.intersection(arms.fixed) - stated.keys() if chosen is not None else ():
+        if not np.array_equal(known.get(name, np.nan), arms.columns[name][chosen]):
+            raise ValueError(
+                f"available= set {name!r} for {label!r}, so give its value for the arm played "
+                "too, in a dict with the outcome"
+            )
+    own = {name: arms.row(position)[name] for name in arms.fixed}
+    return own | {
+        n: v for n, v in stated.items() if n in numbers or n in schema.inputs.keys() - own
+    }
 
 
 def _require_no_outcome(loop: Loop, row: int, so: str) -> None:
@@ -197,7 +234,8 @@ def update_many(loop: Loop, ids: list[Any], outcomes: Any, at: Any) -> None:
         if not plain.any():
             return list(events)
         bulk = ReportedInBulk(rows[plain], {name: own[plain] for name, own in values.items()})
-        bulk.at, filled = _part(when, plain), history.take(bulk.rows, bulk.values)
+        bulk.at = _dating(loop, values, _part(when, plain))
+        filled = history.take(bulk.rows, bulk.values)
         refuse_impossible(filled, model, pd.Index(np.flatnonzero(plain)))
         loop.updater.agent.scores(filled, np.flatnonzero(filled.complete(model.schema)))
         if fits:
@@ -253,6 +291,7 @@ def correct(loop: Loop, decision_id: Any, outcome: Any) -> None:
     loop.expire()
     history, model, position = loop.history, loop.problem.model, loop.log.position
     known = history.known(row := history.find(decision_id))
+    _refuse_cancelled(history, row)
     values = read_correction(outcome, known, model.schema, model.arms.columns)
     _verify(loop, known | values)
     rebuilt = loop.updater.rebuild(history, loop.problem, loop.locks.apart, corrected=(row, values))

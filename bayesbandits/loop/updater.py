@@ -43,7 +43,9 @@ class Updater:
         self.is_behind = False
         # By row, why a committed row could not be learned. Only other workers can commit one.
         self.set_aside: dict[int, str] = {}
-        self.for_looks: tuple[int, BaseEngine] | None = None
+        self.for_looks: tuple[int, BaseEngine | None] | None = None
+        # While a new agent is being fitted: changes to its pending counts, with their rows.
+        self._amended: list[tuple[int, Label, int]] | None = None
 
     def state(self) -> dict[str, Any] | None:
         """Return None if other threads have brought news that the agent still lacks."""
@@ -79,6 +81,8 @@ class Updater:
             agent.model.check_row_indices(known)
         for name in () if agent.engines else outcomes:
             agent.model.check_outcome(name, known)
+        if self._rules.delay:  # its engine sees the row only at a later refit
+            agent.verify(outcomes, known)
         # The latest round's row has not aged, so it is learned as if nothing were forgotten.
         if self._rules.forgetting and not (agent.ages and row == self.progress.clock - 1):
             if not agent.ages or row < self._rules.oldest(self.progress.clock, history):
@@ -145,10 +149,11 @@ class Updater:
         """A decision that has at most an expiry's outcome was cancelled, or changed its arm."""
         if not history.known(row).keys().isdisjoint(history.outcomes):
             return self.queue_refit()
-        if row >= self.progress.awaited_from:
-            self.agent.wait(history.label(row), -1)
-            if label is not None:
-                self.agent.wait(label, 1)
+        for arm, change in [(history.label(row), -1)] + [(label, 1)] * (label is not None):
+            if row >= self.progress.awaited_from:
+                self.agent.wait(arm, change)
+            if self._amended is not None:
+                self._amended.append((row, arm, change))
         self.for_looks = None
 
     def has_queued(self, row: int) -> bool:
@@ -294,12 +299,17 @@ class Updater:
         learned are then set aside, so that one of them cannot stop every worker.
         """
         frozen, before = Frozen(history, self._rules, corrected), replace(self.progress)
+        self._amended = []
         excused = None if committed else self.set_aside.keys() - {corrected[0]}
         return apart(partial(fit_agent, self.fresh(problem), frozen, before, self.queued, excused))
 
     def replace_agent(self, built: Rebuilt, history: History) -> None:
         built.agent.broken += 1
         built.agent.wait_for(history.rows(built.rows.rounds, names=()), True)
+        for row, arm, change in self._amended or ():
+            if built.rows.awaited_from <= row < built.rows.rounds:
+                built.agent.wait(arm, change)
+        self._amended = None
         self.agent, self.for_looks, self.set_aside = built.agent, None, built.set_aside
         del self._queue[: built.queued]
         self.progress = built.progress(self.progress)
@@ -336,11 +346,11 @@ class Updater:
         if aged and not progress.deferred and "posterior" in agent.engines:
             return agent.posterior
         key = now if rules.forgetting or rules.delay else 0
-        if self.for_looks is not None and self.for_looks[0] == key and not rules.reads_clock:
+        if self.for_looks and self.for_looks[0] == key and not rules.reads_clock:
             return self.for_looks[1]
-        queued = len(self._queue)
+        self.for_looks = unchanged = -1, None  # any news during the fit clears this
         engine = self._fit_engine(history, apart)
-        if len(self._queue) == queued:
+        if self.for_looks is unchanged:
             self.for_looks = key, engine
         return engine
 

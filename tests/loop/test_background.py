@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import bayesbandits as bb
+from bayesbandits.loop.agent import Agent
 from tests.setups import SETUPS, run
 
 
@@ -151,6 +152,78 @@ def test_the_posterior_is_that_of_the_history_and_can_be_saved(name, tmp_path):
         assert found["pulls"].equals(expected["pulls"])
         gaps = (found["mean"] - expected["mean"]).abs().fillna(0)
         assert (gaps <= 0.2 * expected["sd"].fillna(0) + 1e-9).all()
+
+
+def meanwhile(monkeypatch, owner, name, call):
+    """Make a call from another thread, when a method is next entered."""
+    method = getattr(owner, name)
+
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        (thread := threading.Thread(target=call)).start()
+        thread.join(0.3)
+        return method(*arguments)
+
+    monkeypatch.setattr(owner, name, interrupted)
+
+
+def test_amendments_during_a_refit_reach_the_pending_counts(monkeypatch):
+    bandit = bb.Bandit(bb.bernoulli_model(["A", "B"]), bb.UCB(), background=True)
+    first, second, third = bandit.select_many(3, available=["A"])
+    bandit.update(first, 1)
+
+    def amend():
+        bandit.cancel(second), bandit.update(third, 1, played="B"), bandit.cancel(bandit.select())
+
+    meanwhile(monkeypatch, Agent, "learn", amend)
+    bandit.correct(first, 0)
+    assert bandit.summary()["pulls"].tolist() == [1, 1]
+    assert bandit._loop.updater.agent.tally.pending.tolist() == [0, 0]
+
+
+def test_a_cancellation_during_a_look_reaches_the_next(monkeypatch):
+    bandit = bb.Bandit(
+        bb.bernoulli_model(["A", "B"]), delay=bb.Delay(rounds=1), background=True, seed=0
+    )
+    silent = bandit.select_many(8, available=["A"])
+    bandit.history(), finish()
+    meanwhile(monkeypatch, type(bandit.engine), "_batches", lambda: [*map(bandit.cancel, silent)])
+    assert mean(bandit) < 0.3
+    assert mean(bandit) == pytest.approx(0.5, abs=0.04)
+
+
+def test_a_copy_made_as_a_fit_ends_has_every_outcome(gated, monkeypatch):
+    report(gated, 8)
+    assert Gated.entered.wait(60)
+
+    def copy_then_let_the_fit_end(agent, memo):
+        monkeypatch.undo()
+        copied = copy.deepcopy(agent, memo)
+        Gated.gate.set()
+        threading.Event().wait(0.3)
+        return copied
+
+    monkeypatch.setattr(Agent, "__deepcopy__", copy_then_let_the_fit_end, raising=False)
+    assert mean(copy.deepcopy(gated)) == pytest.approx(0.9, abs=0.01)
+
+
+def test_an_update_that_raises_an_earlier_failure_records_nothing(gated):
+    decision, Gated.error = gated.select(), RuntimeError("out of luck")
+    report(gated, 1)
+    Gated.gate.set(), finish()
+    with pytest.raises(RuntimeError, match="out of luck"):
+        gated.update(decision, 1)
+    assert gated.history()["status"].tolist() == ["pending", "observed"]
+
+
+def test_outcomes_that_come_during_a_correction_are_fitted_with_no_further_call(gated, monkeypatch):
+    Gated.gate.set()
+    (first,) = report(gated, 1)
+    finish()
+    meanwhile(monkeypatch, Agent, "learn", lambda: report(gated, 5))
+    gated.correct(first, 0)
+    finish()
+    assert "decisions lack 0 of" in repr(gated)
 
 
 @pytest.mark.slow

@@ -164,7 +164,7 @@ def test_another_arm_was_played(opened):
 def test_an_outcomes_time_is_kept(opened):
     bandit, restarted = opened()
     first, *others = bandit.select_many(3)
-    times = [datetime.now(UTC) + timedelta(hours=hours) for hours in range(3)]
+    times = [datetime.now(UTC) + timedelta(seconds=seconds) for seconds in range(3)]
     bandit.update(first, 1, at=times[0])
     bandit.update_many(others, [1, 0], at=times[1:])
     gaps = restarted().history()["outcome_time"] - pd.Series(times, [1, 2, 3])

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesbandits.analysis.evaluation.offers import read_offers
 from bayesbandits.data.fields import Field, as_given
-from bayesbandits.data.history_table import is_history, restored
+from bayesbandits.data.history_table import is_history, restored, warn_of_successes_alone
 from bayesbandits.data.model import Model
 from bayesbandits.data.past import refuse_impossible
 from bayesbandits.data.rounding import find_rows, same_rows
@@ -87,6 +87,7 @@ def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
     complete = np.all([present(column) for column in outcomes.values()], 0) & ~too_recent(statuses)
     if len(kept := np.flatnonzero(decided & complete)) < 2:
         raise ValueError("the log needs at least two decisions that have their outcomes")
+    warn_of_successes_alone(statuses, outcomes.values())
     names = pd.Index(names)[kept]
 
     def column(name: str, field: Field | None = None) -> Array:
