@@ -65,5 +65,7 @@ def compare(name: str) -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or [name for name in WORLDS if name not in ("many_products", "wide_dose")]:
+    for name in sys.argv[1:] or [
+        name for name in WORLDS if name not in ("many_products", "wide_dose")
+    ]:
         compare(name)

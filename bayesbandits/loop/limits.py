@@ -308,11 +308,25 @@ class _Request:
             excess = np.zeros(n)
             for rule, own in zip(drawn, others, strict=True):
                 excess += rule._excess(own)
-            for rule, chance in zip(limits._by_chance, self._chances * chances, strict=False):
-                excess += (rule.chance - chance(columns, n)).clip(0)
+            if chances and self._chances:
+                self._add_shortfalls(excess, columns, penalised(scores, excess))
             return penalised(scores, excess)
 
         return score
+
+    def _add_shortfalls(self, excess: Array, columns: Columns, scores: Array) -> None:
+        """Check the chances from the best point down, and stop at one that meets every limit.
+
+        A chance takes thousands of draws, and the points below that one cannot be the best.
+        """
+        order, size = (-scores).argsort(kind="stable"), 4
+        while len(order):
+            some, order, size = order[:size], order[size:], 2 * size
+            own = {name: column[some] for name, column in columns.items()}
+            for rule, chance in zip(self._limits._by_chance, self._chances, strict=True):
+                excess[some] += (rule._needed - chance(own, len(some))).clip(0)
+            if (excess[some] == 0).any():
+                return
 
 
 def _ladder(rule: Escalation, problem: Problem) -> list[tuple[float, set[Label]]]:
