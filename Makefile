@@ -34,6 +34,7 @@ docs: .venv/installed-docs
 
 picture: .venv/installed
 	$(BIN)/python docs/images/dose_response.py
+	$(BIN)/python docs/images/tutorial.py
 
 # Fails if a cell does. SAVE=1 also writes the new outputs into the notebooks; set MOVIELENS then,
 # or the fifth will show made-up ratings.

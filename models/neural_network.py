@@ -1,39 +1,51 @@
-"""A small Bayesian neural network, for when the shape of the reward is unknown.
+"""A Bayesian neural network, for when the shape of the reward is unknown.
 
-A machine has two dials, speed and heat, and nobody knows how its output depends on them. A network
-with one hidden layer maps the dials to the output. Each decision uses one network drawn from the
-posterior, so it explores where plausible networks disagree. The true surface here is no network.
+A machine has five settings, and five sensors describe each batch of raw material. Nobody knows how
+the output depends on them. One hidden layer of 32 units serves all the settings, which makes 357
+weights. A Kalman filter learns them one row at a time. It is not the posterior, and `print(bandit)`
+says so. The true surface here is a quadratic, and no network.
 """
 
 import numpy as np
-import pandas as pd
 import pymc as pm
-from scipy import stats
 
 import bayesbandits as bb
 
-DIAL = np.linspace(-1, 1, 7)
-SETTINGS = pd.DataFrame([(s, h) for s in DIAL for h in DIAL], columns=["speed", "heat"])
-HIDDEN, NOISE = 4, 0.5
-HORIZON = 100
+SETTINGS, SENSORS, HIDDEN, NOISE = 5, 5, 32, 0.5
+HORIZON = 1500
 
-# Units with the same prior can swap places, which gives the posterior many equal modes and makes it
-# hard to sample. So each unit's prior has it face roughly its own way.
-angles = 2 * np.pi * np.arange(HIDDEN) / HIDDEN
-with pm.Model() as network:
-    dials = pm.math.stack([pm.Data("speed", [0.0]), pm.Data("heat", [0.0])], axis=1)
-    first = pm.Normal("first", 1.5 * np.array([np.cos(angles), np.sin(angles)]), 0.3)
-    hidden = pm.math.tanh(dials @ first + pm.Normal("bias", 0.7, 0.3, shape=HIDDEN))
-    output = hidden @ pm.Normal("second", 0, 1, shape=HIDDEN) + pm.Normal("level", 0, 2)
-    pm.Normal("output", output, NOISE, observed=[0.0])
 
-model = bb.RewardModel(network, SETTINGS)
-speed, heat = SETTINGS["speed"] - 0.3, SETTINGS["heat"] + 0.4
-true_output = 2 * np.exp(-(speed**2 + heat**2 + 0.5 * speed * heat)) - 1
-environment = bb.Environment.from_distributions([stats.norm(mean, NOISE) for mean in true_output])
+def batches(rng, n):
+    return {"x": rng.normal(size=(n, SENSORS))}
 
-# For comparison: a mean for each of the 49 settings.
-independent = bb.gaussian_model(len(SETTINGS), noise_sd=NOISE)
+
+def reward_model(features, width, prior_sd):
+    """Each setting's output is linear in some features of the sensors."""
+    with pm.Model() as machine:
+        setting = pm.Data("setting", np.array([0]))
+        x = features(pm.Data("x", np.zeros((1, SENSORS))))
+        weights = pm.Normal("weights", 0, prior_sd, shape=(SETTINGS, width))
+        level = pm.Normal("level", 0, 1, shape=SETTINGS)
+        pm.Normal("output", (weights[setting] * x).sum(-1) + level[setting], NOISE, observed=[0.0])
+    return bb.RewardModel(machine, {"setting": range(SETTINGS)})
+
+
+def hidden_layer(x):
+    first = pm.Normal("first", 0, 0.5, shape=(SENSORS, HIDDEN))
+    return pm.math.tanh(x @ first + pm.Normal("bias", 0, 1, shape=HIDDEN))
+
+
+def products(x):
+    first, second = np.triu_indices(SENSORS)
+    return x[:, first] * x[:, second]
+
+
+model = reward_model(hidden_layer, HIDDEN, 0.5)
+truth = {"weights": np.random.default_rng(0).normal(0, 0.25, (SETTINGS, 15)), "level": [0] * SETTINGS}
+environment = bb.Environment.from_model(reward_model(products, 15, 0.25), truth, contexts=batches)
+
+# For comparison: a straight line in the sensors for each setting.
+independent = reward_model(lambda x: x, SENSORS, 1)
 
 if __name__ == "__main__":
     bandits = {"network": bb.Bandit(model), "independent": bb.Bandit(independent)}
