@@ -147,6 +147,14 @@ class Bandit:
         -------
         Decision
 
+        Notes
+        -----
+        A default index holds no labels, and a polars frame has none. Give them in a column "arm" of
+        `available`, or else its rows go by their numbers. Where a number is the label of an arm
+        with other inputs, the frame is refused. A frame of one row is not: it is the arm that has
+        its inputs, or else gets the label -1, or the next one down that is free. To have row
+        numbers count as labels, name the index.
+
         Examples
         --------
         >>> import bayesbandits as bb
@@ -350,6 +358,21 @@ class Bandit:
             A bandit's `history()` keeps its counts, and its pending rows are left out.
         count : str, optional
             The name of a column that says how many times each row occurred.
+
+        Notes
+        -----
+        A list in a cell is a vector, a null is missing, and a Decimal or Fraction is a number.
+        Lists and arrays pair by position, and pandas Series by index. Indexes that differ are
+        refused if labels repeat, or if another column has no index.
+
+        A row counts among an arm's pulls if it has that arm's label, or its inputs up to the
+        rounding of float64 or float32. Whole numbers must be equal, and so must values where two
+        arms are within about a millionth of their size. An input's own column comes before "arm";
+        if it is an index, the two must agree. Without `count`, a column named "count" is ignored,
+        with a warning.
+
+        A history is known by its "status" beside "propensity" or "weight". It may have been through
+        a CSV file, where a vector keeps only the digits that NumPy prints.
 
         Examples
         --------
@@ -564,6 +587,13 @@ class Bandit:
             the sample mean, and the later columns are NaN. These ignore constraints, but each
             `Constraint` adds `meets_<name>`, the chance that the arm meets it. A region is shown
             at evenly spread points.
+
+        Notes
+        -----
+        These are Monte Carlo estimates: from 100,000 draws for small exact models, down to 2,000
+        for large ones, and from 4,000 for approximate engines. Enumeration is exact. So are the
+        means, sds and intervals of over 1,000 independent conjugate arms, whose other columns come
+        from 8,000 draws. Ties share `p_best`.
 
         Examples
         --------

@@ -1,9 +1,10 @@
-"""A MkDocs hook that gives the API reference an entry for each public name."""
+"""A MkDocs hook that turns each list of names in the API reference into their docstrings."""
 
-import bayesbandits
+import re
 
 
 def on_page_markdown(markdown: str, **_: object) -> str:
-    names = sorted(bayesbandits.__all__, key=str.lower)
-    entries = "\n\n".join(f"::: bayesbandits.{name}" for name in names)
-    return markdown.replace("<!-- public names -->", entries)
+    def entries(names: re.Match[str]) -> str:
+        return "\n\n".join(f"::: bayesbandits.{name}" for name in re.findall(r"\w+", names[1]))
+
+    return re.sub(r"^Names: (.*?)(?=\n\n|\Z)", entries, markdown, flags=re.M | re.S)

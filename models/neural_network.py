@@ -41,7 +41,10 @@ def products(x):
 
 
 model = reward_model(hidden_layer, HIDDEN, 0.5)
-truth = {"weights": np.random.default_rng(0).normal(0, 0.25, (SETTINGS, 15)), "level": [0] * SETTINGS}
+truth = {
+    "weights": np.random.default_rng(0).normal(0, 0.25, (SETTINGS, 15)),
+    "level": [0] * SETTINGS,
+}
 environment = bb.Environment.from_model(reward_model(products, 15, 0.25), truth, contexts=batches)
 
 # For comparison: a straight line in the sensors for each setting.

@@ -1,12 +1,14 @@
 """The demo and the code in the docs run."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import bayesbandits as bb
 from bayesbandits.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -44,5 +46,14 @@ PAGES = [
 def test_code_in_the_docs_runs(page):
     scope = {}
     for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S):
+        for extra in re.findall(r"^(?:import|from) (bambi|fastapi)\b", block, re.M):
+            pytest.importorskip(extra)
         exec(block, scope)
     assert "bb" in scope
+
+
+def test_the_reference_places_each_public_name_once():
+    hook = runpy.run_path(str(ROOT / "docs/reference.py"))["on_page_markdown"]
+    page = hook((ROOT / "docs/reference.md").read_text("utf-8"))
+    names = re.findall(r"^::: bayesbandits\.(\w+)", page, re.M)
+    assert sorted(names) == sorted(bb.__all__)

@@ -12,7 +12,7 @@ import bayesbandits as bb
 
 ROOT = Path(__file__).parents[1]
 # Fewer runs where each is slow. The t test allows for their number.
-RUNS = {"ad_clicks": 8, "neural_network": 7}
+RUNS = {"ad_clicks": 5, "store_offers": 5}
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("models/*.py")), ids=lambda path: path.stem)

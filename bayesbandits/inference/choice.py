@@ -1,4 +1,4 @@
-"""Chooses the fastest engine that is right for a model. docs/engines.md states the rule."""
+"""Chooses the fastest engine that is right for a model. docs/speed.md states the rule."""
 
 from collections.abc import Callable
 from typing import Any

@@ -16,6 +16,23 @@ class SMC:
         The total over four independent populations, rounded up to a multiple of 8; at least 64.
         The default is 1,024, and grows past 64 parameters.
 
+    Notes
+    -----
+    A surprising row or a large batch is tempered in. If the posterior leaves an earlier one by five
+    sds, or a row rules out every particle, the sampler starts again from the prior, which can bring
+    back a mode that had died. A prior too vast to start from gives way to a stand-in that is then
+    tempered out.
+
+    The work goes to the move that frees the slowest coordinate: draws from a fitted Student-t, a
+    mixture of them or, for up to six parameters, one that bends along a ridge; differential
+    evolution, which also jumps between modes; Hamiltonian Monte Carlo, in coordinates that remove a
+    hierarchy's funnel; or changes of discrete coordinates.
+
+    Between moves, the likelihoods at each arm are kept, so a repeated row costs little. A Normal or
+    LogNormal outcome needs only two rows for each setting of the inputs. Looks move a copy further
+    and, with up to eight parameters, fill long, thin tails. The default is 16 particles for each
+    parameter, from 1,024 to 4,096.
+
     Examples
     --------
     >>> import bayesbandits as bb
@@ -54,6 +71,23 @@ class Laplace(Schedule):
         Refit once the outcomes since the last fit number at least `refit_every`, and at least
         `refit_growth` times those in that fit.
 
+    Notes
+    -----
+    For a GLM (Gaussian priors, and a log-concave likelihood of one affine predictor), expectation
+    propagation refines the Gaussian, because with few rows the mode of logistic weights is far from
+    their mean. Between refits each row takes one moment-matching step, unless it links more than
+    400 weights.
+
+    Any other smooth model, of up to 2,000 parameters, gets the plain approximation on PyMC's
+    transformed scale. It is also checked from 30 rows on, whenever they have grown fourfold. A
+    degenerate mode, as in a centred hierarchy, is refused. If only the rows so far make it so, they
+    are kept, decisions use the last fit with a warning, and looking raises.
+
+    The posterior's `attrs` hold `pareto_k` and `importance_efficiency`, for the worst block. k
+    describes only the tail of the importance weights, so it can be high for a fit that is nearly
+    exact. The efficiency is then near 1. For a GLM, a narrow failure on 2,000 draws is settled on
+    20,000.
+
     Examples
     --------
     >>> import bayesbandits as bb
@@ -80,6 +114,11 @@ class NUTS(Schedule):
         Tuning steps for each chain.
     target_accept : float, default 0.9
         Raise it if the sampler diverges.
+
+    Notes
+    -----
+    It needs continuous parameters and a gradient. The model is compiled at the first refit, which
+    takes seconds. Later refits only swap the data.
 
     Examples
     --------
@@ -109,6 +148,11 @@ class ADVI(Schedule):
     refit_every, refit_growth : int and float, default 1 and 0.1
         As in `Laplace`.
 
+    Notes
+    -----
+    It fits a full-rank Gaussian on fixed draws, for up to 2,000 continuous parameters, and is
+    checked as `Laplace` is.
+
     Examples
     --------
     >>> import bayesbandits as bb
@@ -130,6 +174,19 @@ class Bootstrap(Schedule):
     replicates : int, optional
         The number of fits that decisions choose among, rounded up to a multiple of four. The
         default is 64 for a PyMC model and 16 for a scikit-learn estimator.
+
+    Notes
+    -----
+    Each replicate is a point estimate on exponentially weighted rows. A plain bootstrap can starve
+    the best arm for ever: if its first outcomes are all bad, so is every resample. So for a PyMC
+    model, each replicate is pulled toward its own draw from the prior, and up to 16 rare rows get
+    an outcome simulated from the fit. With no data the replicates are the prior, and with much they
+    approach the posterior.
+
+    For an estimator, each arm gets one made-up row for each extreme outcome, at a context seen
+    before. One with `partial_fit` takes only the new rows, unless they add more than half again.
+    It, and any without `sample_weight`, gets repeated rows in place of weights. Its posterior holds
+    only `expected_reward`, with one draw for each replicate.
 
     Examples
     --------

@@ -48,6 +48,15 @@ class RewardModel:
     ModelError
         If the model cannot serve a bandit. The message names the variable and the remedy.
 
+    Notes
+    -----
+    The default reward is in closed form for most families, with zero-inflated, hurdle and mixture
+    ones. A Student-t gives its centre, whatever `nu`, and an ordered outcome its mean category,
+    counted from 0. Censored or truncated counts are summed, for fixed bounds up to 1,000. A
+    censored or truncated Normal, LogNormal or Pareto has a closed form, and others use quadrature
+    if PyMC has the `icdf`. That omits the last 1e-11 of a tail, so an open tail with a fixed power
+    under 1.5 needs `reward`.
+
     Examples
     --------
     >>> import pymc as pm

@@ -40,6 +40,11 @@ class Competitive(Confident):
     information : {"variance", "entropy"}, default "variance"
         How to rate an arm, by its means over the plausible θ.
 
+    Notes
+    -----
+    Unlike the paper, it makes no first sweep, so an arm that is best at no θ is never tried. The
+    "entropy" rating uses 32 bins.
+
     Examples
     --------
     >>> import pandas as pd

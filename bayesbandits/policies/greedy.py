@@ -25,6 +25,10 @@ class EpsilonGreedy(Policy):
         0 is greedy. A function of the round, counted from 1, makes it decay; values above 1 count
         as 1.
 
+    Notes
+    -----
+    A very weak pull toward the prior keeps the fit finite, here and in `GLMUCB`.
+
     Examples
     --------
     >>> import bayesbandits as bb

@@ -30,6 +30,10 @@ class OSSB(Structured, IndexPolicy):
     epsilon, gamma : float, default 0
         The share of exploring rounds that go to the least played arm, and the excess over the rate.
 
+    Notes
+    -----
+    Unlike the paper, it chooses by optimism among the arms that may be best in the estimate's cell.
+
     Examples
     --------
     >>> import pandas as pd

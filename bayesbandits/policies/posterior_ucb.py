@@ -25,6 +25,10 @@ class BayesUCB(ValuingPolicy):
     horizon : int, optional
         Needed unless `c` is 0.
 
+    Notes
+    -----
+    The policy is that of Kaufmann et al. (2012), but the first round takes the second's level.
+
     Examples
     --------
     >>> import bayesbandits as bb

@@ -259,6 +259,12 @@ class Situation:
         tuple of numpy.ndarray
             One for each name, with the candidates on the first axis. They keep the model's
             sign, so the scores are `sign` times the reward.
+
+        Notes
+        -----
+        A quantity may read any input that an outcome or the reward reads, and the arms or the
+        context must give those. It may not read an outcome. An `EstimatorModel` has only
+        `draw_scores`.
         """
         model: Any = self._agent.model
         if not hasattr(model, "graph"):

@@ -26,6 +26,11 @@ class ThompsonSampling(Policy):
         and 0 is greedy. With many parameters, about 0.5 often earns more over a short horizon.
         The posterior itself is unchanged.
 
+    Notes
+    -----
+    Conjugate, Gaussian and GLM posteriors shrink θ, and the others shrink the rewards. A scale of 0
+    can starve the best arm.
+
     Examples
     --------
     >>> import bayesbandits as bb

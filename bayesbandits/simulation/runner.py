@@ -1,15 +1,18 @@
 """Spreads runs over cores."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import batched
 from numbers import Integral
 from typing import Any
 
 import cloudpickle
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
+from joblib.parallel import get_active_backend
 from rich.console import Console
 from rich.progress import track
+from threadpoolctl import threadpool_limits
 
 from bayesbandits.bandit import Bandit
 from bayesbandits.data.types import Array
@@ -124,14 +127,26 @@ def simulate(
     sent = cloudpickle.dumps(study) if jobs > 1 else study
     parts = np.array_split(left, min(len(left), 32 * jobs)) if len(left) else []
     tasks = (delayed(play_runs)(sent, part.tolist()) for part in parts)
-    finished = Parallel(n_jobs, return_as="generator", batch_size=1)(tasks)
-    for part in track(
-        finished, "Simulating", len(parts), console=Console(stderr=True), disable=not progress
-    ):
-        played += part
-        if resume is not None:
-            study.result(played, signature).save(resume)
+    finished, console = _in_order(tasks, n_jobs), Console(stderr=True)
+    # Threads share one limit, so the first to finish would otherwise lift it for the others.
+    with threadpool_limits(1):
+        for part in track(
+            finished, "Simulating", len(parts), console=console, disable=not progress
+        ):
+            played += part
+            if resume is not None:
+                study.result(played, signature).save(resume)
     return study.result(played[:runs])
+
+
+def _in_order(tasks: Iterable[Any], n_jobs: int | None) -> Iterator[Any]:
+    """Yield each task's result as soon as joblib's backend allows."""
+    if get_active_backend()[0].supports_return_generator:
+        yield from Parallel(n_jobs, return_as="generator", batch_size=1)(tasks)
+        return
+    with Parallel(n_jobs, batch_size=1) as parallel:
+        for wave in batched(tasks, effective_n_jobs(n_jobs)):
+            yield from parallel(wave)
 
 
 def _entrants(environment: Any, bandits: Any) -> dict[str, SimulatedBandit]:

@@ -1,6 +1,7 @@
 """What a `Situation` gives to a user's own policy."""
 
 import ast
+import re
 import copy
 from functools import cache
 
@@ -60,9 +61,11 @@ def test_policies_never_import_the_loop():
     assert [line for line in imports if "loop" in line] == []
 
 
-def test_every_public_member_is_in_the_manual():
-    manual = (ROOT / "docs/policies.md").read_text("utf-8").partition("| In a `Situation`")[2]
-    assert [n for n in dir(bb.Situation) if n[0] != "_" and f"`{n}" not in manual] == []
+def test_every_public_member_is_in_the_reference():
+    attributes = re.findall(r"\w+", " ".join(re.findall(r"(.*) : ", bb.Situation.__doc__)))
+    members = {n: getattr(bb.Situation, n) for n in dir(bb.Situation) if n[0] != "_"}
+    described = [n for n, member in members.items() if callable(member) and member.__doc__]
+    assert [n for n in members if n not in attributes + described] == []
 
 
 def test_the_candidates_among_all_the_arms():

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 import xarray as xr
 from scipy import stats
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import bayesbandits as bb
 from bayesbandits.simulation.study import Study
+from tests.support import emax_model
 
 MODEL = bb.linear_model(3, n_features=2)
 
@@ -29,6 +31,22 @@ def simulate(contexts=normal_contexts, policy=None, **settings):
 def assert_same(one, other):
     xr.testing.assert_identical(one.regret, other.regret)
     xr.testing.assert_identical(one.pulls, other.pulls)
+
+
+@pytest.mark.parametrize("backend", ["sequential", "threading", "loky", "multiprocessing"])
+def test_each_backend_gives_the_serial_result(backend, tmp_path):
+    emax = emax_model()
+    curve = bb.Environment.from_model(emax, None), {"smc": bb.Bandit(emax)}
+    size = {"horizon": 20, "runs": 3, "seed": 0, "progress": False}
+    with threadpool_limits(2), joblib.parallel_config(backend=backend):
+        before = threadpool_info()
+        linear = simulate(
+            lambda rng, n: normal_contexts(rng, n), n_jobs=2, resume=tmp_path / "s.nc"
+        )
+        particles = bb.simulate(*curve, **size, n_jobs=2)
+        assert [pool for pool in before if pool not in threadpool_info()] == []
+    assert_same(linear, simulate())
+    assert_same(particles, bb.simulate(*curve, **size))
 
 
 def test_dask_gives_the_serial_result_even_when_a_worker_is_killed(tmp_path):

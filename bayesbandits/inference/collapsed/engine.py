@@ -1,4 +1,12 @@
-"""The `collapsed` engine, for models that are a GLM once their hyperparameters are given."""
+"""The `collapsed` engine, for models that are a GLM once their hyperparameters are given.
+
+Each row joins running sums at once; one that is not Normal does so through a moment-matched
+Gaussian. A Normal outcome may have a noise for each level of an index. A decision picks one of 64
+to 512 values of the hyperparameters, and draws the weights given it. Those values are weighed again
+as rows arrive, and are moved at refits, which come after 20% more rows at 100 rows, and at each
+doubling past 3,400. A surprising row brings a refit forward. Looks temper 256 or more chains from
+the prior to the exact posterior.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

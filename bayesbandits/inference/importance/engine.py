@@ -1,4 +1,9 @@
-"""The `importance` engine: smc that draws its particles afresh, while that works."""
+"""The `importance` engine: smc that draws its particles afresh, while that works.
+
+It draws a few thousand particles whenever the weights have thinned by half, from Student-t
+densities that bend and widen along the posterior, and caps the largest weights. A proposal fails if
+fewer than a tenth of its draws count.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,4 +1,9 @@
-"""The `kalman` engine: an extended Kalman filter on all the weights of a network."""
+"""The `kalman` engine: an extended Kalman filter on all the weights of a network.
+
+A Normal outcome has a known noise or one learned scale, and any other is log-concave in one
+predictor. Rewards are drawn along the tangent. No row moves the weights by more than three sds. The
+result is the posterior only for an affine mean with known Normal noise.
+"""
 
 from collections.abc import Iterator, Sequence
 from copy import copy
