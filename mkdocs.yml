@@ -8,8 +8,35 @@ exclude_docs: |
   *.py
   __pycache__/
 
-# With no nav, every page in docs/ is listed.
+nav:
+  - Home: index.md
+  - Tutorial:
+      - tutorial.md
+  - How to:
+      - Test with late conversions: conversions.md
+      - personalise.md
+      - serving.md
+      - Run an experiment: experiments.md
+      - Inspect and check: inspection.md
+      - Compare by simulation: simulation.md
+      - Work from logs: logs.md
+      - Copy a worked model: gallery.md
+  - Explanation:
+      - speed.md
+      - models.md
+      - loop.md
+      - engines.md
+      - policies.md
+      - problems.md
+  - Reference:
+      - reference.md
+      - measurements.md
+      - formats.md
+      - development.md
+
 validation:
+  nav:
+    omitted_files: warn
   links:
     absolute_links: warn
     anchors: warn

@@ -880,6 +880,16 @@ class Bandit:
         -------
         Diagnosis
 
+        Notes
+        -----
+        The checks of fit and drift rank each outcome among 111 replicates under each of nine
+        posterior draws, and compare the most extreme group of rows with the most extreme group in
+        each replicate. Past 100,000 outcomes, an even sample is checked. Slices of the context use
+        the first 50 elements of a vector.
+
+        Drift tries four dividing rounds for each arm, so the round that it names is rough. It reads
+        learned rows in the order given, except those with a count above 1.
+
         Examples
         --------
         >>> import bayesbandits as bb

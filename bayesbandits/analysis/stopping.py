@@ -42,6 +42,11 @@ class Stop:
         For `delta`, the noise's sub-Gaussian scale, as in `UCB`. Without it, rewards must be 0 or
         1. The paper proves no threshold for this case, so it takes one from a mixture martingale.
 
+    Notes
+    -----
+    The Chernoff threshold is the proved one, ln(2 t (K - 1) / delta). With `sigma`, for two arms
+    with n and m outcomes, it is (1 + 1 / min(n, m)) ln((K - 1) sqrt((n + 1)(m + 1)) / delta).
+
     Examples
     --------
     >>> import bayesbandits as bb

@@ -1,4 +1,8 @@
-"""Matplotlib plots. Each takes `ax=`, and returns the axes."""
+"""Matplotlib plots. Each takes `ax=`, and returns the axes.
+
+Colours are Okabe and Ito's, with dashes, markers or order as a second cue. Long labels are cut to
+the part that tells them apart.
+"""
 
 from bayesbandits.plots.lift import lift
 from bayesbandits.plots.over_time import allocation, posterior_over_time, regret

@@ -34,6 +34,10 @@ class EXP3(Policy):
     implicit : bool, default False
         EXP3-IX: add eta / 2 to each chance that a loss is divided by. Its regret varies far less.
 
+    Notes
+    -----
+    Unlike the first paper's, it weighs losses and mixes in no uniform play. It refuses `available`.
+
     Examples
     --------
     >>> import bayesbandits as bb

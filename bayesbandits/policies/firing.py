@@ -34,6 +34,12 @@ class FiringUCB(IndexPolicy):
     alpha : float, default 0.25
         The bounds reach sqrt(2 alpha ln t) standard errors, after t items.
 
+    Notes
+    -----
+    The verdict names the budget with the highest lower bound on fires per trial. The `mean` in
+    `Bandit.summary` averages the outcomes, and is not a firing rate. A whole batch may go to one
+    arm.
+
     Examples
     --------
     Here every other item fires on its third trial, and the rest never do:

@@ -28,6 +28,11 @@ class Gittins(ValuingPolicy):
     discount : float, default 0.9
         What a reward is worth if it comes one round later, from 0 to 0.999.
 
+    Notes
+    -----
+    No policy earns more on average over the prior, for one decision at a time with no delay. It may
+    settle on a worse arm for ever, and a whole batch may go to one arm.
+
     Examples
     --------
     An unknown arm is worth trying before one that surely pays 0.65, but not one that pays 0.75:

@@ -32,6 +32,12 @@ class SuccessiveHalving(Sequential, IndexPolicy):
     budget : int
         The most outcomes that it may use.
 
+    Notes
+    -----
+    It refuses `available`, forgetting, and rows with a count. When it is rebuilt from the history,
+    as by `correct`, it takes the outcomes in the order of their decisions, and so may keep other
+    arms. A retired arm's outcomes do not count toward the budget.
+
     Examples
     --------
     >>> import bayesbandits as bb

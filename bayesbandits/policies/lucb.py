@@ -31,6 +31,11 @@ class LUCB(IndexPolicy):
         As in `UCB`. The default is 0.5, for rewards from 0 to 1, and the verdict then refuses a
         mean that is clearly beyond ±1.
 
+    Notes
+    -----
+    A pending decision counts as a pull, but not for stopping. It refuses forgetting, and a verdict
+    for a reward that reads a context.
+
     Examples
     --------
     >>> import bayesbandits as bb

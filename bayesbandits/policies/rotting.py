@@ -54,6 +54,13 @@ class RAWUCB(Sequential, CountingPolicy):
     windows : int, default 2
         The most windows for each doubling of h. Every h below this is used.
 
+    Notes
+    -----
+    It needs no rate of decay. For arms that may also improve, use forgetting with another policy;
+    this one refuses it, and rows with a count. A pending decision narrows each window. Rewards
+    count in the order that they arrive or, once the policy is rebuilt from the history, in that of
+    their decisions.
+
     Examples
     --------
     >>> import bayesbandits as bb

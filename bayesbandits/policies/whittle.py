@@ -37,6 +37,13 @@ class Whittle(Sequential, Sampled):
     plays : int, default 1
         The decisions in one step. For more than 1, use `Bandit.select_set`.
 
+    Notes
+    -----
+    The index is a heuristic, and is not optimal in general. Time is the history: every `plays`
+    rounds make one step, learned rows included. Steps pass while outcomes are pending, and a late
+    state is put in its own step. Learned transitions live on a grid of 48 × 48. It refuses
+    forgetting, and rows with a count.
+
     Examples
     --------
     >>> import bayesbandits as bb

@@ -1,4 +1,4 @@
-"""Draws dose_response.png: the README's bandit, early and late. Run as: make picture"""
+"""Draws dose_response.png: a dose-finding bandit, early and late. Run as: make picture"""
 
 from pathlib import Path
 

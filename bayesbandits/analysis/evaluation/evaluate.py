@@ -19,6 +19,13 @@ from bayesbandits.loop.view import Look
 class OverlapWarning(UserWarning):
     """A log holds too little of what the evaluated policy would do.
 
+    Notes
+    -----
+    If the policy gives over 1% of its rounds to arms that the log lacks, or the weights average
+    less than 1 beyond chance, the intervals allow any reward in the shortfall. If the weights
+    average more than 1, the propensities are wrong, and so are the intervals. It also warns if
+    `ess` is under 100 and under half the rows.
+
     Examples
     --------
     >>> import warnings
@@ -79,6 +86,17 @@ def evaluate(
     -----
     OverlapWarning
         If the log has few or no rounds like those that the policy would play.
+
+    Notes
+    -----
+    Each end of an interval is a Bayesian bootstrap quantile after adding one row: the worst that
+    could have come, at the largest weight seen. For clicks at equal weights this is the
+    Clopper–Pearson interval. Rewards that never vary and have no bounds give an infinite one. `ess`
+    is (Σ weight)² / Σ weight².
+
+    The doubly robust estimator fits the bandit's model from its prior, or each arm's mean if there
+    is no model, to earlier rows only. It refits up to 11 times, and does not score the first 1% of
+    the log.
 
     Examples
     --------
