@@ -1,8 +1,8 @@
 """What a `Situation` gives to a user's own policy."""
 
 import ast
-import re
 import copy
+import re
 from functools import cache
 
 import numpy as np
