@@ -13,6 +13,7 @@ nav:
   - Tutorial:
       - tutorial.md
   - How to:
+      - Price with stock: decisions.md
       - Test with late conversions: conversions.md
       - personalise.md
       - serving.md
