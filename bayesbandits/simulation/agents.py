@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from hashlib import sha256
 from typing import Any
 
@@ -14,6 +14,7 @@ from bayesbandits.data.types import Label, Row
 from bayesbandits.loop import deciding, reporting
 from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.loop import Loop
+from bayesbandits.loop.rules import Rules
 from bayesbandits.loop.view import Look
 from bayesbandits.policies.situation import Situation
 from bayesbandits.storage.arguments import write_arguments
@@ -29,6 +30,18 @@ class Run:
     observe: Callable[[Any, list[str], Row, bool], None]
     ticket: Callable[[int], Any]
     live: Loop | None = None  # if a history is kept
+
+
+class _Text:
+    """Writes rules without the later settings that are unused, so that old studies still resume."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+
+    def __repr__(self) -> str:
+        values = ((f, getattr(self._rules, f.name)) for f in fields(self._rules))
+        kept = (f"{f.name}={v!r}" for i, (f, v) in enumerate(values) if i < 4 or v != f.default)
+        return f"Rules({', '.join(kept)})"
 
 
 class SimulatedBandit:
@@ -62,7 +75,7 @@ class SimulatedBandit:
         """Return text that changes with the model, the settings or what has been learned."""
         settings = [
             *map(write_arguments, (self._given_policy, self._inference)),
-            self._rules,
+            _Text(self._rules),
             self.sign,
             *(self.arms.region.parts.values() if self.arms.region else ()),
         ]
@@ -90,16 +103,16 @@ class SimulatedBandit:
     def _with_history(self, seed: Any) -> Run:
         live = Loop(self._problem, self._given_policy, self._inference, seed, self._rules)
         live.restore(deepcopy(self._history))
-        ids, fields = [""], self.model.schema.fields
+        ids, known = [""], self.model.schema.fields
 
         def choose(situation: Situation) -> int:
-            choice = deciding.propose(live, as_given(situation.context, fields) or None)
+            choice = deciding.propose(live, as_given(situation.context, known) or None)
             ids[0] = deciding.decide(live, [choice])[0].id
             return self.arms.positions[choice[0].labels[choice[1]]]
 
         def observe(decision_id: str, outcomes: list[str], row: Row, complete: bool) -> None:
             reporting.update(
-                live, decision_id, as_given({name: row[name] for name in outcomes}, fields)
+                live, decision_id, as_given({name: row[name] for name in outcomes}, known)
             )
 
         return Run(live.updater.agent, self.arms, choose, observe, lambda _: ids[0], live)

@@ -1,6 +1,8 @@
 """Simulations with regions, constraints, cohorts and delays by arm, against worked answers."""
 
+import shutil
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -149,3 +151,21 @@ def test_each_arm_has_its_delay_and_failures_may_stay_silent(only, last, live):
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_study_from_the_first_release_resumes(tmp_path):
+    old = Path(__file__).parents[1] / "fixtures/simulation_resume_1.nc"
+    world = bb.Environment.from_distributions([stats.bernoulli(0.3), stats.bernoulli(0.6)])
+    settings = {"delay": stats.poisson(3), "resume": shutil.copy(old, tmp_path)}
+    result = simulate(world, {"u": bb.Bandit([0, 1], bb.UCB())}, 50, 3, **settings)
+    np.testing.assert_array_equal(result.regret[:, :2], bb.SimulationResult.load(old).regret)
+
+
+def test_a_budget_is_best_kept_for_the_contexts_that_pay():
+    with pm.Model() as model:
+        cost = pm.Data("cost", [0.0])
+        pm.Normal("y", pm.Normal("a") * cost * pm.Data("worth", [0.0]), observed=[0.0])
+    model = bb.RewardModel(model, {"cost": [1]})
+    world = bb.Environment.from_model(model, {"a": 1}, lambda _, n: {"worth": np.resize([1, 3], n)})
+    result = simulate(world, bb.Bandit(model, constraints=[bb.Budget("cost", 10, horizon=20)]), 20)
+    np.testing.assert_allclose(result.regret.sel(round=20), 10 * 3 - 5 * (1 + 3))
