@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import ndtri
 
 from bayesbandits.data.types import Array
 
@@ -65,8 +66,12 @@ class Proposal:
         return cls(order, centre, root, steps)
 
     def draw(self, size: int, rng: np.random.Generator) -> Array:
-        white = rng.standard_normal((len(self.steps), size))
-        white *= np.sqrt(_DEGREES / rng.chisquare(_DEGREES, size))
+        """The draws are quasi-random, so that fewer of them give each arm's chance as well."""
+        from scipy.stats import qmc  # takes half a second to import
+
+        sobol = qmc.Sobol(len(self.steps), seed=rng.integers(2**32))
+        white = ndtri(sobol.random_base2((size - 1).bit_length())[:size].T.clip(1e-10))
+        white = np.ascontiguousarray(white) * np.sqrt(_DEGREES / rng.chisquare(_DEGREES, size))
         near = np.empty_like(white)
         for k, step in enumerate(self.steps):
             white[k] *= step.scale * np.exp(step.widening @ near[:k])
