@@ -1,6 +1,7 @@
 import os
 import sys
 import time
+from importlib import import_module
 
 import pytest
 from hypothesis import settings
@@ -16,6 +17,7 @@ settings.load_profile("seeded")
 @pytest.fixture
 def clock(monkeypatch):
     """Stop the package's clock. A test moves it with `clock[0] += seconds`."""
+    import_module("bayesbandits.bandit")  # the package loads its parts only when they are used
     now = [1e9]
     for name, module in list(sys.modules.items()):
         for key, value in list(vars(module).items()) if name.startswith("bayesbandits") else ():

@@ -18,21 +18,36 @@ url, folder, kills = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
 model = bb.RewardModel(bb.bernoulli_model(3), {"arm_index": [0, 1, 2]})
 
 
-def outcome_of(decision_id):
-    return int(decision_id.partition("-")[2]) % 3 == 0
+def number_of(decision_id):
+    """Every worker tells from this what becomes of a decision, so their reports never differ."""
+    return int(decision_id.partition("-")[2])
+
+
+def report(bandit, ids, in_bulk):
+    plain = [each for each in ids if number_of(each) % 7 > 1]
+    if in_bulk:
+        bandit.update_many(plain, [number_of(each) % 3 == 0 for each in plain])
+    for each in ids:
+        if (number := number_of(each)) % 7 == 0:
+            bandit.cancel(each)
+        elif number % 7 == 1 or not in_bulk:
+            bandit.update(each, number % 3 == 0, played=2 if number % 7 == 1 else None)
 
 
 def work(seed):
-    bandit, rng = bb.Bandit(model, journal=url, seed=seed), random.Random(seed)
+    bandit = bb.Bandit(model, journal=url, seed=seed, background=seed % 3 == 0)
     log = os.open(folder / "acknowledged", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    rng, history = random.Random(seed), bandit._loop.history
     (folder / f"ready-{os.getpid()}").touch()
     while True:
-        ids = [decision.id for decision in bandit.select_many(rng.choice([1, 1, 1, 3]))]
+        if rng.random() < 0.3:  # an id that other workers may be asking for too
+            ids = [bandit.select(id=f"order-{len(history) // 4}").id]
+        else:
+            ids = [decision.id for decision in bandit.select_many(rng.choice([1, 1, 3]))]
         # Another worker's decision too, which that one may be reporting at this very moment.
-        history = bandit._loop.history
-        for decision_id in *ids, history.ids.of(max(0, len(history) - rng.randint(1, 6))):
-            bandit.update(decision_id, outcome_of(decision_id))
-            os.write(log, f"{decision_id}\n".encode())
+        ids.append(history.ids.of(max(0, len(history) - rng.randint(1, 6))))
+        report(bandit, ids, rng.random() < 0.5)
+        os.write(log, "".join(f"{each}\n" for each in ids).encode())
         time.sleep(rng.choice([0, 0, 0, 0.04]))  # keeps the journal short, and reopening quick
 
 
@@ -53,8 +68,9 @@ def kill(pid):
 
 # The workers inherit what this prepares, and so start at once.
 sqlalchemy.create_engine(read_address(url))
-warm = bb.Bandit(model, journal=folder / "warm.db")
+warm = bb.Bandit(model, journal=folder / "warm.db", background=True)
 warm.update(warm.select(), 1)
+warm.update_many([warm.select()], [1])
 seeds, rng = itertools.count(), random.Random(0)
 workers = [start(next(seeds)) for _ in range(4)]
 try:

@@ -1,7 +1,9 @@
 """Outside truths, and comparisons whose tolerances come from Monte Carlo error."""
 
 import ast
+import os
 import re
+import secrets
 import sys
 from pathlib import Path
 
@@ -13,6 +15,8 @@ import pytest
 import bayesbandits as bb
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+POSTGRESQL = os.environ.get("BAYESBANDITS_TEST_POSTGRESQL")
+DATABASES = ["sqlite", "postgresql"] if POSTGRESQL else ["sqlite"]
 DOSES = [0, 2.5, 5, 10, 20, 40, 80, 160]
 
 
@@ -29,6 +33,16 @@ def documented(page, name):
     (node,) = [n for n in code.body if getattr(n, "name", None) == name]
     exec(ast.unparse(node), scope := {"bb": bb, "np": np, "__name__": __name__})
     return scope[name]
+
+
+def new_journal(database, folder):
+    """Return an empty journal, or None for no database. PostgreSQL needs `.ci/postgresql`."""
+    if not database:
+        return None
+    if database not in DATABASES:
+        pytest.skip("needs PostgreSQL: run .ci/postgresql make test")
+    url = Path(folder, "journal.db") if database == "sqlite" else POSTGRESQL
+    return bb.Journal(url, name=secrets.token_hex(6), fsync=False)
 
 
 def interrupted(call, line):

@@ -56,7 +56,7 @@ def _update_now(loop: Loop, decision_id: Any, outcome: Any, at: Any) -> None:
         news, outcomes = read_report(outcome, known, loop.problem.model.schema)
         known.update(news)
         steps = loop.updater.prepare(history, row, outcomes, known, loop.locks.apart)
-        when = when and _dating(loop, news, when)
+        when = when and _part(_dating(loop, news, when), 0)
         events = (Reported("outcome", row, news, steps, None, when),) if news else ()
 
     def recheck(events: Sequence[Any]) -> Checked:
@@ -116,7 +116,7 @@ def _check_later(
     firm = {name: value for name, value in known.items() if name not in assumed}
     news, _ = read_report(outcome, firm, loop.problem.model.schema)
     _verify(loop, known | news)
-    return [Reported("outcome", row, news, at=_dating(loop, news, at))] if news else []
+    return [Reported("outcome", row, news, at=_part(_dating(loop, news, at), 0))] if news else []
 
 
 def _refuse_cancelled(history: History, row: int) -> None:
@@ -275,14 +275,15 @@ def _check_singly(
     for row, (i, report) in reports.items():
         try:
             given = as_given(report, loop.history.fields)
-            events += _check_later(loop, row, given, _part(when, slice(i, i + 1)))
+            events += _check_later(loop, row, given, _part(when, i))
         except ValueError as error:
             raise ValueError(f"in row {i} of the outcomes, {error}") from None
     return events
 
 
 def _part(when: Moment | None, kept: Any) -> Moment | None:
-    return (when[0], when[1][kept]) if when and np.size(when[1]) > 1 else when
+    """Pick some rows' times. One time serves them all, as a plain number."""
+    return when and (when[0], when[1][kept] if np.size(when[1]) > 1 else np.asarray(when[1]).item())
 
 
 @with_both_locks

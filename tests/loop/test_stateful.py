@@ -1,6 +1,7 @@
 """Any sequence of calls agrees with a plain list of rows, wherever Ctrl-C lands in them."""
 
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -11,32 +12,46 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 import bayesbandits as bb
 from bayesbandits.loop.view import Look
 from bayesbandits.model.reward_model import as_reward_model
-from tests.support import interrupted
+from tests.support import DATABASES, interrupted, new_journal
 
 MODEL = as_reward_model(bb.bernoulli_model(["A", "B"]))
 WAIT = 4
+LINES = st.integers(1, 60) | st.integers(1, 400)
+
+
+def stands(row):
+    return row["id"] is not None and "cancelled" not in row
 
 
 class Experiment(RuleBasedStateMachine):
     @initialize(
-        journal=st.booleans(),
+        journal=st.sampled_from([None, *DATABASES]),
+        background=st.booleans(),
         expires=st.booleans(),
-        forgetting=st.sampled_from([None, None, bb.Discount(0.8), bb.Window(5)]),
+        forgetting=st.sampled_from(
+            [None, None, bb.Discount(0.8), bb.Window(5), bb.Window(seconds=1e6)]
+        ),
         policy=st.sampled_from([bb.ThompsonSampling(), bb.UCB()]),
     )
-    def start(self, journal, expires, forgetting, policy):
+    def start(self, journal, background, expires, forgetting, policy):
         self.folder = tempfile.TemporaryDirectory()
         self.path, self.expires, self.forgetting = Path(self.folder.name, "b"), expires, forgetting
         self.settings = {
             "expiry": bb.Expiry(outcome=0, rounds=WAIT) if expires else None,
             "forgetting": forgetting,
-            "journal": bb.Journal(self.path, fsync=False) if journal else None,
+            "journal": new_journal(journal, self.folder.name),
+            "background": background,
             "policy": policy,
         }
-        self.workers = [bb.Bandit(MODEL, seed=n, **self.settings) for n in range(1 + journal)]
+        self.workers = [
+            bb.Bandit(MODEL, seed=n, **self.settings) for n in range(2 if journal else 1)
+        ]
         self.arms, self.retired, self.rows = ["A", "B"], set(), []
 
     def teardown(self):
+        for thread in threading.enumerate():
+            if thread.name == "bayesbandits":
+                thread.join()
         if hasattr(self, "folder"):
             self.folder.cleanup()
 
@@ -55,6 +70,13 @@ class Experiment(RuleBasedStateMachine):
             assert decision.arm in set(self.arms) - self.retired
             self.rows.append({"id": decision.id, "arm": decision.arm, "value": None})
 
+    @rule(own=st.sampled_from([0, 1, "order-2"]))
+    def select_with_an_id(self, own):
+        decision = self.bandit.select(id=own)
+        if not any(row["id"] == own for row in self.rows):
+            self.rows.append({"id": own, "arm": decision.arm, "value": None})
+        assert [row["arm"] for row in self.rows if row["id"] == own] == [decision.arm]
+
     @rule(pick=st.integers(0, 99), value=st.integers(0, 1))
     def learn(self, pick, value):
         arm = self.arms[pick % len(self.arms)]
@@ -65,23 +87,59 @@ class Experiment(RuleBasedStateMachine):
     @rule(pick=st.integers(0, 99), value=st.integers(0, 2))
     def update(self, pick, value):
         row = self.rows[pick % len(self.rows)]
-        if row["id"] and value < 2 and row["value"] in (None, value):
+        if stands(row) and value < 2 and row["value"] in (None, value):
             self.bandit.update(row["id"], value)
             row["value"] = value
         else:
-            with pytest.raises(ValueError, match=r"not a decision|already|outside"):
+            with pytest.raises(ValueError, match=r"not a decision|already|outside|cancelled"):
                 self.bandit.update(row["id"], value)
 
     @precondition(lambda self: self.rows)
     @rule(pick=st.integers(0, 99), value=st.integers(0, 1))
     def correct(self, pick, value):
         row = self.rows[position := pick % len(self.rows)]
-        if row["id"] and self.value(position) is not None:
+        if stands(row) and self.value(position) is not None:
             self.bandit.correct(row["id"], value)
             row["value"] = value
         else:
-            with pytest.raises(ValueError, match=r"not a decision|to correct"):
+            with pytest.raises(ValueError, match=r"not a decision|to correct|cancelled"):
                 self.bandit.correct(row["id"], value)
+
+    @precondition(lambda self: self.rows)
+    @rule(picks=st.lists(st.integers(0, 99), max_size=4), line=st.none() | LINES)
+    def update_many(self, picks, line):
+        rows = [self.rows[pick % len(self.rows)] for pick in picks]
+        ids, values = [row["id"] for row in rows], [row["value"] != 0 for row in rows]
+        bandit = self.bandit
+        if not all(map(stands, rows)):
+            with pytest.raises(ValueError, match=r"not a decision|cancelled"):
+                bandit.update_many(ids, values)
+            return
+        interrupted(lambda: bandit.update_many(ids, values), line)
+        fresh = [row for row in rows if row["value"] is None]
+        if not line or any(self.shown(bandit, row)["status"] == "observed" for row in fresh):
+            for row in fresh:
+                row["value"] = 1
+
+    @precondition(lambda self: self.rows)
+    @rule(pick=st.integers(0, 99), cancels=st.booleans(), line=st.none() | LINES)
+    def amend(self, pick, cancels, line):
+        row, bandit = self.rows[pick % len(self.rows)], self.bandit
+        other = "B" if row["arm"] == "A" else "A"
+
+        def call():
+            bandit.cancel(row["id"]) if cancels else bandit.update(row["id"], 1, played=other)
+
+        if row["value"] is not None or not (stands(row) or cancels):
+            with pytest.raises(ValueError, match=r"not a decision|has an outcome|cancelled"):
+                call()
+            return
+        interrupted(call, line)
+        if not line or self.shown(bandit, row)["status"] in ("cancelled", "observed"):
+            row |= {"cancelled": True} if cancels else {"arm": other, "value": 1}
+
+    def shown(self, bandit, row):
+        return bandit.history().iloc[self.rows.index(row)]
 
     @precondition(lambda self: len(self.arms) < 3 or self.retired)
     @rule()
@@ -100,19 +158,21 @@ class Experiment(RuleBasedStateMachine):
     @rule(
         call=st.sampled_from(["select", "batch", "learn", "update", "correct", "retire", "look"]),
         pick=st.integers(0, 99),
-        line=st.integers(1, 60) | st.integers(1, 400),
+        line=LINES,
     )
     def interrupt(self, call, pick, line):
         """The history then shows the call done or not done, and `agrees` holds it to that."""
         bandit, arm = self.bandit, self.arms[pick % len(self.arms)]
-        known = [row for row in self.rows if row["id"] and row["value"] is not None]
-        waiting = [row for row in self.rows if row["id"] and row["value"] is None]
+        known = [row for row in self.rows if stands(row) and row["value"] is not None]
+        waiting = [row for row in self.rows if stands(row) and row["value"] is None]
         if call in ("update", "correct"):
             if rows := waiting if call == "update" else known:
                 row = rows[pick % len(rows)]
                 value = 1 - (row["value"] or 0)
                 interrupted(lambda: getattr(bandit, call)(row["id"], value), line)
-                if bandit.history().set_index("id")["reward"].fillna(-1)[row["id"]] == value:
+                if (shown := self.shown(bandit, row))["status"] == "observed" and shown[
+                    "reward"
+                ] == value:
                     row["value"] = value
         elif call == "retire":
             if len(self.arms) - len(self.retired) > 1:
@@ -143,14 +203,16 @@ class Experiment(RuleBasedStateMachine):
     def weight(self, position):
         age = len(self.rows) - 1 - position
         if isinstance(self.forgetting, bb.Window):
-            return float(age < 5)
+            return float(age < 5 or bool(self.forgetting.seconds))
         return 0.8**age if self.forgetting else 1.0
 
     @invariant()
     def agrees(self):
         totals = {(arm, value): 0.0 for arm in self.arms for value in (0, 1, None)}
         for position, row in enumerate(self.rows):
-            totals[row["arm"], self.value(position)] += self.weight(position)
+            totals[row["arm"], self.value(position)] += self.weight(position) * (
+                "cancelled" not in row
+            )
         ones, zeros, waiting = ([totals[arm, v] for arm in self.arms] for v in (1, 0, None))
         with Look(self.workers[0]._loop) as view:
             (cells,) = view.engine._cells
@@ -160,7 +222,8 @@ class Experiment(RuleBasedStateMachine):
                 count = len(self.arms)
                 assert tally.pulls[:count] == pytest.approx(cells.a + cells.b - 2)
                 assert (tally.pulls * tally.means)[:count] == pytest.approx(ones, abs=1e-9)
-                assert self.forgetting or tally.pending[:count].tolist() == waiting
+                forgets = self.forgetting and self.forgetting != bb.Window(seconds=1e6)
+                assert forgets or tally.pending[:count].tolist() == waiting
 
 
 TestExperiment = Experiment.TestCase

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from scipy import stats
 
 import bayesbandits as bb
 from bayesbandits.loop.rules import Rules
@@ -107,3 +108,48 @@ def test_format_2(name, tmp_path):
     assert bandit.posterior(8).posterior["stores"].values.tolist() == [1, 0, 7, 9, 8, 2]
     sds = np.array([1, 2, 3, 2, 2, 2]) ** -0.5
     assert_moments(draws_of(bandit, "mu"), [0, 0, 14 / 3, 9 / 2, 8 / 2, 2 / 2], sds, 1000)
+
+
+LIVE_RULES = {
+    "delay": bb.Delay(seconds=3600),
+    "forgetting": bb.Discount(half_life=86400),
+    "ignore_extra": True,
+    "propensities": True,
+}
+
+
+def write_reports(bandit, clock):
+    """What the `format2_reports` fixtures hold: ids, offers, times and each new kind of report."""
+    for own in "order-1", 2, None, None, None, None:
+        bandit.select({"browser": "lynx"}, available=["A"], id=own)
+    ids = bandit.history()["id"].tolist()
+    clock[0] += 600
+    bandit.update_many(ids[:2], [1, 1], at=[1e9 + 100, 1e9 + 200])
+    bandit.update(ids[2], 1, played="B", at=1e9 + 300)
+    bandit.update(ids[3], 1)
+    bandit.cancel(ids[4])
+
+
+@pytest.mark.parametrize("name", ["format2_reports.bandit", "format2_reports.db"])
+def test_format_2_reports(name, tmp_path, clock):
+    path, coins = shutil.copy(FIXTURES / name, tmp_path), bb.bernoulli_model(["A", "B"])
+    clock[0] += 86400
+    if name.endswith("db"):
+        bandit = bb.Bandit(coins, journal=path, **LIVE_RULES)
+    else:
+        bandit = bb.Bandit.load(path, coins)
+        assert (bandit._loop.rules, "background" in repr(bandit)) == (Rules(**LIVE_RULES), True)
+    history = bandit.history()
+    assert history["id"].tolist()[:2] == ["order-1", 2]
+    assert history["arm"].tolist() == list("AABAAA")
+    assert history["status"].tolist() == ["observed"] * 4 + ["cancelled", "pending"]
+    assert history["propensity"].fillna(0).tolist() == pytest.approx([1, 1, 0, 1, 1, 1])
+    assert history["available"].tolist() == [("A",)] * 6
+    assert history["weight"].tolist() == [0.5] * 6
+    waits = (history["outcome_time"] - history["time"]).dt.total_seconds()
+    assert waits.fillna(0).tolist() == [100, 200, 300, 600, 0, 0]
+    # After a day, silence is all but a failure. Each row has half its weight.
+    truth = stats.beta([2.5, 1.5], [1.5, 1])
+    assert_moments(draws_of(bandit, "p"), truth.mean(), truth.std(), 1000)
+    assert bandit.select(id=2).arm == "A"
+    assert len(bandit.history()) == 6

@@ -23,7 +23,7 @@ from bayesbandits.loop.agent import Agent
 from bayesbandits.storage import journal as journal_log
 from bayesbandits.storage.address import read_address
 from bayesbandits.storage.database import EVENTS, Database
-from bayesbandits.storage.events import entry
+from bayesbandits.storage.events import entry, unpacked
 from tests.setups import pooled_ads
 from tests.support import index
 
@@ -146,14 +146,25 @@ def test_killed_workers_lose_nothing_and_count_nothing_twice(url, tmp_path):
     assert result.returncode == 0, result.stderr
     acknowledged = set((tmp_path / "acknowledged").read_text().split())
     reopened = bb.Bandit(COINS, journal=url)
-    observed = reopened.history().query("status == 'observed'")
-    bodies = execute(url, "SELECT body FROM bayesbandits_events WHERE kind = 'outcome'")
-    written = Counter(json.loads(body)["id"] for (body,) in bodies)
-    print(f"{len(acknowledged)} acknowledged outcomes, {len(written)} written")
+    history = reopened.history()
+    numbers = history["id"].str.partition("-")[2].astype(int)
+    observed, cancelled = (history[history["status"] == s] for s in ("observed", "cancelled"))
+    written, events = Counter(), execute(url, "SELECT kind, body, data FROM bayesbandits_events")
+    for kind, body, data in events:
+        if kind == "outcomes":
+            written.update(history["id"].iloc[unpacked(data, url)["rows"]])
+        elif kind in ("outcome", "cancelled"):
+            written[json.loads(body)["id"]] += 1
+    print(f"{len(acknowledged)} acknowledged reports, {len(written)} written")
     assert len({decision_id.partition("-")[0] for decision_id in acknowledged}) > 30
-    assert acknowledged <= set(observed["id"]) == set(written)
+    assert {"outcome", "outcomes", "cancelled", "played"} <= {kind for kind, *_ in events}
+    assert history["id"].is_unique
+    assert acknowledged <= {*observed["id"], *cancelled["id"]} == set(written)
     assert set(written.values()) == {1}
-    assert observed["reward"].tolist() == ((observed.index - 1) % 3 == 0).tolist()
+    assert (observed["reward"] == (numbers[observed.index] % 3 == 0)).all()
+    assert (numbers[cancelled.index] % 7 == 0).all()
+    assert (observed["arm"][numbers % 7 == 1] == 2).all()
+    assert set(history["status"][history["propensity"].isna()]) == {"observed"}
     alone = bb.Bandit(COINS)
     alone.learn(observed[["arm", "reward"]])
     assert posterior_of(reopened) == posterior_of(alone)
