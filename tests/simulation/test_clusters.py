@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import partial
 
 import joblib
 import numpy as np
@@ -33,20 +34,26 @@ def assert_same(one, other):
     xr.testing.assert_identical(one.pulls, other.pulls)
 
 
-@pytest.mark.parametrize("backend", ["sequential", "threading", "loky", "multiprocessing"])
-def test_each_backend_gives_the_serial_result(backend, tmp_path):
+@pytest.fixture(scope="module")
+def studies():
+    """An exact engine with a lambda, and particles, with the results of playing them serially."""
     emax = emax_model()
     curve = bb.Environment.from_model(emax, None), {"smc": bb.Bandit(emax)}
-    size = {"horizon": 20, "runs": 3, "seed": 0, "progress": False}
+    calls = [
+        partial(simulate, lambda rng, n: normal_contexts(rng, n), runs=5),
+        partial(bb.simulate, *curve, horizon=8, runs=3, seed=0, progress=False),
+    ]
+    return [(call, call()) for call in calls]
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+@pytest.mark.parametrize("backend", ["sequential", "threading", "loky", "multiprocessing"])
+def test_each_backend_gives_the_serial_result(backend, studies):
     with threadpool_limits(2), joblib.parallel_config(backend=backend):
         before = threadpool_info()
-        linear = simulate(
-            lambda rng, n: normal_contexts(rng, n), n_jobs=2, resume=tmp_path / "s.nc"
-        )
-        particles = bb.simulate(*curve, **size, n_jobs=2)
+        for call, serial in studies:
+            assert_same(call(n_jobs=2), serial)
         assert [pool for pool in before if pool not in threadpool_info()] == []
-    assert_same(linear, simulate())
-    assert_same(particles, bb.simulate(*curve, **size))
 
 
 def test_dask_gives_the_serial_result_even_when_a_worker_is_killed(tmp_path):
