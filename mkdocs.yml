@@ -13,8 +13,9 @@ nav:
   - Tutorial:
       - tutorial.md
   - How to:
-      - Price with stock: decisions.md
-      - Test with late conversions: conversions.md
+      - decisions.md
+      - doses.md
+      - conversions.md
       - personalise.md
       - serving.md
       - Run an experiment: experiments.md
