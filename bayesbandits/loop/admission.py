@@ -29,7 +29,8 @@ def admit(loop: Loop, given: Sequence[Any], check: Callable[[Problem], object]) 
         check(problem)
         return problem
 
-    loop.change_arms(change)
+    if not (loop.background.always and loop.fill_spare_slots(change)):
+        loop.change_arms(change)
 
 
 def admit_request(loop: Loop, context: Any, available: Any) -> None:

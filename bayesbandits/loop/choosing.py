@@ -86,7 +86,7 @@ def choose_in_bulk(agent: Agent, arms: Arms, contexts: Any, rules: Rules) -> Row
         or rules.constraints
     ):
         return None
-    if not (columns := _whole_columns(agent.model, contexts)):
+    if not (columns := _whole_columns(agent.model, contexts, rules.ignore_extra)):
         return None
     n = len(next(iter(columns.values())))
     if (chosen := agent.policy._choose_many(agent, columns, n)) is None:
@@ -95,11 +95,12 @@ def choose_in_bulk(agent: Agent, arms: Arms, contexts: Any, rules: Rules) -> Row
     return Rows(arms.labels, chosen, inputs, np.ones(n), np.full(n, time()), np.full(n, nan))
 
 
-def _whole_columns(model: Model, contexts: Any) -> Columns | None:
+def _whole_columns(model: Model, contexts: Any, ignore_extra: bool) -> Columns | None:
     """Bad input gives None, as the check of each row describes it better."""
     if not isinstance(contexts, pd.DataFrame | Mapping) or model.computes_indices:
         return None
     given, rows = read_table(contexts, "the contexts")
+    given = {n: c for n, c in given.items() if n in model.schema.inputs or not ignore_extra}
     free = model.schema.inputs.keys() - model.arms.columns.keys()
     needed = free.intersection(model.schema.reward_reads)
     if len(rows) < _BULK_FROM or not needed <= given.keys() <= free:

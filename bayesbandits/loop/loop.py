@@ -25,7 +25,7 @@ from bayesbandits.loop.events import (
 )
 from bayesbandits.loop.expiry import Expirer, Silence
 from bayesbandits.loop.limits import Limits
-from bayesbandits.loop.locks import Locks, guard_across_forks, with_both_locks
+from bayesbandits.loop.locks import Locks, guard_across_forks, with_both_locks, with_selection_lock
 from bayesbandits.loop.log import Checked, Log, ModelChanged
 from bayesbandits.loop.offer import Offer
 from bayesbandits.loop.problem import Problem
@@ -267,6 +267,21 @@ class Loop:
         self.commit(events, position, recheck)
         if self.updater.agent.model is not self.problem.model:  # another worker grew it first
             self.catch_up()
+
+    @with_selection_lock
+    def fill_spare_slots(self, change: Callable[[Problem], Problem]) -> bool:
+        """Admit members without waiting for any fit. Tell whether there were slots enough."""
+        fits = True
+
+        def check(_: Sequence[Event] = ()) -> Checked:
+            nonlocal fits
+            self.follow()
+            after = change(self.problem)
+            fits = after.model.has_same_slots(self.updater.agent.model)
+            return self._check_arms(self.problem, after) if fits else [], self.log.position
+
+        self.commit(*check(), check)
+        return fits
 
     def _check_arms(self, before: Problem, after: Problem) -> list[ArmsChanged]:
         if after is before:

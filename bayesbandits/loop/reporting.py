@@ -34,10 +34,18 @@ def update(loop: Loop, decision_id: Any, outcome: Any, played: Any = None, at: A
         return _update_now(loop, decision_id, outcome, at)
 
     def check(fits: bool) -> list[Event]:
-        row = loop.history.find(decision_id)
+        row = (history := loop.history).find(decision_id)
         amended = [] if played is None else _check_played(loop, row, played, outcome)
         inputs = amended[0].inputs if amended else {}
-        return [*amended, *_check_later(loop, row, outcome, _moment(loop, row, at), inputs)]
+        reports = _check_later(loop, row, outcome, _moment(loop, row, at), inputs)
+        for report in reports if fits and not history.assumptions(row) else ():
+            outcomes = [name for name in report.values if name in history.outcomes]
+            known = history.known(row) | inputs | report.values
+            label = amended[0].label if amended else None
+            report.steps = loop.updater.prepare(
+                history, row, outcomes, known, loop.locks.apart, label
+            )
+        return [*amended, *reports]
 
     _report(loop, check)
 
@@ -239,7 +247,7 @@ def update_many(loop: Loop, ids: list[Any], outcomes: Any, at: Any) -> None:
         refuse_impossible(filled, model, pd.Index(np.flatnonzero(plain)))
         loop.updater.agent.scores(filled, np.flatnonzero(filled.complete(model.schema)))
         if fits:
-            bulk.steps = loop.updater.prepare_many(filled, history, loop.locks.apart)
+            bulk.steps = loop.updater.prepare_rows(filled, history, loop.locks.apart)
         return [bulk, *events]
 
     _report(loop, check)

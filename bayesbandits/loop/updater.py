@@ -5,12 +5,14 @@ from copy import deepcopy
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice, takewhile
+from math import nan
 from time import time
 from typing import Any
 
 import numpy as np
 
 from bayesbandits.data.history import History
+from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import listing, warn
@@ -71,7 +73,13 @@ class Updater:
             self.agent.model = problem.model
 
     def prepare(
-        self, history: History, row: int, outcomes: list[str], known: Row, apart: Apart
+        self,
+        history: History,
+        row: int,
+        outcomes: list[str],
+        known: Row,
+        apart: Apart,
+        played: Label | None = None,
     ) -> list[Install] | None:
         """Fit some new outcomes of a row, or refuse them."""
         if not outcomes:
@@ -83,24 +91,24 @@ class Updater:
             agent.model.check_outcome(name, known)
         if self._rules.delay:  # its engine sees the row only at a later refit
             agent.verify(outcomes, known)
+        label = history.labels[history.arm[row]] if played is None else played
+        origin = UNLOGGED
+        if agent.observes:
+            origin = Origin(row, history.propensity.get(row) if played is None else nan)
         # The latest round's row has not aged, so it is learned as if nothing were forgotten.
         if self._rules.forgetting and not (agent.ages and row == self.progress.clock - 1):
             if not agent.ages or row < self._rules.oldest(self.progress.clock, history):
                 agent.verify(outcomes, known)  # the engines may never see an old row
-            report = replace(_report(history, row, known), outcomes=outcomes)
+            report = replace(
+                _report(history, row, known), label=label, outcomes=outcomes, origin=origin
+            )
             return self._fit_reports([(row, report)], history, apart)
         complete = len(history.outcomes) == 1 or known.keys() >= set(history.outcomes)
-        origin = Origin(row, history.propensity.get(row)) if agent.observes else UNLOGGED
-        label = history.labels[history.arm[row]]
         steps = agent.prepare(label, outcomes, known, complete, origin)
         if steps is None:
             report = Report(label, outcomes, known, complete, origin=origin)
             return agent.fit_reports([report], apart)
         return steps
-
-    def prepare_many(self, rows: Rows, history: History, apart: Apart) -> list[Install] | None:
-        """Fit the first outcomes of some decisions, unless their weights could age meanwhile."""
-        return None if self._rules.forgetting else self._fit_rows(rows, history, apart)
 
     def prepare_past(
         self, history: History, rows: Rows, problem: Problem, apart: Apart
@@ -222,7 +230,7 @@ class Updater:
             row, first = queue[0]
             steps, done = None, 1
             if isinstance(first, Rows):
-                steps = self._fit_rows(first, history, apart)
+                steps = self.prepare_rows(first, history, apart)
             elif left <= _MOST_ONE_BY_ONE:
                 steps = agent.prepare_report(self._aged(row, first, history))
             if steps is None:
@@ -261,7 +269,7 @@ class Updater:
         steps = self.agent.prepare_report(aged[0]) if len(aged) == 1 else None
         return self.agent.fit_reports(aged, apart) if steps is None else steps
 
-    def _fit_rows(self, rows: Rows, history: History, apart: Apart) -> list[Install]:
+    def prepare_rows(self, rows: Rows, history: History, apart: Apart) -> list[Install]:
         """The rows are past ones, or decisions that had no outcome before."""
         agent, clock = self.agent, self.progress.built_at
         weights = self._rules.weights(rows.rounds, self._now(history), history, clock)
@@ -310,6 +318,8 @@ class Updater:
             if built.rows.awaited_from <= row < built.rows.rounds:
                 built.agent.wait(arm, change)
         self._amended = None
+        if built.agent.model.has_same_slots(self.agent.model):  # members may have joined
+            built.agent.model = max(built.agent.model, self.agent.model, key=_members)
         self.agent, self.for_looks, self.set_aside = built.agent, None, built.set_aside
         del self._queue[: built.queued]
         self.progress = built.progress(self.progress)
@@ -353,6 +363,10 @@ class Updater:
         if self.for_looks is unchanged:
             self.for_looks = key, engine
         return engine
+
+
+def _members(model: Model) -> int:
+    return sum(len(field.codes) for field in model.open_inputs)
 
 
 def _report(history: History, row: int, known: Row) -> Report:

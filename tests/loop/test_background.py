@@ -12,6 +12,8 @@ import pytest
 import bayesbandits as bb
 from bayesbandits.loop.agent import Agent
 from tests.setups import SETUPS, run
+from tests.storage.test_formats import open_model
+from tests.support import assert_moments, draws_of
 
 
 class Gated(bb.Engine):
@@ -161,7 +163,7 @@ def meanwhile(monkeypatch, owner, name, call):
     def interrupted(*arguments):
         monkeypatch.undo()
         (thread := threading.Thread(target=call)).start()
-        thread.join(0.3)
+        thread.join(30)
         return method(*arguments)
 
     monkeypatch.setattr(owner, name, interrupted)
@@ -224,6 +226,23 @@ def test_outcomes_that_come_during_a_correction_are_fitted_with_no_further_call(
     gated.correct(first, 0)
     finish()
     assert "decisions lack 0 of" in repr(gated)
+
+
+def test_a_new_member_joins_during_a_refit(monkeypatch):
+    bandit = bb.Bandit(open_model(), background=True, seed=0)
+    bandit.update(first := bandit.select({"store": 0}), 100.0)
+    joined = []
+
+    def join():
+        bandit.update(bandit.select({"store": 7}), 6.0)
+        joined.append(bandit._loop.updater.agent)
+
+    before = bandit._loop.updater.agent
+    meanwhile(monkeypatch, Agent, "learn", join)
+    bandit.correct(first, 2.0)
+    assert joined == [before]
+    bandit.update(bandit.select({"store": 7}), 3.0)
+    assert_moments(draws_of(bandit, "mu"), [0, 1, 3], np.array([1, 2, 3]) ** -0.5, 1000)
 
 
 @pytest.mark.slow

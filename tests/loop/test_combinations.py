@@ -117,3 +117,17 @@ def test_the_arm_played_does_not_borrow_the_inputs_of_another():
     for _ in range(2):
         bandit.update(decision, {"y": 1.0, "price": 6.0, "stock": 3.0}, played="B")
     assert bandit.history().loc[1, ["item", "price", "stock"]].tolist() == [1, 6, 3]
+
+
+@pytest.mark.parametrize("forgetting", [None, bb.Window(9)])
+def test_an_outcome_that_contradicts_the_others_is_refused_however_it_comes(forgetting):
+    with pm.Model() as sides:
+        pm.Bernoulli("y", 1.0 * pm.math.eq(pm.Bernoulli("side", 0.5), index()), observed=[0])
+    bandit = bb.Bandit(bb.RewardModel(sides, {"arm": [0, 1]}), forgetting=forgetting)
+    first, second = bandit.select_many(2, available=[0])
+    bandit.update(first, 1)
+    with pytest.raises(ValueError, match="along with the other data"):
+        bandit.update(second, 1, played=1)
+    with pytest.raises(ValueError, match="along with the other data"):
+        bandit.update_many([second], [0])
+    assert bandit.history()[["arm", "status"]].values.tolist() == [[0, "observed"], [0, "pending"]]
