@@ -38,7 +38,7 @@ def interval(horizon: int = 1000, runs: int = 40) -> None:
             bandit.update(decision, level < expit(2.5 - 0.14 * decision.arm))
         return (process_time() - start) / horizon * 1e6
 
-    costs = np.array([[cost(model, seed) for model in models.values()] for seed in range(6)])
+    costs = np.array([[cost(model, seed) for model in models.values()] for seed in range(12)])
     for (name, bandit), own in zip(bandits.items(), costs.T, strict=True):
         times = estimate(own / costs[:, -1], ".2f")
         print(f"{name}, on {bandit.engine.name}: {estimate(own)} µs a round, {times} times 8 arms")

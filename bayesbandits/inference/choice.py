@@ -56,6 +56,9 @@ def _has_few_distinct_rows(program: Program) -> bool:
 def _mostly_gaussian(program: Program, rng: np.random.Generator) -> BaseEngine:
     if program.space.size < _MANY_FOR_GROUPED_ROWS and _has_few_distinct_rows(program):
         raise Unsuitable("the model is small enough for smc")
+    is_normal = all(outcome.family == "Normal" for outcome in program.graph.outcomes.values())
+    if program.arms.region and program.space.size <= 2 and not is_normal:  # such as a demand curve
+        raise Unsuitable("two parameters are quicker to sample")
     return CollapsedEngine(program, rng)
 
 

@@ -43,6 +43,7 @@ class Search:
         self.rows = np.arange(len(arms)).repeat(len(region.grid))
         self._units = np.tile(region.grid, (len(arms), 1))
         self.columns = at_points(arms, context, self.rows, self._units)
+        self._blocks = np.arange(0, len(self.rows), len(region.grid) // _BLOCKS)
         self._radii = [1 / (len(region.grid) - 1)]
         if region.width > 1:
             shrink = 1 - 0.8 / region.width
@@ -51,13 +52,12 @@ class Search:
     def best(self, score: Score) -> tuple[int, Row, float]:
         """Return the best arm's position, its inputs in the region, and its score."""
         scores = score(self.columns, len(self.rows))
-        size = len(self._region.grid) // _BLOCKS
-        tops = scores.reshape(-1, size).argmax(1) + np.arange(0, len(scores), size)
+        tops = scores.reshape(len(self._blocks), -1).argmax(1) + self._blocks
         starts = tops[(-scores[tops]).argsort(kind="stable")[:_STARTS]]
         stencil, units, each = self._region.stencil, self._units[starts], np.arange(_STARTS)
         rows = self.rows[starts].repeat(len(stencil))
         for radius in self._radii:
-            tried = (units[:, None] + radius * stencil).clip(0, 1)
+            tried = np.minimum(np.maximum(units[:, None] + radius * stencil, 0), 1)
             columns = at_points(self._arms, self._context, rows, tried.reshape(len(rows), -1))
             scores = score(columns, len(rows))
             units = tried[each, scores.reshape(_STARTS, -1).argmax(1)]
