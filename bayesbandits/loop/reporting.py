@@ -58,7 +58,9 @@ def _update_now(loop: Loop, decision_id: Any, outcome: Any, at: Any) -> None:
     known = history.known(row := history.find(decision_id))
     when = _moment(loop, row, at) if at is not None or loop.rules.delay else None
     events: Sequence[Event]
-    if (history.has_expiries and history.assumptions(row)) or not history.count.get(row):
+    if (history.has_expiries and history.assumptions(row)) or (
+        history.count.buffer and not history.count.get(row)
+    ):
         events = _check_later(loop, row, outcome, when)
     else:
         news, outcomes = read_report(outcome, known, loop.problem.model.schema)

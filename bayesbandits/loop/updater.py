@@ -87,11 +87,13 @@ class Updater:
         agent = self.agent
         if agent.model.computes_indices:
             agent.model.check_row_indices(known)
-        for name in () if agent.engines else outcomes:
-            agent.model.check_outcome(name, known)
-        if self._rules.delay:  # its engine sees the row only at a later refit
+        if not agent.engines:
+            for name in outcomes:
+                agent.model.check_outcome(name, known)
+        elif self._rules.delay:  # its engine sees the row only at a later refit
             agent.verify(outcomes, known)
         label = history.labels[history.arm[row]] if played is None else played
+        complete = len(history.outcomes) == 1 or known.keys() >= set(history.outcomes)
         origin = UNLOGGED
         if agent.observes:
             origin = Origin(row, history.propensity.get(row) if played is None else nan)
@@ -99,11 +101,8 @@ class Updater:
         if self._rules.forgetting and not (agent.ages and row == self.progress.clock - 1):
             if not agent.ages or row < self._rules.oldest(self.progress.clock, history):
                 agent.verify(outcomes, known)  # the engines may never see an old row
-            report = replace(
-                _report(history, row, known), label=label, outcomes=outcomes, origin=origin
-            )
+            report = Report(label, outcomes, known, complete, origin=origin)
             return self._fit_reports([(row, report)], history, apart)
-        complete = len(history.outcomes) == 1 or known.keys() >= set(history.outcomes)
         steps = agent.prepare(label, outcomes, known, complete, origin)
         if steps is None:
             report = Report(label, outcomes, known, complete, origin=origin)

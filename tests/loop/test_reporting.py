@@ -214,5 +214,6 @@ def test_extra_fields_are_refused_unless_ignored():
         bb.Bandit(model).select(context)
     bandit = bb.Bandit(model, ignore_extra=True)
     assert set(bandit.select(context).inputs) == {"arm_index", "x"}
-    assert len(bandit.select_many(pd.DataFrame([context] * 20))) == 20
+    assert len(many := bandit.select_many(pd.DataFrame([context] * 20))) == 20
+    assert set(many[0].inputs) == {"arm_index", "x"}
     assert len(bandit.summary(context)) == bandit.predict(context=context).sizes["arm"] == 2
