@@ -4,6 +4,7 @@ Usage: python -m benchmarks.late [regret silence bulk]
 """
 
 import sys
+import warnings
 from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,7 +31,8 @@ def convert(bandit: bb.Bandit, log_normal: bool, seed: int) -> tuple[float, floa
         for i in np.flatnonzero(rng.random(BATCH) < RATES[arms]):
             due[(rounds[i] - 1) // BATCH].append(decisions[i])
         bandit.update_many(came := due.pop(batch, []), [1] * len(came))
-    table = bandit.summary()
+    with warnings.catch_warnings(action="ignore"):  # of the expiry's bias, which is the point
+        table = bandit.summary()
     return regret, ((table["lower"] <= RATES) & (table["upper"] >= RATES)).mean()
 
 

@@ -73,7 +73,7 @@ class SuccessiveHalving(Sequential, IndexPolicy):
 
     def _total(self, situation: Situation, arm: int, start: int, end: int) -> float | None:
         """Add up a stage's scores at an arm, if they are all in."""
-        label, settled = situation.labels[arm], situation._agent.settled
+        label, settled = situation.labels[arm], situation.settled
         if settled is None:
             scores = self._scores.get(label, [])
             return sum(scores[start:end]) if len(scores) >= end else None

@@ -69,6 +69,8 @@ class Situation:
         The same counts over all arms, candidates or not.
     round : int
         The sum of those two, rounded up.
+    settled : int or None
+        Under an `Expiry`, how many of the first rounds are old enough to have expired.
     all_arms : Situation
         All the model's arms, retired ones included, in the same context.
     positions : numpy.ndarray
@@ -174,6 +176,10 @@ class Situation:
     def round(self) -> int:
         statistics = self._agent.tally
         return ceil(statistics.seen + statistics.waiting - 1e-13)
+
+    @property
+    def settled(self) -> int | None:
+        return self._agent.settled
 
     @property
     def all_arms(self) -> "Situation":
