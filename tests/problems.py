@@ -72,10 +72,13 @@ def gamma_exponential():
     return Problem(bb.RewardModel(model, THREE), {"arm": arm, "y": y}, {"rate": moments(posterior)})
 
 
-def normal_normal():
-    rng, arm = rows()
-    sd = np.array([0.5, 1, 3])
-    y = rng.normal(np.array([-2, 0, 4])[arm], sd[arm])
+def normal_normal(n=45, typical=False):
+    """If `typical`, each arm's outcomes have exactly the spread that the model says."""
+    rng, arm = rows(n)
+    sd, noise = np.array([0.5, 1, 3]), rng.standard_normal(n)
+    if typical:
+        noise /= np.array([noise[arm == k].std() for k in range(3)])[arm]
+    y = np.array([-2, 0, 4])[arm] + sd[arm] * noise
     with pm.Model() as model:
         i = index()
         pm.Normal("y", pm.Normal("mu", 1, 2, shape=3)[i], pt.constant(sd)[i], observed=[0.0])

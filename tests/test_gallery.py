@@ -11,8 +11,9 @@ from scipy import stats
 import bayesbandits as bb
 
 ROOT = Path(__file__).parents[1]
-# Fewer runs where each is slow. The t test allows for their number.
-RUNS = {"ad_clicks": 5, "store_offers": 5}
+# Fewer runs where each is slow, and more where each has its own world. The t test allows for
+# their number.
+RUNS = {"ad_clicks": 5, "store_offers": 5, "user_type": 30}
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("models/*.py")), ids=lambda path: path.stem)

@@ -51,7 +51,11 @@ class Ledger:
         """Return 1 for a decision, then by budget its use, its reserve, and 1 if it is pending."""
         history, entry = self._history, np.zeros((len(self._budgets), 3))
         known = history.known(row)
-        if history.arm[row] >= 0 and not known.keys().isdisjoint(history.outcomes):
+        if (
+            history.arm[row] >= 0
+            and history.count.get(row)
+            and not known.keys().isdisjoint(history.outcomes)
+        ):
             self.tried.add(history.label(row))
         if not history.is_decision(row):
             return np.append(0, entry)

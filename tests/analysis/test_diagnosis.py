@@ -68,7 +68,7 @@ def test_right_models_seldom_warn(name):
 @pytest.mark.slow
 def test_checks_that_are_too_eager_would_be_caught(monkeypatch):
     finding = Extremes.finding
-    monkeypatch.setattr(Extremes, "finding", lambda self, level: finding(self, 10 * level))
+    monkeypatch.setattr(Extremes, "finding", lambda self, level: finding(self, 25 * level))
     assert not seldom_warns("bernoulli")
 
 

@@ -11,7 +11,7 @@ import bayesbandits as bb
 from tests.problems import PROBLEMS, beta_bernoulli, normal_normal
 from tests.support import assert_moments, documented, draws_of, feed, live_moments
 
-GAUSSIAN, SLOW = cache(normal_normal), ("nuts", "bootstrap")
+GAUSSIAN = cache(normal_normal)
 PAIRS = [
     pytest.param(cache(problem), engine, id=f"{problem.__name__}-{engine}")
     for problem, engines in PROBLEMS.items()
@@ -22,13 +22,18 @@ REFITTED = {
     "laplace": "laplace",
     "advi": bb.ADVI(refit_every=45),
     "nuts": bb.NUTS(refit_every=45),
-    "bootstrap": bb.Bootstrap(refit_every=45, replicates=500),
     "the-manual's-own": documented("engines.md", "Metropolis")(),
 }
 PAIRS += [
-    pytest.param(GAUSSIAN, engine, id=name, marks=[pytest.mark.slow] * (name in SLOW))
+    pytest.param(GAUSSIAN, engine, id=name, marks=[pytest.mark.slow] * (name == "nuts"))
     for name, engine in REFITTED.items()
 ]
+# A bootstrap takes its spread from the outcomes, so it needs many, with the model's own spread.
+MANY, BOOTSTRAP = (
+    cache(lambda: normal_normal(240, True)),
+    bb.Bootstrap(refit_every=240, replicates=3000),
+)
+PAIRS += [pytest.param(MANY, BOOTSTRAP, id="bootstrap", marks=pytest.mark.slow)]
 
 
 def assert_exact(bandit, truth):

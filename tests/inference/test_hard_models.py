@@ -53,7 +53,7 @@ def test_two_hundred_pooled_effects():
 
     posterior = bandit.posterior().posterior
     draws = np.column_stack([posterior[name].to_numpy().ravel() for name in ("mu", "tau")])
-    assert bandit.engine.name == "smc"
+    assert bandit.engine.name == "collapsed"
     assert_moments(draws, *quadrature(logp, (0.7, 1.3, 100), (0.1, 0.6, 100)))
 
 
