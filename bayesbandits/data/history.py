@@ -133,6 +133,8 @@ class History:
         self._codes = {label: code for code, label in enumerate(self.labels)}
 
     def find(self, decision_id: Any) -> int:
+        if decision_id is (newest := self.ids.newest)[0] and decision_id:
+            return newest[1]
         row = self.ids.row_of(decision_id)
         if row is not None and row < len(self.arm) and self.time[row] >= 0:
             return row

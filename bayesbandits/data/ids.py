@@ -30,6 +30,7 @@ class Ids:
     ) -> None:
         self.tokens, self.starts = list(tokens), array("q", starts)
         self.token = ""  # for the decisions made here
+        self.newest: tuple[str, int] = ("", -1)  # most outcomes are of the last decision
         self.given = dict(given)  # the caller's own, by row
         self._rows = {own: row for row, own in self.given.items()}
 

@@ -31,7 +31,8 @@ def select(loop: Loop, context: Any, available: Any, own_id: Any = None) -> Deci
     history, label = loop.history, situation._arms.labels[position]
     token, inputs = history.ids.token or history.ids.new_token(), situation._inputs(position)
     loop.commit((Decided(token, label, inputs, time(), chance),), loop.log.position)
-    decision_id = f"{token}-{len(history.arm) - 1}"
+    decision_id = f"{token}-{(row := len(history.arm) - 1)}"
+    history.ids.newest = decision_id, row
     return Decision(label, decision_id, inputs)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from numbers import Integral, Real
 from time import time
 from typing import Any
@@ -69,17 +70,19 @@ def _update_now(loop: Loop, decision_id: Any, outcome: Any, at: Any) -> None:
         when = when and _part(_dating(loop, news, when), 0)
         events = (Reported("outcome", row, news, steps, None, when),) if news else ()
 
-    def recheck(events: Sequence[Any]) -> Checked:
-        """Another worker may have reported on the same decision meanwhile."""
-        loop.follow()
-        for event in events:
-            found = _check_later(loop, row, as_given(event.values, history.fields), when)
-            same = found and found[0].values.keys() == event.values.keys()
-            events = events if same and not loop.updater.has_queued(row) else found
-        return events, loop.log.position
-
     if events:
-        loop.commit(events, position, recheck)
+        loop.commit(events, position, partial(_recheck, loop))
+
+
+def _recheck(loop: Loop, events: Sequence[Any]) -> Checked:
+    """Another worker may have reported on the same decision meanwhile."""
+    loop.follow()
+    for event in events:
+        values = as_given(event.values, loop.history.fields)
+        found = _check_later(loop, event.row, values, event.at)
+        same = found and found[0].values.keys() == event.values.keys()
+        events = events if same and not loop.updater.has_queued(event.row) else found
+    return events, loop.log.position
 
 
 def _report(loop: Loop, check: Check) -> None:
