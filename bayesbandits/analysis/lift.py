@@ -157,7 +157,7 @@ class Lift:
         if view.rules.constraints:
             raise Unsuitable("constraints may have left an arm no chance, whatever the floor")
         if view.rules.delay:
-            raise Unsuitable("under a Delay no silent decision is ever settled. Use an expiry=")
+            raise Unsuitable("it needs every decision to be settled, and under a Delay none is")
         rows = view.history.rows(0, view.rounds) if self._log is None else self._log
         chosen = np.ones(len(rows), bool)
         if self._given:

@@ -38,5 +38,6 @@ def overview(loop: Loop) -> tuple[str, dict[str, str], pd.DataFrame]:
         facts["waiting"] = bias
     if updater.set_aside:
         facts["warning"] = updater.describe_rows_set_aside(history)
-    title = f"Bandit with {len(labels)} arms, {seen} outcomes and {pending} pending"
+    arms = "a region of" if loop.problem.model.arms.region else len(labels)
+    title = f"Bandit with {arms} arms, {seen} outcomes and {pending} pending"
     return title, facts, pd.DataFrame({"pulls": history.pulls(labels)}, arm_index(labels))

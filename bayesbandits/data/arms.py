@@ -243,7 +243,9 @@ def _is_default(index: pd.Index) -> bool:
 
 
 def read_labels(values: Any, where: str) -> list[Label]:
-    labels = [as_list(v[None])[0] if isinstance(v, np.generic) else v for v in as_list(values)]
+    labels = [
+        as_list(np.array([v]))[0] if isinstance(v, np.generic) else v for v in as_list(values)
+    ]
     for label in labels:
         if not is_label(label):
             raise ValueError(f"{label!r} in {where} cannot be an arm's label")

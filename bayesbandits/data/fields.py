@@ -142,7 +142,7 @@ class Field:
 
     def _positions(self, value: Any, shape: tuple[int, ...]) -> Any:
         if isinstance(value, np.generic):
-            (value,) = as_list(value[None])
+            (value,) = as_list(np.array([value]))
         if shape:
             if isinstance(value, str) or not np.iterable(value) or len(value) != shape[0]:  # type: ignore[arg-type]
                 raise ValueError(f"must be labels in an array of shape {self.shape}")

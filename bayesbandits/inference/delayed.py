@@ -10,7 +10,7 @@ import numpy as np
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Columns, Row, Theta
-from bayesbandits.errors import ModelError, listing
+from bayesbandits.errors import ModelError, listing, warn
 from bayesbandits.inference.base import Export, Install, ModelEngine
 from bayesbandits.inference.evidence import merge
 from bayesbandits.inference.particles.smc import SMCEngine
@@ -23,6 +23,7 @@ from bayesbandits.model.program import Program
 _GROWTH = 0.02
 # Ages within this ratio of each other count as their mean.
 _BIN = 1.25
+_MOST_SHIFT = 4  # of a log wait from its guess, in sds of its prior
 
 
 def _programs(program: Program) -> dict[Delay, Program]:
@@ -132,12 +133,26 @@ class DelayedEngine(ModelEngine):
         return ((theta[: self._own], w) for theta, w in self._particles.ensemble(size, rng))
 
     def sample(self, chains: int, draws: int, rng: np.random.Generator) -> Theta:
+        self._warn_of_a_poor_guess(rng)
         return self._particles.sample(chains, draws, rng)[: self._own]
 
     def export(
         self, draws: int, columns: Columns | None, n: int, rng: np.random.Generator
     ) -> Export:
+        self._warn_of_a_poor_guess(rng)
         return self._particles.export(draws, columns, n, rng)
+
+    def _warn_of_a_poor_guess(self, rng: np.random.Generator) -> None:
+        """Far from its prior, a wait is traded against the rate, which is then wrong too."""
+        if self._delay.time or not (guess := self._delay.rounds or self._delay.seconds):
+            return
+        theta, weights = self._particles.weighted_draws(1000, rng)
+        shifts = weights @ np.log(theta[-1] / guess)
+        if abs(shift := shifts[abs(shifts).argmax()]) > _MOST_SHIFT:
+            warn(
+                f"an arm's mean wait seems to be about {guess * np.exp(shift):.2g}, so far from "
+                f"the Delay's guess of {guess:g} that the rates may be wrong. Give a closer guess."
+            )
 
 
 def _binned(ages: Array, groups: Array) -> Array:

@@ -111,3 +111,10 @@ def test_waits_in_seconds(tmp_path, clock):
 def test_what_cannot_apply_is_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         bb.Bandit(**{"model": bb.bernoulli_model(2), "delay": bb.Delay(rounds=5)} | settings)
+
+
+def test_a_guess_that_is_far_off_is_told():
+    bandit = bb.Bandit(bb.bernoulli_model(2), delay=bb.Delay(rounds=100_000), seed=0)
+    report(bandit, drawn_waits(0.5, 100, mean=2))
+    with pytest.warns(bb.InferenceWarning, match="Give a closer guess"):
+        bandit.summary()

@@ -199,3 +199,14 @@ def test_members_must_be_independent_draws_from_a_population(level, message):
         pm.Normal("y", level()[pm.Data("store", np.array([0]))], 1, observed=[0.0])
     with pytest.raises(bb.ModelError, match=message):
         bb.RewardModel(model, {"store": ["north"]}, open_dims=["stores"])
+
+
+def test_a_numpy_string_is_a_label():
+    with pm.Model(coords={"stores": ["FR", "DE"]}) as shops:
+        level = pm.Normal("mu", dims="stores")[pm.Data("store", np.array([0]))]
+        pm.Normal("y", level + pm.Data("offer", [0.0]), 1, observed=[0.0])
+    bandit = bb.Bandit(bb.RewardModel(shops, {"offer": [0, 1]}, open_dims=["stores"]))
+    for store in np.array(["DE", "US"]):
+        bandit.select({"store": store})
+    assert bandit.history()["store"].tolist() == ["DE", "US"]
+    assert bb.Bandit(bb.bernoulli_model(["A"])).select(available=[np.str_("A")]).arm == "A"
