@@ -86,7 +86,10 @@ class SQLite(Connection):
 
     def _open(self) -> None:
         self._raw = sqlite3.connect(
-            self._url.database or "", _PATIENCE, isolation_level=None, check_same_thread=False
+            self._url.database or "",
+            timeout=_PATIENCE,
+            isolation_level=None,
+            check_same_thread=False,
         )
         deadline = monotonic() + _PATIENCE
         while True:  # SQLite does not wait for a lock here, as it does elsewhere
