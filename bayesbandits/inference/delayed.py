@@ -26,10 +26,6 @@ _BIN = 1.25
 _MOST_SHIFT = 4  # of a log wait from its guess, in sds of its prior
 
 
-def _programs(program: Program) -> dict[Delay, Program]:
-    return {}
-
-
 class DelayedEngine(ModelEngine):
     """Particles over the model's parameters and the waits. Only `export` shows the waits."""
 
@@ -43,10 +39,10 @@ class DelayedEngine(ModelEngine):
         if inference not in ("auto", "smc") and not isinstance(inference, SMC):
             raise ModelError(f"a Delay needs the smc engine, and not inference={inference!r}")
         super().__init__(model, rng)
-        if delay not in (known := model.derive(_programs)):
-            known[delay] = censoring.censored(model, delay.rounds or delay.seconds or 1, delay.time)
+        guess = delay.rounds or delay.seconds or 1
+        self._censored = model.derive(censoring.censored, guess, delay.time)
         self._delay, self.outcome = delay, censoring.censored_outcome(model.graph)
-        self._censored, self._own = known[delay], len(model.graph.parameters)
+        self._own = len(model.graph.parameters)
         known_at_once = {*model.schema.reward_reads, *model.arms.columns}
         reads = self._censored.schema.outcome_reads[self.outcome]
         if late := [name for name in reads if name not in known_at_once and name[:2] != "::"]:

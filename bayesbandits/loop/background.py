@@ -95,11 +95,11 @@ def rehearse(agent: Agent) -> None:
     model: Any = agent.model
     if not hasattr(model, "probe"):
         return
-    batches, size = model.probe_batches(), len(model.probe_batches()[0])
+    batches = model.probe_batches()
     with warnings.catch_warnings(action="ignore"), suppress(ValueError):
         agent.verify([batch.outcome for batch in batches], row := _first(model.probe))
         for engine in agent.engines.values():
-            engine.draw_rewards(model.probe, size)
+            engine.draw_rewards(model.probe, len(batches[0]))
             if not isinstance(agent.inference, Engine):
                 heavy = [replace(batch, weights=8 * batch.weights) for batch in batches]
                 engine.fit(heavy).prepare([batches[0].outcome], row)

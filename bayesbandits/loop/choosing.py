@@ -38,18 +38,18 @@ def choose(agent: Agent, situation: Situation, rules: Rules) -> tuple[int, float
         position = pick(floors.cumsum(), rng)
     position = agent.checked(situation, position)
     if rules.propensities:
-        chance = min(1.0, _with_floors(chances, floors).item(position))
+        chance = min(1.0, with_floors(chances, floors).item(position))
     return position, chance
 
 
 def probabilities(
     agent: Agent, situation: Situation, rules: Rules, rng: np.random.Generator
 ) -> Array:
-    return _with_floors(agent.policy.probabilities(situation, rng), rules.floors(situation.labels))
+    return with_floors(agent.policy.probabilities(situation, rng), rules.floors(situation.labels))
 
 
-def _with_floors(chances: Array, floors: Array | None) -> Array:
-    return chances if floors is None else floors + (1 - floors.sum()) * chances
+def with_floors(chances: Array, floors: Array | None) -> Array:
+    return chances if floors is None else floors + (1 - floors.sum(-1, keepdims=True)) * chances
 
 
 def chooser(agent: Agent, rules: Rules) -> Callable[[Situation], Choice]:

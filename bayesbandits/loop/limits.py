@@ -258,16 +258,14 @@ class _Request:
             mixes[some] = tops / tops.sum(1, keepdims=True)
         if not self._rules.floor:
             return mixes
-        floors = self._rules.floors(labels) * allowed
-        return floors + (1 - floors.sum(1, keepdims=True)) * mixes
+        return choosing.with_floors(mixes, self._rules.floors(labels) * allowed)
 
     def _choose_point(self, situation: Situation) -> Choice:
-        limits, agent, cache = self._limits, self._agent, situation._cached()
+        limits, agent = self._limits, self._agent
         limits._require_inputs(situation)
         if limits._ladders:
             situation = situation.take(np.flatnonzero(limits._within_reach(situation)))
-            cache = situation._cached()
-        arms = situation._arms
+        arms, cache = situation._arms, situation._cached()
         if (search := cache.get("search")) is None:
             search = cache["search"] = Search(arms, arms.region, situation.context)  # type: ignore[arg-type]
         if limits._budgets:  # a mix of the grid's points

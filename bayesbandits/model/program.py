@@ -1,6 +1,6 @@
 """A reward model as array functions: all that bandits and engines see of it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from math import prod
@@ -92,7 +92,7 @@ class Program(Model):
             (self.kernel([index.value]), index.length, graph.reads([index.value]))
             for index in graph.computed_indices
         ]
-        self._derived: dict[Callable[..., Any], Any] = {}
+        self._derived: dict[Hashable, Any] = {}
         self._quantities: dict[tuple[str | None, ...], Kernel] = {(None,): self.reward}
         self.arms = arms if isinstance(arms, Arms) else Arms.declared(arms, self.schema)
         if self.arms.columns.keys().isdisjoint(self.schema.reward_reads):
@@ -198,14 +198,14 @@ class Program(Model):
         for likelihood in self.likelihoods.values():
             likelihood.compile(self.probe_theta, self.probe)
 
-    def derive[T](self, build: Callable[["Program"], T]) -> T:
-        """Return `build(self)`, worked out once for all the bandits that share this program."""
-        if build not in self._derived:
+    def derive[T](self, build: Callable[..., T], *given: Hashable) -> T:
+        """Return `build(self, *given)`, worked out once for all the bandits that share this."""
+        if (key := (build, *given) if given else build) not in self._derived:
             try:
-                self._derived[build] = build(self)
+                self._derived[key] = build(self, *given)
             except Unsuitable as reason:
-                self._derived[build] = Unsuitable(*reason.args)
-        if type(found := self._derived[build]) is Unsuitable:
+                self._derived[key] = Unsuitable(*reason.args)
+        if type(found := self._derived[key]) is Unsuitable:
             raise Unsuitable(*found.args)
         return found
 

@@ -22,10 +22,6 @@ def _priors(program: Program) -> list[Cells]:
     return [CELLS[family](*params) for family, params in program.derive(conjugate_form).priors]
 
 
-def _known_cells(program: Program) -> dict[str, Any]:
-    return {}
-
-
 class ConjugateEngine(ModelEngine):
     name = "conjugate"
     reversible = True
@@ -107,10 +103,7 @@ class ConjugateEngine(ModelEngine):
     def chances_within(
         self, name: str, lower: float, upper: float, seed: Any
     ) -> Callable[[Columns, int], Array]:
-        known = self._program.derive(_known_cells)
-        if name not in known:
-            known[name] = quantity_cells(self._program, name)
-        if (found := known[name]) is None:
+        if (found := self._program.derive(quantity_cells, name)) is None:
             return super().chances_within(name, lower, upper, seed)
 
         def chances(columns: Columns, n: int) -> Array:

@@ -64,9 +64,7 @@ class ImportanceEngine(SMCEngine):
             with suppress(Unfit):
                 return self._redrawn(old, batches, whole, rows)
         if self._efficiency:
-            for batch in batches:
-                if (bad := program.impossible_rows(batch)).size:
-                    raise program.impossible(batch.outcome, batch.row(bad[0]))
+            self._refuse_impossible(batches)
             fitted = copy(self)
             SMCEngine.__init__(fitted, program, deepcopy(self._rng), SMC())
             fitted = SMCEngine.fit(fitted, whole)

@@ -101,9 +101,7 @@ class SMCEngine(ModelEngine):
         bridge = Target(program, old, new)
         extra = np.asarray(bridge.likelihood(self._theta, new))
         if not is_possible(extra).any():
-            for batch in new:
-                if (bad := program.impossible_rows(batch)).size:
-                    raise self._program.impossible(batch.outcome, batch.row(bad[0]))
+            self._refuse_impossible(new)
         return self._moved(bridge, extra, Target(program, merge(program, [*old, *new])))
 
     def replaced(self, batches: Sequence[Batch]) -> Self:
@@ -137,6 +135,11 @@ class SMCEngine(ModelEngine):
         fitted._place(points, log_weights)
         fitted._expect(rows, afresh or not old)
         return fitted
+
+    def _refuse_impossible(self, batches: Sequence[Batch]) -> None:
+        for batch in batches:
+            if (bad := self._program.impossible_rows(batch)).size:
+                raise self._program.impossible(batch.outcome, batch.row(bad[0]))
 
     def _is_thin(self, weights: Array) -> bool:
         return effective_share(weights) < THIN
