@@ -191,7 +191,8 @@ class CollapsedEngine(ModelEngine):
             sampler = Sampler(target := self._target(batches), self._rng)
             self._sums, self._latest, self._since = target.sums, None, 0.0
             alike = bool(self._noise.size) == target.has_residuals
-            if not (alike and rows <= _MOST_GROWTH * self._fitted + 1 and self._follow(sampler)):
+            near = alike and rows <= _MOST_GROWTH * self._fitted + 1
+            if not (near and self._follow(sampler, rows)):
                 self._place(_start_afresh(sampler, self._count))
                 self._spread_evenly(target)
         self._fitted = rows
@@ -215,12 +216,15 @@ class CollapsedEngine(ModelEngine):
         self._plan_weighing()
         return effective_share(relative(gains[None]))
 
-    def _follow(self, sampler: Sampler) -> bool:
+    def _follow(self, sampler: Sampler, rows: float) -> bool:
         """Carry the particles over to a posterior with more rows, unless it is too far away."""
         if (kept := self._reweigh()) < _FEWEST_KEPT:
             return False
         target = sampler.target
-        if target.has_residuals or not (kept >= _MOVE_BELOW or self._spread_evenly(target)):
+        # Weighing sees only the sites. What they miss reaches the particles at each doubling.
+        doubled = int(rows).bit_length() > int(self._fitted).bit_length()
+        serves = kept >= _MOVE_BELOW and not (target.has_residuals and doubled)
+        if not (serves or self._spread_evenly(target)):
             chosen = self._chosen[_FINENESS // 2 :: _FINENESS]
             cloud = target.evaluate(self._points[chosen], self._noise[chosen])
             if not np.isfinite(cloud.log_likelihood).all():

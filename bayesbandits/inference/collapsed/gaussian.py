@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg.blas import dtrsm
+from scipy.linalg.blas import dger, dtrsm
 from scipy.linalg.lapack import dpotrf
 
 from bayesbandits.data.state import Stateful
@@ -51,12 +51,12 @@ class Sums(Stateful):
     ) -> None:
         slots, pull = self.own.shape[1], slopes * precision
         pull[-1] -= shift
-        products, shared = slopes[:, None] * pull, self.shared[noise]
-        shared += products[slots:, slots:]
+        shared = self.shared[noise]
+        dger(1.0, pull[slots:], slopes[slots:], a=shared.T, overwrite_a=True)
         if shift:
             shared[-1] -= shift * slopes[slots:]
         if slots:
-            self.own[noise, :, :, group] += products[:slots]
+            self.own[noise, :, :, group] += slopes[:slots, None] * pull
         self.counts[noise] += weight
 
     def add(self, design: Design, precisions: Array, shifts: Array, weights: Array) -> Self:

@@ -72,7 +72,9 @@ def split(flat: Array, variables: Sequence[Variable]) -> list[Array]:
     """Cut the last axis into one array for each variable."""
     shapes = [variable.type.shape for variable in variables]
     pieces = np.split(flat, np.cumsum([prod(shape) for shape in shapes])[:-1], -1)
-    return [p.reshape((*flat.shape[:-1], *s)).copy() for p, s in zip(pieces, shapes, strict=True)]
+    # Kernels run fastest with the leading axis innermost.
+    parts = zip(pieces, shapes, strict=True)
+    return [piece.reshape((*flat.shape[:-1], *shape)).copy("F") for piece, shape in parts]
 
 
 def flatten(expressions: Sequence[Variable]) -> Variable:

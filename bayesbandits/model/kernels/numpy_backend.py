@@ -134,8 +134,9 @@ class _Writer:
             dtype = self.bind(np.dtype(node.outputs[0].dtype))
             return f"{self.bind(op.ufunc.reduce)}({first}, {op.axis}, {dtype})"
         by_theta = self.by_theta(node.outputs[0])
-        if isinstance(op, AdvancedSubtensor) and by_theta and op.idx_list == (slice(None), 0):
-            return f"{self.bind(partial(numpy_ops.gather, (0,)))}({first}, {arguments[1]}[None])"
+        looks_up = isinstance(op, AdvancedSubtensor) and node.inputs[-1].dtype != "bool"
+        if looks_up and by_theta and op.idx_list == (slice(None), 0):
+            return f"{first}.T.take({arguments[1]}.T, -2).T"
         if isinstance(op, Subtensor | AdvancedSubtensor):
             entries = unflatten_index_variables(arguments[1:], op.idx_list)
             return f"{first}[{', '.join(map(_index_source, entries)) or '...'}]"
