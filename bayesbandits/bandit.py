@@ -1,11 +1,12 @@
 """The public calls of a bandit: those that change it, then those that only look."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -23,6 +24,7 @@ from bayesbandits.analysis.waiting import warn_of_bias
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.history import History
 from bayesbandits.data.html import card
+from bayesbandits.data.ids import is_id
 from bayesbandits.data.reports import require_same_order
 from bayesbandits.data.translation import translate
 from bayesbandits.data.types import Label
@@ -162,6 +164,8 @@ class Bandit:
         >>> bandit.select({"x": [1.0, 0.5]}, available=["A", "C"]).arm in ("A", "C")
         True
         """
+        if id is not None and (not is_id(id) or id == ""):
+            raise ValueError(f"id must be text or a whole number, not {id!r}")
         loop = self._loop
         if not loop.problem.model.has_labelled_fields:
             return deciding.select(loop, context, available, id)
@@ -197,7 +201,7 @@ class Bandit:
             raise ValueError(f"together must be True or False, not {together!r}")
         loop = self._loop
         if loop.problem.model.open_inputs:
-            n_or_contexts = admission.admit_requests(loop, n_or_contexts, available)
+            n_or_contexts = admission.admit_requests(loop, n_or_contexts, available, together)
         return with_labels(
             deciding.select_many(loop, n_or_contexts, available, together), loop.problem.model
         )
@@ -262,7 +266,8 @@ class Bandit:
         played : label, optional
             The arm that was really played, if not the chosen one. For a region, its value, or a
             dict of them by input. The decision then has no propensity. Give that arm's own values
-            of any inputs that `available` set in `outcome`.
+            of any inputs that `available` set in `outcome`. Where only successes are reported,
+            say what every decision played, with an `outcome` of None if it has none yet.
         at : datetime or float, optional
             When the outcome happened, if not just now, as a `Delay` needs to know. A number is
             seconds since 1970 or, under a `Delay` in rounds, a whole number is a round.
@@ -300,10 +305,11 @@ class Bandit:
         [1, 0, 1]
         """
         given = decisions_or_ids
-        if isinstance(given, str | Mapping | set) or not isinstance(given, Iterable):
+        if isinstance(given, str | Mapping | set) or not np.iterable(given):
             raise ValueError(f"update_many needs a list of decisions, not {given!r}")
         ids = [each.id if type(each) is Decision else each for each in given]
         require_same_order(given, ids, outcomes)
+        require_same_order(given, ids, at)
         if self._loop.problem.model.open_inputs:
             admission.admit_reports(self._loop, ids, outcomes)
         reporting.update_many(self._loop, ids, outcomes, at)
@@ -343,7 +349,7 @@ class Bandit:
         [0.83]
         """
         decision_id = getattr(decision_or_id, "id", decision_or_id)
-        admission.admit_report(self._loop, decision_id, outcome)
+        admission.admit_report(self._loop, decision_id, outcome, corrects=True)
         reporting.correct(self._loop, decision_id, outcome)
 
     def learn(self, table: Any, *, count: str | None = None) -> None:
@@ -687,13 +693,14 @@ class Bandit:
         """Name the arm that looks best, and tell whether the experiment may stop.
 
         Under an `Expiry`, it uses only the decisions that are old enough to have expired, unless
-        none is pending.
+        none is pending. Under constraints, it names an arm that meets them, and stops only if that
+        also beats those that are untried or undecided. With no arm left, it says to stop.
 
         Parameters
         ----------
         rule : Stop, optional
             The default is the policy's own rule, which only `LUCB` and `SuccessiveHalving` have.
-            With neither, the verdict names the best arm so far, and never says to stop.
+            With neither, the verdict names the best arm so far.
         context, available : optional
             As in `select`.
 
@@ -796,7 +803,7 @@ class Bandit:
         """Return a separate bandit that knows what this one knew after a round.
 
         It lacks the outcomes that came after the next round began. It has today's model and arms,
-        and the corrections made since.
+        and the corrections made since, among them each late outcome that replaced an expiry's.
 
         Parameters
         ----------

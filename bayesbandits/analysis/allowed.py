@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from bayesbandits.analysis.stopping import Stop, judge, require_rule
-from bayesbandits.errors import NoArmError
+from bayesbandits.analysis.stopping import Stop, judge, require_sound_rule
+from bayesbandits.analysis.waiting import unsettled
+from bayesbandits.data.types import Array
+from bayesbandits.inference.base import BaseEngine
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Look, View
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
 
@@ -13,19 +15,40 @@ _POINTS = 451
 
 
 def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdict:
-    """Judge the arms that the constraints allow. With none, the verdict is to stop with none."""
-    require_rule(rule)
+    """Name the best arm that the limits allow, and stop only if it also beats the undecided."""
+    require_sound_rule(loop, rule)
     if loop.limits is None:
         return judge(loop, rule, context, available)
-    with Look(loop, posterior=False) as view:
-        asked = view.request(context, available)
+    with Look(loop, posterior=bool(loop.limits.constraints)) as view:
+        asked, limits = view.request(context, available), loop.limits
         if asked._arms.region and rule is not None and rule.expected_loss is None:
             raise ValueError("no one point of a region is best. Use Stop(expected_loss=).")
         arms = asked._arms.covering(_POINTS)
-        try:
-            allowed = loop.limits.nameable(Situation(asked._agent, arms, asked.context))
-        except NoArmError:
-            return Verdict(None, True)
-    if asked._arms.region or not allowed.all():
-        available = arms.take(allowed.nonzero()[0]).as_table(view.model.schema)
-    return judge(loop, rule, context, available)
+        situation = Situation(asked._agent, arms, asked.context)
+        chances = limits.chances(_settled_engine(view), situation)
+        with loop.locks.selection:
+            nameable, rivals = limits.standing(situation, chances)
+
+    def among(kept: Array) -> Verdict:
+        if kept.all() and not asked._arms.region:
+            return judge(loop, rule, context, available)
+        return judge(loop, rule, context, arms.take(kept.nonzero()[0]).as_table(view.model.schema))
+
+    if not nameable.any():
+        return Verdict(None, not rivals.any())
+    verdict = among(nameable)
+    if verdict.stop and (rivals & ~nameable).any():
+        wider = among(rivals)
+        return wider if wider.arm == verdict.arm else Verdict(verdict.arm)
+    return verdict
+
+
+def _settled_engine(view: View) -> BaseEngine | None:
+    """Under an expiry, the young decisions' successes would count without their silences."""
+    if view.exact is None or view.loop.silence is None:
+        return view.exact
+    rows, weights = view.remembered()
+    if not (young := unsettled(rows, view.loop.silence, view.rounds)).any():
+        return view.exact
+    engine, batches = view.agent.new_engine(), rows.batches(view.model.schema, weights * ~young)
+    return engine.fit(batches) if batches else engine

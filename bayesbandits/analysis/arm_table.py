@@ -31,8 +31,9 @@ def summarise(view: View, context: Any, available: Any) -> pd.DataFrame:
         return sample_table(labels, pulls, situation.means)
     table = arm_table(view.exact, situation, pulls, view.rng())
     if limits := view.loop.limits:
-        for rule, chances in zip(limits.constraints, limits.chances(situation), strict=True):
-            table[free_name(f"meets_{rule.name}", table.columns)] = chances
+        chances = limits.chances(view.exact, situation)
+        for rule, own in zip(limits.constraints, chances, strict=True):
+            table[free_name(f"meets_{rule.name}", table.columns)] = own
     return table
 
 

@@ -72,11 +72,6 @@ class Stop:
                 (require_chance if name in ("p_best", "delta") else require_positive)(name, value)
 
 
-def require_rule(rule: Any) -> None:
-    if not isinstance(rule, Stop | None):
-        raise ValueError(f"a stopping rule must be a Stop, such as Stop(delta=0.05), not {rule!r}")
-
-
 # By a field of `Rules`: the settings of `Stop` whose promise it breaks, and why. "policy" stands
 # for a policy's own rule.
 _BROKEN_BY = {
@@ -102,15 +97,24 @@ def _refuse_pairing(rules: Rules, rule: Stop | None, policy: Policy) -> None:
             raise ValueError(f"{name} does not hold under {setting!r}: {reason}")
 
 
-def judge(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdict:
+def require_rule(rule: Any) -> None:
+    if not isinstance(rule, Stop | None):
+        raise ValueError(f"a stopping rule must be a Stop, such as Stop(delta=0.05), not {rule!r}")
+
+
+def require_sound_rule(loop: Loop, rule: Any) -> None:
+    """Refuse a rule whose promise this bandit would break."""
     require_rule(rule)
+    if rule is not None:
+        _refuse_pairing(loop.rules, rule, loop.updater.agent.policy)
+        _require_highest_mean(loop.updater.agent.policy)
+
+
+def judge(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdict:
     verdict: Verdict | None
     with Look(loop, posterior=False) as view:
         situation, (rows, weights) = view.situation(context, available), view.remembered()
         young = unsettled(rows, loop.silence, view.rounds)
-        if rule is not None:
-            _refuse_pairing(view.rules, rule, view.agent.policy)
-            _require_highest_mean(view.agent.policy)
         if rule is not None and rule.delta is not None:
             verdict = _chernoff(view, situation, rows, ~young, rule.delta, rule.sigma)
         elif young.any() and (rule is None or view.model.has_posterior):

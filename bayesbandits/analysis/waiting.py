@@ -59,10 +59,11 @@ def refuse_short_expiry(loop: Loop, rows: Rows, used: Array) -> None:
     if (silence := loop.silence) is None:
         return
     reported = used & rows.decided & (np.abs(_distances(rows, silence)) > 0)
-    # The updater counts only what it has seen itself. The history tells the rest, in rounds.
-    late = loop.updater.progress.replaced
-    for arrival in (rows.arrival[name] for name in silence.outcomes if name in rows.arrival):
-        late = max(late, np.sum(reported & silence.expiry._has_passed(0, arrival - rows.rounds)))
+    # The updater counts only what it has seen itself. The history tells the rest.
+    seconds = 0 if rows.happened is None else rows.happened - rows.time
+    rounds = np.max([rows.arrival.get(n, 0) - rows.rounds for n in silence.outcomes], 0)
+    outlived = reported & silence.expiry._has_passed(seconds, rounds)
+    late = max(loop.updater.progress.replaced, outlived.sum())
     if late > max(_MOST_LATE * reported.sum(), np.sqrt(reported.sum())):
         raise ValueError(
             f"{late:,} of the {reported.sum():,} reported outcomes came after their Expiry, so an "

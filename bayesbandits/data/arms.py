@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from itertools import count
@@ -120,7 +121,7 @@ class Arms:
         )
 
     def position(self, label: Any, where: str) -> int:
-        if isinstance(label, Hashable) and label in self.positions:
+        with suppress(KeyError, TypeError):  # a list cannot even be looked up
             return self.positions[label]
         raise ValueError(f"unknown arm {label!r} in {where}; the arms are {listing(self.labels)}")
 

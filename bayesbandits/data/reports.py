@@ -1,6 +1,7 @@
 """Checks what is reported about a decision against what is already known of it."""
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,19 +21,20 @@ def read_report(report: Any, known: Row, schema: Schema) -> tuple[Row, list[str]
         field, reads = lone
         if field.name not in known and known.keys() >= reads:
             return {field.name: field.one(report)}, [field.name]
-    news, outcomes = {}, []
-    for name, value in read_values(report, schema, known).items():
-        if name not in known:
-            news[name] = value
-            if name in schema.outcomes:
-                outcomes.append(name)
-        elif not np.array_equal(value, known[name]):
+    refuse_changes(values := read_values(report, schema, known), known)
+    news = {name: value for name, value in values.items() if name not in known}
+    outcomes = [name for name in news if name in schema.outcomes]
+    require_reads(outcomes, known.keys() | news.keys(), schema)
+    return news, outcomes
+
+
+def refuse_changes(values: Row, known: Row) -> None:
+    for name, value in values.items():
+        if name in known and not np.array_equal(value, known[name]):
             raise ValueError(
                 f"{name!r} is already {known[name]} for this decision, and cannot become {value}. "
                 "If the first was a mistake, use correct()."
             )
-    require_reads(outcomes, known.keys() | news.keys(), schema)
-    return news, outcomes
 
 
 def read_correction(report: Any, known: Row, schema: Schema, set_by_arms: Collection[str]) -> Row:
@@ -82,7 +84,8 @@ def read_many(reports: Any, n: int, schema: Schema) -> Columns:
         if len(schema.outcomes) > 1 and n:
             raise ValueError(f"the model has several outcomes, so give a table of {outcomes}")
         if isinstance(reports, list) and PLAIN_NUMBERS.issuperset(map(type, reports)):
-            reports = np.array(reports, float)
+            with suppress(OverflowError):  # the check of each row says which
+                reports = np.array(reports, float)
         reports = dict.fromkeys(schema.outcomes, reports)
         for conversion in schema.conversions:
             conversion.warn_of_bare_number()
@@ -107,8 +110,8 @@ def require_same_order(decisions: Any, ids: list[Any], reports: Any) -> None:
         for order in filter(lambda order: all(map(is_id, order)), orders):
             if order != index.tolist() and set(order) == set(index):
                 raise ValueError(
-                    "the index of the outcomes lists the decisions in another order. Put them in "
-                    "one order, or use .to_numpy() to pair them by position."
+                    "the index of the outcomes, or of their times, lists the decisions in another "
+                    "order. Put them in one order, or use .to_numpy() to pair them by position."
                 )
 
 

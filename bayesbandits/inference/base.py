@@ -229,13 +229,19 @@ class ModelEngine(BaseEngine):
         return list(map(np.concatenate, zip(*parts, strict=True))), weights / weights.sum()
 
     def chances_within(
-        self, name: str, lower: float, upper: float, seed: Any
+        self, name: str, lower: float, upper: float, seed: Any, looking: bool = False
     ) -> Callable[[Columns, int], Array]:
         """Return a function from rows to the chance that a quantity lies within limits at each.
 
         The same seed gives the same draws, so that an arm near a limit does not come and go.
+        `looking` asks for the posterior itself, where decisions draw from something cheaper.
         """
-        theta, weights = self.weighted_draws(SUMMARY_DRAWS, np.random.default_rng(seed))
+        rng = np.random.default_rng(seed)
+        if self.caveat or (looking and not self.exact):
+            theta = self.sample(CHAINS, SUMMARY_DRAWS // CHAINS, rng)
+            weights = np.full(SUMMARY_DRAWS, 1 / SUMMARY_DRAWS)
+        else:
+            theta, weights = self.weighted_draws(SUMMARY_DRAWS, rng)
 
         def chances(columns: Columns, n: int) -> Array:
             values = self._program.rewards(theta, columns, n, name)

@@ -54,7 +54,7 @@ class DelayedEngine(ModelEngine):
         self._particles = SMCEngine(self._censored, rng, settings)
         self._rounds, self._missed, self._began, self._time = 0, 0.0, np.inf, 0.0
 
-    # Learning
+    # Learning. `prepare` and `fit` only count the rows, which `refitted` reads from the history.
 
     def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
         return lambda: setattr(self, "_missed", self._missed + 1)
@@ -74,21 +74,27 @@ class DelayedEngine(ModelEngine):
         """Return an engine for all the weighted rows, as old as they now are."""
         new, batches = copy(self), []
         new._rounds, new._missed, new._time = rounds, 0.0, now
+        chunks = list(chunks)
+        past = np.concatenate([[], *(rows.rounds[np.isnan(rows.time)] for rows, _ in chunks)])
         for rows, weights in chunks:
             new._began = np.fmin.reduce(rows.time, initial=new._began)
-            batches += self._batches(rows, weights, rounds, now)
+            batches += self._batches(rows, weights, *self._ages(rows, past, rounds, now))
         new._particles = self._particles.replaced(merge(self._censored, batches))
         return new
 
-    def _batches(self, rows: Rows, weights: Array, rounds: int, now: float) -> list[Batch]:
+    def _ages(self, rows: Rows, past: Array, rounds: int, now: float) -> tuple[Array, Array]:
+        """Return each row's age and its outcome's wait. The rounds in `past` took no time."""
+        if self._delay.seconds:
+            return now - rows.time, (np.nan if rows.happened is None else rows.happened) - rows.time
+        ends: list[Any] = [rows.rounds, rounds, rows.arrival.get(self.outcome, 0)]
+        start, *others = (end - past.searchsorted(end, "right") for end in ends)
+        # A wait of k whole rounds ends, on average, halfway through the next.
+        ages, waits = ((end - start).clip(0) + 0.5 for end in others)
+        return ages, waits
+
+    def _batches(self, rows: Rows, weights: Array, ages: Array, waits: Array) -> list[Batch]:
         name, schema = self.outcome, self._censored.schema
         outcomes, decided = rows.columns[name], np.isfinite(rows.time)
-        if self._delay.seconds:
-            ages = now - rows.time
-            waits = (np.nan if rows.happened is None else rows.happened) - rows.time
-        else:  # a wait of k whole rounds ends, on average, halfway through the next
-            ages = rounds - rows.rounds + 0.5
-            waits = (rows.arrival.get(name, 0) - rows.rounds).clip(0) + 0.5
         waits = np.where(decided, waits, np.nan)
         if self._delay.time and self._delay.time in self._program.schema.outcomes:
             stated = rows.columns[self._delay.time]

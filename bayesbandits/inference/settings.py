@@ -1,4 +1,4 @@
-"""Engines' settings, to pass as a bandit's `inference`."""
+"""Engines' settings, to pass as a bandit's `inference`, and the `Delay` that has its own."""
 
 from dataclasses import dataclass
 from typing import ClassVar

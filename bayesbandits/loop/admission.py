@@ -11,7 +11,7 @@ from typing import Any
 
 from bayesbandits.data.members import find_newcomers
 from bayesbandits.data.past import read_past, refuse_impossible
-from bayesbandits.data.reports import read_many, read_values, require_reads
+from bayesbandits.data.reports import read_many, read_values, refuse_changes, require_reads
 from bayesbandits.data.tables import is_table, read_contexts
 from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.loop import Loop
@@ -37,7 +37,7 @@ def admit_request(loop: Loop, context: Any, available: Any) -> None:
     admit(loop, (context, available), lambda new: _offer(loop, new).situation(context, available))
 
 
-def admit_requests(loop: Loop, contexts: Any, available: Any) -> Any:
+def admit_requests(loop: Loop, contexts: Any, available: Any, together: bool) -> Any:
     """Return the contexts, as an iterator can be read only once."""
     contexts = list(contexts) if isinstance(contexts, Iterator) else contexts
     rows = [contexts]
@@ -50,16 +50,18 @@ def admit_requests(loop: Loop, contexts: Any, available: Any) -> Any:
         if isinstance(contexts, Integral):
             offer.situation(None, available)
         else:
-            offer.situations(contexts, offer.candidates(available))
+            offer.situations(contexts, offer.candidates(available), together)
 
     admit(loop, [*rows, available], check)
     return contexts
 
 
-def admit_report(loop: Loop, decision_id: Any, report: Any) -> None:
+def admit_report(loop: Loop, decision_id: Any, report: Any, corrects: bool = False) -> None:
     def check(problem: Problem) -> None:
         known = loop.history.known(loop.history.find(decision_id))
-        row = known | read_values(report, schema := problem.model.schema)
+        row = known | (values := read_values(report, schema := problem.model.schema))
+        if not corrects:
+            refuse_changes(values, {name: known[name] for name in known.keys() & schema.inputs})
         complete = [n for n, reads in schema.outcome_reads.items() if row.keys() >= {n, *reads}]
         problem.model.check_row(complete, row)
 

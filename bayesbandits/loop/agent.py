@@ -1,6 +1,7 @@
 """A policy with the engines and arm statistics that it needs. Simulations play one too."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +15,7 @@ from bayesbandits.data.model import Model
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.statistics import ArmStatistics
 from bayesbandits.data.types import Array, Label, Row
-from bayesbandits.errors import ModelError, Unsuitable, listing
+from bayesbandits.errors import ModelError, Unsuitable, listing, warn
 from bayesbandits.inference.base import BaseEngine, Install
 from bayesbandits.loop.constraints import Constraint
 from bayesbandits.loop.rules import Discount, Rules
@@ -92,6 +93,8 @@ class Agent:
         constrained = any(isinstance(rule, Constraint) for rule in rules.constraints)
         if "posterior" in needs or rules.delay or (constrained and model.has_posterior):
             self.engines["posterior"] = self.new_engine()
+            if constrained and (caveat := self.posterior.caveat):
+                warn(f'{caveat} For a Constraint that you can trust, use inference="nuts".')
         if "fit" in needs:
             from bayesbandits.inference.choice import likelihood_fit
 
@@ -213,6 +216,17 @@ class Agent:
                 self.score(row)
             if key is not None and len(self._verified) < _MOST_VERIFIED:
                 self._verified.add(key)
+
+    def verify_silence(self, inputs: Row) -> None:
+        """Under a `Delay` a decision is a row at once, so it must allow some outcome."""
+        assert self.delayed is not None
+        for value in 0, 1:
+            with suppress(ValueError):
+                return self.verify([name := self.delayed.outcome], inputs | {name: value})
+        raise ValueError(
+            f"the chance of {name!r} is not between 0 and 1 at {inputs}, whatever the parameters. "
+            "Under a Delay a silent decision counts too, so this one cannot be made."
+        )
 
     def prepare(
         self,

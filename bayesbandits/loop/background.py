@@ -33,7 +33,8 @@ class Background:
     def __init__(self, always: bool) -> None:
         if always not in (True, False):
             raise ValueError(f"background must be True or False, not {always!r}")
-        self.always = bool(always)  # or else only for another worker's correction
+        # It is `background=`. Without it, only another worker's correction is fitted here.
+        self.always = bool(always)
         self.failure: Exception | None = None
         self._thread: Thread | None = None
 

@@ -79,9 +79,9 @@ class Budget:
     name : str
         An outcome, or a known cost: an input, or a `pm.Deterministic` that reads no parameter.
     total : float
-        The most that it may sum to. A cost, or an outcome with a bound, never passes it, as each
-        pending decision reserves its most. An outcome with no bound may, by the last decisions'
-        outcomes.
+        The most that it may sum to. No choice takes a cost, or an outcome with a bound, past it, as
+        each pending decision reserves its most. One with no bound may pass it, and so may a
+        correction, or an outcome that replaces an expiry's.
     horizon : int
         The number of decisions that it must last for.
 
@@ -111,7 +111,8 @@ class Budget:
 class Escalation:
     """Start at an arm input's lowest value, and never skip an untried one on the way up.
 
-    A value has been tried once it has an outcome.
+    A value has been tried once it has an outcome. Silence is none, so under a `Delay`, report a 0
+    when a subject's follow-up ends.
 
     Parameters
     ----------

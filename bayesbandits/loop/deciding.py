@@ -6,7 +6,6 @@ from numbers import Integral
 from time import time
 from typing import Any
 
-from bayesbandits.data.ids import is_id
 from bayesbandits.data.types import Label, Row
 from bayesbandits.loop import choosing
 from bayesbandits.loop.choosing import Choice
@@ -25,9 +24,11 @@ def select(loop: Loop, context: Any, available: Any, own_id: Any = None) -> Deci
     if own_id is not None and (earlier := _earlier(loop, own_id)):
         return earlier[0]
     situation, rules = loop.offer.situation(context, available), loop.rules
-    if own_id is not None or rules.propensities or rules.constraints or situation._arms.region:
+    agent = loop.updater.agent
+    has_limits = rules.constraints or agent.model.arms.region
+    if own_id is not None or has_limits or rules.propensities or rules.delay:
         return _choose(loop, [situation], own_id=own_id)[0]
-    position, chance = choosing.choose(loop.updater.agent, situation, rules)
+    position, chance = choosing.choose(agent, situation, rules)
     history, label = loop.history, situation._arms.labels[position]
     token, inputs = history.ids.token or history.ids.new_token(), situation._inputs(position)
     loop.commit((Decided(token, label, inputs, time(), chance),), loop.log.position)
@@ -46,7 +47,7 @@ def select_many(
     if isinstance(n_or_contexts, Integral) and int(n_or_contexts) >= 0:
         situations = [offer.situation(None, available)] * int(n_or_contexts)
     elif together:
-        situations = offer.situations(n_or_contexts, arms)
+        situations = offer.situations(n_or_contexts, arms, together)
     elif (rows := choosing.choose_in_bulk(agent, arms, n_or_contexts, loop.rules)) is not None:
         token = history.ids.token or history.ids.new_token()
         loop.commit([DecidedInBulk(token, rows)], loop.log.position)
@@ -55,8 +56,6 @@ def select_many(
         situations = offer.situations(n_or_contexts, arms)
     if not (together and situations):
         return _choose(loop, situations)
-    if len({repr(sorted(situation.context.items())) for situation in situations}) > 1:
-        raise ValueError("together=True chooses once for all, so the contexts must be the same")
     return _choose(loop, situations[:1], len(situations))
 
 
@@ -111,6 +110,8 @@ def _decide(
             Decided(token, s.labels[at], s._inputs(at), now, p, own_id, _offer_of(loop, s, p))
             for s, at, p in choices
         ]
+        for event in events if loop.rules.delay else ():
+            loop.updater.agent.verify_silence(event.inputs)
         return list(events), loop.log.position
 
     def recheck(_: Sequence[Event]) -> Checked:
@@ -141,8 +142,6 @@ def _shown(loop: Loop, decision_id: Any, label: Label, inputs: Row, chance: floa
 def _earlier(loop: Loop, own_id: Any) -> list[Decision]:
     """Return the decision that has the caller's id, if there is one."""
     history, schema = loop.history, loop.problem.model.schema
-    if not is_id(own_id) or own_id == "":
-        raise ValueError(f"id must be text or a whole number, not {own_id!r}")
     if history.ids.row_of(own_id) is None:
         return []
     known = history.known(row := history.find(own_id))

@@ -1,6 +1,7 @@
-"""What the history has used of each budget, kept current in constant time a round."""
+"""What the history has spent of each budget, and which arms it has tried, kept current cheaply."""
 
 from array import array
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from bayesbandits.data.batch import as_columns
 from bayesbandits.data.history import History
+from bayesbandits.data.rows import NO_ARM
 from bayesbandits.data.types import Array, Columns, Label
 from bayesbandits.loop.constraints import Budget
 
@@ -21,7 +23,6 @@ class Ledger:
         self._budgets, self._bounds, self._history = budgets, bounds, history
         self._totals = np.array([budget.total for budget in budgets], float)
         self._horizons = np.array([budget.horizon for budget in budgets])
-        self.tried: set[Label] = set()  # the arms that have an outcome
         self._is_sound = False
 
     def most(self, columns: Columns, n: int) -> Array:
@@ -35,28 +36,36 @@ class Ledger:
     def update(self) -> None:
         history, width = self._history, 1 + 3 * len(self._budgets)
         if not self._is_sound:  # at first, and after an interrupt
-            self.tried = set()
+            self._tried, self._tried_in = Counter[int](), array("i")
             self._entries, self._sums = array("d"), np.zeros(width)
             self._read = len(history.watch())
         self._is_sound, known = False, len(self._entries) // width
         changes = history.watch()[self._read :]
         self._entries.extend(array("d", [0]) * (width * (len(history) - known)))
+        self._tried_in.extend([NO_ARM] * (len(history) - known))
         for row in {*changes, *range(known, len(history))}:
+            self._count_trial(row)
             own, entry = slice(row * width, (row + 1) * width), self._entry(row)
             self._sums += entry - self._entries[own]
             self._entries[own] = array("d", entry)
         self._read, self._is_sound = self._read + len(changes), True
 
+    def _count_trial(self, row: int) -> None:
+        """Count the rows with an outcome by arm. A cancellation can take one back."""
+        history = self._history
+        counts = history.count.get(row) and history.known(row).keys() & history.outcomes
+        self._tried[self._tried_in[row]] -= 1
+        self._tried_in[row] = history.arm[row] if counts else NO_ARM
+        self._tried[self._tried_in[row]] += 1
+
+    def has_tried(self, labels: set[Label]) -> bool:
+        names = self._history.labels
+        return any(n > 0 and arm >= 0 and names[arm] in labels for arm, n in self._tried.items())
+
     def _entry(self, row: int) -> Array:
         """Return 1 for a decision, then by budget its use, its reserve, and 1 if it is pending."""
         history, entry = self._history, np.zeros((len(self._budgets), 3))
         known = history.known(row)
-        if (
-            history.arm[row] >= 0
-            and history.count.get(row)
-            and not known.keys().isdisjoint(history.outcomes)
-        ):
-            self.tried.add(history.label(row))
         if not history.is_decision(row):
             return np.append(0, entry)
         for i, budget in enumerate(self._budgets):

@@ -25,6 +25,8 @@ from bayesbandits.policies.thompson import ThompsonSampling
 
 # A draw under which no arm meets the constraints is drawn again, up to this many times.
 _TRIES = 200
+# So an arm that meets them less often than this is all but out of play.
+_LEAST_FOR_A_RIVAL = 1 / _TRIES
 
 
 class Limits:
@@ -97,15 +99,15 @@ class Limits:
 
     # What is ruled out before any draw
 
-    def _chance_functions(self, agent: Agent, constraints: Sequence[Constraint]) -> list[Score]:
-        engine: Any = agent.posterior if constraints else None
-        return [engine.chances_within(c.name, *c._limits, agent.look_seed) for c in constraints]
-
-    def chances(self, situation: Situation) -> list[Array]:
-        """Return each candidate's chance of meeting each of `constraints`."""
+    def chances(self, engine: Any, situation: Situation) -> list[Array]:
+        """Return each candidate's chance of meeting each of `constraints`, for a look."""
         self._require_inputs(situation)
-        functions = self._chance_functions(situation._agent, self.constraints)  # type: ignore[arg-type]
-        return [chances(situation.inputs, len(situation)) for chances in functions]
+        agent: Any = situation._agent
+        seed, rows = agent.look_seed, (situation.inputs, len(situation))
+        return [
+            engine.chances_within(rule.name, *rule._limits, seed, looking=True)(*rows)
+            for rule in self.constraints
+        ]
 
     def _require_inputs(self, situation: Situation) -> None:
         for rule in self._read:
@@ -117,23 +119,25 @@ class Limits:
 
     def _within_reach(self, situation: Situation, only_tried: bool = False) -> Array:
         """Mark the candidates that escalation allows."""
-        allowed, tried = np.ones(len(situation), bool), self.ledger.tried
+        allowed = np.ones(len(situation), bool)
         for rule, ladder in self._ladders.items():
-            untried = (value for value, labels in ladder if tried.isdisjoint(labels))
+            untried = (value for value, labels in ladder if not self.ledger.has_tried(labels))
             highest, values = next(untried, np.inf), situation.inputs[rule.name]
             is_begun = highest > ladder[0][0]
             allowed &= values < highest if only_tried and is_begun else values <= highest
-            _require_any(allowed, rule)
         return allowed
 
-    def nameable(self, situation: Situation) -> Array:
-        """Mark the candidates that a verdict may name."""
+    def standing(self, situation: Situation, chances: Sequence[Array]) -> tuple[Array, Array]:
+        """Mark the candidates that a verdict may name, and those that it must beat to stop.
+
+        A rival may be untried, or still undecided. There is none once `select` can reach none.
+        """
         self.ledger.update()
-        allowed = self._within_reach(situation, only_tried=True)
-        for rule, chances in zip(self.constraints, self.chances(situation), strict=True):
-            allowed &= chances >= rule._needed
-            _require_any(allowed, rule)
-        return allowed
+        nameable, rivals = self._within_reach(situation, True), np.ones(len(situation), bool)
+        for rule, own in zip(self.constraints, chances, strict=True):
+            nameable &= own >= rule._needed
+            rivals &= own >= (rule.chance or _LEAST_FOR_A_RIVAL)
+        return nameable, rivals & (rivals & self._within_reach(situation)).any()
 
     # Choosing
 
@@ -181,7 +185,11 @@ class _Request:
 
     def __init__(self, limits: Limits, agent: Agent, rules: Rules, copies: int) -> None:
         self._limits, self._agent, self._rules, self._copies = limits, agent, rules, copies
-        self._chances = limits._chance_functions(agent, limits._by_chance)
+        engine: Any = agent.engines.get("posterior")
+        self._chances = [
+            engine.chances_within(rule.name, *rule._limits, agent.look_seed)
+            for rule in limits._by_chance
+        ]
         self._planned: list[Array] = []
         if limits._budgets or limits._ladders:
             limits.ledger.update()
@@ -198,8 +206,11 @@ class _Request:
 
     def candidates(self, situation: Situation) -> Array:
         self._limits._require_inputs(situation)
-        allowed = self._limits._within_reach(situation)
-        return self._allowed(situation.inputs, allowed)
+        return self._allowed(situation.inputs, self._within_reach(situation))
+
+    def _within_reach(self, situation: Situation) -> Array:
+        _require_any(allowed := self._limits._within_reach(situation), *self._limits._ladders)
+        return allowed
 
     def _allowed(self, columns: Columns, allowed: Array) -> Array:
         limits, n = self._limits, len(allowed)
@@ -264,7 +275,7 @@ class _Request:
         limits, agent = self._limits, self._agent
         limits._require_inputs(situation)
         if limits._ladders:
-            situation = situation.take(np.flatnonzero(limits._within_reach(situation)))
+            situation = situation.take(np.flatnonzero(self._within_reach(situation)))
         arms, cache = situation._arms, situation._cached()
         if (search := cache.get("search")) is None:
             search = cache["search"] = Search(arms, arms.region, situation.context)  # type: ignore[arg-type]

@@ -1,8 +1,8 @@
 """Every change to a bandit takes one way: check, commit, apply.
 
-A check turns the user's values into events, or raises. It makes any fit that they need, so it
-refuses all that could not be learned, and it changes nothing. A commit appends the events to the
-log in one step. Apply brings the agent and the history up to the log.
+A check turns the user's values into events, or raises, and changes nothing. Where it can, it makes
+the fit that they need, and so refuses all that could not be learned. A commit appends the events to
+the log in one step. Apply brings the agent and the history up to the log.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,6 +16,7 @@ from bayesbandits.data.history import History
 from bayesbandits.data.past import read_past
 from bayesbandits.loop.agent import Apart
 from bayesbandits.loop.background import Background, WouldWait, refuse_to_wait, rehearse
+from bayesbandits.loop.constraints import Escalation
 from bayesbandits.loop.events import (
     ArmsChanged,
     Event,
@@ -55,7 +56,7 @@ class Loop:
         self.history = History(problem.model.schema.fields, problem.model.schema.outcomes)
         self.locks, self.is_seeded = Locks(), seed is not None
         self._limits: Limits | None = None
-        self._expirer = self._admit(problem)
+        self._expirer = self._require_suitable(problem)
         # For a copy of an earlier round, in which nothing expires: what its decisions waited for.
         self.earlier_silence: Silence | None = None
         self._offer = Offer(self.updater.agent, problem)
@@ -94,7 +95,11 @@ class Loop:
         """None if there is no constraint and no region."""
         limits = self._limits
         if not (limits and limits.problem is self.problem and limits.history is self.history):
-            limits = self._limits = self._limits_of(self.problem)
+            old, limits = limits, self._limits_of(self.problem)
+            same = old and old.history is self.history
+            if old and limits and same and old.problem.model.has_same_slots(self.problem.model):
+                limits.ledger = old.ledger  # a new one would read the whole history
+            self._limits = limits
         return limits
 
     def _limits_of(self, problem: Problem) -> Limits | None:
@@ -161,15 +166,16 @@ class Loop:
         if self.background.failure:
             self.background.raise_failure()
 
-    def catch_up_to_select(self, raises: bool = True) -> None:
+    def catch_up_to_select(self, selecting: bool = True) -> None:
         """Like `catch_up`, but the last posterior serves while another thread fits the next."""
         updater, locks, background = self.updater, self.locks, self.background
-        if background.failure and raises:
+        if background.failure and selecting:
             background.raise_failure()
         if not (self._drifts or self.log.tail or updater.is_behind or updater.agent.broken):
             return
         self.follow()  # a retired arm must go even while a refit runs
-        if updater.agent.broken:
+        waits = selecting and self._needs_every_event()
+        if waits or updater.agent.broken:
             locks.apart(locks.fit.acquire)
             self.recover()
         elif background.is_running:
@@ -178,7 +184,7 @@ class Loop:
             if background.always and updater.is_behind:  # it starts once the other thread is done
                 background.start(self._update_agent_later)
             return
-        later = background.always or updater.can_refit_later(self.problem)
+        later = not waits and (background.always or updater.can_refit_later(self.problem))
         try:
             self._update_agent(
                 refuse_to_wait if later and not updater.agent.broken else locks.apart
@@ -186,6 +192,12 @@ class Loop:
         except WouldWait:
             background.start(self._update_agent_later)
         locks.fit.release()
+
+    def _needs_every_event(self) -> bool:
+        """An older agent may lack some arms, or let a trial climb on outcomes that it lacks."""
+        if not self.updater.agent.model.has_same_slots(self.problem.model):
+            return True
+        return any(isinstance(rule, Escalation) for rule in self.rules.constraints)
 
     def _update_agent(self, apart: Apart) -> None:
         self.expire()
@@ -225,8 +237,8 @@ class Loop:
             self.commit(*checked, recheck)
         expirer.next = done
 
-    def _admit(self, problem: Problem) -> Expirer | None:
-        """Refuse a model that the rules do not suit."""
+    def _require_suitable(self, problem: Problem) -> Expirer | None:
+        """Refuse a model that the rules do not suit, and make its expirer if they need one."""
         arms = problem.model.arms
         for label in self.rules.floor if isinstance(self.rules.floor, dict) else ():
             arms.position(label, "floor")
@@ -286,7 +298,7 @@ class Loop:
     def _check_arms(self, before: Problem, after: Problem) -> list[ArmsChanged]:
         if after is before:
             return []
-        self._admit(after)
+        self._require_suitable(after)
         self.updater.checker(after)  # the policy and the engine may refuse the new size
         return [ArmsChanged(after, grows=not after.model.has_same_slots(before.model))]
 
@@ -317,7 +329,7 @@ class Loop:
         self.commit([Replaced(self.problem, history, is_new=False)], self.log.position)
 
     def _fitted(self, event: Replaced) -> Replaced:
-        self._admit(event.problem)
+        self._require_suitable(event.problem)
         event.rebuilt = self.updater.rebuild(
             event.history, event.problem, self.locks.apart, committed=not event.is_new
         )

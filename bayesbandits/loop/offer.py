@@ -3,8 +3,11 @@
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.tables import read_contexts
+from bayesbandits.data.types import Row
 from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.problem import Problem
 from bayesbandits.policies.situation import Situation
@@ -40,11 +43,17 @@ class Offer:
             self._plain = Situation._checked(self.agent, self.arms, None)
         return self._plain
 
-    def situations(self, contexts: Any, arms: Arms) -> list[Situation]:
+    def situations(self, contexts: Any, arms: Arms, together: bool = False) -> list[Situation]:
         situations = []
         for row, context in read_contexts(contexts):
             try:
                 situations.append(Situation._checked(self.agent, arms, context))
             except ValueError as error:
                 raise ValueError(f"in {row} of the contexts, {error}") from None
+        if together and not all(_same(s.context, situations[0].context) for s in situations):
+            raise ValueError("together=True chooses once for all, so the contexts must be the same")
         return situations
+
+
+def _same(one: Row, other: Row) -> bool:
+    return one.keys() == other.keys() and all(np.array_equal(one[n], other[n]) for n in one)

@@ -17,7 +17,7 @@ from bayesbandits.data.past import refuse_impossible
 from bayesbandits.data.reports import read_correction, read_many, read_report, read_values
 from bayesbandits.data.rows import present
 from bayesbandits.data.types import Array, Columns, Row
-from bayesbandits.errors import listing
+from bayesbandits.errors import listing, warn
 from bayesbandits.loop.events import Amended, Event, Reported, ReportedInBulk
 from bayesbandits.loop.locks import with_both_locks, with_selection_lock
 from bayesbandits.loop.log import Checked
@@ -25,6 +25,10 @@ from bayesbandits.loop.loop import Loop
 
 # Hosts' clocks differ, so an outcome may seem to come this many seconds before its decision.
 _SKEW = 60
+_ONLY_SUCCESSES_MOVE = (
+    "played= came with an outcome, but silent decisions stay with the arm that was chosen, which "
+    "favours the arm played. Call update(decision, None, played=...) as soon as each is played."
+)
 
 # Returns the events to commit. It is told whether it may make their fits.
 type Check = Callable[[bool], Sequence[Event]]
@@ -37,6 +41,10 @@ def update(loop: Loop, decision_id: Any, outcome: Any, played: Any = None, at: A
     def check(fits: bool) -> list[Event]:
         row = (history := loop.history).find(decision_id)
         amended = [] if played is None else _check_played(loop, row, played, outcome)
+        if outcome is None and played is not None:
+            return list(amended)
+        if amended and (loop.rules.delay or loop.rules.expiry):
+            warn(_ONLY_SUCCESSES_MOVE, UserWarning)
         inputs = amended[0].inputs if amended else {}
         reports = _check_later(loop, row, outcome, _moment(loop, row, at), inputs)
         for report in reports if fits and not history.assumptions(row) else ():
@@ -105,7 +113,7 @@ def _report_and_go_on(loop: Loop, check: Check) -> None:
     loop.background.raise_failure()
     loop.follow()
     _commit(loop, check, fits=False)
-    loop.catch_up_to_select(raises=False)
+    loop.catch_up_to_select(selecting=False)
 
 
 def _commit(loop: Loop, check: Check, fits: bool) -> None:
@@ -129,6 +137,8 @@ def _check_later(
     firm = {name: value for name, value in known.items() if name not in assumed}
     news, _ = read_report(outcome, firm, loop.problem.model.schema)
     _verify(loop, known | news)
+    if assumed and at is None and (expiry := loop.rules.expiry) and expiry.seconds:
+        at = "seconds", time()  # so that the history shows how late it was
     return [Reported("outcome", row, news, at=_part(_dating(loop, news, at), 0))] if news else []
 
 
@@ -150,7 +160,7 @@ def _moment(loop: Loop, rows: Any, at: Any) -> Moment | None:
     if np.ndim(at) and np.shape(at) != np.shape(rows):
         raise ValueError(f"at has {len(at)} values for {np.size(rows)} decisions")
     given, by_round = list(at) if np.ndim(at) else [at], delay and not delay.seconds
-    if by_round and all(isinstance(value, Integral) for value in given):
+    if by_round and all(isinstance(v, Integral) and not isinstance(v, bool) for v in given):
         if not ((when := np.array(given)) > rows).all() or when.max() > len(history):
             raise ValueError(f"at must be a round from the decision's to the last, {len(history)}")
         return "round", when

@@ -74,8 +74,8 @@ class _Forgetting(ABC):
         """Return the age at which a row's weight, or a window's share, has fallen this far."""
 
     @property
-    def _by_clock(self) -> bool:
-        return next(iter(vars(self).values())) is None
+    @abstractmethod
+    def _by_clock(self) -> bool: ...
 
     @property
     def _span(self) -> Any:
@@ -133,6 +133,10 @@ class Discount(_Forgetting):
             require_positive("factor", self.factor)
             require_range("factor", self.factor, 0, 1)
 
+    @property
+    def _by_clock(self) -> bool:
+        return self.factor is None
+
     def _age_at(self, weight: float) -> float:
         if self.half_life:
             return self.half_life * log(weight, 0.5)
@@ -171,6 +175,10 @@ class Window(_Forgetting):
             require_positive("seconds", self.seconds)
         else:
             require_count("rounds", self.rounds)
+
+    @property
+    def _by_clock(self) -> bool:
+        return self.rounds is None
 
     def _age_at(self, weight: float) -> float:
         return (self.seconds or self.rounds) * (1 - weight if weight > 0.5 else 1)

@@ -43,7 +43,7 @@ class Updater:
         # What the history has and the agent lacks: reports with their row, and past rows.
         self._queue: list[tuple[int, Report | Rows]] = []
         self.is_behind = False
-        # By row, why a committed row could not be learned. Only other workers can commit one.
+        # By row, why one that was fitted after its commit could not be learned.
         self.set_aside: dict[int, str] = {}
         self.for_looks: tuple[int, BaseEngine | None] | None = None
         # While a new agent is being fitted: changes to its pending counts, with their rows.

@@ -1,4 +1,4 @@
-"""Looking at a bandit: what an analysis may read, while the outcomes are held still."""
+"""Looking at a bandit: what an analysis may read, while the posterior is held still."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

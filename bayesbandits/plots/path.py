@@ -76,7 +76,7 @@ def ruled_out(view: View, arms: Arms, context: Any) -> Array:
     asked = view.request(context)
     if not limits.reads <= {*arms.columns, *asked.context}:
         return np.zeros(len(arms), bool)
-    chances = limits.chances(Situation(asked._agent, arms, asked.context))
+    chances = limits.chances(view.exact, Situation(asked._agent, arms, asked.context))
     return (np.transpose(chances) < [rule._needed for rule in limits.constraints]).any(1)
 
 

@@ -12,9 +12,9 @@ class Verdict:
     Attributes
     ----------
     arm : label
-        The arm to keep. For duels, the winning item. None if the constraints allow no arm.
+        The arm to keep. For duels, the winning item. None if no arm meets the constraints.
     stop : bool
-        Whether the stopping rule is met. False if there is no rule.
+        Whether the stopping rule is met, or the constraints leave no arm to play.
     value, threshold : float or None
         What the rule measures, and what that must pass.
 

@@ -101,7 +101,7 @@ class ConjugateEngine(ModelEngine):
         return self._cells[found[0]], found[1].one((), columns, n)[0]
 
     def chances_within(
-        self, name: str, lower: float, upper: float, seed: Any
+        self, name: str, lower: float, upper: float, seed: Any, looking: bool = False
     ) -> Callable[[Columns, int], Array]:
         if (found := self._program.derive(quantity_cells, name)) is None:
             return super().chances_within(name, lower, upper, seed)
