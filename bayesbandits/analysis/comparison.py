@@ -9,13 +9,17 @@ import xarray as xr
 from bayesbandits.analysis.groups import to_datatree
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Look
+from bayesbandits.model.scales import refuse_other_scale, scales_of
 
 
 def compare(loops: Mapping[str, Loop], draws: int) -> pd.DataFrame:
+    """The first of the `loops` is the one whose history they all have."""
     import arviz as az
 
-    trees, measures = {}, {}
+    trees, measures, current = {}, {}, next(iter(loops.values())).problem.model.schema
     for name, loop in loops.items():
+        remedy = f"So {name!r} cannot be compared. Model the same outcome, as a LogNormal does."
+        refuse_other_scale(scales_of(current), loop.problem.model.schema, remedy=remedy)
         with Look(loop) as view:
             program = view.program("a comparison")
             tree = to_datatree(view, draws, None, ["log_likelihood"])

@@ -12,13 +12,13 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
-from bayesbandits.data.conversion import Conversion
 from bayesbandits.data.types import Array
 from bayesbandits.model.expressions import lift_shapes, without_checks
 from bayesbandits.model.graph import ModelGraph
 from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.program import Program
 from bayesbandits.model.reading.probe import PROBE_ROWS, each
+from bayesbandits.model.scales import converted
 
 # A placeholder outcome may be impossible, and would then hide every difference.
 _OUTCOMES = np.array([1, 0, 2, 0.5, 3])
@@ -57,20 +57,12 @@ def readings(program: Program, probes: dict[str, Any]) -> dict[str, Array]:
     found = {name: _total(v.reshape(-1, count, PROBE_ROWS)) for name, v in by_row.items()}
     # Older files have no such probe, as they took outcomes on the model's scale only.
     for conversion in program.schema.conversions if _RAW in probes else ():
-        found[f"the transform of {conversion.outcome!r}"] = _converted(conversion, probes[_RAW])
+        values = converted(conversion, probes[_RAW])
+        found[f"the transform of {conversion.outcome!r}"] = _total(values[..., None])
     names, kernel = program.derive(_prior_terms)
     for name, *terms in zip(names, *map(kernel.one, each(theta)), strict=True):
         found[name] = _total(np.reshape(terms, (len(terms), -1, 1)))
     return found | {_POTENTIALS: found.get(_POTENTIALS, np.zeros((len(theta[0]), 1)))}
-
-
-def _converted(conversion: Conversion, values: Array) -> Array:
-    columns = {}
-    for shift, (name, field) in enumerate(sorted(conversion.fields.items())):
-        column = np.resize(np.roll(values, shift), (len(values), *field.shape))
-        columns[name] = (column % field.length if field.length else column).astype(field.dtype)
-    converted = conversion.function(columns, len(values)) if conversion.function else values * 0
-    return _total(converted.reshape(len(values), -1, 1))
 
 
 def _prior_terms(program: Program) -> tuple[list[str], Kernel]:

@@ -9,6 +9,7 @@ from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import Field
 from bayesbandits.errors import listing
 from bayesbandits.loop.problem import Problem
+from bayesbandits.model.scales import scales_of
 
 type Description = dict[str, Any]
 
@@ -21,6 +22,7 @@ def describe(problem: Problem) -> Description:
         "outline": _outline(problem),
         "probes": probes,
         "readings": model.readings(probes),
+        "scales": scales_of(model.schema),
         "declared": problem.declared,
         "coords": problem.coords,
         "data": problem.data,

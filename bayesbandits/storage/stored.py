@@ -16,6 +16,7 @@ from bayesbandits.data.translation import translate
 from bayesbandits.data.types import Label
 from bayesbandits.errors import ModelError
 from bayesbandits.loop.problem import Problem
+from bayesbandits.model.scales import refuse_other_scale
 from bayesbandits.storage.description import (
     Description,
     arm_differences,
@@ -82,6 +83,8 @@ class Stored:
         return problem
 
     def translated(self, problem: Problem) -> tuple[Problem, History]:
+        if self.history.tally()[0]:  # older files do not tell their scales
+            refuse_other_scale(self.model.get("scales", {}), problem.model.schema)
         problem = problem.with_members_of(self.history)
         history = translate(self.history, Arms(**self.model["arms"]), problem.model)
         return problem.keeping_retired(self.retired), history

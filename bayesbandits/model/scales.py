@@ -1,0 +1,59 @@
+"""Tells whether two models put the same raw outcome on different scales, as y and log(y) do.
+
+A history holds each outcome after its model's transform, so the other model would misread it.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from bayesbandits.data.conversion import Conversion
+from bayesbandits.data.schema import Schema
+from bayesbandits.data.types import Array
+from bayesbandits.errors import ModelError, listing
+
+# By outcome, the raw columns that it is made from, and what it makes of `_PROBE`.
+type Scales = dict[str, dict[str, Any]]
+
+_PROBE = np.array([1.0, 2, 3, 5, 8])  # users' files rely on these
+
+
+@np.errstate(all="ignore")
+def scales_of(schema: Schema) -> Scales:
+    found = {name: {"raw": [name], "values": _PROBE.tolist()} for name in schema.outcomes}
+    for alias, name in schema.aliases.items():
+        found[name]["raw"].append(alias)
+    for conversion in schema.conversions:
+        values = converted(conversion, _PROBE)[:, 0].tolist() if conversion.function else []
+        found[conversion.outcome] = {"raw": list(conversion.own), "values": values}
+    return found
+
+
+def converted(conversion: Conversion, values: Array) -> Array:
+    """Put made-up raw values through a transform, and return a flat row for each."""
+    columns = {}
+    for shift, (name, field) in enumerate(sorted(conversion.fields.items())):
+        column = np.resize(np.roll(values, shift), (len(values), *field.shape))
+        columns[name] = (column % field.length if field.length else column).astype(field.dtype)
+    found = conversion.function(columns, len(values)) if conversion.function else values * 0
+    return found.reshape(len(values), -1)
+
+
+def refuse_other_scale(
+    given: Scales,
+    model: Schema,
+    source: str = "the history",
+    remedy: str = "Teach the raw rows to a new bandit with learn().",
+) -> None:
+    """Refuse a model that would read the outcomes of `source` on a scale that is not theirs."""
+    wanted = scales_of(model)
+    pairs = [(name, name) for name in given if name in wanted]
+    if len(given) == len(wanted) == 1:
+        pairs = list(zip(given, wanted, strict=True))
+    for old, new in ((given[one], wanted[other]) for one, other in pairs):
+        raw = [name for name in old["raw"] if name in new["raw"]]
+        known = old["values"] and new["values"]  # not so for a transform that mixes the rows
+        if raw and known and not np.allclose(old["values"], new["values"], equal_nan=True):
+            raise ModelError(
+                f"the model takes {listing(raw)} on another scale than {source} has it. {remedy}"
+            )
