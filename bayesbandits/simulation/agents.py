@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import as_given
+from bayesbandits.data.members import find_newcomers
 from bayesbandits.data.types import Label, Row
 from bayesbandits.loop import deciding, reporting
 from bayesbandits.loop.agent import Agent
@@ -45,20 +46,16 @@ class _Text:
 
 
 class SimulatedBandit:
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, labels: dict[str, list[Label]]) -> None:
+        """The environment's `labels`, by input, join the bandit's open dimensions at the start."""
         with Look(loop, posterior=False) as view:
-            self.arms, self._problem, rules = loop.offer.arms, loop.problem, view.rules
-            self.model, self.sign = view.model, view.agent.sign
+            problem = loop.problem.admitting(find_newcomers(view.model.open_inputs, [labels]))
+            self._problem, self.model, self.sign = problem, problem.model, problem.sign
+            self.arms, rules = problem.active(problem.model.arms), view.rules
             self._history = view.history.as_of(view.rounds)
             # Its engines are left behind: each run fits its own.
-            self._policy, self._given_policy = (
-                deepcopy(view.agent.policy),
-                loop.updater.given_policy,
-            )
-            self._statistics, self._inference = (
-                deepcopy(view.agent.statistics),
-                view.agent.inference,
-            )
+            self._policy, self._statistics = deepcopy((view.agent.policy, view.agent.statistics))
+            self._given_policy, self._inference = loop.updater.given_policy, view.agent.inference
         if rules.expiry and rules.expiry.seconds:
             if not rules.expiry.rounds:
                 raise ValueError("a simulation has no clock, so an Expiry needs rounds=")

@@ -68,6 +68,12 @@ class Environment:
     def _region(self) -> Region | None:
         return self._program.arms.region if self._program else None
 
+    @property
+    def _labels(self) -> dict[str, list[Label]]:
+        """By input, the labels of the dimension that it indexes, if it has any."""
+        inputs = self._program.schema.inputs if self._program else {}
+        return {name: list(field.codes) for name, field in inputs.items() if field.codes}
+
     def _positions(self, arms: Arms) -> Array:
         """Find a bandit's arms among the environment's, or say why it cannot play here."""
         labels: Sequence[Label] = arms.labels

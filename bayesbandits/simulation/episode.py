@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from bayesbandits.data.fields import Field, as_given
 from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import listing
 from bayesbandits.policies.situation import Situation
@@ -59,6 +60,17 @@ def _arrivals(plan: Plan, arms: list[Label], rounds: Array, rng: np.random.Gener
     return np.broadcast_to((due // plan.batch + 1) * plan.batch - 1, (len(rounds), len(arms)))
 
 
+def _indices_by_label(environment: Environment, inputs: Mapping[str, Field]) -> dict[str, Field]:
+    """Find the indices whose coords the bandit shares, as it may list them in another order."""
+    own = environment._program.schema.inputs if environment._program else {}
+    return {
+        name: replace(field, labelled=True)
+        for name, field in own.items()
+        if name in inputs and not field.labelled and field.codes.keys() & inputs[name].codes.keys()
+        if len(field.codes) == field.length
+    }
+
+
 class Episode:
     """One arm a round, against the best arm of each round. Other problems change either."""
 
@@ -70,6 +82,7 @@ class Episode:
         self._columns = environment._positions(self._arms)
         self._inputs = [self._arms.row(position) for position in range(len(self._arms))]
         self._late: dict[int, list[tuple[Any, Row]]] = defaultdict(list)
+        self._by_label = _indices_by_label(environment, run.agent.model.schema.inputs)
 
     def run(self, rounds: Rounds, start: int, arrivals: Array) -> Array:
         """Play some rounds, and return the regret after each."""
@@ -113,6 +126,7 @@ class Episode:
     def _situations(self, rounds: Rounds, n: int) -> Iterator[Situation]:
         agent, inputs = self._agent, self._agent.model.schema.inputs
         contexts = {name: v for name, v in rounds.contexts.items() if name in inputs}
+        contexts = as_given(contexts, self._by_label)
         if not contexts:
             return iter([Situation._checked(agent, self._arms, None)] * n)
         rows = ({name: values[t] for name, values in contexts.items()} for t in range(n))

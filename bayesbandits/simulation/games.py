@@ -69,13 +69,16 @@ class Live(Episode):
         assert self._run.live is not None
         self._bandit = Bandit._around(self._run.live)
 
+    def _given(self, row: Row) -> Row | None:
+        return as_given(row, self._agent.model.schema.fields) or None
+
     def _send(self, decision: Any, outcome: Row, due: int) -> None:
         if not self._plan.successes_only or np.any(next(iter(outcome.values()))):
             self._late[due].append((decision, outcome))
 
     def _deliver(self, now: int) -> None:
         for decision, outcome in self._late.pop(now, ()):
-            self._bandit.update(decision, as_given(outcome, self._agent.model.schema.fields))
+            self._bandit.update(decision, self._given(outcome))
 
     def _turns(
         self, rounds: Rounds, start: int, arrivals: Array, select: Callable[[Any], list[Any]]
@@ -83,7 +86,7 @@ class Live(Episode):
         """Yield the arms played in each round, once the outcomes that are due have arrived."""
         readers = self._outcomes(rounds)
         for t, situation in enumerate(self._situations(rounds, len(arrivals))):
-            decisions = select(situation.context or None)
+            decisions = select(self._given(situation.context))
             positions = [self._arms.positions[decision.arm] for decision in decisions]
             for decision, position in zip(decisions, positions, strict=True):
                 outcome = {name: read(t, position) for name, read in readers.items()}

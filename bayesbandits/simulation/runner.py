@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 from bayesbandits.bandit import Bandit
 from bayesbandits.data.types import Array
 from bayesbandits.errors import listing, require_count
+from bayesbandits.model.scales import refuse_other_scale, scales_of
 from bayesbandits.simulation.agents import SimulatedBandit
 from bayesbandits.simulation.environment import Environment, is_law
 from bayesbandits.simulation.episode import Plan
@@ -95,7 +96,7 @@ def simulate(
     """
     for name, value in {"horizon": horizon, "runs": runs, "batch": batch}.items():
         require_count(name, value)
-    agents = _entrants(environment, bandits)
+    agents = _simulated(environment, bandits)
     _check_delay(delay, environment)
     if characteristics is None:
         characteristics = together or any(agent.constraints for agent in agents.values())
@@ -149,7 +150,7 @@ def _in_order(tasks: Iterable[Any], n_jobs: int | None) -> Iterator[Any]:
             yield from parallel(wave)
 
 
-def _entrants(environment: Any, bandits: Any) -> dict[str, SimulatedBandit]:
+def _simulated(environment: Any, bandits: Any) -> dict[str, SimulatedBandit]:
     if not isinstance(environment, Environment):
         raise ValueError(f"environment must be an Environment, not {type(environment).__name__}")
     if not isinstance(bandits, Mapping) or not bandits:
@@ -158,12 +159,16 @@ def _entrants(environment: Any, bandits: Any) -> dict[str, SimulatedBandit]:
     for name, bandit in bandits.items():
         if not isinstance(name, str) or not isinstance(bandit, Bandit):
             raise ValueError(f"bandits must map text to a Bandit, but {name!r} is {bandit!r}")
-        agent = agents[name] = SimulatedBandit(bandit._loop)
+        agent = agents[name] = SimulatedBandit(bandit._loop, environment._labels)
         try:
             environment._positions(agent.arms)
             require_known(agent.constraints, environment)
         except ValueError as error:
             raise ValueError(f"{name!r} {error}") from None
+        if program := environment._program:
+            remedy = f"Give {name!r} and the environment the same transform of it."
+            scales = scales_of(program.schema)
+            refuse_other_scale(scales, agent.model.schema, "the environment", remedy)
         if agent.sign != environment._sign and agent.model.has_posterior:
             raise ValueError(
                 f"one of {name!r} and the environment minimises, and the other does not"

@@ -82,9 +82,9 @@ class Study:
 
 
 def finished_runs(path: str | os.PathLike[str], signature: str) -> list[Run]:
-    if not Path(path).exists():
+    if not (file := Path(path).expanduser()).exists():
         return []
-    result = SimulationResult.load(path)
+    result = SimulationResult.load(file)
     old = json.loads(result.pulls.attrs.get("study", "{}"))
     for part, value in json.loads(signature).items():
         if old.get(part) != value:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.data.arms import Arms
-from bayesbandits.data.fields import as_given
 from bayesbandits.data.model import OUTCOME
 from bayesbandits.data.types import Array, Row
 from bayesbandits.errors import NoArmError
@@ -68,7 +67,7 @@ class Trial(Live):
         return self._added(np.nan_to_num(np.where(np.isnan(earned), best.clip(0), best - earned)))
 
     def _select(self, context: Row, now: int) -> Decision | None:
-        plan, given = self._plan, as_given(context, self._agent.model.schema.fields) or None
+        plan, given = self._plan, self._given(context)
         if plan.together and given:
             raise ValueError("together=True chooses once for a batch, so it takes no contexts")
         try:

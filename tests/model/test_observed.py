@@ -146,3 +146,24 @@ def test_arms_beyond_an_hsgps_boundary_warn_until_it_spans_them(fixed):
     with pytest.warns(bb.InferenceWarning, match="an HSGP's input"):
         curve(1.0)
     curve(1.5)
+
+
+@pytest.mark.parametrize("observed", [lambda sales: sales, lambda sales: (sales - 90) / 10])
+def test_a_model_on_another_scale_is_not_given_the_outcomes(observed, tmp_path):
+    model, other = shop(), shop(observed)
+    bandit = bb.Bandit(model, seed=0, journal=tmp_path / "shop.db")
+    bandit.save(tmp_path / "empty")
+    bandit.learn({"offer": [0, 1], "sales": [120, 140]})
+    bandit.save(tmp_path / "saved")
+    world = bb.Environment.from_model(model, None)
+    for call in (
+        lambda: bandit.compare({"other": other}),
+        lambda: bandit.set_model(other),
+        lambda: bb.Bandit.load(tmp_path / "saved", other, refit=True),
+        lambda: bb.simulate(world, {"other": bb.Bandit(other)}, horizon=1, runs=1),
+    ):
+        with pytest.raises(bb.ModelError, match="'sales' on another scale"):
+            call()
+    bb.Bandit.load(tmp_path / "empty", other, refit=True).select()
+    bandit.set_model(shop(noise=lambda: 2))
+    assert bandit.history()["y"].tolist() == [2, 4]

@@ -169,3 +169,32 @@ def test_a_budget_is_best_kept_for_the_contexts_that_pay():
     world = bb.Environment.from_model(model, {"a": 1}, lambda _, n: {"worth": np.resize([1, 3], n)})
     result = simulate(world, bb.Bandit(model, constraints=[bb.Budget("cost", 10, horizon=20)]), 20)
     np.testing.assert_allclose(result.regret.sel(round=20), 10 * 3 - 5 * (1 + 3))
+
+
+def regional(regions, **settings):
+    """It knows already that arm 0 pays in the north, and arm 1 elsewhere."""
+    with pm.Model(coords={"region": regions, "arm": [0, 1]}) as model:
+        known = np.array([[5.0, 0] if region == "north" else [0, 5.0] for region in regions])
+        prior = (0, 5) if settings else (known, 0.01)
+        means = pm.Normal("means", *prior, dims=("region", "arm"))
+        pm.Normal("y", means[index("where"), index("which")], 0.1, observed=[0.0])
+    return bb.RewardModel(model, {"which": [0, 1]}, **settings)
+
+
+def test_contexts_reach_a_bandit_by_their_labels():
+    regions = ["north", "south"]
+    world = bb.Environment.from_model(regional(regions), None, {"where": regions})
+    growing = bb.Bandit(regional(["south"], open_dims=["region"]))
+    bandits = {"reversed": bb.Bandit(regional(regions[::-1])), "growing": growing}
+    for environment in world, bb.problems.sets(world, bb.oracles.top_k(1)):
+        regret = simulate(environment, bandits, runs=1).summary()["regret"]
+        assert regret["reversed"] == 0
+        assert regret["growing"] < 21  # two wrong tries in each region
+
+
+def test_a_study_resumes_from_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    world, bandit = bb.Environment.from_distributions([stats.norm()]), bb.Bandit([0], bb.UCB())
+    for runs in 3, 1:
+        simulate(world, bandit, runs=runs, resume="~/study.nc")
+    assert bb.SimulationResult.load(tmp_path / "study.nc").regret.sizes["run"] == 3
