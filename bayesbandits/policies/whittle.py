@@ -107,6 +107,8 @@ class Whittle(Sequential, Sampled):
     def _indices(self, situation: Situation, rng: np.random.Generator, n: int) -> Array:
         p01, p11 = self._transitions(situation, rng, n)
         now = (self._outcomes + round(situation.total_pending)) // self.plays
+        # That count lacks the cancelled decisions, so the last outcome's step may be later.
+        now = max([now, *(seen[-1][0] + 1 for seen in self._seen.values())])
         latest = [
             (1, seen[-1][1], now - seen[-1][0]) if seen else (0, 0, 0)
             for seen in map(self._seen.get, situation.labels)

@@ -187,3 +187,10 @@ def test_an_impossible_firing_trial_changes_nothing(outcome):
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_whittle_keeps_time_after_a_cancelled_decision():
+    bandit = bb.Bandit(["A", "B"], bb.Whittle(p01=0.9, p11=0.1), seed=0)
+    bandit.cancel(bandit.select())
+    bandit.learn({"arm": ["B", "A"], "reward": [1, 1]})
+    assert bandit.select().arm == "B"  # A is about to flip, and B to flip back
