@@ -62,6 +62,8 @@ class _Builder:
     def _optima(self, context: Any) -> dict[str, Array]:
         view, limits = self._view, self._view.loop.limits
         assert limits is not None
+        if context is None and not limits.reads <= view.arms.columns.keys():
+            return {}
         found = limits.optima(view.agent, view.request(context), self._theta)
         return {free_name(f"optimal_{n}", self._export.variables): v for n, v in found.items()}
 

@@ -1,6 +1,6 @@
 """Each arm's reward less a control's: by the posterior, and by a confidence sequence."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesbandits.analysis.evaluation.log import checked_bounds, distinct_contexts
 from bayesbandits.analysis.valid_lift import Band, Trial, read_trial, valid_bands
+from bayesbandits.analysis.waiting import warn_of_bias
 from bayesbandits.data.arms import Arms, arm_index
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
@@ -34,9 +35,9 @@ class Lift:
         context: Any,
         level: float,
         bounds: Any,
-        log: Rows | None = None,
+        log: tuple[Rows, Sequence[tuple[Label, ...]]] | None = None,
     ) -> None:
-        """A `log` of decisions made elsewhere stands in for the history's."""
+        """A `log` of decisions made elsewhere, with their offers, stands in for the history."""
         require_chance("level", level)
         bounds = None if bounds is None else checked_bounds(bounds, np.empty(0), ())
         if (arms := view.model.arms).region:
@@ -81,16 +82,16 @@ class Lift:
             return pd.DataFrame(np.nan, arm_index(arms.labels), _POSTERIOR)
         if caveat := view.engine.caveat:
             warn(f"{caveat} Only the confidence sequence of the lift can be trusted.")
+        if earlier is None:
+            warn_of_bias(view.loop, view.history)
         rewards, weights = _mean_rewards(view, arms, *self._contexts)
         if (undefined := np.isnan(rewards).any(0)).any():
             raise ValueError(
                 f"the reward of arm {arms.labels[int(undefined.argmax())]!r} is NaN for "
                 "a possible value of the parameters"
             )
-        lifts, weights = (
-            rewards - rewards[:, [arms.positions[self.control]]],
-            weights / weights.sum(),
-        )
+        lifts = rewards - rewards[:, [arms.positions[self.control]]]
+        weights = weights / weights.sum()
         tails = [(1 - self._level) / 2, (1 + self._level) / 2]
         ends = np.quantile(lifts, tails, 0, weights=weights, method="inverted_cdf")
         columns = weights @ lifts, *ends, (weights @ (view.agent.sign * lifts > 0)).clip(0, 1)
@@ -158,7 +159,7 @@ class Lift:
             raise Unsuitable("constraints may have left an arm no chance, whatever the floor")
         if view.rules.delay:
             raise Unsuitable("it needs every decision to be settled, and under a Delay none is")
-        rows = view.history.rows(0, view.rounds) if self._log is None else self._log
+        rows, offers = self._log or (view.history.rows(0, view.rounds), view.history.offers)
         chosen = np.ones(len(rows), bool)
         if self._given:
             # A context is known before the choice, so picking rounds by it does no harm.
@@ -171,8 +172,7 @@ class Lift:
                 )
         floor, labels = view.rules.floor, view.model.arms.labels
         floors = [floor.get(a, 0) if isinstance(floor, dict) else floor for a in labels]
-        given = np.array(floors, float), self._bounds, view.history.offers
-        return read_trial(rows, chosen, view.model, *given)
+        return read_trial(rows, chosen, view.model, np.array(floors, float), self._bounds, offers)
 
 
 def _is_many(context: Any, model: Model) -> bool:

@@ -165,8 +165,7 @@ def read_trial(
             raise ValueError(f"the reward of round {row + 1} is {rewards[row]:g}, out of bounds")
     elif done.size and (hasattr(model, "graph") or rewards[done].any()):  # zeros may not be clicks
         columns = {name: column[done] for name, column in rows.columns.items()}
-        finished = Rows.past([None] * len(done), columns, np.ones(len(done)))
-        bounds = natural_bounds(rewards[done], finished, model)
+        bounds = natural_bounds(rewards[done], columns, model)
     return Trial(
         model.arms.positions,
         rows.rounds[kept],

@@ -1,6 +1,7 @@
 """Off-policy evaluation of a log in which the best arm was often not on offer."""
 
 import numpy as np
+import pymc as pm
 import pytest
 
 import bayesbandits as bb
@@ -44,3 +45,33 @@ def test_replay_and_floors_keep_to_them_too():
 def test_a_wrong_list_is_named(some, words):
     with pytest.raises(ValueError, match=words):
         bb.evaluate(greedy(), log(some))
+
+
+def test_the_bounds_cover_an_arm_that_the_log_lacks():
+    with pm.Model() as model:
+        price, chance = pm.Data("price", [0.0]), pm.Beta("chance", 1, 1)
+        pm.Bernoulli("sold", chance, observed=[0])
+        pm.Deterministic("revenue", price * chance)
+    bandit = bb.Bandit(bb.RewardModel(model, {"price": [1, 50]}, "revenue"), seed=0)
+    with pytest.warns(bb.OverlapWarning):
+        table = bb.evaluate(bandit, {"price": [1] * 9, "sold": [1] * 9, "propensity": [1] * 9})
+    assert (table["upper"] == 50).all()
+
+
+@pytest.mark.parametrize("learning", [False, True])
+def test_a_constraint_reads_its_context_from_the_log(learning):
+    with pm.Model() as model:
+        dose, frail = pm.Data("dose", [0.0]), pm.Data("frail", [0.0])
+        pm.Normal("y", pm.Normal("slope", 1, 0.01) * dose, 1 + frail, observed=[0.0])
+        pm.Deterministic("risk", dose * frail)
+    safe = [bb.Constraint("risk", at_most=1.5)]
+    bandit = bb.Bandit(bb.RewardModel(model, {"dose": [1, 2]}), constraints=safe, seed=0)
+    rows = {"dose": [1, 2] * 20, "frail": [0, 0, 1, 1] * 10, "y": [1, 2] * 20}
+    table = bb.evaluate(bandit, rows | {"propensity": [0.5] * 40}, learning=learning)
+    assert table.loc["replay", "estimate"] == pytest.approx(1.5)
+
+
+def test_blank_outcomes_beside_successes_alone_draw_a_warning():
+    rows = {"arm": ["A"] * 40, "reward": [1, None] * 20, "propensity": [1] * 40}
+    with pytest.warns(UserWarning, match="only successes"):
+        bb.evaluate(greedy(), rows)

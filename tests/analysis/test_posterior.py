@@ -107,3 +107,15 @@ def test_the_chances_of_a_users_posterior_policy_leave_its_draws_alone():
         bandit.learn({"arm": [0, 1], "reward": [1, 0]})
     assert looker.probabilities()[0] == pytest.approx(5 / 6, abs=0.045)
     assert [d.arm for d in looker.select_many(50)] == [d.arm for d in other.select_many(50)]
+
+
+def test_a_regions_optimum_is_left_out_while_a_constraint_lacks_its_context():
+    with pm.Model() as model:
+        dose, frail = pm.Data("dose", [0.0]), pm.Data("frail", [0.0])
+        pm.Normal("y", pm.Normal("slope", 1, 0.01) * dose, 1 + frail, observed=[0.0])
+        pm.Deterministic("risk", dose * frail)
+    model = bb.RewardModel(model, {"dose": bb.Interval(0, 2)})
+    bandit = bb.Bandit(model, constraints=[bb.Constraint("risk", at_most=1.5)], seed=0)
+    assert set(bandit.posterior(4).posterior) == {"slope", "expected_reward"}
+    optima = bandit.posterior(4, {"frail": 1}).posterior["optimal_dose"]
+    np.testing.assert_allclose(optima, 1.5, atol=0.01)

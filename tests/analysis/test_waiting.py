@@ -146,3 +146,8 @@ def test_a_cancelled_decision_holds_no_verdict_back():
     bandit = expiring(100, floor=0.5)
     bandit.cancel(bandit.select())
     assert play(bandit, 1000, (0.1, 0.5)).verdict(CHERNOFF).stop
+
+
+def test_a_lift_warns_of_the_bias_too():
+    with pytest.warns(UserWarning, match="are biased"):
+        play(expiring(300, floor=0.3, propensities=True), 500).lift(0)

@@ -126,7 +126,7 @@ def evaluate(
         if limits := view.loop.limits:
             limits.refuse_budget("evaluate")
         problem = problem.admitting(find_newcomers(problem.model.open_inputs, [log]))
-        rounds = read_log(log, problem.model, reward, bounds)
+        rounds = read_log(log, problem.model, reward, bounds, limits.reads if limits else ())
         leaked = was_learned(rounds, view)
     if leaked:
         warnings.warn(

@@ -1,13 +1,14 @@
 """Checks a log for off-policy evaluation."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesbandits.analysis.columns import crossed
 from bayesbandits.analysis.evaluation.offers import read_offers
 from bayesbandits.data.fields import Field, as_given
 from bayesbandits.data.history_table import is_history, restored, warn_of_successes_alone
@@ -66,7 +67,10 @@ class Log:
         return {self.labels[position]: shares[position] for position in absent.tolist()}
 
 
-def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
+def read_log(
+    table: Any, model: Model, reward: Any, bounds: Any, constrained: Collection[str] = ()
+) -> Log:
+    """`constrained` names the inputs that the bandit's constraints read."""
     schema, (given, names) = model.schema, read_table(table, "the log")
     given = schema.read_columns(given, names)
     if is_history(given, schema):
@@ -74,7 +78,8 @@ def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
     arm, chance, status, count = (
         free_name(name, schema.fields) for name in ("arm", "propensity", "status", "count")
     )
-    reads = {*schema.reward_reads, *(n for ns in schema.outcome_reads.values() for n in ns)}
+    deciding = {*schema.reward_reads, *constrained}
+    reads = {*deciding, *(n for ns in schema.outcome_reads.values() for n in ns)}
     inputs = [name for name in schema.inputs if name in reads and name not in model.arms.columns]
     if not isinstance(reward, str | None):
         raise ValueError(f"reward must name a column of the log, not {reward!r}")
@@ -87,7 +92,7 @@ def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
     complete = np.all([present(column) for column in outcomes.values()], 0) & ~too_recent(statuses)
     if len(kept := np.flatnonzero(decided & complete)) < 2:
         raise ValueError("the log needs at least two decisions that have their outcomes")
-    warn_of_successes_alone(statuses, outcomes.values())
+    warn_of_blank_failures(decided, outcomes.values())
     names = pd.Index(names)[kept]
 
     def column(name: str, field: Field | None = None) -> Array:
@@ -114,8 +119,8 @@ def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
     if bounds is not None:
         bounds = checked_bounds(bounds, rewards, names)
     else:
-        bounds = natural_bounds(rewards, None if reward else rows, model)
-    context = {name: columns[name] for name in inputs if name in schema.reward_reads}
+        bounds = natural_bounds(rewards, None if reward else columns, model)
+    context = {name: columns[name] for name in inputs if name in deciding}
     codes, offers = np.zeros(len(kept), int), list[tuple[int, ...] | None]([None])
     if (offered := free_name("available", schema.fields)) in given:
         cells = list(given[offered])
@@ -137,6 +142,11 @@ def read_log(table: Any, model: Model, reward: Any, bounds: Any) -> Log:
         int((decided & ~complete).sum()),
         schema.fields,
     )
+
+
+def warn_of_blank_failures(decided: Array, outcomes: Iterable[Array]) -> None:
+    """In a log, any decision with no outcome is pending, whether or not a status says so."""
+    warn_of_successes_alone(np.where(decided, "pending", "past"), outcomes)
 
 
 def too_recent(statuses: Sequence[str]) -> Array:
@@ -207,16 +217,22 @@ def checked_bounds(bounds: Any, rewards: Array, names: Sequence[Any]) -> tuple[f
     return low, high
 
 
-def natural_bounds(rewards: Array, rows: Rows | None, model: Model) -> tuple[float, float] | None:
-    """Tell what a round could have paid, even if none did."""
-    laws = getattr(model, "likelihoods", {})
-    if rows and laws and all(law.family == "Bernoulli" for law in laws.values()):
-        possible = []
-        for values in product((0.0, 1.0), repeat=len(laws)):
-            outcomes = {n: np.full(len(rows), v) for n, v in zip(laws, values, strict=True)}
-            possible.append(_rewards(replace(rows, columns=rows.columns | outcomes), model))
-        return float(np.min(possible)), float(np.max(possible))
-    return (0.0, 1.0) if not (rows and laws) and np.isin(rewards, (0, 1)).all() else None
+def natural_bounds(
+    rewards: Array, columns: Columns | None, model: Model
+) -> tuple[float, float] | None:
+    """Tell what a round could have paid, even if none did. `columns` are those of the rounds."""
+    if not (columns and (laws := getattr(model, "likelihoods", {}))):
+        return (0.0, 1.0) if np.isin(rewards, (0, 1)).all() else None
+    if any(law.family != "Bernoulli" for law in laws.values()):
+        return None
+    # An arm that was never played may pay more than any that was.
+    unplayed = crossed(model.arms, {name: column[:1] for name, column in columns.items()}, 1)
+    columns = {name: np.concatenate([column, unplayed[name]]) for name, column in columns.items()}
+    n, possible = len(rewards) + len(model.arms), []
+    for values in product((0.0, 1.0), repeat=len(laws)):
+        outcomes = {name: np.full(n, value) for name, value in zip(laws, values, strict=True)}
+        possible.append(_rewards(Rows.past([None] * n, columns | outcomes, np.ones(n)), model))
+    return float(np.min(possible)), float(np.max(possible))
 
 
 def distinct_contexts(context: Columns, n: int) -> tuple[Array, Columns]:
