@@ -35,12 +35,11 @@ def run(arguments: Namespace) -> Result:
             seed=arguments.seed,
         )
     table["ess"] = table["ess"].round().astype(int)
-    decided = ~np.isin(study.statuses, ["past", "cancelled"])
     policy = study.bandit._loop.updater.given_policy
     facts = study.facts | {
         "policy": f"{policy!r}, {'learning as it goes' if learning else 'frozen after training'}",
         "trained_on": study.tally(early & seen),
-        "evaluated_on": study.tally(~early & decided) - table.attrs["pending"],
+        "evaluated_on": study.tally(~early & study.decided) - table.attrs["pending"],
         "pending": study.tally(early & ~seen) + table.attrs["pending"],
         "logged": table.attrs["logged"],
     }

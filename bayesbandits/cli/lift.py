@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.analysis.evaluation.log import checked_propensities
+from bayesbandits.analysis.evaluation.offers import read_offers
 from bayesbandits.analysis.lift import Lift
 from bayesbandits.cli.logs.cells import read_label
 from bayesbandits.cli.output import Result
@@ -59,13 +60,19 @@ def add_to(
     result.shares = (*result.shares, "p_better")
 
 
-def _decisions(study: Study) -> Rows:
+def _decisions(study: Study) -> tuple[Rows, list[tuple[Label, ...]]]:
     """Read the decisions before the first pending one, as the quickest outcomes are not typical."""
-    decided = np.array(study.statuses) != "past"
+    decided, model = study.decided, study.model
     table = study.table[decided & ~np.logical_or.accumulate(decided & ~study.seen())]
     if table.empty:
         raise ValueError("a confidence sequence needs the first decision to have its outcome")
-    if ((rows := read_past(table, study.count, study.model)).count != 1).any():
+    if ((rows := read_past(table, study.count, model)).count != 1).any():
         raise ValueError("propensities need a row for each decision, not counts of rows")
-    chances = table[free_name("propensity", study.model.schema.fields)].to_numpy()
-    return replace(rows, propensity=checked_propensities(chances, table.index))
+    chances = table[free_name("propensity", model.schema.fields)].to_numpy()
+    rows = replace(rows, propensity=checked_propensities(chances, table.index))
+    if (cells := table.get(free_name("available", model.schema.fields))) is None:
+        return rows, []
+    played, labels = rows.positions(model.arms.positions), model.arms.labels
+    codes, offers = read_offers(cells.tolist(), played, table.index, model.arms)
+    listed = [tuple(labels if offer is None else (labels[at] for at in offer)) for offer in offers]
+    return replace(rows, offer=codes), listed

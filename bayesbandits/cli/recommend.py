@@ -8,6 +8,7 @@ from warnings import warn
 import numpy as np
 
 import bayesbandits as bb
+from bayesbandits.analysis.evaluation.log import warn_of_blank_failures
 from bayesbandits.cli import lift
 from bayesbandits.cli.logs.cells import read_label
 from bayesbandits.cli.output import Result
@@ -32,6 +33,7 @@ def run(arguments: Namespace) -> Result:
     control = lift.read_control(arguments.control, study)
     with blaming(arguments.log):
         study.learn(seen := study.seen())
+    warn_of_blank_failures(study.decided, study.outcomes())
     table = bandit.summary(context).assign(allocation=_allocation(bandit, context))
     if arguments.model is None and (new := table.index[table["pulls"] == 0].tolist()):
         warn(f"the share of {listing(new)} rests on no outcome, only on the prior", stacklevel=1)

@@ -53,10 +53,16 @@ class Study:
         name = free_name("status", self.model.schema.fields)
         return self.table[name].tolist() if name in self.table else [""] * len(self.table)
 
+    @property
+    def decided(self) -> Array:
+        return ~np.isin(self.statuses, ["past", "cancelled"])
+
+    def outcomes(self) -> list[Array]:
+        fields, rows = self.model.schema.outcomes, self.table.index
+        return [field.many_with_gaps(self.table[name], rows) for name, field in fields.items()]
+
     def seen(self) -> Array:
-        outcomes, rows = self.model.schema.outcomes, self.table.index
-        columns = [field.many_with_gaps(self.table[n], rows) for n, field in outcomes.items()]
-        return np.any([present(column) for column in columns], 0) & ~too_recent(self.statuses)
+        return np.any(list(map(present, self.outcomes())), 0) & ~too_recent(self.statuses)
 
     def tally(self, rows: Array) -> int:
         return int(self.table[self.count][rows].fillna(1).sum() if self.count else rows.sum())

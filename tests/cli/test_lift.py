@@ -2,8 +2,10 @@
 
 import json
 
+import pandas as pd
 import pytest
 
+import bayesbandits as bb
 from bayesbandits.cli import main
 from tests.analysis.test_lift import VALID, coins, logging, play
 
@@ -61,3 +63,20 @@ def test_bad_options(bandit, recommend, capsys, change, options, message):
     with pytest.raises(SystemExit):
         recommend(bandit.history().assign(**change), options)
     assert message in capsys.readouterr().err
+
+
+def test_cancelled_decisions_and_lists_of_available_arms_are_read(recommend):
+    bandit = bb.Bandit(bb.bernoulli_model(list("ABC")), floor=0.2, propensities=True, seed=0)
+    bandit.cancel(bandit.select())
+    for visitor in range(200):
+        decision = bandit.select(available=["A", "C"] if visitor % 2 else None)
+        bandit.update(decision, decision.arm == "B")
+    arms, warnings = recommend(bandit.history(), SEQUENCE)
+    assert arms["B"]["valid_lower"] == pytest.approx(bandit.lift("A").loc["B", "valid_lower"])
+    assert arms["B"]["valid_lower"] > 0
+    assert warnings == []
+
+
+def test_a_log_whose_failures_are_blank_draws_a_warning(recommend):
+    log = pd.DataFrame({"arm": ["A", "B"] * 15, "reward": [1, None, None] * 10})
+    assert "only successes" in recommend(log, "")[1][0]
