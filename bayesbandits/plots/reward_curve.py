@@ -42,6 +42,7 @@ def curve(
     shows them apart if some share a value. In a region, it passes through the point that looks
     best. The data are means, where outcomes tell the quantity. Those from other contexts, or off
     the curve, are moved to it by the model's own estimate. What the constraints rule out is grey.
+    Under a `Delay`, the data are the learned rows alone.
 
     Parameters
     ----------
@@ -174,6 +175,8 @@ def _seen(
     (rows, weights), smooth, moves = view.remembered(), path.smooth, setting or path.is_slice
     usable = (rows.count > 0) & (smooth | (rows.arm != NO_ARM))
     usable &= np.all([rows.has(read) for read in (path.input, *reads)], 0)
+    if view.rules.delay:  # of the decisions, only the successes have an outcome
+        usable &= ~rows.decided
     nothing = pd.DataFrame(columns=["x", "mean", "error"])
     if not usable.any() or (moves and not isinstance(view.engine, ModelEngine)):
         return nothing

@@ -103,3 +103,13 @@ def test_a_model_file_may_have_a_region_and_constraints(tmp_path, capsys):
     main(["simulate", str(file), *size, "--together", "--arms", "--json"])
     region, _ = json.loads(capsys.readouterr().out)["arms"]
     assert (region["named"], region["pulls"]) == (1, 12)
+
+
+def test_a_curve_does_not_take_late_successes_for_all_the_data():
+    with pm.Model() as model:
+        pm.Bernoulli("sold", logit_p=pm.Normal("slope") * pm.Data("x", [0.0]), observed=[0])
+    bandit = bb.Bandit(bb.RewardModel(model, {"x": [1, 2]}), delay=bb.Delay(rounds=3), seed=0)
+    bandit.learn({"x": [1] * 8, "sold": [0, 0, 0, 1] * 2})
+    bandit.update_many(bandit.select_many(20)[:8], [1] * 8)
+    ax, _ = drawn(bb.plots.curve, bandit)
+    assert ax.containers[0][0].get_ydata().tolist() == [0.25]

@@ -19,6 +19,7 @@ from formulae.terms.call_resolver import LazyVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
+from bayesbandits.data.arms import read_labels
 from bayesbandits.data.tables import free_name
 from bayesbandits.data.types import Label
 from bayesbandits.errors import ModelError, listing
@@ -245,7 +246,7 @@ def _find_levels(components: list[tuple[Any, int]], table: pd.DataFrame) -> dict
     levels: dict[str, list[Label]] = {}
     for component, _ in sorted(components, key=lambda pair: not pair[1]):
         if component.kind == "categoric" and (name := _bare_column(component)) in table:
-            levels.setdefault(name, list(component.levels))
+            levels.setdefault(name, read_labels(component.levels, repr(name)))
     for component, _ in components:
         for name in component.var_names.intersection(table):
             if not pd.api.types.is_numeric_dtype(table[name]):
