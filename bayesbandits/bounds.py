@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import exprel
 
+from bayesbandits.data.arms import arm_index
 from bayesbandits.data.divergence import FAMILIES, kl, require_family
 from bayesbandits.data.fields import Field
 from bayesbandits.data.model_free import MeansTable
@@ -246,5 +247,4 @@ def ucb_c(
         constant[arm] = count * settled + lost + 6 * count**3 * tail
     regret = gaps * np.where(gaps > 0, np.minimum(logarithmic, constant), 0)
     columns = {"gap": gaps, "competitive": margins == 0, "logarithmic": logarithmic}
-    index = pd.Index(labels, name="arm", tupleize_cols=False)
-    return pd.DataFrame(columns | {"constant": constant, "regret": regret}, index)
+    return pd.DataFrame(columns | {"constant": constant, "regret": regret}, arm_index(labels))

@@ -1,1 +1,1 @@
-"""Views of the posterior."""
+"""Looks at a bandit, which change nothing: tables, checks, verdicts and evaluation."""

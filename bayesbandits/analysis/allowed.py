@@ -9,7 +9,7 @@ from bayesbandits.loop.view import Look
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
 
-_POINTS = 451
+REGION_POINTS = 451  # among which a region's best point is sought
 
 
 def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdict:
@@ -21,7 +21,7 @@ def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -
         asked = view.request(context, available)
         if asked._arms.region and rule is not None and rule.expected_loss is None:
             raise ValueError("no one point of a region is best. Use Stop(expected_loss=).")
-        arms = asked._arms.covering(_POINTS)
+        arms = asked._arms.covering(REGION_POINTS)
         try:
             allowed = loop.limits.nameable(Situation(asked._agent, arms, asked.context))
         except NoArmError:

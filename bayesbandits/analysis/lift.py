@@ -1,12 +1,13 @@
 """Each arm's reward less a control's: by the posterior, and by a confidence sequence."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesbandits.analysis.columns import crossed, typed
 from bayesbandits.analysis.evaluation.log import checked_bounds, distinct_contexts
 from bayesbandits.analysis.valid_lift import Band, Trial, read_trial, valid_bands
 from bayesbandits.analysis.waiting import warn_of_bias
@@ -112,8 +113,8 @@ class Lift:
                     f"the reward depends on {listing(self._reads)}, and no context has been seen "
                     "yet. Pass context=, with one context or a table of them."
                 )
-            fields, weights = self._view.model.schema.fields, weights[kept]
-            columns = {n: rows.columns[n][kept].astype(fields[n].dtype) for n in self._reads}
+            columns = typed(rows, kept, self._reads, self._view.model.schema)
+            weights = weights[kept]
         codes, distinct = distinct_contexts(columns, len(weights))
         return distinct, np.bincount(codes, weights) / weights.sum()
 
@@ -191,8 +192,10 @@ def _mean_rewards(view: View, arms: Arms, contexts: Columns, shares: Array) -> t
     if len(shares) > step and type(engine).reward_posterior is ModelEngine.reward_posterior:
         assert isinstance(engine, ModelEngine)
         theta = engine.sample(CHAINS, _DRAWS // CHAINS, view.rng())
-    for part, columns in _crossed(arms, contexts, shares, step):
-        rows = columns, len(part) * len(arms)
+    for start in range(0, len(shares), step):
+        part = shares[start : start + step]
+        some = {name: column[start : start + step] for name, column in contexts.items()}
+        rows = crossed(arms, some, len(part)), len(part) * len(arms)
         if len(shares) <= step:
             rewards, weights = engine.reward_posterior(*rows, view.rng())
         elif theta is not None:
@@ -201,15 +204,3 @@ def _mean_rewards(view: View, arms: Arms, contexts: Columns, shares: Array) -> t
             rewards = np.asarray(engine.export(_DRAWS // CHAINS, *rows, view.rng()).rewards)
         total = total + part @ rewards.reshape(-1, len(part), len(arms))
     return total, np.ones(len(total)) if weights is None else weights
-
-
-def _crossed(
-    arms: Arms, contexts: Columns, shares: Array, step: int
-) -> Iterator[tuple[Array, Columns]]:
-    """Yield the shares of a few contexts at a time, and the inputs of every arm in each."""
-    for start in range(0, len(shares), step):
-        part = shares[start : start + step]
-        tiled = np.tile(np.arange(len(arms)), len(part))
-        columns = {name: column[tiled] for name, column in arms.columns.items()}
-        some = {name: column[start : start + step] for name, column in contexts.items()}
-        yield part, columns | {name: column.repeat(len(arms), 0) for name, column in some.items()}

@@ -8,7 +8,7 @@ import numpy as np
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.schema import Schema
-from bayesbandits.data.types import Array, Columns, Theta
+from bayesbandits.data.types import Array, Theta
 
 if TYPE_CHECKING:
     from bayesbandits.model.program import Program
@@ -57,13 +57,6 @@ def observations(
             Batch(batch.outcome, columns, weights[source[picks]]), source[picks]
         )
     return found
-
-
-def reward_inputs(schema: Schema, rows: Rows, kept: Array) -> Columns:
-    fields = schema.fields
-    return {
-        name: rows.columns[name][kept].astype(fields[name].dtype) for name in schema.reward_reads
-    }
 
 
 def prior_theta(program: "Program", size: int, rng: np.random.Generator) -> Theta:

@@ -6,12 +6,15 @@ import numpy as np
 import xarray as xr
 
 from bayesbandits.data.arms import Arms, arm_index
+from bayesbandits.data.schema import Schema
 from bayesbandits.data.tables import free_name, read_table
-from bayesbandits.data.types import Array
+from bayesbandits.data.types import Columns
 from bayesbandits.errors import listing
 from bayesbandits.inference.base import CHAINS
 from bayesbandits.loop.admission import looking_at
+from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.view import View
+from bayesbandits.policies.situation import Situation
 
 
 def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.DataArray:
@@ -21,9 +24,7 @@ def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.Data
         reads = view.model.schema.reward_reads
     else:
         reads = view.program("a prediction by name").quantities((name,)).reads
-    if agent.ignores_extra and hasattr(context, "items"):
-        context = {n: value for n, value in context.items() if n in agent.model.schema.inputs}
-    columns = dict(arms.columns) | _context(context, arms, agent.model.schema)
+    columns = _inputs(agent, arms, {} if context is None else context)
     if missing := [read for read in reads if read not in columns]:
         raise ValueError(
             f"{'the reward' if name is None else repr(name)} depends on {listing(missing)}. Pass "
@@ -43,7 +44,7 @@ def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.Data
     return xr.DataArray(values, coords | {"arm": arm_index(arms.labels)}, dims, name)
 
 
-def _rows(table: Any, schema: Any) -> Arms:
+def _rows(table: Any, schema: Schema) -> Arms:
     """Label the rows as arms are labelled or, if those labels would repeat, by number."""
     given, rows = read_table(table, "at")
     if not given or not len(rows):
@@ -55,12 +56,14 @@ def _rows(table: Any, schema: Any) -> Arms:
         return Arms(range(len(rows)), columns)
 
 
-def _context(context: Any, arms: Arms, schema: Any) -> dict[str, Array]:
-    if context is None:
-        return {}
+def _inputs(agent: Agent, arms: Arms, context: Any) -> Columns:
+    """Unlike a request, it may lack inputs of the reward, which another quantity need not read."""
     if not hasattr(context, "items"):
         raise ValueError(f"the context must be a dict by input, not {type(context).__name__}")
-    if both := [name for name in dict(context) if name in arms.columns]:
-        raise ValueError(f"{both[0]!r} is set for each arm, so the context cannot set it too")
-    values = {name: schema.input(name, "the context").one(v) for name, v in context.items()}
-    return {name: np.asarray(value)[None].repeat(len(arms), 0) for name, value in values.items()}
+    schema, checked = agent.model.schema, {}
+    for name, value in context.items():
+        if name in arms.columns:
+            raise ValueError(f"{name!r} is set for each arm, so the context cannot set it too")
+        if name in schema.inputs or not agent.ignores_extra:
+            checked[name] = schema.input(name, "the context").one(value)
+    return Situation(agent, arms, checked, slice(0)).inputs

@@ -103,7 +103,6 @@ def _refuse_pairing(rules: Rules, rule: Stop | None, policy: Policy) -> None:
 
 
 def judge(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdict:
-    require_rule(rule)
     verdict: Verdict | None
     with Look(loop, posterior=False) as view:
         situation, (rows, weights) = view.situation(context, available), view.remembered()
@@ -173,7 +172,7 @@ def _leader(pulls: Array, means: Array) -> int:
 def _by_posterior(view: View, engine: BaseEngine, situation: Situation, rule: Any) -> Verdict:
     if caveat := engine.caveat:
         warn(f'{caveat} For a verdict that you can trust, use inference="nuts".')
-    rewards = engine.reward_posterior(situation.inputs, situation._size, view.rng())
+    rewards = engine.reward_posterior(situation.inputs, len(situation), view.rng())
     scores, weights = situation._scores(*rewards)
     if rule is not None and rule.p_best is not None:
         chances = chance_of_best(scores, weights)
@@ -203,8 +202,8 @@ def _sample_means(
     rewards = model.observed_rewards(rows, kept) if kept.size else np.empty(0)
     if binary and (odd := rewards[(rewards != 0) & (rewards != 1)]).size:
         raise ValueError(f"a reward is {odd[0]:g}, not 0 or 1, so Stop(delta=) also needs sigma=")
-    pulls = np.bincount(arms[kept], rows.count[kept], situation._size)
-    totals = np.bincount(arms[kept], rows.count[kept] * rewards, situation._size)
+    pulls = np.bincount(arms[kept], rows.count[kept], len(situation))
+    totals = np.bincount(arms[kept], rows.count[kept] * rewards, len(situation))
     return pulls, totals / np.maximum(pulls, 1)
 
 

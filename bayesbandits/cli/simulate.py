@@ -7,6 +7,7 @@ import bayesbandits as bb
 from bayesbandits.cli import model_file
 from bayesbandits.cli.output import Result
 from bayesbandits.cli.study import blaming
+from bayesbandits.data.arms import arm_index
 
 _LEGEND = (
     "regret is the expected reward given up by the horizon, against always playing the best arm. "
@@ -38,9 +39,7 @@ def run(arguments: Namespace) -> Result:
     result = Result("Simulated regret", facts, "policies", study.summary(), _LEGEND)
     if arguments.arms:
         table = study.characteristics()
-        table = table.set_axis([f"{policy}: {arm}" for policy, arm in table.index]).rename_axis(
-            "arm"
-        )
+        table.index = arm_index([f"{policy}: {arm}" for policy, arm in table.index])
         result = Result("Operating characteristics", facts, "arms", table, _BY_ARM, ("named",))
     elif names.get("constraints"):
         result.legend += " The best is the best within the constraints. See also --arms."

@@ -158,11 +158,8 @@ def _family(table: pd.DataFrame, family: str | None) -> str:
 
 def _conjugate(table: pd.DataFrame, family: str | None, minimize: bool) -> tuple[Any, str]:
     """Build independent arms, with priors that are weak on the scale of the outcomes."""
-    family, labels, seen = (
-        _family(table, family),
-        table["arm"].unique(),
-        table.dropna(subset="outcome"),
-    )
+    family, labels = _family(table, family), table["arm"].unique()
+    seen = table.dropna(subset="outcome")
     folded = pd.Series([label.casefold() for label in labels])
     if alike := labels[folded.duplicated(keep=False)].tolist():
         warn(
@@ -186,10 +183,8 @@ def _conjugate(table: pd.DataFrame, family: str | None, minimize: bool) -> tuple
         spread = weights @ (seen["outcome"] - mean) ** 2 / max(weights.sum(), 1)
         if not 0 < spread < np.inf:
             raise ValueError("a Normal model needs outcomes that differ, by a finite amount")
-        model, words = (
-            _normal_model(labels, mean, spread),
-            "a Normal mean for each arm, equal noise",
-        )
+        model = _normal_model(labels, mean, spread)
+        words = "a Normal mean for each arm, equal noise"
     arms = pd.DataFrame({"arm_index": range(len(labels))}, pd.Index(labels, name="arm"))
     goal = "lowest" if minimize else "highest"
     return bb.RewardModel(model, arms, minimize=minimize), f"{words}; the {goal} is best"

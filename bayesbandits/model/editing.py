@@ -1,6 +1,7 @@
 """Makes the edits that a user would otherwise make to a model: names its arrays, adds a reward."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from bayesbandits.model.expressions import (
 )
 from bayesbandits.model.kernels.numpy_backend import evaluate
 from bayesbandits.model.reading.means import NoMean, mean_of
-from bayesbandits.model.reading.plain import plain
+from bayesbandits.model.reading.plain import assembled, entries_of, plain
 
 # Picks a part of an array, or lays it out anew. It works on NumPy's arrays and on PyTensor's.
 type View = Callable[[Any], Any]
@@ -180,23 +181,12 @@ def copy_model(
     PyMC's own `clone_model` refuses initial values, and keeps the lengths of constants. What does
     not change is shared with the copy, so only a model of our own may have variables renamed.
     """
-    new, swap = pm.Model(model=None), Substitution(replacements, _loosen)
-    new.coords.update(model.coords)
-    new.dim_lengths.update(model.dim_lengths)
-    for name, old in model.named_vars.items():
-        (variable := swap(old)).name = renamed.get(name, name)
-        for kind in ("free_RVs", "observed_RVs", "deterministics", "potentials", "data_vars"):
-            if old in getattr(model, kind):
-                getattr(new, kind).append(variable)
-        if old in model.rvs_to_values:
-            (value,) = rebuild([model.rvs_to_values[old]], observed, _loosen)
-            transform = model.rvs_to_transforms[old]
-            new.create_value_var(
-                variable, default_transform=transform, transform=pm.util.UNSET, value_var=value
-            )
-        if old in model.free_RVs:
-            new.set_initval(variable, None)
-        new.add_named_variable(variable, model.named_vars_to_dims.get(name))
+    swap, entries = Substitution(replacements, _loosen), []
+    for entry in entries_of(model):
+        name, value = renamed.get(entry.name, entry.name), entry.observed
+        value = None if value is None else rebuild([value], observed, _loosen)[0]
+        entries.append(replace(entry, name=name, variable=swap(entry.variable), observed=value))
+    new = assembled(model, entries)
     for variable in data:
         new.register_data_var(variable)
     return new

@@ -1,4 +1,4 @@
-"""What classical policies and simulators read from a model, besides its posterior."""
+"""What policies, budgets, checks and simulations read from a model, besides its posterior."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -33,7 +33,7 @@ def observed_reward(program: Program, quantity: str | None = None) -> Kernel:
         elif outcome.family in _MEAN:
             means.append(outcome.params[_MEAN[outcome.family]])
             seen.append(value)
-    wanted = program._quantity(quantity)
+    (wanted,) = program.quantities((quantity,)).outputs
     reward, *means = rewrite_graph([wanted, *means], include=("merge",), clone=True)
     (observed,) = rebuild([reward], dict(zip(means, seen, strict=True)))
     if depends_on([observed], graph.theta) or not all(is_affine(reward, [mean]) for mean in means):

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from bayesbandits.data.arms import has_labels
+from bayesbandits.data.arms import arm_index, has_labels
 from bayesbandits.data.batch import as_columns
 from bayesbandits.data.growth import Growth, read_new_labels, read_new_table
 from bayesbandits.data.members import Members, find_newcomers, slots_for
@@ -27,7 +27,7 @@ from bayesbandits.model.open_dims import (
 )
 from bayesbandits.model.program import Program, schema_of
 from bayesbandits.model.reading.reader import read_model
-from bayesbandits.model.reading.source import Source, cannot_grow
+from bayesbandits.model.reading.source import SourceModel, cannot_grow
 
 
 @dataclass(frozen=True)
@@ -40,22 +40,22 @@ class Naming:
 
 
 class PyMCModel(Program):
-    def __init__(self, graph: ModelGraph, arms: Any, source: Source, naming: Naming) -> None:
+    def __init__(self, graph: ModelGraph, arms: Any, source: SourceModel, naming: Naming) -> None:
         super().__init__(graph, arms)
         self._source, self._naming, self.exported_names = source, naming, naming.exported
-        self._last_resized: tuple[Any, tuple[Source, ModelGraph]] | None = None
+        self._last_resized: tuple[Any, tuple[SourceModel, ModelGraph]] | None = None
         self._find_labelled_fields()
 
     @classmethod
     def read(
         cls, model: Any, reward: str | None, arms: Any, open_dims: list[str], naming: Naming
     ) -> Self:
-        graph, source = read_model(model, reward), Source(model)
+        graph, source = read_model(model, reward), SourceModel(model)
         if not (members := read_open_dims(open_dims, graph)):
             return cls(with_labels(graph, {}, naming.levels), arms, source, naming)
         naming = replace(naming, declared=members)
 
-        def padded(members: Members) -> tuple[Source, ModelGraph]:
+        def padded(members: Members) -> tuple[SourceModel, ModelGraph]:
             slots = {d: with_slots(d, naming.declared[d], len(m)) for d, m in members.items()}
             larger, graph = source.resized(reward, slots, {})
             return larger, with_labels(graph, members, naming.levels)
@@ -145,7 +145,7 @@ class PyMCModel(Program):
         names = list(coords.get(dim, self.graph.coords[dim])) if dim else []
         if labels:
             values = [names.index(label) if label in names else label for label in labels]
-            arms = pd.DataFrame({name: values}, pd.Index(labels, name="arm", tupleize_cols=False))
+            arms = pd.DataFrame({name: values}, arm_index(labels))
         for open_dim, new in find_newcomers(self.open_inputs, [arms]).items():
             coords[open_dim] = [*self._members[open_dim], *new]
         growth = read_new_table(arms, self.arms, schema_of(self._resized(coords, data)[1]))
@@ -153,7 +153,9 @@ class PyMCModel(Program):
             growth = replace(growth, labels=[names[index] for index in growth.columns[name]])
         return replace(growth, coords=coords, data=data)
 
-    def _resized(self, coords: dict[str, Any], data: dict[str, Any]) -> tuple[Source, ModelGraph]:
+    def _resized(
+        self, coords: dict[str, Any], data: dict[str, Any]
+    ) -> tuple[SourceModel, ModelGraph]:
         members, coords = self._members, dict(coords)
         for dim, known in self._members.items():
             labels = coords.pop(dim, known)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesbandits.analysis.allowed import REGION_POINTS
+from bayesbandits.analysis.columns import crossed, typed
 from bayesbandits.bandit import Bandit
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Columns
@@ -28,7 +30,7 @@ from bayesbandits.plots.style import (
     require_bandit,
 )
 
-_MOST_LINES, _BINS, _REGRET_DRAWS, _MOST_DOTS, _POINTS = 6, 50, 200, 5000, 451
+_MOST_LINES, _BINS, _REGRET_DRAWS, _MOST_DOTS = 6, 50, 200, 5000
 _NO_ROUNDS = "the bandit has played no rounds"
 
 
@@ -215,15 +217,13 @@ def _regret_draws(view: View, rows: Rows, marks: Array) -> Array:
         limits.refuse_budget("a plot of regret")
     reads = sorted({*program.schema.reward_reads, *(limits.reads if limits else ())})
     if not (context := [name for name in reads if name not in arms.columns]):
-        arms = view.loop.offer.arms.covering(_POINTS)
+        arms = view.loop.offer.arms.covering(REGION_POINTS)
 
     def best(played: Columns, n: int) -> Array:
-        offered = np.tile(np.arange(len(arms)), n)
-        every = {name: column[offered] for name, column in arms.columns.items()}
-        every |= {name: played[name].repeat(len(arms), 0) for name in context}
-        scores = sign * program.rewards(theta, every, len(offered))
+        every = crossed(arms, {name: played[name] for name in context}, n), n * len(arms)
+        scores = sign * program.rewards(theta, *every)
         for rule in limits.constraints if limits else ():
-            scores[rule._excess(program.rewards(theta, every, len(offered), rule.name)) > 0] = -inf
+            scores[rule._excess(program.rewards(theta, *every, rule.name)) > 0] = -inf
         return scores.reshape(_REGRET_DRAWS, n, len(arms)).max(2)
 
     scorable = np.flatnonzero(np.all([rows.has(name) for name in reads], 0))
@@ -231,7 +231,7 @@ def _regret_draws(view: View, rows: Rows, marks: Array) -> Array:
     sums = np.zeros((len(marks), _REGRET_DRAWS))
     for start in range(0, len(scorable), step):
         kept = scorable[start : start + step]
-        played = {n: rows.columns[n][kept].astype(program.schema.fields[n].dtype) for n in reads}
+        played = typed(rows, kept, reads, program.schema)
         got = sign * program.rewards(theta, played, len(kept))
         gaps = np.maximum(best(played, len(kept) if context else 1) - got, 0)
         np.add.at(sums, marks.searchsorted(kept + 1), (gaps * rows.count[kept]).T)

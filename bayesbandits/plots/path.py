@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandits.analysis.allowed import REGION_POINTS
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.regions import Simplex
 from bayesbandits.data.types import Array, Columns
@@ -12,7 +13,7 @@ from bayesbandits.loop.view import View
 from bayesbandits.plots.style import plain
 from bayesbandits.policies.situation import Situation
 
-_GRID, _CANDIDATES = 200, 451
+_GRID = 200
 
 
 class Path:
@@ -81,7 +82,7 @@ def ruled_out(view: View, arms: Arms, context: Any) -> Array:
 
 
 def _best_point(view: View, arms: Arms, context: Any) -> dict[str, Any]:
-    points = arms.covering(_CANDIDATES)
+    points = arms.covering(REGION_POINTS)
     columns = view.columns(context, points)
     rewards, weights = view.engine.reward_ensemble(columns, len(points), view.rng(), size=500)
     order = np.lexsort([-view.agent.sign * weights @ rewards, ruled_out(view, points, context)])

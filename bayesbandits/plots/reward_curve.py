@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesbandits.analysis.columns import typed
 from bayesbandits.bandit import Bandit
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Columns
@@ -81,11 +82,8 @@ def curve(
             theta, weights = view.engine.weighted_draws(_DRAWS, view.rng())  # type: ignore[attr-defined]
             draws = view.program("a curve").rewards(theta, columns, n, name), weights
         setting = {read: columns[read][:1] for read in reads if read not in path.points.columns}
-        seen, barred = (
-            _seen(view, name, reads, path, setting),
-            ruled_out(view, path.points, context),
-        )
-        limits = _limits(view, name)
+        seen = _seen(view, name, reads, path, setting)
+        barred, limits = ruled_out(view, path.points, context), _limits(view, name)
     ax, x, (mean, lower, upper) = axes(ax), path.x, interval(*draws)
     if joined := np.diff(x).all() and len(x) > 1:
         handles = {
@@ -161,11 +159,7 @@ def _observed(view: View, name: str | None, rows: Rows, usable: Array) -> tuple[
     if schema.outcomes.keys().isdisjoint(kernel.reads):
         raise Unsuitable("it is known without any outcome")
     kept = np.flatnonzero(np.all([usable, *map(rows.has, kernel.reads)], 0))
-    return kept, kernel.one((), _columns(view, rows, kept, kernel.reads), len(kept))[0]
-
-
-def _columns(view: View, rows: Rows, kept: Array, names: Any) -> dict[str, Array]:
-    return {n: rows.columns[n][kept].astype(view.model.schema.fields[n].dtype) for n in names}
+    return kept, kernel.one((), typed(rows, kept, kernel.reads, schema), len(kept))[0]
 
 
 def _seen(
@@ -191,7 +185,8 @@ def _seen(
     if moves:
         moved = {read: value.repeat(len(x), 0) for read, value in setting.items()}
         moved |= path.at(x) if path.is_slice else {}
-        rewards = seen + _shifts(view, name, _columns(view, rows, kept, reads), moved, len(x))
+        played = typed(rows, kept, reads, view.model.schema)
+        rewards = seen + _shifts(view, name, played, moved, len(x))
     levels, group = np.unique(x if smooth else rows.arm[kept], return_inverse=True)
     if smooth and len(levels) > _MOST_POINTS:
         bins = np.digitize(x, np.linspace(x.min(), x.max(), _MOST_POINTS, endpoint=False))

@@ -20,6 +20,8 @@ from bayesbandits.loop.view import Look
 from bayesbandits.policies.situation import Situation
 from bayesbandits.storage.arguments import write_arguments
 
+_FIRST_RULES = "expiry", "forgetting", "propensities", "floor"  # those of the first release
+
 
 @dataclass(frozen=True)
 class Run:
@@ -33,7 +35,7 @@ class Run:
     live: Loop | None = None  # if a history is kept
 
 
-class _Text:
+class _RulesText:
     """Writes rules without the later settings that are unused, so that old studies still resume."""
 
     def __init__(self, rules: Rules) -> None:
@@ -41,7 +43,7 @@ class _Text:
 
     def __repr__(self) -> str:
         values = ((f, getattr(self._rules, f.name)) for f in fields(self._rules))
-        kept = (f"{f.name}={v!r}" for i, (f, v) in enumerate(values) if i < 4 or v != f.default)
+        kept = (f"{f.name}={v!r}" for f, v in values if f.name in _FIRST_RULES or v != f.default)
         return f"Rules({', '.join(kept)})"
 
 
@@ -72,7 +74,7 @@ class SimulatedBandit:
         """Return text that changes with the model, the settings or what has been learned."""
         settings = [
             *map(write_arguments, (self._given_policy, self._inference)),
-            _Text(self._rules),
+            _RulesText(self._rules),
             self.sign,
             *(self.arms.region.parts.values() if self.arms.region else ()),
         ]

@@ -102,6 +102,7 @@ class Episode:
         return running
 
     def _outcomes(self, rounds: Rounds) -> dict[str, Callable[[int, int], Any]]:
+        """By outcome, return a function of the round and of the bandit's arm."""
         return self._readers(rounds, self._columns)
 
     def _readers(self, rounds: Rounds, columns: Any) -> dict[str, Callable[[int, int], Any]]:

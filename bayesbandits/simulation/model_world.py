@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandits.analysis.columns import crossed
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import as_given
 from bayesbandits.data.tables import read_table
@@ -76,10 +77,8 @@ class Truth:
 
     def columns(self, arms: Arms, rounds: Array) -> tuple[Columns, int]:
         """Return a row for each of some rounds and each arm, and the number of rows."""
-        every = np.tile(np.arange(len(arms)), len(rounds))
-        columns = {name: column[every] for name, column in arms.columns.items()}
-        columns |= {name: c[rounds].repeat(len(arms), 0) for name, c in self.contexts.items()}
-        return columns, len(every)
+        contexts = {name: column[rounds] for name, column in self.contexts.items()}
+        return crossed(arms, contexts, len(rounds)), len(rounds) * len(arms)
 
     def values(self, names: tuple[str | None, ...], columns: Columns, n: int) -> list[Array]:
         return self.program.quantities(names).one(self.theta, columns, n)

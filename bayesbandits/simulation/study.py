@@ -22,7 +22,7 @@ from bayesbandits.simulation.result import DIMS, SimulationResult
 from bayesbandits.simulation.trial import Trial, outcome_names
 
 # By bandit, the values of the result's variables.
-type Run = list[dict[str, Array]]
+type RunValues = list[dict[str, Array]]
 _PILOT_ROUNDS = 32
 
 
@@ -33,7 +33,7 @@ class Study:
     plan: Plan
     seed: Any
 
-    def run(self, number: int) -> Run:
+    def run(self, number: int) -> RunValues:
         return [self._play(agent, number) for agent in self.agents.values()]
 
     def _play(self, agent: SimulatedBandit, number: int) -> dict[str, Array]:
@@ -43,7 +43,7 @@ class Study:
         episode = game.episode(agent.start([self.seed, number, 1], game.live), environment, plan)
         return play(episode, environment, plan, [self.seed, number, 0])
 
-    def result(self, runs: list[Run], signature: str | None = None) -> SimulationResult:
+    def result(self, runs: list[RunValues], signature: str | None = None) -> SimulationResult:
         by_policy = list(zip(*runs, strict=True))
         variables = {
             name: (DIMS[name], np.array([[run[name] for run in own] for own in by_policy]))
@@ -81,7 +81,7 @@ class Study:
         return json.dumps(parts)
 
 
-def finished_runs(path: str | os.PathLike[str], signature: str) -> list[Run]:
+def finished_runs(path: str | os.PathLike[str], signature: str) -> list[RunValues]:
     if not (file := Path(path).expanduser()).exists():
         return []
     result = SimulationResult.load(file)
@@ -101,7 +101,7 @@ def finished_runs(path: str | os.PathLike[str], signature: str) -> list[Run]:
 _load = lru_cache(maxsize=1)(cloudpickle.loads)
 
 
-def play_runs(study: Study | bytes, numbers: list[int]) -> list[Run]:
+def play_runs(study: Study | bytes, numbers: list[int]) -> list[RunValues]:
     """Bytes let a worker recognise a study, and read its models only once."""
     # The number of BLAS threads changes rounding, and so could change choices.
     with threadpool_limits(1):

@@ -1,1 +1,1 @@
-"""Snapshots, the journal and log files."""
+"""Snapshots and the journal."""

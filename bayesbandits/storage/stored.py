@@ -55,12 +55,11 @@ class Stored:
         """Give spare slots their labels. It works in place, as there may be thousands of calls."""
         for field in self.model["fields"]:
             if labels := newcomers.get(dim := field.get("open_dim")):
-                codes, members = (
-                    field["codes"],
-                    self.model["coords"].setdefault(dim, [*field["codes"]]),
-                )
+                codes = field["codes"]
+                members = self.model["coords"].setdefault(dim, [*codes])
                 codes.update(zip(labels, count(len(codes))))
-                members += labels if len(members) < len(codes) else []
+                if len(members) < len(codes):  # another input may index the same dimension
+                    members += labels
                 self.history.fields[field["name"]] = read_field(field)
 
     def matched(self, problem: Problem, what: str, remedy: str) -> Problem:
@@ -96,9 +95,8 @@ def grown(problem: Problem, model: Description) -> Problem:
     added = arms.take(np.arange(declared, len(arms)))
     try:
         data = model["data"]
-        if (
-            isinstance(problem.model, MeansTable) and data
-        ):  # the file's old means would hide a change
+        if isinstance(problem.model, MeansTable) and data:
+            # The file's old means would hide a change.
             own = problem.model.structure.means
             data = {"means": np.vstack([own, data["means"][len(own) :]])}
         problem = problem.grown(Growth(list(added.labels), added.columns, model["coords"], data))

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from bayesbandits.analysis.columns import crossed
 from bayesbandits.analysis.evaluation.log import Log
 from bayesbandits.data.fields import as_given
 from bayesbandits.data.types import Array
@@ -94,10 +95,8 @@ def _posterior_means(
     arms, parts = copy.problem.model.arms, []
     step = max(1, _ROWS_AT_ONCE // len(arms))
     for some in np.split(contexts, range(step, len(contexts), step)):
-        tiled = np.tile(np.arange(len(arms)), len(some))
-        columns = {name: column[tiled] for name, column in arms.columns.items()}
-        columns |= {name: c[some].repeat(len(arms), 0) for name, c in log.contexts.items()}
-        rewards, weights = engine.reward_ensemble(columns, len(tiled), rng, size=_DRAWS)
+        columns = crossed(arms, {name: c[some] for name, c in log.contexts.items()}, len(some))
+        rewards, weights = engine.reward_ensemble(columns, len(some) * len(arms), rng, size=_DRAWS)
         parts.append(np.average(rewards, 0, weights).reshape(-1, len(arms)))
     return np.nan_to_num(np.vstack(parts))
 

@@ -37,14 +37,9 @@ _LINEAR_IN_FIRST = (
 
 
 def _core(node: Apply) -> object:
-    op = node.op
-    return (
-        op.scalar_op
-        if isinstance(op, Elemwise)
-        else op.core_op
-        if isinstance(op, Blockwise)
-        else op
-    )
+    if isinstance(op := node.op, Elemwise):
+        return op.scalar_op
+    return op.core_op if isinstance(op, Blockwise) else op
 
 
 def _summed_inputs(node: Apply) -> range:

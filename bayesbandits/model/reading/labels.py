@@ -33,7 +33,7 @@ def possible_values(prior: Variable) -> Sequence[int]:
     return range(low, high + 1) if high - low < _MOST_VALUES else ()
 
 
-class Label:
+class RowLabel:
     """One such variable, with each expression copied for each of its values."""
 
     def __init__(

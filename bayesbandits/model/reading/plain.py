@@ -28,7 +28,7 @@ def plain(model: Any) -> Any:
     """Return an equivalent model that the reader can take, or the same one if it already can."""
     if not isinstance(model, pm.Model):
         return model
-    entries = _entries(model)
+    entries = entries_of(model)
     variables = list(ancestors([entry.variable for entry in entries]))
     marginal, named = any(_is_marginal(op_of(v)) for v in variables), any(map(has_dims, variables))
     if not (marginal or named):
@@ -38,10 +38,10 @@ def plain(model: Any) -> Any:
         from bayesbandits.model.reading.dims import lowered  # imports pymc.dims
 
         entries = lowered(entries)
-    return _assembled(model, entries)
+    return assembled(model, entries)
 
 
-def _entries(model: pm.Model) -> list[Entry]:
+def entries_of(model: pm.Model) -> list[Entry]:
     kinds = {variable: kind for kind in _KINDS for variable in getattr(model, kind)}
     return [
         Entry(
@@ -57,7 +57,8 @@ def _entries(model: pm.Model) -> list[Entry]:
     ]
 
 
-def _assembled(old: pm.Model, entries: list[Entry]) -> pm.Model:
+def assembled(old: pm.Model, entries: list[Entry]) -> pm.Model:
+    """Build a model from its variables, with the dimensions of an `old` one."""
     model = pm.Model(model=None)
     model.coords.update(old.coords)
     model.dim_lengths.update(old.dim_lengths)

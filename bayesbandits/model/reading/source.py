@@ -15,7 +15,7 @@ from bayesbandits.model.graph import ModelGraph
 from bayesbandits.model.reading.reader import read_model
 
 
-class Source:
+class SourceModel:
     """The copy lives in memory only. `clone_model` would share the user's arrays."""
 
     def __init__(self, model: pm.Model) -> None:
@@ -73,7 +73,7 @@ class Source:
 
     def resized(
         self, reward: str | None, coords: dict[str, list[Any]], data: dict[str, Array]
-    ) -> tuple["Source", ModelGraph]:
+    ) -> tuple["SourceModel", ModelGraph]:
         model = self._model()
         try:
             for dim, labels in coords.items():
@@ -83,7 +83,7 @@ class Source:
                 model.set_dim(dim, len(labels), labels)
             for name, values in data.items():
                 model[name].set_value(continued(model[name].get_value(), values))
-            return Source(model), read_model(model, reward)
+            return SourceModel(model), read_model(model, reward)
         except (ValueError, TypeError, AssertionError) as error:
             raise cannot_grow(error) from error
 

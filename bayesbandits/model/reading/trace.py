@@ -237,7 +237,7 @@ class Trace:
         refusals.refuse_mixed_rows(repr(outcomes[0]), self.written, self.flow, [source])
         prior = self.swap(with_size(self.model[name], (self.n_rows,)))
         filled = [pt.full((self.n_rows,), choice, value.dtype) for choice in choices]
-        label = labels.Label(value, filled, [self._logp(name, prior, v) for v in filled])
+        label = labels.RowLabel(value, filled, [self._logp(name, prior, v) for v in filled])
         joint, before = 0, 0
         for outcome in outcomes:  # the chain rule: each is given the ones before it
             joint = joint + self.logps[outcome]
