@@ -1,14 +1,16 @@
 """Each arm's reward less a control's: by the posterior, and by a confidence sequence."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesbandits.analysis.columns import crossed, typed
 from bayesbandits.analysis.evaluation.log import checked_bounds, distinct_contexts
 from bayesbandits.analysis.valid_lift import Band, Trial, read_trial, valid_bands
+from bayesbandits.analysis.waiting import warn_of_bias
 from bayesbandits.data.arms import Arms, arm_index
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
@@ -34,9 +36,9 @@ class Lift:
         context: Any,
         level: float,
         bounds: Any,
-        log: Rows | None = None,
+        log: tuple[Rows, Sequence[tuple[Label, ...]]] | None = None,
     ) -> None:
-        """A `log` of decisions made elsewhere stands in for the history's."""
+        """A `log` of decisions made elsewhere, with their offers, stands in for the history."""
         require_chance("level", level)
         bounds = None if bounds is None else checked_bounds(bounds, np.empty(0), ())
         if (arms := view.model.arms).region:
@@ -81,16 +83,16 @@ class Lift:
             return pd.DataFrame(np.nan, arm_index(arms.labels), _POSTERIOR)
         if caveat := view.engine.caveat:
             warn(f"{caveat} Only the confidence sequence of the lift can be trusted.")
+        if earlier is None:
+            warn_of_bias(view.loop, view.history)
         rewards, weights = _mean_rewards(view, arms, *self._contexts)
         if (undefined := np.isnan(rewards).any(0)).any():
             raise ValueError(
                 f"the reward of arm {arms.labels[int(undefined.argmax())]!r} is NaN for "
                 "a possible value of the parameters"
             )
-        lifts, weights = (
-            rewards - rewards[:, [arms.positions[self.control]]],
-            weights / weights.sum(),
-        )
+        lifts = rewards - rewards[:, [arms.positions[self.control]]]
+        weights = weights / weights.sum()
         tails = [(1 - self._level) / 2, (1 + self._level) / 2]
         ends = np.quantile(lifts, tails, 0, weights=weights, method="inverted_cdf")
         columns = weights @ lifts, *ends, (weights @ (view.agent.sign * lifts > 0)).clip(0, 1)
@@ -111,8 +113,8 @@ class Lift:
                     f"the reward depends on {listing(self._reads)}, and no context has been seen "
                     "yet. Pass context=, with one context or a table of them."
                 )
-            fields, weights = self._view.model.schema.fields, weights[kept]
-            columns = {n: rows.columns[n][kept].astype(fields[n].dtype) for n in self._reads}
+            columns = typed(rows, kept, self._reads, self._view.model.schema)
+            weights = weights[kept]
         codes, distinct = distinct_contexts(columns, len(weights))
         return distinct, np.bincount(codes, weights) / weights.sum()
 
@@ -158,7 +160,7 @@ class Lift:
             raise Unsuitable("constraints may have left an arm no chance, whatever the floor")
         if view.rules.delay:
             raise Unsuitable("it needs every decision to be settled, and under a Delay none is")
-        rows = view.history.rows(0, view.rounds) if self._log is None else self._log
+        rows, offers = self._log or (view.history.rows(0, view.rounds), view.history.offers)
         chosen = np.ones(len(rows), bool)
         if self._given:
             # A context is known before the choice, so picking rounds by it does no harm.
@@ -171,8 +173,7 @@ class Lift:
                 )
         floor, labels = view.rules.floor, view.model.arms.labels
         floors = [floor.get(a, 0) if isinstance(floor, dict) else floor for a in labels]
-        given = np.array(floors, float), self._bounds, view.history.offers
-        return read_trial(rows, chosen, view.model, *given)
+        return read_trial(rows, chosen, view.model, np.array(floors, float), self._bounds, offers)
 
 
 def _is_many(context: Any, model: Model) -> bool:
@@ -191,8 +192,10 @@ def _mean_rewards(view: View, arms: Arms, contexts: Columns, shares: Array) -> t
     if len(shares) > step and type(engine).reward_posterior is ModelEngine.reward_posterior:
         assert isinstance(engine, ModelEngine)
         theta = engine.sample(CHAINS, _DRAWS // CHAINS, view.rng())
-    for part, columns in _crossed(arms, contexts, shares, step):
-        rows = columns, len(part) * len(arms)
+    for start in range(0, len(shares), step):
+        part = shares[start : start + step]
+        some = {name: column[start : start + step] for name, column in contexts.items()}
+        rows = crossed(arms, some, len(part)), len(part) * len(arms)
         if len(shares) <= step:
             rewards, weights = engine.reward_posterior(*rows, view.rng())
         elif theta is not None:
@@ -201,15 +204,3 @@ def _mean_rewards(view: View, arms: Arms, contexts: Columns, shares: Array) -> t
             rewards = np.asarray(engine.export(_DRAWS // CHAINS, *rows, view.rng()).rewards)
         total = total + part @ rewards.reshape(-1, len(part), len(arms))
     return total, np.ones(len(total)) if weights is None else weights
-
-
-def _crossed(
-    arms: Arms, contexts: Columns, shares: Array, step: int
-) -> Iterator[tuple[Array, Columns]]:
-    """Yield the shares of a few contexts at a time, and the inputs of every arm in each."""
-    for start in range(0, len(shares), step):
-        part = shares[start : start + step]
-        tiled = np.tile(np.arange(len(arms)), len(part))
-        columns = {name: column[tiled] for name, column in arms.columns.items()}
-        some = {name: column[start : start + step] for name, column in contexts.items()}
-        yield part, columns | {name: column.repeat(len(arms), 0) for name, column in some.items()}

@@ -53,10 +53,16 @@ class Study:
         name = free_name("status", self.model.schema.fields)
         return self.table[name].tolist() if name in self.table else [""] * len(self.table)
 
+    @property
+    def decided(self) -> Array:
+        return ~np.isin(self.statuses, ["past", "cancelled"])
+
+    def outcomes(self) -> list[Array]:
+        fields, rows = self.model.schema.outcomes, self.table.index
+        return [field.many_with_gaps(self.table[name], rows) for name, field in fields.items()]
+
     def seen(self) -> Array:
-        outcomes, rows = self.model.schema.outcomes, self.table.index
-        columns = [field.many_with_gaps(self.table[n], rows) for n, field in outcomes.items()]
-        return np.any([present(column) for column in columns], 0) & ~too_recent(self.statuses)
+        return np.any(list(map(present, self.outcomes())), 0) & ~too_recent(self.statuses)
 
     def tally(self, rows: Array) -> int:
         return int(self.table[self.count][rows].fillna(1).sum() if self.count else rows.sum())
@@ -152,11 +158,8 @@ def _family(table: pd.DataFrame, family: str | None) -> str:
 
 def _conjugate(table: pd.DataFrame, family: str | None, minimize: bool) -> tuple[Any, str]:
     """Build independent arms, with priors that are weak on the scale of the outcomes."""
-    family, labels, seen = (
-        _family(table, family),
-        table["arm"].unique(),
-        table.dropna(subset="outcome"),
-    )
+    family, labels = _family(table, family), table["arm"].unique()
+    seen = table.dropna(subset="outcome")
     folded = pd.Series([label.casefold() for label in labels])
     if alike := labels[folded.duplicated(keep=False)].tolist():
         warn(
@@ -180,10 +183,8 @@ def _conjugate(table: pd.DataFrame, family: str | None, minimize: bool) -> tuple
         spread = weights @ (seen["outcome"] - mean) ** 2 / max(weights.sum(), 1)
         if not 0 < spread < np.inf:
             raise ValueError("a Normal model needs outcomes that differ, by a finite amount")
-        model, words = (
-            _normal_model(labels, mean, spread),
-            "a Normal mean for each arm, equal noise",
-        )
+        model = _normal_model(labels, mean, spread)
+        words = "a Normal mean for each arm, equal noise"
     arms = pd.DataFrame({"arm_index": range(len(labels))}, pd.Index(labels, name="arm"))
     goal = "lowest" if minimize else "highest"
     return bb.RewardModel(model, arms, minimize=minimize), f"{words}; the {goal} is best"

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import as_given
+from bayesbandits.data.members import find_newcomers
 from bayesbandits.data.types import Label, Row
 from bayesbandits.loop import deciding, reporting
 from bayesbandits.loop.agent import Agent
@@ -18,6 +19,8 @@ from bayesbandits.loop.rules import Rules
 from bayesbandits.loop.view import Look
 from bayesbandits.policies.situation import Situation
 from bayesbandits.storage.arguments import write_arguments
+
+_FIRST_RULES = "expiry", "forgetting", "propensities", "floor"  # those of the first release
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Run:
     live: Loop | None = None  # if a history is kept
 
 
-class _Text:
+class _RulesText:
     """Writes rules without the later settings that are unused, so that old studies still resume."""
 
     def __init__(self, rules: Rules) -> None:
@@ -40,25 +43,21 @@ class _Text:
 
     def __repr__(self) -> str:
         values = ((f, getattr(self._rules, f.name)) for f in fields(self._rules))
-        kept = (f"{f.name}={v!r}" for i, (f, v) in enumerate(values) if i < 4 or v != f.default)
+        kept = (f"{f.name}={v!r}" for f, v in values if f.name in _FIRST_RULES or v != f.default)
         return f"Rules({', '.join(kept)})"
 
 
 class SimulatedBandit:
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, labels: dict[str, list[Label]]) -> None:
+        """The environment's `labels`, by input, join the bandit's open dimensions at the start."""
         with Look(loop, posterior=False) as view:
-            self.arms, self._problem, rules = loop.offer.arms, loop.problem, view.rules
-            self.model, self.sign = view.model, view.agent.sign
+            problem = loop.problem.admitting(find_newcomers(view.model.open_inputs, [labels]))
+            self._problem, self.model, self.sign = problem, problem.model, problem.sign
+            self.arms, rules = problem.active(problem.model.arms), view.rules
             self._history = view.history.as_of(view.rounds)
             # Its engines are left behind: each run fits its own.
-            self._policy, self._given_policy = (
-                deepcopy(view.agent.policy),
-                loop.updater.given_policy,
-            )
-            self._statistics, self._inference = (
-                deepcopy(view.agent.statistics),
-                view.agent.inference,
-            )
+            self._policy, self._statistics = deepcopy((view.agent.policy, view.agent.statistics))
+            self._given_policy, self._inference = loop.updater.given_policy, view.agent.inference
         if rules.expiry and rules.expiry.seconds:
             if not rules.expiry.rounds:
                 raise ValueError("a simulation has no clock, so an Expiry needs rounds=")
@@ -75,7 +74,7 @@ class SimulatedBandit:
         """Return text that changes with the model, the settings or what has been learned."""
         settings = [
             *map(write_arguments, (self._given_policy, self._inference)),
-            _Text(self._rules),
+            _RulesText(self._rules),
             self.sign,
             *(self.arms.region.parts.values() if self.arms.region else ()),
         ]

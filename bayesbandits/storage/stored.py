@@ -16,6 +16,7 @@ from bayesbandits.data.translation import translate
 from bayesbandits.data.types import Label
 from bayesbandits.errors import ModelError
 from bayesbandits.loop.problem import Problem
+from bayesbandits.model.scales import refuse_other_scale
 from bayesbandits.storage.description import (
     Description,
     arm_differences,
@@ -54,12 +55,11 @@ class Stored:
         """Give spare slots their labels. It works in place, as there may be thousands of calls."""
         for field in self.model["fields"]:
             if labels := newcomers.get(dim := field.get("open_dim")):
-                codes, members = (
-                    field["codes"],
-                    self.model["coords"].setdefault(dim, [*field["codes"]]),
-                )
+                codes = field["codes"]
+                members = self.model["coords"].setdefault(dim, [*codes])
                 codes.update(zip(labels, count(len(codes))))
-                members += labels if len(members) < len(codes) else []
+                if len(members) < len(codes):  # another input may index the same dimension
+                    members += labels
                 self.history.fields[field["name"]] = read_field(field)
 
     def matched(self, problem: Problem, what: str, remedy: str) -> Problem:
@@ -82,6 +82,8 @@ class Stored:
         return problem
 
     def translated(self, problem: Problem) -> tuple[Problem, History]:
+        if self.history.tally()[0]:  # older files do not tell their scales
+            refuse_other_scale(self.model.get("scales", {}), problem.model.schema)
         problem = problem.with_members_of(self.history)
         history = translate(self.history, Arms(**self.model["arms"]), problem.model)
         return problem.keeping_retired(self.retired), history
@@ -93,9 +95,8 @@ def grown(problem: Problem, model: Description) -> Problem:
     added = arms.take(np.arange(declared, len(arms)))
     try:
         data = model["data"]
-        if (
-            isinstance(problem.model, MeansTable) and data
-        ):  # the file's old means would hide a change
+        if isinstance(problem.model, MeansTable) and data:
+            # The file's old means would hide a change.
             own = problem.model.structure.means
             data = {"means": np.vstack([own, data["means"][len(own) :]])}
         problem = problem.grown(Growth(list(added.labels), added.columns, model["coords"], data))
