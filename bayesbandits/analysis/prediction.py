@@ -8,13 +8,11 @@ import xarray as xr
 from bayesbandits.data.arms import Arms, arm_index
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.tables import free_name, read_table
-from bayesbandits.data.types import Columns
 from bayesbandits.errors import listing
 from bayesbandits.inference.base import CHAINS
 from bayesbandits.loop.admission import looking_at
-from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.view import View
-from bayesbandits.policies.situation import Situation
+from bayesbandits.policies.situation import Situation, check_context
 
 
 def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.DataArray:
@@ -24,7 +22,9 @@ def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.Data
         reads = view.model.schema.reward_reads
     else:
         reads = view.program("a prediction by name").quantities((name,)).reads
-    columns = _inputs(agent, arms, {} if context is None else context)
+    # Unlike a request, it may lack inputs of the reward, which another quantity need not read.
+    given = {} if context is None else check_context(agent, arms, context)
+    columns = Situation(agent, arms, given, slice(0)).inputs
     if missing := [read for read in reads if read not in columns]:
         raise ValueError(
             f"{'the reward' if name is None else repr(name)} depends on {listing(missing)}. Pass "
@@ -54,16 +54,3 @@ def _rows(table: Any, schema: Schema) -> Arms:
         return Arms.declared(table, schema)
     except ValueError:
         return Arms(range(len(rows)), columns)
-
-
-def _inputs(agent: Agent, arms: Arms, context: Any) -> Columns:
-    """Unlike a request, it may lack inputs of the reward, which another quantity need not read."""
-    if not hasattr(context, "items"):
-        raise ValueError(f"the context must be a dict by input, not {type(context).__name__}")
-    schema, checked = agent.model.schema, {}
-    for name, value in context.items():
-        if name in arms.columns:
-            raise ValueError(f"{name!r} is set for each arm, so the context cannot set it too")
-        if name in schema.inputs or not agent.ignores_extra:
-            checked[name] = schema.input(name, "the context").one(value)
-    return Situation(agent, arms, checked, slice(0)).inputs

@@ -77,7 +77,7 @@ def _small_smooth(program: Program, rng: np.random.Generator) -> BaseEngine:
 
 def _large_network(program: Program, rng: np.random.Generator) -> BaseEngine:
     if program.space.size <= _MOST_FOR_SMC:
-        raise Unsuitable("the model is small enough for smc")
+        raise Unsuitable(f"it is for networks of over {_MOST_FOR_SMC} weights")
     if program.derive(NetworkForm).hidden_weights < _HIDDEN_IN_A_NETWORK:
         raise Unsuitable("too few of a row's weights are in hidden layers")
     return KalmanEngine(program, rng)

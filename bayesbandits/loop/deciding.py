@@ -20,7 +20,7 @@ from bayesbandits.policies.situation import Situation
 
 @with_selection_lock
 def select(loop: Loop, context: Any, available: Any, own_id: Any = None) -> Decision:
-    loop.catch_up_to_select()
+    loop.catch_up_to_select(available)
     if own_id is not None and (earlier := _earlier(loop, own_id)):
         return earlier[0]
     situation, rules = loop.offer.situation(context, available), loop.rules
@@ -41,7 +41,7 @@ def select(loop: Loop, context: Any, available: Any, own_id: Any = None) -> Deci
 def select_many(
     loop: Loop, n_or_contexts: Any, available: Any, together: bool = False
 ) -> list[Decision]:
-    loop.catch_up_to_select()
+    loop.catch_up_to_select(available)
     offer, history = loop.offer, loop.history
     agent, arms = offer.agent, offer.candidates(available)
     if isinstance(n_or_contexts, Integral) and int(n_or_contexts) >= 0:
@@ -61,7 +61,7 @@ def select_many(
 
 @with_selection_lock
 def select_set(loop: Loop, oracle: Any, context: Any, available: Any) -> list[Decision]:
-    loop.catch_up_to_select()
+    loop.catch_up_to_select(available)
     situation = loop.offer.situation(context, available)
     if limits := loop.limits:
         limits.refuse_drawn("select_set")
@@ -72,7 +72,7 @@ def select_set(loop: Loop, oracle: Any, context: Any, available: Any) -> list[De
 @with_selection_lock
 def propose(loop: Loop, context: Any, available: Any = None) -> Choice:
     """Choose without recording, for a replay that keeps only some choices."""
-    loop.catch_up_to_select()
+    loop.catch_up_to_select(available)
     situation, rules = loop.offer.situation(context, available), loop.rules
     if not loop.updater.agent.policy._needs_propensities:
         rules = replace(rules, propensities=False)

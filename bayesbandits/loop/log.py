@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from bayesbandits.data.translation import translate
 from bayesbandits.loop.events import Event, Record, Replaced
 from bayesbandits.loop.problem import Problem
+from bayesbandits.model.scales import refuse_other_scale, scales_of
 
 # Events, and the position that the log had when their check began.
 type Checked = tuple[Sequence[Event], int]
@@ -45,6 +46,8 @@ class Log:
 
     def read_with(self, record: Record, problem: Problem) -> tuple[Replaced, int]:
         """Read the whole log with another model, and tell the position that this reaches."""
+        if record.history.tally()[0]:
+            refuse_other_scale(scales_of(record.problem.model.schema), problem.model.schema)
         problem = problem.keeping_retired(record.problem.retired).with_members_of(record.history)
         history = translate(record.history, record.problem.model.arms, problem.model)
         return Replaced(problem, history, is_new=True), self.position

@@ -166,7 +166,7 @@ class Loop:
         if self.background.failure:
             self.background.raise_failure()
 
-    def catch_up_to_select(self, selecting: bool = True) -> None:
+    def catch_up_to_select(self, available: Any = None, selecting: bool = True) -> None:
         """Like `catch_up`, but the last posterior serves while another thread fits the next."""
         updater, locks, background = self.updater, self.locks, self.background
         if background.failure and selecting:
@@ -174,7 +174,7 @@ class Loop:
         if not (self._drifts or self.log.tail or updater.is_behind or updater.agent.broken):
             return
         self.follow()  # a retired arm must go even while a refit runs
-        waits = selecting and self._needs_every_event()
+        waits = selecting and self._needs_every_event(available)
         if waits or updater.agent.broken:
             locks.apart(locks.fit.acquire)
             self.recover()
@@ -193,9 +193,10 @@ class Loop:
             background.start(self._update_agent_later)
         locks.fit.release()
 
-    def _needs_every_event(self) -> bool:
-        """An older agent may lack some arms, or let a trial climb on outcomes that it lacks."""
-        if not self.updater.agent.model.has_same_slots(self.problem.model):
+    def _needs_every_event(self, available: Any) -> bool:
+        """An older agent may lack the arms asked for, or let a trial climb on outcomes it lacks."""
+        lacks_arms = not self.updater.agent.model.has_same_slots(self.problem.model)
+        if lacks_arms and (available is not None or not len(self.offer.arms)):
             return True
         return any(isinstance(rule, Escalation) for rule in self.rules.constraints)
 

@@ -4,7 +4,7 @@ Colours are Okabe and Ito's, with dashes, markers or order as a second cue. Long
 the part that tells them apart.
 """
 
-from bayesbandits.plots.lift import lift
+from bayesbandits.plots.lift_path import lift
 from bayesbandits.plots.over_time import allocation, posterior_over_time, regret
 from bayesbandits.plots.posteriors import arms
 from bayesbandits.plots.reward_curve import curve

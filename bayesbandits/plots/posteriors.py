@@ -50,7 +50,7 @@ def arms(
     sign = require_bandit(bandit).problem.sign
     require_count("top", top)
     table = bandit.summary(context)
-    with Look(bandit._loop, posterior=False) as view:
+    with Look(bandit._loop) as view:
         table["barred"] = ruled_out(view, view.arms, context)
     order = np.lexsort([-sign * table["mean"], -table["p_best"].fillna(0), table["barred"]])
     shown, rest = (

@@ -102,24 +102,8 @@ class Situation:
     @staticmethod
     def _checked(agent: Agent, arms: Arms, context: Any, codes: Any = None) -> "Situation":
         """Build one from a user's context, which must give all that the reward reads."""
-        model, checked = agent.model, {}
+        model, checked = agent.model, {} if context is None else check_context(agent, arms, context)
         schema, columns = model.schema, arms.columns
-        if context is not None:
-            if type(context) is not dict and not isinstance(context, Mapping | pd.Series):
-                names = [name for name in schema.inputs if name not in columns]
-                raise ValueError(
-                    f"the context must be a dict from input names ({listing(names)}) to one row's "
-                    f"values, not {type(context).__name__}"
-                )
-            for name, value in context.items():
-                if name in columns:
-                    raise ValueError(
-                        f"{name!r} is set by the arms, so the context cannot set it too"
-                    )
-                if field := schema.inputs.get(name):
-                    checked[name] = field.one(value)
-                elif not agent.ignores_extra:
-                    schema.input(name, "the context")
         situation = Situation(agent, arms, checked, codes)
         for name in schema.reward_reads:
             if name not in checked and name not in columns:
@@ -405,6 +389,24 @@ class Situation:
             f"the reward of arm {self.labels[position]!r} is NaN for a possible value of the "
             "parameters. Look in the model for 0/0, or the log or root of a negative number."
         )
+
+
+def check_context(agent: Agent, arms: Arms, context: Any) -> Row:
+    schema, checked = agent.model.schema, {}
+    if type(context) is not dict and not isinstance(context, Mapping | pd.Series):
+        names = [name for name in schema.inputs if name not in arms.columns]
+        raise ValueError(
+            f"the context must be a dict from input names ({listing(names)}) to one row's values, "
+            f"not {type(context).__name__}"
+        )
+    for name, value in context.items():
+        if name in arms.columns:
+            raise ValueError(f"{name!r} is set by the arms, so the context cannot set it too")
+        if field := schema.inputs.get(name):
+            checked[name] = field.one(value)
+        elif not agent.ignores_extra:
+            schema.input(name, "the context")
+    return checked
 
 
 class Rehearsal(Situation):

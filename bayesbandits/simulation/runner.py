@@ -115,6 +115,8 @@ def simulate(
         )
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be a number of processes, or -1 for all, not {n_jobs!r}")
+    if not isinstance(resume, str | os.PathLike | None):
+        raise ValueError(f"resume must be the path of a file, not {resume!r}")
     if seed is not None:
         require_count("seed", seed, least=0)
     elif resume is not None:

@@ -64,6 +64,7 @@ def test_arviz_plots(plot):
     pyplot.close(figure)
 
 
+@pytest.mark.slow
 def test_reported_monte_carlo_error_matches_repeated_runs():
     rng, model, runs = np.random.default_rng(0), emax_model(noise=None), 40
     dose = rng.choice(DOSES, 60)

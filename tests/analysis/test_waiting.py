@@ -151,3 +151,12 @@ def test_a_cancelled_decision_holds_no_verdict_back():
 def test_a_lift_warns_of_the_bias_too():
     with pytest.warns(UserWarning, match="are biased"):
         play(expiring(300, floor=0.3, propensities=True), 500).lift(0)
+
+
+def test_a_reopened_journal_knows_that_outcomes_outlived_an_expiry_in_seconds(tmp_path):
+    model, expiry = bb.bernoulli_model(2), bb.Expiry(outcome=0, seconds=1e-9)
+    bandit = bb.Bandit(model, expiry=expiry, journal=tmp_path / "shop.db", propensities=False)
+    visits = [bandit.select_many(100, available=[arm]) for arm in range(2)]
+    bandit.update_many(visits[0][:40], [1] * 40)
+    with pytest.raises(ValueError, match="40 of the 40 reported outcomes came after"):
+        bb.Bandit(model, expiry=expiry, journal=tmp_path / "shop.db").verdict(CHERNOFF)

@@ -51,6 +51,7 @@ def reference(trial):
 
 @pytest.mark.parametrize("how", ["rows", "batch", "sorted"])
 @pytest.mark.parametrize("trial", TRIALS)
+@pytest.mark.slow
 def test_posterior_matches_nuts(trial, how):
     table, truth = reference(trial)
     model = trial(table[:1])

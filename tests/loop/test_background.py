@@ -260,3 +260,11 @@ for _ in range(50):
 def test_background_must_be_true_or_false():
     with pytest.raises(ValueError, match="background must be True or False"):
         bb.Bandit(bb.bernoulli_model(2), background="yes")
+
+
+def test_a_worker_offers_the_arms_that_another_has_added(tmp_path):
+    model, journal = bb.bernoulli_model(["A"]), tmp_path / "shop.db"
+    one, other = (bb.Bandit(model, journal=journal, background=True) for _ in range(2))
+    one.add_arms(["B"])
+    one.retire("A")
+    assert other.select().arm == "B"

@@ -197,3 +197,65 @@ def test_a_control_keeps_its_share():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "rule", [bb.Stop(delta=0.05), bb.Stop(p_best=0.95), bb.Stop(expected_loss=0.001)]
+)
+@pytest.mark.parametrize(
+    "limit", [bb.Escalation("arm_index"), bb.Constraint("reward", at_most=0.4)]
+)
+def test_a_rule_does_not_stop_against_arms_that_are_untried_or_undecided(rule, limit):
+    bandit = bb.Bandit(bb.bernoulli_model(2), constraints=[limit], seed=0)
+    assert not bandit.verdict(rule).stop
+    bandit.learn({"arm": [0] * 3, "reward": [0] * 3})
+    assert (bandit.verdict(rule).arm, bandit.verdict(rule).stop) == (0, False)
+    bandit.learn({"arm": [0, 0, 1], "reward": [1, 0, 0], "n": [200, 800, 1000]}, count="n")
+    assert (bandit.verdict(rule).arm, bandit.verdict(rule).stop) == (0, True)
+
+
+def test_a_look_at_a_constraint_does_not_wait_for_the_next_refit():
+    limit = bb.Constraint("reward", at_most=0.5, chance=0.4)
+    inference = bb.Bootstrap(refit_every=50)
+    bandit = bb.Bandit(bb.bernoulli_model(1), inference=inference, constraints=[limit], seed=0)
+    bandit.learn({"arm": [0] * 30, "reward": [1] * 27 + [0] * 3})
+    assert bandit.summary()["meets_reward"].item() < 0.01  # the Beta tail is 2e-6
+    assert bandit.verdict() == bb.Verdict(None, stop=True)
+
+
+def test_a_constrained_verdict_leaves_out_successes_whose_silences_are_still_waiting():
+    limit, expiry = (
+        bb.Constraint("reward", at_most=0.2, chance=0.5),
+        bb.Expiry(outcome=0, rounds=999),
+    )
+    bandit = bb.Bandit(bb.bernoulli_model(1, alpha=1, beta=9), expiry=expiry, constraints=[limit])
+    bandit.update_many(bandit.select_many(200)[::10], [1] * 20)
+    assert bandit.verdict() == bb.Verdict(0)
+
+
+def test_a_trial_in_the_background_does_not_climb_before_it_has_learned_why_not_to():
+    rules = [bb.Escalation("dose"), bb.Constraint("toxicity", at_most=0.35, chance=0.25)]
+    with pm.Model() as curve:
+        log_odds = pm.Normal("base", -2, 1.5) + pm.HalfNormal("slope") * pm.Data("dose", [0.0])
+        pm.Bernoulli("toxic", pm.Deterministic("toxicity", pm.math.sigmoid(log_odds)), observed=[0])
+    model = bb.RewardModel(curve, {"dose": range(3)})
+    bandit = bb.Bandit(model, constraints=rules, seed=1, background=True)
+    bandit.update_many(bandit.select_many(6, together=True), [1] * 6)
+    with pytest.raises(bb.NoArmError):
+        bandit.select()
+
+
+def test_a_cancelled_expiry_no_longer_counts_as_a_trial():
+    rules, expiry = [bb.Escalation("arm_index")], bb.Expiry(outcome=0, rounds=1)
+    bandit = bb.Bandit(bb.bernoulli_model(2), constraints=rules, expiry=expiry, seed=0)
+    first, second = bandit.select_many(2)
+    assert bandit.probabilities()[1] > 0
+    bandit.cancel(second)
+    bandit.cancel(first)
+    assert bandit.probabilities()[1] == 0
+
+
+def test_a_cohort_must_share_even_a_long_context():
+    bandit, contexts = bb.Bandit(bb.linear_model(2, n_features=1100)), np.eye(1100)[500:502]
+    with pytest.raises(ValueError, match="must be the same"):
+        bandit.select_many({"x": contexts}, together=True)

@@ -118,3 +118,22 @@ def test_a_guess_that_is_far_off_is_told():
     report(bandit, drawn_waits(0.5, 100, mean=2))
     with pytest.warns(bb.InferenceWarning, match="Give a closer guess"):
         bandit.summary()
+
+
+def test_a_decision_that_allows_no_outcome_is_not_made():
+    with pm.Model() as model:
+        chance = pm.Beta("p", 1, 1, shape=2)[index()] * pm.Data("share", [1.0])
+        pm.Bernoulli("y", chance, observed=[0])
+    bandit = bb.Bandit(bb.RewardModel(model, {"arm": [0, 1]}), delay=bb.Delay(rounds=10), seed=0)
+    with pytest.raises(ValueError, match="not between 0 and 1"):
+        bandit.select({"share": -1.0})
+    bandit.select({"share": 0.0})
+    assert len(bandit.history()) == 1
+
+
+def test_past_rows_do_not_age_silent_decisions():
+    bandit = bb.Bandit(bb.bernoulli_model(2), delay=bb.Delay(rounds=2000), seed=0)
+    bandit.select_many(100, available=[0])
+    before = bandit.summary()["mean"][0]
+    bandit.learn({"arm": [1] * 20_000, "reward": [0, 1] * 10_000})
+    assert bandit.summary()["mean"][0] == pytest.approx(before, abs=0.05)

@@ -1,6 +1,7 @@
 """Continuous arms: each decision is the highest point of one posterior draw."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import stats
@@ -155,3 +156,8 @@ def test_an_index_cannot_be_an_interval():
         pm.Normal("y", pm.Normal("mean", shape=3)[index()], observed=[0.0])
     with pytest.raises(ValueError, match="only whole numbers"):
         bb.RewardModel(model, {"arm": bb.Interval(0, 2)})
+
+
+def test_a_decision_among_listed_points_shows_its_value():
+    decision = parabola()[1].select(available=pd.DataFrame({"price": [1.5, 2.5]}))
+    assert decision.arm == decision.inputs["price"]

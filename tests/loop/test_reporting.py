@@ -217,3 +217,27 @@ def test_extra_fields_are_refused_unless_ignored():
     assert len(many := bandit.select_many(pd.DataFrame([context] * 20))) == 20
     assert set(many[0].inputs) == {"arm_index", "x"}
     assert len(bandit.summary(context)) == bandit.predict(context=context).sizes["arm"] == 2
+
+
+def test_what_was_played_can_be_said_before_any_outcome():
+    bandit = bb.Bandit(bb.bernoulli_model(["A", "B"]), expiry=bb.Expiry(outcome=0, rounds=2))
+    silent, buyer, _ = bandit.select_many(3, available=["A"])
+    bandit.update(silent, None, played="B")
+    with pytest.warns(UserWarning, match="silent decisions stay"):
+        bandit.update(buyer, 1, played="B")
+    assert bandit.history()["arm"].tolist() == ["B", "B", "A"]
+    assert bandit.summary()["pulls"].tolist() == [0, 2]
+
+
+def test_times_in_another_order_and_odd_values_are_refused():
+    bandit = bb.Bandit(bb.bernoulli_model(2))
+    ids = [decision.id for decision in bandit.select_many(2)]
+    for call, cause in [
+        (lambda: bandit.update_many(ids, [1, 1], at=pd.Series([2e9, 1e9], ids[::-1])), "order"),
+        (lambda: bandit.update_many(ids, [1, 10**400]), "too large"),
+        (lambda: bandit.update_many(np.array(5), [1]), "list of decisions"),
+        (lambda: bandit.update(ids[0], 1, played=(0, [1])), "unknown arm"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            call()
+    assert bandit.summary()["pulls"].sum() == 0

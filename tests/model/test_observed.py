@@ -155,8 +155,9 @@ def test_a_model_on_another_scale_is_not_given_the_outcomes(observed, tmp_path):
     bandit.save(tmp_path / "empty")
     bandit.learn({"offer": [0, 1], "sales": [120, 140]})
     bandit.save(tmp_path / "saved")
-    world = bb.Environment.from_model(model, None)
+    world, in_memory = bb.Environment.from_model(model, None), bandit.as_of(2)
     for call in (
+        lambda: in_memory.set_model(other),
         lambda: bandit.compare({"other": other}),
         lambda: bandit.set_model(other),
         lambda: bb.Bandit.load(tmp_path / "saved", other, refit=True),

@@ -91,6 +91,12 @@ def test_a_spare_slot_is_taken_with_no_refit_and_a_copy_is_unaffected(model):
         (lambda b: b.select({"store": ["east"]}), "must be a label like"),
         (lambda b: b.select({"store": "east", "rain": 1}), "rain"),
         (lambda b: b.select_many([{"store": "east"}, {}]), "row 1"),
+        (lambda b: b.select({"store": "east"}, id=1.5), "id must be"),
+        (lambda b: b.select_many([{"store": "east"}, {"store": "south"}], together=True), "same"),
+        (
+            lambda b: b.update(b.select({"store": "south"}), {"store": "east", "sales": 1}),
+            "already",
+        ),
         (lambda b: b.update("nobody", {"store": "east", "sales": 1}), "not a decision"),
         (lambda b: b.learn({"store": ["east"], "offer": [0], "sales": ["x"]}), "sales"),
         (lambda b: b.learn({"store": ["east", None], "offer": [0, 0], "sales": [1, 1]}), "missing"),

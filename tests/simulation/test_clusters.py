@@ -56,6 +56,7 @@ def test_each_backend_gives_the_serial_result(backend, studies):
         assert [pool for pool in before if pool not in threadpool_info()] == []
 
 
+@pytest.mark.slow
 def test_dask_gives_the_serial_result_even_when_a_worker_is_killed(tmp_path):
     distributed = pytest.importorskip("distributed")
     marker = str(tmp_path / "killed")

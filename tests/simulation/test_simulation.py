@@ -43,6 +43,7 @@ def test_regret_is_in_expected_rewards():
     assert coins(checkpoints=[7]).regret.equals(coins(checkpoints=1500).regret.sel(round=[7, 1500]))
 
 
+@pytest.mark.slow
 def test_published_regrets():
     model = bb.RewardModel(bb.bernoulli_model(10), {"arm_index": range(10)})
     policies = [bb.ThompsonSampling(), bb.BayesUCB(), bb.InformationDirected(), bb.UCB()]

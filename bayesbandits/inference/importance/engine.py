@@ -24,6 +24,8 @@ from bayesbandits.inference.settings import SMC
 from bayesbandits.model.program import Program
 
 _MOST_PARAMETERS = 40
+# A proposal that only just serves soon fails, and smc must then start again from the prior.
+_TO_TAKE_OVER = 0.15
 
 
 class ImportanceEngine(SMCEngine):
@@ -83,6 +85,8 @@ class ImportanceEngine(SMCEngine):
         work = Redrawing(self._program, deepcopy(self._rng), *pool)
         if not self._efficiency:
             work.redraw(Target(self._program, old))
+            if work.efficiency < _TO_TAKE_OVER:
+                raise Unfit
         work.learn(old, new)
         if old and rows >= 1.25 * self._rows_at_start and self._drifted(work.points):
             raise Unfit
