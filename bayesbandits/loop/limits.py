@@ -1,7 +1,7 @@
 """Chooses within constraints, budgets and regions."""
 
 from collections.abc import Callable, Sequence
-from math import nan
+from math import isnan, nan
 from typing import Any
 
 import numpy as np
@@ -311,7 +311,7 @@ class _Request:
 
         def score(columns: Columns, n: int) -> Array:
             rewards, *others = kernel.one(theta, columns, n)
-            scores = sign * _defined(rewards)
+            scores = _defined(rewards if sign > 0 else -1.0 * rewards)
             if not limits.constraints:
                 return scores
             excess = np.zeros(n)
@@ -354,7 +354,7 @@ def _ladder(rule: Escalation, problem: Problem) -> list[tuple[float, set[Label]]
 
 
 def _defined(values: Array) -> Array:
-    if np.isnan(values.max(initial=0)):
+    if values.size and isnan(values.item(values.argmax())):  # far quicker than max
         raise ValueError(
             "the reward or a budget's use is NaN for a possible value of the parameters. Look in "
             "the model for 0/0, or the log or root of a negative number."

@@ -1,6 +1,7 @@
 """A proposal that follows a curved posterior: a triangular map of Student-t noise."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import ndtri
 from bayesbandits.data.types import Array
 
 _DEGREES = 15
+_BITS = 30
 # A term is kept if it is this many standard errors from zero.
 _CLEAR = 2.0
 _MOST_PRODUCTS = 24
@@ -67,11 +69,9 @@ class Proposal:
 
     def draw(self, size: int, rng: np.random.Generator) -> Array:
         """The draws are quasi-random, so that fewer of them give each arm's chance as well."""
-        from scipy.stats import qmc  # takes half a second to import
-
-        sobol = qmc.Sobol(len(self.steps), seed=rng.integers(2**32))
-        white = ndtri(sobol.random_base2((size - 1).bit_length())[:size].T.clip(1e-10))
-        white = np.ascontiguousarray(white) * np.sqrt(_DEGREES / rng.chisquare(_DEGREES, size))
+        net = _sobol(len(self.steps), (size - 1).bit_length())[:, :size]
+        levels = net ^ rng.integers(2**_BITS, size=(len(net), 1))  # a random digital shift
+        white = ndtri((levels + 0.5) / 2**_BITS) * np.sqrt(_DEGREES / rng.chisquare(_DEGREES, size))
         near = np.empty_like(white)
         for k, step in enumerate(self.steps):
             white[k] *= step.scale * np.exp(step.widening @ near[:k])
@@ -90,6 +90,15 @@ class Proposal:
             log_scales += log_scale
         log_scales += np.log(self.root.diagonal()).sum()
         return -(_DEGREES + len(white)) / 2 * np.log(_DEGREES + squares) - log_scales
+
+
+@lru_cache(8)
+def _sobol(width: int, doublings: int) -> Array:
+    """Return whole numbers, by coordinate and point."""
+    from scipy.stats import qmc  # takes half a second to import
+
+    points = qmc.Sobol(width, bits=_BITS, seed=0).random_base2(doublings)
+    return (points.T * 2**_BITS).astype(int, "C")
 
 
 def _terms(before: Array, near: Array, pairs: tuple[Array, Array]) -> Array:
