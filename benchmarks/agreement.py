@@ -37,7 +37,7 @@ def compare(name: str) -> None:
             bandit.update(decision, seen := world.outcome(decision.arm, context))
             rows.append({arm_input: decision.arm, "seen": seen, **(context or {})})
         data = {column: np.array([row[column] for row in rows]) for column in rows[0]}
-        options = {"chains": 2, "cores": 1, "draws": 4000, "tune": 600, "target_accept": 0.95}
+        options = {"chains": 2, "cores": 1, "draws": 12_000, "tune": 600, "target_accept": 0.95}
         nuts = nutpie.sample(compiled.with_data(**data), seed=1, progress_bar=False, **options)
         with warnings.catch_warnings(record=True) as caught:
             start, ours = process_time(), bandit.posterior().posterior

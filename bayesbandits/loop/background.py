@@ -1,5 +1,6 @@
 """Fits in a thread of their own, so that `select` and `update` need not wait for them."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Callable
@@ -104,6 +105,12 @@ def rehearse(agent: Agent) -> None:
             if not isinstance(agent.inference, Engine):
                 heavy = [replace(batch, weights=8 * batch.weights) for batch in batches]
                 engine.fit(heavy).prepare([batches[0].outcome], row)
+    model.derive(_collect_garbage)
+
+
+def _collect_garbage(model: Any) -> None:
+    """Reading a model makes so many objects that a full collection, of 0.1 s, would soon be due."""
+    gc.collect()
 
 
 def _first(columns: dict[str, Any]) -> dict[str, Any]:
