@@ -192,7 +192,7 @@ class CollapsedEngine(ModelEngine):
             self._sums, self._latest, self._since = target.sums, None, 0.0
             alike = bool(self._noise.size) == target.has_residuals
             near = alike and rows <= _MOST_GROWTH * self._fitted + 1
-            if not (near and self._follow(sampler, rows)):
+            if not (near and self._follow(sampler)):
                 self._place(_start_afresh(sampler, self._count))
                 self._spread_evenly(target)
         self._fitted = rows
@@ -216,15 +216,12 @@ class CollapsedEngine(ModelEngine):
         self._plan_weighing()
         return effective_share(relative(gains[None]))
 
-    def _follow(self, sampler: Sampler, rows: float) -> bool:
+    def _follow(self, sampler: Sampler) -> bool:
         """Carry the particles over to a posterior with more rows, unless it is too far away."""
         if (kept := self._reweigh()) < _FEWEST_KEPT:
             return False
         target = sampler.target
-        # Weighing sees only the sites. What they miss reaches the particles at each doubling.
-        doubled = int(rows).bit_length() > int(self._fitted).bit_length()
-        serves = kept >= _MOVE_BELOW and not (target.has_residuals and doubled)
-        if not (serves or self._spread_evenly(target)):
+        if target.has_residuals or not (kept >= _MOVE_BELOW or self._spread_evenly(target)):
             chosen = self._chosen[_FINENESS // 2 :: _FINENESS]
             cloud = target.evaluate(self._points[chosen], self._noise[chosen])
             if not np.isfinite(cloud.log_likelihood).all():
