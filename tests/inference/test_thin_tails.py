@@ -1,4 +1,4 @@
-"""A sum of two decays has long, thin tails, where one term fades or the two rates meet."""
+"""Long, thin tails: where one of two decays fades, where their rates meet, or a spread is zero."""
 
 import numpy as np
 import pymc as pm
@@ -63,3 +63,24 @@ def test_thin_tails_have_their_full_width(decays):
 def test_plain_moves_leave_them_too_narrow(decays, monkeypatch):
     monkeypatch.setattr(mixing.Mixer, "refine", mixing.Mixer.mix)
     assert mean_stretch(*decays) > LIMIT
+
+
+def test_spreads_that_may_be_zero_have_their_long_tails():
+    """Four copies of one small hierarchy, each of whose spreads has a posterior by quadrature."""
+    y = np.array([-2.6, -1.9, -0.8, -0.1, 0.4, 1.1, 1.8, 2.7])
+    with pm.Model() as model:
+        effects = pm.Normal("z", shape=(4, 8)) * pm.HalfNormal("spread", 20, shape=4)[:, None]
+        pm.Normal("y", effects.ravel()[pm.Data("arm", [0])], 1, observed=[0.0])
+    logs = np.linspace(-14, 5, 4000)
+    variances = np.exp(2 * logs)[:, None] + 1
+    fit = logs - np.exp(2 * logs) / 800 - (np.log(variances) + y**2 / variances).sum(1) / 2
+    truth = np.cov(logs, aweights=np.exp(fit - fit.max()), ddof=0) ** 0.5
+    model, stretches = bb.RewardModel(model, {"arm": range(32)}), []
+    for seed in range(RUNS):
+        bandit = bb.Bandit(model, inference="collapsed", seed=seed)
+        bandit.learn({"arm": range(32), "y": np.tile(y, 4)})
+        spreads = bandit.posterior().posterior["spread"].to_numpy()
+        stretches += list(np.log(spreads).std((0, 1)) / truth - 1)
+    print("sds are off by", np.mean(stretches).round(3), "each by", np.std(stretches).round(3))
+    # The tail gives one sd a Monte Carlo error of about 5%.
+    assert abs(np.mean(stretches)) < 3 * 0.05 / np.sqrt(len(stretches))

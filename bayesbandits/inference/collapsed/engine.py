@@ -22,7 +22,8 @@ from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import ModelError, Unsuitable, listing, warn
 from bayesbandits.inference.base import Install, ModelEngine
 from bayesbandits.inference.collapsed.gaussian import Conditional, Sums
-from bayesbandits.inference.collapsed.sampler import Sampler, StudentT, resampled
+from bayesbandits.inference.collapsed.proposal import StudentT
+from bayesbandits.inference.collapsed.sampler import Sampler, resampled
 from bayesbandits.inference.collapsed.target import Cloud, Target
 from bayesbandits.inference.evidence import Evidence
 from bayesbandits.inference.refit.glm_fit import match_site
@@ -226,7 +227,10 @@ class CollapsedEngine(ModelEngine):
             cloud = target.evaluate(self._points[chosen], self._noise[chosen])
             if not np.isfinite(cloud.log_likelihood).all():
                 return False
-            self._place(sampler.mix(cloud, 0.7, 12)[0])
+            # Sites know nothing of a dispersion, so moves alone must bring it up to date.
+            links = self._form.links.values()
+            unweighed = any(isinstance(link, ConcaveLink) and link.reads for link in links)
+            self._place(sampler.mix(cloud, 0.35 if unweighed else 0.7, 12)[0])
         return True
 
     def _spread_evenly(self, target: Target) -> bool:

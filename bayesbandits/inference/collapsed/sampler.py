@@ -1,72 +1,21 @@
 """Moves the particles of a collapsed model, and tempers them from the prior."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.special import stdtrit
 
 from bayesbandits.data.types import Array
 from bayesbandits.errors import Unsuitable
+from bayesbandits.inference.collapsed.proposal import StudentT
 from bayesbandits.inference.collapsed.target import Cloud, Target
 from bayesbandits.inference.weights import largest_rise, relative, systematic
 
-_DEGREES = 6
 _ACCEPTANCE = 0.3
-_LEAPING, _KEEPING = 0.2, 0.3  # shares of the particles
+_KEEPING = 0.3  # the share of the particles
 _KEPT_BY_A_STEP = 0.5
 _MOST_STEPS = 300
 _SWEEPS_IN_A_STEP = 12
-
-
-@dataclass(frozen=True)
-class StudentT:
-    mean: Array
-    root: Array
-    points: Array  # that it was fitted to
-
-    @classmethod
-    def around(cls, points: Array) -> "StudentT":
-        covariance = np.atleast_2d(np.cov(points.T))
-        # Copies of a few particles must still be able to move apart.
-        floor = 1e-4 * covariance.diagonal() + 1e-20 * (1 + points[0] ** 2)
-        return cls(points.mean(0), np.linalg.cholesky(0.85 * covariance + np.diag(floor)), points)
-
-    def spread(self, count: int) -> tuple[Array, Array]:
-        """Return evenly spread points, with their log density up to a constant."""
-        standard, logs = _even_points(len(self.mean), count)
-        return self.mean + standard @ self.root.T, logs
-
-    def propose(self, points: Array, steps: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Step reversibly for this law, and return the points with their log density's fall.
-
-        A step of 1 all but forgets the point, and a small one is a random walk (Grumitt et al.,
-        2024).
-        """
-        old = solve_triangular(self.root, (points - self.mean).T, lower=True, check_finite=False)
-        shape, before = (_DEGREES + len(old)) / 2, _DEGREES + (old * old).sum(0)
-        scales = np.sqrt(before / 2 / rng.standard_gamma(shape, len(points)))
-        new = np.sqrt(1 - steps**2) * old + steps * scales * rng.standard_normal(old.shape)
-        fall = shape * np.log((_DEGREES + (new * new).sum(0)) / before)
-        # A leap by the gap between two particles reaches another mode, or a posterior far away.
-        first, second = self.points[rng.integers(len(self.points), size=(2, len(points)))]
-        level = rng.random((len(points), 1)) / _LEAPING
-        leaps = points + np.exp((4 * level - 2).clip(0, 2)) * (first - second)
-        return np.where(level < 1, leaps, self.mean + (self.root @ new).T), fall * (
-            level[:, 0] >= 1
-        )
-
-
-@cache
-def _even_points(width: int, count: int) -> tuple[Array, Array]:
-    from scipy.stats import qmc  # takes half a second to import
-
-    cube = qmc.Halton(width, seed=0).random(count)
-    levels = (cube.argsort(0).argsort(0) + 0.5) / count
-    standard = 1.1 * stdtrit(_DEGREES, levels)
-    return standard, -(_DEGREES + 1) / 2 * np.log(_DEGREES + (standard / 1.1) ** 2).sum(1)
 
 
 class Sampler:

@@ -274,6 +274,6 @@ def _group(
     def work(layout: Layout) -> float:
         # A group's arithmetic is not done by BLAS, and each slot takes a few more calls.
         slots, width = len(layout.own), len(layout.own) + len(layout.shared)
-        return len(layout.shared) ** 3 + (10 * layout.own.size * width + 50_000) * slots
+        return len(layout.shared) ** 3 + (10 * layout.own.size * width + 150_000) * slots
 
     return min(options, key=lambda option: work(option[1]) + work(option[2]))

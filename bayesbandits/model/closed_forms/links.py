@@ -75,7 +75,7 @@ class ConcaveLink(Link):
     """Any other log-concave likelihood. It may read hyperparameters, such as a dispersion."""
 
     _logp: Kernel
-    _reads: list[int]
+    reads: list[int]  # the positions of the hyperparameters that it reads
 
     def sds(self, hyper: Theta) -> Array:
         return np.ones((len(hyper[0]), 1))
@@ -83,7 +83,7 @@ class ConcaveLink(Link):
     def logp(self, predictors: Array, hyper: Theta, columns: Columns) -> Array:
         """`predictors` runs over trial and row. `hyper` has a value for each trial, or for all."""
         trials, n = predictors.shape
-        read = [np.broadcast_to(hyper[i], (trials, *hyper[i].shape[1:])) for i in self._reads]
+        read = [np.broadcast_to(hyper[i], (trials, *hyper[i].shape[1:])) for i in self.reads]
         return self._logp.batch([predictors, *read], columns, n)[0]
 
 
