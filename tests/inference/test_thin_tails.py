@@ -6,6 +6,7 @@ import pytest
 
 import bayesbandits as bb
 from bayesbandits.inference.particles import mixing
+from benchmarks.corpus.hierarchies import sleep_study
 
 TIMES, REPEATS, NOISE, PRIOR_RATES = np.array([0.25, 0.5, 1, 2, 4, 8]), 10, 0.05, [0, -1]
 RUNS = 6
@@ -65,22 +66,29 @@ def test_plain_moves_leave_them_too_narrow(decays, monkeypatch):
     assert mean_stretch(*decays) > LIMIT
 
 
-def test_spreads_that_may_be_zero_have_their_long_tails():
-    """Four copies of one small hierarchy, each of whose spreads has a posterior by quadrature."""
-    y = np.array([-2.6, -1.9, -0.8, -0.1, 0.4, 1.1, 1.8, 2.7])
-    with pm.Model() as model:
-        effects = pm.Normal("z", shape=(4, 8)) * pm.HalfNormal("spread", 20, shape=4)[:, None]
-        pm.Normal("y", effects.ravel()[pm.Data("arm", [0])], 1, observed=[0.0])
-    logs = np.linspace(-14, 5, 4000)
-    variances = np.exp(2 * logs)[:, None] + 1
-    fit = logs - np.exp(2 * logs) / 800 - (np.log(variances) + y**2 / variances).sum(1) / 2
-    truth = np.cov(logs, aweights=np.exp(fit - fit.max()), ddof=0) ** 0.5
-    model, stretches = bb.RewardModel(model, {"arm": range(32)}), []
+def true_sd_of_log_spread(y):
+    """Lay the sleep study's three scales on a grid. Given them, it is Gaussian and balanced."""
+    axes = np.linspace(-6, 6, 50), np.linspace(-12, 4, 70), np.linspace(2.6, 3.9, 16)
+    logs = np.stack(np.meshgrid(*axes), -1).reshape(-1, 3)
+    level, slope, noise = np.exp(2 * logs).T[..., None, None]
+    trend, gaps, mean = np.outer(range(8), range(8)), y - y.mean(0), y.mean(0) - 300
+    within = level + slope * trend + noise * np.eye(8)
+    between = within / 9 + 260**2 + 50**2 * trend
+    misfit = 8 * np.linalg.slogdet(within)[1] + np.linalg.slogdet(between)[1]
+    misfit += np.linalg.solve(within, gaps.T @ gaps).trace(0, 1, 2)
+    misfit += np.linalg.solve(between, mean) @ mean
+    misfit += (level / 260**2 + slope / 50**2 + 5 * np.log1p(noise / 56**2 / 4)).ravel()
+    fit = logs.sum(1) - misfit / 2
+    return np.cov(logs[:, 1], aweights=np.exp(fit - fit.max()), ddof=0) ** 0.5
+
+
+@pytest.mark.slow
+def test_a_spread_that_may_be_zero_has_its_long_tail():
+    case = sleep_study(np.random.default_rng(0))
+    model, sds = bb.RewardModel(case.model, case.arms, inputs=case.inputs), []
     for seed in range(RUNS):
-        bandit = bb.Bandit(model, inference="collapsed", seed=seed)
-        bandit.learn({"arm": range(32), "y": np.tile(y, 4)})
-        spreads = bandit.posterior().posterior["spread"].to_numpy()
-        stretches += list(np.log(spreads).std((0, 1)) / truth - 1)
-    print("sds are off by", np.mean(stretches).round(3), "each by", np.std(stretches).round(3))
-    # The tail gives one sd a Monte Carlo error of about 5%.
-    assert abs(np.mean(stretches)) < 3 * 0.05 / np.sqrt(len(stretches))
+        (bandit := bb.Bandit(model, seed=seed)).learn(model.rows)
+        sds.append(np.log(bandit.posterior().posterior["Days|Subject_sigma"]).std().item())
+    truth = true_sd_of_log_spread(model.rows["Reaction"].to_numpy().reshape(9, 8))
+    print("the sd is", round(truth, 3), "and ours is off by", (np.mean(sds) / truth - 1).round(3))
+    assert abs(np.mean(sds) / truth - 1) < LIMIT
