@@ -219,14 +219,18 @@ def test_extra_fields_are_refused_unless_ignored():
     assert len(bandit.summary(context)) == bandit.predict(context=context).sizes["arm"] == 2
 
 
-def test_what_was_played_can_be_said_before_any_outcome():
-    bandit = bb.Bandit(bb.bernoulli_model(["A", "B"]), expiry=bb.Expiry(outcome=0, rounds=2))
-    silent, buyer, _ = bandit.select_many(3, available=["A"])
+def test_what_was_played_can_be_said_before_any_outcome(tmp_path):
+    model = bb.bernoulli_model(["A", "B"])
+    settings = {"expiry": bb.Expiry(outcome=0, rounds=2), "journal": tmp_path / "shop.db"}
+    bandit, other = bb.Bandit(model, **settings), bb.Bandit(model, **settings)
+    silent, buyer = bandit.select_many(2, available=["A"])
     bandit.update(silent, None, played="B")
     with pytest.warns(UserWarning, match="silent decisions stay"):
         bandit.update(buyer, 1, played="B")
-    assert bandit.history()["arm"].tolist() == ["B", "B", "A"]
-    assert bandit.summary()["pulls"].tolist() == [0, 2]
+    bandit.select(available=["A"])
+    for worker in bandit, other, bb.Bandit(model, **settings):
+        assert worker.history()["arm"].tolist() == ["B", "B", "A"]
+        assert worker.summary()["pulls"].tolist() == [0, 2]
 
 
 def test_times_in_another_order_and_odd_values_are_refused():
