@@ -25,8 +25,8 @@ benchmark: .venv/installed-benchmarks
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.rounds
 
 # About an hour on two cores. The studies on public data are run by name: docs/measurements.md.
-studies: .venv/installed-benchmarks .venv/installed-dask
-	for study in real_size agreement late hard tables scale journal cores russo_van_roy structured diagnosis problems stopping off_policy network formulas summary corpus decisions doses; do \
+studies: .venv/installed-benchmarks
+	for study in real_size agreement late hard tables scale journal cores russo_van_roy structured diagnosis problems stopping lift off_policy network formulas summary corpus decisions doses; do \
 		OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$study || exit; done
 
 docs: .venv/installed-docs

@@ -163,4 +163,5 @@ class _Undrawable(RandomVariable):
 
 def undrawable(shape: Sequence[Any], dtype: str) -> Variable:
     """Stand in for an outcome's distribution, where draws from that would not be the model's."""
-    return _Undrawable(dtype=dtype).make_node(None, shape).default_output()
+    rng = pt.random.shared_rng(seed=0)
+    return _Undrawable(dtype=dtype).make_node(rng, shape).default_output()
