@@ -234,11 +234,9 @@ def rotting():
         start = process_time()
         for _ in range(2000):
             bandit.select()
-        cost, kept = (
-            (process_time() - start) * 500,
-            bandit._loop.updater.agent.policy._recent,
-        )
-        print(f"{pulls} pulls: {len(kept[0].sizes)} windows, {cost:.0f} µs a choice")
+        cost = (process_time() - start) * 500
+        sizes, _ = bandit._loop.updater.agent.policy._recent[0]
+        print(f"{pulls} pulls: {len(sizes)} windows, {cost:.0f} µs a choice")
 
 
 def firing():
