@@ -8,17 +8,17 @@ import numpy as np
 from bayesbandits.data.model import Model
 from bayesbandits.errors import ModelError, Unsuitable, listing
 from bayesbandits.inference.base import BaseEngine
-from bayesbandits.inference.collapsed.engine import CollapsedEngine
+from bayesbandits.inference.conjugate.engine import ConjugateEngine
+from bayesbandits.inference.conjugate.enumeration import EnumerationEngine
 from bayesbandits.inference.engine import Engine
-from bayesbandits.inference.exact.conjugate import ConjugateEngine
-from bayesbandits.inference.exact.enumeration import EnumerationEngine
-from bayesbandits.inference.exact.gaussian import GaussianEngine
+from bayesbandits.inference.gaussian.collapsed import CollapsedEngine
+from bayesbandits.inference.gaussian.glm import GLMEngine
+from bayesbandits.inference.gaussian.linear import GaussianEngine
 from bayesbandits.inference.importance.engine import ImportanceEngine
 from bayesbandits.inference.kalman.engine import KalmanEngine
-from bayesbandits.inference.particles.smc import SMCEngine
+from bayesbandits.inference.particles.engine import SMCEngine
 from bayesbandits.inference.refit.advi import ADVIEngine
 from bayesbandits.inference.refit.bootstrap import BootstrapEngine
-from bayesbandits.inference.refit.glm import GLMEngine
 from bayesbandits.inference.refit.laplace import LaplaceEngine
 from bayesbandits.inference.refit.likelihood_fit import LikelihoodFit
 from bayesbandits.inference.refit.own import OwnEngine
@@ -153,7 +153,7 @@ def choose_engine(
 
 
 def _for_estimator(model: Any, inference: Any, rng: np.random.Generator) -> BaseEngine:
-    from bayesbandits.inference.refit.estimators import EstimatorEngine  # imports scikit-learn
+    from bayesbandits.inference.estimators.engine import EstimatorEngine  # imports scikit-learn
 
     settings = Bootstrap() if inference in ("auto", "bootstrap") else inference
     if not isinstance(settings, Bootstrap):
@@ -174,6 +174,6 @@ def _automatic(program: Program, rng: np.random.Generator) -> tuple[BaseEngine, 
 def likelihood_fit(model: Any, rng: np.random.Generator) -> BaseEngine:
     if isinstance(model, Program):
         return LikelihoodFit(model, rng)
-    from bayesbandits.inference.refit.estimators import EstimatorFit  # imports scikit-learn
+    from bayesbandits.inference.estimators.engine import EstimatorFit  # imports scikit-learn
 
     return EstimatorFit(model, rng)

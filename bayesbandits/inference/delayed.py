@@ -13,7 +13,7 @@ from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import ModelError, listing, warn
 from bayesbandits.inference.base import Export, Install, ModelEngine
 from bayesbandits.inference.evidence import merge
-from bayesbandits.inference.particles.smc import SMCEngine
+from bayesbandits.inference.particles.engine import SMCEngine
 from bayesbandits.inference.settings import SMC, Delay
 from bayesbandits.model import censoring
 from bayesbandits.model.program import Program

@@ -10,7 +10,7 @@ from bayesbandits.data.batch import as_columns
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array, Columns, Label
 from bayesbandits.errors import require_positive, require_range
-from bayesbandits.inference.exact.blocks import BlockGaussian
+from bayesbandits.inference.gaussian.blocks import BlockGaussian
 from bayesbandits.policies.base import ValuingPolicy
 from bayesbandits.policies.situation import Situation
 

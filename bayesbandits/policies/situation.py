@@ -328,7 +328,7 @@ class Situation:
         engine: Any = self._agent.posterior
         if engine.name != "conjugate":
             raise ValueError(f"Beta posteriors need the conjugate engine, not {engine.name}")
-        from bayesbandits.inference.exact.families import BetaCells  # imports PyMC
+        from bayesbandits.inference.conjugate.families import BetaCells  # imports PyMC
 
         cells, where = engine._reward_cells(*self._rows()) or (None, None)
         if not isinstance(cells, BetaCells):

@@ -5,8 +5,8 @@ import pymc as pm
 import pytest
 
 import bayesbandits as bb
-from bayesbandits.inference.exact.discounted import DiscountedGaussianEngine
-from bayesbandits.inference.exact.fading import FadingGaussian
+from bayesbandits.inference.gaussian.discounted import DiscountedGaussianEngine
+from bayesbandits.inference.gaussian.fading import FadingGaussian
 
 
 def regression(design, values, weights, prior_sd=1.0):

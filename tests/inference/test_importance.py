@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import bayesbandits as bb
-from bayesbandits.inference.importance.proposal import Proposal
+from bayesbandits.inference.particles.proposal import Proposal
 from tests.support import (
     assert_moments,
     draws_of,

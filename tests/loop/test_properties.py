@@ -10,7 +10,7 @@ from scipy import stats
 
 import bayesbandits as bb
 from bayesbandits.data.batch import Batch
-from bayesbandits.inference.exact.blocks import BlockGaussian
+from bayesbandits.inference.gaussian.blocks import BlockGaussian
 from bayesbandits.inference.weights import systematic
 
 numbers = st.floats(-5, 5).map(lambda x: round(x, 2))

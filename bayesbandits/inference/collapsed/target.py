@@ -14,9 +14,9 @@ from scipy import sparse
 
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Theta
-from bayesbandits.inference.collapsed.gaussian import Conditional, Design, Sums, predictors
-from bayesbandits.inference.refit import glm_fit
-from bayesbandits.inference.refit.glm_fit import Sites
+from bayesbandits.inference.gaussian import sites as glm_fit
+from bayesbandits.inference.gaussian.precision import Conditional, Design, Sums, predictors
+from bayesbandits.inference.gaussian.sites import Sites
 from bayesbandits.model.closed_forms.latent import LatentForm
 from bayesbandits.model.closed_forms.links import ConcaveLink, NormalLink
 

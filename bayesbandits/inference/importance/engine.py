@@ -18,7 +18,7 @@ from bayesbandits.data.types import Array
 from bayesbandits.errors import Unsuitable, listing
 from bayesbandits.inference.evidence import Evidence, merge
 from bayesbandits.inference.importance.redrawing import KEPT, Redrawing, Unfit, pool_size
-from bayesbandits.inference.particles.smc import POPULATIONS, SMCEngine
+from bayesbandits.inference.particles.engine import POPULATIONS, SMCEngine
 from bayesbandits.inference.particles.target import Target
 from bayesbandits.inference.settings import SMC
 from bayesbandits.model.program import Program

@@ -9,7 +9,7 @@ import numpy as np
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array
 from bayesbandits.inference.evidence import merge
-from bayesbandits.inference.importance.proposal import Proposal
+from bayesbandits.inference.particles.proposal import Proposal
 from bayesbandits.inference.particles.target import Target
 from bayesbandits.inference.weights import effective_share, largest_rise, relative
 from bayesbandits.model.kernels.likelihood import is_possible

@@ -24,8 +24,8 @@ from bayesbandits.inference.base import (
     ModelEngine,
     export_of,
 )
+from bayesbandits.inference.gaussian.sites import match_site
 from bayesbandits.inference.kalman.root import RootGaussian
-from bayesbandits.inference.refit.glm_fit import match_site
 from bayesbandits.model.closed_forms.network import NetworkForm
 from bayesbandits.model.program import Program
 

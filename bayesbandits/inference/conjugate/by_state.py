@@ -10,8 +10,8 @@ from bayesbandits.data.batch import Batch
 from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import Unsuitable
-from bayesbandits.inference.exact.families import CELLS, Cells, increments
-from bayesbandits.inference.exact.gaussian import SMALLEST_GAMMA
+from bayesbandits.inference.conjugate.families import CELLS, Cells, increments
+from bayesbandits.inference.gaussian.linear import SMALLEST_GAMMA
 from bayesbandits.model.closed_forms.conjugacy import conjugate_form_given_states
 from bayesbandits.model.closed_forms.gaussian import gaussian_form_given_states
 from bayesbandits.model.kernels.likelihood import IMPOSSIBLE

@@ -10,7 +10,7 @@ import numpy as np
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.inference.base import Install, ModelEngine
-from bayesbandits.inference.exact.families import CELLS, Cells, NormalCells, increments
+from bayesbandits.inference.conjugate.families import CELLS, Cells, NormalCells, increments
 from bayesbandits.model.closed_forms.conjugacy import conjugate_form, quantity_cells, reward_cells
 from bayesbandits.model.program import Program
 

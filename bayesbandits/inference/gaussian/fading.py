@@ -11,7 +11,7 @@ from scipy.linalg.lapack import dorghr, dptsv, dpttrf, dsytrd, dtbtrs, dtpqrt
 
 from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
-from bayesbandits.inference.exact.blocks import BlockGaussian
+from bayesbandits.inference.gaussian.blocks import BlockGaussian
 
 # Past this much precision, the rounding error of X'X could rival the prior, which is 1.
 _SAFE_TO_SQUARE = 1e9

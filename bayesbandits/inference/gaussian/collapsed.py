@@ -21,12 +21,12 @@ from bayesbandits.data.batch import Batch, as_columns
 from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import ModelError, Unsuitable, listing, warn
 from bayesbandits.inference.base import Install, ModelEngine
-from bayesbandits.inference.collapsed.gaussian import Conditional, Sums
 from bayesbandits.inference.collapsed.proposal import StudentT
 from bayesbandits.inference.collapsed.sampler import Sampler, resampled
 from bayesbandits.inference.collapsed.target import Cloud, Target
 from bayesbandits.inference.evidence import Evidence
-from bayesbandits.inference.refit.glm_fit import match_site
+from bayesbandits.inference.gaussian.precision import Conditional, Sums
+from bayesbandits.inference.gaussian.sites import match_site
 from bayesbandits.inference.weights import effective_share, relative
 from bayesbandits.model.closed_forms.latent import LatentForm, Prior
 from bayesbandits.model.closed_forms.links import ConcaveLink, NormalLink

@@ -12,9 +12,13 @@ from scipy import sparse
 from bayesbandits.data.batch import Batch, as_columns
 from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.inference.base import Export, Install, ModelEngine
-from bayesbandits.inference.exact.blocks import BlockGaussian, draw_many_predictors, draw_predictors
-from bayesbandits.inference.refit import glm_fit
-from bayesbandits.inference.refit.glm_fit import NODES, Sites, tilted_moments_of_one
+from bayesbandits.inference.gaussian import sites as glm_fit
+from bayesbandits.inference.gaussian.blocks import (
+    BlockGaussian,
+    draw_many_predictors,
+    draw_predictors,
+)
+from bayesbandits.inference.gaussian.sites import NODES, Sites, tilted_moments_of_one
 from bayesbandits.inference.refit.quality import Quality
 from bayesbandits.inference.settings import Laplace
 from bayesbandits.model.closed_forms.glm import glm_form

@@ -12,9 +12,9 @@ from scipy.linalg.blas import ddot
 from bayesbandits.data.batch import Batch, as_columns
 from bayesbandits.data.types import Array, Row
 from bayesbandits.inference.base import Install
-from bayesbandits.inference.exact.blocks import BlockGaussian
-from bayesbandits.inference.exact.fading import FadingGaussian
-from bayesbandits.inference.exact.gaussian import GaussianEngine
+from bayesbandits.inference.gaussian.blocks import BlockGaussian
+from bayesbandits.inference.gaussian.fading import FadingGaussian
+from bayesbandits.inference.gaussian.linear import GaussianEngine
 from bayesbandits.model.closed_forms.gaussian import GaussianForm
 from bayesbandits.model.program import Program
 

@@ -16,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 
 from bayesbandits.data.types import Array
 from bayesbandits.errors import ModelError
-from bayesbandits.inference.exact.blocks import require_room
+from bayesbandits.inference.gaussian.blocks import require_room
 from bayesbandits.inference.refit.quality import CHECK_DRAWS, Quality
 
 # In sds. An even grid copes with a logistic step better than Gauss-Hermite nodes do.

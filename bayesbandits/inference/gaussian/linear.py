@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from bayesbandits.data.batch import Batch, as_columns
 from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.inference.base import Install, ModelEngine
-from bayesbandits.inference.exact.blocks import (
+from bayesbandits.inference.gaussian.blocks import (
     LARGEST_BLOCK,
     BlockGaussian,
     Located,
@@ -39,7 +39,7 @@ class GaussianEngine(ModelEngine):
             self._z.align(self._form.table.members)
 
     def for_discount(self) -> "GaussianEngine":
-        from bayesbandits.inference.exact import discounted  # which imports this module
+        from bayesbandits.inference.gaussian import discounted  # which imports this module
 
         if not discounted.can_fade(self._form):
             return self

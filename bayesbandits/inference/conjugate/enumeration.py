@@ -9,7 +9,7 @@ import numpy as np
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Theta
 from bayesbandits.inference.base import ModelEngine
-from bayesbandits.inference.exact.conditional import Conditional, conditional_part
+from bayesbandits.inference.conjugate.by_state import Conditional, conditional_part
 from bayesbandits.inference.weights import pick, relative
 from bayesbandits.model.closed_forms.states import list_states
 from bayesbandits.model.kernels.likelihood import is_possible

@@ -1,0 +1,1 @@
+"""Bootstrapped scikit-learn estimators."""

@@ -1,1 +1,0 @@
-"""Engines whose posterior has a closed form."""

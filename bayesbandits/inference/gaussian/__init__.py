@@ -1,0 +1,1 @@
+"""Gaussians over the weights: one, or one for each value of the hyperparameters."""
