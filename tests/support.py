@@ -72,12 +72,16 @@ def draws_of(bandit, name, draws=4000):
     return values.reshape(-1, *values.shape[2:])
 
 
+def held(bandit):
+    """The engine that holds the posterior now, on whichever rung of its ladder."""
+    return getattr(bandit.engine, "current", bandit.engine)
+
+
 def live_moments(bandit, name):
-    """The mean and sd of what decisions are drawn from, which `posterior` would first refine."""
+    """The mean and sd of the draws that decisions use, which `posterior` would first move."""
     position = [p.name for p in bandit._loop.problem.model.graph.parameters].index(name)
-    parts = list(bandit.engine.ensemble(4000, np.random.default_rng(0)))
-    values = np.concatenate([theta[position] for theta, _ in parts])
-    weights = np.concatenate([weights for _, weights in parts])
+    draws = bandit.engine.draws(4000, np.random.default_rng(0))
+    values, weights = draws.theta[position], draws.weights
     mean = np.average(values, axis=0, weights=weights)
     return mean, np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
 

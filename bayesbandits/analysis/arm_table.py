@@ -11,7 +11,8 @@ from bayesbandits.analysis.winners import sample_winners
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.tables import free_name
 from bayesbandits.data.types import Array, Label
-from bayesbandits.inference.base import BaseEngine
+from bayesbandits.inference.base import BaseEngine, warn_of_doubt
+from bayesbandits.inference.rewards import sample
 from bayesbandits.loop.view import View
 from bayesbandits.policies.base import chance_of_best
 from bayesbandits.policies.situation import Situation
@@ -54,9 +55,11 @@ def arm_table(
     engine: BaseEngine, situation: Situation, pulls: Array, rng: np.random.Generator
 ) -> pd.DataFrame:
     rows, sign = (situation.inputs, len(situation)), situation.sign
-    marginals = engine.independent_rewards(*rows) if len(situation) > _MANY else None
-    columns = marginals and _from_marginals(marginals, sign, rng)
-    columns = columns or _from_draws(*situation._scores(*engine.reward_posterior(*rows, rng)), sign)
+    warn_of_doubt(engine)
+    exact = engine.marginals(*rows) if len(situation) > _MANY else None
+    cells = exact and exact.independent()
+    columns = cells and _from_marginals(cells.frozen(), sign, rng)
+    columns = columns or _from_draws(*situation._scores(*sample(engine, *rows, rng)), sign)
     table = {"pulls": pulls} | dict(zip(_COLUMNS, columns, strict=True))
     return pd.DataFrame(table, index=arm_index(situation.labels))
 

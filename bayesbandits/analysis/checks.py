@@ -15,7 +15,8 @@ from bayesbandits.analysis.predictive import PredictiveChecks
 from bayesbandits.data.rows import NO_ARM
 from bayesbandits.data.types import Array, Label, Theta
 from bayesbandits.errors import InferenceWarning, Unsuitable, listing
-from bayesbandits.inference.base import CHAINS, ModelEngine
+from bayesbandits.inference.base import EXACT, ModelEngine
+from bayesbandits.inference.draws import CHAINS
 from bayesbandits.inference.refit.nuts import NUTSEngine
 from bayesbandits.inference.settings import NUTS
 from bayesbandits.loop.view import View
@@ -31,10 +32,6 @@ _DRAWS, _FEWEST_DRAWS, _MOST_ROWS, _FEW_OUTCOMES = 2000, 500, 100_000, 5
 def diagnose(view: View, nuts: bool) -> Diagnosis:
     program, engine, rng = view.program("diagnose()"), view.engine, view.rng()
     assert isinstance(engine, ModelEngine)
-    if engine.caveat:  # the other checks would blame the model for the engine's draws
-        skipped = dict.fromkeys(["fit", "drift", "prior"], ("skipped", "It needs the posterior."))
-        skipped |= {"nuts": skipped["fit"]} if nuts else {}
-        return Diagnosis({"engine": ("warning", engine.caveat), **skipped})
     if view.rules.delay:  # the outcomes seen are the successes alone
         names = ["fit", "drift", "prior", *["nuts"] * nuts]
         skipped = dict.fromkeys(names, ("skipped", "It does not allow for a Delay."))
@@ -68,7 +65,7 @@ def _rare_arms(view: View) -> list[Label]:
 def _sample(engine: ModelEngine, length: int, rng: np.random.Generator) -> tuple[Theta, list[str]]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", InferenceWarning)
-        theta = engine.sample(CHAINS, length, rng)
+        theta = engine.chains(length, rng).theta
     return theta, [str(w.message) for w in caught if w.category is InferenceWarning]
 
 
@@ -85,15 +82,10 @@ def _flat(program: Program, theta: Theta) -> tuple[Array, list[str]]:
 def _engine(engine: ModelEngine, program: Program, theta: Theta, trouble: list[str]) -> Result:
     if trouble:
         return "warning", " ".join(dict.fromkeys(trouble))
-    if engine.exact:
-        return "ok", f"{engine.name} is exact for this model."
-    if engine.name == "bootstrap":
-        return (
-            "skipped",
-            "bootstrap is not a posterior, and has no check of its own. Try nuts=True.",
-        )
-    if engine.name not in ("smc", "importance", "collapsed", "nuts"):
-        return "ok", f"{engine.name} passed its importance-sampling check."
+    if engine.assurance == EXACT:
+        return "ok", f"{engine.name} {EXACT}."
+    if not engine.assurance:
+        return "skipped", f"Nothing has checked {engine.name} against the model. Try nuts=True."
     draws, _ = _flat(program, theta)
     chains = draws[np.ptp(draws, axis=1) > 0].reshape(-1, CHAINS, draws.shape[1] // CHAINS)
     r_hat = np.nanmax(array_stats.rhat(chains), initial=1)
@@ -101,7 +93,7 @@ def _engine(engine: ModelEngine, program: Program, theta: Theta, trouble: list[s
     figures = f"R-hat is at most {r_hat:.2f}, and {ess:.0f} of {draws.shape[1]} draws are effective"
     if r_hat > 1.1 or ess < 30:
         return "warning", f"{engine.name} has mixed poorly: {figures}."
-    return "ok", f"{engine.name} has mixed: {figures}."
+    return "ok", f"{engine.name} {engine.assurance}, and has mixed: {figures}."
 
 
 def _predictive(
@@ -170,15 +162,14 @@ def _prior(program: Program, theta: Theta, rng: np.random.Generator) -> Result:
 
 def _against_nuts(view: View, program: Program, theta: Theta, rng: np.random.Generator) -> Result:
     try:
-        # A schedule that never comes due, as only the look is wanted.
-        reference = NUTSEngine(program, copy(rng), NUTS(refit_every=2**62, target_accept=0.95))
+        reference = NUTSEngine(program, copy(rng), NUTS(draws=6000, target_accept=0.95))
     except Unsuitable as reason:
         return "skipped", f"NUTS does not apply, because {reason}."
     rows, weights = view.remembered()
     reference = reference.fit(rows.batches(program.schema, weights))
-    truth, trouble = _sample(reference, 1500, rng)
-    if trouble:
-        return "skipped", f"NUTS is no reference here: {trouble[0]}"
+    if reference.doubt:
+        return "skipped", f"NUTS is no reference here: {reference.doubt}"
+    truth = reference.draws(6000, rng).theta
     (ours, names), (theirs, _) = _flat(program, theta), _flat(program, truth)
     # Quantiles stand up to heavy tails, where means and sds would not.
     (low, middle, high), (our_low, our_middle, our_high) = (

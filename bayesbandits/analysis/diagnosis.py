@@ -33,8 +33,11 @@ class Diagnosis:
         self.checks = pd.DataFrame(list(results.values()), index, ["status", "finding"])
         troubled = index[self.checks["status"] == "warning"]
         self.ok = troubled.empty
-        if self.checks.loc["fit", "status"] == "skipped":
-            caveat = "the fit was not checked"
+        unchecked = [n for n in ("engine", "fit") if self.checks.loc[n, "status"] == "skipped"]
+        if "nuts" in index and self.checks.loc["nuts", "status"] == "ok":
+            unchecked = [name for name in unchecked if name != "engine"]
+        caveats = [*(f"the {name} was not checked" for name in unchecked), caveat]
+        caveat = " and ".join(filter(None, caveats))
         self._verdict = f"No trouble found{caveat and ', but '}{caveat}."
         if not self.ok:
             self._verdict = f"Trouble with: {', '.join(troubled)}."

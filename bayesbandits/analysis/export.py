@@ -9,7 +9,7 @@ import xarray as xr
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.tables import free_name
 from bayesbandits.data.types import Array, Label
-from bayesbandits.inference.base import CHAINS, Export
+from bayesbandits.inference.draws import CHAINS, Export
 
 
 def to_dataset(export: Export, labels: Sequence[Label], engine: str) -> xr.Dataset:

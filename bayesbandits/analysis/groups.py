@@ -14,7 +14,7 @@ from bayesbandits.analysis.observations import Observations, observations, prior
 from bayesbandits.data.tables import free_name
 from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import listing
-from bayesbandits.inference.base import CHAINS, Export, export_of
+from bayesbandits.inference.draws import CHAINS, Export, ThetaDraws
 from bayesbandits.loop.view import View
 
 GROUPS = (
@@ -52,7 +52,7 @@ class _Builder:
     def __init__(self, view: View, length: int, context: Any) -> None:
         self._view, self._size, self._rng = view, CHAINS * length, view.rng()
         self._columns = view.columns_if_known(context)
-        self._export = view.engine.export(length, self._columns, len(view.arms), self._rng)
+        self._export = view.engine.chains(length, self._rng).export(self._columns, len(view.arms))
         export = self._export
         if view.model.arms.region and self._columns is not None:
             export = replace(export, variables=export.variables | self._optima(context))
@@ -130,7 +130,7 @@ class _Builder:
     @property
     def prior(self) -> xr.Dataset:
         arms = self._view.arms
-        export = export_of(self._program, self._prior_theta, self._columns, len(arms), {})
+        export = ThetaDraws(self._program, self._prior_theta).export(self._columns, len(arms))
         return self._dataset(export, "prior")
 
     @property

@@ -17,7 +17,8 @@ from bayesbandits.data.rows import Rows
 from bayesbandits.data.tables import is_frame, read_contexts
 from bayesbandits.data.types import Array, Columns, Label
 from bayesbandits.errors import Unsuitable, listing, require_chance, warn
-from bayesbandits.inference.base import CHAINS, ModelEngine
+from bayesbandits.inference.base import warn_of_doubt
+from bayesbandits.inference.rewards import held_draws, sample
 from bayesbandits.loop.admission import looking_at
 from bayesbandits.loop.offer import Offer
 from bayesbandits.loop.view import View
@@ -81,8 +82,7 @@ class Lift:
         arms = every.take(np.flatnonzero([label in shown for label in every.labels]))
         if view.exact is None:
             return pd.DataFrame(np.nan, arm_index(arms.labels), _POSTERIOR)
-        if caveat := view.engine.caveat:
-            warn(f"{caveat} Only the confidence sequence of the lift can be trusted.")
+        warn_of_doubt(view.engine)
         if earlier is None:
             warn_of_bias(view.loop, view.history)
         rewards, weights = _mean_rewards(view, arms, *self._contexts)
@@ -188,19 +188,14 @@ def _is_many(context: Any, model: Model) -> bool:
 def _mean_rewards(view: View, arms: Arms, contexts: Columns, shares: Array) -> tuple[Array, Array]:
     """Average each arm over the contexts, with the same draws for all of them."""
     engine, step = view.engine, max(1, _ROWS_AT_ONCE // len(arms))
-    theta, total, weights = None, np.zeros(1), None
-    if len(shares) > step and type(engine).reward_posterior is ModelEngine.reward_posterior:
-        assert isinstance(engine, ModelEngine)
-        theta = engine.sample(CHAINS, _DRAWS // CHAINS, view.rng())
+    if len(shares) <= step:  # rows that fit in one piece can have many more draws
+        rows = crossed(arms, contexts, len(shares)), len(shares) * len(arms)
+        rewards, weights = sample(engine, *rows, view.rng())
+        return shares @ rewards.reshape(-1, len(shares), len(arms)), weights
+    draws, total = held_draws(engine, _DRAWS, view.rng()), np.zeros(1)
     for start in range(0, len(shares), step):
         part = shares[start : start + step]
         some = {name: column[start : start + step] for name, column in contexts.items()}
-        rows = crossed(arms, some, len(part)), len(part) * len(arms)
-        if len(shares) <= step:
-            rewards, weights = engine.reward_posterior(*rows, view.rng())
-        elif theta is not None:
-            rewards = view.program("lift").rewards(theta, *rows)
-        else:  # a filter or an estimator works out its own rewards, and a seed repeats its draws
-            rewards = np.asarray(engine.export(_DRAWS // CHAINS, *rows, view.rng()).rewards)
+        rewards = draws.values(crossed(arms, some, len(part)), len(part) * len(arms))
         total = total + part @ rewards.reshape(-1, len(part), len(arms))
-    return total, np.ones(len(total)) if weights is None else weights
+    return total, draws.weights

@@ -60,6 +60,6 @@ def observations(
 
 
 def prior_theta(program: "Program", size: int, rng: np.random.Generator) -> Theta:
-    from bayesbandits.inference.refit.base import prior_points  # imports PyMC
+    from bayesbandits.inference.particles.tempering import prior_points  # imports PyMC
 
     return program.space.theta(prior_points(program, size, rng))

@@ -18,8 +18,8 @@ def overview(loop: Loop) -> tuple[str, dict[str, str], pd.DataFrame]:
     (seen, pending), agent = history.tally(), updater.agent
     facts = {"policy": repr(agent.policy)}
     if engine := agent.engines.get("posterior") or (updater.for_looks or (0, None))[1]:
-        facts["engine"] = f"{engine.name}, because {agent.why}"
-        facts |= {"caveat": engine.caveat} if engine.caveat else {}
+        facts["engine"] = f"{engine.name}, because {engine.why}"
+        facts |= {"doubt": engine.doubt} if engine.doubt else {}
     facts |= {name: repr(rule) for name, rule in vars(loop.rules).items() if rule}
     if (limits := loop.limits) and limits.has_budget:
         limits.ledger.update()

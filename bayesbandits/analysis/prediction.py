@@ -9,7 +9,7 @@ from bayesbandits.data.arms import Arms, arm_index
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.tables import free_name, read_table
 from bayesbandits.errors import listing
-from bayesbandits.inference.base import CHAINS
+from bayesbandits.inference.draws import CHAINS
 from bayesbandits.loop.admission import looking_at
 from bayesbandits.loop.view import View
 from bayesbandits.policies.situation import Situation, check_context
@@ -31,12 +31,7 @@ def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.Data
             f"context={{{missing[0]!r}: ...}}" + (", or a column of at." if at is not None else ".")
         )
     view.model.check_indices(columns, len(arms))
-    engine: Any = view.engine
-    if name is None:
-        values = engine.export(length, columns, len(arms), view.rng()).rewards
-    else:
-        theta = engine.sample(CHAINS, length, view.rng())
-        values = view.program("predict()").rewards(theta, columns, len(arms), name)
+    values = view.engine.chains(length, view.rng()).values(columns, len(arms), name)
     name = name or free_name("expected_reward", view.model.schema.fields)
     dims = ["chain", "draw", "arm", *(f"{name}_dim_{axis}" for axis in range(values.ndim - 2))]
     values = values.reshape(CHAINS, -1, *values.shape[1:])

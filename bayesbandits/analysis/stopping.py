@@ -10,8 +10,9 @@ from bayesbandits.analysis.waiting import refuse_partial_expiry, refuse_short_ex
 from bayesbandits.data.divergence import kl
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array
-from bayesbandits.errors import Unsuitable, require_chance, require_positive, warn
-from bayesbandits.inference.base import BaseEngine
+from bayesbandits.errors import Unsuitable, require_chance, require_positive
+from bayesbandits.inference.base import BaseEngine, warn_of_doubt
+from bayesbandits.inference.rewards import sample
 from bayesbandits.loop.admission import looking_at
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.offer import Offer
@@ -175,9 +176,8 @@ def _leader(pulls: Array, means: Array) -> int:
 
 
 def _by_posterior(view: View, engine: BaseEngine, situation: Situation, rule: Any) -> Verdict:
-    if caveat := engine.caveat:
-        warn(f'{caveat} For a verdict that you can trust, use inference="nuts".')
-    rewards = engine.reward_posterior(situation.inputs, len(situation), view.rng())
+    warn_of_doubt(engine)
+    rewards = sample(engine, situation.inputs, len(situation), view.rng())
     scores, weights = situation._scores(*rewards)
     if rule is not None and rule.p_best is not None:
         chances = chance_of_best(scores, weights)

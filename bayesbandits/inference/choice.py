@@ -1,6 +1,7 @@
 """Chooses the fastest engine that is right for a model. docs/speed.md states the rule."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ from bayesbandits.inference.conjugate.engine import ConjugateEngine
 from bayesbandits.inference.conjugate.enumeration import EnumerationEngine
 from bayesbandits.inference.engine import Engine
 from bayesbandits.inference.gaussian.collapsed import CollapsedEngine
+from bayesbandits.inference.gaussian.discounted import gaussian_engine
 from bayesbandits.inference.gaussian.glm import GLMEngine
 from bayesbandits.inference.gaussian.linear import GaussianEngine
-from bayesbandits.inference.importance.engine import ImportanceEngine
 from bayesbandits.inference.kalman.engine import KalmanEngine
-from bayesbandits.inference.particles.engine import SMCEngine
+from bayesbandits.inference.ladder import Ladder
+from bayesbandits.inference.particles.engine import ImportanceEngine, SMCEngine
 from bayesbandits.inference.refit.advi import ADVIEngine
 from bayesbandits.inference.refit.bootstrap import BootstrapEngine
 from bayesbandits.inference.refit.laplace import LaplaceEngine
@@ -95,6 +97,18 @@ def _large_smooth(program: Program, rng: np.random.Generator) -> BaseEngine:
     return _nuts(program, rng, NUTS())
 
 
+def _small_smc(program: Program, rng: np.random.Generator) -> BaseEngine:
+    if program.space.size > _MOST_FOR_SMC:
+        raise Unsuitable("the model is too large for smc")
+    return SMCEngine(program, rng, SMC())
+
+
+def _careful_nuts(program: Program, rng: np.random.Generator) -> BaseEngine:
+    if program.space.size > _MOST_FOR_NUTS:
+        raise Unsuitable("the model is too large for nuts")
+    return _nuts(program, rng, NUTS(target_accept=0.98))
+
+
 _WITHOUT_SETTINGS: dict[str, Build] = {
     "conjugate": ConjugateEngine,
     "gaussian": GaussianEngine,
@@ -121,12 +135,19 @@ _AUTO: list[tuple[str, Build, str]] = [
     ("kalman", _large_network, "the model is a network, and too large for smc"),
     ("nuts", _large_smooth, "the model is smooth, and too large for smc"),
 ]
+# The engines that check themselves, and those that take over in turn if the check fails.
+_MORE_CAREFUL: dict[str, list[Build]] = {
+    **{name: [_small_smc, _careful_nuts] for name in ("collapsed", "laplace", "advi")},
+    **{name: [_careful_nuts] for name in ("importance", "smc", "nuts")},
+}
+# These sample the model's own logp. One that is asked for by name is kept, and warns instead.
+_SAMPLERS = ("importance", "smc", "nuts")
 
 
 def choose_engine(
-    program: Model, inference: Any, rng: np.random.Generator
-) -> tuple[BaseEngine, str]:
-    """Return an engine, and why it is that one."""
+    program: Model, inference: Any, rng: np.random.Generator, discounts: bool = False
+) -> BaseEngine:
+    """Return an engine with no rows. With `discounts`, its rows will lose weight every round."""
     names = ["auto", *_WITHOUT_SETTINGS, *_DEFAULTS]
     named = isinstance(inference, str) and inference in names
     if not named and not isinstance(inference, Engine) and type(inference) not in _WITH_SETTINGS:
@@ -134,22 +155,43 @@ def choose_engine(
             f"inference must be one of {listing(names)} or an engine's settings, such as SMC(), "
             f"or an Engine of your own, not {inference!r}"
         )
+    why = "it was asked for"
     if not isinstance(program, Program):
-        return _for_estimator(program, inference, rng), "an estimator gives only point estimates"
-    if inference == "auto":
-        return _automatic(program, rng)
-    if isinstance(inference, Engine):
-        return OwnEngine(program, rng, inference), "it was asked for"
-    name = inference if named else inference.engine
+        engine = _for_estimator(program, inference, rng)
+        why = "an estimator gives only point estimates"
+    elif inference == "auto":
+        engine, why = _automatic(program, rng)
+    elif isinstance(inference, Engine):
+        engine = OwnEngine(program, rng, inference)
+    else:
+        engine = _asked_for(program, inference, rng)
+    if discounts and isinstance(engine, GaussianEngine):
+        engine = gaussian_engine(engine._program, rng)
+    engine.why = why
+    return engine
+
+
+def _asked_for(program: Program, inference: Any, rng: np.random.Generator) -> BaseEngine:
+    name = inference if isinstance(inference, str) else inference.engine
+    if name in _WITHOUT_SETTINGS:
+        build = _WITHOUT_SETTINGS[name]
+    else:
+        settings = _DEFAULTS[name] if isinstance(inference, str) else inference
+        build = partial(_WITH_SETTINGS[type(settings)], settings=settings)
     try:
-        if name in _WITHOUT_SETTINGS:
-            return _WITHOUT_SETTINGS[name](program, rng), "it was asked for"
-        settings = _DEFAULTS[name] if named else inference
-        return _WITH_SETTINGS[type(settings)](program, rng, settings), "it was asked for"
+        return _built(name, build, program, rng, climbs=name not in _SAMPLERS)
     except Unsuitable as reason:
         raise ModelError(
             f'the {name} engine does not apply, because {reason}. Use inference="auto" or "smc".'
         ) from None
+
+
+def _built(
+    name: str, build: Build, program: Program, rng: np.random.Generator, climbs: bool = True
+) -> BaseEngine:
+    if name not in _MORE_CAREFUL:
+        return build(program, rng)
+    return Ladder(program, rng, [build, *(_MORE_CAREFUL[name] if climbs else [])])
 
 
 def _for_estimator(model: Any, inference: Any, rng: np.random.Generator) -> BaseEngine:
@@ -165,10 +207,11 @@ def _automatic(program: Program, rng: np.random.Generator) -> tuple[BaseEngine, 
     declined = []
     for name, build, why in _AUTO:
         try:
-            return build(program, rng), why
+            return _built(name, build, program, rng), why
         except Unsuitable as reason:
             declined.append(f"\n    not {name}: {reason}")
-    return SMCEngine(program, rng, SMC()), "no other engine fits" + "".join(declined)
+    last = _built("smc", partial(SMCEngine, settings=SMC()), program, rng)
+    return last, "no other engine fits" + "".join(declined)
 
 
 def likelihood_fit(model: Any, rng: np.random.Generator) -> BaseEngine:

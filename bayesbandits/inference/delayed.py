@@ -1,6 +1,6 @@
 """The posterior under a `Delay`. Every silent decision ages, so it is refitted from the history."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -10,8 +10,9 @@ import numpy as np
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Columns, Row, Theta
-from bayesbandits.errors import ModelError, listing, warn
-from bayesbandits.inference.base import Export, Install, ModelEngine
+from bayesbandits.errors import ModelError, listing
+from bayesbandits.inference.base import Install, ModelEngine, warn_of_doubt
+from bayesbandits.inference.draws import Export, ThetaDraws
 from bayesbandits.inference.evidence import merge
 from bayesbandits.inference.particles.engine import SMCEngine
 from bayesbandits.inference.settings import SMC, Delay
@@ -30,7 +31,8 @@ class DelayedEngine(ModelEngine):
     """Particles over the model's parameters and the waits. Only `export` shows the waits."""
 
     name = "smc"
-    exact = False
+    why = "silence is censored"
+    assurance = SMCEngine.assurance
     learned: ClassVar[tuple[str, ...]] = ("_particles", "_rounds", "_missed", "_began", "_time")
 
     def __init__(self, model: Any, rng: np.random.Generator, inference: Any, delay: Delay) -> None:
@@ -80,6 +82,7 @@ class DelayedEngine(ModelEngine):
             new._began = np.fmin.reduce(rows.time, initial=new._began)
             batches += self._batches(rows, weights, *self._ages(rows, past, rounds, now))
         new._particles = self._particles.replaced(merge(self._censored, batches))
+        warn_of_doubt(new._particles)
         return new
 
     def _ages(self, rows: Rows, past: Array, rounds: int, now: float) -> tuple[Array, Array]:
@@ -125,36 +128,49 @@ class DelayedEngine(ModelEngine):
 
     # Drawing
 
+    @property
+    def doubt(self) -> str:  # type: ignore[override]
+        return self._particles.doubt or self._doubt_of_the_guess()
+
     def draw(self) -> Theta:
         return self._particles.draw()[: self._own]
 
     def draw_rewards(self, columns: Columns, n: int, scale: float = 1.0) -> Array:
         return self._particles.draw_rewards(columns, n, scale)
 
-    def ensemble(self, size: int, rng: np.random.Generator) -> Iterator[tuple[Theta, Array]]:
-        return ((theta[: self._own], w) for theta, w in self._particles.ensemble(size, rng))
+    def draws(self, size: int, rng: np.random.Generator) -> ThetaDraws:
+        draws = self._particles.draws(size, rng)
+        return ThetaDraws(self._program, draws.theta[: self._own], draws.weights)
 
-    def sample(self, chains: int, draws: int, rng: np.random.Generator) -> Theta:
-        self._warn_of_a_poor_guess(rng)
-        return self._particles.sample(chains, draws, rng)[: self._own]
+    def chains(self, length: int, rng: np.random.Generator) -> ThetaDraws:
+        warn_of_doubt(self)
+        return _WithWaits(self._program, self._particles.chains(length, rng))
 
-    def export(
-        self, draws: int, columns: Columns | None, n: int, rng: np.random.Generator
-    ) -> Export:
-        self._warn_of_a_poor_guess(rng)
-        return self._particles.export(draws, columns, n, rng)
-
-    def _warn_of_a_poor_guess(self, rng: np.random.Generator) -> None:
+    def _doubt_of_the_guess(self) -> str:
         """Far from its prior, a wait is traded against the rate, which is then wrong too."""
-        if self._delay.time or not (guess := self._delay.rounds or self._delay.seconds):
-            return
-        theta, weights = self._particles.weighted_draws(1000, rng)
-        shifts = weights @ np.log(theta[-1] / guess)
-        if abs(shift := shifts[abs(shifts).argmax()]) > _MOST_SHIFT:
-            warn(
-                f"an arm's mean wait seems to be about {guess * np.exp(shift):.2g}, so far from "
-                f"the Delay's guess of {guess:g} that the rates may be wrong. Give a closer guess."
-            )
+        guess = self._delay.rounds or self._delay.seconds
+        if self._delay.time or not guess:
+            return ""
+        draws = self._particles.draws(1000, self._rng)  # it has particles, so uses no randomness
+        shifts = draws.weights @ np.log(draws.theta[-1] / guess)
+        shift = shifts[abs(shifts).argmax()]
+        if abs(shift) <= _MOST_SHIFT:
+            return ""
+        return (
+            f"an arm's mean wait seems to be about {guess * np.exp(shift):.2g}, so far from "
+            f"the Delay's guess of {guess:g} that the rates may be wrong. Give a closer guess."
+        )
+
+
+class _WithWaits(ThetaDraws):
+    """Draws of the model's own parameters, whose export also shows the waits."""
+
+    def __init__(self, program: Program, whole: ThetaDraws) -> None:
+        super().__init__(program, whole.theta[: len(program.graph.parameters)])
+        self._whole = whole
+
+    def export(self, columns: Columns | None, n: int) -> Export:
+        return self._whole.export(columns, n)
 
 
 def _binned(ages: Array, groups: Array) -> Array:

@@ -93,7 +93,7 @@ class Density:
 
     def sample_prior(self, size: int, rng: np.random.Generator) -> dict[str, Array]:
         """Draw θ from the prior, Potentials included."""
-        from bayesbandits.inference.refit.base import prior_points  # imports PyMC
+        from bayesbandits.inference.particles.tempering import prior_points  # imports PyMC
 
         return self.from_points(prior_points(self._program, size, rng).T)[0]
 

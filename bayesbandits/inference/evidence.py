@@ -1,7 +1,10 @@
 """All the rows that an engine has learned, kept as few as their likelihood allows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.state import Stateful
@@ -18,8 +21,12 @@ class Evidence(Stateful):
         self._grouped = list(batches)
         self._backlog: dict[str, list[Row]] = {name: [] for name in program.likelihoods}
 
-    def append(self, outcome: str, row: Row) -> None:
+    def append(self, outcome: str, row: Row, weight: float = 1.0) -> None:
         """Keep a row now, and group it later."""
+        if weight != 1:
+            batch = self._program.as_batch(outcome, [row])
+            self._grouped = [*self._grouped, replace(batch, weights=np.array([weight], float))]
+            return
         backlog = self._backlog[outcome]
         backlog.append(row)
         if len(backlog) >= _LONGEST_BACKLOG:

@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 from bayesbandits.data.structure import Structure
 from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import Unsuitable, listing
-from bayesbandits.inference.refit.base import prior_points
+from bayesbandits.inference.particles.tempering import prior_points
 from bayesbandits.model.closed_forms.states import list_states
 from bayesbandits.model.program import Program
 

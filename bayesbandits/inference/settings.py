@@ -57,8 +57,9 @@ class Schedule:
         require_count("refit_every", self.refit_every)
         require_range("refit_growth", self.refit_growth, 0)
 
-    def due(self, seen: float, fitted: float) -> bool:
-        return seen - fitted >= max(self.refit_every, self.refit_growth * fitted) - 1e-9
+    def next_refit(self, fitted: float) -> float:
+        """Return the number of rows at which the refit after one of `fitted` rows is due."""
+        return fitted + max(self.refit_every, self.refit_growth * fitted) - 1e-9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +109,7 @@ class NUTS(Schedule):
     ----------
     refit_every, refit_growth : int and float, default 1 and 0.1
         As in `Laplace`.
-    draws : int, default 1000
+    draws : int, default 4000
         The total that each refit keeps for decisions.
     tune : int, default 400
         Tuning steps for each chain.
@@ -128,7 +129,7 @@ class NUTS(Schedule):
     """
 
     engine: ClassVar[str] = "nuts"
-    draws: int = 1000
+    draws: int = 4000
     tune: int = 400
     target_accept: float = 0.9
 

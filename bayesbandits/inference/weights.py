@@ -4,18 +4,20 @@ import numpy as np
 
 from bayesbandits.data.types import Array
 
+_DEAD = -300  # a log weight, beside the largest
+
 
 def relative(log_weights: Array) -> Array:
     """Return weights whose largest in each row is 1."""
     return np.exp(log_weights - log_weights.max(-1, keepdims=True))
 
 
-def effective_share(weights: Array) -> float:
-    """Return the effective sample size of the thinnest population, as a share of its size."""
+def effective_size(weights: Array) -> float:
+    """Return the effective sample size, were every population as thin as the thinnest."""
     sums, squares = np.add.reduce(weights, -1).tolist(), np.vecdot(weights, weights).tolist()
     # A population whose weights have all but underflowed counts as empty.
     sizes = [s * s / q if q > 1e-200 else 0 for s, q in zip(sums, squares, strict=True)]
-    return min(sizes) / weights.shape[-1]
+    return min(sizes) * len(sizes)
 
 
 def systematic(weights: Array, size: int, rng: np.random.Generator) -> Array:
@@ -29,19 +31,32 @@ def systematic(weights: Array, size: int, rng: np.random.Generator) -> Array:
     return np.concatenate(picks)
 
 
+def resample(log_weights: Array, size: int, rng: np.random.Generator) -> Array:
+    """Pick `size` points in all, an equal number from each population. Copies stay side by side."""
+    return systematic(relative(log_weights), size // len(log_weights), rng)
+
+
+def without_the_dead(points: Array, log_weights: Array) -> tuple[Array, Array]:
+    """Put a harmless point in the place of each that has no weight, and so might overflow."""
+    log_weights = log_weights - log_weights.max(1, keepdims=True)
+    dead = ~(log_weights > _DEAD)
+    best = points[:, [log_weights.argmax()]]
+    return np.where(dead.ravel(), best, points), np.where(dead, -np.inf, log_weights)
+
+
 def pick(cumulative: Array, rng: np.random.Generator) -> int:
     """Draw one index, given cumulative weights."""
     return int(cumulative.searchsorted((1 - rng.random()) * cumulative[-1]))
 
 
-def largest_rise(log_weights: Array, extra: Array, most: float, share: float) -> float:
-    """Find the highest power of exp(`extra`), up to `most`, that keeps an effective share.
+def largest_rise(log_weights: Array, extra: Array, most: float, size: float) -> float:
+    """Find the highest power of exp(`extra`), up to `most`, that keeps an effective `size`.
 
     It bisects on a log scale, as an impossible row is 1e100 times steeper than the others.
     """
 
     def keeps(power: float) -> bool:
-        return effective_share(np.atleast_2d(relative(log_weights + power * extra))) >= share
+        return effective_size(np.atleast_2d(relative(log_weights + power * extra))) >= size
 
     if keeps(most):
         return most

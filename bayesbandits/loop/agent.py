@@ -15,8 +15,8 @@ from bayesbandits.data.model import Model
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.statistics import ArmStatistics
 from bayesbandits.data.types import Array, Label, Row
-from bayesbandits.errors import ModelError, Unsuitable, listing, warn
-from bayesbandits.inference.base import BaseEngine, Install
+from bayesbandits.errors import ModelError, Unsuitable, listing
+from bayesbandits.inference.base import BaseEngine, Fading, Install, Reversible
 from bayesbandits.loop.constraints import Constraint
 from bayesbandits.loop.rules import Discount, Rules
 from bayesbandits.policies.base import NEEDS, UNLOGGED, Origin, Policy
@@ -62,6 +62,7 @@ class Agent:
         rules: Rules = _PLAIN,
     ) -> None:
         self._delay, self.ignores_extra = rules.delay, rules.ignore_extra
+        self._discounts = rules.ages_by_round and isinstance(rules.forgetting, Discount)
         self.model, self.sign, self.inference = model, sign, inference
         try:
             seeds = np.random.default_rng(seed).integers(2**63, size=(4, 2))
@@ -70,7 +71,7 @@ class Agent:
         self.rng, self.look_seed, self._engine_seed = np.random.default_rng(seeds[0]), *seeds[1:3]
         self.policy, self.engines = deepcopy(policy), dict[str, BaseEngine]()
         self.statistics: ArmStatistics | None = None
-        self.why, self._verified = "", set[Any]()
+        self._verified = set[Any]()
         # Changes begun and not finished. An agent that is left with any must be refitted.
         self.broken = 0
         # Under an expiry, it has learned an outcome for each decision before this row.
@@ -93,25 +94,19 @@ class Agent:
         constrained = any(isinstance(rule, Constraint) for rule in rules.constraints)
         if "posterior" in needs or rules.delay or (constrained and model.has_posterior):
             self.engines["posterior"] = self.new_engine()
-            if constrained and (caveat := self.posterior.caveat):
-                warn(f'{caveat} For a Constraint that you can trust, use inference="nuts".')
         if "fit" in needs:
             from bayesbandits.inference.choice import likelihood_fit
 
             self.engines["fit"] = likelihood_fit(model, np.random.default_rng(seeds[3]))
         self.observes = "statistics" in needs and self.policy._observes
         # Whether rows can fade or be taken back without starting again from the history.
-        self.reversible = not self.observes and all(e.reversible for e in self.engines.values())
+        self.reversible = self._learns_by(Reversible)
         # Whether its weights follow the rounds with no refit.
-        self.ages = self.reversible and rules.ages_by_round
-        if rules.ages_by_round and isinstance(rules.forgetting, Discount):
-            self._expect_discount()
+        self.ages = self._learns_by(Fading if self._discounts else Reversible)
+        self.ages &= rules.ages_by_round
 
-    def _expect_discount(self) -> None:
-        self.engines = {name: engine.for_discount() for name, engine in self.engines.items()}
-        self.ages = not self.observes and all(
-            engine.reversible or engine.fades for engine in self.engines.values()
-        )
+    def _learns_by(self, kind: type) -> bool:
+        return not self.observes and all(isinstance(e, kind) for e in self.engines.values())
 
     def new_engine(self) -> BaseEngine:
         from bayesbandits.inference.choice import choose_engine  # imports PyMC
@@ -120,10 +115,8 @@ class Agent:
         if self._delay:
             from bayesbandits.inference.delayed import DelayedEngine
 
-            self.why = "silence is censored"
             return DelayedEngine(self.model, rng, self.inference, self._delay)
-        engine, self.why = choose_engine(self.model, self.inference, rng)
-        return engine
+        return choose_engine(self.model, self.inference, rng, self._discounts)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -266,7 +259,8 @@ class Agent:
             if report.weight <= 0 or self.statistics is not None:
                 return None
             aged = report.outcomes, report.row, report.weight
-            steps = [step for e in self.engines.values() if (step := e.prepare_aged(*aged))]
+            fading = [engine for engine in self.engines.values() if isinstance(engine, Fading)]
+            steps = [step for engine in fading if (step := engine.prepare_aged(*aged))]
             return steps if len(steps) == len(self.engines) else None
         return self.prepare(
             report.label, report.outcomes, report.row, report.complete, report.origin
@@ -357,5 +351,5 @@ class Agent:
 
     def discount(self, factor: float) -> None:
         for part in (*self.engines.values(), self.statistics):
-            if part is not None:
+            if isinstance(part, Fading | ArmStatistics):
                 part.discount(factor)

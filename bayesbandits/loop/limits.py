@@ -10,6 +10,8 @@ from bayesbandits.data.arms import Arms
 from bayesbandits.data.history import History
 from bayesbandits.data.types import Array, Columns, Label, Row, Theta
 from bayesbandits.errors import NoArmError, listing
+from bayesbandits.inference.draws import Draws
+from bayesbandits.inference.rewards import chances_within, held_draws
 from bayesbandits.loop import choosing
 from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.choosing import Choice
@@ -105,7 +107,7 @@ class Limits:
         agent: Any = situation._agent
         seed, rows = agent.look_seed, (situation.inputs, len(situation))
         return [
-            engine.chances_within(rule.name, *rule._limits, seed, looking=True)(*rows)
+            chances_within(engine, rule.name, *rule._limits, seed)(*rows)
             for rule in self.constraints
         ]
 
@@ -161,7 +163,7 @@ class Limits:
         kept, chances = request.candidates(situation), np.zeros(len(situation))
         some = situation.take(kept)
         if self._drawn:
-            draws = agent.posterior.weighted_draws(size, rng)  # type: ignore[attr-defined]
+            draws = held_draws(agent.posterior, size, rng)
             chances[kept] = request.mean_mix(draws, some.inputs, len(some), some.labels)
         else:
             chances[kept] = choosing.probabilities(agent, some, self._rules, rng)
@@ -187,7 +189,7 @@ class _Request:
         self._limits, self._agent, self._rules, self._copies = limits, agent, rules, copies
         engine: Any = agent.engines.get("posterior")
         self._chances = [
-            engine.chances_within(rule.name, *rule._limits, agent.look_seed)
+            chances_within(engine, rule.name, *rule._limits, agent.look_seed)
             for rule in limits._by_chance
         ]
         self._planned: list[Array] = []
@@ -229,7 +231,7 @@ class _Request:
         limits, agent = self._limits, self._agent
         engine: Any = agent.posterior
         if self._rules.propensities:
-            draws = engine.weighted_draws(PROPENSITY_DRAWS, agent.rng)
+            draws = held_draws(engine, PROPENSITY_DRAWS, agent.rng)
             chances = self.mean_mix(draws, columns, n, labels)
         else:
             kernel = limits._model.quantities(limits._names)
@@ -243,12 +245,10 @@ class _Request:
             self._planned += [limits.ledger.most(columns, n)[:, position]] * self._copies
         return position, min(chances.item(position), 1.0) if self._rules.propensities else nan
 
-    def mean_mix(
-        self, draws: tuple[Theta, Array], columns: Columns, n: int, labels: Sequence[Label]
-    ) -> Array:
-        model, (theta, weights) = self._limits._model, draws
-        values = [model.rewards(theta, columns, n, name) for name in self._limits._names]
-        _require_any(chances := weights @ self._mixes(values, labels), *self._limits._by_draw)
+    def mean_mix(self, draws: Draws, columns: Columns, n: int, labels: Sequence[Label]) -> Array:
+        values = [draws.values(columns, n, name) for name in self._limits._names]
+        chances = draws.weights @ self._mixes(values, labels)
+        _require_any(chances, *self._limits._by_draw)
         return chances / chances.sum()
 
     def _mixes(self, values: Sequence[Array], labels: Sequence[Label]) -> Array:

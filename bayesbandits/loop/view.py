@@ -10,7 +10,7 @@ from bayesbandits.data.history import History
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Columns
-from bayesbandits.inference.base import BaseEngine
+from bayesbandits.inference.base import BaseEngine, ModelEngine
 from bayesbandits.loop.admission import looking_at
 from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.loop import Loop
@@ -101,7 +101,8 @@ class Look:
                 engine = updater.current_engine(history, locks.apart)
                 loop.recover()
             view = View(loop, updater.agent, loop.offer.shown, history, rounds, loop.rules, engine)
-            if engine and engine.looks_apart:
+            # An estimator is fitted as it is drawn from, so no other thread may draw meanwhile.
+            if isinstance(engine, ModelEngine):
                 locks.selection.release()
             return view
         except BaseException:

@@ -14,7 +14,7 @@ from bayesbandits.bandit import Bandit
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import listing, require_count
-from bayesbandits.inference.base import CHAINS, ModelEngine
+from bayesbandits.inference.draws import CHAINS
 from bayesbandits.loop.view import Look, View
 from bayesbandits.plots.path import coordinates
 from bayesbandits.plots.style import (
@@ -211,8 +211,7 @@ def regret(bandit: Bandit, *, ax: Any = None) -> Any:
 
 def _regret_draws(view: View, rows: Rows, marks: Array) -> Array:
     program, engine, arms, sign = view.program("regret"), view.engine, view.arms, view.agent.sign
-    assert isinstance(engine, ModelEngine)
-    theta = engine.sample(CHAINS, _REGRET_DRAWS // CHAINS, view.rng())
+    draws = engine.chains(_REGRET_DRAWS // CHAINS, view.rng())
     if limits := view.loop.limits:
         limits.refuse_budget("a plot of regret")
     reads = sorted({*program.schema.reward_reads, *(limits.reads if limits else ())})
@@ -221,9 +220,9 @@ def _regret_draws(view: View, rows: Rows, marks: Array) -> Array:
 
     def best(played: Columns, n: int) -> Array:
         every = crossed(arms, {name: played[name] for name in context}, n), n * len(arms)
-        scores = sign * program.rewards(theta, *every)
+        scores = sign * draws.values(*every)
         for rule in limits.constraints if limits else ():
-            scores[rule._excess(program.rewards(theta, *every, rule.name)) > 0] = -inf
+            scores[rule._excess(draws.values(*every, rule.name)) > 0] = -inf
         return scores.reshape(_REGRET_DRAWS, n, len(arms)).max(2)
 
     scorable = np.flatnonzero(np.all([rows.has(name) for name in reads], 0))
@@ -232,7 +231,7 @@ def _regret_draws(view: View, rows: Rows, marks: Array) -> Array:
     for start in range(0, len(scorable), step):
         kept = scorable[start : start + step]
         played = typed(rows, kept, reads, program.schema)
-        got = sign * program.rewards(theta, played, len(kept))
+        got = sign * draws.values(played, len(kept))
         gaps = np.maximum(best(played, len(kept) if context else 1) - got, 0)
         np.add.at(sums, marks.searchsorted(kept + 1), (gaps * rows.count[kept]).T)
     return sums.cumsum(0).T

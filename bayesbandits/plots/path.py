@@ -9,6 +9,7 @@ from bayesbandits.data.arms import Arms
 from bayesbandits.data.regions import Simplex
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import listing
+from bayesbandits.inference.rewards import sample
 from bayesbandits.loop.view import View
 from bayesbandits.plots.style import plain
 from bayesbandits.policies.situation import Situation
@@ -84,7 +85,7 @@ def ruled_out(view: View, arms: Arms, context: Any) -> Array:
 def _best_point(view: View, arms: Arms, context: Any) -> dict[str, Any]:
     points = arms.covering(REGION_POINTS)
     columns = view.columns(context, points)
-    rewards, weights = view.engine.reward_ensemble(columns, len(points), view.rng(), size=500)
+    rewards, weights = sample(view.engine, columns, len(points), view.rng(), size=500)
     order = np.lexsort([-view.agent.sign * weights @ rewards, ruled_out(view, points, context)])
     return points.row(order.item(0))
 

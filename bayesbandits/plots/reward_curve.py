@@ -11,7 +11,8 @@ from bayesbandits.bandit import Bandit
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import Unsuitable
-from bayesbandits.inference.base import CHAINS, ModelEngine
+from bayesbandits.inference.base import ModelEngine
+from bayesbandits.inference.rewards import held_draws, sample
 from bayesbandits.loop.view import Look, View
 from bayesbandits.plots.path import Path, ruled_out
 from bayesbandits.plots.style import (
@@ -77,10 +78,10 @@ def curve(
         columns, n = view.columns(context, path.points), len(path.points)
         reads = _reads(view, name, columns)
         if name is None:
-            draws = view.engine.reward_posterior(columns, n, view.rng())
+            draws = sample(view.engine, columns, n, view.rng())
         else:
-            theta, weights = view.engine.weighted_draws(_DRAWS, view.rng())  # type: ignore[attr-defined]
-            draws = view.program("a curve").rewards(theta, columns, n, name), weights
+            held = held_draws(view.engine, _DRAWS, view.rng())
+            draws = held.values(columns, n, name), held.weights
         setting = {read: columns[read][:1] for read in reads if read not in path.points.columns}
         seen = _seen(view, name, reads, path, setting)
         barred, limits = ruled_out(view, path.points, context), _limits(view, name)
@@ -210,8 +211,6 @@ def _shifts(view: View, name: str | None, played: Columns, moved: Columns, n: in
 
     Each arm is played in the contexts that suit it, so its plain mean can miss a right curve.
     """
-    program, engine = view.program("a curve"), view.engine
-    assert isinstance(engine, ModelEngine)
-    theta = engine.sample(CHAINS, 25, view.rng())
-    after, before = (program.rewards(theta, c, n, name) for c in ({**played, **moved}, played))
-    return after.mean(0) - before.mean(0)
+    draws = view.engine.chains(25, view.rng())
+    after, before = (draws.values(columns, n, name) for columns in ({**played, **moved}, played))
+    return draws.weights @ (after - before)

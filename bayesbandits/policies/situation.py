@@ -12,6 +12,7 @@ from bayesbandits.data.model import Model
 from bayesbandits.data.statistics import ArmStatistics
 from bayesbandits.data.types import Array, Columns, Label, Row, Theta
 from bayesbandits.errors import listing, require_count
+from bayesbandits.inference import rewards as posterior
 from bayesbandits.inference.base import BaseEngine
 from bayesbandits.inference.weights import pick
 
@@ -227,7 +228,7 @@ class Situation:
         engine = agent.posterior
         try:
             if self.context and self._arms is agent.model.arms:
-                rewards = engine.draw_in_context(self.context, scale)
+                rewards = engine.draw_at_arms(self.context, None, scale)
             if rewards is None:
                 rewards = engine.draw_rewards(self._made or self.inputs, self._size, scale)
         except KeyError:
@@ -302,13 +303,13 @@ class Situation:
         if size is not None:
             require_count("size", size)
         engine, rows = self._agent.posterior, self._rows()
-        if size is None or scale != 1:
-            return self._scores(*engine.reward_ensemble(*rows, rng, scale, size))
-        return self._scores(*engine.reward_sample(*rows, size, rng, {} if cache is None else cache))
+        if size is None or cache is None or scale != 1:
+            return self._scores(*posterior.sample(engine, *rows, rng, size, scale))
+        return self._scores(*posterior.sample_again(engine, *rows, rng, size, cache))
 
     def score_moments(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return the posterior mean and sd of each score. They are exact for a Gaussian one."""
-        means, sds = self._agent.posterior.reward_moments(*self._rows(), rng)
+        """Return the posterior mean and sd of each score. Closed forms give exact ones."""
+        means, sds = posterior.moments(self._agent.posterior, *self._rows(), rng)
         return self.sign * means, sds
 
     def upper_bounds(self, tail: float, rng: np.random.Generator) -> Array:
@@ -320,8 +321,8 @@ class Situation:
             raise ValueError(f"tail must be between 0 and 1, not {tail!r}")
         engine, (inputs, size) = self._agent.posterior, self._rows()
         if self._agent.sign > 0:
-            return engine.reward_quantiles(inputs, size, 1 - tail, rng)
-        return -1.0 * engine.reward_quantiles(inputs, size, tail, rng)
+            return posterior.quantiles(engine, inputs, size, 1 - tail, rng)
+        return -1.0 * posterior.quantiles(engine, inputs, size, tail, rng)
 
     def beta_parameters(self) -> tuple[Array, Array]:
         """Return each reward's posterior alpha and beta, for a model such as `bernoulli_model`."""
@@ -330,10 +331,10 @@ class Situation:
             raise ValueError(f"Beta posteriors need the conjugate engine, not {engine.name}")
         from bayesbandits.inference.conjugate.families import BetaCells  # imports PyMC
 
-        cells, where = engine._reward_cells(*self._rows()) or (None, None)
+        cells = engine.marginals(*self._rows())
         if not isinstance(cells, BetaCells):
             raise ValueError("the rewards of this model do not have Beta posteriors")
-        return cells.a[where], cells.b[where]
+        return cells.a, cells.b
 
     def fitted_scores(self) -> Array:
         """Score every candidate by the maximum-likelihood fit. It needs "fit" in `needs`."""
@@ -433,8 +434,8 @@ class Rehearsal(Situation):
             return self._whole[0].draw_scores(scale)[self._whole[1]]
         if scale not in self._samples:
             engine = self._agent.posterior
-            ensemble = engine.reward_ensemble(*self._rows(), self._rng, scale, _REHEARSAL_DRAWS)
-            scores, weights = self._scores(*ensemble)
+            sample = posterior.sample(engine, *self._rows(), self._rng, _REHEARSAL_DRAWS, scale)
+            scores, weights = self._scores(*sample)
             self._samples[scale] = scores, weights.cumsum()
         scores, cumulative = self._samples[scale]
         return scores[pick(cumulative, self._rng)]
@@ -443,9 +444,8 @@ class Rehearsal(Situation):
         if self._whole:
             return self._whole[0]._draw_theta()
         if "theta" not in self._samples:
-            agent: Any = self._agent
-            theta, weights = agent.posterior.weighted_draws(_REHEARSAL_DRAWS, self._rng)
-            self._samples["theta"] = theta, weights.cumsum()
+            draws = posterior.held_draws(self._agent.posterior, _REHEARSAL_DRAWS, self._rng)
+            self._samples["theta"] = draws.theta, draws.weights.cumsum()
         theta, cumulative = self._samples["theta"]
         drawn = pick(cumulative, self._rng)
         return [values[drawn] for values in theta]

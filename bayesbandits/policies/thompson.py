@@ -55,7 +55,7 @@ class ThompsonSampling(Policy):
 
     def _choose_many(self, agent: Agent, contexts: Columns, n: int) -> Array | None:
         own = type(self).choose is ThompsonSampling.choose
-        rewards = agent.posterior.draw_in_contexts(contexts, n, self.scale) if own else None
+        rewards = agent.posterior.draw_at_arms(contexts, n, self.scale) if own else None
         if rewards is None or np.isnan(rewards).any():
             return None
         scores = rewards if agent.sign > 0 else -rewards

@@ -11,7 +11,7 @@ from bayesbandits.data.fields import as_given
 from bayesbandits.data.tables import read_table
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import ModelError, Unsuitable, listing
-from bayesbandits.inference.refit.base import prior_points
+from bayesbandits.inference.particles.tempering import prior_points
 from bayesbandits.model.for_policies import draw_outcomes, observed_reward, read_theta
 from bayesbandits.model.program import Program
 from bayesbandits.model.reward_model import as_reward_model

@@ -88,7 +88,7 @@ def test_reported_monte_carlo_error_matches_repeated_runs():
 
 def test_chains_never_share_particles():
     bandit = bb.Bandit(emax_model(), seed=0)
-    bandit.engine._mixer.refine = lambda cloud, *_: (cloud, np.zeros(3))
+    bandit.engine.current._sampler.mixer.refine = lambda cloud, *_: (cloud, np.zeros(3))
     posterior = bandit.posterior()
     chains = [set(chain.tolist()) for chain in posterior.posterior["base"].to_numpy()]
     assert len(set.union(*chains)) == sum(map(len, chains)) == 1024

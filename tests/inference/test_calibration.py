@@ -79,7 +79,8 @@ def uniformity(experiment, engine, repeats):
             bandit.update(decision, value := outcome(decision))
             for _ in range(repeats - 1):
                 bandit.update(bandit.select(context, available=[decision.arm]), value)
-        ((theta, weights),) = bandit.engine.ensemble(1000, rng)
+        sample = bandit.engine.draws(1000, rng)
+        theta, weights = sample.theta, sample.weights
         draws = np.column_stack([values.reshape(len(weights), -1) for values in theta])
         ranks.append(weights @ (draws < truth) / weights.sum())
     ranks = np.array(ranks)

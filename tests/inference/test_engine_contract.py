@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import bayesbandits as bb
+from bayesbandits.inference.base import EXACT
 from tests.problems import PROBLEMS, beta_bernoulli, normal_normal
 from tests.support import assert_moments, documented, draws_of, feed, live_moments
 
@@ -39,7 +40,7 @@ PAIRS += [pytest.param(MANY, BOOTSTRAP, id="bootstrap", marks=pytest.mark.slow)]
 def assert_exact(bandit, truth):
     for name, (mean, sd) in truth.items():
         assert_moments(draws_of(bandit, name), mean, sd)
-        # The live particles are resampled at an effective size of 512, or earlier.
+        # The live particles are renewed well before their effective size is 400.
         live_mean, live_sd = live_moments(bandit, name)
         np.testing.assert_array_less(np.abs(live_mean - mean) / sd, 4.5 / np.sqrt(400))
         np.testing.assert_array_less(np.abs(live_sd / sd - 1), 4.5 / np.sqrt(400))
@@ -65,7 +66,9 @@ def test_single_draws_follow_the_posterior(problem, engine):
     draws = zip(*(bandit.engine.draw() for _ in range(2000)), strict=True)
     draws = dict(zip(names, draws, strict=True))
     for name, truth in problem().truth.items():
-        assert_moments(np.array(draws[name]), *truth, 2000 if bandit.engine.exact else 350)
+        assert_moments(
+            np.array(draws[name]), *truth, 2000 if bandit.engine.assurance == EXACT else 350
+        )
 
 
 @pytest.mark.parametrize(("problem", "engine"), PAIRS)

@@ -12,6 +12,7 @@ from tests.support import (
     draws_of,
     emax_model,
     feed,
+    held,
     index,
     live_moments,
     quadrature,
@@ -49,7 +50,7 @@ def check(mean, n, how, outcome=pm.Normal, law=stats.norm, offset=0, engine="imp
 @pytest.mark.parametrize("how", ["rows", "batch"])
 def test_a_curved_ridge_needs_no_moves(how):
     bandit = check(lambda a, b, x, m: m.exp(a) * x / (m.exp(b) + x), 120, how)
-    assert bandit.engine._efficiency > 0.2
+    assert held(bandit)._sampler.redraws
 
 
 def test_heavy_tailed_outcomes():
@@ -62,7 +63,7 @@ def test_heavy_tailed_outcomes():
 @pytest.mark.parametrize("how", ["rows", "batch"])
 def test_two_modes_go_back_to_moving_particles(how):
     bandit = check(lambda a, b, x, m: 3 * a**2 * x + 0.1 * b, 60, how)
-    assert not bandit.engine._efficiency
+    assert not held(bandit)._sampler.redraws
 
 
 def test_two_modes_of_a_hyperparameter_stay_in_the_collapsed_engine():
@@ -78,7 +79,7 @@ def test_a_proposal_knows_its_own_density():
     rng = np.random.default_rng(0)
     first, second = rng.normal(size=(2, 4000))
     points = np.array([first, first**2 + 0.5 * np.exp(0.3 * first) * second])
-    proposal = Proposal.fit(points, np.ones(4000), np.arange(2))
+    proposal = Proposal.fit(points, np.ones(4000), rng)
     drawn = proposal.draw(40_000, rng)
     logs = stats.norm.logpdf(drawn[0]) - proposal.logp(drawn)
     logs += stats.norm.logpdf(drawn[1], drawn[0] ** 2, 0.5 * np.exp(0.3 * drawn[0]))

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 import bayesbandits as bb
 from tests.problems import gamma_poisson, linear_per_arm
-from tests.support import assert_moments, assert_near, draws_of, feed, index, nuts, play
+from tests.support import assert_moments, assert_near, draws_of, feed, held, index, nuts, play
 
 # Tests that share a model share its compiled density.
 LINEAR, POISSON = cache(linear_per_arm), cache(gamma_poisson)
@@ -100,7 +100,7 @@ def test_thousands_of_weights_with_sparse_contexts():
     hat = gram @ np.linalg.inv(gram + np.eye(n))
     situation = bandit._loop.offer.situation({"x": x[0]}, None)
     rewards = np.array([situation.draw_scores() for _ in range(1000)])
-    assert bandit.engine._z.largest > 1000
+    assert held(bandit)._z.largest > 1000
     assert_moments(rewards, hat[0] @ y, np.sqrt(hat[0, 0]), ess=900)
     last = bandit.summary({"x": x[n - 1]}).loc[0]
     assert last["mean"] == pytest.approx(hat[-1] @ y, abs=4.5 * last["sd"] / np.sqrt(4000))

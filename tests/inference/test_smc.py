@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import bayesbandits as bb
-from bayesbandits.inference.particles.curved import Curved
+from bayesbandits.inference.particles.proposal import Proposal
 from bayesbandits.inference.particles.scoring import RowScorer
 from tests.support import (
     DOSES,
@@ -17,6 +17,7 @@ from tests.support import (
     draws_of,
     emax_model,
     feed,
+    held,
     index,
     live_moments,
     quadrature,
@@ -30,7 +31,7 @@ def one_parameter(prior, likelihood, seed=0):
 
 
 def assert_diverse(bandit):
-    assert np.unique(bandit.engine._points).size > 0.7 * bandit.engine._points.size
+    assert np.unique(held(bandit)._points).size > 0.7 * held(bandit)._points.size
 
 
 @pytest.mark.parametrize(("value", "noise"), [(40.0, 1.0), (0.3, 1e-6), (-500.0, 1.0)])
@@ -103,13 +104,13 @@ def test_both_modes_survive():
 def test_repeated_rows_are_grouped():
     bandit, rng = bb.Bandit(emax_model(noise=None), seed=0), np.random.default_rng(0)
     feed(bandit, {"dose": rng.choice(DOSES, 500), "response": rng.normal(size=500)}, "rows")
-    (batch,) = bandit.engine._evidence.batches()
+    (batch,) = held(bandit).evidence.batches()
     assert len(batch) == 2 * len(DOSES)
     assert batch.weights.sum() == pytest.approx(500)
 
 
 def test_stuck_particles_warn_and_can_stop_the_update(monkeypatch):
-    bandit = bb.Bandit(emax_model(), seed=0)
+    bandit = bb.Bandit(emax_model(), inference="smc", seed=0)
     monkeypatch.setattr(
         "bayesbandits.inference.particles.target.Target.gain", lambda _, a, b: a.base - np.inf
     )
@@ -168,21 +169,22 @@ def test_a_policy_cannot_spoil_the_rewards_that_are_kept():
 
 
 @pytest.mark.parametrize("count", [2, 3, 6])
-def test_the_curved_proposal_has_the_density_that_it_claims(count):
+def test_the_proposal_has_the_density_that_it_claims(count):
     rng = np.random.default_rng(count)
     shuffle = rng.permutation(count)
 
     def bent(size):
-        points = rng.normal(size=(1, count, size))
-        points[:, 1] += points[:, 0] ** 2
-        return points[:, shuffle]
+        points = rng.normal(size=(count, size))
+        points[1] += points[0] ** 2
+        return points[shuffle]
 
     # Weighing its draws by a known density over the claimed one must give that density's moments.
-    proposal = Curved.fit(bent(500), rng)
+    proposal = Proposal.fit(bent(500), np.ones(500), rng)
     drawn = proposal.draw(100_000, rng)
-    straight = drawn[0, shuffle.argsort()]
+    straight = drawn[shuffle.argsort()]
     straight[1] -= straight[0] ** 2
-    log_weights = stats.norm.logpdf(straight).sum(0) - proposal.logp(drawn)[0]
+    log_weights = stats.norm.logpdf(straight).sum(0) - proposal.logp(drawn)
+    assert np.exp(log_weights).mean() == pytest.approx(1, abs=0.02), "it does not sum to 1"
     weights = np.exp(log_weights - log_weights.max())
     ess = weights.sum() ** 2 / (weights**2).sum()
     assert ess > 50_000, "it did not follow the bend"

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 import bayesbandits as bb
 from tests.problems import regression
-from tests.support import assert_moments, draws_of, index
+from tests.support import assert_moments, draws_of, held, index
 
 SD = np.array([0.5, 1.0, 2.0])
 SHAPES = {
@@ -35,7 +35,7 @@ def own_weights(shape, **options):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_posterior_and_the_draws_are_exact(shape, engine):
     bandit, rng = bb.Bandit(own_weights(shape), inference=engine, seed=0), np.random.default_rng(0)
-    assert (bandit.engine._form.table is not None) == SHAPES[shape][1]
+    assert (held(bandit)._form.table is not None) == SHAPES[shape][1]
     x, u, y = rng.normal(size=(31, 2)), rng.uniform(-80, 80, 31), rng.normal(size=30)
     x[::4, 0], arms = 0, []
     for t in range(30):
@@ -55,13 +55,13 @@ def test_the_posterior_and_the_draws_are_exact(shape, engine):
     assert_moments(halved, truth[0], truth[1] / 2, 2000)
     if SHAPES[shape][1]:
         contexts = {"x": x[[30] * 4000], "u": u[[30] * 4000]}
-        assert_moments(bandit.engine.draw_in_contexts(contexts, 4000, 1), *truth, 4000)
+        assert_moments(bandit.engine.draw_at_arms(contexts, 4000, 1), *truth, 4000)
 
 
 def test_unknown_noise_gives_student_draws():
     bandit = bb.Bandit(bb.linear_model(2, n_features=1, noise_sd=None), seed=0)
-    one = [bandit.engine.draw_in_context({"x": np.ones(1)}, 1)[0] for _ in range(3000)]
-    many = bandit.engine.draw_in_contexts({"x": np.ones((3000, 1))}, 3000, 1)[:, 0]
+    one = [bandit.engine.draw_at_arms({"x": np.ones(1)}, None, 1)[0] for _ in range(3000)]
+    many = bandit.engine.draw_at_arms({"x": np.ones((3000, 1))}, 3000, 1)[:, 0]
     for draws in one, many:
         assert stats.kstest(draws, stats.t(4, scale=0.5**0.5).cdf).pvalue > 1e-3
 
@@ -74,7 +74,7 @@ def test_a_reward_other_than_the_mean_is_respected():
         pm.Deterministic("revenue", pm.Data("price", [0.0]) * pm.math.sigmoid(logit))
     model = bb.RewardModel(model, {"arm": [0, 1], "price": [1, 3]}, "revenue")
     engine = bb.Bandit(model, inference="laplace", seed=0).engine
-    assert engine.draw_in_context({"x": 1.0}, 1) == pytest.approx(
+    assert engine.draw_at_arms({"x": 1.0}, None, 1) == pytest.approx(
         expit(0) * np.array([1, 3]), rel=0.03
     )
 
@@ -160,6 +160,6 @@ def test_an_input_far_from_zero_keeps_its_slope(engine):
         hours = (pm.Data("ms", [1.7e12]) - 1.7e12) / 3.6e6
         pm.Normal("y", pm.Normal("w", shape=2)[index()] * hours, 1, observed=[0.0])
     bandit = bb.Bandit(bb.RewardModel(model, {"arm": [0, 1]}), inference=engine, seed=0)
-    assert bandit.engine._form.table is not None
+    assert held(bandit)._form.table is not None
     bandit.update(bandit.select({"ms": 1.7e12 + 2 * 3.6e6}, available=[0]), 5)
     assert_moments(draws_of(bandit, "w"), np.array([2, 0]), np.array([0.2**0.5, 1]), 4000)

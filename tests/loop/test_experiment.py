@@ -13,7 +13,7 @@ from scipy.special import expit
 from sklearn.linear_model import Ridge
 
 import bayesbandits as bb
-from bayesbandits.inference.particles.tempering import Tempering
+from bayesbandits.inference.particles.tempering import Sampler
 from bayesbandits.loop import expiry as expiring
 from bayesbandits.loop.agent import Agent
 from tests.policies.test_policies import POLICIES, shared_slope
@@ -316,14 +316,14 @@ def test_threads_lose_nothing(new):
 def test_select_answers_during_a_refit(new, work, forgetting, monkeypatch):
     bandit = new(normal_arms(), inference="smc", forgetting=forgetting)
     bandit.update(first := bandit.select(available=["A"]), 1)
-    started, answered, run = threading.Event(), threading.Event(), Tempering.run
+    started, answered, run = threading.Event(), threading.Event(), Sampler.temper
 
     def slow(*arguments):
         started.set()
         assert answered.wait(30)
         return run(*arguments)
 
-    monkeypatch.setattr(Tempering, "run", slow)
+    monkeypatch.setattr(Sampler, "temper", slow)
     calls = {
         "learn": lambda: bandit.learn({"arm": ["A"] * 3, "reward": [1, 1, 1]}),
         "add_arms": lambda: bandit.add_arms(["C"]),

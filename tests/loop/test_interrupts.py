@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import bayesbandits as bb
+from bayesbandits.inference.rewards import moments
 from bayesbandits.model.reward_model import as_reward_model
 from tests.support import emax_model, interrupted, new_journal
 
@@ -58,7 +59,7 @@ def assert_follows_its_history(bandit, context):
     for name, engine in live.engines.items():
         inputs = {"arm_index": np.arange(2), "x": np.ones((2, 1))}
         ours, theirs = (
-            each.reward_moments(inputs, 2, np.random.default_rng(0))
+            moments(each, inputs, 2, np.random.default_rng(0))
             for each in (engine, fresh.engines[name])
         )
         assert np.array(ours) == pytest.approx(np.array(theirs))

@@ -11,7 +11,8 @@ from scipy import stats
 
 import bayesbandits as bb
 from bayesbandits.data.batch import Batch
-from bayesbandits.inference.particles.target import Target
+from bayesbandits.inference.particles.target import Posterior
+from bayesbandits.inference.rewards import sample
 from tests.support import assert_moments, draws_of, index
 
 
@@ -156,7 +157,7 @@ def test_prior_is_the_models_own(name):
     bandit = bb.Bandit(bb.RewardModel(model, {"dose": [1, 2]}), inference="smc", seed=0)
     mean, sd = truth.mean(), (truth.std if hasattr(truth, "std") else truth.standard_deviation)()
     assert_moments(draws_of(bandit, "value"), mean, sd)
-    scores, weights = bandit.engine.reward_ensemble(bandit._loop.offer.arms.columns, 2, None)
+    scores, weights = sample(bandit.engine, bandit._loop.offer.arms.columns, 2, None)
     assert abs(np.average(scores[:, 0], weights=weights) - mean) < 4.5 * sd / np.sqrt(500)
 
 
@@ -211,7 +212,7 @@ def test_density_and_gradient_match_pymc(name):
     program, full = bb.RewardModel(build(1), {"arm": [0, 1, 2]})._model, build(5)
     assert set(program.schema.inputs) == {"x", "arm"}
     points = program.space.pack(program.forward.draw(900, rng).theta)
-    target = Target(program, [Batch("y", data, np.ones(5))])
+    target = Posterior(program, [Batch("y", data, np.ones(5))])
     density, gradient = target.evaluate(points).base, target.gradient(points)
     with uncompiled():
         logp, dlogp = full.compile_logp(), full.compile_dlogp()

@@ -12,7 +12,7 @@ from pytensor.compile.mode import Mode
 
 import bayesbandits as bb
 from bayesbandits.data.batch import Batch
-from bayesbandits.inference.particles.target import Target
+from bayesbandits.inference.particles.target import Posterior
 from bayesbandits.model.kernels import checked, numpy_ops
 from tests.model.random_models import TABLES, RandomModel
 
@@ -27,7 +27,7 @@ def compare_with_pymc(random):
     columns = {name: rows[name].astype(dtype) for name, dtype in columns.items()}
     points = rng.normal(0, 0.6, (space.size, PARTICLES))
     points[space.discrete] = rng.integers(3, size=points[space.discrete].shape)
-    target = Target(program, [Batch(y, columns, np.ones(n))])
+    target = Posterior(program, [Batch(y, columns, np.ones(n))])
     density, gradient = target.evaluate(points).base, target.gradient(points)
     theta = space.theta(points)
     rewards = program.rewards(theta, columns, n)

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import bayesbandits as bb
-from bayesbandits.inference.particles.tempering import Tempering
+from bayesbandits.inference.particles.tempering import Sampler
 from bayesbandits.storage.database import Database
 from bayesbandits.storage.events import entry
 from tests.support import emax_model
@@ -67,14 +67,14 @@ def test_select_goes_on_while_another_workers_correction_is_refitted(tmp_path, m
     worker.update(decision := worker.select(available=[0]), -3.0)
     other.select()
     worker.correct(decision, 3.0)
-    refitting, selected, run = threading.Event(), threading.Event(), Tempering.run
+    refitting, selected, run = threading.Event(), threading.Event(), Sampler.temper
 
     def wait_for_select(*arguments):
         refitting.set()
         assert selected.wait(60)
         return run(*arguments)
 
-    monkeypatch.setattr(Tempering, "run", wait_for_select)
+    monkeypatch.setattr(Sampler, "temper", wait_for_select)
     other.select()
     assert refitting.wait(60)
     other.select()

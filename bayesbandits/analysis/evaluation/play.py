@@ -11,6 +11,7 @@ from bayesbandits.data.fields import as_given
 from bayesbandits.data.types import Array
 from bayesbandits.errors import InferenceWarning
 from bayesbandits.inference.base import BaseEngine
+from bayesbandits.inference.rewards import sample
 from bayesbandits.loop import deciding, reporting
 from bayesbandits.loop.loop import Loop
 from bayesbandits.policies.base import PROPENSITY_DRAWS
@@ -96,7 +97,7 @@ def _posterior_means(
     step = max(1, _ROWS_AT_ONCE // len(arms))
     for some in np.split(contexts, range(step, len(contexts), step)):
         columns = crossed(arms, {name: c[some] for name, c in log.contexts.items()}, len(some))
-        rewards, weights = engine.reward_ensemble(columns, len(some) * len(arms), rng, size=_DRAWS)
+        rewards, weights = sample(engine, columns, len(some) * len(arms), rng, _DRAWS)
         parts.append(np.average(rewards, 0, weights).reshape(-1, len(arms)))
     return np.nan_to_num(np.vstack(parts))
 

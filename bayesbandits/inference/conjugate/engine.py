@@ -1,6 +1,6 @@
 """Exact posteriors from sufficient statistics."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from functools import partial
 from typing import Any, Self
@@ -9,22 +9,22 @@ import numpy as np
 
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Row, Theta
-from bayesbandits.inference.base import Install, ModelEngine
-from bayesbandits.inference.conjugate.families import CELLS, Cells, NormalCells, increments
-from bayesbandits.model.closed_forms.conjugacy import conjugate_form, quantity_cells, reward_cells
+from bayesbandits.inference.base import EXACT, Install, ModelEngine, Reversible
+from bayesbandits.inference.conjugate.families import CELLS, Cells, increments
+from bayesbandits.inference.draws import CHAINS, ThetaDraws
+from bayesbandits.model.closed_forms.conjugacy import conjugate_form, quantity_cells
 from bayesbandits.model.program import Program
 
 _REMEMBERED_SETTINGS = 4096
-_REUSES = 64
 
 
 def _priors(program: Program) -> list[Cells]:
     return [CELLS[family](*params) for family, params in program.derive(conjugate_form).priors]
 
 
-class ConjugateEngine(ModelEngine):
+class ConjugateEngine(ModelEngine, Reversible):
     name = "conjugate"
-    reversible = True
+    assurance = EXACT
     learned = ("_rng", "_cells")
 
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
@@ -36,7 +36,7 @@ class ConjugateEngine(ModelEngine):
         self._located: dict[tuple[str, Any], tuple[int, float]] = {}
         # Where each arm's reward is one cell: that parameter, and the cells if not all in order.
         self._at_arms: tuple[int, Array | None] | None = None
-        arms, found = program.arms, program.derive(reward_cells)
+        arms, found = program.arms, program.derive(quantity_cells, None)
         if found and arms.columns.keys() >= set(program.schema.reward_reads):
             where = found[1].one((), arms.columns, len(arms))[0]
             in_order = np.array_equal(where, np.arange(self._cells[found[0]].a.size))
@@ -95,64 +95,19 @@ class ConjugateEngine(ModelEngine):
         rng = self._rng
         return [c.draw(rng).reshape(shape) for c, shape in zip(self._cells, self._shapes)]  # noqa: B905
 
-    def _reward_cells(self, columns: Columns, n: int) -> tuple[Cells, Array] | None:
-        if (found := self._program.derive(reward_cells)) is None:
+    def marginals(self, columns: Columns, n: int, name: str | None = None) -> Cells | None:
+        found = self._program.derive(quantity_cells, name)
+        if found is None:
             return None
-        return self._cells[found[0]], found[1].one((), columns, n)[0]
+        parameter, locate = found
+        return self._cells[parameter].take(locate.one((), columns, n)[0])
 
-    def chances_within(
-        self, name: str, lower: float, upper: float, seed: Any, looking: bool = False
-    ) -> Callable[[Columns, int], Array]:
-        if (found := self._program.derive(quantity_cells, name)) is None:
-            return super().chances_within(name, lower, upper, seed)
-
-        def chances(columns: Columns, n: int) -> Array:
-            cells, where = self._cells[found[0]], found[1].one((), columns, n)[0]
-            below, within = cells.cdf(cells.a[where], cells.b[where], np.array([[lower], [upper]]))
-            return within - below
-
-        return chances
-
-    def independent_rewards(self, columns: Columns, n: int) -> Any:
-        found = self._reward_cells(columns, n)
-        return found[0].marginals(found[1]) if found and np.unique(found[1]).size == n else None
-
-    def reward_quantiles(
-        self, columns: Columns, n: int, level: float, rng: np.random.Generator
-    ) -> Array:
-        if (found := self._reward_cells(columns, n)) is None:
-            return super().reward_quantiles(columns, n, level, rng)
-        cells, where = found
-        return cells.quantile(cells.a[where], cells.b[where], level)
-
-    def reward_moments(
-        self, columns: Columns, n: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        if (found := self._reward_cells(columns, n)) is None or not isinstance(
-            found[0], NormalCells
-        ):
-            return super().reward_moments(columns, n, rng)
-        return found[0].mean()[found[1]], found[0].b[found[1]] ** -0.5
-
-    def reward_sample(
-        self, columns: Columns, n: int, size: int, rng: np.random.Generator, kept: dict[str, Any]
-    ) -> tuple[Array, Array]:
-        if (found := self._reward_cells(columns, n)) is None or found[0].a.size > 4 * n:
-            return super().reward_sample(columns, n, size, rng, kept)
-        cells, where = found
-        state, uses = cells.a + 1j * cells.b, kept.get("uses", 0)
-        if uses % _REUSES == 0:
-            kept["draws"], kept["state"] = np.ascontiguousarray(cells.sample(size, rng).T), state
-        for cell in (state != kept["state"]).nonzero()[0]:
-            kept["draws"][cell] = cells.sample_cell(cell, size, rng)
-        kept["state"], kept["uses"] = state, uses + 1
-        return kept["draws"][where].T, np.ones(size)
-
-    def centre(self) -> Theta:
+    def _centre(self) -> Theta:
         return [c.mean().reshape(shape) for c, shape in zip(self._cells, self._shapes, strict=True)]
 
-    def sample(self, chains: int, draws: int, rng: np.random.Generator) -> Theta:
-        return [
-            cells.sample(chains * draws, rng).reshape(-1, *shape)
-            for cells, shape in zip(self._cells, self._shapes, strict=True)
-        ]
+    def draws(self, size: int, rng: np.random.Generator) -> ThetaDraws:
+        parts = zip(self._cells, self._shapes, strict=True)
+        return self._as_draws([cells.sample(size, rng).reshape(-1, *own) for cells, own in parts])
+
+    def chains(self, length: int, rng: np.random.Generator) -> ThetaDraws:
+        return self.draws(CHAINS * length, rng)

@@ -1,6 +1,6 @@
 """Exact weights over a finite set of θ, alone or over a part that has a closed form."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import copy
 from typing import Self
 
@@ -8,8 +8,9 @@ import numpy as np
 
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Theta
-from bayesbandits.inference.base import ModelEngine
+from bayesbandits.inference.base import EXACT, ModelEngine
 from bayesbandits.inference.conjugate.by_state import Conditional, conditional_part
+from bayesbandits.inference.draws import CHAINS, ThetaDraws
 from bayesbandits.inference.weights import pick, relative
 from bayesbandits.model.closed_forms.states import list_states
 from bayesbandits.model.kernels.likelihood import is_possible
@@ -18,6 +19,7 @@ from bayesbandits.model.program import Program
 
 class EnumerationEngine(ModelEngine):
     name = "enumeration"
+    assurance = EXACT
     learned = ("_rng", "_rest", "_log_weights", "_cumulative")
 
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
@@ -63,13 +65,17 @@ class EnumerationEngine(ModelEngine):
         state = np.array([pick(self._cumulative, self._rng)])
         return [values[0] for values in self._theta(state, self._rng)]
 
-    def sample(self, chains: int, draws: int, rng: np.random.Generator) -> Theta:
+    def _sample(self, size: int, rng: np.random.Generator) -> ThetaDraws:
         weights = relative(self._log_weights)
-        return self._theta(rng.choice(len(weights), chains * draws, p=weights / weights.sum()), rng)
+        states = rng.choice(len(weights), size, p=weights / weights.sum())
+        return self._as_draws(self._theta(states, rng))
 
-    def ensemble(self, size: int, rng: np.random.Generator) -> Iterator[tuple[Theta, Array]]:
+    def draws(self, size: int, rng: np.random.Generator) -> ThetaDraws:
         if self._rest:
-            yield from super().ensemble(size, rng)
-        else:
-            weights = relative(self._log_weights)
-            yield [values[weights > 0] for values in self._states], weights[weights > 0]
+            return self._sample(size, rng)
+        weights = relative(self._log_weights)
+        possible = [values[weights > 0] for values in self._states]
+        return ThetaDraws(self._program, possible, weights[weights > 0])
+
+    def chains(self, length: int, rng: np.random.Generator) -> ThetaDraws:
+        return self._sample(CHAINS * length, rng)

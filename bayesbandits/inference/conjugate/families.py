@@ -14,6 +14,8 @@ from bayesbandits.model.kernels.forward import log_gamma
 
 # Draws made ahead for each cell. NumPy spends 10 µs checking array arguments on every call.
 _AHEAD = 32
+# A sample that is reused from round to round is drawn afresh after this many.
+_REUSES = 64
 
 
 class Cells(Stateful, ABC):
@@ -21,6 +23,7 @@ class Cells(Stateful, ABC):
 
     a: Array
     b: Array
+    _taken: Array  # which cells of the whole parameter these are, after `take`
     learned = ("a", "b", "_ahead", "_changed")
 
     def __init__(self) -> None:
@@ -37,18 +40,40 @@ class Cells(Stateful, ABC):
     def log_normaliser(self, cells: Array) -> Array:
         """Its rise on conditioning is the rows' log evidence, up to a term in the rows alone."""
 
-    def quantile(self, a: Array, b: Array, level: float) -> Array:
+    def sd(self) -> Array:
         raise NotImplementedError
 
-    def cdf(self, a: Array, b: Array, values: Array) -> Array:
+    def quantile(self, level: float) -> Array:
         raise NotImplementedError
 
-    def marginals(self, cells: Array) -> Any:
+    def cdf(self, value: float) -> Array:
+        raise NotImplementedError
+
+    def frozen(self) -> Any:
         """Return a frozen SciPy distribution, with all its parameters given by position."""
         raise NotImplementedError
 
-    def sample_cell(self, cell: int, size: int, rng: np.random.Generator) -> Array:
-        return self._sample(rng, self.a[cell], self.b[cell], size)
+    def moments(self) -> tuple[Array, Array]:
+        return self.mean(), self.sd()
+
+    def independent(self) -> Self | None:
+        return self if len(set(self._taken.tolist())) == len(self._taken) else None
+
+    def take(self, cells: Array) -> Self:
+        """Return the `Marginals` of some cells."""
+        new = object.__new__(type(self))
+        new.a, new.b, new._taken = self.a[cells], self.b[cells], cells
+        return new
+
+    def sample_again(self, size: int, rng: np.random.Generator, cache: dict[str, Any]) -> Array:
+        """`sample`, but only the cells that have changed since the last call are drawn afresh."""
+        state, uses = self.a + 1j * self.b, cache.get("uses", 0)
+        if uses % _REUSES == 0 or cache["draws"].shape != (len(state), size):
+            cache["draws"], cache["state"] = np.ascontiguousarray(self.sample(size, rng).T), state
+        for cell in (state != cache["state"]).nonzero()[0]:
+            cache["draws"][cell] = self._sample(rng, self.a[cell], self.b[cell], size)
+        cache["state"], cache["uses"] = state, uses + 1
+        return cache["draws"].copy().T
 
     def sample_cells(self, cells: Array, rng: np.random.Generator) -> Array:
         return self._sample(rng, self.a[cells], self.b[cells], self.a[cells].shape)
@@ -104,14 +129,17 @@ class BetaCells(Cells):
     def mean(self) -> Array:
         return self.a / (self.a + self.b)
 
-    def quantile(self, a: Array, b: Array, level: float) -> Array:
-        return betaincinv(a, b, level)
+    def sd(self) -> Array:
+        return np.sqrt(self.a * self.b / (self.a + self.b + 1)) / (self.a + self.b)
 
-    def cdf(self, a: Array, b: Array, values: Array) -> Array:
-        return betainc(a, b, values.clip(0, 1))
+    def quantile(self, level: float) -> Array:
+        return betaincinv(self.a, self.b, level)
 
-    def marginals(self, cells: Array) -> Any:
-        return stats.beta(self.a[cells], self.b[cells])
+    def cdf(self, value: float) -> Array:
+        return betainc(self.a, self.b, min(max(value, 0), 1))
+
+    def frozen(self) -> Any:
+        return stats.beta(self.a, self.b)
 
     def log_normaliser(self, cells: Array) -> Array:
         return betaln(self.a[cells], self.b[cells])
@@ -127,14 +155,17 @@ class GammaCells(Cells):
     def _sample(self, rng: np.random.Generator, a: Any, b: Any, size: Any = None) -> Any:
         return rng.standard_gamma(a, size) / b
 
-    def quantile(self, a: Array, b: Array, level: float) -> Array:
-        return gammaincinv(a, level) / b
+    def sd(self) -> Array:
+        return np.sqrt(self.a) / self.b
 
-    def cdf(self, a: Array, b: Array, values: Array) -> Array:
-        return gammainc(a, values.clip(0) * b)
+    def quantile(self, level: float) -> Array:
+        return gammaincinv(self.a, level) / self.b
 
-    def marginals(self, cells: Array) -> Any:
-        return stats.gamma(self.a[cells], 0, 1 / self.b[cells])
+    def cdf(self, value: float) -> Array:
+        return gammainc(self.a, max(value, 0) * self.b)
+
+    def frozen(self) -> Any:
+        return stats.gamma(self.a, 0, 1 / self.b)
 
     def mean(self) -> Array:
         return self.a / self.b
@@ -157,14 +188,17 @@ class NormalCells(Cells):
     def _sample(self, rng: np.random.Generator, a: Any, b: Any, size: Any = None) -> Any:
         return a / b + rng.standard_normal(size) / b**0.5
 
-    def quantile(self, a: Array, b: Array, level: float) -> Array:
-        return a / b + ndtri(level) / b**0.5
+    def sd(self) -> Array:
+        return self.b**-0.5
 
-    def cdf(self, a: Array, b: Array, values: Array) -> Array:
-        return ndtr((values - a / b) * b**0.5)
+    def quantile(self, level: float) -> Array:
+        return self.mean() + ndtri(level) * self.sd()
 
-    def marginals(self, cells: Array) -> Any:
-        return stats.norm(self.mean()[cells], self.b[cells] ** -0.5)
+    def cdf(self, value: float) -> Array:
+        return ndtr((value - self.mean()) / self.sd())
+
+    def frozen(self) -> Any:
+        return stats.norm(*self.moments())
 
     def mean(self) -> Array:
         return self.a / self.b

@@ -6,7 +6,7 @@ failures + 1). Without those rows, an arm whose first outcomes are all bad would
 """
 
 from collections.abc import Sequence
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -18,11 +18,13 @@ from sklearn.utils.validation import has_fit_parameter
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.model import ARM, OUTCOME
 from bayesbandits.data.types import Array, Columns, Row
-from bayesbandits.inference.base import BaseEngine, Export, Install, shrunk
+from bayesbandits.inference.base import BaseEngine, Install
+from bayesbandits.inference.draws import Draws, Export
 from bayesbandits.inference.settings import Bootstrap
 from bayesbandits.model.estimator_model import Estimator
 
 _MOST_MADE_UP_ARMS, _MOST_REPEATS = 100, 200_000
+_COLD_DRAWS = 400
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,7 @@ class EstimatorEngine(BaseEngine):
     """A replicate is fitted when it is first needed, from a seed of its own."""
 
     name = "bootstrap"
-    looks_apart = False
-    learned = ("_rng", "_seed", "_seen", "_ends", "_afresh")
+    learned = ("_rng", "_seed", "_ends", "_afresh", "_fitted", "_unfitted")
 
     def __init__(self, model: Estimator, rng: np.random.Generator, settings: Bootstrap) -> None:
         self._model, self._rng, self._schedule = model, rng, settings
@@ -46,7 +47,9 @@ class EstimatorEngine(BaseEngine):
         self._seed = int(rng.integers(2**63))
         self._data = _Data(np.empty((0, 0)), np.empty(0, int), np.empty(0), np.empty(0))
         self._waiting: list[Batch] = []
-        self._seen = 0.0
+        # The rows of each arm that the last refit had, and those that have come since.
+        self._fitted: dict[bytes, float] = {}
+        self._unfitted: dict[bytes, float] = {}
         self._ends = [0]  # the number of rows at each refit
         self._afresh = 1  # the last refit that starts from a new clone
         self._fits: dict[tuple[int, int], tuple[int, Any]] = {}
@@ -60,17 +63,27 @@ class EstimatorEngine(BaseEngine):
         self._data, self._waiting = _Data(**state["data"]), [Batch(**b) for b in state["waiting"]]
 
     def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
-        if self._schedule.due(self._seen + 1, self._data.weights.sum()):
+        """Keep a row for the next refit, which is due once the rows of any one arm have grown."""
+        batch = self._checked(self._model.as_batch(OUTCOME, [row]))
+        (arm,) = self._arms_of(batch)
+        fitted, unfitted = self._fitted.get(arm, 0.0), self._unfitted.get(arm, 0.0) + 1
+        if fitted + unfitted >= self._schedule.next_refit(fitted):
             return None
-        return partial(self._keep, self._checked(self._model.as_batch(OUTCOME, [row])))
+        return partial(self._keep, batch)
 
     def fit(self, batches: Sequence[Batch]) -> Self:
         (batch,), new = batches, copy(self)
         new._waiting, new._ends = list(self._waiting), list(self._ends)
+        new._unfitted = dict(self._unfitted)
         new._keep(self._checked(batch))
-        if self._schedule.due(new._seen, self._data.weights.sum()):
-            new._take_in()
+        new._take_in()
         return new
+
+    def _arms_of(self, batch: Batch) -> list[bytes]:
+        """Name each row's arm by the values of its inputs."""
+        names = [name for name in self._model.arms.columns if name in batch.columns]
+        table = np.hstack([batch.columns[name].reshape(len(batch), -1) for name in names])
+        return [row.tobytes() for row in table]
 
     def _checked(self, batch: Batch) -> Batch:
         if (bad := self._model.impossible_rows(batch)).size:
@@ -79,7 +92,8 @@ class EstimatorEngine(BaseEngine):
 
     def _keep(self, batch: Batch) -> None:
         self._waiting.append(batch)
-        self._seen += batch.weights.sum()
+        for arm, weight in zip(self._arms_of(batch), batch.weights.tolist(), strict=True):
+            self._unfitted[arm] = self._unfitted.get(arm, 0.0) + weight
 
     def _take_in(self) -> None:
         old, new = self._data, self._waiting
@@ -90,7 +104,8 @@ class EstimatorEngine(BaseEngine):
             np.concatenate([old.outcomes, *(batch.columns[OUTCOME] for batch in new)]),
             np.concatenate([old.weights, *(batch.weights for batch in new)]),
         )
-        self._waiting = []
+        grown = {arm: self._fitted.get(arm, 0.0) + more for arm, more in self._unfitted.items()}
+        self._waiting, self._fitted, self._unfitted = [], self._fitted | grown, {}
         self._ends.append(len(self._data.weights))
         # One pass of partial_fit can learn a few more rows, but not a whole table.
         if not self._model.online or self._data.weights.sum() > 1.5 * old.weights.sum():
@@ -204,43 +219,42 @@ class EstimatorEngine(BaseEngine):
         replicate = int(self._rng.integers(self._replicates))
         if scale == 1:
             return self._predict(replicate, columns, n, self._rng)
-        rewards = np.array(
-            [self._predict(r, columns, n, self._rng) for r in range(self._replicates)]
-        )
-        return shrunk(rewards, np.ones(len(rewards)), scale)[0][replicate]
+        replicates = _Replicates(self, range(self._replicates), self._rng)
+        return replicates.values(columns, n, scale=scale)[replicate]
 
-    def reward_ensemble(
-        self,
-        columns: Columns,
-        n: int,
-        rng: np.random.Generator,
-        scale: float = 1.0,
-        size: int | None = None,
-    ) -> tuple[Array, Array]:
-        groups = set(self._groups(columns, n).tolist())
+    def draws(self, size: int, rng: np.random.Generator) -> Draws:
+        groups = range(len(self._model.arms) if self._model.per_arm else 1)
         cold = not all(self._is_warm(group, self._ends[-1]) for group in groups)
-        # A cold arm draws afresh each time, so it needs more than one look per replicate.
-        order = list(range(self._replicates)) * (max(1, 400 // self._replicates) if cold else 1)
-        rewards = np.array([self._predict(replicate, columns, n, rng) for replicate in order])
-        return shrunk(rewards, np.ones(len(rewards)), scale)
+        # A cold arm draws afresh each time, so it needs more than one draw for each replicate.
+        repeats = max(1, _COLD_DRAWS // self._replicates) if cold else 1
+        return _Replicates(self, [*range(self._replicates)] * repeats, rng)
 
-    def reward_posterior(
-        self, columns: Columns, n: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        current = self
-        if self._waiting:
-            current = deepcopy(self)
-            current._take_in()
-        return current.reward_ensemble(columns, n, rng)
+    def chains(self, length: int, rng: np.random.Generator) -> Draws:
+        return _Replicates(self, range(self._replicates), rng)
 
-    def export(
-        self, draws: int, columns: Columns | None, n: int, rng: np.random.Generator
-    ) -> Export:
+
+class _Replicates(Draws):
+    is_whole = True
+
+    def __init__(
+        self, engine: EstimatorEngine, order: Sequence[int], rng: np.random.Generator
+    ) -> None:
+        self._engine, self._order, self._seed = engine, order, rng.integers(2**63)
+        self.weights = np.full(len(order), 1 / len(order))
+
+    def values(
+        self, columns: Columns, n: int, name: str | None = None, scale: float = 1.0
+    ) -> Array:
+        rng = np.random.default_rng(self._seed)
+        rewards = [self._engine._predict(replicate, columns, n, rng) for replicate in self._order]
+        return self._shrunk(np.array(rewards), scale)
+
+    def export(self, columns: Columns | None, n: int) -> Export:
         if columns is None:
             raise ValueError(
                 "an estimator has no parameters to show, so posterior() needs a context"
             )
-        return Export(self.reward_posterior(columns, n, rng)[0][: self._replicates])
+        return Export(self.values(columns, n))
 
 
 class EstimatorFit(EstimatorEngine):

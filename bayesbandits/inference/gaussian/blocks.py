@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg.blas import daxpy, ddot, dger
 
 from bayesbandits.data.state import Stateful
-from bayesbandits.data.types import Array
+from bayesbandits.data.types import Array, Columns, Row
 from bayesbandits.errors import ModelError
 from bayesbandits.model.closed_forms.tabulated import ArmTable
 
@@ -140,29 +140,25 @@ class BlockGaussian(Stateful):
                 z[held] = rows @ rng.standard_normal(size)
         return z
 
-    def reshape(self, located: Located, shift: float, factor: float) -> None:
-        """Move slopes · z by `shift` sds and multiply its variance by `factor`."""
-        members, root, local = located
-        projected, mean = local.dot(root), self.mean[members]
-        if variance := ddot(projected, projected) if len(members) else 0:
-            gain = root.dot(projected)
-            self.mean[members] = daxpy(gain, mean, len(mean), shift / sqrt(variance))
-            _add_outer(root, (sqrt(factor) - 1) / variance, gain, projected)
+    def multiply(self, located: Located, precision: float, shift: float) -> tuple[float, float]:
+        """Multiply by exp(shift·η − precision·η²/2), where η = slopes · z.
 
-    def condition(self, located: Located, value: float, noise: float) -> tuple[float, float]:
-        """Observe slopes · z with variance `noise`, and return the prediction's error and variance.
-
-        This is Potter's square-root update.
+        This is Potter's square-root update. Return the mean and variance that η had before it.
         """
         members, root, local = located
         if not len(members):
-            return value, noise
-        projected, mean = local.dot(root), self.mean[members]
-        variance, error = ddot(projected, projected) + noise, value - ddot(local, mean)
-        gain = root.dot(projected)
-        self.mean[members] = daxpy(gain, mean, len(mean), error / variance)
-        _add_outer(root, -1 / (variance + sqrt(variance * noise)), gain, projected)
-        return error, variance
+            return 0.0, 0.0
+        projected, means = local.dot(root), self.mean[members]
+        mean, variance, gain = ddot(local, means), ddot(projected, projected), root.dot(projected)
+        growth = 1 + precision * variance
+        self.mean[members] = daxpy(gain, means, len(means), (shift - precision * mean) / growth)
+        _add_outer(root, -precision / (growth + sqrt(growth)), gain, projected)
+        return mean, variance
+
+    def condition(self, located: Located, value: float, noise: float) -> tuple[float, float]:
+        """Observe slopes · z with variance `noise`. Return the forecast's error and variance."""
+        mean, variance = self.multiply(located, 1 / noise, value / noise)
+        return value - mean, variance + noise
 
     def locate(self, linked: Array, slopes: Array) -> Located:
         """Find or make the block that holds the nonzero slopes, which are at `linked`."""
@@ -208,19 +204,48 @@ class BlockGaussian(Stateful):
             del self._stacks[size]
         return members, root
 
-    def deviations(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-        """Draw z minus its mean, with the coordinates on the first axis."""
-        z = rng.standard_normal((self.mean.size, *shape))
+    def deviations(self, size: int, rng: np.random.Generator) -> Array:
+        """Draw z minus its mean, by coordinate and draw."""
+        return self.coloured(rng.standard_normal((self.mean.size, size)))
+
+    def coloured(self, noise: Array) -> Array:
+        """Turn standard normal noise, by coordinate and draw, into z minus its mean, in place."""
         for stack in self._stacks.values():
             members = stack.members[: stack.count]
-            z[members] = stack.roots[: stack.count] @ z[members]
-        return z
+            noise[members] = stack.roots[: stack.count] @ noise[members]
+        return noise
+
+    def whitened(self, deviations: Array) -> Array:
+        """Invert `coloured`, in place."""
+        for stack in self._stacks.values():
+            members = stack.members[: stack.count]
+            deviations[members] = np.linalg.solve(stack.roots[: stack.count], deviations[members])
+        return deviations
+
+    def labels(self) -> Array:
+        """Give each coordinate the number of its block, or -1 if no row has read it."""
+        labels, first = np.full(len(self.mean), -1), 0
+        for stack in self._stacks.values():
+            labels[stack.members[: stack.count]] = first + np.arange(stack.count)[:, None]
+            first += stack.count
+        return labels
 
 
 def draw_predictors(
-    table: ArmTable, z: BlockGaussian, x: Array, spread: float, rng: np.random.Generator
+    table: ArmTable,
+    z: BlockGaussian,
+    contexts: Row | Columns,
+    n: int | None,
+    spread: Any,
+    rng: np.random.Generator,
 ) -> Array:
-    """Draw the predictors of arms that each have a block, with one random number for each."""
+    """Draw the predictors of arms that each have a block, with one random number for each.
+
+    With `n`, the result runs over context and arm, and `spread` may have a value for each context.
+    """
+    if n is not None:
+        return _draw_many(table, z, table.matrix(contexts, n), np.broadcast_to(spread, n), rng)
+    x = table.vector(contexts)
     count, width = table.members.shape
     local = table.slopes.reshape(-1, len(x)).dot(x).reshape(-1, width)
     projected = np.matmul(local[:, None], z.roots(width))[:, 0]
@@ -230,7 +255,7 @@ def draw_predictors(
     return drawn if table.offsets is None else drawn + table.offsets.dot(x)
 
 
-def draw_many_predictors(
+def _draw_many(
     table: ArmTable, z: BlockGaussian, xs: Array, spreads: Array, rng: np.random.Generator
 ) -> Array:
     """Return an array of context by arm."""

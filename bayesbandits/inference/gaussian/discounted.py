@@ -10,29 +10,34 @@ import numpy as np
 from scipy.linalg.blas import ddot
 
 from bayesbandits.data.batch import Batch, as_columns
-from bayesbandits.data.types import Array, Row
-from bayesbandits.inference.base import Install
+from bayesbandits.data.types import Array, Columns, Row
+from bayesbandits.inference.base import Fading, Install
 from bayesbandits.inference.gaussian.blocks import BlockGaussian
 from bayesbandits.inference.gaussian.fading import FadingGaussian
 from bayesbandits.inference.gaussian.linear import GaussianEngine
-from bayesbandits.model.closed_forms.gaussian import GaussianForm
+from bayesbandits.model.closed_forms.gaussian import GaussianForm, gaussian_form
 from bayesbandits.model.program import Program
 
 # A row costs the cube of its block's size, so beyond this it is cheaper to refit now and then.
 _WIDEST = 200
 
 
-def can_fade(form: GaussianForm) -> bool:
+def gaussian_engine(program: Program, rng: np.random.Generator) -> GaussianEngine:
+    """Return the form of the gaussian engine that best serves a `Discount`."""
+    can_fade = _can_fade(program.derive(gaussian_form))
+    return (DiscountedGaussianEngine if can_fade else GaussianEngine)(program, rng)
+
+
+def _can_fade(form: GaussianForm) -> bool:
     table = form.table
     if table and table.members.size == form.size:
         return table.members.shape[1] <= _WIDEST
     return form.size <= _WIDEST
 
 
-class DiscountedGaussianEngine(GaussianEngine):
+class DiscountedGaussianEngine(GaussianEngine, Fading):
     """It has a block for each arm of the model's table, until a row links them, or else one."""
 
-    fades = True
     learned = ("_rng", "_fading", "_shape", "_by_arm")
 
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
@@ -121,12 +126,15 @@ class DiscountedGaussianEngine(GaussianEngine):
             raise self._program.impossible(outcome, row)
         return block, scaled / sqrt(noise)
 
-    def draw_in_context(self, context: Row, scale: float) -> Array | None:
-        if not (table := self._form.table) or not self._by_arm:
+    def draw_at_arms(self, contexts: Row | Columns, n: int | None, scale: float) -> Array | None:
+        table = self._form.table
+        if not table or not self._by_arm:
             return None
+        if n is not None:
+            return super().draw_at_arms(contexts, n, scale)
         if self._form.variance:
             scale *= sqrt(self._variances(None, self._rng))
-        x = table.vector(context)
+        x = table.vector(contexts)
         drawn, variances = self._fading.moments(table.slopes @ x)
         drawn += np.sqrt(variances) * self._rng.normal(0, scale, len(drawn))
         return drawn if table.offsets is None else drawn + table.offsets.dot(x)

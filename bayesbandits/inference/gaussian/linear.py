@@ -2,31 +2,34 @@
 
 from collections.abc import Sequence
 from copy import copy, deepcopy
+from dataclasses import dataclass
 from functools import partial
 from math import isfinite, sqrt
 from typing import Any, Self
 
 import numpy as np
 from scipy.linalg.blas import ddot
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from bayesbandits.data.batch import Batch, as_columns
 from bayesbandits.data.types import Array, Columns, Row, Theta
-from bayesbandits.inference.base import Install, ModelEngine
+from bayesbandits.inference.base import EXACT, Install, ModelEngine
+from bayesbandits.inference.draws import CHAINS, ThetaDraws
 from bayesbandits.inference.gaussian.blocks import (
     LARGEST_BLOCK,
     BlockGaussian,
     Located,
-    draw_many_predictors,
     draw_predictors,
     require_room,
 )
 from bayesbandits.model.closed_forms.gaussian import gaussian_form
+from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.program import Program
 
 
 class GaussianEngine(ModelEngine):
     name = "gaussian"
+    assurance = EXACT
     learned = ("_rng", "_z", "_shape", "_scale")
 
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
@@ -37,13 +40,6 @@ class GaussianEngine(ModelEngine):
         self._shape, self._scale = self._form.variance or (0.0, 0.0)
         if self._form.table:
             self._z.align(self._form.table.members)
-
-    def for_discount(self) -> "GaussianEngine":
-        from bayesbandits.inference.gaussian import discounted  # which imports this module
-
-        if not discounted.can_fade(self._form):
-            return self
-        return discounted.DiscountedGaussianEngine(self._program, self._rng)
 
     def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
         z, table = self._z, self._form.table
@@ -92,7 +88,7 @@ class GaussianEngine(ModelEngine):
         return linked, slopes, value, sd * sd
 
     def draw(self) -> Theta:
-        z, variance = self._z.deviations((1,), self._rng)[:, 0], 1.0
+        z, variance = self._z.deviations(1, self._rng)[:, 0], 1.0
         if self._form.variance:
             variance = self._variances(None, self._rng)
             z *= sqrt(variance)
@@ -101,48 +97,58 @@ class GaussianEngine(ModelEngine):
     def _variances(self, size: int | None, rng: np.random.Generator) -> Any:
         return self._scale / np.maximum(rng.standard_gamma(self._shape, size), SMALLEST_GAMMA)
 
-    def draw_in_context(self, context: Row, scale: float) -> Array | None:
-        if not (table := self._form.table) or not self._z.aligned:
+    def draw_at_arms(self, contexts: Row | Columns, n: int | None, scale: float) -> Array | None:
+        table = self._form.table
+        if not table or not self._z.aligned:
             return None
-        if self._form.variance:
-            scale *= sqrt(self._variances(None, self._rng))
-        return draw_predictors(table, self._z, table.vector(context), scale, self._rng)
+        spread = scale * np.sqrt(self._variances(n, self._rng)) if self._form.variance else scale
+        return draw_predictors(table, self._z, contexts, n, spread, self._rng)
 
-    def draw_in_contexts(self, contexts: Columns, n: int, scale: float) -> Array | None:
-        if not (table := self._form.table) or not self._z.aligned:
+    def marginals(self, columns: Columns, n: int, name: str | None = None) -> "_Normals | None":
+        if name is not None or self._form.reward is None:
             return None
-        sds = np.sqrt(self._variances(n, self._rng)) if self._form.variance else np.ones(n)
-        return draw_many_predictors(
-            table, self._z, table.matrix(contexts, n), scale * sds, self._rng
-        )
+        return _Normals(self._form.reward, self._z, columns, n)
 
-    def reward_moments(
-        self, columns: Columns, n: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        if self._form.reward is None:
-            return super().reward_moments(columns, n, rng)
-        rows = ({name: c[row : row + 1] for name, c in columns.items()} for row in range(n))
-        designs = [self._form.reward.row((), row) for row in rows]
-        means = [offset.item() + slopes @ self._z.mean for slopes, offset in designs]
-        return np.array(means), np.array([self._z.sd(slopes) for slopes, _ in designs])
-
-    def reward_quantiles(
-        self, columns: Columns, n: int, level: float, rng: np.random.Generator
-    ) -> Array:
-        if self._form.reward is None:
-            return super().reward_quantiles(columns, n, level, rng)
-        means, sds = self.reward_moments(columns, n, rng)
-        return means + ndtri(level) * sds
-
-    def centre(self) -> Theta:
+    def _centre(self) -> Theta:
         variance = self._scale / self._shape if self._form.variance else 1.0
         return self._form.theta.one([self._z.mean, np.float64(variance)])
 
-    def sample(self, chains: int, draws: int, rng: np.random.Generator) -> Theta:
-        size = chains * draws
+    def draws(self, size: int, rng: np.random.Generator) -> ThetaDraws:
         variance = self._variances(size, rng) if self._form.variance else np.ones(size)
-        z = (self._z.deviations((size,), rng) * np.sqrt(variance)).T + self._z.mean
-        return self._form.theta.batch([z, variance])
+        z = (self._z.deviations(size, rng) * np.sqrt(variance)).T + self._z.mean
+        return self._as_draws(self._form.theta.batch([z, variance]))
+
+    def chains(self, length: int, rng: np.random.Generator) -> ThetaDraws:
+        return self.draws(CHAINS * length, rng)
+
+
+@dataclass
+class _Normals:
+    """The `Marginals` of rewards that are affine in the weights."""
+
+    design: Kernel
+    z: BlockGaussian
+    columns: Columns
+    n: int
+
+    def moments(self) -> tuple[Array, Array]:
+        means, sds = np.empty((2, self.n))
+        for row in range(self.n):
+            own = {name: column[row : row + 1] for name, column in self.columns.items()}
+            slopes, offset = self.design.row((), own)
+            means[row], sds[row] = offset.item() + slopes @ self.z.mean, self.z.sd(slopes)
+        return means, sds
+
+    def quantile(self, level: float) -> Array:
+        means, sds = self.moments()
+        return means + ndtri(level) * sds
+
+    def cdf(self, value: float) -> Array:
+        means, sds = self.moments()
+        return ndtr((value - means) / sds)
+
+    def independent(self) -> None:
+        return None
 
 
 # A vague InverseGamma(0.001, 0.001) prior would otherwise draw an infinite variance.

@@ -1,11 +1,15 @@
-"""The Gaussian posterior of the weights at one value of the hyperparameters.
+"""The Gaussian posterior of the weights at each of some values of the hyperparameters.
 
+The rows are kept as sums, from which a precision matrix is built and factored for each value.
 Groups are independent given the shared weights, so each is eliminated alone, and the cost is linear
-in their number. Arrays hold the groups on their last axis, for NumPy to run along.
+in their number. Only `Conditional` knows how a precision is stored and factored.
+
+Arrays hold the values on their first axis, and the groups on their last for NumPy to run along.
 """
 
+from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
-from math import isfinite
 from typing import Self
 
 import numpy as np
@@ -46,6 +50,11 @@ class Sums(Stateful):
         self.own = np.zeros((form.noises, slots, slots + width, groups))
         self.counts = np.zeros(form.noises)
 
+    def copy(self) -> Self:
+        new = copy(self)
+        new.shared, new.own, new.counts = self.shared.copy(), self.own.copy(), self.counts.copy()
+        return new
+
     def add_row(
         self, slopes: Array, group: int, noise: int, precision: float, shift: float, weight: float
     ) -> None:
@@ -74,137 +83,192 @@ class Sums(Stateful):
         self.counts += np.bincount(design.noises, weights, classes)
         return self
 
+    def informed(self) -> int:
+        """Count the coefficients that some row has read, once for each class of noise."""
+        shared, own = self.shared.diagonal(0, 1, 2)[:, :-1], self.own.diagonal(0, 1, 2)
+        return int(np.count_nonzero(shared) + np.count_nonzero(own))
+
+    def novelty(self, slopes: Array, group: int, noise: int, precision: float) -> float:
+        """Sum, over a new row's coefficients, its share of all that is known about each."""
+        added, known = precision * slopes[:-1] ** 2, self.shared[noise].diagonal()[:-1]
+        if self.own.shape[1]:
+            known = np.concatenate([self.own[noise, :, :, group].diagonal(), known])
+        return added.dot(1 / (known + added + 1e-300))
+
 
 class Conditional:
     """Maps standard normal noise to the posterior of the prior's standard normals.
 
-    A flat vector holds the groups' normals, slot by slot, and then the shared ones.
+    A flat vector holds the groups' normals, slot by slot, and then the shared ones. Methods take
+    a matrix of such vectors, and `counts` says how many of them in turn belong to each value.
     """
 
-    def __init__(self, prior: Prior, sums: Sums) -> None:
-        self.prior, self._counts, self._own = prior, sums.counts, None
-        if len(prior.sds) == 1:
-            scale, matrix, own = prior.sds[0] ** -2, sums.shared[0], sums.own[0]
-        else:
-            scale, precisions = 1.0, prior.sds**-2
-            matrix, own = (_combine(precisions, part) for part in (sums.shared, sums.own))
+    def __init__(self, prior: Prior, sums: Sums, counts: Array | None = None) -> None:
+        self.prior, self._rows_by_noise, self._own = prior, sums.counts, None
+        # With none, there is one value for all the vectors, or one for each.
+        self._counts = None if counts is None or len(counts) in (1, counts.sum()) else counts
+        precisions = prior.sds**-2
+        matrix = _combine(precisions, sums.shared)
         if prior.shared is not None:
-            matrix = prior.shared.T.dot(matrix.dot(prior.shared))
-        matrix = matrix * scale
-        if prior.own is not None:
-            removed = self._eliminate_groups(prior.own, own * scale, matrix)
-        diagonal = matrix.ravel()[:: len(matrix) + 1]
-        self._diagonal = diagonal.copy()
-        if prior.own is not None:
-            matrix -= removed
-        self._left = diagonal.item(-1)
+            matrix = np.ascontiguousarray(prior.shared.mT @ (matrix @ prior.shared))
+        diagonal = matrix.reshape(len(matrix), -1)[:, :: matrix.shape[1] + 1]
+        if prior.own is None:
+            self._diagonal = diagonal.copy()
+        else:
+            explained = self._eliminate_groups(prior.own, _combine(precisions, sums.own), matrix)
+            self._diagonal = diagonal.copy()
+            matrix -= explained
+        self._left = diagonal[:, -1].copy()
         diagonal += 1
-        diagonal[-1] = 1e300  # so that the last pivot cannot fail
-        self._root, failed = dpotrf(matrix.T, overwrite_a=True)
-        self.is_factored = not failed and isfinite(self._root.item(-1, -1))
-        self._root[-1, -1] = 1
-
-    @property
-    def rounding(self) -> float:
-        """How much rounding may have taken off the sum of squares."""
-        return _ROUNDING * abs(self._diagonal.item(-1))
-
-    @property
-    def log_determinant(self) -> float:
-        """That of the root of the precision."""
-        own = 0.0 if self._own is None else np.log(self._own.diagonal()).sum()
-        return np.log(self._root.diagonal()).sum() + own
-
-    @property
-    def log_marginal(self) -> float:
-        """The sums' log likelihood with the weights integrated out, or -inf if that is lost."""
-        pulled, roots = self._root[:-1, -1], self._root.diagonal()
-        # The rounding is put back, so that noise never wins.
-        total = (pulled.dot(pulled) - self._left - self.rounding) / 2
-        total -= self.log_determinant + self._counts.dot(np.log(self.prior.sds))
-        lost = (roots * roots < _SMALLEST_PIVOT * self._diagonal)[:-1].any()
-        return total if self.is_factored and not lost and isfinite(total) else -np.inf
+        diagonal[:, -1] = 1e300  # so that the last pivot cannot fail
+        # LAPACK works in place on the transposes, and leaves lower triangular roots here.
+        for own in matrix:
+            if dpotrf(own.T, overwrite_a=True)[1]:
+                own[-1, -1] = np.nan
+        self.is_factored = np.isfinite(diagonal[:, -1])
+        diagonal[:, -1] = 1
+        self._roots, self._pivots = matrix, diagonal
 
     def _eliminate_groups(self, own: Array, sums: Array, matrix: Array) -> Array:
         """Add the groups' rows to `matrix`, and return what their own normals explain of it."""
-        slots, normals = len(own), own.shape[1] - len(matrix)
-        crossed = self.prior.on_normals(sums[:, slots:])
-        pulls = np.einsum("ijg,jkg->ikg", sums[:, :slots], own)
-        pulls[:, normals:] += crossed
-        matrix += _gram(own[:, normals:], pulls[:, normals:]) + _gram(crossed, own[:, normals:])
-        self._own = rows = np.einsum("ijg,ikg->jkg", own[:, :normals], pulls)
+        slots, normals = own.shape[1], own.shape[2] - matrix.shape[1]
+        crossed = sums[:, :, slots:]
+        if self.prior.shared is not None:
+            crossed = self.prior.shared.mT[:, None] @ crossed
+        pulls = np.einsum("vijg,vjkg->vikg", sums[:, :, :slots], own)
+        pulls[:, :, normals:] += crossed
+        on_shared = own[:, :, normals:]
+        matrix += _gram(on_shared, pulls[:, :, normals:]) + _gram(crossed, on_shared)
+        self._own = rows = np.einsum("vijg,vikg->vjkg", own[:, :, :normals], pulls)
         for j in range(normals):
-            rows[j, j] += 1
-            rows[j, j:] /= np.sqrt(rows[j, j])
+            rows[:, j, j] += 1
+            rows[:, j, j:] /= np.sqrt(rows[:, j, j, None])
             if j + 1 < normals:
-                rows[j + 1 :, j + 1 :] -= rows[j, j + 1 : normals, None] * rows[j, j + 1 :]
-        return _gram(rows[:, normals:], rows[:, normals:])
+                below = rows[:, j, j + 1 : normals, None] * rows[:, j, None, j + 1 :]
+                rows[:, j + 1 :, j + 1 :] -= below
+        return _gram(rows[:, :, normals:], rows[:, :, normals:])
+
+    @property
+    def rounding(self) -> Array:
+        """How much rounding may have taken off the sum of squares."""
+        return _ROUNDING * abs(self._diagonal[:, -1])
+
+    @property
+    def log_determinant(self) -> Array:
+        """That of the root of the precision."""
+        own = 0.0 if self._own is None else np.log(self._own.diagonal(0, 1, 2)).sum((1, 2))
+        return np.log(self._pivots).sum(1) + own
+
+    @property
+    def log_marginal(self) -> Array:
+        """The sums' log likelihood with the weights integrated out, or -inf if that is lost."""
+        pulled = self._roots[:, -1, :-1]
+        # The rounding is put back, so that noise never wins.
+        total = (np.vecdot(pulled, pulled) - self._left - self.rounding) / 2
+        total -= self.log_determinant + np.log(self.prior.sds) @ self._rows_by_noise
+        lost = (self._pivots**2 < _SMALLEST_PIVOT * self._diagonal)[:, :-1].any(1)
+        return np.where(self.is_factored & ~lost & np.isfinite(total), total, -np.inf)
+
+    def by_vector(self, by_value: Array) -> Array:
+        """Repeat an array for each value's vectors, unless it broadcasts against them already."""
+        if self._counts is None or len(by_value) == 1:
+            return by_value
+        return by_value.repeat(self._counts, 0)
+
+    def _runs(self, total: int) -> Iterator[slice]:
+        """Yield the place of each value's vectors."""
+        if self._counts is None:
+            step = total // len(self._roots)
+            return (slice(start, start + step) for start in range(0, total, step))
+        ends = self._counts.cumsum().tolist()
+        return map(slice, [0, *ends], ends)
+
+    def _times(self, vectors: Array, matrices: Array) -> Array:
+        """Multiply each vector by its value's matrix."""
+        if len(matrices) == 1:
+            return vectors @ matrices[0]
+        if self._counts is None:
+            return (vectors[:, None] @ matrices)[:, 0]
+        runs = zip(self._runs(len(vectors)), matrices, strict=True)
+        return np.concatenate([vectors[run] @ matrix for run, matrix in runs])
 
     def normals(self, noise: Array) -> tuple[Array | None, Array]:
-        """Return the groups' normals and the shared ones. `noise` runs over draw and normal."""
-        shared = np.ones((len(noise), len(self._root)))
-        start = noise.shape[1] - len(self._root) + 1
+        """Return the groups' normals by vector, slot and group, and the shared ones with a 1."""
+        shared = np.ones((len(noise), self._roots.shape[1]))
+        start = noise.shape[1] - shared.shape[1] + 1
         shared[:, :-1] = noise[:, start:]
-        shared = dtrsm(1.0, self._root, shared.T, overwrite_b=True).T
-        if (rows := self._own) is None:
+        for run, root in zip(self._runs(len(noise)), self._roots, strict=True):
+            dtrsm(1.0, root.T, shared[run].T, overwrite_b=True)
+        if self._own is None:
             return None, shared
-        slots = len(rows)
-        own = (
-            noise[:, :start].reshape(len(noise), slots, -1).swapaxes(0, 1)
-            - shared @ rows[:, slots:]
-        )
+        rows, slots = self.by_vector(self._own), self._own.shape[1]
+        own = noise[:, :start].reshape(len(noise), slots, -1) - _across(shared, rows[:, :, slots:])
         for j in reversed(range(slots)):
-            own[j] /= rows[j, j]
+            own[:, j] /= rows[:, j, j]
             if j:
-                own[:j] -= rows[:j, j, None] * own[j]
+                own[:, :j] -= rows[:, :j, j] * own[:, j, None]
         return own, shared
 
-    def noise_for(self, own: Array | None, shared: Array) -> Array:
-        """Invert `normals`, for one draw."""
-        noise = self._root.dot(shared[0])[:-1]
-        if own is None or (rows := self._own) is None:
+    def noise_for(self, normals: Array) -> Array:
+        """Invert `normals`, given as flat vectors."""
+        start = normals.shape[1] - self._roots.shape[1] + 1
+        shared = np.hstack([normals[:, start:], np.ones((len(normals), 1))])
+        noise = self._times(shared, self._roots)[:, :-1]
+        if self._own is None:
             return noise
-        slots = len(rows)
-        each = [(rows[j, j:slots] * own[j:, 0]).sum(0) for j in range(slots)]
-        return np.append(each + shared[0] @ rows[:, slots:], noise)
+        rows, slots = self.by_vector(self._own), self._own.shape[1]
+        own = normals[:, :start].reshape(len(normals), slots, -1)
+        each = _across(shared, rows[:, :, slots:])
+        for j in range(slots):
+            each[:, j] += (rows[:, j, j:slots] * own[:, j:]).sum(1)
+        return np.hstack([each.reshape(len(own), -1), noise])
 
     def coefficients(self, noise: Array) -> tuple[Array | None, Array]:
-        """Return the groups' coefficients and the shared ones, for one vector of noise."""
-        own, shared = self.normals(noise[None])
-        if own is not None and (maps := self.prior.own) is not None:
-            own = (maps[:, : len(own)] * own[:, 0]).sum(1) + shared[0] @ maps[:, len(own) :]
-        return own, self.prior.coefficients(shared[0])
+        """Return the groups' coefficients and the shared ones, laid out as `normals` are."""
+        own, shared = self.normals(noise)
+        if own is not None and self.prior.own is not None:
+            maps, slots = self.by_vector(self.prior.own), own.shape[1]
+            own = (maps[:, :, :slots] * own[:, None]).sum(2) + _across(shared, maps[:, :, slots:])
+        if self.prior.shared is not None:
+            shared = self._times(shared, self.prior.shared.mT)
+        return own, shared
 
     def moments(self, slopes: Array, groups: Array) -> tuple[Array, Array]:
-        """Return the mean and variance of each row's predictor."""
-        maps, rows = self.prior.own, self._own
-        if maps is None or rows is None:
-            shared, variances = self.prior.on_normals(slopes), 0.0
-        else:
-            slots, rows = len(rows), rows[..., groups]
-            both = np.einsum("ikn,in->kn", maps[..., groups], slopes[: len(maps)])
-            both[slots:] += self.prior.on_normals(slopes[len(maps) :])
+        """Return the mean and variance of each row's predictor, at the first value."""
+        maps, own_slots = self.prior.own, 0 if self.prior.own is None else self.prior.own.shape[1]
+        shared, variances = slopes[own_slots:], 0.0
+        if self.prior.shared is not None:
+            shared = self.prior.shared[0].T @ shared
+        if maps is not None and self._own is not None:
+            slots, rows = self._own.shape[1], self._own[0][..., groups]
+            both = np.einsum("ikn,in->kn", maps[0][..., groups], slopes[:own_slots])
+            both[slots:] += shared
             for j in range(slots):
                 both[j] /= rows[j, j]
                 both[j + 1 :] -= rows[j, j + 1 :] * both[j]
             shared, variances = both[slots:], (both[:slots] ** 2).sum(0)
-        solved = dtrsm(1.0, self._root, shared.T, side=1).T
+        solved = dtrsm(1.0, self._roots[0].T, shared.T, side=1).T
         return solved[-1], variances + np.vecdot(solved[:-1].T, solved[:-1].T)
 
 
-def predictors(coefficients: list[tuple[Array | None, Array]], design: Design) -> Array:
-    """Return the predictors by set of coefficients and row."""
-    own, shared = zip(*coefficients, strict=True)
-    values = np.array(shared) @ design.slopes[-len(shared[0]) :]
-    if own[0] is not None:
-        for slot, slopes in zip(np.array(own).swapaxes(0, 1), design.slopes, strict=False):
-            values += slot[:, design.groups] * slopes
+def predictors(coefficients: tuple[Array | None, Array], design: Design) -> Array:
+    """Return the predictors by vector of coefficients and row."""
+    own, shared = coefficients
+    values = shared @ design.slopes[-shared.shape[1] :]
+    for slot in range(0 if own is None else own.shape[1]):
+        values += own[:, slot, design.groups] * design.slopes[slot]  # type: ignore[index]
     return values
 
 
 def _combine(precisions: Array, by_class: Array) -> Array:
-    return precisions.dot(by_class.reshape(len(by_class), -1)).reshape(by_class.shape[1:])
+    flat = precisions.dot(by_class.reshape(len(by_class), -1))
+    return flat.reshape(len(flat), *by_class.shape[1:])
 
 
 def _gram(left: Array, right: Array) -> Array:
-    return (left @ right.swapaxes(1, 2)).sum(0)
+    return (left @ right.mT).sum(1)
+
+
+def _across(shared: Array, by_slot: Array) -> Array:
+    """Apply each group's slopes on the shared normals."""
+    return (shared[:, None, None] @ by_slot)[:, :, 0]

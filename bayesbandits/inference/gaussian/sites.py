@@ -1,4 +1,4 @@
-"""Fits a Gaussian to a GLM's posterior, block by block.
+"""Fits sites: a Gaussian stand-in for the likelihood of each row of a GLM.
 
 Newton's method finds the mode and its curvature. Expectation propagation (Minka, 2001) then matches
 each predictor's mean and variance. With many rows that changes nothing. With few, it matters: the
@@ -6,7 +6,7 @@ mode and mean of logistic weights can lie a whole sd apart.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from math import isfinite, nan, sqrt
 from typing import Protocol
 
@@ -17,19 +17,18 @@ from scipy.sparse.csgraph import connected_components
 from bayesbandits.data.types import Array
 from bayesbandits.errors import ModelError
 from bayesbandits.inference.gaussian.blocks import require_room
-from bayesbandits.inference.refit.quality import CHECK_DRAWS, Quality
 
 # In sds. An even grid copes with a logistic step better than Gauss-Hermite nodes do.
 NODES = np.linspace(-6, 6, 49)
-_MOMENTS = np.stack([np.ones_like(NODES), NODES, NODES**2])
+_MOMENTS = np.stack([np.ones_like(NODES), NODES, NODES**2, NODES**3])
 _HALF_SQUARES = NODES**2 / 2
 # A likelihood sharper than the grid is fine would look like a spike.
 _LEAST_VARIANCE = 0.03
 _NUDGE = 1e-3
 _DENSE_UP_TO = 256
 _MOST_STEPS, _MOST_ZOOMS = 100, 16
-# Bounds the memory of a second look. So many failures are no freak.
-_MOST_RETRIED = 16
+# Sites have converged once no predictor moves by this many sds.
+_TOLERANCE = 0.1
 
 # Maps predictors, by node and row, to weighted log likelihoods.
 type LogLikelihood = Callable[[Array], Array]
@@ -116,31 +115,36 @@ def find_blocks(design: sparse.csr_array) -> list[Block]:
     return blocks
 
 
-def tilted_moments_of_one(log_tilt: Array) -> tuple[float, float] | None:
-    """`tilted_moments` for one row, in far fewer calls. None if no node is possible."""
+def _tilted_moments_of_one(log_tilt: Array) -> tuple[float, float, float] | None:
+    """`tilted_moments` for one row, and the skewness. None if no node is possible."""
     logs = log_tilt - _HALF_SQUARES
     if not isfinite(top := logs.item(logs.argmax())):
         return None
-    total, first, second = _MOMENTS.dot(np.exp(logs - top)).tolist()
-    return first / total, max(second / total - (first / total) ** 2, _LEAST_VARIANCE)
+    total, *sums = _MOMENTS.dot(np.exp(logs - top)).tolist()
+    mean, second, third = sums[0] / total, sums[1] / total, sums[2] / total
+    variance = max(second - mean * mean, _LEAST_VARIANCE)
+    return mean, variance, (third - 3 * mean * second + 2 * mean**3) / variance**1.5
 
 
 def match_site(
     logp: Callable[[Array], Array], mean: float, variance: float
-) -> tuple[float, float, float]:
-    """Return one new row's site, as a precision and a shift, and its squared surprise in sds.
+) -> tuple[float, float, float, float]:
+    """Return one new row's site, as a precision and a shift, then its surprise and its skew.
+
+    The surprise is the row's squared distance from its forecast, in sds. The skew is that of the
+    predictor after the row, which the site leaves out.
 
     The grid closes in on a likelihood that is sharp or far away. If that fails, all are NaN.
     """
     if not variance:
-        return 0.0, 0.0, 0.0
+        return 0.0, 0.0, 0.0, 0.0
     sd, middle, width = sqrt(variance), 0.0, 1.0
     for _ in range(_MOST_ZOOMS):
         nodes = middle + width * NODES
         tilt = logp(mean + sd * nodes)
         if width != 1 or middle:
             tilt += _HALF_SQUARES - nodes * nodes / 2
-        if not (moments := tilted_moments_of_one(tilt)):
+        if not (moments := _tilted_moments_of_one(tilt)):
             break
         shift, factor = middle + width * moments[0], min(width * width * moments[1], 1.0)
         if abs(moments[0]) > 3:
@@ -150,14 +154,14 @@ def match_site(
         else:
             precision = (1 / factor - 1) / variance
             surprise = shift * shift / max(1 - factor, 1e-3)
-            return precision, precision * mean + shift / (factor * sd), surprise
-    return nan, nan, nan
+            return precision, precision * mean + shift / (factor * sd), surprise, moments[2]
+    return nan, nan, nan, nan
 
 
 def tilted_moments(log_tilt: Array) -> tuple[Array, Array]:
     """Return the mean and variance of a unit normal times exp(log_tilt), given by node and row."""
     logs = log_tilt - _HALF_SQUARES[:, None]
-    total, first, second = _MOMENTS @ np.exp(logs - logs.max(0))
+    total, first, second = _MOMENTS[:3] @ np.exp(logs - logs.max(0))
     mean = first / total
     return mean, np.maximum(second / total - mean * mean, _LEAST_VARIANCE)
 
@@ -193,9 +197,9 @@ def find_mode(blocks: Sequence[Field], offsets: Array, logp: LogLikelihood) -> S
 
 @np.errstate(all="ignore")
 def refine(
-    blocks: Sequence[Field], offsets: Array, logp: LogLikelihood, sites: Sites, tolerance: float
+    blocks: Sequence[Field], offsets: Array, logp: LogLikelihood, sites: Sites
 ) -> Sites | None:
-    """Fit the blocks in place, until no predictor moves by `tolerance` sds. None if that fails."""
+    """Fit the blocks in place, until the sites converge. None if that fails."""
     means, sds, informed = (
         np.zeros(len(offsets)),
         np.ones(len(offsets)),
@@ -210,7 +214,7 @@ def refine(
         moved = (
             ((np.abs(means - before[0]) + np.abs(sds - before[1])) / sds).max() if step else np.inf
         )
-        if moved < tolerance * rate:
+        if moved < _TOLERANCE * rate:
             return sites
         if np.isnan(moved) or rate < 0.02:
             break
@@ -233,48 +237,13 @@ def fit(
     offsets: Array,
     logp: LogLikelihood,
     start: Sites | None,
-    tolerance: float,
 ) -> Sites:
     """Fit the blocks in place, from earlier sites if that works, and else from the mode."""
-    if start is not None and (sites := refine(blocks, offsets, logp, start, tolerance)):
+    if start is not None and (sites := refine(blocks, offsets, logp, start)):
         return sites
     mode = find_mode(blocks, offsets, logp)
-    if sites := refine(blocks, offsets, logp, mode, tolerance):
+    if sites := refine(blocks, offsets, logp, mode):
         return sites
     for block in blocks:
         block.solve(mode)
     return mode
-
-
-@np.errstate(all="ignore")
-def judge(blocks: list[Block], offsets: Array, logp: LogLikelihood) -> Quality:
-    """Judge each block alone, as blocks are independent."""
-    verdicts = _verdicts(blocks, offsets, logp, CHECK_DRAWS)
-    # One freak draw can fail a sound block, so a narrow failure is settled by a larger sample.
-    narrow = [i for i, v in enumerate(verdicts) if v.trouble and v.efficiency > 0.5]
-    if 0 < len(narrow) <= _MOST_RETRIED:
-        again = _verdicts([blocks[i] for i in narrow], offsets, logp, 10 * CHECK_DRAWS)
-        for i, verdict in zip(narrow, again, strict=True):
-            verdicts[i] = verdict
-    ks, efficiencies, troubles = zip(*map(astuple, [Quality(), *verdicts]), strict=True)
-    return Quality(max(ks), min(efficiencies), max(troubles))
-
-
-def _verdicts(blocks: list[Block], offsets: Array, logp: LogLikelihood, size: int) -> list[Quality]:
-    rng, log_ratios = np.random.default_rng(0), np.zeros((len(blocks), size))
-    # A few weights of each block are enough to show a shift.
-    watched = [np.empty((min(len(block.mean), 32), size)) for block in blocks]
-    step = max(1, 2**22 // max(1, len(offsets)))
-    for start in range(0, size, step):
-        draws = slice(start, min(start + step, size))
-        predictors = np.repeat(offsets[:, None], draws.stop - start, 1)
-        for block, ratios, kept in zip(blocks, log_ratios, watched, strict=True):
-            standard = rng.standard_normal((len(block.mean), draws.stop - start))
-            z = block.mean[:, None] + block.root @ standard
-            ratios[draws] = ((standard**2).sum(0) - (z**2).sum(0)) / 2
-            kept[:, draws] = z[: len(kept)]
-            predictors[block.rows] += block.design @ z
-        values = logp(predictors.T)
-        for block, ratios in zip(blocks, log_ratios, strict=True):
-            ratios[draws] += values[:, block.rows].sum(1)
-    return list(map(Quality.of, np.nan_to_num(log_ratios, nan=-1e300), watched))

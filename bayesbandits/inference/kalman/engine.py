@@ -16,14 +16,7 @@ from scipy.special import softmax
 
 from bayesbandits.data.batch import Batch, as_columns
 from bayesbandits.data.types import Array, Columns, Row, Theta
-from bayesbandits.inference.base import (
-    CHAINS,
-    SUMMARY_DRAWS,
-    Export,
-    Install,
-    ModelEngine,
-    export_of,
-)
+from bayesbandits.inference.base import Install, ModelEngine
 from bayesbandits.inference.gaussian.sites import match_site
 from bayesbandits.inference.kalman.root import RootGaussian
 from bayesbandits.model.closed_forms.network import NetworkForm
@@ -96,7 +89,7 @@ class KalmanEngine(ModelEngine):
             precision, log_noise = _weigh_noise(log_noise, sds.ravel(), error, variance, weight)
             pull = precision * error
         elif np.isfinite(head.at(mean + np.array([[0], [-mean]]), columns)).any():
-            precision, shift, _ = match_site(
+            precision, shift, *_ = match_site(
                 lambda values: weight * head.at(values[:, None], columns)[:, 0], mean, variance
             )
             pull = shift - precision * mean
@@ -128,6 +121,8 @@ class KalmanEngine(ModelEngine):
         noises = [values[picks] for values in self._form.noises]
         return self._form.theta.batch([z.mean + steps, *noises])
 
+    def draws(self, size, rng): ...
+    def chains(self, size, rng): ...
     def draw(self) -> Theta:
         return [
             values[0] for values in self._theta(self._width * self._steps(1, self._rng), self._rng)
@@ -163,23 +158,6 @@ class KalmanEngine(ModelEngine):
         self, columns: Columns, n: int, size: int, rng: np.random.Generator, kept: dict[str, Any]
     ) -> tuple[Array, Array]:
         return self.reward_ensemble(columns, n, rng, size=size)
-
-    def reward_posterior(
-        self, columns: Columns, n: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        return self.reward_ensemble(columns, n, rng, 1 / self._width, SUMMARY_DRAWS)
-
-    def export(
-        self, draws: int, columns: Columns | None, n: int, rng: np.random.Generator
-    ) -> Export:
-        steps = self._steps(CHAINS * draws, rng)
-        export = export_of(self._program, self._theta(steps, rng), None, n, {})
-        if columns is not None:
-            # The filter fitted the tangent, so drawn weights suit that better than the network.
-            values, slopes = self._form.linearise(self._belief.z.mean, columns, n)
-            (export.rewards,) = self._form.outer.batch([values + steps @ slopes.T], columns, n)
-        export.attrs["caveat"] = self.caveat
-        return export
 
 
 def _weigh_noise(

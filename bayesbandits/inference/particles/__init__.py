@@ -1,1 +1,1 @@
-"""The machinery of particle samplers: targets, moves and tempering."""
+"""Weighted points, and what keeps them fresh: tempering, proposals and moves."""

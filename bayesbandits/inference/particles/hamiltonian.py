@@ -2,12 +2,13 @@
 
 from functools import partial
 from math import ceil
+from typing import Any
 
 import numpy as np
 
 from bayesbandits.data.types import Array
-from bayesbandits.inference.particles.moves import Move, opposite
-from bayesbandits.inference.particles.target import Cloud, Target
+from bayesbandits.inference.particles.moves import Metropolis, opposite
+from bayesbandits.inference.particles.target import Cloud
 from bayesbandits.model.recentring import Recentring
 
 # In a unit Gaussian, a path of this length ends independent of where it began.
@@ -16,17 +17,16 @@ _MOST_LEAPS = 24
 _GRADIENT_COST = 2.5
 
 
-class HamiltonianMove(Move):
+class HamiltonianMove(Metropolis):
     """Hamiltonian Monte Carlo, in recentred coordinates if it is given a `recentring`."""
 
     def __init__(
         self,
         coordinates: Array,
-        populations: int,
         tuning: dict[str, float],
         recentring: Recentring | None = None,
     ) -> None:
-        super().__init__(coordinates, populations, tuning)
+        super().__init__(coordinates, tuning)
         self._recentring = recentring
         tuning.setdefault("step", 1.2 * len(coordinates) ** -0.25)
 
@@ -38,7 +38,7 @@ class HamiltonianMove(Move):
     def cost(self) -> float:
         return 1 + _GRADIENT_COST * (self._leaps + 0.5)
 
-    def fit(self, cloud: Cloud, target: Target, rng: np.random.Generator) -> None:
+    def fit(self, cloud: Cloud, target: Any, rng: np.random.Generator) -> None:
         gradient = target.gradient(cloud.points)
         if self._recentring:
             self._fit = self._recentring.fit(cloud.points, gradient)
@@ -54,15 +54,13 @@ class HamiltonianMove(Move):
     def _points(self, position: Array) -> tuple[Array, Array | float]:
         return self._recentring.backward(position, self._fit) if self._recentring else (position, 0)
 
-    def _gradient(self, position: Array, target: Target) -> Array:
+    def _gradient(self, position: Array, target: Any) -> Array:
         if not self._recentring:
             return target.gradient(position)
         gradient = target.gradient(self._recentring.points(position, self._fit))
         return self._recentring.gradient(position, gradient, self._fit)
 
-    def propose(
-        self, cloud: Cloud, target: Target, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
+    def propose(self, cloud: Cloud, target: Any, rng: np.random.Generator) -> tuple[Array, Array]:
         position = self._position(cloud.points)
         gradient = self.recall(cloud, partial(self._gradient, position, target))
         self._first_gradient, log_jacobian = gradient, self._points(position)[1]

@@ -1,21 +1,26 @@
 """Moves particles until they have forgotten where they started."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from copy import copy
+from typing import Any, Self
 
 import numpy as np
 
 from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
+from bayesbandits.errors import listing, warn
+from bayesbandits.inference.draws import CHAINS
 from bayesbandits.inference.particles.hamiltonian import HamiltonianMove
 from bayesbandits.inference.particles.moves import (
-    CurvedMove,
     DifferenceMove,
     DiscreteMove,
     IndependenceMove,
     Move,
 )
-from bayesbandits.inference.particles.target import Cloud, Target
+from bayesbandits.inference.particles.proposal import MOST_COORDINATES
+from bayesbandits.inference.particles.target import Cloud, Posterior, Target
+from bayesbandits.inference.weights import resample, systematic
 from bayesbandits.model.program import Program
 from bayesbandits.model.recentring import Recentring
 
@@ -27,18 +32,23 @@ _EASY = 16
 _MORE_PASSES = 4
 # Above this many coordinates, moves without a gradient seldom suffice.
 _FEW = 8
+# Correlations with the start: one that chains for ArviZ may keep, and one that means trouble.
+_EXPORT_MEMORY, _STUCK = 0.08, 0.6
+_FEWEST_IN_A_CHAIN = 256
+# Populations of 128 effective particles differ by about 0.09 sd.
+_DISAGREE = 0.35
 
 
 def is_differentiable(program: Program) -> bool:
     try:
         batches = program.probe_batches()
-        Target(program, batches).gradient(program.space.pack(program.probe_theta))
+        Posterior(program, batches).gradient(program.space.pack(program.probe_theta))
     except (NotImplementedError, TypeError):  # PyTensor's NullTypeGradError is a TypeError
         return False
     return True
 
 
-class Mixer(Stateful):
+class Mixer(Stateful, ABC):
     """Shares the work among moves by how fast each frees the slowest coordinate.
 
     It starts with cheap moves. Those that are costly to prepare join once those prove too slow.
@@ -46,45 +56,20 @@ class Mixer(Stateful):
 
     learned = ("_tunings", "_speeds", "_escalated")
 
-    def __init__(self, program: Program, populations: int) -> None:
-        self._program, self.populations = program, populations
-        self._tunings: dict[str, dict[str, float]] = defaultdict(dict)
+    def __init__(self, names: Array, is_small: bool = True) -> None:
+        """`names` has the parameter of each coordinate. Large models need the costly moves."""
+        self.names, self._is_small, self._escalated = names, is_small, not is_small
+        self._tunings: dict[str, dict[str, Any]] = defaultdict(dict)
         self._speeds: dict[str, Array] = {}
-        self._escalated = int(np.count_nonzero(~program.space.discrete)) > _FEW
 
-    def copy(self) -> "Mixer":
+    def copy(self) -> Self:
         twin = copy(self)
         twin._tunings = defaultdict(dict, {name: dict(t) for name, t in self._tunings.items()})
         twin._speeds = dict(self._speeds)
         return twin
 
-    def _moves(self, particles: int) -> dict[str, Move]:
-        program = self._program
-        smooth, whole = (
-            np.flatnonzero(~program.space.discrete),
-            np.flatnonzero(program.space.discrete),
-        )
-        half = particles // (2 * self.populations)
-        moves: dict[str, Move] = {}
-
-        def add(name: str, kind: type, coordinates: Array, *settings: object) -> None:
-            moves[name] = kind(coordinates, self.populations, self._tunings[name], *settings)
-
-        if smooth.size and self._escalated and program.derive(is_differentiable):
-            if (recentring := program.derive(Recentring)).moved:
-                add("recentred", HamiltonianMove, smooth, recentring)
-            add("hamiltonian", HamiltonianMove, smooth)
-        if 1 < smooth.size <= _FEW and 3 * smooth.size * (smooth.size + 1) <= half:
-            add("curved", CurvedMove, smooth, 1)
-        if 0 < 4 * smooth.size <= half:
-            add("independence", IndependenceMove, smooth, 1)
-        if smooth.size:
-            add("difference", DifferenceMove, smooth)
-            if self._escalated and (components := min(6, half // (4 * smooth.size + 8))) > 1:
-                add("mixture", IndependenceMove, smooth, components)
-        if whole.size:
-            add("discrete", DiscreteMove, whole)
-        return moves
+    @abstractmethod
+    def _moves(self, cloud: Cloud, target: Target) -> dict[str, Move]: ...
 
     def mix(
         self, cloud: Cloud, target: Target, rng: np.random.Generator, goal: float | None = None
@@ -105,9 +90,8 @@ class Mixer(Stateful):
         starts too. If that takes long, the far end of some tail is probably still empty. Each
         further pass fits its proposals to a fuller tail, and reaches further.
         """
-        few = int(np.count_nonzero(~self._program.space.discrete)) <= _FEW
-        cloud, memory, work = self._pass(cloud, target, rng, goal, few)
-        if few and work > _EASY:
+        cloud, memory, work = self._pass(cloud, target, rng, goal, self._is_small)
+        if self._is_small and work > _EASY:
             for _ in range(min(_MORE_PASSES, int(_BUDGET / work))):
                 cloud, memory, _ = self._pass(cloud, target, rng, goal, True)
         return cloud, memory
@@ -118,9 +102,11 @@ class Mixer(Stateful):
     ) -> tuple[Cloud, Array, float]:
         start, centres, spreads = self._standardised(cloud, target, tails)
         count, current = len(cloud.base), start
-        moves, fitted = self._moves(count), dict[str, float]()
+        moves, fitted = self._moves(cloud, target), dict[str, float]()
         memory, work, now = self._memory(start, start), 0.0, (centres, spreads)
         effort = max(1, np.log(goal) / np.log(0.3))
+        # Chance alone leaves the largest of many correlations this high.
+        goal = max(goal, 0.03 + np.sqrt(2 * np.log(len(memory)) / count))
         while work < _BUDGET * effort:
             drifting = memory.max() < goal and self._drifting(centres, *now, count)
             if drifting:
@@ -130,7 +116,7 @@ class Mixer(Stateful):
                 break
             if not self._escalated and (drifting or work > _ESCALATE_AFTER * effort):
                 self.escalate()
-                moves, fitted = self._moves(count), {}
+                moves, fitted = self._moves(cloud, target), {}
             name = self._choose(moves, int(memory.argmax()), work / effort, rng)
             move = moves[name]
             if work >= fitted.get(name, -np.inf) + _REFIT_AFTER * move.cost**0.5:
@@ -159,12 +145,10 @@ class Mixer(Stateful):
         return np.abs(shifts.mean(1)).max() > 5 * noise or np.abs(shifts).max() > 12 * noise
 
     def _memory(self, start: Array, current: Array) -> Array:
-        shape = (*start.shape[:2], self.populations, -1)
-        each = np.vecdot(start.reshape(shape), current.reshape(shape)) * (
-            self.populations / start.shape[2]
-        )
+        shape = (*start.shape[:2], CHAINS, -1)
+        each = np.vecdot(start.reshape(shape), current.reshape(shape)) * (CHAINS / start.shape[2])
         # One stuck population must not hide behind the others.
-        return np.maximum(each.sum(2) / self.populations, each.max(2) - 0.2).max(0)
+        return np.maximum(each.sum(2) / CHAINS, each.max(2) - 0.2).max(0)
 
     def _choose(
         self, moves: dict[str, Move], slowest: int, work: float, rng: np.random.Generator
@@ -185,10 +169,8 @@ class Mixer(Stateful):
 
         The result runs over form, coordinate and particle. With `tails`, squares are a second form.
         """
-        density = cloud.base + target.power * cloud.extra
-        values = np.vstack([cloud.points, density]).reshape(
-            len(cloud.points) + 1, self.populations, -1
-        )
+        density = target.logp(cloud)
+        values = np.vstack([cloud.points, density]).reshape(len(cloud.points) + 1, CHAINS, -1)
         values.clip(-1e100, 1e100, out=values)  # so that their squares are finite
         size = values.shape[2]
         mean = values.sum(2, keepdims=True) / size
@@ -203,3 +185,79 @@ class Mixer(Stateful):
             squares /= squares.std(2, keepdims=True).clip(1)
             forms = np.stack([values, squares])
         return forms.reshape(len(forms), len(values), -1), mean, spread
+
+
+class ThetaMixer(Mixer):
+    """Moves the parameters of a program, as in `Posterior`. Only a whole one has gradients."""
+
+    def __init__(self, program: Any) -> None:
+        super().__init__(
+            program.space.names, int(np.count_nonzero(~program.space.discrete)) <= _FEW
+        )
+        self._program = program
+
+    def _moves(self, cloud: Cloud, target: Target) -> dict[str, Move]:
+        program, half = self._program, len(cloud.base) // 2
+        smooth = np.flatnonzero(~program.space.discrete)
+        whole = np.flatnonzero(program.space.discrete)
+        moves: dict[str, Move] = {}
+
+        def add(name: str, kind: type, coordinates: Array, *settings: object) -> None:
+            moves[name] = kind(coordinates, self._tunings[name], *settings)
+
+        wants_gradients = smooth.size and self._escalated and isinstance(program, Program)
+        if wants_gradients and program.derive(is_differentiable):
+            if (recentring := program.derive(Recentring)).moved:
+                add("recentred", HamiltonianMove, smooth, recentring)
+            add("hamiltonian", HamiltonianMove, smooth)
+        if 0 < smooth.size <= min(MOST_COORDINATES, half / 8):
+            add("independence", IndependenceMove, smooth)
+        if smooth.size:
+            add("difference", DifferenceMove, smooth)
+            clusters = min(8, half // (16 * smooth.size + 32))
+            if self._escalated and clusters > 1 and smooth.size <= MOST_COORDINATES:
+                add("mixture", IndependenceMove, smooth, clusters)
+        if whole.size:
+            add("discrete", DiscreteMove, whole, program.space.bounds)
+        return moves
+
+
+def disagreement(points: Array) -> Array:
+    """Mark the coordinates in which equally weighted populations differ by more than chance."""
+    spread = points.reshape(len(points), CHAINS, -1).mean(2).std(1, ddof=1)
+    limit = _DISAGREE * max(1, (1024 / points.shape[1]) ** 0.5) * points.std(1)
+    return spread > limit + 1e-12 * np.abs(points[:, 0])
+
+
+def mixing_doubt(names: Array, points: Array | None = None, memory: Array | None = None) -> str:
+    """The one check of mixing. Say what is wrong with moved points, or return an empty string."""
+    if memory is not None and memory.max() > _STUCK:
+        trouble, marked = "the particles could not move freely in", memory > _STUCK
+    elif points is not None and (marked := disagreement(points)).any():
+        trouble = "the independent populations of particles disagree about"
+    else:
+        return ""
+    # Coordinates past the named ones are the noise of a Gaussian's weights.
+    named = np.append(names, "the weights")[np.flatnonzero(marked).clip(max=len(names))]
+    return f"{trouble} {listing(dict.fromkeys(named.tolist()))}, so the posterior may be wrong."
+
+
+def continue_chains(
+    points: Array,
+    log_weights: Array,
+    length: int,
+    mixer: Mixer,
+    target: Target,
+    rng: np.random.Generator,
+) -> Array:
+    """Turn weighted points into `CHAINS` chains of distinct, equally weighted ones, for ArviZ.
+
+    The points are resampled and moved. Copies of one point stay side by side, so whatever the
+    moves fail to forget lowers the effective sample size that ArviZ reports.
+    """
+    size = max(length + length % 2, _FEWEST_IN_A_CHAIN)
+    start = target.evaluate(points.take(resample(log_weights, CHAINS * size, rng), axis=1))
+    cloud, memory = mixer.refine(start, target, rng, _EXPORT_MEMORY)
+    if doubt := mixing_doubt(mixer.names, cloud.points, memory):
+        warn(f"{doubt} Try narrower priors.")
+    return cloud.points[:, systematic(np.ones((CHAINS, size)), length, rng)]

@@ -1,18 +1,21 @@
 """Metropolis proposals that need no gradient, tuned from the particles themselves.
 
-Each population is cut into two halves, and a half's proposals are shaped by the other half alone.
+Each population is cut into two halves, and a half's proposals are shaped by other halves alone.
 A particle that helped to shape its own proposal would bias the sample, badly in many dimensions.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from bayesbandits.data.types import Array
-from bayesbandits.inference.particles.curved import Curved
-from bayesbandits.inference.particles.mixture import Mixture
+from bayesbandits.inference.draws import CHAINS
+from bayesbandits.inference.particles.proposal import Proposal
 from bayesbandits.inference.particles.target import Cloud, Target
+
+_FAR = 0.12  # the share of proposals from far out
 
 
 class Move(ABC):
@@ -21,18 +24,27 @@ class Move(ABC):
     `tuning` holds the few numbers that it learns, and outlives it.
     """
 
-    def __init__(self, coordinates: Array, populations: int, tuning: dict[str, float]) -> None:
-        self.coordinates, self.halves, self.tuning = coordinates, 2 * populations, tuning
-        self._known: tuple[Array | None, Array | None] = (None, None)
+    def __init__(self, coordinates: Array, tuning: dict[str, Any]) -> None:
+        self.coordinates, self.tuning = coordinates, tuning
 
     @property
     def cost(self) -> float:
         """The work of one step, in evaluations of the density."""
         return 1.0
 
-    @abstractmethod
     def fit(self, cloud: Cloud, target: Target, rng: np.random.Generator) -> None:
-        """Shape the proposal."""
+        """Shape the proposal, if it needs that."""
+        return
+
+    @abstractmethod
+    def step(self, cloud: Cloud, target: Target, rng: np.random.Generator) -> Cloud: ...
+
+
+class Metropolis(Move):
+    """A move that proposes a new point for each particle, and accepts or rejects it whole."""
+
+    halves = 2 * CHAINS
+    _known: tuple[Array | None, Array | None] = (None, None)
 
     @abstractmethod
     def propose(
@@ -78,47 +90,54 @@ def opposite(by_half: Array) -> Array:
     return by_half[np.arange(len(by_half)) ^ 1]
 
 
-class IndependenceMove(Move):
-    """Fresh draws from a fitted density: one step forgets the past where the fit is good."""
+class IndependenceMove(Metropolis):
+    """Fresh draws from a fitted proposal: one step forgets the past where the fit is good."""
 
     def __init__(
-        self, coordinates: Array, populations: int, tuning: dict[str, float], components: int
+        self, coordinates: Array, tuning: dict[str, Any], clusters: int = 1, distinct: int = 0
     ) -> None:
-        super().__init__(coordinates, populations, tuning)
-        self._components = components
+        """If a new value is costly, the particles can share a number of `distinct` proposals."""
+        super().__init__(coordinates, tuning)
+        self._clusters, self._distinct = clusters, distinct
 
     @property
     def cost(self) -> float:
-        return 1.0 if self._components == 1 else 2.0
+        return 1.0 if self._clusters == 1 else 2.0
 
     def fit(self, cloud: Cloud, target: Target, rng: np.random.Generator) -> None:
-        self._density = self._fitted(opposite(self.by_half(cloud.points)), rng)
+        count = cloud.points.shape[1]
+        odd = np.arange(count) // (count // self.halves) % 2 == 1
+        self._sides = np.flatnonzero(odd), np.flatnonzero(~odd)
+        own, weights = cloud.points[self.coordinates], np.ones(count // 2)
+        self._proposals = [
+            Proposal.fit(own[:, others], weights, rng, _FAR, self._clusters)
+            for others in reversed(self._sides)
+        ]
         self._known = (None, None)
 
-    def _fitted(self, points: Array, rng: np.random.Generator) -> Mixture | Curved:
-        return Mixture.fit(points, self._components, rng)
+    def _logp(self, own: Array) -> Array:
+        logs = np.empty(own.shape[1])
+        for side, proposal in zip(self._sides, self._proposals, strict=True):
+            logs[side] = proposal.logp(own[:, side])
+        return logs
 
     def propose(
         self, cloud: Cloud, target: Target, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        current = self.by_half(cloud.points)
-        drawn = self._density.draw(current.shape[2], rng)
-        self._before = self.recall(cloud, lambda: self._density.logp(current).ravel())
-        self._after = self._density.logp(drawn).ravel()
-        return self.placed(drawn, cloud.points), self._before - self._after
+        points = cloud.points.copy()
+        for side, proposal in zip(self._sides, self._proposals, strict=True):
+            drawn = proposal.draw(min(self._distinct // 2 or len(side), len(side)), rng)
+            shared = rng.permutation(len(side)) % drawn.shape[1]
+            points[np.ix_(self.coordinates, side)] = drawn[:, shared]
+        self._before = self.recall(cloud, lambda: self._logp(cloud.points[self.coordinates]))
+        self._after = self._logp(points[self.coordinates])
+        return points, self._before - self._after
 
     def settle(self, accepted: Array) -> Array:
         return np.where(accepted, self._after, self._before)
 
 
-class CurvedMove(IndependenceMove):
-    """For the bent ridges that a nonlinear mean leaves when few arms have much data."""
-
-    def _fitted(self, points: Array, rng: np.random.Generator) -> Curved:
-        return Curved.fit(points, rng)
-
-
-class DifferenceMove(Move):
+class DifferenceMove(Metropolis):
     """Differential evolution: steps along the gap between two other particles.
 
     Steps come in many sizes, and a whole gap carries a particle from one mode to another.
@@ -151,11 +170,17 @@ class DifferenceMove(Move):
 class DiscreteMove(DifferenceMove):
     """Changes one whole-number coordinate, or two in opposite ways, or all along a gap."""
 
+    def __init__(
+        self, coordinates: Array, tuning: dict[str, Any], bounds: tuple[Array, Array]
+    ) -> None:
+        super().__init__(coordinates, tuning)
+        self._bounds = bounds
+
     def propose(
         self, cloud: Cloud, target: Target, rng: np.random.Generator
     ) -> tuple[Array, float]:
         current = cloud.points[self.coordinates]
-        lower, upper = (bound[self.coordinates, None] for bound in target.program.space.bounds)
+        lower, upper = (bound[self.coordinates, None] for bound in self._bounds)
         count, size = current.shape
         first, second = rng.integers(count, size=(2, 1, size)) == np.arange(count)[:, None]
         sign, gaps, kind = rng.choice([-1.0, 1.0], size), self.gaps(rng), rng.random(size)

@@ -1,25 +1,169 @@
-"""A proposal that follows a curved posterior: a triangular map of Student-t noise."""
+"""The one proposal: triangular maps of heavy-tailed noise, fitted to weighted points.
+
+A map bends and widens along the posterior. A share of the noise is drawn from far out, so that a
+thin tail or a distant shoulder always holds a few points, and can come back if rows favour it.
+"""
 
 from dataclasses import dataclass
 from functools import lru_cache
+from math import lgamma, log, pi
 from typing import Self
 
 import numpy as np
 from scipy.special import ndtri
 
 from bayesbandits.data.types import Array
+from bayesbandits.inference.weights import systematic
 
-_DEGREES = 15
+MOST_COORDINATES = 40
+_FEWEST_DEGREES = 15
+# Far noise is wide in all coordinates at once, or very wide in a single one.
+_WIDE_DEGREES, _WIDE_SCALE, _SINGLE_SCALE = 4, 1.5, 3.0
 _BITS = 30
 # A term is kept if it is this many standard errors from zero.
 _CLEAR = 2.0
 _MOST_PRODUCTS = 24
 # Beyond this many sds the map stops bending, as no point was there to say how.
 _REACH = 3.5
+_CLUSTERING_STEPS = 6
 
 
 @dataclass(frozen=True)
-class Step:
+class Proposal:
+    """A mixture of maps. Points run over coordinate and draw."""
+
+    maps: list["_Map"]
+    shares: Array
+    far: float  # the share of the noise that is drawn from far out
+
+    @classmethod
+    def fit(
+        cls,
+        points: Array,
+        weights: Array,
+        rng: np.random.Generator,
+        far: float = 0.2,
+        clusters: int = 1,
+    ) -> Self:
+        """More `clusters` suit a posterior with several modes."""
+        order = rng.permutation(len(points))
+        if clusters == 1:
+            # A funnel is followed only if its neck comes first, so both ways round are tried.
+            orders = [order, order[::-1]] if len(order) > 1 else [order]
+            parts = [(np.ones(len(weights), bool), way) for way in orders]
+        else:
+            nearest = _clusters(points, clusters, rng)
+            large = np.flatnonzero(np.bincount(nearest) > 4 * len(points) + 4)
+            parts = [(nearest == cluster, order) for cluster in large]
+        shares = np.array([weights[members].sum() for members, _ in parts])
+        maps = [_Map.fit(points[:, members], weights[members], way) for members, way in parts]
+        return cls(maps, shares / shares.sum(), far)
+
+    @classmethod
+    def around(cls, mean: Array, root: Array) -> Self:
+        """Return a straight map, for a posterior that should be close to a given Gaussian."""
+        straight = _Map(np.arange(len(mean)), mean[:, None], root, np.linalg.inv(root), [])
+        return cls([straight], np.ones(1), 0.12)
+
+    @property
+    def _kinds(self) -> Array:
+        """The shares of ordinary noise, wide noise, and noise that is wide in one coordinate."""
+        return np.array([1 - self.far, 0.4 * self.far, 0.6 * self.far])
+
+    def draw(self, size: int, rng: np.random.Generator) -> Array:
+        """The draws are quasi-random, so that fewer of them give each arm's chance as well."""
+        cells = np.outer(self.shares, self._kinds)
+        counts = np.bincount(systematic(cells.reshape(1, -1), size, rng), minlength=cells.size)
+        parts = [
+            each.push(_noise(len(each.order), own, rng))
+            for each, own in zip(self.maps, counts.reshape(cells.shape), strict=True)
+        ]
+        return np.hstack(parts)[:, rng.permutation(size)]
+
+    def logp(self, points: Array) -> Array:
+        logs = []
+        for each, share in zip(self.maps, self.shares, strict=True):
+            noise, log_scales = each.pull(points)
+            logs.append(_noise_logp(noise, self._kinds) - log_scales + log(share))
+        return _log_sum(np.array(logs))
+
+
+def _noise(width: int, counts: Array, rng: np.random.Generator) -> Array:
+    """Draw a given number of each kind of noise, as `Proposal._kinds` lists them."""
+    ordinary, wide, single = (_even_levels(width, count, rng) for count in counts.tolist())
+    degrees = _degrees(width)
+    ordinary = ndtri(ordinary) * np.sqrt(degrees / rng.chisquare(degrees, counts[0]))
+    wide = ndtri(wide) * np.sqrt(_WIDE_DEGREES / rng.chisquare(_WIDE_DEGREES, counts[1]))
+    chosen = rng.integers(width, size=counts[2]), np.arange(counts[2])
+    levels, single = single[chosen], ndtri(single)
+    # This is the quantile function of a Student-t with two degrees of freedom.
+    single[chosen] = _SINGLE_SCALE * (2 * levels - 1) / np.sqrt(2 * levels * (1 - levels))
+    return np.hstack([ordinary, _WIDE_SCALE * wide, single])
+
+
+def _noise_logp(noise: Array, kinds: Array) -> Array:
+    width, squares = len(noise), noise * noise
+    total = squares.sum(0)
+    ordinary = _student_logp(total, _degrees(width), width)
+    wide = _student_logp(total / _WIDE_SCALE**2, _WIDE_DEGREES, width) - width * log(_WIDE_SCALE)
+    # Only the largest coordinates count here, so the others' sum does not need to be precise.
+    each = _student_logp(squares / _SINGLE_SCALE**2, 2, 1) - (total - squares) / 2
+    single = _log_sum(each) - log(width * _SINGLE_SCALE) - (width - 1) * log(2 * pi) / 2
+    return _log_sum(np.array([ordinary, wide, single]) + np.log(kinds)[:, None])
+
+
+def _degrees(width: int) -> int:
+    """In many dimensions, a Student-t needs more degrees of freedom to overlap a Gaussian."""
+    return max(_FEWEST_DEGREES, 2 * width // 3)
+
+
+def _student_logp(squares: Array, degrees: int, width: int) -> Array:
+    power = (degrees + width) / 2
+    constant = lgamma(power) - lgamma(degrees / 2) - width * log(degrees * pi) / 2
+    return constant - power * np.log1p(squares / degrees)
+
+
+def _log_sum(logs: Array) -> Array:
+    """`logsumexp` over the first axis, with a tenth of SciPy's overhead."""
+    top = logs.max(0)
+    return top + np.log(np.exp(logs - top).sum(0))
+
+
+def _even_levels(width: int, count: int, rng: np.random.Generator) -> Array:
+    """Return points that fill the unit cube evenly, each of which is uniform on it."""
+    net = _sobol(width, max(count - 1, 0).bit_length())[:, :count]
+    shifted = net ^ rng.integers(2**_BITS, size=(width, 1))
+    return (shifted + 0.5) / 2**_BITS
+
+
+@lru_cache(32)
+def _sobol(width: int, doublings: int) -> Array:
+    """Return whole numbers, by coordinate and point."""
+    from scipy.stats import qmc  # takes half a second to import
+
+    points = qmc.Sobol(width, bits=_BITS, seed=0).random_base2(doublings)
+    return (points.T * 2**_BITS).astype(int, "C")
+
+
+def _clusters(points: Array, count: int, rng: np.random.Generator) -> Array:
+    """Assign each point to a cluster by k-means, with centres that start far apart."""
+    scaled = (
+        (points - points.mean(1, keepdims=True)) / points.std(1, keepdims=True).clip(1e-100)
+    ).T
+    centres, gaps = [], np.full(len(scaled), 1e100)
+    for _ in range(count):
+        centres.append(scaled[(gaps / rng.standard_exponential(len(gaps))).argmax()])
+        gaps = np.minimum(gaps, ((scaled - centres[-1]) ** 2).sum(1))
+    means = np.array(centres)
+    for _ in range(_CLUSTERING_STEPS):
+        nearest = ((means * means).sum(1) - 2 * scaled @ means.T).argmin(1)
+        members = nearest == np.unique(nearest)[:, None]
+        means = members @ scaled / members.sum(1, keepdims=True)
+    return nearest
+
+
+@dataclass(frozen=True)
+class _Step:
     """One coordinate's mean and scale, given the coordinates before it."""
 
     slopes: Array  # on 1, those coordinates, and the products of `pairs` of them
@@ -33,12 +177,12 @@ class Step:
         size = 1 / weights.dot(weights)
         clear = _CLEAR / size**0.5
         scores = np.triu(abs((near * (values * weights)) @ near.T)).ravel()
-        best = scores.argsort()[-_MOST_PRODUCTS:]
+        best = scores.argsort()[-min(_MOST_PRODUCTS, 1 + int(size / 16)) :]
         pairs = np.divmod(best[scores[best] > clear], max(len(before), 1))
         terms = _terms(before, near, pairs)
         weighted, ridge = terms * weights, np.eye(len(terms)) / size
         slopes = np.linalg.solve(weighted @ terms.T + ridge, weighted @ values)
-        errors = abs(values - slopes @ terms)
+        errors = abs(values - slopes @ terms) + 1e-9
         widening = near @ ((errors / errors.dot(weights) - 1) * weights)
         widening *= abs(widening) > clear
         errors *= np.exp(-widening @ near)
@@ -46,60 +190,57 @@ class Step:
         scale = (errors * errors).dot(weights) ** 0.5 * (1.02 + len(terms) / size)
         return cls(slopes, pairs, widening, scale)
 
+    def at(self, before: Array, near: Array) -> tuple[Array, Array]:
+        """Return the mean and the log scale. `near` is `before`, clipped to the map's reach."""
+        return self.slopes @ _terms(before, near, self.pairs), self.widening @ near + log(
+            self.scale
+        )
+
+
+def _terms(before: Array, near: Array, pairs: tuple[Array, Array]) -> Array:
+    return np.concatenate([np.ones((1, before.shape[1])), before, near[pairs[0]] * near[pairs[1]]])
+
 
 @dataclass(frozen=True)
-class Proposal:
-    """Points run over coordinate and draw."""
+class _Map:
+    """Each coordinate, in some order, scatters about a quadratic in those before it."""
 
     order: Array
     centre: Array
     root: Array
-    steps: list[Step]
+    whitener: Array  # the inverse of the root
+    steps: list[_Step]
 
     @classmethod
     def fit(cls, points: Array, weights: Array, order: Array) -> Self:
         weights = weights / weights.sum()
         centre = points[order].dot(weights)[:, None]
-        covariance = ((gaps := points[order] - centre) * weights) @ gaps.T
-        root = np.linalg.cholesky(covariance + np.diag(1e-10 * covariance.diagonal() + 1e-200))
-        white = np.linalg.inv(root) @ gaps
+        gaps = points[order] - centre
+        covariance = (gaps * weights) @ gaps.T
+        floor = 1e-10 * covariance.diagonal() + 1e-28 * centre[:, 0] ** 2 + 1e-200
+        root = np.linalg.cholesky(covariance + np.diag(floor))
+        whitener = np.linalg.inv(root)
+        white = whitener @ gaps
         near = white.clip(-_REACH, _REACH)
-        steps = [Step.fit(values, white[:k], near[:k], weights) for k, values in enumerate(white)]
-        return cls(order, centre, root, steps)
+        steps = [_Step.fit(values, white[:k], near[:k], weights) for k, values in enumerate(white)]
+        return cls(order, centre, root, whitener, steps)
 
-    def draw(self, size: int, rng: np.random.Generator) -> Array:
-        """The draws are quasi-random, so that fewer of them give each arm's chance as well."""
-        net = _sobol(len(self.steps), (size - 1).bit_length())[:, :size]
-        levels = net ^ rng.integers(2**_BITS, size=(len(net), 1))  # a random digital shift
-        white = ndtri((levels + 0.5) / 2**_BITS) * np.sqrt(_DEGREES / rng.chisquare(_DEGREES, size))
-        near = np.empty_like(white)
+    def push(self, noise: Array) -> Array:
+        """Turn noise, which is overwritten, into points."""
+        white, near = noise, np.empty_like(noise)
         for k, step in enumerate(self.steps):
-            white[k] *= step.scale * np.exp(step.widening @ near[:k])
-            white[k] += step.slopes @ _terms(white[:k], near[:k], step.pairs)
+            mean, log_scale = step.at(white[:k], near[:k])
+            white[k] = mean + white[k] * np.exp(log_scale)
             near[k] = white[k].clip(-_REACH, _REACH)
         return (self.centre + self.root @ white)[self.order.argsort()]
 
-    def logp(self, points: Array) -> Array:
-        """Return the log density, up to a constant that all proposals share."""
-        white = np.linalg.inv(self.root) @ (points[self.order] - self.centre)
-        near, (squares, log_scales) = white.clip(-_REACH, _REACH), np.zeros((2, points.shape[1]))
+    def pull(self, points: Array) -> tuple[Array, Array]:
+        """Return the noise that gives some points, and the log of the map's Jacobian there."""
+        white = self.whitener @ (points[self.order] - self.centre)
+        near, noise = white.clip(-_REACH, _REACH), white.copy()
+        log_scales = np.full(points.shape[1], np.linalg.slogdet(self.root)[1])
         for k, step in enumerate(self.steps):
-            log_scale = step.widening @ near[:k] + np.log(step.scale)
-            errors = white[k] - step.slopes @ _terms(white[:k], near[:k], step.pairs)
-            squares += (errors * np.exp(-log_scale)) ** 2
+            mean, log_scale = step.at(white[:k], near[:k])
+            noise[k] = (white[k] - mean) * np.exp(-log_scale)
             log_scales += log_scale
-        log_scales += np.log(self.root.diagonal()).sum()
-        return -(_DEGREES + len(white)) / 2 * np.log(_DEGREES + squares) - log_scales
-
-
-@lru_cache(8)
-def _sobol(width: int, doublings: int) -> Array:
-    """Return whole numbers, by coordinate and point."""
-    from scipy.stats import qmc  # takes half a second to import
-
-    points = qmc.Sobol(width, bits=_BITS, seed=0).random_base2(doublings)
-    return (points.T * 2**_BITS).astype(int, "C")
-
-
-def _terms(before: Array, near: Array, pairs: tuple[Array, Array]) -> Array:
-    return np.vstack([np.ones(before.shape[1]), before, near[pairs[0]] * near[pairs[1]]])
+        return noise, log_scales

@@ -1,8 +1,10 @@
 """Densities that particles are tempered along, and the particles themselves."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,7 +13,6 @@ from bayesbandits.data.types import Array, Theta
 from bayesbandits.inference.evidence import merge
 from bayesbandits.model.kernels.likelihood import IMPOSSIBLE, finite
 from bayesbandits.model.kernels.reference import Reference
-from bayesbandits.model.program import Program
 
 
 @dataclass(frozen=True)
@@ -34,32 +35,49 @@ class Cloud:
         )
 
 
+class Target(ABC):
+    """The density exp(base + power × extra)."""
+
+    power = 1.0
+
+    @abstractmethod
+    def evaluate(self, points: Array) -> Cloud: ...
+
+    def logp(self, cloud: Cloud) -> Array:
+        return cloud.base + self.power * cloud.extra
+
+    def gain(self, before: Cloud, after: Cloud) -> Array:
+        """Return the change in log density, keeping the precision of the smaller part."""
+        return (after.base - before.base) + self.power * (after.extra - before.extra)
+
+
 @dataclass(frozen=True)
-class Target:
-    """The density exp(base + power × extra), which runs from `base` to a posterior.
+class Posterior(Target):
+    """A path from one posterior of a program's parameters to another.
 
     `base` is the posterior given `old`, and `extra` the likelihood of `new`. While `opening`,
     they are the bare prior and the Potentials. With a `reference`, `base` is that density.
     """
 
-    program: Program
-    old: Sequence[Batch] = ()
-    new: Sequence[Batch] = ()
+    program: Any  # a `Program`, or a part of one that has its own `space`, `forward` and `graph`
+    old: Sequence[Any] = ()
+    new: Sequence[Any] = ()
     opening: bool = False
     reference: Reference | None = None
     power: float = 1.0
 
-    def at(self, power: float) -> "Target":
+    def at(self, power: float) -> Self:
         return replace(self, power=power)
+
+    def from_prior(self, reference: Reference | None = None) -> Self:
+        """Return the path that leads to the same posterior from the prior, or from a stand-in."""
+        return replace(self, old=(), new=self.old, reference=reference)
 
     @np.errstate(all="ignore")
     def evaluate(self, points: Array) -> Cloud:
         if self.reference is not None:
-            start, end = (
-                self.reference.logp(points),
-                Target(self.program, self.new).evaluate(points),
-            )
-            return Cloud(points, start, end.base - start)
+            start, end = self.reference.logp(points), type(self)(self.program, self.new)
+            return Cloud(points, start, end.evaluate(points).base - start)
         theta, log_prior, potential = self.program.space.unpack(points)
         if self.opening:
             return Cloud(points, finite(log_prior), finite(potential))
@@ -102,7 +120,3 @@ class Target:
     def likelihood(self, theta: Theta, batches: Sequence[Batch]) -> Array | float:
         likelihoods = self.program.likelihoods
         return sum((likelihoods[batch.outcome].total(theta, batch) for batch in batches), 0.0)
-
-    def gain(self, before: Cloud, after: Cloud) -> Array:
-        """Return the change in log density, keeping the precision of the smaller part."""
-        return (after.base - before.base) + self.power * (after.extra - before.extra)

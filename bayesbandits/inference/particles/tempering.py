@@ -1,45 +1,82 @@
-"""Carries particles to a new posterior in steps small enough to keep them diverse."""
+"""Carries weighted points to a new posterior, in steps small enough to keep them diverse."""
 
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 
-from bayesbandits.data.batch import Batch
+from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
 from bayesbandits.errors import ModelError, listing
-from bayesbandits.inference.particles.mixing import Mixer
-from bayesbandits.inference.particles.target import Cloud, Target
-from bayesbandits.inference.weights import effective_share, largest_rise, relative, systematic
+from bayesbandits.inference.draws import CHAINS
+from bayesbandits.inference.particles.mixing import ThetaMixer, disagreement, mixing_doubt
+from bayesbandits.inference.particles.prior import (
+    forward_points,
+    is_vast,
+    refuse_improper,
+    tame_points,
+)
+from bayesbandits.inference.particles.proposal import MOST_COORDINATES
+from bayesbandits.inference.particles.redrawing import Unfit, redraw, with_far_draws
+from bayesbandits.inference.particles.target import Cloud, Posterior
+from bayesbandits.inference.weights import effective_size, largest_rise, relative, resample
 from bayesbandits.model.kernels.likelihood import is_possible
 from bayesbandits.model.kernels.reference import WIDER, Reference
-from bayesbandits.model.program import Program
 
-# Resample once the thinnest population's effective size falls to this share of its particles.
+# Renew the points once their effective size falls to this share of what fresh ones have.
 THIN = 0.5
-# A single step may thin it this far; a larger one is split.
-THINNEST = 0.3
+# A single step may thin them this far; a larger one is split.
+_THINNEST = 0.3
 _FEW_STEPS, _MOST_STEPS = 6, 2000
-_REJECTION_ROUNDS = 25
+_MEMORY_IF_APART = 0.08
+
+type Weighted = tuple[Array, Array]  # points, and their log weights by population
 
 
 class Stranded(Exception):
     """A population found no θ that makes all the data possible."""
 
 
-@dataclass
-class Tempering:
-    """One update's work. `memory` is the worst that a move left, for each coordinate."""
+class Sampler(Stateful):
+    """Keeps a weighted sample with an effective size of about `size`.
 
-    mixer: Mixer
-    rng: np.random.Generator
-    memory: Array | float = 0.0
+    If it `redraws`, it replaces thin points by fresh draws from a proposal, which takes one pass
+    over the rows. When no proposal fits, it resamples them and moves them by MCMC from then on.
+    Moved points come in `CHAINS` populations, which never share a particle.
+    """
 
-    def run(
-        self, points: Array, extra: Array, log_weights: Array, target: Target
-    ) -> tuple[Array, Array]:
-        """Raise the target's power from 0 to 1. Return points, and weights that may be thin."""
+    learned = ("size", "redraws", "efficiency", "mixer", "doubt")
+
+    def __init__(
+        self, program: Any, size: int, redraws: bool = False, fewest_moved: int = 0
+    ) -> None:
+        self._program, self.size, self._fewest_moved = program, size, fewest_moved
+        self.redraws, self.efficiency = redraws, 0.7
+        self.mixer, self.doubt = ThetaMixer(program), ""
+        self._has_renewed = False
+        self.rng: np.random.Generator
+
+    def working_copy(self, rng: np.random.Generator) -> Self:
+        """Return a sampler for one update's work, which leaves this one as it was."""
+        new = copy(self)
+        new.mixer, new.rng, new._has_renewed = self.mixer.copy(), rng, False
+        return new
+
+    @property
+    def _moved(self) -> int:
+        """The number of points that moves keep. Each population has two equal halves."""
+        return -(-max(self.size, self._fewest_moved) // (2 * CHAINS)) * 2 * CHAINS
+
+    @property
+    def _fresh(self) -> int:
+        return self.size if self.redraws else self._moved
+
+    def is_thin(self, weights: Array) -> bool:
+        return not effective_size(weights) >= THIN * self._fresh
+
+    def temper(self, points: Array, extra: Array, log_weights: Array, path: Posterior) -> Weighted:
+        """Raise the path's power from 0 to 1. The weights that result may be thin."""
         power = 0.0
         for stage in range(_MOST_STEPS):
             if stage == _FEW_STEPS:
@@ -47,124 +84,108 @@ class Tempering:
             extra = extra.reshape(log_weights.shape)
             rise = extra - extra.max(1, keepdims=True)
             final = log_weights + (1 - power) * rise
-            if effective_share(weights := relative(final)) >= THINNEST:
+            weights = relative(final)
+            if effective_size(weights) >= _THINNEST * self._fresh:
                 if not (is_possible(extra) & (weights > 0)).any(1).all():
                     raise Stranded
                 return points, final
-            share = min(THIN, 0.9 * effective_share(relative(log_weights)))
-            step = largest_rise(log_weights, rise, 1 - power, share)
+            kept = min(THIN * self._fresh, 0.9 * effective_size(relative(log_weights)))
+            step = largest_rise(log_weights, rise, 1 - power, kept)
             power += step
-            cloud = self.renew(points, log_weights + step * rise, target.at(power))
-            points, extra, log_weights = cloud.points, cloud.extra, np.zeros_like(log_weights)
+            cloud, log_weights = self._renew(points, log_weights + step * rise, path.at(power))
+            points, extra = cloud.points, cloud.extra
         raise Stranded
 
-    def renew(self, points: Array, log_weights: Array, target: Target) -> Cloud:
-        """Resample, then move."""
-        survivors = systematic(relative(log_weights), log_weights.shape[1], self.rng)
-        cloud = target.evaluate(points.take(survivors, axis=1))
-        cloud, memory = self.mixer.mix(cloud, target, self.rng)
-        self.memory = np.maximum(self.memory, memory)
+    def renew(self, points: Array, log_weights: Array, target: Posterior) -> tuple[Cloud, Array]:
+        """Replace the points by fresh ones, for decisions to use."""
+        cloud, log_weights = self._renew(points, log_weights, target)
+        if self.redraws:
+            return cloud, log_weights
+        if disagreement(cloud.points).any():
+            cloud, _ = self.mixer.mix(cloud, target, self.rng, _MEMORY_IF_APART)
+            self.doubt = self.doubt or mixing_doubt(self.mixer.names, cloud.points)
+        if can_propose(self._program):
+            with suppress(np.linalg.LinAlgError):
+                return with_far_draws(cloud, target, CHAINS, self.rng)
+        return cloud, log_weights
+
+    def _renew(self, points: Array, log_weights: Array, target: Posterior) -> tuple[Cloud, Array]:
+        if not self._has_renewed:  # a doubt lasts as long as the points that raised it
+            self._has_renewed, self.doubt = True, ""
+        if self.redraws:
+            try:
+                pooled = log_weights - np.logaddexp.reduce(log_weights, 1, keepdims=True)
+                found = redraw(points, pooled, target, self.size, self.efficiency, self.rng)
+            except Unfit:
+                self.redraws = False
+            else:
+                self.efficiency = found[2]
+                return found[:2]
+        return self._move(points, log_weights, target), np.zeros((CHAINS, self._moved // CHAINS))
+
+    def _move(self, points: Array, log_weights: Array, target: Posterior) -> Cloud:
+        survivors = points.take(resample(log_weights, self._moved, self.rng), axis=1)
+        cloud, memory = self.mixer.mix(target.evaluate(survivors), target, self.rng)
+        self.doubt = self.doubt or mixing_doubt(self.mixer.names, memory=memory)
         return cloud
 
-    def prior(self, program: Program, size: int) -> Array:
+    def prior(self) -> Weighted:
         """Return equally weighted points from the prior that the model's logp defines."""
-        points, pilot = _forward_points(program, size, self.rng)
-        target = Target(program, opening=True)
+        program = self._program
+        points, pilot = forward_points(program, self._moved, self.rng)
+        path = Posterior(program, opening=True)
         if points is None:
-            _refuse_improper(program, pilot)
-            target = Target(program, reference=(reference := Reference(program.space, pilot)))
-            points = reference.draw(size, self.rng)
+            refuse_improper(program, pilot)
+            reference = Reference(program.space, pilot)
+            points, path = (
+                reference.draw(self._moved, self.rng),
+                Posterior(program).from_prior(reference),
+            )
         elif not program.graph.potentials:
-            return points
+            return self._level(points)
         try:
-            return self.renew(*self._from(points, target), target).points
+            return self._level(self._move(*self._from(points, path), path).points)
         except Stranded:
             raise ModelError(
                 "no value of θ with a positive prior density was found. Check the priors' "
                 "parameters, and any Potential or transform that restricts them."
             ) from None
 
-    def afresh(self, program: Program, size: int, batches: Sequence[Batch]) -> tuple[Array, Array]:
+    def afresh(self, target: Posterior) -> Weighted:
         """Temper all the rows in from the prior or, if that cannot serve, from a stand-in."""
-        if is_vast(points := self.prior(program, size)):
+        points, _ = self.prior()
+        if is_vast(points):
             # The way from arbitrary points is long and rough. It only shows where to start again.
-            scout = Tempering(self.mixer, self.rng)
-            found = scout._around(program, tame_points(program, size, self.rng), 1.0, batches)
-            pilot = scout.renew(*found, Target(program, batches)).points
-            return self._around(program, pilot, 1.0, batches)
+            doubt, tame = self.doubt, tame_points(self._program, self._moved, self.rng)
+            pilot = self._move(*self._around(tame, 1.0, target), target).points
+            self.doubt = doubt
+            return self._around(pilot, 1.0, target)
         with suppress(Stranded):
-            return self._from(points, Target(program, new=batches))
-        return self._around(program, points, WIDER, batches)
+            return self._from(points, target.from_prior())
+        return self._around(points, WIDER, target)
 
-    def _around(
-        self, program: Program, pilot: Array, widen: float, batches: Sequence[Batch]
-    ) -> tuple[Array, Array]:
-        reference = Reference(program.space, pilot, widen)
+    def _around(self, pilot: Array, widen: float, target: Posterior) -> Weighted:
+        reference = Reference(self._program.space, pilot, widen)
         try:
-            wide = reference.draw(pilot.shape[1], self.rng)
-            return self._from(wide, Target(program, new=batches, reference=reference))
+            return self._from(reference.draw(self._moved, self.rng), target.from_prior(reference))
         except Stranded:
-            names = listing(batch.outcome for batch in batches)
+            names = listing(term.outcome for term in target.old)
             raise ValueError(
                 f"no value of θ was found that can explain this {names} along with the other "
                 "data. Check the values, or use a likelihood with wider support."
             ) from None
 
-    def _from(self, points: Array, target: Target) -> tuple[Array, Array]:
-        level = np.zeros(points.shape[1]).reshape(self.mixer.populations, -1)
-        return self.run(points, target.evaluate(points).extra, level, target)
+    def _from(self, points: Array, path: Posterior) -> Weighted:
+        return self.temper(points, path.evaluate(points).extra, self._level(points)[1], path)
+
+    def _level(self, points: Array) -> Weighted:
+        return points, np.zeros(points.shape[1]).reshape(1 if self.redraws else CHAINS, -1)
 
 
-def is_vast(points: Array) -> bool:
-    """Tell whether points lie so far apart that rounding hides any posterior among them.
-
-    A Normal whose precision has a Gamma(0.001, 0.001) prior reaches 1e150.
-    """
-    return not np.ptp(points, axis=1).max() < 1e15
+def can_propose(program: Any) -> bool:
+    return program.space.size <= MOST_COORDINATES and not program.space.discrete.any()
 
 
-def tame_points(program: Program, size: int, rng: np.random.Generator) -> Array:
-    """Draw places to start from, for a prior that is too vast to give them."""
-    draws = program.forward.draw(size, rng, tame=True)
-    return program.space.pack(draws.theta, draws.unconstrained)
-
-
-def _refuse_improper(program: Program, pilot: Array) -> None:
-    """Refuse a user's logp that does not fall away in some direction."""
-    space, middle = program.space, np.nan_to_num(pilot[:, :1], posinf=0, neginf=0)
-    far = 1e15 * np.diag(~space.discrete)
-    points = np.hstack([middle, middle + far, middle - far])
-    _, log_prior, potential = space.unpack(points)
-    here, there = np.split(log_prior + potential, [1])
-    flat = (there > here - 10).reshape(2, -1).any(0) & ~space.discrete
-    if np.isfinite(here) and flat.any():
-        raise ModelError(
-            f"{str(space.names[flat][0])!r} has an improper prior, and the first decisions are "
-            "drawn from the prior. Give it a proper one."
-        )
-
-
-def _forward_points(
-    program: Program, size: int, rng: np.random.Generator
-) -> tuple[Array | None, Array]:
-    """Draw from the prior, rejecting what a transform rules out. Also return the raw draws."""
-    kept = []
-    for _ in range(_REJECTION_ROUNDS):
-        draws = program.forward.draw(size, rng)
-        points = program.space.pack(draws.theta, draws.unconstrained)
-        again, log_prior, _ = program.space.unpack(points)
-        good = ~np.isnan(points).any(0)
-        for drawn, recovered in zip(draws.theta, again, strict=True):
-            good &= np.isclose(drawn, recovered, 1e-6, 1e-9).reshape(size, -1).all(1)
-        # Dropping draws that merely rounded to an edge would bias the rest.
-        rounded = np.isinf(points).any(0) | (good & ~np.isfinite(log_prior))
-        good &= ~rounded
-        if draws.genuine and good.any() and is_vast(points[:, good]):
-            # The rest overflowed, so no sampler could reach them. The first rows start afresh.
-            return points[:, np.resize(np.flatnonzero(good), size)], points
-        if not draws.genuine or good.mean() < 2 / _REJECTION_ROUNDS or rounded.mean() > 0.005:
-            break
-        kept.append(points[:, good])
-        if sum(part.shape[1] for part in kept) >= size:
-            return np.hstack(kept)[:, :size], points
-    return None, points
+def prior_points(program: Any, size: int, rng: np.random.Generator) -> Array:
+    points, _ = Sampler(program, size, fewest_moved=256).working_copy(rng).prior()
+    return points[:, np.linspace(0, points.shape[1], size, endpoint=False, dtype=int)]

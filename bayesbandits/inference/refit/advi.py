@@ -3,8 +3,8 @@
 import numpy as np
 
 from bayesbandits.data.types import Array
-from bayesbandits.errors import ModelError, warn
-from bayesbandits.inference.particles.target import Target
+from bayesbandits.errors import Unsuitable
+from bayesbandits.inference.particles.target import Posterior
 from bayesbandits.inference.refit.normal_fit import NormalEngine, NormalFit
 from bayesbandits.inference.refit.optimise import maximise
 from bayesbandits.model.kernels.likelihood import is_possible
@@ -17,7 +17,7 @@ class ADVIEngine(NormalEngine):
 
     name = "advi"
 
-    def _approximate(self, target: Target, last: NormalFit | None) -> NormalFit:
+    def _approximate(self, target: Posterior, last: NormalFit | None) -> NormalFit:
         size = self._program.space.size
         half = np.random.default_rng(0).standard_normal((size, max(64, 2 * size)))
         half = np.linalg.solve(np.linalg.cholesky(half @ half.T / half.shape[1]), half)
@@ -28,17 +28,12 @@ class ADVIEngine(NormalEngine):
             fit, gain = _improve(target, fit, standard)
             if gain < 1e-3:
                 break
-        else:
-            warn('advi did not converge, so the posterior may be wrong. Try inference="smc".')
         if not is_possible(target.evaluate(fit.at(standard)).base).all():
-            raise ModelError(
-                "advi needs a likelihood that is positive for all values of the parameters. "
-                'Use inference="smc".'
-            )
+            raise Unsuitable("the likelihood is zero for some values of the parameters")
         return fit
 
 
-def _improve(target: Target, fit: NormalFit, standard: Array) -> tuple[NormalFit, float]:
+def _improve(target: Posterior, fit: NormalFit, standard: Array) -> tuple[NormalFit, float]:
     size, draws = standard.shape
 
     def unpack(flat: Array) -> tuple[Array, Array]:

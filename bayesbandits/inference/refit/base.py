@@ -1,48 +1,28 @@
-"""Engines that refit from all the rows, on a schedule."""
+"""Engines that refit from all the rows, and reweight the last fit's draws in between."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import copy, deepcopy
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from bayesbandits.data.batch import Batch
-from bayesbandits.data.state import Stateful
-from bayesbandits.data.types import Array, Row, Theta
+from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import Unsuitable, listing
-from bayesbandits.inference.base import CHAINS, Install, ModelEngine
-from bayesbandits.inference.evidence import Evidence
-from bayesbandits.inference.particles.mixing import Mixer, is_differentiable
-from bayesbandits.inference.particles.tempering import Tempering, is_vast, tame_points
+from bayesbandits.inference.particles.mixing import is_differentiable
+from bayesbandits.inference.particles.prior import is_vast, tame_points
+from bayesbandits.inference.particles.target import Posterior
+from bayesbandits.inference.particles.tempering import prior_points
+from bayesbandits.inference.particles.weighted import WeightedEngine
 from bayesbandits.inference.settings import Schedule
+from bayesbandits.inference.weights import effective_size, relative
 from bayesbandits.model.kernels.likelihood import is_possible
 from bayesbandits.model.program import Program
 
-
-class Fit(Protocol):
-    """It is a `Stateful` too."""
-
-    def points(self, size: int, rng: np.random.Generator) -> Array:
-        """Draw independent points."""
-
-
-class Draws(Stateful):
-    """A fit that is a set of points."""
-
-    learned = ("all",)
-
-    def __init__(self, points: Array) -> None:
-        self.all = points
-
-    def points(self, size: int, rng: np.random.Generator) -> Array:
-        return self.all[:, rng.integers(self.all.shape[1], size=size)]
-
-
-def prior_points(program: Program, size: int, rng: np.random.Generator) -> Array:
-    count = max(256, -(-size // 8) * 8)
-    points = Tempering(Mixer(program, CHAINS), rng).prior(program, count)
-    return points[:, np.linspace(0, count, size, endpoint=False, dtype=int)]
+DRAWS = 4000
+# A refit is slow, so the draws may thin to this share of their effective size before the next.
+_THIN = 0.35
 
 
 def start_points(program: Program, size: int, rng: np.random.Generator) -> Array:
@@ -59,61 +39,47 @@ def require_smooth(program: Program) -> None:
         raise Unsuitable("the model's logp has no gradient")
 
 
-class RefitEngine(ModelEngine):
-    """Decisions use the last fit. Looking fits afresh, so it shows every row, in any order."""
+class RefitEngine(WeightedEngine):
+    """It refits when its schedule says so, or sooner if new rows leave too few draws that count."""
 
-    exact = False
-    learned: ClassVar[tuple[str, ...]] = ("_rng", "_evidence", "_seen", "_fitted", "_fit")
+    learned: ClassVar[tuple[str, ...]] = (*WeightedEngine.learned, "_theta", "_fitted", "_fresh")
 
     def __init__(self, program: Program, rng: np.random.Generator, schedule: Schedule) -> None:
         super().__init__(program, rng)
-        self._schedule, self._evidence = schedule, Evidence(program)
-        self._seen = self._fitted = 0.0
-        self._fit: Fit = self._refit([], None, rng)
+        self._schedule = schedule
+        self._refit()
 
     @abstractmethod
-    def _refit(self, batches: Sequence[Batch], last: Fit | None, rng: np.random.Generator) -> Fit:
-        """Fit the rows, for decisions."""
+    def _fit_rows(self, batches: Sequence[Batch]) -> tuple[Theta, Array | None]:
+        """Fit the rows, and return draws with their log weights, if they have any.
 
-    def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
-        """Keep a row for the next refit, unless that is due."""
-        if self._schedule.due(seen := self._seen + len(outcomes), self._fitted):
-            return None
-        self._require_possible([self._program.as_batch(outcome, [row]) for outcome in outcomes])
+        It runs on a new copy of the engine, so it may set attributes, `doubt` among them.
+        """
 
-        def install() -> None:
-            for outcome in outcomes:
-                self._evidence.append(outcome, row)
-            self._seen = seen
+    def _refit(self) -> None:
+        theta, log_weights = self._fit_rows(self.evidence.batches())
+        self._hold(theta, (np.zeros(len(theta[0])) if log_weights is None else log_weights)[None])
+        self._fitted, self._due = self.seen, self._schedule.next_refit(self.seen)
+        self._fresh = effective_size(self._weights)
 
-        return install
+    def restore(self, state: dict[str, Any]) -> None:
+        self._hold(state["_theta"], state["_log_weights"])
+        super().restore(state)
+
+    def _is_thin(self, weights: Array) -> bool:
+        return not effective_size(weights) >= _THIN * self._fresh
 
     def fit(self, batches: Sequence[Batch]) -> Self:
-        self._require_possible(batches)
-        new = copy(self)
-        new._evidence = self._evidence.extended(batches)
-        new._seen += sum(batch.weights.sum() for batch in batches)
-        if self._schedule.due(new._seen, self._fitted):
-            new._rng, new._fitted = deepcopy(self._rng), new._seen
-            new._fit = self._refit(new._evidence.batches(), self._fit, new._rng)
-        return new
-
-    def _require_possible(self, batches: Sequence[Batch]) -> None:
-        for batch in batches:
-            if len(batch) == 1 and not self._explains(batch):
-                raise self._program.impossible(batch.outcome, batch.row(0))
-
-    def _explains(self, batch: Batch) -> bool:
-        program = self._program
-        total = program.likelihoods[batch.outcome].total(program.probe_theta, batch)
-        return bool(is_possible(total).any()) or not program.impossible_rows(batch).size
-
-    def draw(self) -> Theta:
-        return [values[0] for values in self._program.space.theta(self._fit.points(1, self._rng))]
-
-    def ensemble(self, size: int, rng: np.random.Generator) -> Iterator[tuple[Theta, Array]]:
-        if isinstance(self._fit, Draws):
-            yield self._program.space.theta(self._fit.all), np.ones(self._fit.all.shape[1])
+        gains = np.asarray(Posterior(self._program).likelihood(self._theta, batches))
+        if not is_possible(gains).any():
+            self._refuse_impossible(batches)
+        new, log_weights = copy(self), self._log_weights + gains
+        new.evidence = self.evidence.extended(batches)
+        new.seen += sum(batch.weights.sum() for batch in batches)
+        is_lost = not is_possible(log_weights).any() or self._is_thin(relative(log_weights))
+        if is_lost or new.seen >= self._due:
+            new._rng = deepcopy(self._rng)
+            new._refit()
         else:
-            for count in self._chunks(size):
-                yield self._program.space.theta(self._fit.points(count, rng)), np.ones(count)
+            new._hold(self._theta, log_weights - log_weights.max())
+        return new

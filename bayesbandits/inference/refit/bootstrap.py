@@ -12,9 +12,11 @@ import numpy as np
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import ModelError
+from bayesbandits.inference.draws import CHAINS, ThetaDraws
 from bayesbandits.inference.particles.mixing import is_differentiable
-from bayesbandits.inference.particles.tempering import is_vast
-from bayesbandits.inference.refit.base import Draws, Fit, RefitEngine, prior_points
+from bayesbandits.inference.particles.prior import is_vast
+from bayesbandits.inference.particles.tempering import prior_points
+from bayesbandits.inference.refit.base import RefitEngine
 from bayesbandits.inference.refit.optimise import maximise
 from bayesbandits.inference.settings import Bootstrap
 from bayesbandits.model.for_policies import outcome_samplers
@@ -28,10 +30,10 @@ _RARE_ROWS, _RARE_WEIGHT, _VERSIONS = 16, 10, 16
 
 class BootstrapEngine(RefitEngine):
     name = "bootstrap"
-    learned: ClassVar[tuple[str, ...]] = (*RefitEngine.learned, "_spread")
+    learned: ClassVar[tuple[str, ...]] = (*RefitEngine.learned, "_spread", "_points")
 
     def __init__(self, program: Program, rng: np.random.Generator, settings: Bootstrap) -> None:
-        self._replicates = settings.count(default=64)
+        self._replicates = settings.count(default=256)
         self._program = program
         if is_vast(points := prior_points(program, 512, rng)):
             name = str(program.space.names[np.ptp(points, axis=1).argmax()])
@@ -41,28 +43,28 @@ class BootstrapEngine(RefitEngine):
             )
         low, high = np.quantile(_free(program, points), [0.16, 0.84], 1)
         self._spread = np.where(high > low, (high - low) / 2, 0.5)[:, None]
+        self._points = points
         super().__init__(program, rng, settings)
 
-    def _refit(self, batches: Sequence[Batch], last: Fit | None, rng: np.random.Generator) -> Fit:
-        return Draws(self._replicate(batches, self._replicates, last, rng))
+    def _fit_rows(self, batches: Sequence[Batch]) -> tuple[Theta, None]:
+        self._points = self._replicate(batches, self._replicates, self._rng)
+        return self._program.space.theta(self._points), None
 
-    def sample(self, chains: int, draws: int, rng: np.random.Generator) -> Theta:
-        batches, size = self._evidence.batches(), chains * draws
+    def chains(self, length: int, rng: np.random.Generator) -> ThetaDraws:
+        batches, size = self.evidence.batches(), CHAINS * length
         step = max(16, _MOST_WEIGHTS // (1 + sum(map(len, batches))))
         counts = [min(step, size - start) for start in range(0, size, step)]
-        parts = [self._replicate(batches, count, self._fit, rng) for count in counts]
-        return self._program.space.theta(np.hstack(parts))
+        points = np.hstack([self._replicate(batches, count, rng) for count in counts])
+        return ThetaDraws(self._program, self._program.space.theta(points))
 
-    def _replicate(
-        self, batches: Sequence[Batch], size: int, last: Fit | None, rng: np.random.Generator
-    ) -> Array:
+    def _replicate(self, batches: Sequence[Batch], size: int, rng: np.random.Generator) -> Array:
         anchors = prior_points(self._program, size, rng)
-        if not batches or last is None:
+        if not batches:
             return anchors
         # A row that stands for w repeats takes the sum of w exponential weights.
         weights = [rng.standard_gamma(np.tile(batch.weights, (size, 1))) for batch in batches]
         replicates = Replicates(self._program, batches, weights, anchors, self._spread)
-        points, values = replicates.fit(last.points(size, rng), rng)
+        points, values = replicates.fit(rng.choice(self._points, size, axis=1), rng)
         if imagined := self._imagined(batches, points, rng):
             rows, more = zip(*imagined, strict=True)
             replicates = Replicates(

@@ -1,9 +1,9 @@
-"""The Laplace approximation, for any smooth model. GLMs have their own, in `glm.py`."""
+"""The Laplace approximation, for any smooth model. GLMs have their own, in `gaussian/glm.py`."""
 
 import numpy as np
 
-from bayesbandits.errors import ModelError, listing
-from bayesbandits.inference.particles.target import Target
+from bayesbandits.errors import Unsuitable, listing
+from bayesbandits.inference.particles.target import Posterior
 from bayesbandits.inference.refit.normal_fit import NormalEngine, NormalFit
 from bayesbandits.model.kernels.likelihood import is_possible
 
@@ -15,7 +15,7 @@ class LaplaceEngine(NormalEngine):
     name = "laplace"
 
     @np.errstate(all="ignore")
-    def _approximate(self, target: Target, last: NormalFit | None) -> NormalFit:
+    def _approximate(self, target: Posterior, last: NormalFit | None) -> NormalFit:
         """Take Newton steps, each in the standard units of the one before."""
         fit = last or NormalFit(self._peaks.find(target)[0][:, 0], self._prior.root)
         unit, lengths = np.eye(len(fit.mean)), 0.5 ** np.arange(30)
@@ -37,7 +37,7 @@ class LaplaceEngine(NormalEngine):
             return self._approximate(target, None)
         strayed = np.abs(fit.mean - self._prior.mean) / self._prior.root.diagonal()
         name = self._program.space.names[[np.nan_to_num(strayed, nan=np.inf).argmax()]].tolist()
-        raise ModelError(
-            f"laplace found no smooth peak: the mode is degenerate in {listing(name)}, as when a "
-            'learned scale collapses to zero or the mode lies on an edge. Use inference="smc".'
+        raise Unsuitable(
+            f"the mode is degenerate in {listing(name)}, as when a learned scale collapses to "
+            "zero or the mode lies on an edge"
         )

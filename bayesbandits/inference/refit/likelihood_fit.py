@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesbandits.data.batch import Batch
-from bayesbandits.inference.refit.base import Draws, Fit, prior_points
+from bayesbandits.data.types import Array, Theta
+from bayesbandits.inference.particles.tempering import prior_points
 from bayesbandits.inference.refit.bootstrap import BootstrapEngine, Replicates
 from bayesbandits.inference.settings import Bootstrap
 from bayesbandits.model.program import Program
@@ -22,13 +23,15 @@ class LikelihoodFit(BootstrapEngine):
         self._starts = prior_points(program, 256, rng)
         super().__init__(program, rng, Bootstrap(refit_growth=0.05))
 
-    def _refit(self, batches: Sequence[Batch], last: Fit | None, rng: np.random.Generator) -> Fit:
+    def _fit_rows(self, batches: Sequence[Batch]) -> tuple[Theta, None]:
         middle = np.quantile(self._starts, 0.5, axis=1, method="lower", keepdims=True)
-        if last is None:
-            return Draws(middle)
-        starts = np.hstack([last.points(1, rng), Draws(self._starts).points(_STARTS - 1, rng)])
+        self._points = self._best(batches, middle) if batches else middle
+        return self._program.space.theta(self._points), None
+
+    def _best(self, batches: Sequence[Batch], middle: Array) -> Array:
+        starts = np.hstack([self._points, self._rng.choice(self._starts, _STARTS - 1, axis=1)])
         weights = [np.tile(batch.weights, (_STARTS, 1)) for batch in batches]
         anchors = middle.repeat(_STARTS, 1)
         fits = Replicates(self._program, batches, weights, anchors, self._spread, _LOOSE**-2)
-        points, values = fits.fit(starts, rng)
-        return Draws(points[:, [values.argmax()]])
+        points, values = fits.fit(starts, self._rng)
+        return points[:, [values.argmax()]]

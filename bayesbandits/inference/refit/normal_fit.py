@@ -1,109 +1,87 @@
-"""What the Laplace and variational engines share: a Gaussian over the unconstrained parameters."""
+"""What the Laplace and variational engines share: a Gaussian, corrected by importance weights."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesbandits.data.batch import Batch
-from bayesbandits.data.state import Stateful
-from bayesbandits.data.types import Array, Columns, Theta
-from bayesbandits.errors import ModelError, Unsuitable, warn
-from bayesbandits.inference.base import Export
-from bayesbandits.inference.particles.target import Target
-from bayesbandits.inference.refit.base import Fit, RefitEngine, require_smooth, start_points
+from bayesbandits.data.types import Array, Theta
+from bayesbandits.errors import Unsuitable
+from bayesbandits.inference.draws import ThetaDraws
+from bayesbandits.inference.particles.mixing import ThetaMixer, continue_chains
+from bayesbandits.inference.particles.proposal import Proposal
+from bayesbandits.inference.particles.target import Posterior
+from bayesbandits.inference.refit.base import DRAWS, RefitEngine, require_smooth, start_points
 from bayesbandits.inference.refit.peaks import Peaks
-from bayesbandits.inference.refit.quality import CHECK_DRAWS, Quality
+from bayesbandits.inference.refit.quality import quality
 from bayesbandits.inference.settings import Schedule
+from bayesbandits.inference.weights import effective_size, relative, without_the_dead
 from bayesbandits.model.program import Program
 
 MOST_PARAMETERS = 2000
-# Decisions check their fit each time that the rows have grown this many times, from this many on.
-_CHECK_GROWTH, _FIRST_CHECK = 4, 30
+# Other modes are sought each time that the rows have grown this many times.
+_SEARCH_GROWTH = 4
+_LEAST_EFFICIENCY = 0.4
 
 
-@dataclass
-class NormalFit(Stateful):
-    learned = ("mean", "root", "next_check")
+class NormalFit(NamedTuple):
     mean: Array
     root: Array
-    next_check: float = _FIRST_CHECK
 
     def at(self, standard: Array) -> Array:
         return self.mean[:, None] + self.root @ standard
 
-    def points(self, size: int, rng: np.random.Generator) -> Array:
-        return self.at(rng.standard_normal((len(self.mean), size)))
-
 
 class NormalEngine(RefitEngine):
-    learned = (*RefitEngine.learned, "_peaks", "_prior")
+    assurance = "weighs its draws by the model's logp"
+    learned = (*RefitEngine.learned, "_peaks", "_points", "_last", "_next_search")
 
     def __init__(self, program: Program, rng: np.random.Generator, schedule: Schedule) -> None:
         require_smooth(program)
         if program.space.size > MOST_PARAMETERS:
             raise Unsuitable(f"a dense covariance serves at most {MOST_PARAMETERS:,} parameters")
-        self._peaks = Peaks(start_points(program, 256, rng))
-        self._prior = NormalFit(self._peaks.centre, np.diag(self._peaks.spread))
-        self._latest: tuple[float, NormalFit, Quality] | None = None
+        self._peaks, self._next_search = Peaks(start_points(program, 256, rng)), 0.0
+        self._last: list[Array] = []  # the last fit's mean and root
         super().__init__(program, rng, schedule)
 
+    @property
+    def _prior(self) -> NormalFit:
+        return NormalFit(self._peaks.centre, np.diag(self._peaks.spread))
+
     @abstractmethod
-    def _approximate(self, target: Target, last: NormalFit | None) -> NormalFit:
-        """Fit the target, starting from the last fit if there is one."""
+    def _approximate(self, target: Posterior, last: NormalFit | None) -> NormalFit:
+        """Fit the target, from the last fit if there is one, or raise `Unsuitable`."""
 
-    def _refit(self, batches: Sequence[Batch], last: Fit | None, rng: np.random.Generator) -> Fit:
-        try:
-            return self._checked_fit(batches, last)
-        except ModelError as refusal:
-            if last is None:
-                raise
-            # The first few rows often have no proper mode, and refusing them would stop the rest.
-            warn(f"{refusal} Until a fit succeeds, decisions use the last one.")
-            return last
-
-    def _checked_fit(self, batches: Sequence[Batch], last: Fit | None) -> Fit:
-        assert last is None or isinstance(last, NormalFit)
-        target, rows = Target(self._program, batches), sum(b.weights.sum() for b in batches)
-        if last is not None and rows < last.next_check:
-            fit = self._approximate(target, last)
-            fit.next_check = last.next_check
-            return fit
-        fit = self._approximate(target, None)
-        if rows:
-            self._judge(target, fit, self._quality(target, fit))
-            fit.next_check = _CHECK_GROWTH * rows
-        return fit
-
-    def _quality(self, target: Target, fit: NormalFit) -> Quality:
-        standard = np.random.default_rng(0).standard_normal((len(fit.mean), CHECK_DRAWS))
-        points = fit.at(standard)
-        return Quality.of(target.evaluate(points).base + (standard**2).sum(0) / 2, points)
-
-    def _judge(self, target: Target, fit: NormalFit, quality: Quality) -> None:
-        """Warn of a poor fit, and of a second mode, which Pareto k cannot see."""
-        quality.warn_if_poor(self.name, "smc")
-        if not quality.trouble:
-            self._peaks.warn_of_rivals(
-                self.name, target, np.linalg.norm(fit.root, axis=1), fit.mean
+    @np.errstate(all="ignore")
+    def _fit_rows(self, batches: Sequence[Batch]) -> tuple[Theta, Array]:
+        target, searches = Posterior(self._program, batches), self.seen >= self._next_search
+        fit = self._approximate(target, None if searches else NormalFit(*self._last))
+        proposal = Proposal.around(*fit)
+        points = proposal.draw(DRAWS, self._rng)
+        log_ratios = target.evaluate(points).base - proposal.logp(points)
+        self._points, (log_weights,) = without_the_dead(points, log_ratios[None])
+        self._last, self.doubt = list(fit), ""
+        if not effective_size(relative(log_weights[None])) >= _LEAST_EFFICIENCY * DRAWS:
+            self.doubt = (
+                f'the posterior is too far from Gaussian for {self.name}. Try inference="smc".'
             )
+        elif searches:
+            sds = np.linalg.norm(fit.root, axis=1)
+            self.doubt = self._peaks.doubt(self.name, target, sds, fit.mean)
+            self._next_search = 0.0 if self.doubt else _SEARCH_GROWTH * self.seen + 1
+        return self._program.space.theta(self._points), log_weights
 
-    def _current(self) -> tuple[NormalFit, Quality]:
-        target = Target(self._program, self._evidence.batches())
-        if self._latest is None or self._latest[0] != self._seen:
-            fit = self._approximate(target, None)
-            self._latest = (self._seen, fit, self._quality(target, fit))
-        return self._latest[1:]
+    def quality(self) -> dict[str, Any]:
+        fit, target = NormalFit(*self._last), Posterior(self._program, self.evidence.batches())
+        standard = np.random.default_rng(0).standard_normal((len(fit.mean), DRAWS))
+        return quality(target.evaluate(fit.at(standard)).base + (standard**2).sum(0) / 2)
 
-    def sample(self, chains: int, draws: int, rng: np.random.Generator) -> Theta:
-        fit, quality = self._current()
-        self._judge(Target(self._program, self._evidence.batches()), fit, quality)
-        return self._program.space.theta(fit.points(chains * draws, rng))
-
-    def export(
-        self, draws: int, columns: Columns | None, n: int, rng: np.random.Generator
-    ) -> Export:
-        export = super().export(draws, columns, n, rng)
-        export.attrs |= self._current()[1].attrs()
-        return export
+    def chains(self, length: int, rng: np.random.Generator) -> ThetaDraws:
+        program = self._program
+        mixer, target = ThetaMixer(program), Posterior(program, self.evidence.batches())
+        points = continue_chains(self._points, self._log_weights, length, mixer, target, rng)
+        chains = ThetaDraws(program, program.space.theta(points))
+        chains.attrs = self.quality()
+        return chains

@@ -4,8 +4,7 @@ import numpy as np
 
 from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
-from bayesbandits.errors import warn
-from bayesbandits.inference.particles.target import Target
+from bayesbandits.inference.particles.target import Posterior
 from bayesbandits.inference.refit.optimise import maximise
 
 _CLIMBS = 16
@@ -23,7 +22,7 @@ class Peaks(Stateful):
         low, self.centre, high = np.quantile(prior_points, [0.16, 0.5, 0.84], axis=1)
         self.spread = (high - low) / 2
 
-    def find(self, target: Target) -> tuple[Array, Array]:
+    def find(self, target: Posterior) -> tuple[Array, Array]:
         """Return points and their log densities, best first."""
         best = np.argsort(-target.evaluate(self._starts).base)[: _CLIMBS - 1]
         unit = self.spread[:, None]
@@ -36,11 +35,12 @@ class Peaks(Stateful):
         order = np.argsort(-heights)
         return unit * peaks[:, order], heights[order]
 
-    def warn_of_rivals(
-        self, engine: str, target: Target, sds: Array, mean: Array | None = None
-    ) -> None:
-        """Warn of a high peak that lies many `sds` from `mean`, or else from the highest."""
+    def doubt(self, engine: str, target: Posterior, sds: Array, mean: Array | None = None) -> str:
+        """Tell of a high peak that lies many `sds` from `mean`, or else from the highest."""
         peaks, heights = self.find(target)
         distances = np.abs(peaks.T - (peaks[:, 0] if mean is None else mean)) / sds
         if ((distances.max(1) > 6) & (heights > heights[0] - _RIVAL_GAP)).any():
-            warn(f'{engine} explores one mode, but the posterior has another. Try inference="smc".')
+            return (
+                f'{engine} explores one mode, but the posterior has another. Try inference="smc".'
+            )
+        return ""

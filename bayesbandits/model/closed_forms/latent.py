@@ -4,9 +4,7 @@ Those are noises, spreads, correlations, length scales, and any other parameter 
 Gaussian weight.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import repeat
 from math import prod
 from typing import NamedTuple
 
@@ -31,34 +29,43 @@ from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.kernels.rewrites import simplify
 from bayesbandits.model.kernels.space import ParameterSpace
 from bayesbandits.model.program import Program
-from bayesbandits.model.reading.probe import PROBE_ROWS, each
+from bayesbandits.model.reading.probe import PROBE_ROWS
 
 MOST_HYPERPARAMETERS = 32
 # A round factors one matrix over the shared weights, and a small one for each group.
 MOST_SHARED, _MOST_OWN = 300, 32
 _GROUPS_PAY_FROM = 64
+# Unless outcomes are Normal, small groups always pay: the moves of a correction take each alone.
+_SMALL_GROUP = 2
 _NUMBERS_AT_ONCE = 2**21
 
 type Maps = tuple[Array | None, Array | None]
 
 
 class Prior(NamedTuple):
-    """The coefficients, as an affine map of standard normals, at one value of the hyperparameters.
+    """The coefficients, as an affine map of standard normals, at values of the hyperparameters.
 
-    Each shared vector ends in a constant 1, which carries the offsets.
+    Each array runs first over the values, or has length 1 there if they do not change it. Each
+    shared vector ends in a constant 1, which carries the offsets.
     """
 
-    shared: Array | None  # by shared coefficient and shared normal; None if they are the same
-    own: Array | None  # by slot, then own normal followed by shared normal, then group
-    sds: Array  # of each class of noise
+    shared: Array | None  # then by shared coefficient and shared normal; None if they are the same
+    own: Array | None  # then by slot, then own normal followed by shared normal, then group
+    sds: Array  # then by class of noise
     hyper: Theta
 
-    def coefficients(self, normals: Array) -> Array:
-        return normals if self.shared is None else self.shared.dot(normals)
+    def take(self, position: int) -> "Prior":
+        one = slice(position, position + 1)
+        shared, own = (m if m is None or len(m) == 1 else m[one] for m in (self.shared, self.own))
+        return Prior(shared, own, self.sds[one], [values[one] for values in self.hyper])
 
-    def on_normals(self, slopes: Array) -> Array:
-        """Turn slopes on the shared coefficients into slopes on the shared normals."""
-        return slopes if self.shared is None else self.shared.T @ slopes
+
+class HyperModel(NamedTuple):
+    """The hyperparameters alone, with what a sampler needs of a `Program`."""
+
+    graph: ModelGraph
+    space: ParameterSpace
+    forward: ForwardSampler
 
 
 class LatentForm:
@@ -68,14 +75,15 @@ class LatentForm:
     def __init__(self, program: Program) -> None:
         graph, predictors = _choose_weights(program.graph)
         hyper = replace(program.graph, parameters=_others(program.graph, graph.parameters))
-        self.space, self._forward = ParameterSpace(hyper), ForwardSampler(hyper)
+        self.space = ParameterSpace(hyper)
+        self.hyper = HyperModel(hyper, self.space, ForwardSampler(hyper))
         self._whitener = whitener = Whitener(graph)
         self.size = whitener.size
         if self.space.size > MOST_HYPERPARAMETERS:
             raise Unsuitable(f"over {MOST_HYPERPARAMETERS} parameters are not Gaussian weights")
         rng = np.random.default_rng(0)
         # A vague prior's own draws are too wild to test anything with.
-        self.ordinary = np.median(self.draw_prior(64, rng), 1, keepdims=True).clip(-3, 3)
+        self.ordinary = np.median(self._draw_prior(64, rng), 1, keepdims=True).clip(-3, 3)
         self._trials = self.space.theta(self.ordinary + rng.normal(0, 0.3, (self.space.size, 3)))
         self._whole = self._theta_kernel(program.graph)
         self.links = {
@@ -104,7 +112,10 @@ class LatentForm:
         weights = [np.ones(parameter.shape) for parameter in graph.parameters]
         found = Coefficients(graph, list(predictors.values()), [*weights, *given], probe)
         (values,) = inline(lift_shapes(rebuild([found.values], whitener.natural)))
-        self.column, self.coefficients, self.normals = _group(found, values, whitener, given)
+        has_sites = not all(isinstance(link, NormalLink) for link in self.links.values())
+        self.column, self.coefficients, self.normals = _group(
+            found, values, whitener, given, has_sites
+        )
         if max(len(self.coefficients.shared), len(self.normals.shared)) > MOST_SHARED:
             raise Unsuitable(f"over {MOST_SHARED} weights do not belong to one group each")
         self._probes = linear.split(self.coefficients.probes(), found.leaves)
@@ -120,14 +131,14 @@ class LatentForm:
             return
         (at_probes,) = self._probed.one(given)
         if self.column:
-            self._fixed = next(self._maps(at_probes[None]))
+            self._fixed = self._maps(at_probes[None])
         else:  # the normals themselves can be the coefficients, which saves two products a round
             self._probes = linear.split(at_probes, found.leaves)
             self._fixed, self.coefficients = (None, None), self.normals
 
-    def draw_prior(self, size: int, rng: np.random.Generator) -> Array:
+    def _draw_prior(self, size: int, rng: np.random.Generator) -> Array:
         """Draw the hyperparameters. Dropping those that a transform rules out keeps that exact."""
-        draws = self._forward.draw(8 * size, rng)
+        draws = self.hyper.forward.draw(8 * size, rng)
         points = self.space.pack(draws.theta, draws.unconstrained)
         points = points[:, np.isfinite(self.space.unpack(points)[1] + points.sum(0))]
         if not draws.genuine or points.shape[1] < size // 2:
@@ -138,28 +149,27 @@ class LatentForm:
         """Return all the model's parameters, for one vector of normals or for a batch."""
         return (self._whole.one if z.ndim == 1 else self._whole.batch)([z, *hyper])
 
-    def priors(self, hyper: Theta) -> Iterator[Prior]:
-        sds = np.hstack([link.sds(hyper) for link in self.links.values()])
-        maps = repeat(self._fixed) if self._fixed else self._maps_at(hyper)
-        return (Prior(*m, s, h) for m, s, h in zip(maps, sds, each(hyper), strict=False))
-
-    def _maps_at(self, hyper: Theta) -> Iterator[Maps]:
+    @property
+    def value_size(self) -> int:
+        """Roughly how many numbers the Gaussian at one value of the hyperparameters takes."""
         width = len(self.normals.own) + len(self.normals.shared) + 1
-        step = max(1, _NUMBERS_AT_ONCE // (width * self.coefficients.size))
-        for start in range(0, len(hyper[0]), step):
-            yield from self._maps(self._probed.batch([v[start : start + step] for v in hyper])[0])
+        return 4 * width * max(self.coefficients.padded, self.normals.padded)
 
-    def _maps(self, probed: Array) -> Iterator[Maps]:
+    def prior(self, hyper: Theta) -> Prior:
+        sds = np.hstack([link.sds(hyper) for link in self.links.values()])
+        return Prior(*self._fixed or self._maps(self._probed.batch(hyper)[0]), sds, hyper)
+
+    def _maps(self, probed: Array) -> Maps:
         """`probed` runs over value of the hyperparameters, probe and coefficient."""
         layout, slots = self.coefficients, len(self.normals.own)
         slopes = np.zeros((*probed.shape[:2], layout.size + 1))
         np.subtract(probed[:, :-1], probed[:, -1:], out=slopes[:, :-1, :-1])
         slopes *= 1 / linear.STEP
         slopes[:, -1, :-1] = probed[:, -1]
-        own = slopes.take(layout.own, 2).swapaxes(1, 2) if self.column else [None] * len(slopes)
+        own = slopes.take(layout.own, 2).swapaxes(1, 2) if self.column else None
         slopes[:, -1, -1] = 1
         shared = slopes[:, slots:].take(np.append(layout.shared, -1), 2) if self.column else slopes
-        return zip(shared.swapaxes(1, 2), own, strict=True)
+        return shared.swapaxes(1, 2), own
 
     def slopes(self, outcome: str, columns: Columns, n: int) -> Array:
         """Return slopes on the group's coefficients, then on the shared ones, then the offset."""
@@ -182,14 +192,15 @@ class LatentForm:
         n, link, layout = slopes.shape[1], self.links[outcome], self.normals
         (stated,) = self._stated[outcome].batch(self._trial_theta, columns, n)
         agrees = not isinstance(link, NormalLink) or link.holds(self._trials, columns, n)
-        for prior, z, own in zip(self.priors(self._trials), self._trial_z, stated, strict=True):
-            normals = np.append(z[layout.shared], 1)
-            shared = prior.coefficients(normals)
+        priors = self.prior(self._trials)
+        for trial, (z, own) in enumerate(zip(self._trial_z, stated, strict=True)):
+            prior, normals = priors.take(trial), np.append(z[layout.shared], 1)
+            shared = normals if prior.shared is None else prior.shared[0].dot(normals)
             terms = slopes[-len(shared) :] * shared[:, None]
             if prior.own is not None:
-                slots = len(layout.own)
-                grouped = (prior.own[:, :slots] * np.append(z, 0)[layout.own]).sum(1)
-                grouped += normals @ prior.own[:, slots:]
+                maps, slots = prior.own[0], len(layout.own)
+                grouped = (maps[:, :slots] * np.append(z, 0)[layout.own]).sum(1)
+                grouped += normals @ maps[:, slots:]
                 terms = np.vstack(
                     [terms, slopes[: len(grouped)] * grouped[:, self.groups(columns, n)]]
                 )
@@ -252,14 +263,14 @@ def _stays_gaussian(graph: ModelGraph, weights: list[Parameter]) -> bool:
 
 
 def _group(
-    found: Coefficients, values: Variable, whitener: Whitener, given: Theta
+    found: Coefficients, values: Variable, whitener: Whitener, given: Theta, has_sites: bool
 ) -> tuple[str | None, Layout, Layout]:
     """Choose the index column whose groups leave the least work, and lay out both vectors."""
     graph = whitener.graph
     one, other = (Layout.of(np.full(n, SHARED), 1) for n in (found.size, whitener.size))
     options: list[tuple[str | None, Layout, Layout]] = [(None, one, other)]
     levels = linear.index_columns(graph)
-    if levels and max(found.size, whitener.size) > _GROUPS_PAY_FROM:
+    if levels and (has_sites or max(found.size, whitener.size) > _GROUPS_PAY_FROM):
         weights = pt.tensor(dtype="float64", shape=(found.size,))
         slopes = grad((values * weights).sum(), whitener.whitened, disconnected_inputs="ignore")
         origin = {z: pt.constant(np.zeros(z.type.shape)) for z in whitener.whitened}
@@ -274,6 +285,8 @@ def _group(
     def work(layout: Layout) -> float:
         # A group's arithmetic is not done by BLAS, and each slot takes a few more calls.
         slots, width = len(layout.own), len(layout.own) + len(layout.shared)
+        if has_sites and 0 < slots <= _SMALL_GROUP:
+            return len(layout.shared) ** 3
         return len(layout.shared) ** 3 + (10 * layout.own.size * width + 150_000) * slots
 
     return min(options, key=lambda option: work(option[1]) + work(option[2]))

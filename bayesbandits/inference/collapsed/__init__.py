@@ -1,1 +1,0 @@
-"""Latent Gaussian models: particles over the hyperparameters, each with its Gaussian."""

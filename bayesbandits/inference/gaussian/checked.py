@@ -1,0 +1,312 @@
+"""What the engines with Gaussian sites share: when to refit, when to check, and how to correct.
+
+Each row updates the Gaussian at once. Progress is measured as *growth*: the relative rise in what
+is known, summed over the rows. It is 1 / rows for a typical row, and more for one that reads a new
+group or comes as a surprise.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from copy import copy, deepcopy
+from dataclasses import fields
+from math import inf, log
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from bayesbandits.data.batch import Batch
+from bayesbandits.data.types import Array, Row, Theta
+from bayesbandits.inference.base import Install, ModelEngine
+from bayesbandits.inference.draws import CHAINS, ThetaDraws
+from bayesbandits.inference.evidence import Evidence
+from bayesbandits.inference.gaussian.checks import TOLERANCE, Requests, gap
+from bayesbandits.inference.gaussian.correction import JointMixer, Particles
+from bayesbandits.inference.gaussian.joint import Approximation, Joint
+from bayesbandits.inference.particles.mixing import continue_chains, mixing_doubt
+from bayesbandits.inference.particles.tempering import THIN
+from bayesbandits.inference.weights import largest_rise, pick, resample
+from bayesbandits.model.program import Program
+
+_DOUBLING = log(2)
+# A row more than this many sds from its forecast brings the next refit nearer.
+_SURPRISE = 3
+# A row that leaves its predictor more skewed than this fits its site badly. A check is due when
+# the squares of such skews have grown by a factor.
+_SKEWED, _MISFIT_GROWTH, _FIRST_MISFIT = 0.25, 1.6, 0.1
+# Particles are weighed after this much growth. Below this effective share they start again.
+_WEIGHING_INTERVAL, _LEAST_EFFICIENCY = 0.02, 0.1
+_PARTICLES, _FEWEST_PARTICLES, _MOST_NOISE = 2560, 512, 2**22
+_DRAWS_IN_A_CHECK, _FEWEST_IN_A_CHECK = 1536, 256
+_VALUES_FOR_CHAINS = 1500
+
+
+class Step(NamedTuple):
+    """One row, ready to be learned."""
+
+    install: Install
+    novelty: float = 0.0  # the row's growth, if that is known to be more than 1 / rows
+    surprise: float = 0.0  # its squared distance from its forecast, in sds
+    skew: float = 0.0
+
+
+class CheckedGaussian(ModelEngine):
+    """Decisions draw from the Gaussian while it passes its check, and else from `Particles`."""
+
+    learned: ClassVar[tuple[str, ...]] = ("_rng", "seen", "evidence", "doubt", "_mixer", "_growth")
+    learned += ("_misfit", "_weigh_at", "_refit_at", "_check_at", "_misfit_at")
+
+    def __init__(
+        self,
+        program: Program,
+        rng: np.random.Generator,
+        hyper_names: Array,
+        keeps_rows: bool = True,
+    ) -> None:
+        super().__init__(program, rng)
+        self.evidence = Evidence(program) if keeps_rows else None
+        self.seen = self._growth = self._misfit = 0.0
+        # The growth at which each of these is next due, and the misfit at which a check is.
+        self._weigh_at = self._refit_at = self._check_at = 0.0
+        self._misfit_at = _FIRST_MISFIT
+        self._particles: Particles | None = None
+        self._mixer = JointMixer(hyper_names)
+
+    @property
+    def assurance(self) -> str:  # type: ignore[override]
+        if self._particles:
+            return "corrects its Gaussian by sampling the model's logp"
+        return "passed its last check against the model's logp"
+
+    def state(self) -> dict[str, Any]:
+        held = self._particles and [getattr(self._particles, f.name) for f in fields(Particles)]
+        return super().state() | {"particles": held}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._particles = state["particles"] and Particles(*state["particles"])
+
+    # What each engine supplies
+
+    @abstractmethod
+    def _step(self, outcome: str, row: Row, weight: float) -> Step | None:
+        """Prepare to learn one row in place. None means that it needs a refit."""
+
+    @abstractmethod
+    def _keep_for_refit(self, batches: Sequence[Batch]) -> None:
+        """Take in rows that have no sites yet, or refuse them."""
+
+    @abstractmethod
+    def _fit_sites(self, hyper: Array) -> None:
+        """Refit all the sites, at one value of the hyperparameters."""
+
+    @abstractmethod
+    def _approximation(self) -> Approximation: ...
+
+    @abstractmethod
+    def _refit_interval(self) -> float:
+        """Return the growth between refits."""
+
+    def _weighing_interval(self) -> float:
+        return inf
+
+    def _weigh_hyperparameters(self) -> bool:
+        """Bring the hyperparameters up to date, and tell whether that needed no refit."""
+        return True
+
+    def _refit(self, thoroughly: bool) -> None:
+        self._fit_sites(np.empty(0))
+
+    def _values_to_check(self, requests: Requests) -> tuple[Array, Array]:
+        """Return the `values` and `direct` that `gap` takes."""
+        return np.empty((0, 1)), np.zeros(1)
+
+    def _hyper_draws(self, size: int, rng: np.random.Generator) -> Array:
+        """Draw hyperparameters from the approximation."""
+        return np.empty((0, size))
+
+    def _copy(self) -> Self:
+        new = copy(self)
+        new._rng, new._mixer = deepcopy(self._rng), self._mixer.copy()
+        new.evidence = self.evidence and self.evidence.plus([])
+        return new
+
+    # Learning
+
+    def _progress(self, step: Step, weight: float) -> tuple[float, float]:
+        """Return the growth and the misfit that a row would lead to."""
+        rows = weight + max(step.surprise - _SURPRISE**2, 0.0)
+        growth = self._growth + max(rows / (self.seen + weight), step.novelty)
+        return growth, self._misfit + (step.skew**2 if abs(step.skew) > _SKEWED else 0.0)
+
+    def _take(self, step: Step, outcome: str, row: Row, weight: float) -> None:
+        step.install()
+        self._growth, self._misfit = self._progress(step, weight)
+        self.seen += weight
+        if self.evidence:
+            self.evidence.append(outcome, row, weight)
+
+    def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
+        step = self._step(outcomes[0], row, 1.0) if len(outcomes) == 1 else None
+        if step is None:
+            return None
+        growth, misfit = self._progress(step, 1.0)
+        if growth >= self._weigh_at or misfit >= self._misfit_at:
+            return None
+        return lambda: self._take(step, outcomes[0], row, 1.0)
+
+    @np.errstate(all="ignore")
+    def fit(self, batches: Sequence[Batch]) -> Self:
+        new, weight = self._copy(), float(sum(batch.weights.sum() for batch in batches))
+        is_bulk = max(map(len, batches)) > 1 and weight > self._refit_interval() * self.seen
+        if not is_bulk and new._take_each(batches):
+            new._catch_up()
+            return new
+        new = new if is_bulk else self._copy()
+        new._keep_for_refit(batches)
+        new.evidence = self.evidence and self.evidence.extended(batches)
+        new.seen += weight
+        new._refit_and_check()
+        return new
+
+    def _take_each(self, batches: Sequence[Batch]) -> bool:
+        for batch in batches:
+            for position, weight in enumerate(batch.weights.tolist()):
+                row = batch.row(position)
+                step = self._step(batch.outcome, row, weight)
+                if step is None:
+                    return False
+                self._take(step, batch.outcome, row, weight)
+        return True
+
+    def _catch_up(self) -> None:
+        """Do the work that has fallen due."""
+        misfits = self._misfit >= self._misfit_at
+        if self._growth >= self._check_at or (misfits and not self._particles):
+            return self._refit_and_check()
+        if self._growth < self._weigh_at and not misfits:
+            return None
+        if self._particles:
+            if not self._weigh_particles():
+                return self._refit_and_check()
+        elif self._growth >= self._refit_at or not self._weigh_hyperparameters():
+            self._refit(thoroughly=False)
+            self._refit_at = self._growth + self._refit_interval()
+        return self._plan_weighing()
+
+    def _plan_weighing(self) -> None:
+        if self._particles:
+            # A row that fits its site badly makes them weigh at once.
+            self._weigh_at, self._misfit_at = self._growth + _WEIGHING_INTERVAL, self._misfit + 1e-6
+        else:
+            self._weigh_at = min(self._growth + self._weighing_interval(), self._refit_at)
+        self._weigh_at = min(self._weigh_at, self._check_at)
+
+    def _refit_and_check(self) -> None:
+        self.doubt = ""
+        self._refit(thoroughly=True)
+        self._particles, joint = None, Joint.covering(self._approximation())
+        requests = Requests(
+            self._program, self.evidence.batches() if self.evidence else [], self._rng
+        )
+        values, direct = self._values_to_check(requests)
+        size = _MOST_NOISE // max(self._program.theta_size, int(self.seen))
+        draws = min(_DRAWS_IN_A_CHECK, max(_FEWEST_IN_A_CHECK, size)) // len(direct)
+        draws = max(draws, 64)
+        if joint.active.size and gap(joint, values, direct, requests, draws, self._rng) > TOLERANCE:
+            self._correct(joint)
+        interval = self._refit_interval()
+        self._refit_at = self._growth + interval
+        self._check_at = self._growth + min(_DOUBLING, inf if self._particles else 4 * interval)
+        self._misfit_at = _MISFIT_GROWTH * self._misfit + _FIRST_MISFIT
+        self._plan_weighing()
+
+    # Correcting
+
+    def _correct(self, joint: Joint) -> None:
+        """Move draws from the Gaussian until they are draws from the exact posterior."""
+        wanted = min(max(_MOST_NOISE // len(joint.active), _FEWEST_PARTICLES), _PARTICLES)
+        each = wanted // (2 * CHAINS) * 2
+        hyper = self._rng.permutation(self._hyper_draws(CHAINS * each, self._rng), axis=1)
+        cloud = joint.evaluate(joint.completed(hyper, self._rng))
+        # The weights are too uneven to use whole, but some of their power shortens the way.
+        residuals = cloud.extra.reshape(CHAINS, -1)
+        residuals = residuals - residuals.max(1, keepdims=True)
+        power = largest_rise(0 * residuals, residuals, 1.0, residuals.size / 4)
+        self._particles = Particles.of(cloud, joint, power * residuals)
+        self._move_particles(joint)
+        if joint.hyper_size:  # the sites were fitted at a guess, and better ones let them mix
+            joint = self._resite(joint)
+        self._move_particles(joint)
+
+    def _weigh_particles(self) -> bool:
+        """Bring the particles up to date, unless too few of them count."""
+        assert self._particles is not None
+        joint = Joint.covering(self._approximation(), self._particles.active)
+        self._particles = self._particles.reweighed(joint, self._rng)
+        efficiency = self._particles.efficiency
+        if not efficiency >= _LEAST_EFFICIENCY:
+            return False
+        if efficiency < THIN:
+            self._move_particles(self._resite(joint))
+        return True
+
+    def _resite(self, joint: Joint) -> Joint:
+        """Refit the sites where the particles now are, and keep the particles' weights."""
+        assert self._particles is not None
+        self._fit_sites(self._typical_particle())
+        new = Joint(self._approximation(), joint.active)
+        self._particles = self._particles.carried(joint, new)
+        return new
+
+    def _typical_particle(self) -> Array:
+        assert self._particles is not None
+        hyper = self._particles.points[: len(self._mixer.names)]
+        return np.median(hyper[:, resample(self._particles.log_weights, 256, self._rng)], 1)
+
+    def _move_particles(self, joint: Joint) -> None:
+        assert self._particles is not None
+        points, log_weights = self._particles.points, self._particles.log_weights
+        cloud = joint.evaluate(points[:, resample(log_weights, log_weights.size, self._rng)])
+        cloud, memory = self._mixer.mix(cloud, joint, self._rng, 0.3)
+        self._particles = Particles.of(cloud, joint)
+        doubt = mixing_doubt(self._mixer.names, cloud.points, memory)
+        self.doubt = doubt and f'{doubt} Try inference="nuts", or narrower priors.'
+
+    # Drawing
+
+    def _particle(self) -> tuple[Array, Array]:
+        """Pick one particle, and return its hyperparameters and all of its noise."""
+        assert self._particles is not None
+        point = self._particles.points[:, pick(self._particles.cumulative, self._rng)]
+        hyper_size = len(self._mixer.names)
+        noise = self._rng.standard_normal(self._noise_size)
+        noise[self._particles.active] = point[hyper_size:]
+        return point[:hyper_size], noise
+
+    _noise_size: int
+
+    def draws(self, size: int, rng: np.random.Generator) -> ThetaDraws:
+        particles = self._particles
+        if particles is None:
+            joint, points = Joint(self._approximation()), self._hyper_draws(size, rng)
+            return self._as_draws(joint.theta(points, rng))
+        joint = Joint(self._approximation(), particles.active)
+        if 2 * size < len(particles.shares):
+            picks = resample(np.log(particles.shares + 1e-300)[None], size, rng)
+            return self._as_draws(joint.theta(particles.points[:, picks], rng))
+        return ThetaDraws(self._program, joint.theta(particles.points, rng), particles.shares)
+
+    def _chains(self, length: int, rng: np.random.Generator) -> Theta:
+        """Continue the draws by MCMC, so that each has hyperparameters and noise of its own."""
+        if self._particles:
+            joint = Joint.covering(self._approximation(), self._particles.active)
+            points, log_weights = self._particles.points, self._particles.log_weights
+        else:
+            joint = Joint.covering(self._approximation())
+            points = rng.permutation(self._hyper_draws(CHAINS * length, rng), axis=1)
+            log_weights = np.zeros((CHAINS, length))
+        points = joint.completed(points, rng)
+        mixer = self._mixer.copy()
+        mixer.distinct = _VALUES_FOR_CHAINS
+        moved = continue_chains(points, log_weights, length, mixer, joint, rng)
+        return joint.theta(moved, rng)

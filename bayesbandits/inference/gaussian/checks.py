@@ -1,0 +1,171 @@
+"""Measures how much an error in a Gaussian approximation would change the decisions.
+
+The measure is the change in each arm's chance of being best, in a few typical contexts. A measure
+on all the weights at once would fail every large model, however good its decisions were.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from bayesbandits.data.batch import Batch
+from bayesbandits.data.types import Array, Columns, Theta
+from bayesbandits.inference.gaussian.joint import Joint
+from bayesbandits.inference.weights import relative
+from bayesbandits.model.program import Program
+
+# An approximation passes if no arm's chance would change by more than this.
+TOLERANCE = 0.025
+# The reward's quantiles may be this many times as far off, as only `summary` shows them.
+_LOOSER_QUANTILES = 1.5
+_MOST_CONTEXTS, _MOST_WATCHED = 6, 256
+_NODES = np.linspace(-5, 5, 21)
+_POWERS = _NODES ** np.arange(5)[:, None]
+
+
+class Requests:
+    """Every arm, in a few contexts like those of the rows."""
+
+    def __init__(self, program: Program, batches: Sequence[Batch], rng: np.random.Generator):
+        self._program, arms = program, program.arms.covering()
+        names = [name for name in program.schema.reward_reads if name not in arms.columns]
+        count = min(max(_MOST_WATCHED // len(arms), 1), _MOST_CONTEXTS) if names else 1
+        self._shape, seen, levels = (count, len(arms)), dict(program.probe), rng.random(count)
+        for batch in batches:
+            seen |= batch.columns
+        self._columns: Columns = {
+            name: np.concatenate([column] * count) for name, column in arms.columns.items()
+        }
+        for name in names:
+            self._columns[name] = _contexts_like(seen[name], levels, rng).repeat(len(arms), 0)
+
+    @np.errstate(all="ignore")
+    def rewards(self, theta: Theta) -> Array:
+        """Return the rewards by draw, context and arm."""
+        values = self._program.rewards(theta, self._columns, self._shape[0] * self._shape[1])
+        return np.nan_to_num(values).clip(-1e100, 1e100).reshape(-1, *self._shape)
+
+
+def _contexts_like(column: Array, levels: Array, rng: np.random.Generator) -> Array:
+    """Take some rows' values. Continuous ones are mixed, as no such context will come twice."""
+    flat = column.reshape(len(column), -1)
+    taken = flat[(levels * len(flat)).astype(int)]
+    mixed = np.take_along_axis(flat, rng.integers(len(flat), size=taken.shape), 0)
+    continuous = (taken % 1 != 0) & (mixed % 1 != 0) if flat.dtype.kind == "f" else False
+    return np.where(continuous, mixed, taken).reshape(len(levels), *column.shape[1:])
+
+
+def _watched(rewards: Array) -> Array:
+    """Choose requests to look at. Of very many arms, the highest and the lowest matter most."""
+    flat = rewards.reshape(len(rewards), -1)
+    if flat.shape[1] <= _MOST_WATCHED:
+        return np.arange(flat.shape[1])
+    half = _MOST_WATCHED // 2
+    return np.union1d(flat.max(0).argsort()[-half:], flat.min(0).argsort()[:half])
+
+
+@np.errstate(all="ignore")
+def gap(
+    joint: Joint, values: Array, direct: Array, requests: Requests, draws: int, rng: Any
+) -> float:
+    """Estimate how far an arm's chance under the approximation is from its exact one.
+
+    `values` are equally likely values of the hyperparameters, and `direct` is the part of the
+    residual that their weights already hold. At each value the model's own likelihood is
+    integrated, row by row, over the row's predictor. That shows how the row's site is wrong about
+    the predictor's cumulants. A row passes the error in its k-th cumulant on to a reward in
+    proportion to the k-th power of their correlation. Whole importance weights would say the
+    same of a small model, but turn to noise when many rows each fit a little badly.
+    """
+    points = joint.completed(values.repeat(draws, 1), rng)
+    before = requests.rewards(joint.theta(points, rng))
+    watched, after, logs = _watched(before), before.copy(), -direct
+    for value in range(values.shape[1]):
+        some = slice(value * draws, (value + 1) * draws)
+        standard, log_constant, cumulants = _misfits(joint, points[:, some])
+        logs[value] += log_constant
+        rewards = after[some].reshape(draws, -1)
+        rewards[:, watched] = _corrected(rewards[:, watched], standard, cumulants)
+    if not np.isfinite(logs).all():
+        return 1.0
+    weights = relative(logs).repeat(draws)
+    return _difference(before, after, weights / weights.sum(), watched)
+
+
+def _misfits(joint: Joint, points: Array) -> tuple[Array, float, Array]:
+    """Compare each row's likelihood with its site, for points that share their hyperparameters.
+
+    Return the standardised predictors, the log of the mean of exp(residual), and what the rows
+    would add to their predictors' first four cumulants.
+    """
+    rows, pieces = joint.approximation.rows, list(joint.pieces(points))
+    assert rows is not None
+    predictors = np.vstack([gaussians.predictors(noise) for _, gaussians, noise in pieces])
+    means, sds = predictors.mean(0), predictors.std(0)
+    hyper = [own[:1] for own in pieces[0][1].hyper]
+    logs = rows.residuals(means + sds * _NODES[:, None], hyper) - _NODES[:, None] ** 2 / 2
+    logs = np.where(np.isnan(logs), -np.inf, logs)
+    total, *sums = _POWERS @ np.exp(logs - logs.max(0))
+    mean, second, third, fourth = np.array(sums) / total
+    variance = second - mean * mean
+    skew = third - mean * (3 * second - 2 * mean * mean)
+    kurtosis = fourth - mean * (4 * skew + mean * (6 * variance + mean * mean)) - 3 * variance**2
+    standard = (predictors - means) / np.where(sds > 0, sds, 1)
+    # Rows that pull the same way gain more together than apart.
+    together = (np.var(standard @ mean) - mean @ mean) / 2
+    log_constant = np.sum(np.log(total) + logs.max(0)) + together
+    return standard, log_constant, np.array([mean, variance - 1, skew, kurtosis])
+
+
+def _corrected(rewards: Array, standard: Array, cumulants: Array) -> Array:
+    """Move each draw along its reward's own quantiles, by the Cornish-Fisher expansion."""
+    scores = _normal_scores(rewards)
+    correlations, power, errors = (scores.T @ standard / len(scores)).clip(-1, 1), 1.0, []
+    for own in cumulants:
+        power = power * correlations
+        errors.append(power @ own)
+    squares = scores * scores
+    shifts = errors[0] + errors[1] * scores / 2 + errors[2] * (squares - 1) / 6
+    shifts += errors[3] * scores * (squares - 3) / 24
+    places = np.nan_to_num(ndtr(scores + shifts) * len(scores) - 0.5).clip(0, len(scores) - 1)
+    below, ordered = np.minimum(places.astype(int), len(scores) - 2), np.sort(rewards, 0)
+    low, high = (np.take_along_axis(ordered, place, 0) for place in (below, below + 1))
+    return low + (places - below) * (high - low)
+
+
+def _difference(before: Array, after: Array, weights: Array, watched: Array) -> float:
+    """Compare equally weighted rewards with weighted ones. The best may be highest or lowest."""
+    gaps, arms = [], before.shape[2]
+    for best in np.argmax, np.argmin:
+        for old, new in zip(best(before, 2).T, best(after, 2).T, strict=True):
+            change = np.bincount(new, weights, arms) - np.bincount(old, minlength=arms) / len(old)
+            gaps.append(abs(change).max())
+    old, new = (each.reshape(len(each), -1)[:, watched] for each in (before, after))
+    for level in np.quantile(old, [0.1, 0.5, 0.9], 0):
+        change = weights @ (new <= level) - (old <= level).mean(0)
+        gaps.append(abs(change).max() / _LOOSER_QUANTILES)
+    return max(gaps)
+
+
+def sensitivity(first: Array, second: Array) -> float:
+    """Return the share of a reward's variance that is due to the hyperparameters, at worst.
+
+    The two samples of the rewards have the same noise, and different hyperparameters. What the
+    arms share is taken out of a second copy, as it has no effect on which is best.
+    """
+    watched, shares = _watched(first), []
+    for centred in 0, 1:
+        pair = (each - centred * each.mean(2, keepdims=True) for each in (first, second))
+        left, right = (_normal_scores(each.reshape(len(each), -1)[:, watched]) for each in pair)
+        shares.append(np.quantile(((left - right) ** 2).mean(0) / 2, 0.9))
+    return float(min(max(shares), 1))
+
+
+def _normal_scores(values: Array) -> Array:
+    """Replace each column by the normal quantiles of its ranks, or by zeros if it is constant."""
+    levels = ndtri((np.arange(len(values)) + 0.5) / len(values))
+    scores = np.empty(values.shape)
+    np.put_along_axis(scores, values.argsort(0), levels[:, None], 0)
+    return scores * (np.ptp(values, 0) > 0)

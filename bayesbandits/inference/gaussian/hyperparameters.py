@@ -1,0 +1,195 @@
+"""Weighted values of the hyperparameters, with the weights integrated out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from bayesbandits.data.state import Stateful
+from bayesbandits.data.types import Array, Theta
+from bayesbandits.errors import Unsuitable
+from bayesbandits.inference.gaussian.joint import ELEMENTS_AT_ONCE
+from bayesbandits.inference.gaussian.precision import Conditional, Sums
+from bayesbandits.inference.particles.target import Cloud, Posterior
+from bayesbandits.inference.particles.tempering import Sampler
+from bayesbandits.inference.weights import (
+    effective_size,
+    pick,
+    relative,
+    systematic,
+    without_the_dead,
+)
+from bayesbandits.model.closed_forms.latent import LatentForm, Prior
+from bayesbandits.model.kernels.likelihood import finite, is_possible
+
+# A search, for a far tail or from the prior, uses at least this many values.
+_FOR_A_SEARCH = 256
+_FEWEST_MOVED = 512
+# With fewer effective values for each hyperparameter, no proposal can be fitted to them.
+_FEWEST_TO_FOLLOW = 5
+_MOST_SIZE = 2048
+
+
+def _priors(form: LatentForm, hyper: Theta) -> Iterator[Prior]:
+    step = max(1, 4 * ELEMENTS_AT_ONCE // form.value_size)
+    for start in range(0, len(hyper[0]), step):
+        yield form.prior([values[start : start + step] for values in hyper])
+
+
+def _log_marginals(priors: Iterator[Prior] | Sequence[Prior], sums: Sums) -> Array:
+    return finite(np.concatenate([Conditional(prior, sums).log_marginal for prior in priors]))
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """The log likelihood of the hyperparameters, given the sums."""
+
+    form: LatentForm
+    sums: Sums
+    dispersion: Callable[[Theta], Array] | None
+
+    @property
+    def outcome(self) -> str:
+        return next(iter(self.form.links))
+
+    def direct(self, hyper: Theta) -> Array:
+        """The part that does not pass through the weights."""
+        return finite(self.dispersion(hyper)) if self.dispersion else np.zeros(len(hyper[0]))
+
+
+class _MarginalPosterior(Posterior):
+    def likelihood(self, theta: Theta, terms: Sequence[Any]) -> Array | float:
+        return sum(
+            (_log_marginals(_priors(t.form, theta), t.sums) + t.direct(theta) for t in terms), 0.0
+        )
+
+
+class Hyperparameters(Stateful):
+    """Its methods that take new sums return a new object."""
+
+    learned = ("_sampler", "points", "log_weights", "direct", "_marginals")
+
+    @np.errstate(all="ignore")
+    def __init__(self, form: LatentForm, sums: Sums, rng: np.random.Generator) -> None:
+        self._form, self._fewest = form, max(64, 24 * form.space.size)
+        self._sampler = Sampler(form.hyper, self._fewest, True, _FEWEST_MOVED).working_copy(rng)
+        points, log_weights = self._sampler.prior()
+        target = _MarginalPosterior(form.hyper, [Marginal(form, sums, None)])
+        cloud = target.evaluate(points)
+        # A vague prior has draws that overflow.
+        sound = is_possible(cloud.base)
+        if not sound.any():
+            raise Unsuitable("the hyperparameters' prior draws overflow")
+        self._place(cloud, np.where(sound, log_weights, -np.inf), target)
+
+    def _place(self, cloud: Cloud, log_weights: Array, target: Posterior) -> None:
+        pooled = log_weights - np.logaddexp.reduce(log_weights, 1, keepdims=True)
+        self.points, self.log_weights = without_the_dead(cloud.points, pooled.reshape(1, -1))
+        hyper, log_prior, _ = self._form.space.unpack(self.points)
+        self.direct = target.old[0].direct(hyper)
+        self._marginals = cloud.base - log_prior - self.direct
+        self._forget_priors()
+
+    def _forget_priors(self) -> None:
+        self._batches: list[Prior] = []
+        self._singles: dict[int, Prior] = {}
+        self._cumulative = relative(self.log_weights[0]).cumsum()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._forget_priors()
+
+    @property
+    def doubt(self) -> str:
+        return self._sampler.doubt
+
+    @property
+    def size(self) -> int:
+        return self._sampler.size
+
+    @property
+    def is_thin(self) -> bool:
+        return self._sampler.is_thin(relative(self.log_weights))
+
+    def _all_priors(self) -> list[Prior]:
+        if not self._batches:
+            self._batches = list(_priors(self._form, self._form.space.theta(self.points)))
+        return self._batches
+
+    def pick(self, rng: np.random.Generator) -> int:
+        return pick(self._cumulative, rng)
+
+    @property
+    def central(self) -> int:
+        """The position of a typical value: the median in the first hyperparameter."""
+        order = self.points[0].argsort()
+        cumulative = relative(self.log_weights[0, order]).cumsum()
+        return order.item(cumulative.searchsorted(cumulative[-1] / 2))
+
+    def prior(self, position: int) -> Prior:
+        if position not in self._singles:
+            batch, within = divmod(position, len(self._all_priors()[0].sds))
+            self._singles[position] = self._batches[batch].take(within)
+        return self._singles[position]
+
+    def picks(self, size: int, rng: np.random.Generator) -> Array:
+        """Resample in order of the first hyperparameter, which keeps its law more closely."""
+        order = self.points[0].argsort()
+        return order[systematic(relative(self.log_weights[:, order]), size, rng)]
+
+    def quantiles(self, *levels: float) -> Array:
+        weights = relative(self.log_weights[0])
+        return np.quantile(self.points, levels, 1, weights=weights, method="inverted_cdf")
+
+    def reweighed(self, sums: Sums) -> Self:
+        new = copy(self)
+        new._marginals = _log_marginals(self._all_priors(), sums)
+        new._set(self.log_weights + (new._marginals - self._marginals))
+        return new
+
+    def _set(self, log_weights: Array) -> None:
+        self.log_weights = np.where(is_possible(self._marginals), log_weights, -np.inf)
+        self._cumulative = relative(self.log_weights[0]).cumsum()
+
+    def refitted(self, marginal: Marginal, rng: np.random.Generator, search: bool) -> Self:
+        """Follow new sums. A `search` draws many values, to find tails that have gained weight."""
+        new, target = (
+            self.reweighed(marginal.sums),
+            _MarginalPosterior(self._form.hyper, [marginal]),
+        )
+        new.direct = marginal.direct(self._form.space.theta(self.points))
+        new._set(new.log_weights + (new.direct - self.direct))
+        if not (search or new.is_thin):
+            return new
+        new._sampler = sampler = self._sampler.working_copy(rng)
+        points, log_weights, size = new.points, new.log_weights, sampler.size
+        effective = effective_size(relative(log_weights))
+        is_lost = not effective >= _FEWEST_TO_FOLLOW * (1 + len(points))
+        if search or is_lost:
+            sampler.size, sampler.redraws = max(size, _FOR_A_SEARCH), True
+        if is_lost:
+            try:
+                points, log_weights = sampler.afresh(target)
+            except ValueError:
+                raise Unsuitable("no value of the hyperparameters explains the rows") from None
+        new._place(*sampler.renew(points, log_weights, target), target)
+        sampler.size = size
+        return new
+
+    def resized(self, marginal: Marginal, sensitivity: float, rng: np.random.Generator) -> Self:
+        """Keep as many values as the decisions need.
+
+        That grows with the share of the rewards' variance that is due to the hyperparameters.
+        Evenly spread values go much further in one or two dimensions.
+        """
+        width, new = self._form.space.size, copy(self)
+        new._sampler = sampler = self._sampler.working_copy(rng)
+        needed = sensitivity * min(_MOST_SIZE, 300 * width**2)
+        sampler.size = int(max(self._fewest, needed))
+        is_wasteful = sampler.redraws and self.log_weights.size > 3 * sampler.size
+        if is_wasteful or new.is_thin:
+            target = _MarginalPosterior(self._form.hyper, [marginal])
+            new._place(*sampler.renew(self.points, self.log_weights, target), target)
+        return new

@@ -1,0 +1,192 @@
+"""The exact posterior, in coordinates where a Gaussian approximation is standard normal.
+
+A row that is not Normal is stood in for by a Gaussian *site*. What the sites miss of the rows' log
+likelihood is the *residual*. A point holds the hyperparameters, if there are any, and then the
+*noise* that their Gaussian turns into weights. The exact density is the approximation's times
+exp(residual), so weights and Markov moves on the residual correct the approximation.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Protocol, Self
+
+import numpy as np
+from scipy import sparse
+
+from bayesbandits.data.types import Array, Theta
+from bayesbandits.inference.gaussian.sites import Sites
+from bayesbandits.inference.particles.target import Cloud, Target
+from bayesbandits.model.kernels.likelihood import finite
+
+# The group of a coordinate of the noise that many groups' rows read, and of one that no row reads.
+SHARED, UNREAD = -1, -2
+ELEMENTS_AT_ONCE = 2**20
+
+
+class Gaussians(Protocol):
+    """The approximation at some points' hyperparameters. Noise runs over point and coordinate."""
+
+    @property
+    def hyper(self) -> Theta: ...
+
+    @property
+    def log_density(self) -> Any:
+        """The approximate log posterior of the hyperparameters."""
+
+    @property
+    def log_determinant(self) -> Any: ...
+
+    def normals(self, noise: Array) -> Array:
+        """Return the weights as the prior's standard normals, laid out as the noise is."""
+
+    def noise_for(self, normals: Array) -> Array: ...
+
+    def predictors(self, noise: Array) -> Array: ...
+
+    def theta(self, noise: Array) -> Theta: ...
+
+
+@dataclass(frozen=True)
+class SitedRows:
+    """The rows that have sites. Each belongs to a group, and reads no other group's noise."""
+
+    logp: Callable[[Array, Theta], Array]  # from predictors by point and row, and hyperparameters
+    sites: Sites
+    groups: Array
+    group_count: int
+
+    def residuals(self, predictors: Array, hyper: Theta) -> Array:
+        """Return the log likelihood less that of the sites, by point and row."""
+        missed = predictors * (self.sites.precision / 2)
+        missed -= self.sites.shift
+        missed *= predictors
+        missed += self.logp(predictors, hyper)
+        return missed
+
+    def by_group(self, predictors: Array, hyper: Theta) -> Array:
+        missed = self.residuals(predictors, hyper)
+        totals = missed.sum(1, keepdims=True) if self.group_count == 1 else missed @ self._members
+        return finite(totals)
+
+    @cached_property
+    def _members(self) -> Any:
+        n = len(self.groups)
+        return sparse.csc_array((np.ones(n), (np.arange(n), self.groups)), (n, self.group_count))
+
+
+class Approximation(ABC):
+    """What a Gaussian engine believes now. The costly parts are worked out only when asked for."""
+
+    hyper_size: int
+    size: int  # of the noise
+    value_size: int  # the numbers that one value of the hyperparameters takes to work with
+
+    @abstractmethod
+    def given(self, values: Array, counts: Array) -> Gaussians:
+        """`values` runs over hyperparameter and value. Each value has a count of points."""
+
+    @property
+    @abstractmethod
+    def rows(self) -> SitedRows | None: ...
+
+    @property
+    @abstractmethod
+    def groups(self) -> Array:
+        """The group of each coordinate of the noise."""
+
+
+class Joint(Target):
+    """Points hold only the `active` coordinates of the noise. The rest are standard normal."""
+
+    def __init__(self, approximation: Approximation, active: Array | None = None) -> None:
+        self.approximation, self.hyper_size = approximation, approximation.hyper_size
+        self.active = np.empty(0, int) if active is None else active
+
+    @classmethod
+    def covering(cls, approximation: Approximation, active: Array | None = None) -> Self:
+        """Add, after those that are `active`, the coordinates that the residual reads."""
+        before = np.empty(0, int) if active is None else active
+        if approximation.rows is None:
+            return cls(approximation, before)
+        read = np.flatnonzero(approximation.groups != UNREAD)
+        return cls(approximation, np.concatenate([before, np.setdiff1d(read, before)]))
+
+    def completed(self, points: Array, rng: np.random.Generator) -> Array:
+        """Add fresh noise for the coordinates that some points lack."""
+        lacking = self.hyper_size + len(self.active) - len(points)
+        return np.vstack([points, rng.standard_normal((lacking, points.shape[1]))])
+
+    def _sorted(self, points: Array, width: int = 0) -> Iterator[tuple[Array, Gaussians]]:
+        """Cut the points into pieces that fit in the cache, and yield their places and Gaussians.
+
+        Points with the same hyperparameters come together, so that they share one factorisation.
+        """
+        count, approximation, hyper = points.shape[1], self.approximation, points[: self.hyper_size]
+        order = np.lexsort(hyper) if self.hyper_size else np.arange(count)
+        hyper = hyper[:, order]
+        is_first = np.append(True, (hyper[:, 1:] != hyper[:, :-1]).any(0))
+        most_points = max(8, ELEMENTS_AT_ONCE // max(approximation.size, width))
+        most_values = max(1, 4 * ELEMENTS_AT_ONCE // approximation.value_size)
+        cuts = {*range(0, count, most_points), *np.flatnonzero(is_first)[::most_values], count}
+        for start, stop in pairwise(sorted(cuts)):
+            is_first[start] = True
+            firsts = start + np.flatnonzero(is_first[start:stop])
+            counts = np.diff(firsts, append=stop)
+            yield order[start:stop], approximation.given(hyper[:, firsts], counts)
+
+    def _noise(self, points: Array, rng: np.random.Generator | None = None) -> Array:
+        shape = points.shape[1], self.approximation.size
+        is_full = len(self.active) == shape[1]
+        noise = np.zeros(shape) if rng is None or is_full else rng.standard_normal(shape)
+        noise[:, self.active] = points[self.hyper_size :].T
+        return noise
+
+    def pieces(self, points: Array) -> Iterator[tuple[Array, Gaussians, Array]]:
+        """Yield the places of some points, their Gaussians and their noise."""
+        rows = self.approximation.rows
+        for some, gaussians in self._sorted(points, len(rows.groups) if rows else 0):
+            yield some, gaussians, self._noise(points[:, some])
+
+    def residuals(self, gaussians: Gaussians, noise: Array) -> Array:
+        """Return the residual by point and group."""
+        rows = self.approximation.rows
+        if rows is None:
+            return np.zeros((len(noise), 1))
+        return rows.by_group(gaussians.predictors(noise), gaussians.hyper)
+
+    @np.errstate(all="ignore")
+    def evaluate(self, points: Array) -> Cloud:
+        base, extra = np.empty((2, points.shape[1]))
+        for some, gaussians, noise in self.pieces(points):
+            base[some] = gaussians.log_density - np.vecdot(noise, noise) / 2
+            extra[some] = self.residuals(gaussians, noise).sum(1)
+        return Cloud(points, finite(base), extra)
+
+    @np.errstate(all="ignore")
+    def theta(self, points: Array, rng: np.random.Generator) -> Theta:
+        places, parts = [], []
+        for some, gaussians in self._sorted(points):
+            places.append(some)
+            parts.append(gaussians.theta(self._noise(points[:, some], rng)))
+        back = np.concatenate(places).argsort()
+        return [np.concatenate(values)[back] for values in zip(*parts, strict=True)]
+
+    @np.errstate(all="ignore")
+    def carried(self, points: Array, target: "Joint", moved: Array) -> tuple[Array, Array]:
+        """Give `moved` points the noise that keeps, under `target`, the weights of `points`.
+
+        Also return the log Jacobian of that change.
+        """
+        moved, log_jacobian = moved.copy(), np.empty(points.shape[1])
+        for some, old in self._sorted(points):
+            normals = old.normals(self._noise(points[:, some]))
+            moved[self.hyper_size :, some] = normals[:, self.active].T
+            log_jacobian[some] = -old.log_determinant
+        for some, new in target._sorted(moved):
+            noise = new.noise_for(self._noise(moved[:, some]))
+            moved[self.hyper_size :, some] = noise[:, self.active].T
+            log_jacobian[some] += new.log_determinant
+        return moved, log_jacobian

@@ -1,1 +1,0 @@
-"""Importance sampling, for smooth models whose rows cannot be merged."""

@@ -1,0 +1,130 @@
+"""Hands a posterior to a more careful engine when a check fails, and back when it passes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy, deepcopy
+from typing import Any, Self
+
+import numpy as np
+
+from bayesbandits.data.batch import Batch
+from bayesbandits.data.types import Array, Columns, Row, Theta
+from bayesbandits.errors import ModelError, Unsuitable
+from bayesbandits.inference.base import Install, ModelEngine, warn_of_doubt
+from bayesbandits.inference.draws import ThetaDraws
+from bayesbandits.model.program import Program
+
+# The engines on a ladder also have `seen`, their count of rows, and `evidence`, the rows or None.
+type Build = Callable[[Program, np.random.Generator], Any]
+
+
+class Ladder(ModelEngine):
+    """`rungs` run from the quickest engine to the most careful. It warns only if all fail.
+
+    Trying another engine means fitting every row afresh, so that waits until the rows have doubled
+    since the last try.
+    """
+
+    learned = ("_rung", "_next_climb", "_next_descent", "_handover", "_attrs", "current")
+
+    def __init__(self, program: Program, rng: np.random.Generator, rungs: Sequence[Build]) -> None:
+        self._program, self._rungs, self._rung = program, rungs, 0
+        self._next_climb = self._next_descent = 0.0
+        self._handover, self._attrs, self._why = "", dict[str, float](), ""
+        self.current = rungs[0](program, rng)
+        self._settle()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        if state["_rung"] != self._rung:
+            self.current = self._rungs[state["_rung"]](self._program, self.current._rng)
+        super().restore(state)
+
+    def fit(self, batches: Sequence[Batch]) -> Self:
+        new = copy(self)
+        try:
+            new.current = self.current.fit(batches)
+        except Unsuitable as reason:
+            failure = f"{self.name} could not learn the rows, because {reason}"
+            rows = self.current.evidence and self.current.evidence.extended(batches).batches()
+            if not (rows and new._climb(rows, failure, despite_doubt=True)):
+                raise ModelError(f'{failure}. Try inference="smc".') from None
+        new._settle()
+        return new
+
+    def _settle(self) -> None:
+        engine = self.current
+        if engine.evidence and self._rung and engine.seen >= self._next_descent:
+            self._next_descent = 2 * engine.seen + 1
+            self._take_first_sound(range(self._rung), engine.evidence.batches(), False)
+        if engine.evidence and self.doubt and engine.seen >= self._next_climb:
+            failure = f"{self.name} failed its check"
+            if not self._climb(engine.evidence.batches(), failure, despite_doubt=False):
+                self._next_climb = 2 * engine.seen + 1
+        warn_of_doubt(self)
+
+    def _climb(self, rows: Sequence[Batch], failure: str, despite_doubt: bool) -> bool:
+        failed = self.current
+        if not self._take_first_sound(range(self._rung + 1, len(self._rungs)), rows, despite_doubt):
+            return False
+        self._handover, self._next_descent = failure, 2 * self.current.seen + 1
+        self._attrs = self._attrs | getattr(failed, "quality", dict)()
+        return True
+
+    def _take_first_sound(
+        self, rungs: Iterable[int], rows: Sequence[Batch], despite_doubt: bool
+    ) -> bool:
+        for rung in rungs:
+            try:
+                engine = self._rungs[rung](self._program, deepcopy(self.current._rng))
+                engine = engine.fit(rows) if rows else engine
+            except (Unsuitable, ValueError):
+                continue
+            if despite_doubt or not engine.doubt:
+                self.current, self._rung = engine, rung
+                return True
+        return False
+
+    # All the rest is the current engine's.
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.current.name
+
+    @property
+    def why(self) -> str:
+        return self._handover if self._rung else self._why
+
+    @why.setter
+    def why(self, reason: str) -> None:
+        self._why = reason
+
+    @property
+    def assurance(self) -> str:  # type: ignore[override]
+        return self.current.assurance
+
+    @property
+    def doubt(self) -> str:  # type: ignore[override]
+        return self.current.doubt
+
+    def reseed(self, rng: np.random.Generator) -> None:
+        self.current.reseed(rng)
+
+    def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
+        return self.current.prepare(outcomes, row)
+
+    def draw(self) -> Theta:
+        return self.current.draw()
+
+    def draw_rewards(self, columns: Columns, n: int, scale: float = 1.0) -> Array:
+        return self.current.draw_rewards(columns, n, scale)
+
+    def draw_at_arms(self, contexts: Row | Columns, n: int | None, scale: float) -> Array | None:
+        return self.current.draw_at_arms(contexts, n, scale)
+
+    def draws(self, size: int, rng: np.random.Generator) -> ThetaDraws:
+        return self.current.draws(size, rng)
+
+    def chains(self, length: int, rng: np.random.Generator) -> ThetaDraws:
+        warn_of_doubt(self)
+        chains = self.current.chains(length, rng)
+        chains.attrs = self._attrs | chains.attrs
+        return chains

@@ -1,0 +1,105 @@
+"""What policies, limits and inspection ask about rewards, answered once for every engine."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bayesbandits.data.types import Array, Columns
+from bayesbandits.inference.base import BaseEngine, ModelEngine
+from bayesbandits.inference.draws import Draws
+
+# A sample of no given size has as many draws as fit in this many numbers.
+_SAMPLE_ELEMENTS = 4_000_000
+_FEWEST_DRAWS, _MOST_DRAWS = 2000, 100_000
+_DRAWS_FOR_A_CHANCE = 4000
+# Limits on the elements of θ that are held at one time: while streaming, and in one piece.
+_CHUNK_ELEMENTS, _MOST_ELEMENTS = 2**22, 2**24
+
+
+def _theta_size(engine: BaseEngine) -> int:
+    return engine._program.theta_size if isinstance(engine, ModelEngine) else 1
+
+
+def held_draws(engine: Any, size: int, rng: np.random.Generator) -> Any:
+    """Return up to `size` draws in one piece. A very large θ gets fewer."""
+    return engine.draws(min(size, max(100, _MOST_ELEMENTS // _theta_size(engine))), rng)
+
+
+def sample(
+    engine: BaseEngine,
+    columns: Columns,
+    n: int,
+    rng: np.random.Generator,
+    size: int | None = None,
+    scale: float = 1.0,
+) -> tuple[Array, Array]:
+    """Return rewards by draw and row, and weights that sum to 1."""
+    width = _theta_size(engine)
+    size = size or min(max(_SAMPLE_ELEMENTS // max(n, width), _FEWEST_DRAWS), _MOST_DRAWS)
+    step, rewards, weights = max(1, _CHUNK_ELEMENTS // width), [], []
+    for start in range(0, size, step):
+        count = min(step, size - start)
+        draws = engine.draws(count, rng)
+        values = draws.values(columns, n, scale=scale)
+        if draws.is_whole or count == size:
+            return values, draws.weights
+        rewards.append(values)
+        weights.append(draws.weights * (count / size))
+    return np.concatenate(rewards), np.concatenate(weights)
+
+
+def sample_again(
+    engine: BaseEngine,
+    columns: Columns,
+    n: int,
+    rng: np.random.Generator,
+    size: int,
+    cache: dict[str, Any],
+) -> tuple[Array, Array]:
+    """`sample` for every round. Independent rewards that have not changed reuse their draws."""
+    exact = engine.marginals(columns, n)
+    cells = exact and exact.independent()
+    if cells is None:
+        return sample(engine, columns, n, rng, size)
+    return cells.sample_again(size, rng, cache), np.full(size, 1 / size)
+
+
+def moments(
+    engine: BaseEngine, columns: Columns, n: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Return each row's posterior mean and sd."""
+    if exact := engine.marginals(columns, n):
+        return exact.moments()
+    rewards, weights = sample(engine, columns, n, rng, _FEWEST_DRAWS)
+    means = weights @ rewards
+    return means, np.sqrt(weights @ (rewards - means) ** 2)
+
+
+def quantiles(
+    engine: BaseEngine, columns: Columns, n: int, level: float, rng: np.random.Generator
+) -> Array:
+    if exact := engine.marginals(columns, n):
+        return exact.quantile(level)
+    rewards, weights = sample(engine, columns, n, rng, _FEWEST_DRAWS)
+    return np.quantile(rewards, level, 0, weights=weights, method="inverted_cdf")
+
+
+def chances_within(
+    engine: BaseEngine, name: str, lower: float, upper: float, seed: Any
+) -> Callable[[Columns, int], Array]:
+    """Return a function from rows to the chance that a quantity lies within limits at each.
+
+    The same seed gives the same draws, so that an arm near a limit does not come and go.
+    """
+    drawn: list[Draws] = []
+
+    def chances(columns: Columns, n: int) -> Array:
+        if exact := engine.marginals(columns, n, name):
+            return exact.cdf(upper) - exact.cdf(lower)
+        if not drawn:
+            drawn.append(held_draws(engine, _DRAWS_FOR_A_CHANCE, np.random.default_rng(seed)))
+        values = drawn[0].values(columns, n, name)
+        return drawn[0].weights @ ((values >= lower) & (values <= upper))
+
+    return chances
