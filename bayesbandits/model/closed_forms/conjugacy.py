@@ -11,10 +11,7 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
-from pytensor.tensor.basic import Alloc
-from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.shape import Reshape, SpecifyShape
-from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+from pytensor.tensor.subtensor import AdvancedSubtensor
 from scipy import stats
 from scipy.special import gammaln, xlogy
 
@@ -26,6 +23,7 @@ from bayesbandits.model.closed_forms.exactness import (
     probe_draws,
     require_plain_priors,
 )
+from bayesbandits.model.closed_forms.linearity import SELECTING_OPS, degree
 from bayesbandits.model.closed_forms.states import continuous_part, list_states
 from bayesbandits.model.expressions import (
     apply,
@@ -41,7 +39,6 @@ from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.program import Program
 from bayesbandits.model.reading.probe import PROBE_ROWS
 
-SELECTING_OPS = (Subtensor, AdvancedSubtensor, DimShuffle, Reshape, SpecifyShape, Alloc)
 # Each likelihood's conjugate prior, and which of its parameters that prior is on.
 _PAIRS = {
     "Bernoulli": ("Beta", 0),
@@ -171,7 +168,7 @@ def _link(
     if priors[picked.parameter][0] != prior_family:
         raise Unsuitable(f"{parameter.family} is not conjugate to {outcome.family}")
     power = -1 if outcome.family == "Exponential" else 1  # PyMC holds its scale, not its rate
-    if picked.power != power or (picked.scaled and prior_family != "Gamma"):
+    if degree(learned, parameter.value) != power or (picked.scaled and prior_family != "Gamma"):
         raise Unsuitable(f"{name!r} rescales {parameter.name!r}")
     cells = picked.cells
     if prior_family == "Dirichlet":
@@ -214,10 +211,10 @@ def _indexes_last_axis(cells: Variable) -> bool:
 
 
 class _Selection:
-    """Reads an expression as (known factor) × (one element of one parameter) ** power."""
+    """Finds the one element of one parameter that each row reads, perhaps with a known factor."""
 
     def __init__(self, expression: Variable, graph: ModelGraph, outcome: str) -> None:
-        self.power, self.scaled = 1, False
+        self.scaled = False
         self._graph, self._outcome = graph, outcome
         self.cells = self._follow(expression)
 
@@ -234,8 +231,5 @@ class _Selection:
             return apply(variable.owner, [self._follow(inputs[0]), *inputs[1:]])[0]
         if len(unknown) == 1 and isinstance(scalar_op, ps.Mul | ps.TrueDiv | ps.Reciprocal):
             self.scaled = True
-            divides = isinstance(scalar_op, ps.TrueDiv) and unknown == [1]
-            if divides or isinstance(scalar_op, ps.Reciprocal):
-                self.power = -self.power
             return pt.broadcast_to(self._follow(inputs[unknown[0]]), variable.shape)
         raise Unsuitable(f"{self._outcome!r} does not read one element of one parameter per row")

@@ -1,7 +1,14 @@
-"""Structural tests of how an expression depends on some variables. When in doubt, they say no."""
+"""The one analysis of how an expression depends on some variables.
+
+It reads the graph and evaluates nothing, since no set of trial values is sure to meet a threshold
+or a cap. An op that is not listed here counts as the worst kind.
+"""
 
 from collections.abc import Collection
+from enum import IntEnum
+from typing import NamedTuple
 
+import numpy as np
 import pytensor.scalar as ps
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
@@ -19,27 +26,154 @@ from pytensor.tensor.subtensor import (
     Subtensor,
 )
 
-from bayesbandits.model.expressions import inline, unwrap
+from bayesbandits.model.expressions import inline, scalar_op_of, unwrap
 
-# Linear in their first input, and in no other.
-_LINEAR_IN_FIRST = (
-    Subtensor,
-    AdvancedSubtensor,
-    DimShuffle,
-    Reshape,
-    SpecifyShape,
-    Alloc,
-    Sum,
-    Repeat,
-    Split,
-    ExtractDiag,
+# Each element of their output is one element of their first input.
+SELECTING_OPS = (Subtensor, AdvancedSubtensor, DimShuffle, Reshape, SpecifyShape, Alloc)
+_LINEAR_IN_FIRST = (*SELECTING_OPS, Sum, Repeat, Split, ExtractDiag)
+_RATIONAL = (ps.Mul, Dot, ps.TrueDiv, ps.Reciprocal, ps.Sqr)
+_SMOOTH = (
+    *(ps.Exp, ps.Exp2, ps.Expm1, ps.Log, ps.Log2, ps.Log10, ps.Log1p, ps.Log1mexp, ps.Pow, ps.Sqrt),
+    *(ps.Sigmoid, ps.Softplus, ps.Erf, ps.Erfc, ps.Erfcx, ps.Tanh, ps.ArcTan),
 )
+# For positive c, each of these turns c * x into c ** power times its value at x.
+_POWERS = {
+    ps.Sqrt: 0.5,
+    Cholesky: 0.5,
+    ps.Sqr: 2.0,
+    ps.Reciprocal: -1.0,
+    MatrixInverse: -1.0,
+    ps.Abs: 1.0,
+    ps.Sign: 0.0,
+}
+
+
+class Kind(IntEnum):
+    """Each kind includes those before it."""
+
+    CONSTANT = 0
+    AFFINE = 1
+    RATIONAL = 2  # sums, products and quotients
+    SMOOTH = 3
+    OTHER = 4
+
+
+class _Dependence(NamedTuple):
+    kind: Kind
+    degree: float | None
+    keeps_sign: bool
+
+
+_CONSTANT = _Dependence(Kind.CONSTANT, 0.0, keeps_sign=True)
+
+
+def kind_of(
+    expression: Variable, variables: Collection[Variable], positive: Collection[Variable] = ()
+) -> Kind:
+    """Classify an expression as a function of all the variables, of which some are `positive`."""
+    return _analyse(expression, variables, positive).kind
+
+
+def is_affine(expression: Variable, variables: Collection[Variable]) -> bool:
+    """Tell whether an expression is a constant plus a linear function of the variables."""
+    return kind_of(expression, variables) <= Kind.AFFINE
+
+
+def degree(expression: Variable, variable: Variable) -> float | None:
+    """Return k if scaling the variable by any positive c scales the expression by c ** k."""
+    return _analyse(expression, [variable]).degree
+
+
+def factors(expression: Variable) -> list[Variable]:
+    """Split an expression into factors. Element by element, it is a product of their powers."""
+    operands = _multiplied_inputs(expression.owner) if expression.owner else []
+    return [factor for operand in operands for factor in factors(operand)] or [expression]
+
+
+def _analyse(
+    expression: Variable, variables: Collection[Variable], positive: Collection[Variable] = ()
+) -> _Dependence:
+    # Inlining copies what lies downstream, which may include the variables.
+    expression, *variables = inline([expression, *variables])
+    found = {
+        variable: _Dependence(Kind.AFFINE, 1.0, variable in positive) for variable in variables
+    }
+    for node in toposort([expression], blockers=variables):
+        operands = [found.get(operand, _CONSTANT) for operand in node.inputs]
+        if isinstance(_core(node), ps.Second):  # its first input gives only a shape
+            operands[0] = _CONSTANT
+        if any(operand.kind for operand in operands):
+            result = _Dependence(
+                _kind_after(node, operands),
+                _degree_after(node, operands),
+                _keeps_sign_after(node, operands),
+            )
+            found |= {output: result for output in node.outputs if output not in found}
+    return found.get(expression, _CONSTANT)
+
+
+def _kind_after(node: Apply, operands: list[_Dependence]) -> Kind:
+    kinds = [operand.kind for operand in operands]
+    op, worst = _core(node), max(kinds)
+    moving = [i for i, kind in enumerate(kinds) if kind]
+    if isinstance(op, ps.Switch) and (worst > Kind.RATIONAL or kinds[0]):
+        guarded = _guarded_input(node)
+        return Kind.OTHER if guarded is None else max(kinds[guarded], Kind.SMOOTH)
+    product = isinstance(op, ps.Mul | Dot) and len(moving) == 1
+    quotient = isinstance(op, ps.TrueDiv) and moving == [0]
+    if product or quotient or set(moving) <= set(_summed_inputs(node)):
+        return worst
+    if isinstance(op, _RATIONAL):
+        return max(worst, Kind.RATIONAL)
+    # PyMC applies these to a Gamma's sd and to a precision, which never reach the kink.
+    is_harmless = isinstance(op, ps.Abs | ps.Sign) and operands[0].keeps_sign
+    return max(worst, Kind.SMOOTH) if is_harmless or isinstance(op, _SMOOTH) else Kind.OTHER
+
+
+def _keeps_sign_after(node: Apply, operands: list[_Dependence]) -> bool:
+    op = _core(node)
+    if isinstance(op, ps.Exp | ps.Sigmoid | ps.Softplus):
+        return True
+    multiplies = bool(_multiplied_inputs(node)) or isinstance(op, SELECTING_OPS)
+    return multiplies and all(operand.keeps_sign for operand in operands)
+
+
+def _guarded_input(switch: Apply) -> int | None:
+    """Find the input that a switch passes on, if it only guards against invalid values."""
+    condition, chosen, otherwise = switch.inputs
+    if _number(otherwise) == -np.inf:  # what `without_checks` makes of PyMC's checks
+        return 1
+    if isinstance(scalar_op_of(condition), ps.EQ) and condition.owner.inputs[0] is otherwise:
+        # Bambi's links nudge a chance that has rounded to 0 or 1.
+        rounded, nudged = _number(condition.owner.inputs[1]), _number(chosen)
+        if rounded is not None and nudged is not None and abs(rounded - nudged) < 1e-12:
+            return 2
+    return None
+
+
+def _degree_after(node: Apply, operands: list[_Dependence]) -> float | None:
+    degrees = [operand.degree for operand in operands if operand.degree is not None]
+    if len(degrees) < len(operands):
+        return None
+    if not any(degrees):
+        return 0.0
+    op, power = _core(node), _power(node)
+    if power is not None:
+        return power * degrees[0]
+    if isinstance(op, ps.Mul | Dot):
+        return sum(degrees)
+    if isinstance(op, ps.TrueDiv):
+        return degrees[0] - degrees[1]
+    summed = _summed_inputs(node)
+    shared = {degrees[i] for i in summed}
+    others = any(value for i, value in enumerate(degrees) if i not in summed)
+    return shared.pop() if len(shared) == 1 and not others else None
 
 
 def _core(node: Apply) -> object:
-    if isinstance(op := node.op, Elemwise):
-        return op.scalar_op
-    return op.core_op if isinstance(op, Blockwise) else op
+    if isinstance(node.op, Elemwise):
+        return node.op.scalar_op
+    return node.op.core_op if isinstance(node.op, Blockwise) else node.op
 
 
 def _summed_inputs(node: Apply) -> range:
@@ -53,68 +187,32 @@ def _summed_inputs(node: Apply) -> range:
         return range(1, 3)
     if isinstance(op, ps.Second):
         return range(1, 2)
-    widens = isinstance(op, ps.Cast) and node.outputs[0].dtype == "float64"
-    if widens or isinstance(op, _LINEAR_IN_FIRST) or (isinstance(op, CumOp) and op.mode == "add"):
+    accumulates = isinstance(op, CumOp) and op.mode == "add"
+    if _widens(node) or accumulates or isinstance(op, _LINEAR_IN_FIRST):
         return range(1)
     return range(0)
 
 
-def is_affine(expression: Variable, variables: Collection[Variable]) -> bool:
-    """Tell whether an expression is a constant plus a linear function of the variables."""
-    varying = set(variables)
-    for node in toposort(inline([expression]), blockers=variables):
-        op = _core(node)
-        moving = [i for i, operand in enumerate(node.inputs) if operand in varying]
-        if isinstance(op, ps.Second):
-            moving = [i for i in moving if i]
-        if not moving:
-            continue
-        product = isinstance(op, ps.Mul | Dot) and len(moving) == 1
-        quotient = isinstance(op, ps.TrueDiv) and moving == [0]
-        if not (product or quotient or set(moving) <= set(_summed_inputs(node))):
-            return False
-        varying.update(node.outputs)
-    return True
-
-
-def degree(expression: Variable, scalar: Variable) -> float | None:
-    """Return k if the expression is a constant times scalar ** k for all positive scalars."""
-    (expression,) = inline([expression])
-    degrees: dict[Variable, float] = {scalar: 1.0}
-    for node in toposort([expression], blockers=[scalar]):
-        operands = [degrees.get(operand, 0.0) for operand in node.inputs]
-        if any(operands):
-            result = _degree_of(node, operands)
-            if result is None:
-                return None
-            degrees.update(dict.fromkeys(node.outputs, result))
-    return degrees.get(expression, 0.0)
-
-
-def _degree_of(node: Apply, operands: list[float]) -> float | None:
+def _multiplied_inputs(node: Apply) -> list[Variable]:
+    """The inputs of which a node is a product of powers, element by element."""
     op = _core(node)
-    powers = {
-        ps.Sqrt: 0.5,
-        Cholesky: 0.5,
-        ps.Sqr: 2.0,
-        ps.Reciprocal: -1.0,
-        MatrixInverse: -1.0,
-        ps.Abs: 1.0,
-        ps.Sign: 0.0,
-    }
-    if type(op) in powers:
-        return powers[type(op)] * operands[0]
-    if isinstance(op, ps.Mul | Dot):
-        return sum(operands)
-    if isinstance(op, ps.TrueDiv):
-        return operands[0] - operands[1]
-    if isinstance(op, ps.Second):
-        return operands[1]
-    if isinstance(op, ps.Pow):
-        exponent = unwrap(node.inputs[1])
-        fixed = isinstance(exponent, Constant) and exponent.data.size == 1
-        return operands[0] * float(exponent.data.item()) if fixed else None
-    summed = _summed_inputs(node)
-    shared = {operands[i] for i in summed}
-    others = any(value for i, value in enumerate(operands) if i not in summed)
-    return shared.pop() if len(shared) == 1 and not others else None
+    if isinstance(op, ps.Mul | ps.TrueDiv):
+        return node.inputs
+    is_power = isinstance(node.op, Elemwise) and _power(node) is not None
+    relabels = _widens(node) or isinstance(op, DimShuffle | SpecifyShape | Alloc | ps.Identity)
+    return node.inputs[:1] if is_power or relabels else []
+
+
+def _widens(node: Apply) -> bool:
+    return isinstance(_core(node), ps.Cast) and node.outputs[0].dtype == "float64"
+
+
+def _power(node: Apply) -> float | None:
+    op = _core(node)
+    return _number(node.inputs[1]) if isinstance(op, ps.Pow) else _POWERS.get(type(op))
+
+
+def _number(variable: Variable) -> float | None:
+    variable = unwrap(variable)
+    is_number = isinstance(variable, Constant) and variable.data.size == 1
+    return float(variable.data.item()) if is_number else None
