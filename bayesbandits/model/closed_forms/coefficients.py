@@ -11,12 +11,13 @@ from math import prod
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import grad
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Variable, equal_computations
 from pytensor.graph.traversal import walk
 
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import Unsuitable
-from bayesbandits.model.closed_forms.linearity import is_affine
+from bayesbandits.model.closed_forms.generic_rows import index_columns, on_generic_rows
+from bayesbandits.model.closed_forms.linearity import Kind, is_affine, kind_of
 from bayesbandits.model.expressions import depends_on, inline, lift_shapes, rebuild
 from bayesbandits.model.graph import ModelGraph
 from bayesbandits.model.kernels.kernel import Kernel
@@ -26,6 +27,7 @@ from bayesbandits.model.kernels.rewrites import simplify
 # an input such as (timestamp - 1.7e12) / 3.6e6.
 STEP = 2.0**70
 SHARED = -1
+_NOT_SCALES = "the hyperparameters do more than scale the weights"
 
 
 @dataclass(frozen=True)
@@ -90,58 +92,76 @@ class Coefficients:
     def __init__(
         self, graph: ModelGraph, predictors: list[Variable], trial: Theta, probe: Columns
     ) -> None:
-        self._graph = graph
-        self._table = _covering_table(graph, probe)
-        parts = _parts_without_rows(predictors := inline(lift_shapes(predictors)), graph)
-        held = Kernel(parts, [*graph.theta, *graph.given]).one(trial)
-        stand_ins = {
-            part: pt.tensor(dtype=part.dtype, shape=np.shape(value))
-            for part, value in zip(parts, held, strict=True)
-        }
-        predictors = lift_shapes(rebuild(predictors, stand_ins))
+        predictors = _look_up_by_level(inline(lift_shapes(predictors)), graph)
+        parts = _parts_without_rows(predictors, graph)
+        if any(kind_of(predictor, parts) > Kind.RATIONAL for predictor in predictors):
+            raise Unsuitable(_NOT_SCALES)
         linear = [part for part in parts if depends_on([part], graph.theta)]
         for part in parts:  # such as an intercept with a Student-t prior
-            leaves = [stand_ins[each] for each in [*linear, part]]
-            new = part not in linear and part.dtype == "float64"
-            if new and all(is_affine(predictor, leaves) for predictor in predictors):
+            is_new = part not in linear and part.dtype == "float64"
+            if is_new and all(is_affine(predictor, [*linear, part]) for predictor in predictors):
                 linear.append(part)
+        held = Kernel(parts, [*graph.theta, *graph.given]).one(trial)
+        stand_ins = {
+            part: pt.tensor(dtype="float64", shape=np.shape(value))
+            for part, value in zip(parts, held, strict=True)
+        }
+        others = [part for part in parts if part not in linear]
+        for part in others:  # a scale that is written twice is one scale
+            first = next(other for other in others if equal_computations([other], [part]))
+            stand_ins[part] = stand_ins[first]
+        scales = {stand_ins[part]: part.astype("float64") for part in others}
+        predictors = lift_shapes(rebuild(predictors, stand_ins))
         self.leaves = [stand_ins[part] for part in linear]
         self.values = flatten(linear)
-        scales = {
-            part: value for part, value in zip(parts, held, strict=True) if part not in linear
-        }
-        fixed = {stand_ins[part]: pt.constant(value) for part, value in scales.items()}
-        self.predictors = rebuild(predictors, fixed)
+
+        rng = np.random.default_rng(1)
+        self._fixed = _generic(list(scales), rng)
+        self.predictors = rebuild(predictors, self._fixed)
+        unknowns = [*self.leaves, *scales]
+        self._by_row, self._groups = on_generic_rows(predictors, unknowns, graph, probe)
         if scales:
-            # Each coefficient takes on the factor by which hyperparameters scale its slopes.
-            weights = _unrelated(self._rows)
-            summed = self._summed_slopes(predictors, weights)
-            (before,) = Kernel(rebuild([summed], fixed), []).one(())
-            (now,) = rebuild([summed], {stand_ins[part]: part for part in scales})
-            self.values *= (now + (before == 0)) / (before + (before == 0))
+            self.values *= rebuild([self._factors(rng)], scales)[0]
 
     @property
     def size(self) -> int:
         return sum(prod(leaf.type.shape) for leaf in self.leaves)
 
-    @property
-    def _rows(self) -> int:
-        return len(next(iter(self._table.values())))
+    def _factors(self, rng: np.random.Generator) -> Variable:
+        """Find the factor by which the scales multiply each coefficient's slopes, in every row.
 
-    def _summed_slopes(self, predictors: list[Variable], weights: Array | Variable) -> Variable:
-        graph = self._graph
-        total = pt.add(*[(p * weights).sum() * np.sqrt(i + np.e) for i, p in enumerate(predictors)])
+        The scales take unrelated values here, and not those that some hyperparameters give them.
+        A table such as (levels > threshold) can be the same at all the thresholds that are tried.
+        """
+        scales = list(self._fixed)
+        summed = self._summed_slopes(self._by_row, _unrelated(self._by_row.type.shape))
+        (before,) = Kernel(rebuild([summed], self._fixed), []).one(())
+        factors = (summed + (before == 0)) / (before + (before == 0))
+
+        by_row = Kernel([self._by_row], [*self.leaves, *scales]).one
+        fixed = [value.data for value in self._fixed.values()]
+        moved = [value.data for value in _generic(scales, rng).values()]
+        coefficients = rng.uniform(1, 2, self.size)
+        (scaled,) = Kernel([factors * coefficients], scales).one(moved)
+        (stated,) = by_row([*split(coefficients, self.leaves), *moved])
+        (claimed,) = by_row([*split(scaled, self.leaves), *fixed])
+        if not np.allclose(claimed, stated, rtol=1e-9, atol=1e-9 * np.abs(stated).mean()):
+            raise Unsuitable(_NOT_SCALES)
+        return factors
+
+    def _summed_slopes(self, by_row: Variable, weights: Array | Variable) -> Variable:
+        total = (by_row * weights).sum()
         slopes = flatten(grad(total, self.leaves, disconnected_inputs="ignore"))
-        known = {column: pt.constant(self._table[name]) for name, column in graph.columns.items()}
-        known |= {leaf: pt.constant(np.zeros(leaf.type.shape)) for leaf in self.leaves}
-        known[graph.n_rows] = pt.constant(self._rows, dtype="int64")
-        return simplify(rebuild(lift_shapes([slopes]), known))[0]
+        origin = {leaf: pt.constant(np.zeros(leaf.type.shape)) for leaf in self.leaves}
+        return simplify(rebuild(lift_shapes([slopes]), origin))[0]
 
     def owners(self, columns: Sequence[str]) -> dict[str, Array]:
         """For each index column, name the one group whose rows read each coefficient."""
-        weights = pt.tensor(dtype="float64", shape=(self._rows,))
-        kernel = Kernel([self._summed_slopes(self.predictors, weights)], [weights])
-        return {name: find_owners(kernel, self._table[name]) for name in columns}
+        (by_row,) = rebuild([self._by_row], self._fixed)
+        count, n = self._by_row.type.shape
+        weights = pt.tensor(dtype="float64", shape=(n,))
+        kernel = Kernel([self._summed_slopes(by_row, _unrelated((count, 1)) * weights)], [weights])
+        return {name: find_owners(kernel, self._groups[name]) for name in columns}
 
 
 @np.errstate(all="ignore")
@@ -158,8 +178,38 @@ def find_owners(pull_back: Kernel, groups: Array, given: Theta = ()) -> Array:
     return np.where(alone, mean.round(), SHARED).astype(int)
 
 
-def _unrelated(size: int) -> Array:
+def _unrelated(size: int | tuple[int, ...]) -> Array:
     return np.random.default_rng(0).uniform(1, 2, size)
+
+
+def _generic(variables: list[Variable], rng: np.random.Generator) -> dict[Variable, Variable]:
+    return {v: pt.constant(rng.uniform(1, 2, v.type.shape), dtype="float64") for v in variables}
+
+
+def _look_up_by_level(predictors: list[Variable], graph: ModelGraph) -> list[Variable]:
+    """Turn exp(log_scale[g]) into exp(log_scale)[g], in which the rows meet only a table."""
+    tables, levels = {}, index_columns(graph)
+
+    def parents(variable: Variable) -> list[Variable]:
+        reads = graph.reads([variable])
+        if not reads or not depends_on([variable], graph.given):
+            return []
+        shape = getattr(variable.type, "shape", ())
+        has_rows_first = shape[:1] == (None,) and None not in shape[1:]
+        by_level = len(reads) == 1 and reads[0] in levels and has_rows_first
+        if not by_level or depends_on([variable], graph.theta):
+            return variable.owner.inputs
+        if kind_of(variable, _parts_without_rows([variable], graph)) > Kind.RATIONAL:
+            column, length = graph.columns[reads[0]], levels[reads[0]]
+            every = {
+                column: pt.constant(np.arange(length, dtype=column.dtype)),
+                graph.n_rows: pt.constant(length, dtype="int64"),
+            }
+            tables[variable] = rebuild([variable], every)[0][column]
+        return []
+
+    list(walk(predictors, parents))
+    return rebuild(predictors, tables)
 
 
 def _parts_without_rows(predictors: list[Variable], graph: ModelGraph) -> list[Variable]:
@@ -178,24 +228,3 @@ def _parts_without_rows(predictors: list[Variable], graph: ModelGraph) -> list[V
 
     list(walk(predictors, parents))
     return found
-
-
-def index_columns(graph: ModelGraph) -> dict[str, int]:
-    """Return the inputs that hold one index in each row, with their numbers of levels."""
-    fields = (graph.fields[name] for name in graph.inputs)
-    return {field.name: field.length for field in fields if field.length and not field.shape}
-
-
-def _covering_table(graph: ModelGraph, probe: Columns) -> Columns:
-    """Make up rows that reach every level of each index, and every combination if they are few."""
-    levels, rng = index_columns(graph), np.random.default_rng(0)
-    most = 256 + 8 * sum(prod(parameter.shape) for parameter in graph.parameters)
-    combinations = prod(levels.values())
-    rows = np.arange(max(min(2 * combinations, 2 * most), *levels.values(), 32))
-    chosen = rng.integers(len(next(iter(probe.values()))), size=len(rows))
-    table, stride = {name: column[chosen] for name, column in probe.items()}, 1
-    for name, length in levels.items():
-        spread = rows // stride if combinations <= most else rng.permutation(rows)
-        table[name] = (spread % length).astype(table[name].dtype)
-        stride = min(stride * length, most)
-    return table

@@ -5,18 +5,20 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
+import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import walk
+from pymc.logprob.transforms import LogTransform
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import applys_between, walk
 
-from bayesbandits.data.types import Array, Columns
+from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import Unsuitable
 from bayesbandits.model.closed_forms.exactness import confirm, require_plain_priors
 from bayesbandits.model.closed_forms.gaussian import Whitener
-from bayesbandits.model.closed_forms.linearity import is_affine
+from bayesbandits.model.closed_forms.linearity import Kind, is_affine, kind_of
 from bayesbandits.model.closed_forms.tabulated import ArmTable, tabulate
-from bayesbandits.model.expressions import depends_on, is_same, rebuild
-from bayesbandits.model.graph import ModelGraph
+from bayesbandits.model.expressions import apply, depends_on, is_same, rebuild, scalar_op_of
+from bayesbandits.model.graph import ModelGraph, Outcome
 from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.kernels.rewrites import stabilize
 from bayesbandits.model.program import Program
@@ -34,6 +36,8 @@ _LOG_CONCAVE = (
     "Normal",
     "Poisson",
 )
+# A curve in the first parameter of these is not log-concave for every outcome.
+_LOCATION_FAMILIES = ("Logistic", "LogNormal", "Normal")
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,27 @@ class GLMLink:
     logp: Kernel
     reads: list[str]
 
-    def at(self, predictors: Array, columns: Columns) -> Array:
-        return self.logp.batch([predictors], columns, predictors.shape[1])[0]
+
+@dataclass(frozen=True)
+class PredictorLogp:
+    """An outcome's logp, as a function of its predictor and of some hyperparameters."""
+
+    kernel: Kernel
+    reads: list[int]  # the positions of those hyperparameters
+
+    @classmethod
+    def of(cls, logp: Variable, predictor: Variable, graph: ModelGraph) -> "PredictorLogp":
+        stand_in = pt.dvector()
+        outputs = stabilize(rebuild([logp], {predictor: stand_in}))
+        reads = [i for i, value in enumerate(graph.given) if depends_on(outputs, [value])]
+        leaves = [stand_in, *(graph.given[i] for i in reads)]
+        return cls(Kernel(outputs, leaves, graph.columns, graph.n_rows), reads)
+
+    def __call__(self, predictors: Array, hyper: Theta, columns: Columns) -> Array:
+        """`predictors` runs over trial and row. `hyper` has a value for each trial, or for all."""
+        trials, n = predictors.shape
+        read = [np.broadcast_to(hyper[i], (trials, *hyper[i].shape[1:])) for i in self.reads]
+        return self.kernel.batch([predictors, *read], columns, n)[0]
 
 
 @dataclass(frozen=True)
@@ -72,12 +95,11 @@ def glm_form(program: Program) -> GLMForm:
         raise Unsuitable(f"{whitener.noise.name!r} has a {whitener.noise.family} prior")
     links = {}
     for name, outcome in graph.outcomes.items():
-        predictor, stand_in = find_predictor([outcome.logp], outcome.params, graph), pt.dvector()
+        predictor = find_predictor([outcome.logp], outcome.params, graph)
         if predictor is None:
             raise Unsuitable(f"{name!r} has no single affine predictor that could be found")
-        logp = stabilize(rebuild([outcome.logp], {predictor: stand_in}))
-        kernel = Kernel(logp, [stand_in], graph.columns, graph.n_rows)
-        links[name] = GLMLink(whitener.design(predictor), kernel, graph.reads(logp))
+        logp = concave_logp(program, graph, outcome, predictor, ()).kernel
+        links[name] = GLMLink(whitener.design(predictor), logp, list(logp.reads))
     reward_slopes = None
     if (predictor := find_predictor([graph.reward], [graph.reward], graph)) is not None:
         # Unrelated weights for the rows keep their slopes from cancelling.
@@ -91,8 +113,6 @@ def glm_form(program: Program) -> GLMForm:
         predictors = np.array([offset.item() + slopes @ z for slopes, offset in designs])
         (claimed,) = link.logp.one([predictors], program.probe, PROBE_ROWS)
         confirm(program, graph, name, [(theta.one([z, np.float64(1)]), claimed)])
-        if not looks_concave(link.at, program, name):
-            raise Unsuitable(f"the likelihood of {name!r} is not known to be log-concave")
     form = GLMForm(whitener.size, theta, links, reward_slopes)
     (outcome, *others), stand_in = graph.outcomes.values(), pt.dvector()
     observed = find_predictor([outcome.logp], outcome.params, graph)
@@ -126,6 +146,56 @@ def find_predictor(
         return None
     hidden = rebuild(whole, {found[0]: found[0].type()})
     return None if depends_on(hidden, graph.theta) else found[0]
+
+
+def concave_logp(
+    program: Program, graph: ModelGraph, outcome: Outcome, predictor: Variable, trial: Theta
+) -> PredictorLogp:
+    """Require a smooth link, and then test it for concavity at a `trial` of the hyperparameters."""
+    unknowns = [predictor, *graph.given]
+    positive = [p.value for p in program.graph.parameters if isinstance(p.transform, LogTransform)]
+    if any(kind_of(param, unknowns, positive) > Kind.SMOOTH for param in outcome.params):
+        raise Unsuitable(f"the likelihood of {outcome.name!r} is not known to be smooth")
+
+    def is_concave(logp: PredictorLogp) -> bool:
+        return looks_concave(lambda grid, rows: logp(grid, trial, rows), program, outcome.name)
+
+    curved = outcome.family in _LOCATION_FAMILIES and not is_affine(outcome.params[0], [predictor])
+    logp = PredictorLogp.of(outcome.logp, predictor, graph)
+    tested, generic = [logp], _with_generic_link(outcome, predictor, graph)
+    if generic is not outcome.logp:
+        tested.append(PredictorLogp.of(generic, predictor, graph))
+    if curved or not all(map(is_concave, tested)):
+        raise Unsuitable(f"the likelihood of {outcome.name!r} is not known to be log-concave")
+    return logp
+
+
+def _with_generic_link(outcome: Outcome, predictor: Variable, graph: ModelGraph) -> Variable:
+    """Return the logp, with an unrelated number for each row's value or hyperparameter in the link.
+
+    A floor on a chance would go unseen if it were zero in the rows or at the trial.
+    """
+    link = set(applys_between([predictor], outcome.params))
+    varying, rng = [*graph.columns.values(), *graph.given], np.random.default_rng(0)
+    numbers: dict[Variable, float] = {}
+
+    def generic(operand: Variable, copy: Variable) -> Variable:
+        if depends_on([operand], [predictor]) or not depends_on([operand], varying):
+            return copy
+        first = next((other for other in numbers if is_same(other, operand)), operand)
+        number = numbers.setdefault(first, rng.uniform(0.2, 0.4))
+        return pt.constant(np.full((1,) * operand.ndim, number))
+
+    def visit(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        output = node.outputs[0]
+        op = scalar_op_of(output)
+        is_arithmetic = op is not None and not isinstance(op, ps.Switch | ps.Second)
+        in_link = node in link and depends_on([output], [predictor])
+        if not (is_arithmetic and in_link and output.dtype == "float64"):
+            return None
+        return apply(node, list(map(generic, node.inputs, inputs)))
+
+    return rebuild([outcome.logp], {predictor: predictor}, visit)[0]
 
 
 @np.errstate(all="ignore")

@@ -4,17 +4,15 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
-import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from bayesbandits.data.types import Array, Columns, Theta
-from bayesbandits.errors import Unsuitable
-from bayesbandits.model.closed_forms.coefficients import index_columns
-from bayesbandits.model.closed_forms.glm import looks_concave
-from bayesbandits.model.expressions import depends_on, lift_shapes, rebuild, without_checks
+from bayesbandits.model.closed_forms.generic_rows import index_columns
+from bayesbandits.model.closed_forms.glm import PredictorLogp, concave_logp
+from bayesbandits.model.closed_forms.linearity import factors
+from bayesbandits.model.expressions import depends_on, lift_shapes, without_checks
 from bayesbandits.model.graph import ModelGraph, Outcome
 from bayesbandits.model.kernels.kernel import Kernel
-from bayesbandits.model.kernels.rewrites import stabilize
 from bayesbandits.model.program import Program
 from bayesbandits.model.reading.probe import PROBE_ROWS, each
 
@@ -64,7 +62,7 @@ class NormalLink(Link):
         return self._sd.one(self._trial, columns, n)[0] / self._trial_sds[classes]
 
     def holds(self, hyper: Theta, columns: Columns, n: int) -> bool:
-        """Tell whether the model's own sds for these rows are such multiples."""
+        """Confirm that the model's own sds for these rows are such multiples."""
         classes = columns[self.column] if self.column else [0]
         own = self._sd.batch(hyper, columns, n)[0].reshape(len(hyper[0]), -1)
         return np.allclose(self.sds(hyper)[:, classes] * self.multiples(columns, n), own, 1e-6, 0)
@@ -74,17 +72,15 @@ class NormalLink(Link):
 class ConcaveLink(Link):
     """Any other log-concave likelihood. It may read hyperparameters, such as a dispersion."""
 
-    _logp: Kernel
-    reads: list[int]  # the positions of the hyperparameters that it reads
+    logp: PredictorLogp
+
+    @property
+    def reads(self) -> list[int]:
+        """The positions of the hyperparameters that the likelihood reads."""
+        return self.logp.reads
 
     def sds(self, hyper: Theta) -> Array:
         return np.ones((len(hyper[0]), 1))
-
-    def logp(self, predictors: Array, hyper: Theta, columns: Columns) -> Array:
-        """`predictors` runs over trial and row. `hyper` has a value for each trial, or for all."""
-        trials, n = predictors.shape
-        read = [np.broadcast_to(hyper[i], (trials, *hyper[i].shape[1:])) for i in self.reads]
-        return self._logp.batch([predictors, *read], columns, n)[0]
 
 
 @np.errstate(all="ignore")
@@ -93,19 +89,16 @@ def link_of(
 ) -> Link:
     """`trials` holds a few ordinary values of the hyperparameters."""
     mean, sd, *_ = [*outcome.params, None, None]
-    if program.likelihoods[outcome.name].quadratic and not depends_on([sd], graph.theta):
-        levels = index_columns(graph)
-        few = [name for name in graph.reads([sd]) if 0 < levels.get(name, 0) <= _MOST_NOISES]
-        for column in [None, *few] if mean is predictor else ():
+    is_normal = program.likelihoods[outcome.name].quadratic and mean is predictor
+    if is_normal and not depends_on([sd], graph.theta):
+        # The sd is class × known multiple if its learned factors read no more than the class.
+        learned = [factor for factor in factors(sd) if depends_on([factor], graph.given)]
+        reads = graph.reads(learned)
+        few = [name for name, levels in index_columns(graph).items() if levels <= _MOST_NOISES]
+        column = next((name for name in reads if name in few), None)
+        if set(reads) <= {column}:
             normal = NormalLink(graph, outcome, column, trials, program.probe)
             if normal.holds(trials, program.probe, PROBE_ROWS):
                 return normal
-    stand_in = pt.dvector()
-    logp = stabilize(rebuild([outcome.logp], {predictor: stand_in}))
-    reads = [i for i, value in enumerate(graph.given) if depends_on(logp, [value])]
-    leaves = [stand_in, *(graph.given[i] for i in reads)]
-    link = ConcaveLink(Kernel(logp, leaves, graph.columns, graph.n_rows), reads)
     first = [values[:1] for values in trials]
-    if not looks_concave(lambda grid, rows: link.logp(grid, first, rows), program, outcome.name):
-        raise Unsuitable(f"the likelihood of {outcome.name!r} is not known to be log-concave")
-    return link
+    return ConcaveLink(concave_logp(program, graph, outcome, predictor, first))
