@@ -114,7 +114,7 @@ def test_stuck_particles_warn_and_can_stop_the_update(monkeypatch):
     monkeypatch.setattr(
         "bayesbandits.inference.particles.target.Target.gain", lambda _, a, b: a.base - np.inf
     )
-    monkeypatch.setattr("bayesbandits.inference.particles.mixing._BUDGET", 20)
+    monkeypatch.setattr("bayesbandits.inference.particles.mixing.Mixer.budget", 20)
     table, before = {"dose": [10] * 5, "response": [3.0] * 5}, bandit.probabilities()
     with warnings.catch_warnings(action="error"), pytest.raises(bb.InferenceWarning):
         bandit.learn(table)

@@ -37,7 +37,7 @@ _SKEWED, _MISFIT_GROWTH, _FIRST_MISFIT = 0.25, 1.6, 0.1
 _WEIGHING_INTERVAL, _LEAST_EFFICIENCY = 0.02, 0.1
 _PARTICLES, _FEWEST_PARTICLES, _MOST_NOISE = 2560, 512, 2**22
 _DRAWS_IN_A_CHECK, _FEWEST_IN_A_CHECK = 1536, 256
-_VALUES_FOR_CHAINS = 1500
+_VALUES_FOR_CHAINS = 800
 
 
 class Step(NamedTuple):
@@ -117,7 +117,7 @@ class CheckedGaussian(ModelEngine):
         self._fit_sites(np.empty(0))
 
     def _values_to_check(self, requests: Requests) -> tuple[Array, Array]:
-        """Return the `values` and `direct` that `gap` takes."""
+        """Return the `values` and `corrections` that `gap` takes."""
         return np.empty((0, 1)), np.zeros(1)
 
     def _hyper_draws(self, size: int, rng: np.random.Generator) -> Array:
@@ -208,11 +208,14 @@ class CheckedGaussian(ModelEngine):
         requests = Requests(
             self._program, self.evidence.batches() if self.evidence else [], self._rng
         )
-        values, direct = self._values_to_check(requests)
+        values, corrections = self._values_to_check(requests)
         size = _MOST_NOISE // max(self._program.theta_size, int(self.seen))
-        draws = min(_DRAWS_IN_A_CHECK, max(_FEWEST_IN_A_CHECK, size)) // len(direct)
+        draws = min(_DRAWS_IN_A_CHECK, max(_FEWEST_IN_A_CHECK, size)) // len(corrections)
         draws = max(draws, 64)
-        if joint.active.size and gap(joint, values, direct, requests, draws, self._rng) > TOLERANCE:
+        if (
+            joint.active.size
+            and gap(joint, values, corrections, requests, draws, self._rng) > TOLERANCE
+        ):
             self._correct(joint)
         interval = self._refit_interval()
         self._refit_at = self._growth + interval
@@ -307,6 +310,6 @@ class CheckedGaussian(ModelEngine):
             log_weights = np.zeros((CHAINS, length))
         points = joint.completed(points, rng)
         mixer = self._mixer.copy()
-        mixer.distinct = _VALUES_FOR_CHAINS
+        mixer.distinct = max(mixer.distinct, _VALUES_FOR_CHAINS) if joint.active.size else 0
         moved = continue_chains(points, log_weights, length, mixer, joint, rng)
         return joint.theta(moved, rng)

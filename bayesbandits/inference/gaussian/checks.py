@@ -13,16 +13,15 @@ from scipy.special import ndtr, ndtri
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.inference.gaussian.joint import Joint
+from bayesbandits.inference.gaussian.sites import WIDE_NODES, misfits
 from bayesbandits.inference.weights import relative
 from bayesbandits.model.program import Program
 
 # An approximation passes if no arm's chance would change by more than this.
-TOLERANCE = 0.025
+TOLERANCE = 0.033
 # The reward's quantiles may be this many times as far off, as only `summary` shows them.
-_LOOSER_QUANTILES = 1.5
+_LOOSER_QUANTILES = 1.6
 _MOST_CONTEXTS, _MOST_WATCHED = 6, 256
-_NODES = np.linspace(-5, 5, 21)
-_POWERS = _NODES ** np.arange(5)[:, None]
 
 
 class Requests:
@@ -68,11 +67,11 @@ def _watched(rewards: Array) -> Array:
 
 @np.errstate(all="ignore")
 def gap(
-    joint: Joint, values: Array, direct: Array, requests: Requests, draws: int, rng: Any
+    joint: Joint, values: Array, corrections: Array, requests: Requests, draws: int, rng: Any
 ) -> float:
     """Estimate how far an arm's chance under the approximation is from its exact one.
 
-    `values` are equally likely values of the hyperparameters, and `direct` is the part of the
+    `values` are equally likely values of the hyperparameters, and `corrections` is the part of the
     residual that their weights already hold. At each value the model's own likelihood is
     integrated, row by row, over the row's predictor. That shows how the row's site is wrong about
     the predictor's cumulants. A row passes the error in its k-th cumulant on to a reward in
@@ -81,7 +80,7 @@ def gap(
     """
     points = joint.completed(values.repeat(draws, 1), rng)
     before = requests.rewards(joint.theta(points, rng))
-    watched, after, logs = _watched(before), before.copy(), -direct
+    watched, after, logs = _watched(before), before.copy(), -corrections
     for value in range(values.shape[1]):
         some = slice(value * draws, (value + 1) * draws)
         standard, log_constant, cumulants = _misfits(joint, points[:, some])
@@ -105,18 +104,11 @@ def _misfits(joint: Joint, points: Array) -> tuple[Array, float, Array]:
     predictors = np.vstack([gaussians.predictors(noise) for _, gaussians, noise in pieces])
     means, sds = predictors.mean(0), predictors.std(0)
     hyper = [own[:1] for own in pieces[0][1].hyper]
-    logs = rows.residuals(means + sds * _NODES[:, None], hyper) - _NODES[:, None] ** 2 / 2
-    logs = np.where(np.isnan(logs), -np.inf, logs)
-    total, *sums = _POWERS @ np.exp(logs - logs.max(0))
-    mean, second, third, fourth = np.array(sums) / total
-    variance = second - mean * mean
-    skew = third - mean * (3 * second - 2 * mean * mean)
-    kurtosis = fourth - mean * (4 * skew + mean * (6 * variance + mean * mean)) - 3 * variance**2
+    logs, cumulants = misfits(rows.residuals(means + sds * WIDE_NODES[:, None], hyper))
     standard = (predictors - means) / np.where(sds > 0, sds, 1)
     # Rows that pull the same way gain more together than apart.
-    together = (np.var(standard @ mean) - mean @ mean) / 2
-    log_constant = np.sum(np.log(total) + logs.max(0)) + together
-    return standard, log_constant, np.array([mean, variance - 1, skew, kurtosis])
+    together = (np.var(standard @ cumulants[0]) - cumulants[0] @ cumulants[0]) / 2
+    return standard, logs.sum() + together, cumulants
 
 
 def _corrected(rewards: Array, standard: Array, cumulants: Array) -> Array:

@@ -144,13 +144,13 @@ class CollapsedEngine(CheckedGaussian):
         self.evidence = self.evidence.extended([])
         for point in hyper, self._form.ordinary[:, 0]:  # under a vague prior, one may be absurd
             try:
-                self._sums, self._sited, dispersion = fit_rows(
+                self._sums, self._sited, correction = fit_rows(
                     self._form, self.evidence.batches(), point
                 )
             except ModelError:
                 continue
             self._latest, self._informed = None, self._sums.informed()
-            return Marginal(self._form, self._sums, dispersion)
+            return Marginal(self._form, self._sums, correction)
         raise Unsuitable("the likelihood has no smooth peak in the weights")
 
     def _refit(self, thoroughly: bool) -> None:
@@ -178,7 +178,7 @@ class CollapsedEngine(CheckedGaussian):
         self._mixer.distinct = 2 * self._hyper.size
         del self._marginal
         picks = self._hyper.picks(_VALUES_IN_A_CHECK, self._rng)
-        return self._hyper.points[:, picks], self._hyper.direct[picks]
+        return self._hyper.points[:, picks], self._hyper.corrections[picks]
 
     def _measure_sensitivity(self, requests: checks.Requests) -> float:
         joint = Joint(self._approximation(), np.arange(self._noise_size))

@@ -6,9 +6,10 @@ particle along at once. Their weights need only make up for what the row's site 
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from bayesbandits.data.types import Array
 from bayesbandits.inference.draws import CHAINS
@@ -69,6 +70,11 @@ class JointMixer(Mixer):
     learned = (*Mixer.learned, "distinct")
     # Each value of the hyperparameters needs a factorisation, so a move proposes only this many.
     distinct = 0
+    budget = 150
+
+    def refine(self, cloud: Cloud, target: Any, rng: Any, goal: float) -> tuple[Cloud, Array]:
+        """The hyperparameters start from values that reach far out, so their tails are full."""
+        return self.mix(cloud, target, rng, goal)
 
     def _moves(self, cloud: Cloud, target: Any) -> dict[str, Move]:
         for name, speeds in self._speeds.items():  # new groups have brought more noise
@@ -76,7 +82,7 @@ class JointMixer(Mixer):
             self._speeds[name] = np.pad(speeds, (0, max(more, 0)), "edge")[: len(cloud.points) + 1]
         hyper, kinds = np.arange(target.hyper_size), dict[str, tuple[Any, ...]]()
         if target.active.size:
-            kinds["noise"] = (NoiseMove,)
+            kinds |= {"noise": (NoiseMove, False), "normals": (NoiseMove, True)}
         if hyper.size:
             kinds["independence"] = IndependenceMove, 1, self.distinct
         if hyper.size and target.active.size:
@@ -108,25 +114,40 @@ class KeepingMove(IndependenceMove):
         return points, correction + log_jacobian
 
 
-class NoiseMove(Move):
-    """Crank-Nicolson steps in the noise: for each group alone, and for the shared noise as one.
+class _Part(NamedTuple):
+    """Coordinates of the noise that move together, in groups that are accepted separately."""
 
-    A step of 1 draws the noise afresh. Some steps are that long, and the rest are tuned.
+    name: str
+    coordinates: Array
+    groups: Array
+    count: int
+
+
+class NoiseMove(Move):
+    """Crank-Nicolson steps in the weights: for each group alone, and for the shared ones together.
+
+    The steps leave a Gaussian unchanged, so only the exact posterior's departure from it can reject
+    them. That Gaussian is the approximation or, `by_prior`, the prior, which reaches tails that the
+    sites cut short. A step of 1 draws afresh. Some steps are that long, and the rest are tuned.
     """
+
+    def __init__(self, coordinates: Array, tuning: dict[str, Any], by_prior: bool) -> None:
+        super().__init__(coordinates, tuning)
+        self._by_prior = by_prior
 
     @property
     def cost(self) -> float:
-        return float(_STEPS_IN_A_MOVE)
+        return _STEPS_IN_A_MOVE * (1.3 if self._by_prior else 1.0)
 
     def step(self, cloud: Cloud, target: Any, rng: np.random.Generator) -> Cloud:
         groups, count = target.approximation.groups, target.approximation.rows.group_count
         shared, own = np.flatnonzero(groups == SHARED), np.flatnonzero(groups >= 0)
-        parts = [("shared", shared, 0 * shared, 1), ("own", own, groups[own], count)]
+        parts = [_Part("shared", shared, 0 * shared, 1), _Part("own", own, groups[own], count)]
         points, base, extra = cloud.points.copy(), cloud.base.copy(), cloud.extra.copy()
         for some, gaussians, noise in target.pieces(cloud.points):
             residuals, before = target.residuals(gaussians, noise), np.vecdot(noise, noise)
-            for part in [part for part in parts if part[1].size] * _STEPS_IN_A_MOVE:
-                residuals = self._step(target, gaussians, noise, residuals, part, rng)
+            for part in [part for part in parts if part.coordinates.size] * _STEPS_IN_A_MOVE:
+                noise, residuals = self._step(target, gaussians, noise, residuals, part, rng)
             points[target.hyper_size :, some] = noise[:, target.active].T
             base[some] += (before - np.vecdot(noise, noise)) / 2
             extra[some] = residuals.sum(1)
@@ -138,21 +159,32 @@ class NoiseMove(Move):
         gaussians: Gaussians,
         noise: Array,
         residuals: Array,
-        part: tuple[str, Array, Array, int],
+        part: _Part,
         rng: np.random.Generator,
-    ) -> Array:
-        """Move some coordinates of the noise in place, and return the new residuals."""
-        name, coordinates, groups, count = part
-        tuned = self.tuning.get(name, np.empty(0))
-        tuned = tuned if len(tuned) == count else np.full(count, 0.7)
-        is_tuned = rng.random((len(noise), count)) < (0.9 - 0.5 * tuned)
-        steps, old = np.where(is_tuned, tuned, 1.0)[:, groups], noise[:, coordinates]
-        new = np.sqrt(1 - steps * steps) * old + steps * rng.standard_normal(old.shape)
-        noise[:, coordinates] = new
-        proposed = target.residuals(gaussians, noise)
-        gains = (proposed - residuals).reshape(len(noise), -1, count).sum(1)
+    ) -> tuple[Array, Array]:
+        """Return the new noise and its residuals."""
+        tuned = self.tuning.get(part.name, np.empty(0))
+        tuned = tuned if len(tuned) == part.count else np.full(part.count, 0.7)
+        is_tuned = rng.random((len(noise), part.count)) < (0.9 - 0.5 * tuned)
+        steps = np.where(is_tuned, tuned, 1.0)[:, part.groups]
+        old = gaussians.normals(noise) if self._by_prior else noise
+        new = old.copy()
+        new[:, part.coordinates] *= np.sqrt(1 - steps * steps)
+        new[:, part.coordinates] += steps * rng.standard_normal(steps.shape)
+        proposed = gaussians.noise_for(new) if self._by_prior else new
+        new_residuals = target.residuals(gaussians, proposed)
+        gains = (new_residuals - residuals).reshape(len(noise), -1, part.count).sum(1)
+        # Each coordinate follows its group. If the shared ones move, all the noise may change.
+        owners = np.zeros(noise.shape[1], int)
+        owners[part.coordinates] = part.groups
+        if self._by_prior:
+            by_sites = (noise * noise - proposed * proposed + new * new - old * old) / 2
+            places = np.arange(len(owners)), owners
+            gains += by_sites @ sparse.csc_array(
+                (np.ones(len(owners)), places), (len(owners), part.count)
+            )
         accepted = gains > -rng.standard_exponential(gains.shape)
-        noise[:, coordinates] = np.where(accepted[:, groups], new, old)
         excess = ((accepted - _ACCEPTANCE) * is_tuned).sum(0) / (is_tuned.sum(0) + 8)
-        self.tuning[name] = np.clip(tuned * np.exp(2.5 * excess), 1e-3, 1)
-        return np.where(accepted, proposed, residuals)
+        self.tuning[part.name] = np.clip(tuned * np.exp(2.5 * excess), 1e-3, 1)
+        noise = np.where(accepted[:, owners], proposed, noise)
+        return noise, np.where(accepted, new_residuals, residuals)

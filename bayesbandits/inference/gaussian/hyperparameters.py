@@ -1,6 +1,6 @@
 """Weighted values of the hyperparameters, with the weights integrated out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
@@ -29,17 +29,13 @@ _FOR_A_SEARCH = 256
 _FEWEST_MOVED = 512
 # With fewer effective values for each hyperparameter, no proposal can be fitted to them.
 _FEWEST_TO_FOLLOW = 5
-_MOST_SIZE = 2048
+_MOST_SIZE, _MOST_AT_ONCE = 2048, 512
 
 
 def _priors(form: LatentForm, hyper: Theta) -> Iterator[Prior]:
-    step = max(1, 4 * ELEMENTS_AT_ONCE // form.value_size)
+    step = min(max(1, 4 * ELEMENTS_AT_ONCE // form.value_size), _MOST_AT_ONCE)
     for start in range(0, len(hyper[0]), step):
         yield form.prior([values[start : start + step] for values in hyper])
-
-
-def _log_marginals(priors: Iterator[Prior] | Sequence[Prior], sums: Sums) -> Array:
-    return finite(np.concatenate([Conditional(prior, sums).log_marginal for prior in priors]))
 
 
 @dataclass(frozen=True)
@@ -48,28 +44,31 @@ class Marginal:
 
     form: LatentForm
     sums: Sums
-    dispersion: Callable[[Theta], Array] | None
+    correction: Callable[[Conditional], Array] | None
 
     @property
     def outcome(self) -> str:
         return next(iter(self.form.links))
 
-    def direct(self, hyper: Theta) -> Array:
-        """The part that does not pass through the weights."""
-        return finite(self.dispersion(hyper)) if self.dispersion else np.zeros(len(hyper[0]))
+    def __call__(self, priors: Iterable[Prior]) -> Array:
+        parts = []
+        for prior in priors:
+            gaussian = Conditional(prior, self.sums)
+            parts.append(
+                gaussian.log_marginal + (self.correction(gaussian) if self.correction else 0)
+            )
+        return finite(np.concatenate(parts))
 
 
 class _MarginalPosterior(Posterior):
     def likelihood(self, theta: Theta, terms: Sequence[Any]) -> Array | float:
-        return sum(
-            (_log_marginals(_priors(t.form, theta), t.sums) + t.direct(theta) for t in terms), 0.0
-        )
+        return sum((term(_priors(term.form, theta)) for term in terms), 0.0)
 
 
 class Hyperparameters(Stateful):
     """Its methods that take new sums return a new object."""
 
-    learned = ("_sampler", "points", "log_weights", "direct", "_marginals")
+    learned = ("_sampler", "points", "log_weights", "corrections", "_marginals")
 
     @np.errstate(all="ignore")
     def __init__(self, form: LatentForm, sums: Sums, rng: np.random.Generator) -> None:
@@ -87,10 +86,13 @@ class Hyperparameters(Stateful):
     def _place(self, cloud: Cloud, log_weights: Array, target: Posterior) -> None:
         pooled = log_weights - np.logaddexp.reduce(log_weights, 1, keepdims=True)
         self.points, self.log_weights = without_the_dead(cloud.points, pooled.reshape(1, -1))
-        hyper, log_prior, _ = self._form.space.unpack(self.points)
-        self.direct = target.old[0].direct(hyper)
-        self._marginals = cloud.base - log_prior - self.direct
         self._forget_priors()
+        marginal, totals = target.old[0], cloud.base - self._form.space.unpack(self.points)[1]
+        self._marginals = self._uncorrected(marginal.sums) if marginal.correction else totals
+        self.corrections = totals - self._marginals
+
+    def _uncorrected(self, sums: Sums) -> Array:
+        return Marginal(self._form, sums, None)(self._all_priors())
 
     def _forget_priors(self) -> None:
         self._batches: list[Prior] = []
@@ -144,13 +146,15 @@ class Hyperparameters(Stateful):
         return np.quantile(self.points, levels, 1, weights=weights, method="inverted_cdf")
 
     def reweighed(self, sums: Sums) -> Self:
+        """Weigh the same values by new sums. The corrections wait for the next refit."""
         new = copy(self)
-        new._marginals = _log_marginals(self._all_priors(), sums)
+        new._marginals = self._uncorrected(sums)
         new._set(self.log_weights + (new._marginals - self._marginals))
         return new
 
     def _set(self, log_weights: Array) -> None:
-        self.log_weights = np.where(is_possible(self._marginals), log_weights, -np.inf)
+        possible = is_possible(self._marginals + self.corrections) & (self.log_weights > -np.inf)
+        self.log_weights = np.where(possible, log_weights, -np.inf)
         self._cumulative = relative(self.log_weights[0]).cumsum()
 
     def refitted(self, marginal: Marginal, rng: np.random.Generator, search: bool) -> Self:
@@ -159,8 +163,9 @@ class Hyperparameters(Stateful):
             self.reweighed(marginal.sums),
             _MarginalPosterior(self._form.hyper, [marginal]),
         )
-        new.direct = marginal.direct(self._form.space.theta(self.points))
-        new._set(new.log_weights + (new.direct - self.direct))
+        if marginal.correction:
+            new.corrections = marginal(self._all_priors()) - new._marginals
+            new._set(new.log_weights + (new.corrections - self.corrections))
         if not (search or new.is_thin):
             return new
         new._sampler = sampler = self._sampler.working_copy(rng)

@@ -11,19 +11,20 @@ from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.inference.gaussian import sites as expectation_propagation
 from bayesbandits.inference.gaussian.joint import (
-    ELEMENTS_AT_ONCE,
     SHARED,
     UNREAD,
     Approximation,
     SitedRows,
 )
 from bayesbandits.inference.gaussian.precision import Conditional, Design, Sums, predictors
-from bayesbandits.inference.gaussian.sites import Sites
+from bayesbandits.inference.gaussian.sites import WIDE_NODES, Sites, misfits
 from bayesbandits.model.closed_forms.latent import LatentForm
 from bayesbandits.model.closed_forms.links import ConcaveLink, NormalLink
 
 # A batch of rows that are not Normal holds their sites in two more columns.
 PRECISION, SHIFT = "::precision", "::shift"
+# A row is influential if its site gives more than this share of its predictor's precision.
+_INFLUENTIAL, _MOST_INFLUENTIAL = 0.03, 256
 
 
 def _design(form: LatentForm, outcome: str, columns: Columns, n: int) -> Design:
@@ -36,54 +37,88 @@ def _design(form: LatentForm, outcome: str, columns: Columns, n: int) -> Design:
 class ConcaveRows:
     """The rows that are not Normal, side by side."""
 
-    def __init__(self, form: LatentForm, batches: Sequence[Batch]) -> None:
-        self.batches, self._links = batches, [form.links[batch.outcome] for batch in batches]
-        self.designs = [_design(form, b.outcome, b.columns, len(b)) for b in batches]
-        parts = zip(*(vars(design).values() for design in self.designs), strict=True)
-        self.design = Design(*map(np.hstack, parts))
-        self.weights = np.concatenate([batch.weights for batch in batches])
+    def __init__(
+        self, form: LatentForm, batches: Sequence[Batch], design: Design | None = None
+    ) -> None:
+        self._form, self.batches = form, batches
+        self._links = [form.links[batch.outcome] for batch in batches]
+        if design is None:
+            designs = [_design(form, batch.outcome, batch.columns, len(batch)) for batch in batches]
+            design = Design(*map(np.hstack, zip(*(vars(d).values() for d in designs), strict=True)))
+        self.design, self.weights = design, np.concatenate([batch.weights for batch in batches])
         ends = np.cumsum([len(batch) for batch in batches]).tolist()
-        self._places = list(map(slice, [0, *ends], ends))
+        self.places = list(map(slice, [0, *ends], ends))
+
+    def take(self, marked: Array) -> "ConcaveRows":
+        pairs = zip(self.batches, self.places, strict=True)
+        batches = [batch.take(marked[rows]) for batch, rows in pairs if marked[rows].any()]
+        design = Design(*(part[..., marked] for part in vars(self.design).values()))
+        return ConcaveRows(self._form, batches, design)
+
+    @cached_property
+    def sites(self) -> Sites:
+        columns = [batch.columns for batch in self.batches]
+        return Sites(*(np.concatenate([own[n] for own in columns]) for n in (PRECISION, SHIFT)))
+
+    @cached_property
+    def sited(self) -> SitedRows:
+        count = self._form.coefficients.own.shape[1]
+        return SitedRows(self.logp, self.sites, self.design.groups, count)
 
     def logp(self, values: Array, hyper: Theta) -> Array:
         """Return weighted log likelihoods, for predictors by trial and row."""
         parts = [
             cast("ConcaveLink", link).logp(values[:, rows], hyper, batch.columns) * batch.weights
-            for link, batch, rows in zip(self._links, self.batches, self._places, strict=True)
+            for link, batch, rows in zip(self._links, self.batches, self.places, strict=True)
         ]
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
-    def with_sites(self, sites: Sites) -> list[Batch]:
-        added = ({PRECISION: sites.precision[own], SHIFT: sites.shift[own]} for own in self._places)
+    def with_sites(self, sites: Sites) -> "ConcaveRows":
+        added = ({PRECISION: sites.precision[own], SHIFT: sites.shift[own]} for own in self.places)
         pairs = zip(self.batches, added, strict=True)
-        return [replace(batch, columns=batch.columns | more) for batch, more in pairs]
+        batches = [replace(batch, columns=batch.columns | more) for batch, more in pairs]
+        return ConcaveRows(self._form, batches, self.design)
 
 
-class Dispersion:
-    """The log likelihood of hyperparameters that the rows read directly, which sites ignore.
+class SiteCorrection:
+    """What sites that were fitted at one value of the hyperparameters miss at the others.
 
-    Each predictor is held one sd to either side of its mean.
+    A site is Gaussian, so it rules out a wide spread that a 0 or a 1 would allow. The likelihood
+    of each influential row is therefore integrated over its predictor, at each value. The other
+    rows matter only if they read a hyperparameter themselves, such as a dispersion. Their
+    predictors are held one sd to either side of their means.
     """
 
-    def __init__(self, rows: ConcaveRows, means: Array, variances: Array) -> None:
-        self._rows, self._sides = rows, (means - variances**0.5, means + variances**0.5)
+    def __init__(self, form: LatentForm, rows: ConcaveRows, means: Array, variances: Array) -> None:
+        influence = rows.sites.precision * variances
+        is_chosen = influence > _INFLUENTIAL
+        is_chosen[influence.argsort()[:-_MOST_INFLUENTIAL]] = False
+        reads = any(cast("ConcaveLink", form.links[b.outcome]).reads for b in rows.batches)
+        self._chosen = rows.take(is_chosen) if is_chosen.any() else None
+        self._others = rows.take(~is_chosen) if reads and not is_chosen.all() else None
+        self._sides = (means + np.array([[-1], [1]]) * variances**0.5)[:, ~is_chosen]
 
-    def __call__(self, hyper: Theta) -> Array:
-        total, step = np.zeros(len(hyper[0])), max(1, ELEMENTS_AT_ONCE // len(self._sides[0]))
-        for start in range(0, len(total), step):
-            some = [values[start : start + step] for values in hyper]
-            for side in self._sides:
-                values = np.broadcast_to(side, (len(some[0]), len(side)))
-                total[start : start + step] += self._rows.logp(values, some).sum(1) / 2
+    def __call__(self, gaussian: Conditional) -> Array:
+        hyper, total = gaussian.prior.hyper, np.zeros(len(gaussian.prior.sds))
+        if self._chosen:
+            design = self._chosen.design
+            means, variances = gaussian.moments(design.slopes, design.groups)
+            nodes = means + np.sqrt(variances) * WIDE_NODES[:, None, None]
+            repeated = [np.concatenate([values] * len(nodes)) for values in hyper]
+            missed = self._chosen.sited.residuals(nodes.reshape(-1, nodes.shape[2]), repeated)
+            total += misfits(missed.reshape(nodes.shape))[0].sum(1)
+        for value in range(len(total)) if self._others else ():
+            own = [values[value : value + 1] for values in hyper]
+            total[value] += self._others.logp(self._sides, own).sum() / 2  # type: ignore[union-attr]
         return total
 
 
 def fit_rows(
     form: LatentForm, batches: Sequence[Batch], point: Array
-) -> tuple[Sums, list[Batch], Dispersion | None]:
+) -> tuple[Sums, list[Batch], SiteCorrection | None]:
     """Sum the rows, with sites fitted at one value of the hyperparameters.
 
-    Also return the rows that have sites, and their `Dispersion` if they read a hyperparameter.
+    Also return the rows that have sites, and their correction.
     """
     sums, others = Sums(form), []
     for batch in batches:
@@ -99,15 +134,13 @@ def fit_rows(
     if not others:
         return sums, [], None
     rows = ConcaveRows(form, others)
-    for batch, design in zip(others, rows.designs, strict=True):
-        form.confirm(batch.outcome, batch.columns, design.slopes)
+    for batch, own in zip(others, rows.places, strict=True):
+        form.confirm(batch.outcome, batch.columns, rows.design.slopes[:, own])
     field = _Field(form, sums, rows, form.space.theta(point[:, None]))
     offsets = field.centre()
     fitted = expectation_propagation.fit([field], offsets, field.logp, None)
-    means, dispersion = offsets + field.solve(fitted), None
-    if any(cast("ConcaveLink", form.links[batch.outcome]).reads for batch in others):
-        dispersion = Dispersion(rows, means, field.variances())
-    return field.sums, rows.with_sites(field.shifted(fitted)), dispersion
+    means, rows = offsets + field.solve(fitted), rows.with_sites(field.shifted(fitted))
+    return field.sums, list(rows.batches), SiteCorrection(form, rows, means, field.variances())
 
 
 class _Field:
@@ -140,7 +173,7 @@ class _Field:
 
     def variances(self) -> Array:
         design = self._concave.design
-        return self._gaussian.moments(design.slopes, design.groups)[1]
+        return self._gaussian.moments(design.slopes, design.groups)[1][0]
 
 
 class LatentApproximation(Approximation):
@@ -160,11 +193,7 @@ class LatentApproximation(Approximation):
 
     @cached_property
     def rows(self) -> SitedRows | None:
-        if not self._sited:
-            return None
-        rows = self.concave
-        sites = (np.concatenate([b.columns[n] for b in rows.batches]) for n in (PRECISION, SHIFT))
-        return SitedRows(rows.logp, Sites(*sites), rows.design.groups, self.sums.own.shape[-1])
+        return self.concave.sited if self._sited else None
 
     @cached_property
     def groups(self) -> Array:

@@ -234,21 +234,25 @@ class Conditional:
         return own, shared
 
     def moments(self, slopes: Array, groups: Array) -> tuple[Array, Array]:
-        """Return the mean and variance of each row's predictor, at the first value."""
+        """Return the mean and variance of some rows' predictors, by value and row."""
         maps, own_slots = self.prior.own, 0 if self.prior.own is None else self.prior.own.shape[1]
         shared, variances = slopes[own_slots:], 0.0
         if self.prior.shared is not None:
-            shared = self.prior.shared[0].T @ shared
+            shared = self.prior.shared.mT @ shared
         if maps is not None and self._own is not None:
-            slots, rows = self._own.shape[1], self._own[0][..., groups]
-            both = np.einsum("ikn,in->kn", maps[0][..., groups], slopes[:own_slots])
-            both[slots:] += shared
+            slots, rows = self._own.shape[1], self._own[..., groups]
+            both = np.einsum("vikn,in->vkn", maps[..., groups], slopes[:own_slots])
+            both = both if len(both) == len(rows) else both.repeat(len(rows), 0)
+            both[:, slots:] += shared
             for j in range(slots):
-                both[j] /= rows[j, j]
-                both[j + 1 :] -= rows[j, j + 1 :] * both[j]
-            shared, variances = both[slots:], (both[:slots] ** 2).sum(0)
-        solved = dtrsm(1.0, self._roots[0].T, shared.T, side=1).T
-        return solved[-1], variances + np.vecdot(solved[:-1].T, solved[:-1].T)
+                both[:, j] /= rows[:, j, j]
+                both[:, j + 1 :] -= rows[:, j, j + 1 :] * both[:, j, None]
+            shared, variances = both[:, slots:], (both[:, :slots] ** 2).sum(1)
+        solved = np.empty((*self._roots.shape[:2], len(groups)))
+        solved[:] = shared
+        for root, own in zip(self._roots, solved, strict=True):
+            dtrsm(1.0, root.T, own.T, side=1, overwrite_b=True)
+        return solved[:, -1], variances + np.einsum("vsn,vsn->vn", solved[:, :-1], solved[:, :-1])
 
 
 def predictors(coefficients: tuple[Array | None, Array], design: Design) -> Array:

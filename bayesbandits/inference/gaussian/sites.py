@@ -22,6 +22,12 @@ from bayesbandits.inference.gaussian.blocks import require_room
 NODES = np.linspace(-6, 6, 49)
 _MOMENTS = np.stack([np.ones_like(NODES), NODES, NODES**2, NODES**3])
 _HALF_SQUARES = NODES**2 / 2
+# These are fewer and reach further, for a site that may be much narrower than it should be.
+_ANGLES = np.linspace(-2.4, 2.4, 21)
+WIDE_NODES = 2 * np.sinh(_ANGLES)
+_WIDE_LOG_WEIGHTS = np.log(np.cosh(_ANGLES)) - WIDE_NODES**2 / 2
+_WIDE_LOG_WEIGHTS -= np.logaddexp.reduce(_WIDE_LOG_WEIGHTS)
+_WIDE_POWERS = WIDE_NODES[:, None] ** np.arange(5)
 # A likelihood sharper than the grid is fine would look like a spike.
 _LEAST_VARIANCE = 0.03
 _NUDGE = 1e-3
@@ -164,6 +170,21 @@ def tilted_moments(log_tilt: Array) -> tuple[Array, Array]:
     total, first, second = _MOMENTS[:3] @ np.exp(logs - logs.max(0))
     mean = first / total
     return mean, np.maximum(second / total - mean * mean, _LEAST_VARIANCE)
+
+
+def misfits(log_tilt: Array) -> tuple[Array, Array]:
+    """Integrate exp(log_tilt) under a unit normal. The first axis runs over `WIDE_NODES`.
+
+    Return the log of the integral, and what the tilt adds to the first four cumulants.
+    """
+    logs = np.where(np.isnan(log_tilt), -np.inf, log_tilt).T + _WIDE_LOG_WEIGHTS
+    top = logs.max(-1)
+    total, *sums = (np.exp(logs - top[..., None]) @ _WIDE_POWERS).T
+    mean, second, third, fourth = np.array(sums) / total
+    variance = second - mean * mean
+    skew = third - mean * (3 * second - 2 * mean * mean)
+    kurtosis = fourth - mean * (4 * skew + mean * (6 * variance + mean * mean)) - 3 * variance**2
+    return np.log(total) + top.T, np.array([mean, variance - 1, skew, kurtosis])
 
 
 @np.errstate(all="ignore")

@@ -27,7 +27,6 @@ from bayesbandits.model.recentring import Recentring
 # All in evaluations of the density.
 _REFIT_AFTER = 12
 _ESCALATE_AFTER = 30
-_BUDGET = 600
 _EASY = 16
 _MORE_PASSES = 4
 # Above this many coordinates, moves without a gradient seldom suffice.
@@ -55,6 +54,7 @@ class Mixer(Stateful, ABC):
     """
 
     learned = ("_tunings", "_speeds", "_escalated")
+    budget = 600  # for one pass, in evaluations of the density
 
     def __init__(self, names: Array, is_small: bool = True) -> None:
         """`names` has the parameter of each coordinate. Large models need the costly moves."""
@@ -92,7 +92,7 @@ class Mixer(Stateful, ABC):
         """
         cloud, memory, work = self._pass(cloud, target, rng, goal, self._is_small)
         if self._is_small and work > _EASY:
-            for _ in range(min(_MORE_PASSES, int(_BUDGET / work))):
+            for _ in range(min(_MORE_PASSES, int(self.budget / work))):
                 cloud, memory, _ = self._pass(cloud, target, rng, goal, True)
         return cloud, memory
 
@@ -107,7 +107,7 @@ class Mixer(Stateful, ABC):
         effort = max(1, np.log(goal) / np.log(0.3))
         # Chance alone leaves the largest of many correlations this high.
         goal = max(goal, 0.03 + np.sqrt(2 * np.log(len(memory)) / count))
-        while work < _BUDGET * effort:
+        while work < self.budget * effort:
             drifting = memory.max() < goal and self._drifting(centres, *now, count)
             if drifting:
                 # Moves leave the right distribution where it is. This one was not there yet.
