@@ -35,7 +35,8 @@ def op_of(variable: Variable) -> Any:
 
 
 def is_integer(variable: Variable) -> bool:
-    return "int" in getattr(variable.type, "dtype", "")
+    dtype = getattr(variable.type, "dtype", None)  # a list's is the type of its items
+    return isinstance(dtype, str) and "int" in dtype
 
 
 def scalar_op_of(variable: Variable) -> Any:

@@ -7,22 +7,24 @@ from typing import Literal
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.rewriting import inline_ofg_node
+from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.basic import Alloc, ARange, Join, MakeVector
+from pytensor.tensor.basic import Alloc, ARange, Join
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.exceptions import NotScalarConstantError, ShapeError
+from pytensor.tensor.exceptions import ShapeError
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import (
     AdvancedIncSubtensor,
     AdvancedSubtensor,
     IncSubtensor,
-    Subtensor,
     unflatten_index_variables,
 )
 from scipy.sparse import issparse
 
 from bayesbandits.model.expressions import RANDOM_OPS, op_of, unwrap
+from bayesbandits.model.reading.shapes import constant_of, picked
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,6 @@ def describe(array: Constant) -> str:
     return f"an array{called} of shape {array.data.shape} ({', '.join(first)})"
 
 
-def _constant(variable: Variable) -> int | None:
-    try:
-        return int(pt.get_underlying_scalar_constant_value(variable))
-    except NotScalarConstantError:
-        return None
-
-
 class AxisFlow:
     """The sources of every axis, spreading from those given for named variables."""
 
@@ -73,6 +68,8 @@ class AxisFlow:
         self._seeds = seeds
         self._axes: dict[Variable, Axes] = {}
         self._lengths = dict(lengths)
+        # The outputs of ops that do not say where their axes come from.
+        self.guessed: set[Variable] = set()
 
     def axes(self, variable: Variable) -> Axes:
         if variable not in self._axes:
@@ -102,6 +99,9 @@ class AxisFlow:
         return self._lengths[length]
 
     def _trace_length(self, length: Variable) -> Sources:
+        entry = picked(length)
+        if entry is not length:
+            return self._length(entry)
         op = op_of(length)
         if op is None:
             return NOWHERE
@@ -110,18 +110,15 @@ class AxisFlow:
             return self.axes(inputs[0])[op.i]
         if isinstance(op, Shape):
             return NOWHERE.union(*self.axes(inputs[0]))
-        if isinstance(op, Subtensor) and op.idx_list == (0,):
-            position, vector = _constant(inputs[1]), inputs[0]
-            if position is not None and isinstance(op_of(vector), Shape):
-                return self.axes(vector.owner.inputs[0])[position]
-            if position is not None and isinstance(op_of(vector), MakeVector):
-                return self._length(vector.owner.inputs[position])
         return NOWHERE.union(*map(self._length, inputs))
 
     def _through(self, node: Apply) -> list[Axes]:
         op, inputs = node.op, [self.axes(variable) for variable in node.inputs]
         if isinstance(op, Elemwise):
             return [_broadcast(inputs)] * len(node.outputs)
+        if isinstance(op, IfElse):  # the condition is one number, and lends no axis
+            count = len(node.outputs)
+            return [_broadcast(inputs[1 + i :: count]) for i in range(count)]
         if isinstance(op, Join):
             return [_broadcast([axes for axes in inputs if len(axes) == node.outputs[0].ndim])]
         if isinstance(op, SpecifyShape):
@@ -144,18 +141,24 @@ class AxisFlow:
         shapes = [tuple(pt.lscalar() for _ in axes) for axes in inputs]
         for shape, axes in zip(shapes, inputs, strict=True):
             self._lengths.update(zip(shape, axes, strict=True))
+        guesses = _guess(node, inputs)
+        # An op that cannot tell a length gives the shape of its own output, which finds these.
+        self._axes.update(zip(node.outputs, guesses, strict=True))
         try:
             return [tuple(map(self._length, s or ())) for s in node.op.infer_shape(node, shapes)]
         except (AttributeError, NotImplementedError, ShapeError):
-            # Missing a pm.Data would freeze an input. The probe catches what cannot change length.
-            everything = NOWHERE.union(*(sources for axes in inputs for sources in axes))
-            everything = frozenset(s for s in everything if s.kind not in ("parameter", "array"))
-            return [(everything,) * getattr(out.type, "ndim", 0) for out in node.outputs]
+            self.guessed.update(node.outputs)
+            return guesses
 
     def _reshape(self, node: Apply, before: Axes) -> Axes:
-        leading = next((sources for sources in before if sources), NOWHERE)
         lengths = [node.inputs[1][axis] for axis in range(node.op.ndim)]
-        return tuple(leading if _constant(n) == -1 else self._length(n) for n in lengths)
+        named = [None if constant_of(n) == -1 else self._length(n) for n in lengths]
+        # A length of -1 stands for the axes that the other lengths leave over.
+        taken = NOWHERE.union(*filter(None, named))
+        left = [sources for sources in before if not sources <= taken]
+        rows = [axis for axis in left if any(s.kind in ("data", "outcome") for s in axis)]
+        rest = next(iter(rows or left), NOWHERE)
+        return tuple(rest if sources is None else sources for sources in named)
 
     def _assign(self, node: Apply, target: Axes, value: Axes) -> Axes:
         entries = dict(indexed_axes(node))
@@ -178,6 +181,16 @@ class AxisFlow:
         return after
 
 
+def _guess(node: Apply, inputs: Sequence[Axes]) -> list[Axes]:
+    """Let any axis that an op works on be the origin of any axis that it makes."""
+    skip = node.op.batch_ndim(node) if isinstance(node.op, Blockwise) else 0
+    batch = _broadcast([(), *(axes[:skip] for axes in inputs)])
+    core = NOWHERE.union(*(sources for axes in inputs for sources in axes[skip:]))
+    # Missing a pm.Data would freeze an input. The probe catches what cannot change length.
+    core = frozenset(source for source in core if source.kind not in ("parameter", "array"))
+    return [batch + (core,) * (getattr(out.type, "ndim", 0) - skip) for out in node.outputs]
+
+
 def is_enumeration(index: Variable) -> bool:
     """Tell whether an index is `arange(n)`, on whichever axis."""
     while isinstance(op_of(index := unwrap(index)), Reshape):
@@ -185,7 +198,7 @@ def is_enumeration(index: Variable) -> bool:
     if not isinstance(op_of(index), ARange):
         return False
     start, _, step = index.owner.inputs
-    return (_constant(start), _constant(step)) == (0, 1)
+    return (constant_of(start), constant_of(step)) == (0, 1)
 
 
 def _broadcast(operands: Sequence[Axes]) -> Axes:

@@ -10,14 +10,18 @@ from pymc.distributions.simulator import SimulatorRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce
+from pytensor.tensor.reshape import SplitDims
+from pytensor.tensor.signal.conv import AbstractConvolveNd
 from pytensor.tensor.shape import Shape, Shape_i
-from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor, Subtensor
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, IncSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
 
 from bayesbandits.errors import ModelError, listing
 from bayesbandits.model.expressions import (
     RANDOM_OPS,
+    depends_on,
     family_of,
     lift_shapes,
     op_of,
@@ -128,8 +132,7 @@ def refuse_one_observation(rv: Variable) -> NoReturn:
     raise ModelError(f"{rv.name!r} is one observation, with no axis of independent rows. {remedy}")
 
 
-def refuse_fixed_rows(what: str, sources: Collection[Source]) -> None:
-    """Refuse a row axis that comes from something that cannot change length."""
+def refuse_latent_rows(what: str, sources: Collection[Source]) -> None:
     if latent := sorted(source.name for source in sources if source.kind == "parameter"):
         raise ModelError(
             f"{listing(latent)} is a latent variable with one value for each row of {what}, so it "
@@ -137,6 +140,11 @@ def refuse_fixed_rows(what: str, sources: Collection[Source]) -> None:
             f"{latent[0]}[arm]. For noise in each row, fold it into the likelihood (a StudentT or "
             f"NegativeBinomial, say). {GP_REMEDY}"
         )
+
+
+def refuse_fixed_rows(what: str, sources: Collection[Source]) -> None:
+    """Refuse a row axis that comes from something that cannot change length."""
+    refuse_latent_rows(what, sources)
     if arrays := sorted(source.name for source in sources if source.kind == "array"):
         raise ModelError(
             f"{what} takes its rows from {', '.join(arrays)}, whose length is fixed. Name each "
@@ -158,20 +166,39 @@ def refuse_mixed_rows(
         for operand in node.inputs:
             for axis, sources in enumerate(flow.axes(operand)):
                 carried = sources.intersection(rows)
-                if carried and (survivors.isdisjoint(carried) or _runs_along(node, operand, axis)):
-                    names = listing(sorted({source.name for source in carried}))
-                    op = type(node.op).__name__
-                    raise ModelError(
-                        f"the rows of {what} depend on each other: {op} acts across the rows of "
-                        f"{names}. {ROW_REMEDY}"
-                    )
+                mixes = carried and (survivors.isdisjoint(carried) or _runs_along(node, operand, axis))
+                if mixes and not _is_in_doubt(operand, flow, carried):
+                    raise _mixing(what, node, carried)
+
+
+def _is_in_doubt(operand: Variable, flow: AxisFlow, rows: Collection[Source]) -> bool:
+    """After an op that hides its shape, several axes may be the rows. The probe then decides."""
+    candidates = [sources for sources in flow.axes(operand) if not sources.isdisjoint(rows)]
+    return len(candidates) > 1 and depends_on([operand], flow.guessed)
+
+
+def _mixing(what: str, node: Apply, carried: Collection[Source]) -> ModelError:
+    names = listing(sorted({source.name for source in carried}))
+    op = getattr(node.op, "core_op", node.op)
+    if isinstance(op, AdvancedSubtensor) and any(v.dtype == "bool" for v in node.inputs[1:]):
+        return ModelError(
+            f"{what} picks among the rows of {names} with a mask, so that their positions depend "
+            "on each other. Keep every row, with pm.math.where(mask, value, other)."
+        )
+    return ModelError(
+        f"the rows of {what} depend on each other: {type(op).__name__} acts across the rows of "
+        f"{names}. {ROW_REMEDY}"
+    )
 
 
 def _runs_along(node: Apply, operand: Variable, axis: int) -> bool:
     op = node.op
+    if isinstance(op, Blockwise):
+        axis, op = axis - op.batch_ndim(node), op.core_op
+        return axis >= 0 and isinstance(op, AbstractConvolveNd)
     if isinstance(op, Subtensor | IncSubtensor) and operand is node.inputs[0]:
         return dict(indexed_axes(node)).get(axis, slice(None)) != slice(None)
-    if isinstance(op, AdvancedIncSubtensor):
+    if isinstance(op, AdvancedIncSubtensor | SplitDims):
         return False
     along = getattr(op, "axis", ())
     if along is None:

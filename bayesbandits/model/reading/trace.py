@@ -8,7 +8,10 @@ import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph, SymbolicOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.scalar import Second
+from pytensor.tensor.basic import Choose
 from pytensor.tensor.math import Sum
+from pytensor.typed_list.basic import MakeList
 
 from bayesbandits.errors import ModelError, listing
 from bayesbandits.model.expressions import (
@@ -18,8 +21,10 @@ from bayesbandits.model.expressions import (
     depends_on,
     expand,
     family_of,
+    op_of,
     params_of,
     rebuild,
+    scalar_op_of,
     unwrap,
     value_ancestors,
     with_size,
@@ -51,7 +56,7 @@ class Trace:
         self.swap = Substitution(
             {model[name]: value for name, value in (self.theta | self.values).items()}
             | {model[alias]: self.values[name] for alias, name in self.aliases.items()},
-            _expand_rigid_ops,
+            _plainer,
         )
         self.priors = {rv.name: self._dist(rv) for rv in model.free_RVs}
         self.likelihoods = {rv.name: self._for_any_rows(rv) for rv in model.observed_RVs}
@@ -272,6 +277,12 @@ class Trace:
     def _read_rows(self) -> tuple[list[str], list[str]]:
         """Find the inputs, and the dimensions whose length is the number of rows."""
         reward, sources = self._the_reward, self._row_sources()
+        rows = {source for source in sources if source.kind in ("data", "outcome")}
+        for name, logp in self.logps.items():
+            refusals.refuse_latent_rows(repr(name), self.flow.axes(logp)[0])
+        # Mixing comes first, as it can bring other lengths to the rows, such as a filter's.
+        for name, likelihood in self.likelihoods.items():
+            refusals.refuse_mixed_rows(repr(name), params_of(likelihood), self.flow, rows)
         for name, logp in self.logps.items():
             refusals.refuse_fixed_rows(repr(name), self.flow.axes(logp)[0])
         reward_sources = self.flow.axes(self.reward)[0]
@@ -281,9 +292,6 @@ class Trace:
                 "arms set, as in p[arm]."
             )
         refusals.refuse_fixed_rows(reward, reward_sources)
-        rows = {source for source in sources if source.kind in ("data", "outcome")}
-        for name, likelihood in self.likelihoods.items():
-            refusals.refuse_mixed_rows(repr(name), params_of(likelihood), self.flow, rows)
         if self.reward_name:
             refusals.refuse_mixed_rows(reward, [self.reward], self.flow, rows)
         inputs = [name for name in self.data if Source("data", name) in sources]
@@ -294,11 +302,18 @@ def widened(dtype: Any) -> str:
     return {"b": "bool", "f": "float64"}.get(np.dtype(dtype).kind, "int64")
 
 
-def _expand_rigid_ops(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    """Open the ops, such as einsum, whose inner graph could not follow a change of dtype."""
+def _plainer(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """Replace an op by plainer ones with the same value, if it cannot be read as it is."""
     if isinstance(node.op, OpFromGraph) and not isinstance(node.op, (SymbolicOp, *RANDOM_OPS)):
-        return expand(node, inputs, _expand_rigid_ops)
+        # An inner graph, such as einsum's, could not follow a change of dtype.
+        return expand(node, inputs, _plainer)
     if isinstance(node.op, Sum) and inputs[0].ndim == 0:
         # CAR's logp sums a scalar along an axis, which only PyTensor's rewrites make sense of.
         return [inputs[0].astype(node.outputs[0].dtype)]
+    if isinstance(node.op, Choose) and isinstance(op_of(inputs[1]), MakeList):
+        # A list has no axes to trace, but its stack has.
+        index, *choices = pt.broadcast_arrays(inputs[0], *inputs[1].owner.inputs)
+        return [node.op(index, pt.stack(choices))]
+    if isinstance(scalar_op_of(node.outputs[0]), Second) and inputs[0].ndim == 0:
+        return inputs[1:]  # a gradient starts from ones_like(total), which does not read the total
     return None
