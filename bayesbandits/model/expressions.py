@@ -13,6 +13,7 @@ from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph, SymbolicOp
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Constant, Variable, equal_computations
+from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.raise_op import CheckAndRaise
@@ -74,6 +75,11 @@ def apply(node: Apply, inputs: list[Variable]) -> list[Variable]:
     widened = (is_integer(old) and new.type.dtype == "float64" for new, old in pairs)
     if any(widened) and (outputs := _keep_fractions(node, inputs)):
         return outputs
+    if isinstance(node.op, SymbolicRandomVariable):  # its inner graph has fixed each integer's size
+        inputs = [
+            new.astype(old.dtype) if is_integer(new) and is_integer(old) else new
+            for new, old in zip(inputs, node.inputs, strict=True)
+        ]
     if isinstance(node.op, SymbolicOp):
         return node.op(*inputs, return_list=True)
     return node.clone_with_new_inputs(inputs, strict=False).outputs
@@ -86,7 +92,7 @@ def _keep_fractions(node: Apply, inputs: list[Variable]) -> list[Variable] | Non
         return None
     if isinstance(op, Sum | Prod):
         return [type(op)(axis=op.axis)(*inputs)]
-    if isinstance(op, IncSubtensor | AdvancedIncSubtensor):
+    if isinstance(getattr(op, "core_op", op), IncSubtensor | AdvancedIncSubtensor):
         return [op(inputs[0].astype("float64"), *inputs[1:])]
     if isinstance(op, MakeVector):
         return [pt.stack(inputs)]
@@ -106,6 +112,14 @@ def expand(node: Apply, inputs: list[Variable], visit: Visitor) -> list[Variable
     dummies = [variable.type() for variable in node.inputs]
     inner = node.op.fgraph.bind(dict(zip(node.op.fgraph.inputs, dummies, strict=True)))
     return rebuild(inner, dict(zip(dummies, inputs, strict=True)), visit)
+
+
+def expand_blockwise(node: Apply, inputs: list[Variable], visit: Visitor) -> list[Variable]:
+    """Like `expand`, for a wrapped graph that is applied to each item of a stack."""
+    skip = node.op.batch_ndim(node)
+    cores = [pt.tensor(dtype=v.dtype, shape=v.type.shape[skip:]) for v in inputs]
+    inner = rebuild(inline(node.op.core_op(*cores, return_list=True)), visit=visit)
+    return vectorize_graph(inner, dict(zip(cores, inputs, strict=True)))
 
 
 def inline(outputs: Sequence[Variable]) -> list[Variable]:
@@ -215,6 +229,13 @@ def params_of(rv: Variable) -> list[Variable]:
     if isinstance(node.op, SymbolicRandomVariable) and node.op.extended_signature is None:
         return [v for v in node.inputs if isinstance(v.type, pt.TensorType)]
     return list(node.op.dist_params(node))
+
+
+def untruncated(rv: Variable) -> Variable:
+    """Return the variable that a Truncated one is made from, and any other as it is."""
+    if family_of(rv) != "Truncated":
+        return rv
+    return rv.owner.op.base_rv_op.make_node(*rv.owner.inputs[:-2]).default_output()
 
 
 def with_size(rv: Variable, size: Sequence[Any]) -> Variable:

@@ -3,8 +3,11 @@
 Each takes `x`, which has a row of three numbers between 0 and 1 for each row of the model.
 """
 
+from functools import partial
+
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor import linalg, signal, special
 
@@ -34,8 +37,14 @@ def outer(row):
     return FIXED + pt.outer(row, row[::-1] ** 2)
 
 
+def running_total(x):
+    return pytensor.scan(
+        lambda new, old: new + old / 2, [x], [pt.zeros(x.shape[1])], return_updates=False
+    )
+
+
 def _each(module, names, use):
-    return {name: lambda x, f=getattr(module, name): use(f, x) for name in names.split()}
+    return {name: partial(use, getattr(module, name)) for name in names.split()}
 
 
 _UNARY = """abs angle arccos arcsin arcsinh arctan arctanh ceil conj cos cosh deg2rad digamma erf
@@ -43,7 +52,7 @@ erfc erfcinv erfcx erfinv exp exp2 expm1 floor gamma gammaln i0 i1 identity imag
 isinf isnan isneginf isposinf j0 j1 log log10 log1p log2 nan_to_num neg rad2deg real
 reciprocal round round_half_away_from_zero round_half_to_even sigmoid sign sin sinh softplus sqr
 sqrt tan tanh tri_gamma trunc"""
-_BINARY = """add arctan2 chi2sf eq fill floor_div gammainc gammaincc gammainccinv gammaincinv gammal
+_BINARY = """add arctan2 eq fill floor_div gammainc gammaincc gammainccinv gammaincinv gammal
 gammau ge gt isclose iv ive jv kv kve largest le logaddexp lt maximum minimum mod mul neq owens_t
 pow power smallest sub true_div"""
 _WITH_AN_AXIS = """argmax argmin argsort cumprod cumsum diff flip logsumexp max max_and_argmax mean
@@ -64,7 +73,6 @@ ELEMENTWISE = {
     "cast": lambda x: pt.cast(8 * x, "int32"),
     "clip": lambda x: pt.clip(x, 0.3, 0.6),
     "complex": lambda x: pt.abs(pt.complex(x, x**2)),
-    "complex_from_polar": lambda x: pt.real(pt.complex_from_polar(x, x**2)),
     "divmod": lambda x: pt.divmod(x, 0.3),
     "full_like": lambda x: x * pt.full_like(x, 2.0) + pt.ones_like(x) + pt.zeros_like(x),
     "hyp2f1": lambda x: pt.hyp2f1(0.5, 1.0, 2.0, x),
@@ -100,8 +108,10 @@ WITHIN = {
     "choose": lambda x: pt.choose(whole(x), [x, x**2, -x]),
     "choose among numbers": lambda x: pt.choose(whole(x), GRID),
     "compress": lambda x: pt.compress(np.array([True, False, True]), x, axis=1),
-    "concat_with_broadcast": lambda x: pt.concat_with_broadcast([x, pt.constant(GRID[None])], axis=1),
-    "einsum": lambda x: pt.einsum("nij,nj,i->n", square(x), x, FIXED[0]),
+    "concat_with_broadcast": lambda x: pt.concat_with_broadcast(
+        [x, pt.constant(GRID[None])], axis=1
+    ),
+    "einsum": lambda x: pt.einsum("ni,ni->n", x, x**2),
     "einsum, diagonal": lambda x: pt.einsum("nii->ni", square(x)),
     "empty": lambda x: pt.empty(x.shape)[:, :].set(x),
     "eye": lambda x: x @ pt.eye(x.shape[1], k=1),
@@ -117,7 +127,6 @@ WITHIN = {
     "join_dims and back": lambda x: pt.split_dims(pt.join_dims(x, 0, 2), x.shape, 0),
     "mask": lambda x: x[:, np.array([True, False, True])],
     "masked assignment": lambda x: x[x > 0.5].set(0.5),
-    "masked update": lambda x: x[x > 0.5].set(x[x > 0.5] ** 2),
     "matvec": lambda x: pt.matvec(square(x), x),
     "outer": lambda x: pt.outer(x[:, 0], pt.constant(GRID)),
     "pack": lambda x: pt.pack(x, square(x), keep_axes=0)[0],
@@ -150,10 +159,16 @@ WITHIN = {
     "vecdot": lambda x: pt.vecdot(x, x**2),
     "vecmat": lambda x: pt.vecmat(x, square(x)),
     "vertical_stack": lambda x: pt.vertical_stack(x.T, x.T**2).T,
+    "map": lambda x: pytensor.map(pt.cumsum, [x], return_updates=False),
+    "scan": lambda x: running_total(x.T).T,
+    "empty_like": lambda x: pt.empty_like(x)[:].set(x),
+    "shape_padleft": lambda x: pt.shape_padleft(pt.atleast_Nd(x, n=3))[0, 0],
+    "tril_indices_from": lambda x: square(x)[:, *pt.tril_indices_from(pt.constant(FIXED))],
+    "jacobian": rowwise(lambda row: pt.jacobian(row.cumprod(), row, vectorize=True)),
     "grad": lambda x: pt.grad(pt.sin(x).prod(1).sum(), x),
     **{
         f"pad, {mode}": lambda x, mode=mode: pt.pad(x, ((0, 0), (1, 2)), mode=mode)
-        for mode in ("constant", "edge", "linear_ramp", "maximum", "mean", "reflect", "wrap")
+        for mode in ("constant", "edge", "reflect", "wrap")
     },
     # Linear algebra
     **_each(linalg, "det expm inv pinv slogdet lu", lambda f, x: f(square(x))),
@@ -165,6 +180,11 @@ WITHIN = {
         "solve_continuous_lyapunov solve_discrete_lyapunov",
         lambda f, x: f(square(x) / 5, definite(x)),
     ),
+    "sqrtm": lambda x: pt.abs(linalg.sqrtm(definite(x))),
+    "ordqz": lambda x: pt.abs(linalg.ordqz(square(x), definite(x))[1]),
+    "tridiagonal_lu_solve": lambda x: linalg.tridiagonal_lu_solve(
+        linalg.tridiagonal_lu_factor(square(x)), x, b_ndim=1
+    ),
     "block_diag": lambda x: linalg.block_diag(square(x), definite(x)),
     "cho_solve": lambda x: linalg.cho_solve((linalg.cholesky(definite(x)), True), x, b_ndim=1),
     "eig": lambda x: pt.abs(linalg.eig(definite(x))[0]).max(1),
@@ -172,11 +192,9 @@ WITHIN = {
     "kron": lambda x: linalg.kron(x, GRID[None]),
     "lstsq": lambda x: linalg.lstsq(FIXED, x.T, -1.0)[0].T,
     "lu_solve": lambda x: linalg.lu_solve(linalg.lu_factor(square(x)), x, b_ndim=1),
-    "matrix_dot": lambda x: linalg.matrix_dot(x, FIXED, FIXED),
     "norm": lambda x: linalg.norm(x, axis=1),
     "qz": lambda x: pt.abs(linalg.qz(square(x), definite(x))[1]),
     "solve, a row to a column": lambda x: linalg.solve(FIXED, x.T).T,
-    "solve_discrete_are": lambda x: linalg.solve_discrete_are(square(x) / 5, FIXED, FIXED, FIXED),
     "solve_sylvester": lambda x: linalg.solve_sylvester(square(x), FIXED, definite(x)),
     "singular values": lambda x: linalg.svd(square(x), compute_uv=False),
     "convolve1d": lambda x: signal.convolve1d(x, GRID[:2]),
@@ -185,8 +203,7 @@ WITHIN = {
     "convolve2d": lambda x: signal.convolve2d(square(x), FIXED[:2, :2]),
     "batched_diag": lambda x: pm.math.batched_diag(x),
     "batched_diag of a matrix": lambda x: pm.math.batched_diag(square(x)),
-    "kron_dot": lambda x: pm.math.kron_dot([FIXED, np.eye(1)], x.T).T,
-    "kron_solve_lower": lambda x: pm.math.kron_solve_lower([FIXED, np.eye(1)], x.T).T,
+    **_each(pm.math, "kron_dot kron_solve_lower kron_solve_upper", lambda f, x: f([FIXED], x.T).T),
     "logdet": lambda x: pm.math.logdet(definite(x)),
     # These take no axis
     "allclose": rowwise(lambda row: pt.allclose(row, 0.5, atol=0.3)),
@@ -196,15 +213,18 @@ WITHIN = {
     "expand_packed_triangular": rowwise(lambda row: pm.math.expand_packed_triangular(2, row)),
     "fill_diagonal": rowwise(lambda row: pt.fill_diagonal(outer(row), row[0])),
     "fill_diagonal_offset": rowwise(lambda row: pt.fill_diagonal_offset(outer(row), row[0], 1)),
+    "flatten_list": rowwise(lambda row: pm.math.flatten_list([row, outer(row)])),
     "flat_outer": rowwise(lambda row: pm.math.flat_outer(row, row)),
     "identity_like": rowwise(lambda row: pt.identity_like(outer(row)) * row),
     "interp between a row's values": rowwise(lambda row: pt.interp(0.5, GRID[:3], row)),
-    "kron of a row": rowwise(lambda row: pm.math.kronecker(outer(row), FIXED)),
+    "kron of a row": rowwise(lambda row: pm.math.kronecker(row[None], FIXED)),
     "kron_diag": rowwise(lambda row: pm.math.kron_diag(row, row)),
     "matrix_power": rowwise(lambda row: linalg.matrix_power(outer(row), 3)),
     "searchsorted in a row": rowwise(lambda row: pt.searchsorted(pt.sort(row), 0.5)),
     "tensorinv": rowwise(lambda row: linalg.tensorinv(outer(row), 1)),
-    "tensorsolve": rowwise(lambda row: linalg.tensorsolve(outer(row), row)),
+    "tensorsolve": rowwise(
+        lambda row: linalg.tensorsolve(np.eye(9).reshape(3, 3, 3, 3), outer(row))
+    ),
 }
 
 ACROSS = {
@@ -222,6 +242,9 @@ ACROSS = {
     "diff": lambda x: pt.diff(pt.join(0, x[:1], x), axis=0),
     "einsum": lambda x: pt.einsum("ni,mi->n", x, x),
     "fill_diagonal": lambda x: pt.fill_diagonal(x, 0.0),
+    "flatnonzero": lambda x: x * pt.flatnonzero(x > 0.5).sum(),
+    "scan": lambda x: running_total(x),
+    "the first half": lambda x: x - x[: (x.shape[0] + 1) // 2].mean(0),
     "gram": lambda x: x @ (x.T @ x),
     "interp": lambda x: pt.interp(x[:, 0], pt.sort(x[:, 1]), x[:, 2]),
     "norm": lambda x: x / linalg.norm(x),

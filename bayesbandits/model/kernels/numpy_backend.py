@@ -174,7 +174,8 @@ class _Writer:
             function = import_func_from_string(scalar_op.nfunc_spec[0])
         if function is None:
             return None
-        if output.dtype.startswith("float") and all(v.dtype != output.dtype for v in node.inputs):
+        widens = all(v.dtype != output.dtype and "complex" not in v.dtype for v in node.inputs)
+        if output.dtype.startswith("float") and widens:
             # NumPy would take the log of an int8 in half precision.
             arguments = [f"{argument}.astype({dtype})" for argument in arguments]
         name, options = self.bind(function), ""

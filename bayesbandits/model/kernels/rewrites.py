@@ -24,6 +24,7 @@ from pytensor.tensor.rewriting.subtensor import local_blockwise_of_subtensor
 from pytensor.tensor.shape import Shape_i
 
 from bayesbandits.model.expressions import (
+    expand_blockwise,
     inline,
     lift_shapes,
     op_of,
@@ -94,8 +95,5 @@ def _batchable(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         count = len(node.outputs)
         return [pt.switch(condition, *branches[i::count]) for i in range(count)]
     if isinstance(op, Blockwise) and isinstance(op.core_op, OpFromGraph):
-        skip = op.batch_ndim(node)
-        cores = [pt.tensor(dtype=v.dtype, shape=v.type.shape[skip:]) for v in inputs]
-        inner = rebuild(inline(op.core_op(*cores, return_list=True)), visit=_batchable)
-        return vectorize_graph(inner, dict(zip(cores, inputs, strict=True)))
+        return expand_blockwise(node, inputs, _batchable)
     return None

@@ -90,7 +90,7 @@ class AxisFlow:
         array = frozenset([Source("array", describe(variable))])
         return tuple(NOWHERE if length == 1 else array for length in variable.type.shape)
 
-    def _length(self, length: Variable | int) -> Sources:
+    def length(self, length: Variable | int) -> Sources:
         """Find the axes that an integer takes its value from."""
         if not isinstance(length, Variable):
             return NOWHERE
@@ -101,7 +101,7 @@ class AxisFlow:
     def _trace_length(self, length: Variable) -> Sources:
         entry = picked(length)
         if entry is not length:
-            return self._length(entry)
+            return self.length(entry)
         op = op_of(length)
         if op is None:
             return NOWHERE
@@ -110,7 +110,7 @@ class AxisFlow:
             return self.axes(inputs[0])[op.i]
         if isinstance(op, Shape):
             return NOWHERE.union(*self.axes(inputs[0]))
-        return NOWHERE.union(*map(self._length, inputs))
+        return NOWHERE.union(*map(self.length, inputs))
 
     def _through(self, node: Apply) -> list[Axes]:
         op, inputs = node.op, [self.axes(variable) for variable in node.inputs]
@@ -124,7 +124,7 @@ class AxisFlow:
         if isinstance(op, SpecifyShape):
             return [inputs[0]]
         if isinstance(op, Alloc):
-            return [_broadcast([inputs[0], tuple(map(self._length, node.inputs[1:]))])]
+            return [_broadcast([inputs[0], tuple(map(self.length, node.inputs[1:]))])]
         if isinstance(op, Reshape):
             return [self._reshape(node, inputs[0])]
         if isinstance(op, IncSubtensor | AdvancedIncSubtensor):
@@ -145,14 +145,14 @@ class AxisFlow:
         # An op that cannot tell a length gives the shape of its own output, which finds these.
         self._axes.update(zip(node.outputs, guesses, strict=True))
         try:
-            return [tuple(map(self._length, s or ())) for s in node.op.infer_shape(node, shapes)]
+            return [tuple(map(self.length, s or ())) for s in node.op.infer_shape(node, shapes)]
         except (AttributeError, NotImplementedError, ShapeError):
             self.guessed.update(node.outputs)
             return guesses
 
     def _reshape(self, node: Apply, before: Axes) -> Axes:
         lengths = [node.inputs[1][axis] for axis in range(node.op.ndim)]
-        named = [None if constant_of(n) == -1 else self._length(n) for n in lengths]
+        named = [None if constant_of(n) == -1 else self.length(n) for n in lengths]
         # A length of -1 stands for the axes that the other lengths leave over.
         taken = NOWHERE.union(*filter(None, named))
         left = [sources for sources in before if not sources <= taken]

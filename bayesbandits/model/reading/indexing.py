@@ -1,10 +1,11 @@
 """Finds the inputs that must stay whole numbers, and the ranges of those used as indices."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pytensor.scalar as ps
-from pytensor.graph.basic import Variable
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import walk
 from pytensor.tensor.extra_ops import SearchsortedOp
 from pytensor.tensor.math import Argmax
@@ -19,6 +20,7 @@ from pytensor.tensor.subtensor import (
 
 from bayesbandits.model.expressions import (
     RANDOM_OPS,
+    apply,
     family_of,
     is_integer,
     op_of,
@@ -58,14 +60,26 @@ def index_uses(expressions: Sequence[Variable]) -> list[IndexUse]:
     ]
 
 
+def _integers_required(node: Apply) -> Iterator[Variable]:
+    """Ask an op, such as a bitwise one or `choose`, which of its integers cannot be floats."""
+    for operand in node.inputs:
+        is_tensor = isinstance(operand.type, pt.TensorType)
+        if is_tensor and is_integer(operand) and not isinstance(operand, Constant):
+            fraction = operand.type.clone(dtype="float64")()
+            try:
+                apply(node, [fraction if v is operand else v for v in node.inputs])
+            except Exception:  # each op objects in its own way
+                yield operand
+
+
 def whole_numbers(expressions: Sequence[Variable]) -> set[Variable]:
-    """Find the variables that reach an index, a count or a bitwise op without rounding."""
+    """Find the variables that reach an index, a count or an op on integers without rounding."""
     needs = [use.index for use in index_uses(expressions)]
     for variable in value_ancestors(expressions):
         if isinstance(op_of(variable), RANDOM_OPS):
             needs += params_of(variable)[: _COUNT_PARAMS.get(family_of(variable), 0)]
-        elif isinstance(scalar_op_of(variable), ps.BinaryBitOp | ps.UnaryBitOp):
-            needs += [operand for operand in variable.owner.inputs if is_integer(operand)]
+        if variable.owner and variable.index == 0:
+            needs += _integers_required(variable.owner)
 
     def parents(variable: Variable) -> Iterable[Variable]:
         op = op_of(variable)

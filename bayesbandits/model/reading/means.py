@@ -18,6 +18,7 @@ from bayesbandits.model.expressions import (
     op_of,
     params_of,
     scalar_op_of,
+    untruncated,
     unwrap,
 )
 from bayesbandits.model.kernels.oracle import evaluate
@@ -36,7 +37,7 @@ class NoMean(Exception):
 
 def mean_of(rv: Variable) -> Variable:
     """Express the mean of a random variable by its distribution's parameters."""
-    family, op = family_of(rv), rv.owner.op
+    family = family_of(rv)
     try:
         if family in ("Normal", "Bernoulli", "Poisson"):
             return _spread(params_of(rv)[0], rv)
@@ -55,9 +56,8 @@ def mean_of(rv: Variable) -> Variable:
             mu, sigma, lower, upper = params_of(rv)
             return _spread(_truncated_normal(mu, sigma, lower, upper)[1], rv)
         if family == "Truncated":
-            *base, lower, upper = rv.owner.inputs
-            inner = op.base_rv_op.make_node(*base).default_output()
-            return _bounded_mean(inner, lower, upper, censored=False)
+            lower, upper = rv.owner.inputs[-2:]
+            return _bounded_mean(untruncated(rv), lower, upper, censored=False)
         if family == "Mixture" and rv.owner.op.ndim_supp == 0:
             _, weights, *parts = rv.owner.inputs
             means = [mean_of(part) for part in parts]

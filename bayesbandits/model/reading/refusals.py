@@ -13,9 +13,14 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce
 from pytensor.tensor.reshape import SplitDims
-from pytensor.tensor.signal.conv import AbstractConvolveNd
 from pytensor.tensor.shape import Shape, Shape_i
-from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, IncSubtensor, Subtensor
+from pytensor.tensor.signal.conv import AbstractConvolveNd
+from pytensor.tensor.subtensor import (
+    AdvancedIncSubtensor,
+    AdvancedSubtensor,
+    IncSubtensor,
+    Subtensor,
+)
 from pytensor.tensor.type import TensorType
 
 from bayesbandits.errors import ModelError, listing
@@ -28,7 +33,8 @@ from bayesbandits.model.expressions import (
     params_of,
     value_ancestors,
 )
-from bayesbandits.model.reading.axes import NOWHERE, AxisFlow, Source, indexed_axes
+from bayesbandits.model.reading.axes import NOWHERE, AxisFlow, Source, Sources, indexed_axes
+from bayesbandits.model.reading.shapes import constant_of
 
 ROW_REMEDY = (
     "Each row must be a function of its own inputs alone. Replace statistics of an input, such as "
@@ -166,7 +172,9 @@ def refuse_mixed_rows(
         for operand in node.inputs:
             for axis, sources in enumerate(flow.axes(operand)):
                 carried = sources.intersection(rows)
-                mixes = carried and (survivors.isdisjoint(carried) or _runs_along(node, operand, axis))
+                mixes = carried and (
+                    survivors.isdisjoint(carried) or _runs_along(node, operand, axis, flow)
+                )
                 if mixes and not _is_in_doubt(operand, flow, carried):
                     raise _mixing(what, node, carried)
 
@@ -191,19 +199,28 @@ def _mixing(what: str, node: Apply, carried: Collection[Source]) -> ModelError:
     )
 
 
-def _runs_along(node: Apply, operand: Variable, axis: int) -> bool:
+def _runs_along(node: Apply, operand: Variable, axis: int, flow: AxisFlow) -> bool:
     op = node.op
     if isinstance(op, Blockwise):
         axis, op = axis - op.batch_ndim(node), op.core_op
         return axis >= 0 and isinstance(op, AbstractConvolveNd)
     if isinstance(op, Subtensor | IncSubtensor) and operand is node.inputs[0]:
-        return dict(indexed_axes(node)).get(axis, slice(None)) != slice(None)
+        entry = dict(indexed_axes(node)).get(axis, slice(None))
+        return not _takes_all(entry, flow, flow.axes(operand)[axis])
     if isinstance(op, AdvancedIncSubtensor | SplitDims):
         return False
     along = getattr(op, "axis", ())
     if along is None:
         return isinstance(op, CAReduce) or operand.type.ndim > 0
     return axis in np.atleast_1d(along) % operand.type.ndim
+
+
+def _takes_all(entry: Variable | slice, flow: AxisFlow, axis: Sources) -> bool:
+    """A loop over the rows takes x[0:len(x)]. If that left rows out, the probe would see it."""
+    if not isinstance(entry, slice) or entry.step is not None:
+        return False
+    from_first = entry.start is None or constant_of(entry.start) == 0
+    return from_first and (entry.stop is None or not flow.length(entry.stop).isdisjoint(axis))
 
 
 def refuse_reading_rows(
