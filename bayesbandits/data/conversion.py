@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import listing, warn
 
 
-@dataclass
+@dataclass(frozen=True)
 class Conversion:
     """From "sales" to "y", in a model with `pm.Normal("y", observed=(sales - 100) / 10)`."""
 
@@ -20,7 +20,6 @@ class Conversion:
     fields: Mapping[str, Field]  # all that it reads, which may include inputs
     own: tuple[str, ...]  # those that, when they are given, stand for the outcome
     function: Callable[[Columns, int], Array] | None  # None if it cannot take a row alone
-    warned: bool = False
 
     def apply(self, given: Mapping[Any, Any], rows: Sequence[Any] | None) -> Array:
         """Convert columns, leaving NaN where one has a gap. `rows` is None for a lone row."""
@@ -64,16 +63,14 @@ class Conversion:
                 UserWarning,
             )
 
-    def warn_of_bare_number(self) -> None:
-        if not self.warned:
-            source = ", ".join(f"{name!r}: ..." for name in self.own)
-            warn(
-                f"a bare outcome is taken as {self.outcome!r}, which is on the scale after the "
-                f"model's transform of {listing(self.own)}. Say which scale you mean: "
-                f"{{{source}}} or {{{self.outcome!r}: ...}}.",
-                UserWarning,
-            )
-            self.warned = True
+    def refuse_bare_number(self) -> NoReturn:
+        """A number with no name could be on either scale, and a wrong guess would not show."""
+        raw = ", ".join(f"{name!r}: ..." for name in self.own)
+        before = f"{{{raw}}} before the transform, or " if self.function else ""
+        raise ValueError(
+            f"the model transforms {listing(self.own)} into {self.outcome!r}, so a bare number "
+            f"could be either. Name it: {before}{{{self.outcome!r}: ...}} after the transform."
+        )
 
 
 def _finite_rows(column: Array) -> Array:

@@ -17,6 +17,18 @@ from bayesbandits.data.types import Array
 from bayesbandits.errors import warn
 
 _STATUSES = frozenset(["pending", "observed", "expired", "past", "cancelled"])
+_OWN = [
+    "id",
+    "time",
+    "arm",
+    "status",
+    "propensity",
+    "count",
+    "weight",
+    "available",
+    "outcome_time",
+    "round",
+]
 _FEWEST_TO_TELL = 10
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")
 
@@ -25,6 +37,11 @@ def own_column(name: str, given: dict[Any, Any], schema: Schema) -> str | None:
     """Find a column of the history's own, which has underscores if its model used the name."""
     names = (n for n in given if isinstance(n, str) and n.rstrip("_") == name)
     return next((n for n in names if n not in schema.fields), None)
+
+
+def own_columns(given: dict[Any, Any], schema: Schema) -> list[str | None]:
+    """List the columns that a history adds to its model's. Any other table has none."""
+    return [own_column(name, given, schema) for name in _OWN] if is_history(given, schema) else []
 
 
 def is_history(given: dict[Any, Any], schema: Schema) -> bool:

@@ -43,7 +43,7 @@ class Model:
     def check_indices(
         self, columns: Columns, n: int, name_row: Callable[[int], str] | None = None
     ) -> None:
-        """Refuse rows from which the model would compute an index that is out of range."""
+        """Refuse rows from which the model computes an index, or a position, that it lacks."""
 
     def impossible_rows(self, batch: Batch) -> Array:
         """Return the positions of the rows that the model rules out."""

@@ -22,7 +22,7 @@ class Labels(Model):
     def __init__(self, arms: Any) -> None:
         labels = read_arm_labels(arms)
         index = Field(ARM, dtype="int64", whole=True, length=len(labels))
-        self.schema = Schema({ARM: index}, {OUTCOME: Field(OUTCOME)}, {}, (), (), {OUTCOME: (ARM,)})
+        self.schema = Schema({ARM: index}, {OUTCOME: Field(OUTCOME)}, {}, {}, (), {OUTCOME: (ARM,)})
         self.arms = Arms(labels, {ARM: np.arange(len(labels))})
 
 

@@ -44,16 +44,13 @@ def own_table(model: Model) -> pd.DataFrame:
 
 
 def count_unlearned(model: Model, history: History) -> tuple[int, int]:
-    """Count the model's own outcomes that are not among the history's past rows, and all of them.
-
-    An outcome whose values are all alike, as a lone one is, is taken for a placeholder.
-    """
+    """Count the model's own outcomes that the history's past rows lack, and all of them."""
     try:
         by_outcome = _by_outcome(model) if model.built_on() else {}
     except ValueError:
         return 0, 0
     own = [
-        Batch(name, c, np.ones(len(c[name]))) for name, c in by_outcome.items() if _varies(c[name])
+        Batch(name, c, np.ones(len(c[name]))) for name, c in by_outcome.items() if varies(c[name])
     ]
     left = {batch.outcome: _rounded(batch).grouped() for batch in own}
     for rows in history.chunks() if own else ():
@@ -64,7 +61,8 @@ def count_unlearned(model: Model, history: History) -> tuple[int, int]:
     return int(sum(batch.weights.sum() for batch in left.values())), sum(map(len, own))
 
 
-def _varies(values: Array) -> bool:
+def varies(values: Array) -> bool:
+    """Tell an outcome's real rows from a placeholder, whose values are all alike."""
     return bool((values != values[:1]).any())
 
 

@@ -11,6 +11,7 @@ from bayesbandits.data.fields import Field
 from bayesbandits.data.history_table import (
     is_history,
     own_column,
+    own_columns,
     restored,
     warn_of_successes_alone,
 )
@@ -26,7 +27,7 @@ def read_past(table: Any, count: Any, model: Model, censored: bool = False) -> R
     """If silence is `censored`, a history's pending rows cannot be left out."""
     schema, arms = model.schema, model.arms
     given, rows = read_table(table, "the table")
-    given = schema.read_columns(given, rows)
+    given = schema.read_columns(given, rows, own_columns(given, schema))
     outcomes = [name for name in schema.outcomes if name in given]
     if not outcomes:
         raise ValueError(

@@ -55,10 +55,9 @@ def read_values(report: Any, schema: Schema, known: Row | None = None) -> Row:
                 f"{listing(schema.outcomes)}"
             )
         ((name, field),) = schema.outcomes.items()
-        value = field.one(report)
         for conversion in schema.conversions:
-            conversion.warn_of_bare_number()
-        return {name: value}
+            conversion.refuse_bare_number()
+        return {name: field.one(report)}
     report = schema.resolve_aliases(dict(report.items()))
     if schema.conversions:
         report = _converted(report, schema, known or {})
@@ -87,8 +86,8 @@ def read_many(reports: Any, n: int, schema: Schema) -> Columns:
             with suppress(OverflowError):  # the check of each row says which
                 reports = np.array(reports, float)
         reports = dict.fromkeys(schema.outcomes, reports)
-        for conversion in schema.conversions:
-            conversion.warn_of_bare_number()
+        for conversion in schema.conversions if n else ():
+            conversion.refuse_bare_number()
     given, rows = read_table(reports, "the outcomes")
     if len(rows) != n:
         raise ValueError(f"there are {len(rows)} outcomes for {n} decisions")

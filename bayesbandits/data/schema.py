@@ -9,7 +9,9 @@ import numpy as np
 
 from bayesbandits.data.conversion import Conversion
 from bayesbandits.data.fields import Field
-from bayesbandits.errors import listing, warn
+from bayesbandits.data.tables import row_name
+from bayesbandits.data.types import Array
+from bayesbandits.errors import listing
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class Schema:
     inputs: Mapping[str, Field]
     outcomes: Mapping[str, Field]
     aliases: Mapping[str, str]  # a pm.Data given as `observed=`, to its outcome
-    constants: tuple[str, ...]
+    constants: Mapping[str, Array]
     reward_reads: tuple[str, ...]
     outcome_reads: Mapping[str, tuple[str, ...]]  # inputs and other outcomes
     conversions: Sequence[Conversion] = ()
@@ -55,9 +57,16 @@ class Schema:
             f"are: {listing(self.inputs)}"
         )
 
-    def read_columns(self, given: Mapping[Any, Any], rows: Sequence[Any]) -> dict[Any, Any]:
-        """Give each outcome in a table its own name and scale. Other columns pass unchecked."""
-        self.warn_of_constants(given)
+    def read_columns(
+        self, given: Mapping[Any, Any], rows: Sequence[Any], besides: Collection[Any] = ()
+    ) -> dict[Any, Any]:
+        """Give each outcome in a table its own name and scale, and check the constants.
+
+        Other columns pass unchecked, and so do those `besides`, which have another meaning.
+        """
+        for name in self.constants:
+            if name in given and name not in besides:
+                self.check_constant(name, given[name], rows)
         given = self.resolve_aliases(given)
         for conversion in self.conversions:
             name = conversion.outcome
@@ -70,14 +79,27 @@ class Schema:
                 given[name] = np.where(np.isnan(stated), converted, stated)
         return given
 
-    def warn_of_constants(self, columns: Collection[Any]) -> None:
-        if ignored := [name for name in self.constants if name in columns]:
-            warn(
-                f"the column {listing(ignored)} is ignored, as the model holds that fixed for all "
-                "rows. If it varies by row, make it a pm.Data with the rows on its first axis, as "
-                f"in pm.Data({ignored[0]!r}, [1.0]). If not, drop the column.",
-                UserWarning,
+    def check_constant(self, name: str, column: Any, rows: Sequence[Any]) -> None:
+        """Refuse a column that says something other than the model does, as it would be lost."""
+        value = self.constants[name]
+        try:
+            cells = Field(name, value.shape).many_with_gaps(column, rows)
+        except ValueError:
+            problem = f"the column {name!r} does not hold the model's value of {name!r}"
+        else:
+            differs = ~np.isclose(cells, value, rtol=1e-6, atol=0) & ~np.isnan(cells)
+            if not differs.any():
+                return
+            row, *entry = np.argwhere(differs)[0].tolist()
+            problem = (
+                f"{name!r} in {row_name(rows, row)} has {cells[row, *entry]:.7g} where the model "
+                f"has {value[*entry]:.7g}"
             )
+        raise ValueError(
+            f"{problem}, and the model holds that fixed for all rows. If it varies by row, make it "
+            f"a pm.Data with the rows on its first axis, as in pm.Data({name!r}, [1.0]). If the "
+            "model's value is right, drop the column."
+        )
 
     def resolve_aliases(self, values: Mapping[Any, Any]) -> dict[Any, Any]:
         """Rename each outcome that is given under the name of its pm.Data."""

@@ -42,6 +42,8 @@ def update(loop: Loop, decision_id: Any, outcome: Any, played: Any = None, at: A
         row = (history := loop.history).find(decision_id)
         amended = [] if played is None else _check_played(loop, row, played, outcome)
         if outcome is None and played is not None:
+            for event in amended:
+                loop.problem.model.check_row_indices(history.known(row) | event.inputs)
             return list(amended)
         if amended and (loop.rules.delay or loop.rules.expiry):
             warn(_ONLY_SUCCESSES_MOVE, UserWarning)

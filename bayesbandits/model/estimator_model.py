@@ -113,7 +113,7 @@ class Estimator(Model):
             inputs[name] = Field(name, np.shape(example))
             inputs[name].one(example)
         reads = tuple(inputs)
-        self.schema = Schema(inputs, {OUTCOME: Field(OUTCOME)}, {}, (), reads, {OUTCOME: reads})
+        self.schema = Schema(inputs, {OUTCOME: Field(OUTCOME)}, {}, {}, reads, {OUTCOME: reads})
         self.feature_names = list(reads[self.per_arm :])
         if self.per_arm:
             self.arms = Arms(labels, {ARM: np.arange(len(labels))})

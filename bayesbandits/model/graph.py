@@ -108,7 +108,7 @@ class ModelGraph:
     n_rows: Variable
     fields: dict[str, Field]
     aliases: dict[str, str]  # a pm.Data given as `observed=`, to its outcome
-    constants: list[str]
+    constants: dict[str, Any]  # each one's value
     computed_indices: list[ComputedIndex]
     placeholders: Mapping[str, Any]  # only ever used to probe the graph
     dims: dict[str, tuple[str | None, ...]]

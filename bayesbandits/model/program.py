@@ -15,13 +15,14 @@ from bayesbandits.data.conversion import Conversion
 from bayesbandits.data.model import Model
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.types import Array, Columns, Theta
-from bayesbandits.errors import ModelError, Unsuitable, listing, warn
-from bayesbandits.model.graph import Boundary, ModelGraph, for_any_rows
+from bayesbandits.errors import ModelError, Unsuitable, listing
+from bayesbandits.model.graph import ModelGraph, for_any_rows
 from bayesbandits.model.kernels.forward import ForwardSampler
 from bayesbandits.model.kernels.kernel import Kernel, attach_probes
 from bayesbandits.model.kernels.likelihood import Likelihood
 from bayesbandits.model.kernels.reference import WIDER, Reference
 from bayesbandits.model.kernels.space import ParameterSpace
+from bayesbandits.model.reading.boundaries import Boxes
 from bayesbandits.model.reading.means import NoMean, mean_of
 from bayesbandits.model.reading.probe import (
     PROBE_ROWS,
@@ -38,7 +39,7 @@ def schema_of(graph: ModelGraph) -> Schema:
         inputs={name: graph.fields[name] for name in graph.inputs},
         outcomes={name: graph.fields[name] for name in graph.outcomes},
         aliases=graph.aliases,
-        constants=tuple(graph.constants),
+        constants=graph.constants,
         reward_reads=tuple(graph.reads([graph.reward])),
         outcome_reads={
             name: tuple(read for read in graph.reads([outcome.logp]) if read != name)
@@ -61,18 +62,6 @@ def _convert(kernel: Kernel, columns: Columns, n: int) -> Array:
     return kernel.one((), columns, n)[0]
 
 
-def _check_boundary(kernel: Kernel, box: Boundary, columns: Columns, n: int) -> None:
-    (values,) = kernel.one((), columns, n)
-    slack = 1e-6 * (box.upper - box.lower)
-    if values.size and not box.lower - slack <= values.min() <= values.max() <= box.upper + slack:
-        source = f"computed from {listing(kernel.reads)}" if kernel.reads else "in a fixed array"
-        warn(
-            f"an HSGP's input, {source}, is outside its boundary, {box.lower:.4g} to "
-            f"{box.upper:.4g}. There the basis is a mirror image of the inside, so the posterior "
-            "may be wrong. Build the HSGP on values that span all the rows, or raise its c or L."
-        )
-
-
 class Program(Model):
     """Bandits share one program. It holds no state of theirs, only what is derived on demand."""
 
@@ -86,8 +75,8 @@ class Program(Model):
         self.forward = ForwardSampler(graph)
         self.reward = self.kernel([graph.reward])
         self.theta_size = sum(prod(parameter.shape) for parameter in graph.parameters)
-        self.computes_indices = bool(graph.computed_indices)
-        self._boxes = [(self.kernel([box.value]), box) for box in graph.boundaries]
+        self.computes_indices = bool(graph.computed_indices or graph.boundaries)
+        self._boxes = Boxes(graph)
         self._indices = [
             (self.kernel([index.value]), index.length, graph.reads([index.value]))
             for index in graph.computed_indices
@@ -102,12 +91,7 @@ class Program(Model):
                 f"{listing(self.schema.reward_reads)}."
             )
         points = self.arms.covering()
-        self.check_indices(points.columns, len(points))
-        for kernel, box in self._boxes if points is self.arms else ():
-            if points.columns.keys() >= set(kernel.reads):
-                _check_boundary(kernel, box, points.columns, len(points))
-        self._boxes = [(kernel, box) for kernel, box in self._boxes if kernel.reads]
-        self.computes_indices |= bool(self._boxes)
+        self._check_computed_indices(points.columns, len(points))
         rng = np.random.default_rng(0)
         self.probe = probe_columns(graph, points, rng)
         attach_probes(graph.columns, self.probe)
@@ -212,14 +196,14 @@ class Program(Model):
     def check_indices(
         self, columns: Columns, n: int, name_row: Callable[[int], str] | None = None
     ) -> None:
-        """Refuse rows whose computed index is out of range, which NumPy might wrap around.
+        """Refuse rows that the model cannot place: beyond an HSGP's boundary, or an axis."""
+        self._boxes.check_rows(columns, n, name_row)
+        self._check_computed_indices(columns, n, name_row)
 
-        Warn of those beyond an HSGP's boundary. The arms' own values were checked at the start.
-        """
-        for kernel, box in self._boxes:
-            new = any(columns.get(name) is not self.arms.columns.get(name) for name in kernel.reads)
-            if new and all(name in columns for name in kernel.reads):
-                _check_boundary(kernel, box, columns, n)
+    def _check_computed_indices(
+        self, columns: Columns, n: int, name_row: Callable[[int], str] | None = None
+    ) -> None:
+        """NumPy might wrap around an index that is out of range."""
         for kernel, length, reads in self._indices:
             if all(name in columns for name in reads):
                 (index,) = kernel.one((), columns, n)

@@ -26,6 +26,7 @@ from bayesbandits.model.open_dims import (
     with_slots,
 )
 from bayesbandits.model.program import Program, schema_of
+from bayesbandits.model.reading.boundaries import Boxes
 from bayesbandits.model.reading.reader import read_model
 from bayesbandits.model.reading.source import SourceModel, cannot_grow
 
@@ -48,6 +49,15 @@ class PyMCModel(Program):
 
     @classmethod
     def read(
+        cls, model: Any, reward: str | None, arms: Any, open_dims: list[str], naming: Naming
+    ) -> Self:
+        program = cls._read(model, reward, arms, open_dims, naming)
+        # Not in the constructor, through which the arms that a file has added come back.
+        Boxes(program.graph).check_arms(program.arms.covering().columns)
+        return program
+
+    @classmethod
+    def _read(
         cls, model: Any, reward: str | None, arms: Any, open_dims: list[str], naming: Naming
     ) -> Self:
         graph, source = read_model(model, reward), SourceModel(model)
@@ -148,7 +158,9 @@ class PyMCModel(Program):
             arms = pd.DataFrame({name: values}, arm_index(labels))
         for open_dim, new in find_newcomers(self.open_inputs, [arms]).items():
             coords[open_dim] = [*self._members[open_dim], *new]
-        growth = read_new_table(arms, self.arms, schema_of(self._resized(coords, data)[1]))
+        graph = self._resized(coords, data)[1]
+        growth = read_new_table(arms, self.arms, schema_of(graph))
+        Boxes(graph).check_arms(growth.columns)
         if dim and not has_labels(arms):
             growth = replace(growth, labels=[names[index] for index in growth.columns[name]])
         return replace(growth, coords=coords, data=data)

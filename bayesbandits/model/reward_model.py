@@ -158,7 +158,7 @@ class RewardModel:
             "parameters": [
                 f"{p.name} {list(p.shape)}" if p.shape else p.name for p in graph.parameters
             ],
-            "constants": graph.constants,
+            "constants": list(graph.constants),
             "potentials": list(dict.fromkeys([*graph.potentials, *graph.row_potentials])),
         }
         if indices := self._model.open_inputs:

@@ -2,12 +2,17 @@
 
 import os
 import warnings
+from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import replace
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from bayesbandits.data.schema import Schema
 from bayesbandits.data.state import Unstorable
 from bayesbandits.errors import ModelError
 from bayesbandits.inference.engine import Engine
@@ -89,7 +94,7 @@ def load(
         policy or read_arguments(document["policy"]),
         inference or read_arguments(document["inference"], "inference"),
         document["seed"] if seed is None else seed,
-        Rules(**{name: read_arguments(rule) for name, rule in document["rules"].items()}),
+        _rules(document, problem.model.schema),
         background=document.get("background", False),
     )
     loop.is_seeded = seed is not None
@@ -101,6 +106,16 @@ def load(
     else:
         loop.restore(history, history is not stored.history)
     return loop
+
+
+def _rules(document: dict[str, Any], schema: Schema) -> Rules:
+    rules = Rules(**{name: read_arguments(rule) for name, rule in document["rules"].items()})
+    expiry = rules.expiry
+    if expiry and schema.conversions and not isinstance(expiry.outcome, Mapping | pd.Series):
+        # A bare number in a file is on the outcome's scale, after the model's transform.
+        named = {schema.conversions[0].outcome: expiry.outcome}
+        return replace(rules, expiry=replace(expiry, outcome=named))
+    return rules
 
 
 def _fits(state: dict[str, Any], loop: Loop) -> bool:

@@ -170,7 +170,9 @@ def weibull_split_in_two(rng: Rng) -> Case:
         alpha, beta = pm.Gamma("alpha", 2, 1), pm.LogNormal("beta", 2, 1, shape=2)
         pm.Weibull("y_obs", alpha, beta[treated[~censored]], observed=time[~censored])
         pm.Potential("y_cens", -((time[censored] / beta[treated[censored]]) ** alpha))
-    return Case(model, {"treated": [0, 1]}, {"treated": treated[~censored]})
+    return Case(
+        model, {"treated": [0, 1]}, {"treated": treated[~censored]}, refusal="rows of its own"
+    )
 
 
 @published

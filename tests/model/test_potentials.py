@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from scipy import stats
 
 import bayesbandits as bb
 from tests.support import assert_moments, draws_of, index
@@ -70,13 +71,13 @@ def test_a_potential_may_be_the_whole_likelihood(inference, tmp_path):
 @pytest.mark.parametrize("name", [None, "y", "seen"])
 def test_a_potential_on_plain_arrays_may_read_the_observed_one(name):
     with pm.Model() as model:
-        mean = pm.Normal("slope") * X
+        mean = pm.Deterministic("mean", pm.Normal("slope") * X)
         pm.Normal("y", mean, observed=Y)
         pm.Potential("extra", W * pm.logp(pm.Normal.dist(mean), Y))
     with pytest.raises(bb.ModelError, match=r"'extra' takes its rows from .*\(1, 0.2, 3, 0.5"):
-        bb.RewardModel(model, ARMS, inputs={"x": X})
+        bb.RewardModel(model, ARMS, "mean", inputs={"x": X})
     inputs = {"x": X, "w": W} | ({name: Y} if name else {})
-    bandit = bb.Bandit(bb.RewardModel(model, ARMS, inputs=inputs), seed=0)
+    bandit = bb.Bandit(bb.RewardModel(model, ARMS, "mean", inputs=inputs), seed=0)
     bandit.learn({"x": X, "w": W, "y": Y})
     assert_weighted(bandit, 1 + W)
 
@@ -140,10 +141,10 @@ def test_among_several_outcomes_a_potential_must_name_its_own():
         assert_weighted(bandit, np.full(5, 2))
 
 
-def with_potential(term):
+def with_potential(term, observed=(1.0, 2.0)):
     with pm.Model() as model:
         rate = pm.Gamma("rate", 2, 1, shape=3)
-        pm.Exponential("y", rate[pm.Data("arm", np.array([0, 1]))], observed=[1.0, 2.0])
+        pm.Exponential("y", rate[pm.Data("arm", np.array([0, 1]))], observed=np.array(observed))
         pm.Potential("extra", term(rate))
     return bb.RewardModel(model, {"arm": [0, 1, 2]})
 
@@ -157,9 +158,55 @@ def with_potential(term):
         lambda rate: pm.logccdf(pm.Exponential.dist(rate[0]), np.array([3.0, 4.0])),
     ],
 )
-def test_a_potential_with_rows_of_its_own_warns(term):
-    with pytest.warns(bb.InferenceWarning, match="'extra' holds rows of its own"):
+def test_a_potential_with_rows_of_its_own_is_refused(term):
+    with pytest.raises(bb.ModelError, match="'extra' holds rows of its own"):
         with_potential(term)
+
+
+def test_a_potentials_own_placeholder_is_refused():
+    with pytest.raises(bb.ModelError, match="holds rows of its own, in 'waited'"):
+        with_potential(lambda rate: -rate[0] * pm.Data("waited", [1.0]), observed=[1.0, 1.0])
+
+
+def as_a_prior():
+    return with_potential(lambda rate: -rate[[0, 0]] * np.array([3.0, 4.0]), observed=[1.0, 1.0])
+
+
+def as_censored_rows():
+    with pm.Model() as model:
+        rate = pm.Deterministic("hazard", pm.Gamma("rate", 2, 1, shape=3)[index()])
+        pm.Censored("y", pm.Exponential.dist(rate), None, pm.Data("limit", [9.0]), observed=[1.0])
+    return bb.RewardModel(model, {"arm": [0, 1, 2]}, "hazard")
+
+
+@pytest.mark.parametrize(
+    ("remedy", "table"),
+    [
+        (as_a_prior, {"arm": [0, 1], "y": [1.0, 2.0]}),
+        (as_censored_rows, {"arm": [0, 1, 0, 0], "y": [1.0, 2, 3, 4], "limit": [9.0, 9, 3, 4]}),
+    ],
+)
+def test_the_remedies_for_rows_of_its_own_work(remedy, table):
+    """Each rate is Gamma(2 + failures, 1 + total time), with times of 3 and 4 censored."""
+    bandit = bb.Bandit(remedy(), seed=0)
+    bandit.learn(table)
+    shapes, times = np.array([3, 3, 2]), np.array([9, 3, 1])
+    assert_moments(draws_of(bandit, "rate"), shapes / times, shapes**0.5 / times, ess=500)
+
+
+def test_a_potential_leaves_no_default_reward():
+    """Cut off below 0, a Normal at -1 has a mean of 0.53, and one at 1 has a mean of 1.29."""
+    with pm.Model() as model:
+        centre = pm.Normal("centre", [-1, 1], 1e-3)[index()]
+        pm.Normal("y", centre, observed=[1.0])
+        kept = pm.logcdf(pm.Normal.dist(), centre)
+        pm.Potential("cut", -kept)
+        pm.Deterministic("mean", centre + pt.exp(pm.logp(pm.Normal.dist(), centre) - kept))
+    with pytest.raises(bb.ModelError, match=r"'cut' changes the likelihood of 'y'.* Pass reward="):
+        bb.RewardModel(model, {"arm": [0, 1]})
+    bandit = bb.Bandit(bb.RewardModel(model, {"arm": [0, 1]}, "mean"), seed=0)
+    truth = [stats.truncnorm.mean(-centre, np.inf, centre) for centre in (-1, 1)]
+    assert bandit.summary()["mean"].tolist() == pytest.approx(truth, abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -172,5 +219,5 @@ def test_a_potential_with_rows_of_its_own_warns(term):
         lambda rate: pt.switch(rate[0] < rate[1], 0, -np.inf),
     ],
 )
-def test_a_potential_on_the_prior_does_not_warn(term):
+def test_a_potential_on_the_prior_is_accepted(term):
     assert "potentials: extra" in repr(with_potential(term))

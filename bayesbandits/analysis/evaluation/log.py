@@ -11,7 +11,12 @@ import pandas as pd
 from bayesbandits.analysis.columns import crossed
 from bayesbandits.analysis.evaluation.offers import read_offers
 from bayesbandits.data.fields import Field, as_given
-from bayesbandits.data.history_table import is_history, restored, warn_of_successes_alone
+from bayesbandits.data.history_table import (
+    is_history,
+    own_columns,
+    restored,
+    warn_of_successes_alone,
+)
 from bayesbandits.data.model import Model
 from bayesbandits.data.past import refuse_impossible
 from bayesbandits.data.rounding import find_rows, same_rows
@@ -72,7 +77,7 @@ def read_log(
 ) -> Log:
     """`constrained` names the inputs that the bandit's constraints read."""
     schema, (given, names) = model.schema, read_table(table, "the log")
-    given = schema.read_columns(given, names)
+    given = schema.read_columns(given, names, own_columns(given, schema))
     if is_history(given, schema):
         given = restored(given, names, model)
     arm, chance, status, count = (

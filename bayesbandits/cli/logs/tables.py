@@ -106,13 +106,19 @@ def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd
         for role in ("arm", "count", *["propensity"] * file.propensities)
     }
     wanted = [name for group in (*names.values(), *ours.values(), extra) for name in group]
-    wanted += [*schema.raw_outcomes, *schema.constants]
+    wanted += schema.raw_outcomes
     wanted.append(status := free_name("status", schema.fields))
     offered = free_name("available", schema.fields)
     wanted += [offered] * file.propensities
+    constants = [name for name in schema.constants if name not in wanted]
+    wanted += constants
     columns = LogColumns(file, wanted, (name for name, f in schema.fields.items() if f.shape))
     found, table = {role: columns.find(ours[role], role) for role in ours}, {}
-    schema.warn_of_constants([n for n in schema.constants if columns.find([n]) is not None])
+    for name in constants:
+        column = columns.find([name])
+        if column is not None and column.name not in schema.fields:  # a model may have n and N
+            cells = column if schema.constants[name].ndim else columns.numbers(column)
+            schema.check_constant(name, cells, columns.rows)
     for name, field in (item for c in schema.conversions for item in c.fields.items()):
         if name in schema.raw_outcomes and (raw := columns.field(field, [name], None)) is not None:
             table[name] = raw

@@ -1,6 +1,6 @@
 """Finds the box of each HSGP, outside which its basis is a mirror image and no Gaussian process."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pytensor.scalar as ps
@@ -10,9 +10,61 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.shape import Reshape
 
+from bayesbandits.data.types import Columns
+from bayesbandits.errors import ModelError, listing
 from bayesbandits.model.expressions import op_of, rebuild, scalar_op_of, unwrap, value_ancestors
-from bayesbandits.model.graph import Boundary
+from bayesbandits.model.graph import Boundary, ModelGraph
+from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.kernels.numpy_backend import evaluate
+
+
+class Boxes:
+    """Refuses what lies outside a model's HSGPs. Stored rows never come here, so files open."""
+
+    def __init__(self, graph: ModelGraph) -> None:
+        self._fields = graph.fields
+        self._boxes = [
+            (Kernel([box.value], [], graph.columns, graph.n_rows), box) for box in graph.boundaries
+        ]
+
+    def check_arms(self, columns: Columns) -> None:
+        """Check what holds in any context: the arms' own inputs, and an HSGP on a fixed array."""
+        n = len(next(iter(columns.values())))
+        for kernel, box in self._boxes:
+            unknown = [self._fields[name] for name in kernel.reads if name not in columns]
+            if any(field.whole for field in unknown):
+                continue
+            # NaN reaches just the coordinates that depend on the context, and is never outside.
+            blanks = {field.name: np.full((n, *field.shape), np.nan) for field in unknown}
+            problem = _outside(kernel, box, {**columns, **blanks}, n, None)
+            if problem:
+                raise ModelError(f"{problem}.")
+
+    def check_rows(self, columns: Columns, n: int, name_row: Callable[[int], str] | None) -> None:
+        for kernel, box in self._boxes:
+            if kernel.reads and all(name in columns for name in kernel.reads):
+                problem = _outside(kernel, box, columns, n, name_row)
+                if problem:
+                    raise ValueError(f"{problem}, and give the wider model to set_model().")
+
+
+def _outside(
+    kernel: Kernel, box: Boundary, columns: Columns, n: int, name_row: Callable[[int], str] | None
+) -> str | None:
+    (values,) = kernel.one((), columns, n)
+    slack = 1e-6 * (box.upper - box.lower)
+    outside = (values < box.lower - slack) | (values > box.upper + slack)
+    if not outside.any():
+        return None
+    source = f"computed from {listing(kernel.reads)}" if kernel.reads else "in a fixed array"
+    where = ""
+    if name_row and values.shape[:1] == (n,):
+        where = f" in {name_row(np.argwhere(outside)[0, 0])}"
+    return (
+        f"an HSGP's input, {source}, is {values[outside][0]:.6g}{where}, which is outside its "
+        f"boundary, {box.lower:.6g} to {box.upper:.6g}. There its curve is only a mirror image of "
+        "the inside. Build the HSGP on values that span all the rows, or raise its c or L"
+    )
 
 
 def find_boundaries(expressions: Sequence[Variable]) -> Iterator[Boundary]:

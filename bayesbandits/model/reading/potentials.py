@@ -15,7 +15,7 @@ from pytensor.tensor.linalg import Cholesky
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.random.op import RandomVariable
 
-from bayesbandits.errors import ModelError, listing, warn
+from bayesbandits.errors import ModelError, listing
 from bayesbandits.model.closed_forms.linearity import is_affine
 from bayesbandits.model.expressions import (
     depends_on,
@@ -119,14 +119,17 @@ def stand_in_outcome(model: pm.Model, reward: str | None) -> str:
     return min(unknown, key=rank).name
 
 
-def warn_of_own_rows(
+def refuse_own_rows(
     name: str, potential: Variable, flow: AxisFlow, theta: Collection[Variable], has_data: bool
 ) -> None:
-    """Warn of a Potential that scores data of its own, as for the censored part of a data set.
+    """Refuse a Potential that scores data of its own, as for the censored part of a data set.
 
-    It has an axis that no parameter has. A penalty on differences has one too, so the axis must
-    carry a vector of values. In a model that was built on real rows an index or a design matrix is
-    enough, unless it pairs up neighbours or is square.
+    It would count from the start, while the rest of the data set waits to be learned. It has an
+    axis that no parameter has. A penalty on differences has one too, so an index that pairs up
+    neighbours, or a square matrix, is not enough.
+
+    Unless the model `has_data`, nothing waits and such a Potential is a prior. It is then refused
+    only for a vector in a `pm.Data`, which may be a placeholder like the outcome's.
     """
     variables, uses = value_ancestors([potential]), index_uses([potential])
     held = {
@@ -143,13 +146,18 @@ def warn_of_own_rows(
     gathered = [use.array for use in uses if use.index.ndim]
     pairs_up = len(set(gathered)) < len(gathered)
     squares = {s for v in leaves if len(set(v.type.shape)) < v.ndim for s in flow.axes(v)[0]}
-    if sources := values or (held - squares if has_data and not pairs_up else None):
+    if has_data:
+        sources = values or (set() if pairs_up else held - squares)
+    else:
+        sources = {source for source in values if source.kind == "data"}
+    if sources:
         arrays = sorted(repr(s.name) if s.kind == "data" else s.name for s in sources)
-        warn(
-            f"the Potential {name!r} holds rows of its own, in {' and '.join(arrays)}. They count "
-            "as part of the prior, always, while the model's observed rows count only once they "
-            "are learned. If they are data, use pm.Censored, or write a term for every row from "
-            "the outcome's own inputs. If they are meant as a prior, ignore this."
+        raise ModelError(
+            f"the Potential {name!r} holds rows of its own, in {' and '.join(arrays)}. They would "
+            "count as prior, always, while the model's observed rows count only once they are "
+            "learned. If they are data, use pm.Censored, or write a term for every row from the "
+            "outcome's own inputs. If they are meant as a prior, keep them in plain arrays, and "
+            "give observed= a placeholder whose values are all alike."
         )
 
 

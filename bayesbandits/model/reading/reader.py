@@ -138,7 +138,7 @@ class _Freezer:
             n_rows=trace.n_rows,
             fields=fields,
             aliases=trace.aliases,
-            constants=[name for name in trace.data if name not in columns],
+            constants={n: data.get_value() for n, data in trace.data.items() if n not in columns},
             computed_indices=computed_indices,
             placeholders={n: trace.data[n].get_value() for n in trace.inputs}
             | {name: data.copy() for name, data in trace.observed.items()},

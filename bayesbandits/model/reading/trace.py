@@ -13,6 +13,7 @@ from pytensor.tensor.basic import Choose
 from pytensor.tensor.math import Sum
 from pytensor.typed_list.basic import MakeList
 
+from bayesbandits.data.own_rows import varies
 from bayesbandits.errors import ModelError, listing
 from bayesbandits.model.expressions import (
     RANDOM_OPS,
@@ -20,7 +21,9 @@ from bayesbandits.model.expressions import (
     apply,
     depends_on,
     expand,
+    expand_blockwise,
     family_of,
+    is_integer,
     op_of,
     params_of,
     rebuild,
@@ -34,6 +37,8 @@ from bayesbandits.model.reading import labels, potentials, refusals
 from bayesbandits.model.reading.axes import NOWHERE, AxisFlow, Source, Sources
 from bayesbandits.model.reading.concentrations import capped
 from bayesbandits.model.reading.means import NoMean, mean_of
+
+_NAME_A_REWARD = "Pass reward=, the name of a pm.Deterministic with each row's expected reward."
 
 
 class Trace:
@@ -74,12 +79,13 @@ class Trace:
         self.row_potentials: list[str] = []
         self._refuse_unusable_reward()
         self._add_row_potentials()
+        self._refuse_unknown_mean()
         for name in list(self.theta):
             self._sum_out(name)
         self.inputs, self.row_dims = self._read_rows()
-        has_data = any(len(data) > 1 for data in self.observed.values())
+        has_data = any(map(varies, self.observed.values()))
         for name, potential in self.potentials.items():
-            potentials.warn_of_own_rows(name, potential, self.flow, self.theta.values(), has_data)
+            potentials.refuse_own_rows(name, potential, self.flow, self.theta.values(), has_data)
 
     def _aliases(self) -> dict[str, str]:
         aliases: dict[str, str] = {}
@@ -124,7 +130,6 @@ class Trace:
         return logp.sum(tuple(range(1, logp.ndim))) if logp.ndim > 1 else logp
 
     def _reward(self) -> Variable:
-        remedy = "Pass reward=, the name of a pm.Deterministic with each row's expected reward."
         if self.reward_name is not None:
             if not isinstance(self.reward_name, str) or self.reward_name not in self.deterministics:
                 raise ModelError(
@@ -133,14 +138,18 @@ class Trace:
                 )
             return self.deterministics[self.reward_name]
         if len(self.likelihoods) > 1:
-            raise ModelError(f"the model has several outcomes: {listing(self.logps)}. {remedy}")
+            raise ModelError(
+                f"the model has several outcomes: {listing(self.logps)}. {_NAME_A_REWARD}"
+            )
         ((name, likelihood),) = self.likelihoods.items()
         if likelihood.ndim > 1:
-            raise ModelError(f"{name!r} has several values in each row. {remedy}")
+            raise ModelError(f"{name!r} has several values in each row. {_NAME_A_REWARD}")
         try:
             return self.swap(mean_of(likelihood))
         except NoMean as reason:
-            raise ModelError(f"{name!r} gives no default reward: {reason}. {remedy}") from None
+            raise ModelError(
+                f"{name!r} gives no default reward: {reason}. {_NAME_A_REWARD}"
+            ) from None
 
     def _flow(self) -> AxisFlow:
         seeds = {}
@@ -274,6 +283,15 @@ class Trace:
                 "it from the pm.Data inputs that the arms set."
             )
 
+    def _refuse_unknown_mean(self) -> None:
+        """A Potential may weigh rows, or reshape the distribution as truncation does."""
+        if self.row_potentials and not self.reward_name:
+            raise ModelError(
+                f"the Potential {listing(self.row_potentials)} changes the likelihood of "
+                f"{listing(self.logps)}, whose mean may then differ from its distribution's. "
+                f"{_NAME_A_REWARD}"
+            )
+
     def _read_rows(self) -> tuple[list[str], list[str]]:
         """Find the inputs, and the dimensions whose length is the number of rows."""
         reward, sources = self._the_reward, self._row_sources()
@@ -307,6 +325,9 @@ def _plainer(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
     if isinstance(node.op, OpFromGraph) and not isinstance(node.op, (SymbolicOp, *RANDOM_OPS)):
         # An inner graph, such as einsum's, could not follow a change of dtype.
         return expand(node, inputs, _plainer)
+    wraps = isinstance(getattr(node.op, "core_op", None), OpFromGraph)
+    if wraps and any(map(is_integer, inputs)):
+        return expand_blockwise(node, inputs, _plainer)
     if isinstance(node.op, Sum) and inputs[0].ndim == 0:
         # CAR's logp sums a scalar along an axis, which only PyTensor's rewrites make sense of.
         return [inputs[0].astype(node.outputs[0].dtype)]
