@@ -60,7 +60,11 @@ def diagnose(view: View, nuts: bool) -> Diagnosis:
 def _rare_arms(view: View) -> list[Label]:
     """A model that is wrong about an arm may never play it, and so never be caught."""
     rows, weights = view.remembered()
-    seen = rows.count * weights * np.any([rows.has(o) for o in view.model.schema.outcomes], 0)
+    program, trials = view.program("diagnose()"), np.zeros(len(rows))
+    for batch in rows.batches(program.schema):
+        kept = rows.has(batch.outcome) & (rows.count > 0)
+        trials[kept] = np.maximum(trials[kept], program.trials(batch))
+    seen = rows.count * weights * trials
     totals = np.bincount(rows.positions(view.arms.positions) - NO_ARM, seen, len(view.arms) + 1)
     return list(compress(view.arms.labels, totals[1:] < _FEW_OUTCOMES))
 

@@ -16,6 +16,7 @@ from bayesbandits.data.model import Model
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import ModelError, Unsuitable, listing
+from bayesbandits.model.expressions import depends_on
 from bayesbandits.model.graph import ModelGraph, for_any_rows
 from bayesbandits.model.kernels.forward import ForwardSampler
 from bayesbandits.model.kernels.kernel import Kernel, attach_probes
@@ -32,6 +33,7 @@ from bayesbandits.model.reading.probe import (
     refuse_invalid_priors,
 )
 from bayesbandits.model.reading.refusals import ROW_REMEDY, refuse_stray_randomness
+from bayesbandits.model.reading.trials import trials_of
 
 
 def schema_of(graph: ModelGraph) -> Schema:
@@ -231,6 +233,14 @@ class Program(Model):
     @cached_property
     def _deterministics(self) -> Kernel:
         return self.kernel(list(self.graph.deterministics.values()))
+
+    def trials(self, batch: Batch) -> Array:
+        """Count the trials in each row: a Binomial's n, and 1 for most other outcomes."""
+        trials = trials_of(self.graph.outcomes[batch.outcome].dist)
+        if trials is None or depends_on([trials], self.graph.theta):
+            return np.ones(len(batch))
+        kernel = Kernel([trials], [], self.graph.columns, self.graph.n_rows)
+        return np.broadcast_to(kernel.one((), batch.columns, len(batch))[0], len(batch))
 
     def impossible_rows(self, batch: Batch) -> Array:
         """Find the rows that have zero likelihood under many θ, from the prior and beyond."""

@@ -41,6 +41,34 @@ def test_a_wrong_model_is_named(name, check, words):
     assert check in repr(found).splitlines()[0]
 
 
+TRIALS = {
+    "Binomial": lambda n, p: pm.Binomial("y", n, p, observed=[0]),
+    "BetaBinomial": lambda n, p: pm.BetaBinomial("y", 50 * p, 50 * (1 - p), n=n, observed=[0]),
+    "zero-inflated": lambda n, p: pm.ZeroInflatedBinomial("y", 0.99, n, p, observed=[0]),
+    "censored": lambda n, p: pm.Censored("y", pm.Binomial.dist(n, p), 0, 90, observed=[0]),
+    "truncated": lambda n, p: pm.Truncated("y", pm.Binomial.dist(n, p), 0, 90, observed=[0]),
+    "Multinomial": lambda n, p: pm.Multinomial(
+        "y", n, pm.math.stack([p, 1 - p], -1), observed=[[0, 1]]
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "family", [pytest.param(f, marks=[pytest.mark.slow] * (f == "truncated")) for f in TRIALS]
+)
+def test_an_arm_is_tested_by_its_trials_and_not_by_its_rows(family):
+    with pm.Model() as model:
+        rate = pm.Deterministic("rate", pm.Beta("chance", 2, 2, shape=3)[index("page")])
+        TRIALS[family](pm.Data("visits", np.array([1])), rate)
+    bandit = bb.Bandit(bb.RewardModel(model, {"page": range(3)}, "rate"), seed=0)
+    # Page 0 has 40 trials in two rows, page 1 has 6 in three, and page 2 has 4 in six.
+    visits = np.array([20, 20, 2, 2, 2, 1, 1, 1, 1, 0, 0])
+    sales = np.array([9, 11, 1, 0, 2, 1, 0, 0, 1, 0, 0])
+    outcomes = np.c_[sales, visits - sales] if family == "Multinomial" else sales
+    bandit.learn({"page": [0] * 2 + [1] * 3 + [2] * 6, "visits": visits, "y": outcomes})
+    assert "It is untested at 2, with" in bandit.diagnose().checks.loc["fit", "finding"]
+
+
 def test_a_line_that_plays_only_its_ends_is_called_untested():
     found = diagnosed("line_for_emax")
     assert repr(found).startswith("No trouble found, but 6 of 7 arms are untested.")
