@@ -8,8 +8,12 @@ import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph, SymbolicOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.scalar import Second
+from pytensor.tensor.basic import Choose
 from pytensor.tensor.math import Sum
+from pytensor.typed_list.basic import MakeList
 
+from bayesbandits.data.own_rows import varies
 from bayesbandits.errors import ModelError, listing
 from bayesbandits.model.expressions import (
     RANDOM_OPS,
@@ -17,9 +21,13 @@ from bayesbandits.model.expressions import (
     apply,
     depends_on,
     expand,
+    expand_blockwise,
     family_of,
+    is_integer,
+    op_of,
     params_of,
     rebuild,
+    scalar_op_of,
     unwrap,
     value_ancestors,
     with_size,
@@ -29,6 +37,8 @@ from bayesbandits.model.reading import labels, potentials, refusals
 from bayesbandits.model.reading.axes import NOWHERE, AxisFlow, Source, Sources
 from bayesbandits.model.reading.concentrations import capped
 from bayesbandits.model.reading.means import NoMean, mean_of
+
+_NAME_A_REWARD = "Pass reward=, the name of a pm.Deterministic with each row's expected reward."
 
 
 class Trace:
@@ -51,7 +61,7 @@ class Trace:
         self.swap = Substitution(
             {model[name]: value for name, value in (self.theta | self.values).items()}
             | {model[alias]: self.values[name] for alias, name in self.aliases.items()},
-            _expand_rigid_ops,
+            _plainer,
         )
         self.priors = {rv.name: self._dist(rv) for rv in model.free_RVs}
         self.likelihoods = {rv.name: self._for_any_rows(rv) for rv in model.observed_RVs}
@@ -69,12 +79,13 @@ class Trace:
         self.row_potentials: list[str] = []
         self._refuse_unusable_reward()
         self._add_row_potentials()
+        self._refuse_unknown_mean()
         for name in list(self.theta):
             self._sum_out(name)
         self.inputs, self.row_dims = self._read_rows()
-        has_data = any(len(data) > 1 for data in self.observed.values())
+        has_data = any(map(varies, self.observed.values()))
         for name, potential in self.potentials.items():
-            potentials.warn_of_own_rows(name, potential, self.flow, self.theta.values(), has_data)
+            potentials.refuse_own_rows(name, potential, self.flow, self.theta.values(), has_data)
 
     def _aliases(self) -> dict[str, str]:
         aliases: dict[str, str] = {}
@@ -119,7 +130,6 @@ class Trace:
         return logp.sum(tuple(range(1, logp.ndim))) if logp.ndim > 1 else logp
 
     def _reward(self) -> Variable:
-        remedy = "Pass reward=, the name of a pm.Deterministic with each row's expected reward."
         if self.reward_name is not None:
             if not isinstance(self.reward_name, str) or self.reward_name not in self.deterministics:
                 raise ModelError(
@@ -128,14 +138,18 @@ class Trace:
                 )
             return self.deterministics[self.reward_name]
         if len(self.likelihoods) > 1:
-            raise ModelError(f"the model has several outcomes: {listing(self.logps)}. {remedy}")
+            raise ModelError(
+                f"the model has several outcomes: {listing(self.logps)}. {_NAME_A_REWARD}"
+            )
         ((name, likelihood),) = self.likelihoods.items()
         if likelihood.ndim > 1:
-            raise ModelError(f"{name!r} has several values in each row. {remedy}")
+            raise ModelError(f"{name!r} has several values in each row. {_NAME_A_REWARD}")
         try:
             return self.swap(mean_of(likelihood))
         except NoMean as reason:
-            raise ModelError(f"{name!r} gives no default reward: {reason}. {remedy}") from None
+            raise ModelError(
+                f"{name!r} gives no default reward: {reason}. {_NAME_A_REWARD}"
+            ) from None
 
     def _flow(self) -> AxisFlow:
         seeds = {}
@@ -269,9 +283,24 @@ class Trace:
                 "it from the pm.Data inputs that the arms set."
             )
 
+    def _refuse_unknown_mean(self) -> None:
+        """A Potential may weigh rows, or reshape the distribution as truncation does."""
+        if self.row_potentials and not self.reward_name:
+            raise ModelError(
+                f"the Potential {listing(self.row_potentials)} changes the likelihood of "
+                f"{listing(self.logps)}, whose mean may then differ from its distribution's. "
+                f"{_NAME_A_REWARD}"
+            )
+
     def _read_rows(self) -> tuple[list[str], list[str]]:
         """Find the inputs, and the dimensions whose length is the number of rows."""
         reward, sources = self._the_reward, self._row_sources()
+        rows = {source for source in sources if source.kind in ("data", "outcome")}
+        for name, logp in self.logps.items():
+            refusals.refuse_latent_rows(repr(name), self.flow.axes(logp)[0])
+        # Mixing comes first, as it can bring other lengths to the rows, such as a filter's.
+        for name, likelihood in self.likelihoods.items():
+            refusals.refuse_mixed_rows(repr(name), params_of(likelihood), self.flow, rows)
         for name, logp in self.logps.items():
             refusals.refuse_fixed_rows(repr(name), self.flow.axes(logp)[0])
         reward_sources = self.flow.axes(self.reward)[0]
@@ -281,9 +310,6 @@ class Trace:
                 "arms set, as in p[arm]."
             )
         refusals.refuse_fixed_rows(reward, reward_sources)
-        rows = {source for source in sources if source.kind in ("data", "outcome")}
-        for name, likelihood in self.likelihoods.items():
-            refusals.refuse_mixed_rows(repr(name), params_of(likelihood), self.flow, rows)
         if self.reward_name:
             refusals.refuse_mixed_rows(reward, [self.reward], self.flow, rows)
         inputs = [name for name in self.data if Source("data", name) in sources]
@@ -294,11 +320,21 @@ def widened(dtype: Any) -> str:
     return {"b": "bool", "f": "float64"}.get(np.dtype(dtype).kind, "int64")
 
 
-def _expand_rigid_ops(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    """Open the ops, such as einsum, whose inner graph could not follow a change of dtype."""
+def _plainer(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """Replace an op by plainer ones with the same value, if it cannot be read as it is."""
     if isinstance(node.op, OpFromGraph) and not isinstance(node.op, (SymbolicOp, *RANDOM_OPS)):
-        return expand(node, inputs, _expand_rigid_ops)
+        # An inner graph, such as einsum's, could not follow a change of dtype.
+        return expand(node, inputs, _plainer)
+    wraps = isinstance(getattr(node.op, "core_op", None), OpFromGraph)
+    if wraps and any(map(is_integer, inputs)):
+        return expand_blockwise(node, inputs, _plainer)
     if isinstance(node.op, Sum) and inputs[0].ndim == 0:
         # CAR's logp sums a scalar along an axis, which only PyTensor's rewrites make sense of.
         return [inputs[0].astype(node.outputs[0].dtype)]
+    if isinstance(node.op, Choose) and isinstance(op_of(inputs[1]), MakeList):
+        # A list has no axes to trace, but its stack has.
+        index, *choices = pt.broadcast_arrays(inputs[0], *inputs[1].owner.inputs)
+        return [node.op(index, pt.stack(choices))]
+    if isinstance(scalar_op_of(node.outputs[0]), Second) and inputs[0].ndim == 0:
+        return inputs[1:]  # a gradient starts from ones_like(total), which does not read the total
     return None
