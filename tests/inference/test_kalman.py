@@ -1,4 +1,4 @@
-"""The Kalman filter: exact where the mean is affine, and useful and candid on networks."""
+"""The Kalman filter: exact where the mean is affine, and useful and calibrated on networks."""
 
 from functools import cache
 from itertools import pairwise
@@ -79,7 +79,7 @@ def test_an_affine_mean_gives_the_closed_form():
     bandit = bb.Bandit(bb.RewardModel(model, {"x": np.eye(6)}), inference="kalman", seed=0)
     bandit.learn({"x": x, "y": y, "n": counts}, count="n")
     mean, covariance = regression(x.repeat(counts, 0), y.repeat(counts), np.ones(6), prior, 0.5)
-    z, colour = bandit.engine._belief.z, np.linalg.cholesky(prior)
+    z, colour = bandit.engine._belief.weights.gaussian, np.linalg.cholesky(prior)
     root = colour @ z.spread(np.eye(6)).T
     np.testing.assert_allclose(1 + colour @ z.mean, mean, 1e-9)
     np.testing.assert_allclose(root @ root.T, covariance, 1e-8)
@@ -122,7 +122,7 @@ def test_links_and_noises_come_near_quadrature(outcome):
 def test_a_network_learns_what_no_line_can(outcome, shape):
     bandit = bb.Bandit(network(outcome, shape), seed=0)
     assert bandit.engine.name == "kalman"
-    bandit.learn(saddle(2000, outcome)[0])
+    bandit.learn(saddle(1200 if outcome in ("bernoulli", "learned") else 600, outcome)[0])
     unseen, truth = saddle(300, outcome, seed=1)
     # The best line explains none of this variance.
     assert np.mean((means(bandit, unseen) - truth) ** 2) < 0.25 * truth.var()
@@ -131,6 +131,92 @@ def test_a_network_learns_what_no_line_can(outcome, shape):
     if outcome == "bernoulli":
         chances = bandit.posterior(400, context={"x": [9, -9, 9]}).posterior["expected_reward"]
         assert 0 <= chances.min() < chances.max() <= 1
+
+
+def from_the_prior(rng, widths=(3, 50), activation=np.tanh):
+    """Return one network as `layers` describes it, as a function of contexts and arms."""
+    hidden = [(rng.normal(0, a**-0.5, (a, b)), rng.normal(size=b)) for a, b in pairwise(widths)]
+    last, level = rng.normal(0, 3 * widths[-1] ** -0.5, (2, widths[-1])), rng.normal(size=2)
+
+    def mean(x, arm):
+        for weights, bias in hidden:
+            x = activation(x @ weights + bias)
+        return (last[arm] * x).sum(-1) + level[arm]
+
+    return mean
+
+
+def test_intervals_cover_networks_drawn_from_the_prior():
+    rng, covered = np.random.default_rng(0), []
+    deep = {"widths": (3, 16, 16), "activation": lambda a: a.clip(0)}
+    cases = [("learned", "tanh", {}, 60), ("fixed", "deep relu", deep, 100)]
+    for outcome, shape, settings, rows in 12 * cases:
+        truth, bandit = from_the_prior(rng, **settings), bb.Bandit(network(outcome, shape), seed=0)
+        x, arm = rng.normal(size=(rows, 3)), rng.integers(2, size=rows)
+        noise = 0.3 if outcome == "fixed" else abs(rng.normal(0, 2))
+        bandit.learn({"arm": arm, "x": x, "y": rng.normal(truth(x, arm), noise)})
+        for new in rng.normal(size=(10, 3)):
+            table, true = bandit.summary({"x": new}), truth(new, [0, 1])
+            covered.extend((table["lower"] < true) & (true < table["upper"]))
+    assert 0.85 < np.mean(covered) < 0.95
+
+
+@pytest.mark.parametrize(
+    ("unit", "prior"),
+    [
+        (1e9, lambda: pm.HalfCauchy("sd", 1)),
+        (1e-9, lambda: pm.HalfNormal("sd", 1)),
+    ],
+)
+def test_a_noise_of_any_size_is_learned_though_its_prior_is_far_off(unit, prior):
+    with pm.Model() as model:
+        pm.Normal("y", unit * layers((3, 8)), prior(), observed=[0.0])
+    bandit = bb.Bandit(bb.RewardModel(model, TWO), inference="kalman", seed=0)
+    rng = np.random.default_rng(0)
+    x, arm = rng.normal(size=(400, 3)), rng.integers(2, size=400)
+    y = unit * rng.normal(from_the_prior(rng, (3, 8))(x, arm), 1)
+    bandit.learn({"arm": arm, "x": x, "y": y})
+    # 400 rows pin an sd to 3.5%.
+    assert draws_of(bandit, "sd", 400).mean() / unit == pytest.approx(1, rel=0.12)
+
+
+def test_every_reading_of_the_reward_follows_one_law():
+    bandit, x = taught(), [1.0, -1.0, 0.5]
+    table, rows = bandit.summary({"x": x}), {"arm": np.arange(2), "x": np.array([x, x])}
+    # The summary's own 4,000 draws add to the error of each comparison.
+    decisions = np.array([bandit.engine.draw_rewards(rows, 2) for _ in range(1000)])
+    assert_moments(decisions, table["mean"].values, table["sd"].values, 800)
+    exported = bandit.posterior(1000, context={"x": x}).posterior["expected_reward"]
+    assert_moments(exported.values.reshape(-1, 2), table["mean"].values, table["sd"].values, 800)
+
+
+def test_named_quantities_follow_the_law_of_the_reward():
+    with pm.Model() as model:
+        f = layers((3, 8))
+        sd = pm.HalfNormal("sd")
+        pm.Normal("y", f, sd, observed=[0.0])
+        pm.Deterministic("both", pm.math.stack([f**2, f - sd], axis=1))
+        pm.Deterministic("cost", 2.0 * model["arm"])
+        pm.Deterministic("sums", model["x"] @ model["w0"])
+    bandit = bb.Bandit(bb.RewardModel(model, TWO), inference="kalman", seed=0)
+    bandit.learn(saddle(60)[0])
+    engine, rng = bandit.engine, np.random.default_rng(0)
+    names, rows = (None, "both", "cost"), {"arm": np.arange(2), "x": np.ones((2, 3))}
+
+    reward, both, cost = engine.draw_function(names)(rows, 2)
+    np.testing.assert_allclose(both[:, 0], reward**2)
+    rewards, both, cost = engine.draw_quantities(names, rows, 2, 4000, rng)
+    np.testing.assert_allclose(both[..., 0], rewards**2)
+    assert (cost == [0, 2]).all()
+    noises = rewards - both[..., 1]
+    assert noises.mean() == pytest.approx(draws_of(bandit, "sd").mean(), rel=0.03)
+
+    upper = bandit.summary({"x": [1, 1, 1]})["upper"][0]
+    assert engine.chances_within("y", -np.inf, upper, 0)(rows, 2)[0] == pytest.approx(
+        0.95, abs=0.02
+    )
+    with pytest.raises(bb.ModelError, match=r"'sums' is not one real number.*nuts"):
+        engine.draw_function(("sums",))
 
 
 def test_auto_keeps_a_posterior_for_what_is_small_or_no_network():
@@ -210,7 +296,7 @@ def test_a_row_that_overflows_is_refused_and_leaves_no_trace():
 
 @pytest.mark.parametrize("forgetting", [bb.Window(500), bb.Discount(0.996)])
 def test_forgetting_follows_a_change(forgetting):
-    bandit, (table, truth) = taught(1000, forgetting=forgetting), saddle(800, seed=1)
+    bandit, (table, truth) = taught(400, forgetting=forgetting), saddle(800, seed=1)
     bandit.learn(table | {"y": -table["y"]})
     bandit.select({"x": [0, 0, 0]})  # which ages the rows
     assert np.mean((means(bandit, table) + truth) ** 2) < 0.25 * truth.var()

@@ -1,1 +1,1 @@
-"""An extended Kalman filter, for networks."""
+"""A Kalman filter, for networks."""

@@ -20,9 +20,9 @@ class RootGaussian(NamedTuple):
     right: Array
 
     @classmethod
-    def standard(cls, mean: Array, dtype: type) -> Self:
-        waiting: Array = np.empty((0, len(mean)), dtype)
-        return cls(mean, np.eye(len(mean), dtype=dtype), waiting, waiting)
+    def of(cls, mean: Array, matrix: Array) -> Self:
+        waiting = np.empty((0, len(mean)), matrix.dtype)
+        return cls(mean, matrix, waiting, waiting)
 
     def spread(self, normals: Array) -> Array:
         """Multiply a vector, or each row of a matrix, by R."""
@@ -34,9 +34,12 @@ class RootGaussian(NamedTuple):
         slopes = slopes.astype(self.matrix.dtype)
         return (slopes @ self.matrix - slopes @ self.left.T @ self.right).astype(float)
 
-    def updated(self, projected: Array, precision: float, pull: float) -> Self:
-        """Condition on a row whose log likelihood has this curvature and slope at the mean."""
-        gain, growth = self.spread(projected), 1 + precision * projected.dot(projected)
+    def updated(self, projected: Array, gain: Array, precision: float, pull: float) -> Self:
+        """Condition on a row whose log likelihood has this curvature and slope at the mean.
+
+        `gain` is `spread(projected)`.
+        """
+        growth = 1 + precision * projected.dot(projected)
         shrinkage = gain * (precision / (growth + sqrt(growth)))
         left = np.vstack([self.left, shrinkage], dtype=self.matrix.dtype)
         right = np.vstack([self.right, projected], dtype=self.matrix.dtype)

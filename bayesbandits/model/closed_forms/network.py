@@ -1,7 +1,8 @@
 """Recognises a network: Gaussian weights, which reach each outcome through one smooth predictor."""
 
 from dataclasses import dataclass, replace
-from math import prod, sqrt
+from math import prod
+from typing import Literal
 
 import numpy as np
 import pytensor.scalar as ps
@@ -10,10 +11,9 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.math import Dot
-from scipy.linalg import polar
 
 from bayesbandits.data.types import Array, Columns, Theta
-from bayesbandits.errors import Unsuitable, listing
+from bayesbandits.errors import ModelError, Unsuitable, listing
 from bayesbandits.model.closed_forms.exactness import require_plain_priors
 from bayesbandits.model.closed_forms.gaussian import Whitener, is_gaussian
 from bayesbandits.model.closed_forms.glm import looks_concave
@@ -21,6 +21,7 @@ from bayesbandits.model.closed_forms.linearity import is_affine
 from bayesbandits.model.expressions import (
     depends_on,
     inline,
+    is_same,
     lift_shapes,
     rebuild,
     scalar_op_of,
@@ -30,22 +31,28 @@ from bayesbandits.model.expressions import (
 from bayesbandits.model.graph import ModelGraph, Outcome
 from bayesbandits.model.kernels.gradient import guarded, slopes
 from bayesbandits.model.kernels.kernel import Kernel
-from bayesbandits.model.kernels.rewrites import simplify, stabilize
+from bayesbandits.model.kernels.rewrites import simplify, stabilize, vectorize
 from bayesbandits.model.kernels.space import ParameterSpace
 from bayesbandits.model.program import Program
 
 # The filter keeps a square matrix over the weights.
 MOST_WEIGHTS = 8000
-# The values of a learned noise that are weighed, on PyMC's transformed scale.
-_NOISE_GRID = np.linspace(-15, 15, 1201)
-_NUDGE, _SMALL_START = 1e-5, 0.1
+# A tangent is averaged over this many networks.
+_MEMBERS = 32
+# The values of a learned noise that are weighed, on PyMC's transformed scale: 1e-21 to 1e21.
+_NOISE_GRID = np.linspace(-50, 50, 2501)
+
+type Names = tuple[str | None, ...]  # as `Program.quantities` takes them
+# The layer of a weight that is centred on zero. Hidden biases count as first. An output's bias is
+# plain, as is any weight that is not centred on zero.
+type Role = Literal["first", "middle", "last", "plain"]
 
 
 @dataclass(frozen=True)
 class Head:
     """One outcome. A Normal one has an `sd`, and any other a `logp` of its predictor."""
 
-    tangent: Kernel  # from the normals to one row's predictor and its slopes
+    tangent: Kernel  # from several networks' normals to one row's predictors and mean slopes
     sd: Kernel | None = None
     logp: Kernel | None = None
 
@@ -53,6 +60,18 @@ class Head:
         """Return the logp, by trial and row."""
         assert self.logp
         return self.logp.batch([predictors], columns, predictors.shape[1])[0]
+
+
+@dataclass(frozen=True)
+class Quantities:
+    """Some per-row quantities, as plain functions of the few predictors that they read.
+
+    Only the predictors are linearised, so that a chance stays between 0 and 1.
+    """
+
+    predictors: Kernel  # from several networks' normals to each predictor, by network and row
+    tangents: list[Kernel]  # for each predictor, as in a `Head`
+    outer: Kernel  # from the predictors, by row, and any learned noise to the quantities
 
 
 class NetworkForm:
@@ -73,22 +92,36 @@ class NetworkForm:
         self.theta = Kernel(theta, [self._z, *graph.given])
         self.noises, self.log_prior = _noise_grid(whole)
         predictors = {name: _predictor(outcome, graph) for name, outcome in graph.outcomes.items()}
-        self.heads = {name: self._head(program, name, p) for name, p in predictors.items()}
+        self._predictors = predictors
         self.is_affine = all(is_affine(p, graph.theta) for p in predictors.values())
-        self._inner, self._inner_tangent, self.outer = self._split_reward()
-        self._carriers = self._find_carriers(list(predictors.values()))
+        self.members = 1 if self.is_affine else _MEMBERS
+        self.heads = {name: self._head(program, name, p) for name, p in predictors.items()}
+        if depends_on(lift_shapes([graph.reward]), graph.given):
+            raise Unsuitable("the reward reads the learned noise")
+        self._program = program
+        self._quantities: dict[Names, Quantities] = {(None,): self._split_quantities((None,))}
+        self.layers = self._find_layers(list(predictors.values()))
         self.hidden_weights = self._count_hidden(program, predictors)
 
     def _kernel(self, outputs: list[Variable], leaves: list[Variable]) -> Kernel:
         return Kernel(outputs, leaves, self._graph.columns, self._graph.n_rows)
 
     def _tangent(self, predictor: Variable, what: str) -> Kernel:
-        (whitened,) = rebuild([predictor], self._natural)
+        """Map the normals of several networks to their predictors and their mean slopes."""
+        (members,), layers = _stacked(list(self._natural.values()), [self._z], self.members)
+        many, (values,) = _stacked([predictor], list(self._natural), self.members)
         try:
-            found = slopes(guarded(whitened.sum(), [self._z]), [self._z])
+            by_member = slopes(guarded(values.sum(), many), many)
         except (NullTypeGradError, NotImplementedError):
             raise Unsuitable(f"{what} has no gradient") from None
-        return self._kernel(simplify(lift_shapes([whitened, *found])), [self._z])
+        # The weights are affine in the normals, so the slopes are averaged first and carried once.
+        means = [weight.type() for weight in self._natural]
+        pairs = zip(means, self._natural.values(), strict=True)
+        (found,) = slopes(pt.add(*[(mean * weight).sum() for mean, weight in pairs]), [self._z])
+        swaps = dict(zip(means, [part.mean(0) for part in by_member], strict=True))
+        (found,) = rebuild([found], swaps | {self._z: members[0]})
+        outputs = rebuild([values, found], dict(zip(many, layers, strict=True)))
+        return self._kernel(simplify(lift_shapes(outputs)), [members])
 
     def _head(self, program: Program, name: str, predictor: Variable) -> Head:
         graph, outcome = self._graph, self._graph.outcomes[name]
@@ -106,33 +139,77 @@ class NetworkForm:
             raise Unsuitable(f"the likelihood of {name!r} is not known to be log-concave")
         return head
 
-    def _split_reward(self) -> tuple[Kernel, Kernel, Kernel]:
-        """Only the inner part is linearised, so that a chance stays between 0 and 1."""
-        graph, stand_in = self._graph, pt.dvector()
-        (reward,) = lift_shapes([graph.reward])
-        if depends_on([reward], graph.given):
-            raise Unsuitable("the reward reads the learned noise")
-        if (inner := _neck(reward, graph)) is None:
-            inner = reward
-        return (
-            self._kernel(simplify(rebuild([inner], self._natural)), [self._z]),
-            self._tangent(inner, "the reward"),
-            self._kernel(rebuild([reward], {inner: stand_in}), [stand_in]),
+    def quantities(self, names: Names) -> Quantities:
+        """Return the form of some named quantities. It is built once for each tuple of names."""
+        if names not in self._quantities:
+            try:
+                self._quantities[names] = self._split_quantities(names)
+            except Unsuitable as reason:
+                raise ModelError(
+                    f"the kalman engine cannot draw a quantity: {reason}. Name a pm.Deterministic "
+                    'that is smooth and has one number for each row, or use inference="nuts".'
+                ) from None
+        return self._quantities[names]
+
+    def _split_quantities(self, names: Names) -> Quantities:
+        outputs = self._program.quantities(names).outputs
+        predictors: list[Variable] = []
+        tangents, stand_ins, stacked = [], {}, pt.dmatrix()
+        for name, output in zip(names, outputs, strict=True):
+            what = "the reward" if name is None else repr(name)
+            for value in self._predictors_in(output, what):
+                if not any(is_same(value, known) for known in predictors):
+                    predictors.append(value)
+                    tangents.append(self._tangent_of(value, what))
+                position = [is_same(value, known) for known in predictors].index(True)
+                stand_ins[value] = stacked[position]
+        outer = lift_shapes(rebuild(outputs, stand_ins))
+        members, inner = _stacked(rebuild(predictors, self._natural), [self._z], self.members)
+        return Quantities(
+            self._kernel(simplify(lift_shapes(inner)), members),
+            tangents,
+            self._kernel(outer, [stacked, *self._graph.given]),
         )
 
-    def _find_carriers(self, predictors: list[Variable]) -> set[Variable]:
-        """Find the weights that are centred on zero, and multiply what other weights compute."""
-        weights, found = set(self._graph.theta), set()
-        for node in toposort(inline(predictors)):
-            product = isinstance(getattr(node.op, "core_op", node.op), Dot)
-            if product or isinstance(scalar_op_of(node.outputs[0]), ps.Mul):
-                reads = [weights.intersection(value_ancestors([v])) for v in node.inputs]
-                factors = [(v, own) for v, own in zip(node.inputs, reads, strict=True) if own]
-                for factor, own in factors if len(factors) > 1 else ():
-                    found |= own if is_affine(factor, own) and len(own) == 1 else set()
+    def _predictors_in(self, whole: Variable, what: str) -> list[Variable]:
+        """Find the values for each row through which alone a quantity reads the weights."""
+        graph, own = self._graph, self._predictors.values()
+        # The outcomes' own predictors come first, as those are what the rows have fitted.
+        found = [v for v in ancestors([whole]) if _is_by_row(v) and any(is_same(v, p) for p in own)]
+        rest = rebuild([whole], {value: pt.dvector() for value in found})
+        if not depends_on(lift_shapes(rest), graph.theta):
+            return found
+        value = _neck(whole, graph)
+        if value is None:
+            value = whole
+        if value.ndim != 1 or not value.dtype.startswith("float"):
+            raise Unsuitable(f"{what} is not one real number for each row, nor a function of one")
+        if depends_on(lift_shapes([value]), graph.given):
+            raise Unsuitable(f"{what} mixes the weights with the learned noise")
+        return [value]
+
+    def _tangent_of(self, value: Variable, what: str) -> Kernel:
+        for name, predictor in self._predictors.items():
+            if is_same(value, predictor):
+                return self.heads[name].tangent
+        return self._tangent(value, what)
+
+    def _find_layers(self, predictors: list[Variable]) -> list[tuple[tuple[int, ...], Role]]:
+        """Return each weight's shape and role."""
+        carriers, layers = _carriers(predictors, self._graph), []
         origin = {self._z: pt.constant(np.zeros(self.size))}
         means = Kernel(rebuild(list(self._natural.values()), origin), []).one(())
-        return found - {w for w, mean in zip(self._natural, means, strict=True) if np.any(mean)}
+        for weight, mean in zip(self._natural, means, strict=True):
+            role: Role
+            is_last = all(is_affine(predictor, [weight]) for predictor in predictors)
+            if np.any(mean):
+                role = "plain"
+            elif weight in carriers:
+                role = "last" if is_last else "middle"
+            else:
+                role = "plain" if is_last else "first"
+            layers.append((weight.type.shape, role))
+        return layers
 
     def _count_hidden(self, program: Program, predictors: dict[str, Variable]) -> int:
         """Count the most weights that one row reads before the last, affine layer."""
@@ -144,42 +221,31 @@ class NetworkForm:
                 last += [parameter.value] * is_affine(predictor, [*last, parameter.value])
             hidden = np.repeat([p.value not in last for p in parameters], _sizes(self._graph))
             for row in program.probe_rows():
-                found = self.heads[name].tangent.row([z], row, 1)[1]
+                found = self.heads[name].tangent.row([np.tile(z, (self.members, 1))], row, 1)[1]
                 most = max(most, int(np.count_nonzero(found[hidden])))
         return most
 
-    def start(self) -> Array:
-        """Choose the normals at which to linearise first.
 
-        At the prior's mean the hidden units are all alike, and no slope reaches them. So later
-        layers start at the prior's size, with orthogonal rows that keep the arms apart. The rest
-        start small, so that the first predictions are near the prior's.
-        """
-        if self.is_affine:
-            return np.zeros(self.size)
-        # Every refit and every worker starts alike, so the same rows give the same network.
-        pieces, rng = [], np.random.default_rng(0)
-        for parameter in self._graph.parameters:
-            z = rng.standard_normal(parameter.shape)
-            if parameter.value not in self._carriers:
-                z = z * _SMALL_START
-            elif z.ndim > 1:
-                z = z.reshape(-1, z.shape[-1])
-                z = polar(z)[0] * sqrt(max(z.shape))
-            pieces.append(z.ravel())
-        return np.concatenate(pieces)
+def _carriers(predictors: list[Variable], graph: ModelGraph) -> set[Variable]:
+    """Find the weights that multiply what other weights compute."""
+    weights, found = set(graph.theta), set()
+    for node in toposort(inline(predictors)):
+        product = isinstance(getattr(node.op, "core_op", node.op), Dot)
+        if product or isinstance(scalar_op_of(node.outputs[0]), ps.Mul):
+            reads = [weights.intersection(value_ancestors([v])) for v in node.inputs]
+            factors = [(v, own) for v, own in zip(node.inputs, reads, strict=True) if own]
+            for factor, own in factors if len(factors) > 1 else ():
+                found |= own if is_affine(factor, own) and len(own) == 1 else set()
+    return found
 
-    def rewards(self, mean: Array, step: Array, columns: Columns, n: int) -> Array:
-        """Return the rewards after one step along the tangent. A difference spares the slopes."""
-        here, near = (self._inner.one([z], columns, n)[0] for z in (mean, mean + _NUDGE * step))
-        return self.outer.one([here + (near - here) / _NUDGE], columns, n)[0]
 
-    def linearise(self, mean: Array, columns: Columns, n: int) -> tuple[Array, Array]:
-        """Return what `outer` makes the rewards from, and its slopes by row and normal."""
-        kernel = self._inner_tangent
-        rows = ({name: columns[name][i : i + 1] for name in kernel.reads} for i in range(n))
-        values, found = zip(*(kernel.row([mean], row, 1) for row in rows), strict=True)
-        return np.concatenate(values), np.stack(found)
+def _stacked(
+    outputs: list[Variable], leaves: list[Variable], count: int
+) -> tuple[list[Variable], list[Variable]]:
+    """Give the leaves and the outputs a leading axis of a known length."""
+    many, batched = vectorize(outputs, leaves)
+    known = [pt.tensor(dtype=leaf.dtype, shape=(count, *leaf.type.shape)) for leaf in leaves]
+    return known, rebuild(batched, dict(zip(many, known, strict=True)))
 
 
 def _sizes(graph: ModelGraph) -> list[int]:
@@ -222,12 +288,16 @@ def _predictor(outcome: Outcome, graph: ModelGraph) -> Variable:
     return found
 
 
+def _is_by_row(value: Variable) -> bool:
+    return getattr(value.type, "shape", ()) == (None,) and value.dtype == "float64"
+
+
 def _neck(whole: Variable, graph: ModelGraph) -> Variable | None:
     """Find the earliest value for each row through which alone `whole` reads the weights."""
     weights = set(graph.theta)
     for node in toposort([whole]):
         for value in node.outputs:
-            if getattr(value.type, "shape", ()) != (None,) or value.dtype != "float64":
+            if not _is_by_row(value):
                 continue
             behind = weights.intersection(ancestors([value]))
             around = weights.intersection(ancestors([whole], blockers=[value]))
