@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 # Puts the result of some work in place. It is quick, and cannot fail.
 type Install = Callable[[], None]
+# Some quantities under one draw, as a function of rows and their number.
+type Drawn = Callable[[Columns, int], list[Array]]
 
 EXACT = "is exact for this model"
 _DRAWS_FOR_A_MEAN = 256
@@ -105,6 +108,10 @@ class ModelEngine(BaseEngine):
 
     @abstractmethod
     def chains(self, length: int, rng: np.random.Generator) -> ThetaDraws: ...
+
+    def draw_quantities(self, names: tuple[str | None, ...]) -> Drawn:
+        """Draw once, for a decision that reads several quantities. None is the reward."""
+        return partial(self._program.quantities(names).one, self.draw())
 
     def _centre(self) -> Theta | None:
         """Return the mean of θ, if shrinking toward it is safe. Otherwise rewards are shrunk."""

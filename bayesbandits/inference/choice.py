@@ -15,8 +15,8 @@ from bayesbandits.inference.engine import Engine
 from bayesbandits.inference.gaussian.collapsed import CollapsedEngine
 from bayesbandits.inference.gaussian.discounted import gaussian_engine
 from bayesbandits.inference.gaussian.glm import GLMEngine
+from bayesbandits.inference.gaussian.kalman.engine import KalmanEngine
 from bayesbandits.inference.gaussian.linear import GaussianEngine
-from bayesbandits.inference.kalman.engine import KalmanEngine
 from bayesbandits.inference.ladder import Ladder
 from bayesbandits.inference.particles.engine import ImportanceEngine, SMCEngine
 from bayesbandits.inference.refit.advi import ADVIEngine

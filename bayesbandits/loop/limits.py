@@ -1,6 +1,7 @@
 """Chooses within constraints, budgets and regions."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import isnan, nan
 from typing import Any
 
@@ -10,6 +11,7 @@ from bayesbandits.data.arms import Arms
 from bayesbandits.data.history import History
 from bayesbandits.data.types import Array, Columns, Label, Row, Theta
 from bayesbandits.errors import NoArmError, listing
+from bayesbandits.inference.base import Drawn
 from bayesbandits.inference.draws import Draws
 from bayesbandits.inference.rewards import chances_within, held_draws
 from bayesbandits.loop import choosing
@@ -176,10 +178,14 @@ class Limits:
         self._require_inputs(situation)
         search, found = Search(arms, arms.region, situation.context), []
         for values in zip(*theta, strict=True):
-            row, inputs, score = search.best(request.scorer(list(values), chances=False))
+            scorer = request.scorer(partial(self._at, list(values)), chances=False)
+            row, inputs, score = search.best(scorer)
             lost = 1 if score > BROKEN else nan
             found.append({name: lost * value for name, value in (arms.row(row) | inputs).items()})
         return {name: np.array([row[name] for row in found]) for name in arms.columns}
+
+    def _at(self, theta: Theta, names: tuple[str | None, ...]) -> Drawn:
+        return partial(self._model.quantities(names).one, theta)
 
 
 class _Request:
@@ -234,9 +240,8 @@ class _Request:
             draws = held_draws(engine, PROPENSITY_DRAWS, agent.rng)
             chances = self.mean_mix(draws, columns, n, labels)
         else:
-            kernel = limits._model.quantities(limits._names)
             for _ in range(_TRIES):
-                values = kernel.one(engine.draw(), columns, n)
+                values = engine.draw_quantities(limits._names)(columns, n)
                 if (chances := self._mixes([v[None] for v in values], labels)[0]).any():
                     break
             _require_any(chances, *limits._by_draw)
@@ -298,19 +303,19 @@ class _Request:
     def _search(self, search: Search) -> tuple[int, Row]:
         engine: Any = self._agent.posterior
         for _ in range(_TRIES if self._limits._by_draw else 1):
-            row, inputs, score = search.best(self.scorer(engine.draw()))
+            row, inputs, score = search.best(self.scorer(engine.draw_quantities))
             if score > BROKEN:
                 return row, inputs
         raise NoArmError(f"no arm is left by {_named(self._limits.constraints)}")
 
-    def scorer(self, theta: Theta, chances: bool = True) -> Score:
+    def scorer(self, draw: Callable[[Any], Drawn], chances: bool = True) -> Score:
         """Score points under one draw. Without `chances`, the draw must meet every limit."""
         limits, sign = self._limits, self._agent.sign
         drawn = limits._by_draw if chances else limits.constraints
-        kernel = limits._model.quantities((None, *(rule.name for rule in drawn)))
+        quantities = draw((None, *(rule.name for rule in drawn)))
 
         def score(columns: Columns, n: int) -> Array:
-            rewards, *others = kernel.one(theta, columns, n)
+            rewards, *others = quantities(columns, n)
             scores = _defined(rewards if sign > 0 else -1.0 * rewards)
             if not limits.constraints:
                 return scores

@@ -10,7 +10,7 @@ import pandas as pd
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.model import Model
 from bayesbandits.data.statistics import ArmStatistics
-from bayesbandits.data.types import Array, Columns, Label, Row, Theta
+from bayesbandits.data.types import Array, Columns, Label, Row
 from bayesbandits.errors import listing, require_count
 from bayesbandits.inference import rewards as posterior
 from bayesbandits.inference.base import BaseEngine
@@ -270,7 +270,7 @@ class Situation:
                 f"the context does not give. Pass context={{{missing[0]!r}: ...}}."
             )
         # Copies, as a kernel may return an input or a parameter itself.
-        return tuple(map(np.array, kernel.one(self._draw_theta(), self.inputs, self._size)))
+        return tuple(map(np.array, self._draw(names)))
 
     def sample_scores(
         self,
@@ -353,9 +353,9 @@ class Situation:
         """Build the situation of other arms. If they are candidates here, `kept` says which."""
         return Situation(self._agent, arms, context)
 
-    def _draw_theta(self) -> Theta:
+    def _draw(self, names: tuple[str | None, ...]) -> list[Array]:
         engine: Any = self._agent.posterior
-        return engine.draw()
+        return engine.draw_quantities(names)(self.inputs, self._size)
 
     def _missing(self, names: Iterable[str]) -> list[str]:
         return [n for n in names if n not in self._arms.columns and n not in self.context]
@@ -440,12 +440,13 @@ class Rehearsal(Situation):
         scores, cumulative = self._samples[scale]
         return scores[pick(cumulative, self._rng)]
 
-    def _draw_theta(self) -> Theta:
+    def _draw(self, names: tuple[str | None, ...]) -> list[Array]:
         if self._whole:
-            return self._whole[0]._draw_theta()
-        if "theta" not in self._samples:
+            return [values[self._whole[1]] for values in self._whole[0]._draw(names)]
+        if names not in self._samples:
             draws = posterior.held_draws(self._agent.posterior, _REHEARSAL_DRAWS, self._rng)
-            self._samples["theta"] = draws.theta, draws.weights.cumsum()
-        theta, cumulative = self._samples["theta"]
+            values = [draws.values(self.inputs, self._size, name) for name in names]
+            self._samples[names] = values, draws.weights.cumsum()
+        values, cumulative = self._samples[names]
         drawn = pick(cumulative, self._rng)
-        return [values[drawn] for values in theta]
+        return [own[drawn] for own in values]

@@ -1,0 +1,1 @@
+"""A Kalman filter, for networks."""

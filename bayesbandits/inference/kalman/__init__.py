@@ -1,1 +1,0 @@
-"""An extended Kalman filter, for networks."""
