@@ -124,14 +124,14 @@ def test_stuck_particles_warn_and_can_stop_the_update(monkeypatch):
     assert caught[0].filename == __file__
 
 
-@pytest.mark.filterwarnings("ignore:smc could not move")
+@pytest.mark.filterwarnings("ignore:the particles could not move")
 def test_rates_that_round_to_one_keep_their_mass():
     wins = np.array([5, 5, 5, 5, 5, 5, 0, 0, 5, 4])
     with pm.Model() as model:
         mean, weight = pm.Beta("mean", 1, 1), pm.Exponential("weight", 1)
         p = pm.Beta("p", mean * weight, (1 - mean) * weight, shape=10)
         pm.Binomial("y", 5, p[index()], observed=[0])
-    bandit = bb.Bandit(bb.RewardModel(model, {"arm": range(10)}), seed=1)
+    bandit = bb.Bandit(bb.RewardModel(model, {"arm": range(10)}), inference="smc", seed=1)
     assert abs(live_moments(bandit, "weight")[0] - 1) < 4.5 / np.sqrt(1024)
     bandit.learn({"arm": range(10), "y": wins})
 

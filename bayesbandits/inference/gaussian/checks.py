@@ -102,8 +102,8 @@ def _misfits(joint: Joint, points: Array) -> tuple[Array, float, Array]:
     rows, pieces = joint.approximation.rows, list(joint.pieces(points))
     assert rows is not None
     predictors = np.vstack([gaussians.predictors(noise) for _, gaussians, noise in pieces])
-    means, sds = predictors.mean(0), predictors.std(0)
-    hyper = [own[:1] for own in pieces[0][1].hyper]
+    means, variances = pieces[0][1].moments()
+    sds, hyper = np.sqrt(variances), [own[:1] for own in pieces[0][1].hyper]
     logs, cumulants = misfits(rows.residuals(means + sds * WIDE_NODES[:, None], hyper))
     standard = (predictors - means) / np.where(sds > 0, sds, 1)
     # Rows that pull the same way gain more together than apart.

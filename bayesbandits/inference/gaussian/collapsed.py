@@ -7,13 +7,14 @@ hyperparameters, the more values are kept, and the more often they are weighed a
 """
 
 from collections.abc import Sequence
+from functools import partial
 from math import isfinite, sqrt
 from typing import Any, Self, cast
 
 import numpy as np
 
 from bayesbandits.data.batch import Batch, as_columns
-from bayesbandits.data.types import Array, Row, Theta
+from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import ModelError, Unsuitable
 from bayesbandits.inference.draws import ThetaDraws
 from bayesbandits.inference.gaussian import checks
@@ -33,17 +34,21 @@ from bayesbandits.model.closed_forms.latent import LatentForm
 from bayesbandits.model.closed_forms.links import ConcaveLink, NormalLink
 from bayesbandits.model.program import Program
 
-# Growth g moves an arm's chance by about 0.4 √(g × sensitivity). This keeps that near 0.015.
-_STALENESS, _SHORTEST_WEIGHING, _LONGEST_WEIGHING = 0.0015, 0.0025, 0.04
+# Growth g moves an arm's chance by about 0.4 √(g × sensitivity). This keeps that under 0.02.
+_STALENESS, _SHORTEST_WEIGHING, _LONGEST_WEIGHING = 0.0025, 0.0025, 0.05
 # Sites and hyperparameters are fitted in turn until those move by under this many sds.
 _SETTLED, _MOST_TURNS = 0.7, 5
 _VALUES_IN_A_CHECK, _VALUES_FOR_SENSITIVITY = 12, 24
+# A row is influential if its site adds this share to its predictor's precision. If it also moves
+# the predictor by more than this squared number of sds, the other sites need a refit soon.
+_INFLUENTIAL, _JUMP = 0.2, 0.7
+_SURPRISE_FOR_A_DISPERSION = 2
 _MOST_ROUNDING = 0.1
 
 
 class CollapsedEngine(CheckedGaussian):
     name = "collapsed"
-    learned = (*CheckedGaussian.learned, "_sums", "_hyper", "_sensitivity", "_informed")
+    learned = (*CheckedGaussian.learned, "_sums", "_hyper", "_sensitivity", "_informed", "_middle")
 
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
         self._form = form = program.derive(LatentForm)
@@ -51,6 +56,7 @@ class CollapsedEngine(CheckedGaussian):
         self._sums, self._noise_size = Sums(form), form.normals.padded
         self._hyper = Hyperparameters(form, self._sums, rng)
         self._sensitivity, self._informed = 1.0, 0
+        self._set_typical(self._hyper.quantiles(0.5)[0])
         # The rows that have sites. Only particles need those that came after the last refit.
         self._sited: list[Batch] = []
         # The Gaussian of the last draw, which the next row can reuse.
@@ -64,6 +70,7 @@ class CollapsedEngine(CheckedGaussian):
     @np.errstate(all="ignore")
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
+        self._set_typical(self._middle)
         self._sited, latest = [Batch(**batch) for batch in state["sited"]], state["latest"]
         self._latest = latest and Conditional(self._form.prior(latest), self._sums)
 
@@ -88,13 +95,22 @@ class CollapsedEngine(CheckedGaussian):
             error, variance = (part.item() for part in gaussian.moments(slopes, groups))
             precision = (weight / np.square(link.multiples(columns, 1))).item()
             surprise = error * error / (variance + gaussian.prior.sds[0, noise] ** 2 / precision)
-            shift = skew = 0.0
+            shift = skew = urgency = 0.0
         else:
-            mean, variance = (part.item() for part in gaussian.moments(slopes, groups))
-            hyper, logp = gaussian.prior.hyper, cast("ConcaveLink", link).logp
-            precision, shift, surprise, skew = match_site(
-                lambda values: weight * logp(values[:, None], hyper, columns)[:, 0], mean, variance
-            )
+            fit = partial(self._match, cast("ConcaveLink", link), columns, weight, slopes, groups)
+            variance, precision, shift, surprise, skew = fit(gaussian)
+            if not precision * variance < _INFLUENTIAL and gaussian is self._latest:
+                # Such a site depends on the hyperparameters, so the last draw's will not do.
+                variance, precision, shift, surprise, skew = fit(
+                    gaussian := self._typical_gaussian()
+                )
+            jump = surprise * (1 - 1 / (1 + precision * variance))
+            urgency = max(jump - _JUMP, 0.0) / 3
+            if cast("ConcaveLink", link).reads:
+                # Only a refit learns a dispersion, and a surprising row says much about it.
+                urgency += (
+                    max(surprise - _SURPRISE_FOR_A_DISPERSION, 0.0) * 3 / (self.seen + weight)
+                )
         if not (gaussian.is_factored[0] and isfinite(surprise + variance + precision)):
             return None
         group = groups.item()
@@ -108,7 +124,24 @@ class CollapsedEngine(CheckedGaussian):
                 own |= {PRECISION: np.array([precision]), SHIFT: np.array([shift])}
                 self._sited.append(Batch(outcome, own, np.array([weight])))
 
-        return Step(install, novelty, surprise, skew)
+        return Step(install, novelty + urgency, surprise, skew)
+
+    def _match(
+        self,
+        link: ConcaveLink,
+        columns: Columns,
+        weight: float,
+        slopes: Array,
+        groups: Array,
+        gaussian: Conditional,
+    ) -> tuple[float, ...]:
+        """Return the variance of a row's predictor, and then what `match_site` does."""
+        mean, variance = (part.item() for part in gaussian.moments(slopes, groups))
+
+        def logp(values: Array) -> Array:
+            return weight * link.logp(values[:, None], gaussian.prior.hyper, columns)[:, 0]
+
+        return variance, *match_site(logp, mean, variance)
 
     def _keep_for_refit(self, batches: Sequence[Batch]) -> None:
         for batch in batches:
@@ -150,6 +183,7 @@ class CollapsedEngine(CheckedGaussian):
             except ModelError:
                 continue
             self._latest, self._informed = None, self._sums.informed()
+            self._set_typical(point)
             return Marginal(self._form, self._sums, correction)
         raise Unsuitable("the likelihood has no smooth peak in the weights")
 
@@ -162,6 +196,7 @@ class CollapsedEngine(CheckedGaussian):
             if not self._sited or (abs(middle - before) <= _SETTLED * (high - low) / 2).all():
                 break
         self._marginal = marginal
+        self._set_typical(middle)
         self.doubt = self._hyper.doubt and f'{self._hyper.doubt} Try inference="smc".'
         if self._typical_gaussian().rounding[0] > _MOST_ROUNDING:
             self.doubt = (
@@ -196,12 +231,13 @@ class CollapsedEngine(CheckedGaussian):
         return self._hyper.points[:, self._hyper.picks(size, rng)]
 
     def _typical_gaussian(self) -> Conditional:
-        if self._particles:
-            point = self._particles.points[
-                : self._form.space.size, [self._particles.shares.argmax()]
-            ]
-            return Conditional(self._form.prior(self._form.space.theta(point)), self._sums)
-        return Conditional(self._hyper.prior(self._hyper.central), self._sums)
+        return Conditional(self._typical, self._sums)
+
+    def _set_typical(self, point: Array) -> None:
+        self._middle, self._typical = (
+            point,
+            self._form.prior(self._form.space.theta(point[:, None])),
+        )
 
     def _theta(self, gaussian: Conditional, noise: Array) -> Theta:
         z = flat_normals(self._form, gaussian.normals(noise[None]))[0]

@@ -292,5 +292,12 @@ class _GLMApproximation(Approximation):
     def predictors(self, noise: Array) -> Array:
         return (self.design @ self.normals(noise).T).T
 
+    def moments(self) -> tuple[Array, Array]:
+        sites, variances = Sites(*np.array(self._sites).T), np.zeros(len(self._entries))
+        for block in expectation_propagation.find_blocks(self.design):
+            block.solve(sites)
+            variances[block.rows] = block.variances()
+        return self.design @ self._z.mean, variances
+
     def theta(self, noise: Array) -> Theta:
         return self._form.theta.batch([self.normals(noise), np.ones(len(noise))])

@@ -123,13 +123,6 @@ class Hyperparameters(Stateful):
     def pick(self, rng: np.random.Generator) -> int:
         return pick(self._cumulative, rng)
 
-    @property
-    def central(self) -> int:
-        """The position of a typical value: the median in the first hyperparameter."""
-        order = self.points[0].argsort()
-        cumulative = relative(self.log_weights[0, order]).cumsum()
-        return order.item(cumulative.searchsorted(cumulative[-1] / 2))
-
     def prior(self, position: int) -> Prior:
         if position not in self._singles:
             batch, within = divmod(position, len(self._all_priors()[0].sds))

@@ -46,6 +46,9 @@ class Gaussians(Protocol):
 
     def predictors(self, noise: Array) -> Array: ...
 
+    def moments(self) -> tuple[Array, Array]:
+        """Return the mean and variance of each row's predictor, at the first value."""
+
     def theta(self, noise: Array) -> Theta: ...
 
 

@@ -24,7 +24,7 @@ from bayesbandits.model.closed_forms.links import ConcaveLink, NormalLink
 # A batch of rows that are not Normal holds their sites in two more columns.
 PRECISION, SHIFT = "::precision", "::shift"
 # A row is influential if its site gives more than this share of its predictor's precision.
-_INFLUENTIAL, _MOST_INFLUENTIAL = 0.03, 256
+_INFLUENTIAL, _MOST_INFLUENTIAL = 0.06, 256
 
 
 def _design(form: LatentForm, outcome: str, columns: Columns, n: int) -> Design:
@@ -232,6 +232,11 @@ class LatentGaussians:
 
     def predictors(self, noise: Array) -> Array:
         return predictors(self._gaussian.coefficients(noise), self._approximation.concave.design)
+
+    def moments(self) -> tuple[Array, Array]:
+        design = self._approximation.concave.design
+        means, variances = self._gaussian.moments(design.slopes, design.groups)
+        return means[0], variances[0]
 
     def theta(self, noise: Array) -> Theta:
         form = self._approximation.form

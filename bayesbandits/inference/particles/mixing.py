@@ -31,6 +31,7 @@ _EASY = 16
 _MORE_PASSES = 4
 # Above this many coordinates, moves without a gradient seldom suffice.
 _FEW = 8
+_FAR_OUT = 5  # in sds
 # Correlations with the start: one that chains for ArviZ may keep, and one that means trouble.
 _EXPORT_MEMORY, _STUCK = 0.08, 0.6
 _FEWEST_IN_A_CHAIN = 256
@@ -178,6 +179,11 @@ class Mixer(Stateful, ABC):
         spread = np.sqrt(np.vecdot(values, values)[..., None] / size)
         spread += 1e-9 * np.abs(mean) + 1e-100
         values *= 1 / spread
+        if not tails and max(values.max(), -values.min()) > _FAR_OUT:
+            # One particle far out in a heavy tail would otherwise speak for its whole population.
+            values.clip(-_FAR_OUT, _FAR_OUT, out=values)
+            values -= values.mean(2, keepdims=True)
+            values /= np.sqrt(np.vecdot(values, values)[..., None] / size) + 1e-100
         forms = values[None]
         if tails:
             squares = values * values
