@@ -76,16 +76,18 @@ def edge():
 @pytest.mark.parametrize(
     "engine", ["laplace", "advi", pytest.param("nuts", marks=pytest.mark.slow)]
 )
-def test_an_engine_that_fails_names_one_that_works(engine):
+def test_an_engine_that_fails_hands_over_or_names_one_that_works(engine):
     def fitted(engine):
         bandit = bb.Bandit(edge(), inference=engine, seed=0)
         bandit.learn({"x": np.ones(10), "y": np.linspace(3, 30, 10)})
         return draws_of(bandit, "top")
 
-    with pytest.raises((ValueError, bb.InferenceWarning)) as told:
-        fitted(engine)
-    assert len(str(told.value)) < 400
-    (advice,) = re.findall(r'inference="(\w+)"', str(told.value))
+    advice = engine
+    if engine == "nuts":  # the last step of the ladder
+        with pytest.raises((ValueError, bb.InferenceWarning)) as told:
+            fitted(engine)
+        assert len(str(told.value)) < 400
+        (advice,) = re.findall(r'inference="(\w+)"', str(told.value))
     (mean,), (sd,) = quadrature(
         lambda top: stats.lognorm.logpdf(top, 1) - 10 * np.log(top), (30, 200, 20_000)
     )

@@ -80,7 +80,7 @@ def test_with_much_data_the_bootstrap_is_the_posterior():
     dose = rng.choice(DOSES, 3000)
     table = {"dose": dose, "response": rng.normal(0.2 + dose / (15 + dose), 0.5)}
     tables = []
-    for engine in ("smc", "bootstrap"):
+    for engine in ("smc", bb.Bootstrap(replicates=4000)):
         bandit = bb.Bandit(emax_model(), inference=engine, seed=0)
         bandit.learn(table)
         tables.append(bandit.summary())

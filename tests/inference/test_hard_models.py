@@ -97,12 +97,19 @@ def test_a_mode_that_died_early_comes_back():
 
 
 @pytest.mark.parametrize("engine", ["laplace", "advi", "nuts"])
-def test_one_mode_engines_warn_of_a_second(engine):
+def test_one_mode_engines_hand_over_or_warn_of_a_second(engine):
     with pm.Model() as model:
         pm.Normal("y", (pm.Normal("x") * pm.Data("gain", [1.0])) ** 2, 0.2, observed=[0.0])
     bandit = bb.Bandit(bb.RewardModel(model, {"gain": [1]}), inference=engine, seed=0)
-    with pytest.warns(bb.InferenceWarning, match='inference="smc"'):
-        bandit.learn({"gain": np.ones(50), "y": np.ones(50)})
+    table = {"gain": np.ones(50), "y": np.ones(50)}
+    if engine == "nuts":
+        with pytest.warns(bb.InferenceWarning, match='inference="smc"'):
+            bandit.learn(table)
+        return
+    bandit.learn(table)
+    assert "smc, because" in repr(bandit)
+    assert f"{engine} failed its check" in repr(bandit)
+    assert_moments(draws_of(bandit, "x"), 0, 1)
 
 
 @pytest.mark.parametrize("how", ["rows", "batch"])

@@ -1,6 +1,5 @@
 """laplace, advi and nuts."""
 
-import warnings
 from functools import cache
 
 import numpy as np
@@ -11,10 +10,21 @@ from scipy.special import expit
 
 import bayesbandits as bb
 from tests.problems import gamma_poisson, linear_per_arm
-from tests.support import assert_moments, assert_near, draws_of, feed, held, index, nuts, play
+from tests.support import (
+    assert_moments,
+    assert_near,
+    documented,
+    draws_of,
+    feed,
+    held,
+    index,
+    nuts,
+    play,
+)
 
 # Tests that share a model share its compiled density.
 LINEAR, POISSON = cache(linear_per_arm), cache(gamma_poisson)
+COINS = cache(lambda: bb.RewardModel(bb.bernoulli_model(2), {"arm_index": [0, 1]}))
 
 
 def click_rate(prior):
@@ -35,10 +45,7 @@ def click_rate(prior):
 )
 def test_arrival_order_leaves_no_trace(prior, engine, how):
     bandit = bb.Bandit(click_rate(prior), inference=engine, seed=0)
-    with warnings.catch_warnings(
-        action="ignore", category=bb.InferenceWarning
-    ):  # all clicks, or none
-        feed(bandit, {"arm": [0] * 1000, "click": [1] * 30 + [0] * 970}, how)
+    feed(bandit, {"arm": [0] * 1000, "click": [1] * 30 + [0] * 970}, how)
     row = bandit.summary().loc[0]
     assert [row["lower"], row["upper"]] == pytest.approx([0.022, 0.040], abs=0.0015)
 
@@ -50,7 +57,6 @@ def logistic_data(n, arms, features, seed=0):
     return {"arm_index": arm, "x": x, "reward": 1 * (rng.random(n) < chance)}
 
 
-@pytest.mark.filterwarnings("ignore::bayesbandits.errors.InferenceWarning")
 def test_logistic_weights_match_nuts_even_with_few_rows():
     table = logistic_data(200, 2, 20)
     truth = nuts(_fitted(table))["weights"]
@@ -60,7 +66,7 @@ def test_logistic_weights_match_nuts_even_with_few_rows():
         assert bandit.engine.name == "laplace"
         assert_near(draws_of(bandit, "weights"), mean, sd)
         live = np.array([bandit.engine.draw()[0] for _ in range(2000)])
-        np.testing.assert_array_less(np.abs(live.mean(0) - mean) / sd, 0.5)
+        np.testing.assert_array_less(np.abs(live.mean(0) - mean) / sd, 0.15)
 
 
 def _fitted(table):
@@ -84,8 +90,10 @@ def test_pareto_k_tells_a_good_fit_from_a_poor_one():
     heavy = bb.Bandit(
         click_rate(lambda: pm.Cauchy("x", 0, 0.2, shape=1)), inference="laplace", seed=0
     )
-    with pytest.warns(bb.InferenceWarning, match="too far from Gaussian.*smc"):
-        assert heavy.posterior().posterior.attrs["pareto_k"] > 0.7
+    assert heavy.engine.name == "smc"
+    posterior = heavy.posterior().posterior
+    assert posterior.attrs["pareto_k"] > 0.7
+    assert np.mean(abs(posterior["x"]) > 2) == pytest.approx(2 * stats.cauchy.sf(10), abs=0.02)
 
 
 def test_thousands_of_weights_with_sparse_contexts():
@@ -136,16 +144,24 @@ def test_exact_where_they_should_be(problem, engine, how):
         assert_moments(draws_of(bandit, name), *truth)
 
 
-@pytest.mark.parametrize("settings", [bb.Laplace, bb.ADVI, bb.NUTS, bb.Bootstrap])
-@pytest.mark.filterwarnings("ignore::bayesbandits.errors.InferenceWarning")
-def test_decisions_follow_the_schedule(settings):
-    bandit = bb.Bandit(bb.poisson_model(2), inference=settings(refit_every=20), seed=0)
-    before = bandit.probabilities()
-    feed(bandit, {"arm_index": [0] * 19, "reward": [9] * 19}, "rows")
-    assert bandit.probabilities().equals(before)
-    assert bandit.summary()["p_best"][0] > 0.95
-    bandit.learn({"arm": [0], "reward": [9]})
-    assert bandit.probabilities()[0] > 0.95
+class Seldom(documented("engines.md", "Metropolis")):
+    refit_every = 1000
+
+
+@pytest.mark.parametrize("settings", [bb.Laplace, bb.ADVI, bb.NUTS, bb.Bootstrap, Seldom])
+def test_each_row_reaches_the_decisions_whatever_the_schedule(settings):
+    inference = Seldom() if settings is Seldom else settings(refit_every=1000)
+    bandit = bb.Bandit(COINS(), inference=inference, seed=0)
+    bandit.learn({"arm": [0, 0, 1, 1], "reward": [1, 0, 1, 0], "n": [24, 16, 20, 20]}, count="n")
+    grid = np.linspace(0, 1, 2001)
+    for failures in range(1, 25):
+        bandit.update(bandit.select(available=[0]), 0)
+        if failures % 4 == 0:
+            chance = np.mean(stats.beta.pdf(grid, 25, 17 + failures) * stats.beta.cdf(grid, 21, 21))
+            share = np.mean([decision.arm == 0 for decision in bandit.select_many(2000)])
+            # A bootstrap has 256 replicates, and the other engines over 1,000 effective draws.
+            assert share == pytest.approx(chance, abs=0.17 if settings is bb.Bootstrap else 0.06)
+            assert bandit.summary()["p_best"][0] == pytest.approx(bandit.probabilities()[0])
 
 
 @pytest.mark.filterwarnings("ignore::bayesbandits.errors.InferenceWarning")
@@ -210,13 +226,16 @@ def test_rows_too_sharp_for_a_step_are_refitted_at_once():
     assert bandit.probabilities({"x": [1]}, available=[0, 1])[0] > 0.999
 
 
-def test_laplace_keeps_rows_that_have_no_mode_yet():
+def test_smc_stands_in_for_laplace_until_the_rows_have_a_mode():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu", shape=3)[index()], pm.HalfNormal("s"), observed=[0.0])
     bandit, rng = (
         bb.Bandit(bb.RewardModel(model, {"arm": range(3)}), inference="laplace", seed=0),
         np.random.default_rng(0),
     )
-    with pytest.warns(bb.InferenceWarning, match=r"decisions use the last one|Gaussian"):
-        play(bandit, 200, lambda _: rng.normal())
-    assert "200 outcomes" in repr(bandit)
+    names = set()
+    for _ in range(200):
+        bandit.update(bandit.select(), rng.normal())
+        names.add(bandit.engine.name)
+    assert names == {"smc", "laplace"}
+    assert bandit.engine.name == "laplace"

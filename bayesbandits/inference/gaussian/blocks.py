@@ -222,6 +222,12 @@ class BlockGaussian(Stateful):
             deviations[members] = np.linalg.solve(stack.roots[: stack.count], deviations[members])
         return deviations
 
+    def sds(self) -> Array:
+        sds = np.ones(len(self.mean))
+        for size, stack in self._stacks.items():
+            sds[stack.members[: stack.count]] = np.linalg.norm(self.roots(size), axis=2)
+        return sds
+
     def labels(self) -> Array:
         """Give each coordinate the number of its block, or -1 if no row has read it."""
         labels, first = np.full(len(self.mean), -1), 0

@@ -28,6 +28,9 @@ from bayesbandits.inference.weights import largest_rise, pick, resample
 from bayesbandits.model.program import Program
 
 _DOUBLING = log(2)
+LONGEST_WEIGHING = 0.05
+# A site holds only near where it was fitted, so weights that move this many sds need a refit.
+_LONGEST_SHIFT = 1.25
 # A row more than this many sds from its forecast brings the next refit nearer.
 _SURPRISE = 3
 # A row that leaves its predictor more skewed than this fits its site badly. A check is due when
@@ -37,16 +40,18 @@ _SKEWED, _MISFIT_GROWTH, _FIRST_MISFIT = 0.25, 1.6, 0.1
 _WEIGHING_INTERVAL, _LEAST_EFFICIENCY = 0.02, 0.1
 _PARTICLES, _FEWEST_PARTICLES, _MOST_NOISE = 2560, 512, 2**22
 _DRAWS_IN_A_CHECK, _FEWEST_IN_A_CHECK = 1536, 256
-_VALUES_FOR_CHAINS = 800
+_VALUES_IN_A_CHECK, _VALUES_FOR_CHAINS = 12, 800
+_CLEARLY = 0.7
 
 
 class Step(NamedTuple):
     """One row, ready to be learned."""
 
     install: Install
-    novelty: float = 0.0  # the row's growth, if that is known to be more than 1 / rows
-    surprise: float = 0.0  # its squared distance from its forecast, in sds
-    skew: float = 0.0
+    surprise: float  # its squared distance from its forecast, in sds
+    skew: float
+    novelty: float = 0.0  # its growth, if that is known to be more than 1 / rows
+    urgency: float = 0.0  # more growth, which brings a refit nearer but not a check
 
 
 class CheckedGaussian(ModelEngine):
@@ -107,7 +112,11 @@ class CheckedGaussian(ModelEngine):
         """Return the growth between refits."""
 
     def _weighing_interval(self) -> float:
-        return inf
+        return LONGEST_WEIGHING
+
+    @abstractmethod
+    def _shift(self) -> float:
+        """Return how far a weight's mean has moved since the sites were fitted, in sds."""
 
     def _weigh_hyperparameters(self) -> bool:
         """Bring the hyperparameters up to date, and tell whether that needed no refit."""
@@ -116,9 +125,12 @@ class CheckedGaussian(ModelEngine):
     def _refit(self, thoroughly: bool) -> None:
         self._fit_sites(np.empty(0))
 
-    def _values_to_check(self, requests: Requests) -> tuple[Array, Array]:
-        """Return the `values` and `corrections` that `gap` takes."""
-        return np.empty((0, 1)), np.zeros(1)
+    def _corrections(self, values: Array) -> Array:
+        """Return the part of the residual that the hyperparameters' weights already hold."""
+        return np.zeros(values.shape[1])
+
+    def _size_hyperparameters(self, requests: Requests, in_use: bool) -> None:
+        """Work out how many values the requests need, and keep that many if they are `in_use`."""
 
     def _hyper_draws(self, size: int, rng: np.random.Generator) -> Array:
         """Draw hyperparameters from the approximation."""
@@ -135,13 +147,14 @@ class CheckedGaussian(ModelEngine):
     def _progress(self, step: Step, weight: float) -> tuple[float, float]:
         """Return the growth and the misfit that a row would lead to."""
         rows = weight + max(step.surprise - _SURPRISE**2, 0.0)
-        growth = self._growth + max(rows / (self.seen + weight), step.novelty)
+        growth = self._growth + max(rows / (self.seen + weight), step.novelty) + step.urgency
         return growth, self._misfit + (step.skew**2 if abs(step.skew) > _SKEWED else 0.0)
 
     def _take(self, step: Step, outcome: str, row: Row, weight: float) -> None:
         step.install()
         self._growth, self._misfit = self._progress(step, weight)
         self.seen += weight
+        self._check_at += step.urgency
         if self.evidence:
             self.evidence.append(outcome, row, weight)
 
@@ -166,6 +179,7 @@ class CheckedGaussian(ModelEngine):
         new.evidence = self.evidence and self.evidence.extended(batches)
         new.seen += weight
         new._refit_and_check()
+        new._plan_weighing()
         return new
 
     def _take_each(self, batches: Sequence[Batch]) -> bool:
@@ -181,17 +195,29 @@ class CheckedGaussian(ModelEngine):
     def _catch_up(self) -> None:
         """Do the work that has fallen due."""
         misfits = self._misfit >= self._misfit_at
-        if self._growth >= self._check_at or (misfits and not self._particles):
-            return self._refit_and_check()
         if self._growth < self._weigh_at and not misfits:
-            return None
+            return
+        is_due = self._growth >= self._check_at
         if self._particles:
-            if not self._weigh_particles():
-                return self._refit_and_check()
-        elif self._growth >= self._refit_at or not self._weigh_hyperparameters():
+            joint = Joint.covering(self._approximation(), self._particles.active)
+            self._particles = self._particles.reweighed(joint, self._rng)
+            if not self._particles.efficiency >= _LEAST_EFFICIENCY:
+                self._refit_and_check()
+            elif is_due:
+                self._try_coming_down(self._resite(joint))
+            elif self._particles.efficiency < THIN:
+                self._move_particles(self._resite(joint))
+        elif is_due or misfits:
+            self._refit_and_check()
+        elif self._needs_refit():
             self._refit(thoroughly=False)
             self._refit_at = self._growth + self._refit_interval()
-        return self._plan_weighing()
+        self._plan_weighing()
+
+    def _needs_refit(self) -> bool:
+        if self._growth >= self._refit_at or self._shift() > _LONGEST_SHIFT:
+            return True
+        return not self._weigh_hyperparameters()
 
     def _plan_weighing(self) -> None:
         if self._particles:
@@ -204,24 +230,43 @@ class CheckedGaussian(ModelEngine):
     def _refit_and_check(self) -> None:
         self.doubt = ""
         self._refit(thoroughly=True)
-        self._particles, joint = None, Joint.covering(self._approximation())
-        requests = Requests(
-            self._program, self.evidence.batches() if self.evidence else [], self._rng
-        )
-        values, corrections = self._values_to_check(requests)
-        size = _MOST_NOISE // max(self._program.theta_size, int(self.seen))
-        draws = min(_DRAWS_IN_A_CHECK, max(_FEWEST_IN_A_CHECK, size)) // len(corrections)
-        draws = max(draws, 64)
-        if (
-            joint.active.size
-            and gap(joint, values, corrections, requests, draws, self._rng) > TOLERANCE
-        ):
+        joint, requests = Joint.covering(self._approximation()), self._requests()
+        passes = self._passes(joint, self._hyper_draws(_VALUES_IN_A_CHECK, self._rng), requests)
+        self._size_hyperparameters(requests, passes)
+        self._particles = None
+        if not passes:
             self._correct(joint)
+        self._plan_check()
+
+    def _try_coming_down(self, joint: Joint) -> None:
+        """Check the Gaussian where the particles are. Only if it passes there is more work done."""
+        assert self._particles is not None
+        picks = resample(self._particles.log_weights, _VALUES_IN_A_CHECK, self._rng)
+        values = self._particles.points[: joint.hyper_size, picks]
+        if self._passes(joint, values, self._requests()):
+            return self._refit_and_check()
+        if self._particles.efficiency < THIN:
+            self._move_particles(joint)
+        return self._plan_check()
+
+    def _plan_check(self) -> None:
         interval = self._refit_interval()
         self._refit_at = self._growth + interval
         self._check_at = self._growth + min(_DOUBLING, inf if self._particles else 4 * interval)
         self._misfit_at = _MISFIT_GROWTH * self._misfit + _FIRST_MISFIT
-        self._plan_weighing()
+
+    def _requests(self) -> Requests:
+        return Requests(self._program, self.evidence.batches() if self.evidence else [], self._rng)
+
+    def _passes(self, joint: Joint, values: Array, requests: Requests) -> bool:
+        if not joint.active.size:  # the Gaussian is exact
+            return True
+        values = values if joint.hyper_size else values[:, :1]
+        affordable = _MOST_NOISE // max(self._program.theta_size, int(self.seen))
+        draws = min(_DRAWS_IN_A_CHECK, max(_FEWEST_IN_A_CHECK, affordable)) // values.shape[1]
+        found = gap(joint, values, self._corrections(values), requests, max(draws, 64), self._rng)
+        # A Gaussian that has failed before must pass clearly, as the estimate has its own error.
+        return found <= TOLERANCE * (_CLEARLY if self._particles else 1)
 
     # Correcting
 
@@ -240,18 +285,6 @@ class CheckedGaussian(ModelEngine):
         if joint.hyper_size:  # the sites were fitted at a guess, and better ones let them mix
             joint = self._resite(joint)
         self._move_particles(joint)
-
-    def _weigh_particles(self) -> bool:
-        """Bring the particles up to date, unless too few of them count."""
-        assert self._particles is not None
-        joint = Joint.covering(self._approximation(), self._particles.active)
-        self._particles = self._particles.reweighed(joint, self._rng)
-        efficiency = self._particles.efficiency
-        if not efficiency >= _LEAST_EFFICIENCY:
-            return False
-        if efficiency < THIN:
-            self._move_particles(self._resite(joint))
-        return True
 
     def _resite(self, joint: Joint) -> Joint:
         """Refit the sites where the particles now are, and keep the particles' weights."""

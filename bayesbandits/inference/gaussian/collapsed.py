@@ -18,7 +18,7 @@ from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import ModelError, Unsuitable
 from bayesbandits.inference.draws import ThetaDraws
 from bayesbandits.inference.gaussian import checks
-from bayesbandits.inference.gaussian.checked import CheckedGaussian, Step
+from bayesbandits.inference.gaussian.checked import LONGEST_WEIGHING, CheckedGaussian, Step
 from bayesbandits.inference.gaussian.hyperparameters import Hyperparameters, Marginal
 from bayesbandits.inference.gaussian.joint import Joint
 from bayesbandits.inference.gaussian.latent import (
@@ -26,7 +26,7 @@ from bayesbandits.inference.gaussian.latent import (
     SHIFT,
     LatentApproximation,
     fit_rows,
-    flat_normals,
+    in_model_order,
 )
 from bayesbandits.inference.gaussian.precision import Conditional, Sums
 from bayesbandits.inference.gaussian.sites import match_site
@@ -35,10 +35,10 @@ from bayesbandits.model.closed_forms.links import ConcaveLink, NormalLink
 from bayesbandits.model.program import Program
 
 # Growth g moves an arm's chance by about 0.4 √(g × sensitivity). This keeps that under 0.02.
-_STALENESS, _SHORTEST_WEIGHING, _LONGEST_WEIGHING = 0.0025, 0.0025, 0.05
+_STALENESS, _SHORTEST_WEIGHING = 0.0025, 0.0025
 # Sites and hyperparameters are fitted in turn until those move by under this many sds.
 _SETTLED, _MOST_TURNS = 0.7, 5
-_VALUES_IN_A_CHECK, _VALUES_FOR_SENSITIVITY = 12, 24
+_VALUES_FOR_SENSITIVITY = 24
 # A row is influential if its site adds this share to its predictor's precision. If it also moves
 # the predictor by more than this squared number of sds, the other sites need a refit soon.
 _INFLUENTIAL, _JUMP = 0.2, 0.7
@@ -48,7 +48,15 @@ _MOST_ROUNDING = 0.1
 
 class CollapsedEngine(CheckedGaussian):
     name = "collapsed"
-    learned = (*CheckedGaussian.learned, "_sums", "_hyper", "_sensitivity", "_informed", "_middle")
+    learned = (
+        *CheckedGaussian.learned,
+        "_sums",
+        "_hyper",
+        "_sensitivity",
+        "_informed",
+        "_middle",
+        "_fitted_mean",
+    )
 
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
         self._form = form = program.derive(LatentForm)
@@ -70,7 +78,7 @@ class CollapsedEngine(CheckedGaussian):
     @np.errstate(all="ignore")
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        self._set_typical(self._middle)
+        self._typical = self._form.prior(self._form.space.theta(self._middle[:, None]))
         self._sited, latest = [Batch(**batch) for batch in state["sited"]], state["latest"]
         self._latest = latest and Conditional(self._form.prior(latest), self._sums)
 
@@ -124,7 +132,7 @@ class CollapsedEngine(CheckedGaussian):
                 own |= {PRECISION: np.array([precision]), SHIFT: np.array([shift])}
                 self._sited.append(Batch(outcome, own, np.array([weight])))
 
-        return Step(install, novelty + urgency, surprise, skew)
+        return Step(install, surprise, skew, novelty, urgency)
 
     def _match(
         self,
@@ -163,16 +171,18 @@ class CollapsedEngine(CheckedGaussian):
 
     def _weighing_interval(self) -> float:
         interval = _STALENESS / max(self._sensitivity, 1e-9)
-        return min(max(interval, _SHORTEST_WEIGHING), _LONGEST_WEIGHING)
+        return min(max(interval, _SHORTEST_WEIGHING), LONGEST_WEIGHING)
 
     def _weigh_hyperparameters(self) -> bool:
         self._hyper, self._informed = self._hyper.reweighed(self._sums), self._sums.informed()
         return not self._hyper.is_thin
 
-    def _fit_sites(self, hyper: Array) -> None:
-        self._fit_rows(hyper)
+    def _shift(self) -> float:
+        if all(isinstance(link, NormalLink) for link in self._form.links.values()):
+            return 0.0
+        return abs(self._typical_gaussian().noise_for(self._fitted_mean)).max()
 
-    def _fit_rows(self, hyper: Array) -> Marginal:
+    def _fit_sites(self, hyper: Array) -> None:
         assert self.evidence is not None
         self.evidence = self.evidence.extended([])
         for point in hyper, self._form.ordinary[:, 0]:  # under a vague prior, one may be absurd
@@ -184,18 +194,19 @@ class CollapsedEngine(CheckedGaussian):
                 continue
             self._latest, self._informed = None, self._sums.informed()
             self._set_typical(point)
-            return Marginal(self._form, self._sums, correction)
+            self._marginal = Marginal(self._form, self._sums, correction)  # until the next row
+            return
         raise Unsuitable("the likelihood has no smooth peak in the weights")
 
     def _refit(self, thoroughly: bool) -> None:
         middle = self._typical_particle() if self._particles else self._hyper.quantiles(0.5)[0]
         for turn in range(_MOST_TURNS):
-            marginal, before = self._fit_rows(middle), middle
-            self._hyper = self._hyper.refitted(marginal, self._rng, thoroughly and not turn)
+            before = middle
+            self._fit_sites(middle)
+            self._hyper = self._hyper.refitted(self._marginal, self._rng, thoroughly and not turn)
             low, middle, high = self._hyper.quantiles(0.16, 0.5, 0.84)
             if not self._sited or (abs(middle - before) <= _SETTLED * (high - low) / 2).all():
                 break
-        self._marginal = marginal
         self._set_typical(middle)
         self.doubt = self._hyper.doubt and f'{self._hyper.doubt} Try inference="smc".'
         if self._typical_gaussian().rounding[0] > _MOST_ROUNDING:
@@ -206,14 +217,20 @@ class CollapsedEngine(CheckedGaussian):
 
     # Checking
 
-    def _values_to_check(self, requests: checks.Requests) -> tuple[Array, Array]:
-        """Also keep as many values of the hyperparameters as these requests need."""
+    def _corrections(self, values: Array) -> Array:
+        prior, correction = (
+            self._form.prior(self._form.space.theta(values)),
+            self._marginal.correction,
+        )
+        assert correction is not None
+        return correction(Conditional(prior, self._sums))
+
+    def _size_hyperparameters(self, requests: checks.Requests, in_use: bool) -> None:
         self._sensitivity = self._measure_sensitivity(requests)
-        self._hyper = self._hyper.resized(self._marginal, self._sensitivity, self._rng)
-        self._mixer.distinct = 2 * self._hyper.size
-        del self._marginal
-        picks = self._hyper.picks(_VALUES_IN_A_CHECK, self._rng)
-        return self._hyper.points[:, picks], self._hyper.corrections[picks]
+        needed = self._hyper.needed(self._sensitivity)
+        self._mixer.distinct = 2 * needed
+        if in_use:
+            self._hyper = self._hyper.resized(self._marginal, needed, self._rng)
 
     def _measure_sensitivity(self, requests: checks.Requests) -> float:
         joint = Joint(self._approximation(), np.arange(self._noise_size))
@@ -233,14 +250,14 @@ class CollapsedEngine(CheckedGaussian):
     def _typical_gaussian(self) -> Conditional:
         return Conditional(self._typical, self._sums)
 
+    @np.errstate(all="ignore")
     def _set_typical(self, point: Array) -> None:
-        self._middle, self._typical = (
-            point,
-            self._form.prior(self._form.space.theta(point[:, None])),
-        )
+        self._middle = point
+        self._typical = self._form.prior(self._form.space.theta(point[:, None]))
+        self._fitted_mean = self._typical_gaussian().flat_normals(np.zeros((1, self._noise_size)))
 
     def _theta(self, gaussian: Conditional, noise: Array) -> Theta:
-        z = flat_normals(self._form, gaussian.normals(noise[None]))[0]
+        z = in_model_order(self._form, gaussian.normals(noise[None]))[0]
         return self._form.theta(z, [values[0] for values in gaussian.prior.hyper])
 
     @np.errstate(all="ignore")

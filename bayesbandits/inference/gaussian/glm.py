@@ -55,12 +55,13 @@ class _Entry(NamedTuple):
 
 class GLMEngine(CheckedGaussian):
     name = "laplace"
-    learned = (*CheckedGaussian.learned, "_z", "_sites")
+    learned = (*CheckedGaussian.learned, "_z", "_sites", "_fitted_mean")
 
     def __init__(self, program: Program, rng: np.random.Generator, settings: Laplace) -> None:
         self._form, self._schedule = program.derive(glm_form), settings
         super().__init__(program, rng, np.empty(0), self._form.size <= _MOST_WEIGHTS_TO_KEEP_ROWS)
         self._z, self._noise_size = BlockGaussian(self._form.size), self._form.size
+        self._fitted_mean = self._z.mean.copy()
         self._entries: list[_Entry] = []
         self._sites: list[tuple[float, float]] = []  # as in `Sites`, for each entry that has one
         self._possible: set[tuple[object, ...]] = set()
@@ -123,7 +124,7 @@ class GLMEngine(CheckedGaussian):
             self._entries.append(entry)
             self._sites.append((precision, shift))
 
-        return Step(install, 0.0, surprise, skew)
+        return Step(install, surprise, skew)
 
     def _keep_for_refit(self, batches: Sequence[Batch]) -> None:
         for batch in map(Batch.grouped, batches):
@@ -155,6 +156,9 @@ class GLMEngine(CheckedGaussian):
         asked = log1p((self._schedule.next_refit(self.seen) - self.seen) / max(self.seen, 1))
         return min(asked, _REFIT_GROWTH * max(1, sqrt(self.seen / self._form.size)))
 
+    def _shift(self) -> float:
+        return (abs(self._z.mean - self._fitted_mean) / self._z.sds()).max()
+
     def _fit_sites(self, hyper: Array) -> None:
         rows, unfitted = self._approximation(), len(self._entries) - len(self._sites)
         blocks, start = expectation_propagation.find_blocks(rows.design), None
@@ -169,6 +173,7 @@ class GLMEngine(CheckedGaussian):
             self._z.insert(block.members, block.mean, block.root)
         if self._form.table:
             self._z.align(self._form.table.members)
+        self._fitted_mean = self._z.mean.copy()
         self._sites = list(zip(sites.precision.tolist(), sites.shift.tolist(), strict=True))
 
     # Drawing

@@ -108,10 +108,6 @@ class Hyperparameters(Stateful):
         return self._sampler.doubt
 
     @property
-    def size(self) -> int:
-        return self._sampler.size
-
-    @property
     def is_thin(self) -> bool:
         return self._sampler.is_thin(relative(self.log_weights))
 
@@ -176,16 +172,18 @@ class Hyperparameters(Stateful):
         sampler.size = size
         return new
 
-    def resized(self, marginal: Marginal, sensitivity: float, rng: np.random.Generator) -> Self:
-        """Keep as many values as the decisions need.
+    def needed(self, sensitivity: float) -> int:
+        """Return the effective number of values that decisions need.
 
         That grows with the share of the rewards' variance that is due to the hyperparameters.
         Evenly spread values go much further in one or two dimensions.
         """
-        width, new = self._form.space.size, copy(self)
+        return int(max(self._fewest, sensitivity * min(_MOST_SIZE, 200 * len(self.points) ** 1.5)))
+
+    def resized(self, marginal: Marginal, size: int, rng: np.random.Generator) -> Self:
+        new = copy(self)
         new._sampler = sampler = self._sampler.working_copy(rng)
-        needed = sensitivity * min(_MOST_SIZE, 300 * width**2)
-        sampler.size = int(max(self._fewest, needed))
+        sampler.size = size
         is_wasteful = sampler.redraws and self.log_weights.size > 3 * sampler.size
         if is_wasteful or new.is_thin:
             target = _MarginalPosterior(self._form.hyper, [marginal])

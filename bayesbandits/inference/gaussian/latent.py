@@ -220,12 +220,7 @@ class LatentGaussians:
         return self._gaussian.by_vector(self._gaussian.log_determinant)
 
     def normals(self, noise: Array) -> Array:
-        own, shared = self._gaussian.normals(noise)
-        return (
-            shared[:, :-1]
-            if own is None
-            else np.hstack([own.reshape(len(own), -1), shared[:, :-1]])
-        )
+        return self._gaussian.flat_normals(noise)
 
     def noise_for(self, normals: Array) -> Array:
         return self._gaussian.noise_for(normals)
@@ -240,10 +235,10 @@ class LatentGaussians:
 
     def theta(self, noise: Array) -> Theta:
         form = self._approximation.form
-        return form.theta(flat_normals(form, self._gaussian.normals(noise)), self.hyper)
+        return form.theta(in_model_order(form, self._gaussian.normals(noise)), self.hyper)
 
 
-def flat_normals(form: LatentForm, normals: tuple[Any, Array]) -> Array:
+def in_model_order(form: LatentForm, normals: tuple[Any, Array]) -> Array:
     """Put normals in the order of the model's own weights."""
     own, shared = normals
     if own is None:

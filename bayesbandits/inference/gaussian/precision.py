@@ -209,8 +209,14 @@ class Conditional:
                 own[:, :j] -= rows[:, :j, j] * own[:, j, None]
         return own, shared
 
+    def flat_normals(self, noise: Array) -> Array:
+        own, shared = self.normals(noise)
+        if own is None:
+            return shared[:, :-1]
+        return np.hstack([own.reshape(len(own), -1), shared[:, :-1]])
+
     def noise_for(self, normals: Array) -> Array:
-        """Invert `normals`, given as flat vectors."""
+        """Invert `flat_normals`."""
         start = normals.shape[1] - self._roots.shape[1] + 1
         shared = np.hstack([normals[:, start:], np.ones((len(normals), 1))])
         noise = self._times(shared, self._roots)[:, :-1]

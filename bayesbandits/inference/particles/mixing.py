@@ -202,7 +202,7 @@ class ThetaMixer(Mixer):
         )
         self._program = program
 
-    def _moves(self, cloud: Cloud, target: Target) -> dict[str, Move]:
+    def _moves(self, cloud: Cloud, target: Any) -> dict[str, Move]:
         program, half = self._program, len(cloud.base) // 2
         smooth = np.flatnonzero(~program.space.discrete)
         whole = np.flatnonzero(program.space.discrete)
@@ -211,18 +211,20 @@ class ThetaMixer(Mixer):
         def add(name: str, kind: type, coordinates: Array, *settings: object) -> None:
             moves[name] = kind(coordinates, self._tunings[name], *settings)
 
-        wants_gradients = smooth.size and self._escalated and isinstance(program, Program)
+        is_whole = isinstance(program, Program)
+        rows = sum(map(len, [*target.old, *target.new])) if is_whole else np.inf
+        wants_gradients = smooth.size and self._escalated and is_whole
         if wants_gradients and program.derive(is_differentiable):
             if (recentring := program.derive(Recentring)).moved:
                 add("recentred", HamiltonianMove, smooth, recentring)
             add("hamiltonian", HamiltonianMove, smooth)
         if 0 < smooth.size <= min(MOST_COORDINATES, half / 8):
-            add("independence", IndependenceMove, smooth)
+            add("independence", IndependenceMove, smooth, 1, 0, rows)
         if smooth.size:
             add("difference", DifferenceMove, smooth)
             clusters = min(8, half // (16 * smooth.size + 32))
             if self._escalated and clusters > 1 and smooth.size <= MOST_COORDINATES:
-                add("mixture", IndependenceMove, smooth, clusters)
+                add("mixture", IndependenceMove, smooth, clusters, 0, rows)
         if whole.size:
             add("discrete", DiscreteMove, whole, program.space.bounds)
         return moves

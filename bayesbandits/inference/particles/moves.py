@@ -6,6 +6,7 @@ A particle that helped to shape its own proposal would bias the sample, badly in
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -94,15 +95,26 @@ class IndependenceMove(Metropolis):
     """Fresh draws from a fitted proposal: one step forgets the past where the fit is good."""
 
     def __init__(
-        self, coordinates: Array, tuning: dict[str, Any], clusters: int = 1, distinct: int = 0
+        self,
+        coordinates: Array,
+        tuning: dict[str, Any],
+        clusters: int = 1,
+        distinct: int = 0,
+        rows: float = inf,
     ) -> None:
-        """If a new value is costly, the particles can share a number of `distinct` proposals."""
+        """If a new value is costly, the particles can share a number of `distinct` proposals.
+
+        With few `rows` in the density, the proposal itself is much of a step's cost.
+        """
         super().__init__(coordinates, tuning)
         self._clusters, self._distinct = clusters, distinct
+        self._cost = 1 + 5 * len(coordinates) * max(clusters, 2) / (
+            rows + 30 + 5 * len(coordinates)
+        )
 
     @property
     def cost(self) -> float:
-        return 1.0 if self._clusters == 1 else 2.0
+        return max(self._cost, min(self._clusters, 2))
 
     def fit(self, cloud: Cloud, target: Target, rng: np.random.Generator) -> None:
         count = cloud.points.shape[1]

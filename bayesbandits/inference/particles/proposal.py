@@ -5,7 +5,7 @@ thin tail or a distant shoulder always holds a few points, and can come back if 
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import lgamma, log, pi
 from typing import Self
 
@@ -106,7 +106,6 @@ def _noise_logp(noise: Array, kinds: Array) -> Array:
     total = squares.sum(0)
     ordinary = _student_logp(total, _degrees(width), width)
     wide = _student_logp(total / _WIDE_SCALE**2, _WIDE_DEGREES, width) - width * log(_WIDE_SCALE)
-    # Only the largest coordinates count here, so the others' sum does not need to be precise.
     each = _student_logp(squares / _SINGLE_SCALE**2, 2, 1) - (total - squares) / 2
     single = _log_sum(each) - log(width * _SINGLE_SCALE) - (width - 1) * log(2 * pi) / 2
     return _log_sum(np.array([ordinary, wide, single]) + np.log(kinds)[:, None])
@@ -190,12 +189,6 @@ class _Step:
         scale = (errors * errors).dot(weights) ** 0.5 * (1.02 + len(terms) / size)
         return cls(slopes, pairs, widening, scale)
 
-    def at(self, before: Array, near: Array) -> tuple[Array, Array]:
-        """Return the mean and the log scale. `near` is `before`, clipped to the map's reach."""
-        return self.slopes @ _terms(before, near, self.pairs), self.widening @ near + log(
-            self.scale
-        )
-
 
 def _terms(before: Array, near: Array, pairs: tuple[Array, Array]) -> Array:
     return np.concatenate([np.ones((1, before.shape[1])), before, near[pairs[0]] * near[pairs[1]]])
@@ -229,18 +222,33 @@ class _Map:
         """Turn noise, which is overwritten, into points."""
         white, near = noise, np.empty_like(noise)
         for k, step in enumerate(self.steps):
-            mean, log_scale = step.at(white[:k], near[:k])
-            white[k] = mean + white[k] * np.exp(log_scale)
-            near[k] = white[k].clip(-_REACH, _REACH)
+            white[k] *= step.scale * np.exp(step.widening @ near[:k])
+            white[k] += step.slopes @ _terms(white[:k], near[:k], step.pairs)
+            white[k].clip(-_REACH, _REACH, out=near[k])
         return (self.centre + self.root @ white)[self.order.argsort()]
 
-    def pull(self, points: Array) -> tuple[Array, Array]:
+    @cached_property
+    def _all_steps(self) -> tuple[Array, tuple[Array, Array], Array, Array]:
+        """The steps' slopes, pairs, widening and log scales, each as one array for all of them."""
+        width = len(self.order)
+        slopes, widening = np.zeros((width, 1 + width + width**2)), np.zeros((width, width))
+        log_scales = np.zeros((width, 1))
+        for k, step in enumerate(self.steps):
+            places = np.append(np.arange(k + 1), 1 + width + step.pairs[0] * width + step.pairs[1])
+            slopes[k, places], widening[k, :k] = step.slopes, step.widening
+            log_scales[k] = log(step.scale)
+        used = np.flatnonzero(slopes[:, 1 + width :].any(0))
+        kept = np.append(np.arange(1 + width), 1 + width + used)
+        return slopes[:, kept], np.divmod(used, width), widening, log_scales
+
+    def pull(self, points: Array) -> tuple[Array, Array | float]:
         """Return the noise that gives some points, and the log of the map's Jacobian there."""
         white = self.whitener @ (points[self.order] - self.centre)
-        near, noise = white.clip(-_REACH, _REACH), white.copy()
-        log_scales = np.full(points.shape[1], np.linalg.slogdet(self.root)[1])
-        for k, step in enumerate(self.steps):
-            mean, log_scale = step.at(white[:k], near[:k])
-            noise[k] = (white[k] - mean) * np.exp(-log_scale)
-            log_scales += log_scale
-        return noise, log_scales
+        log_determinant = np.linalg.slogdet(self.root)[1]
+        if not self.steps:
+            return white, log_determinant
+        slopes, pairs, widening, log_scales = self._all_steps
+        near = white.clip(-_REACH, _REACH)
+        log_scales = log_scales + widening @ near
+        noise = (white - slopes @ _terms(white, near, pairs)) * np.exp(-log_scales)
+        return noise, log_determinant + log_scales.sum(0)

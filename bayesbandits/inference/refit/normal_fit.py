@@ -38,13 +38,13 @@ class NormalEngine(RefitEngine):
     assurance = "weighs its draws by the model's logp"
     learned = (*RefitEngine.learned, "_peaks", "_points", "_last", "_next_search")
 
-    def __init__(self, program: Program, rng: np.random.Generator, schedule: Schedule) -> None:
+    def __init__(self, program: Program, rng: np.random.Generator, settings: Schedule) -> None:
         require_smooth(program)
         if program.space.size > MOST_PARAMETERS:
             raise Unsuitable(f"a dense covariance serves at most {MOST_PARAMETERS:,} parameters")
         self._peaks, self._next_search = Peaks(start_points(program, 256, rng)), 0.0
         self._last: list[Array] = []  # the last fit's mean and root
-        super().__init__(program, rng, schedule)
+        super().__init__(program, rng, settings)
 
     @property
     def _prior(self) -> NormalFit:

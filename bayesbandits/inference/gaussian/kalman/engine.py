@@ -180,7 +180,7 @@ class _TangentDraws(ThetaDraws):
             return self._normals @ directions
         unseen = directions - self._basis @ (self._basis.T @ directions)
         axes, lengths, _ = np.linalg.svd(unseen, full_matrices=False)
-        new = axes[:, lengths > 1e-7 * abs(directions).max()]
+        new = axes[:, lengths > 1e-7 * abs(directions).max(initial=0)]
         more = self._rng.standard_normal((len(self.weights), new.shape[1]))
         self._basis, self._normals = np.hstack([self._basis, new]), np.hstack([self._normals, more])
         return self._normals @ (self._basis.T @ directions)
