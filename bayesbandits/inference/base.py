@@ -74,7 +74,7 @@ class BaseEngine(Stateful, ABC):
     def draw_rewards(self, columns: Columns, n: int, scale: float = 1.0) -> Array:
         """Return the rows' expected rewards under one draw, shrunk toward the mean by `scale`."""
 
-    def draw_at_arms(self, contexts: Row | Columns, n: int | None, scale: float) -> Array | None:
+    def draw_at_arms(self, contexts: Any, n: int | None, scale: float) -> Array | None:
         """`draw_rewards` for the model's own arms, if the engine has a shorter way.
 
         With no `n` there is one context. Otherwise each of `n` contexts gets a separate draw.

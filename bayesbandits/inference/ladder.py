@@ -117,7 +117,7 @@ class Ladder(ModelEngine):
     def draw_rewards(self, columns: Columns, n: int, scale: float = 1.0) -> Array:
         return self.current.draw_rewards(columns, n, scale)
 
-    def draw_at_arms(self, contexts: Row | Columns, n: int | None, scale: float) -> Array | None:
+    def draw_at_arms(self, contexts: Any, n: int | None, scale: float) -> Array | None:
         return self.current.draw_at_arms(contexts, n, scale)
 
     def draws(self, size: int, rng: np.random.Generator) -> ThetaDraws:

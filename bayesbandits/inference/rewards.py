@@ -59,7 +59,7 @@ def sample_again(
 ) -> tuple[Array, Array]:
     """`sample` for every round. Independent rewards that have not changed reuse their draws."""
     exact = engine.marginals(columns, n)
-    cells = exact and exact.independent()
+    cells = exact.independent() if exact else None
     if cells is None:
         return sample(engine, columns, n, rng, size)
     return cells.sample_again(size, rng, cache), np.full(size, 1 / size)

@@ -46,7 +46,7 @@ def without_the_dead(points: Array, log_weights: Array) -> tuple[Array, Array]:
 
 def pick(cumulative: Array, rng: np.random.Generator) -> int:
     """Draw one index, given cumulative weights."""
-    return int(cumulative.searchsorted((1 - rng.random()) * cumulative[-1]))
+    return int(cumulative.searchsorted((1 - rng.random()) * cumulative.item(-1)))
 
 
 def largest_rise(log_weights: Array, extra: Array, most: float, size: float) -> float:

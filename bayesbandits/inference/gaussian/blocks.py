@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg.blas import daxpy, ddot, dger
 
 from bayesbandits.data.state import Stateful
-from bayesbandits.data.types import Array, Columns, Row
+from bayesbandits.data.types import Array
 from bayesbandits.errors import ModelError
 from bayesbandits.model.closed_forms.tabulated import ArmTable
 
@@ -240,7 +240,7 @@ class BlockGaussian(Stateful):
 def draw_predictors(
     table: ArmTable,
     z: BlockGaussian,
-    contexts: Row | Columns,
+    contexts: Any,
     n: int | None,
     spread: Any,
     rng: np.random.Generator,

@@ -28,7 +28,7 @@ from bayesbandits.inference.weights import largest_rise, pick, resample
 from bayesbandits.model.program import Program
 
 _DOUBLING = log(2)
-LONGEST_WEIGHING = 0.05
+LONGEST_WEIGHING = 0.06
 # A site holds only near where it was fitted, so weights that move this many sds need a refit.
 _LONGEST_SHIFT = 1.25
 # A row more than this many sds from its forecast brings the next refit nearer.
@@ -59,6 +59,8 @@ class CheckedGaussian(ModelEngine):
 
     learned: ClassVar[tuple[str, ...]] = ("_rng", "seen", "evidence", "doubt", "_mixer", "_growth")
     learned += ("_misfit", "_weigh_at", "_refit_at", "_check_at", "_misfit_at")
+    _noise_size: int
+    _has_sites = True  # false where every outcome is Normal, so that the sums are exact
 
     def __init__(
         self,
@@ -211,11 +213,11 @@ class CheckedGaussian(ModelEngine):
             self._refit_and_check()
         elif self._needs_refit():
             self._refit(thoroughly=False)
-            self._refit_at = self._growth + self._refit_interval()
+            self._refit_at = self._growth + (self._refit_interval() if self._has_sites else inf)
         self._plan_weighing()
 
     def _needs_refit(self) -> bool:
-        if self._growth >= self._refit_at or self._shift() > _LONGEST_SHIFT:
+        if self._growth >= self._refit_at or (self._has_sites and self._shift() > _LONGEST_SHIFT):
             return True
         return not self._weigh_hyperparameters()
 
@@ -250,7 +252,7 @@ class CheckedGaussian(ModelEngine):
         return self._plan_check()
 
     def _plan_check(self) -> None:
-        interval = self._refit_interval()
+        interval = self._refit_interval() if self._has_sites else inf
         self._refit_at = self._growth + interval
         self._check_at = self._growth + min(_DOUBLING, inf if self._particles else 4 * interval)
         self._misfit_at = _MISFIT_GROWTH * self._misfit + _FIRST_MISFIT
@@ -318,8 +320,6 @@ class CheckedGaussian(ModelEngine):
         noise = self._rng.standard_normal(self._noise_size)
         noise[self._particles.active] = point[hyper_size:]
         return point[:hyper_size], noise
-
-    _noise_size: int
 
     def draws(self, size: int, rng: np.random.Generator) -> ThetaDraws:
         particles = self._particles

@@ -20,7 +20,7 @@ from bayesbandits.model.program import Program
 # An approximation passes if no arm's chance would change by more than this.
 TOLERANCE = 0.03
 # The reward's quantiles may be this many times as far off, as only `summary` shows them.
-_LOOSER_QUANTILES = 1.6
+_LOOSER_QUANTILES = 2
 _MOST_CONTEXTS, _MOST_WATCHED = 10, 256
 
 

@@ -61,6 +61,7 @@ class CollapsedEngine(CheckedGaussian):
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
         self._form = form = program.derive(LatentForm)
         super().__init__(program, rng, form.space.names)
+        self._has_sites = form.has_sites
         self._sums, self._noise_size = Sums(form), form.normals.padded
         self._hyper = Hyperparameters(form, self._sums, rng)
         self._sensitivity, self._informed = 1.0, 0
@@ -178,9 +179,7 @@ class CollapsedEngine(CheckedGaussian):
         return not self._hyper.is_thin
 
     def _shift(self) -> float:
-        if all(isinstance(link, NormalLink) for link in self._form.links.values()):
-            return 0.0
-        return abs(self._typical_gaussian().noise_for(self._fitted_mean)).max()
+        return float(abs(self._typical_gaussian().noise_for(self._fitted_mean)).max())
 
     def _fit_sites(self, hyper: Array) -> None:
         assert self.evidence is not None

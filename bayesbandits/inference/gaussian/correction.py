@@ -120,7 +120,7 @@ class _Part(NamedTuple):
     name: str
     coordinates: Array
     groups: Array
-    count: int
+    group_count: int
 
 
 class NoiseMove(Move):
@@ -164,8 +164,8 @@ class NoiseMove(Move):
     ) -> tuple[Array, Array]:
         """Return the new noise and its residuals."""
         tuned = self.tuning.get(part.name, np.empty(0))
-        tuned = tuned if len(tuned) == part.count else np.full(part.count, 0.7)
-        is_tuned = rng.random((len(noise), part.count)) < (0.9 - 0.5 * tuned)
+        tuned = tuned if len(tuned) == part.group_count else np.full(part.group_count, 0.7)
+        is_tuned = rng.random((len(noise), part.group_count)) < (0.9 - 0.5 * tuned)
         steps = np.where(is_tuned, tuned, 1.0)[:, part.groups]
         old = gaussians.normals(noise) if self._by_prior else noise
         new = old.copy()
@@ -173,7 +173,7 @@ class NoiseMove(Move):
         new[:, part.coordinates] += steps * rng.standard_normal(steps.shape)
         proposed = gaussians.noise_for(new) if self._by_prior else new
         new_residuals = target.residuals(gaussians, proposed)
-        gains = (new_residuals - residuals).reshape(len(noise), -1, part.count).sum(1)
+        gains = (new_residuals - residuals).reshape(len(noise), -1, part.group_count).sum(1)
         # Each coordinate follows its group. If the shared ones move, all the noise may change.
         owners = np.zeros(noise.shape[1], int)
         owners[part.coordinates] = part.groups
@@ -181,7 +181,7 @@ class NoiseMove(Move):
             by_sites = (noise * noise - proposed * proposed + new * new - old * old) / 2
             places = np.arange(len(owners)), owners
             gains += by_sites @ sparse.csc_array(
-                (np.ones(len(owners)), places), (len(owners), part.count)
+                (np.ones(len(owners)), places), (len(owners), part.group_count)
             )
         accepted = gains > -rng.standard_exponential(gains.shape)
         excess = ((accepted - _ACCEPTANCE) * is_tuned).sum(0) / (is_tuned.sum(0) + 8)

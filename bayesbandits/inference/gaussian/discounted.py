@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg.blas import ddot
 
 from bayesbandits.data.batch import Batch, as_columns
-from bayesbandits.data.types import Array, Columns, Row
+from bayesbandits.data.types import Array, Row
 from bayesbandits.inference.base import Fading, Install
 from bayesbandits.inference.gaussian.blocks import BlockGaussian
 from bayesbandits.inference.gaussian.fading import FadingGaussian
@@ -126,7 +126,7 @@ class DiscountedGaussianEngine(GaussianEngine, Fading):
             raise self._program.impossible(outcome, row)
         return block, scaled / sqrt(noise)
 
-    def draw_at_arms(self, contexts: Row | Columns, n: int | None, scale: float) -> Array | None:
+    def draw_at_arms(self, contexts: Any, n: int | None, scale: float) -> Array | None:
         table = self._form.table
         if not table or not self._by_arm:
             return None

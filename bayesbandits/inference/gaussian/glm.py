@@ -195,7 +195,7 @@ class GLMEngine(CheckedGaussian):
         z[needed] += scale * self._z.some_deviations(needed, self._rng)
         return self._program.reward.one(self._form.theta.one([z, _UNIT]), columns, n)[0]
 
-    def draw_at_arms(self, contexts: Row | Columns, n: int | None, scale: float) -> Array | None:
+    def draw_at_arms(self, contexts: Any, n: int | None, scale: float) -> Array | None:
         table, reward, arms = self._form.table, self._form.reward, self._program.arms
         if self._particles or not (table and reward and self._z.aligned):
             return None
@@ -215,7 +215,9 @@ class GLMEngine(CheckedGaussian):
         """Describe the Gaussian's importance weights in the block where they are least even."""
         joint = Joint.covering(self._approximation())
         points = joint.completed(np.empty((0, _DRAWS_FOR_QUALITY)), np.random.default_rng(0))
-        residuals = np.vstack([joint.residuals(*piece) for _, *piece in joint.pieces(points)])
+        residuals = np.vstack(
+            [joint.residuals(own, noise) for _, own, noise in joint.pieces(points)]
+        )
         weights = np.exp(residuals - residuals.max(0))
         return quality(residuals[:, (weights.sum(0) ** 2 / (weights**2).sum(0)).argmin()])
 
@@ -248,7 +250,7 @@ class _GLMApproximation(Approximation):
         return np.array([entry.offset for entry in self._entries])
 
     @cached_property
-    def _by_outcome(self) -> list[tuple[Any, Array, Columns, Array]]:
+    def _by_outcome(self) -> list[tuple[Any, Array, Any, Array]]:
         found = []
         for name, link in self._form.links.items():
             rows = [row for row, entry in enumerate(self._entries) if entry.outcome == name]

@@ -97,7 +97,7 @@ class GaussianEngine(ModelEngine):
     def _variances(self, size: int | None, rng: np.random.Generator) -> Any:
         return self._scale / np.maximum(rng.standard_gamma(self._shape, size), SMALLEST_GAMMA)
 
-    def draw_at_arms(self, contexts: Row | Columns, n: int | None, scale: float) -> Array | None:
+    def draw_at_arms(self, contexts: Any, n: int | None, scale: float) -> Array | None:
         table = self._form.table
         if not table or not self._z.aligned:
             return None

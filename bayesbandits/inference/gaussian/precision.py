@@ -122,9 +122,9 @@ class Conditional:
         diagonal += 1
         diagonal[:, -1] = 1e300  # so that the last pivot cannot fail
         # LAPACK works in place on the transposes, and leaves lower triangular roots here.
-        for own in matrix:
-            if dpotrf(own.T, overwrite_a=True)[1]:
-                own[-1, -1] = np.nan
+        for value in range(len(matrix)):
+            if dpotrf(matrix[value].T, overwrite_a=True)[1]:
+                matrix[value, -1, -1] = np.nan
         self.is_factored = np.isfinite(diagonal[:, -1])
         diagonal[:, -1] = 1
         self._roots, self._pivots = matrix, diagonal
@@ -179,7 +179,7 @@ class Conditional:
         """Yield the place of each value's vectors."""
         if self._counts is None:
             step = total // len(self._roots)
-            return (slice(start, start + step) for start in range(0, total, step))
+            return map(slice, range(0, total, step), range(step, total + 1, step))
         ends = self._counts.cumsum().tolist()
         return map(slice, [0, *ends], ends)
 
@@ -197,8 +197,8 @@ class Conditional:
         shared = np.ones((len(noise), self._roots.shape[1]))
         start = noise.shape[1] - shared.shape[1] + 1
         shared[:, :-1] = noise[:, start:]
-        for run, root in zip(self._runs(len(noise)), self._roots, strict=True):
-            dtrsm(1.0, root.T, shared[run].T, overwrite_b=True)
+        for value, run in enumerate(self._runs(len(noise))):
+            dtrsm(1.0, self._roots[value].T, shared[run].T, overwrite_b=True)
         if self._own is None:
             return None, shared
         rows, slots = self.by_vector(self._own), self._own.shape[1]
@@ -256,9 +256,10 @@ class Conditional:
             shared, variances = both[:, slots:], (both[:, :slots] ** 2).sum(1)
         solved = np.empty((*self._roots.shape[:2], len(groups)))
         solved[:] = shared
-        for root, own in zip(self._roots, solved, strict=True):
-            dtrsm(1.0, root.T, own.T, side=1, overwrite_b=True)
-        return solved[:, -1], variances + np.einsum("vsn,vsn->vn", solved[:, :-1], solved[:, :-1])
+        for value in range(len(solved)):
+            dtrsm(1.0, self._roots[value].T, solved[value].T, side=1, overwrite_b=True)
+        spread = solved.mT[..., :-1]
+        return solved[:, -1], variances + np.vecdot(spread, spread)
 
 
 def predictors(coefficients: tuple[Array | None, Array], design: Design) -> Array:

@@ -38,6 +38,7 @@ class SMCEngine(WeightedEngine):
     name = "smc"
     assurance = "weighs its particles by the model's logp"
     learned = (*WeightedEngine.learned, "_sampler", "_points", "_expected", "_rows_at_start")
+    learned += ("_next_try",)
 
     def __init__(self, program: Program, rng: np.random.Generator, settings: SMC) -> None:
         size = settings.particles or min(max(_PARTICLES, 16 * program.space.size), 4096)
@@ -48,6 +49,7 @@ class SMCEngine(WeightedEngine):
         self._sampler, self._tries_redrawing = sampler.working_copy(rng), sampler.redraws
         self._place(*self._sampler.prior())
         self._expected, self._rows_at_start, self._due = self._interval(), 0.0, 1.0
+        self._next_try = 0.0  # the rows at which redrawing is tried again, after it has failed
 
     def _place(self, points: Array, log_weights: Array) -> None:
         self._points, log_weights = without_the_dead(points, log_weights)
@@ -109,12 +111,13 @@ class SMCEngine(WeightedEngine):
         return new
 
     def _settle(self, points: Array, log_weights: Array, target: Posterior) -> None:
-        if self.seen >= self._due:
-            self._due = 2 * self.seen + 1
-            self._sampler.redraws = self._tries_redrawing
-        elif not self._is_thin(relative(log_weights)):
+        if self.seen < self._due and not self._is_thin(relative(log_weights)):
             return self._place(points, log_weights)
-        cloud, log_weights = self._sampler.renew(points, log_weights, target)
+        # Fresh far draws can find what the weights cannot, so they come at least this often.
+        self._due, sampler = 2 * self.seen + 1, self._sampler
+        if self._tries_redrawing and not sampler.redraws and self.seen >= self._next_try:
+            self._next_try, sampler.redraws = 2 * self.seen + 1, True
+        cloud, log_weights = sampler.renew(points, log_weights, target)
         return self._place(cloud.points, log_weights)
 
     def _moments(self) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from copy import copy
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class Mixer(Stateful, ABC):
     It starts with cheap moves. Those that are costly to prepare join once those prove too slow.
     """
 
-    learned = ("_tunings", "_speeds", "_escalated")
+    learned: ClassVar[tuple[str, ...]] = ("_tunings", "_speeds", "_escalated")
     budget = 600  # for one pass, in evaluations of the density
 
     def __init__(self, names: Array, is_small: bool = True) -> None:

@@ -17,6 +17,8 @@ _TRIES = 4
 # No weight counts for more than this many mean weights (Ionides, 2008). If that cuts off more than
 # a small share of the total, the proposal has missed part of the posterior.
 _HEAVIEST, _MOST_CUT = 50, 0.03
+# The share of draws from far out. Many draws from a proposal that fits well need less.
+_FAR, _LESS_FAR, _WELL_FITTED, _MANY = 0.2, 0.08, 0.55, 1000
 _FAR_DRAWS = 0.25  # for each moved particle
 
 
@@ -39,12 +41,13 @@ def redraw(
     log weights as one population, and their own efficiency.
     """
     log_weights = log_weights.ravel()
+    far = _LESS_FAR if efficiency > _WELL_FITTED and size > _MANY else _FAR
     for attempt in range(_TRIES):
         try:
-            proposal = _fitted(points, log_weights, rng)
+            proposal = _fitted(points, log_weights, far, rng)
         except np.linalg.LinAlgError:
             break
-        count = 8 * ceil(size / np.clip(efficiency, 1.5 * _LEAST_EFFICIENCY, 0.8) / 8)
+        count = 8 * ceil(size / np.clip(efficiency, 1.5 * _LEAST_EFFICIENCY, 0.9) / 8)
         cloud = target.evaluate(proposal.draw(count, rng))
         points, log_weights = cloud.points, target.logp(cloud) - proposal.logp(cloud.points)
         log_weights[np.isnan(log_weights)] = -np.inf
@@ -63,14 +66,14 @@ def redraw(
     raise Unfit
 
 
-def _fitted(points: Array, log_weights: Array, rng: np.random.Generator) -> Proposal:
+def _fitted(points: Array, log_weights: Array, far: float, rng: np.random.Generator) -> Proposal:
     """Fit a proposal. Weights too uneven to show a shape are flattened first."""
     possible = is_possible(log_weights - log_weights.max())
     points, log_weights = points[:, possible], log_weights[possible]
     needed = min(10 + 8 * len(points), len(log_weights) / 2)
     weights = relative(log_weights * largest_rise(0 * log_weights, log_weights, 1.0, needed))
     kept = weights > 1e-4 * weights.mean()
-    return Proposal.fit(points[:, kept], weights[kept], rng)
+    return Proposal.fit(points[:, kept], weights[kept], rng, far)
 
 
 @np.errstate(all="ignore")

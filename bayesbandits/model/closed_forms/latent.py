@@ -90,6 +90,7 @@ class LatentForm:
             name: link_of(program, graph, outcome, predictors[name], self._trials)
             for name, outcome in graph.outcomes.items()
         }
+        self.has_sites = not all(isinstance(link, NormalLink) for link in self.links.values())
         counts = [link.noises for link in self.links.values()]
         self.noises = sum(counts)
         self.first_noise = dict(zip(self.links, np.cumsum([0, *counts]).tolist(), strict=False))
@@ -112,9 +113,8 @@ class LatentForm:
         weights = [np.ones(parameter.shape) for parameter in graph.parameters]
         found = Coefficients(graph, list(predictors.values()), [*weights, *given], probe)
         (values,) = inline(lift_shapes(rebuild([found.values], whitener.natural)))
-        has_sites = not all(isinstance(link, NormalLink) for link in self.links.values())
         self.column, self.coefficients, self.normals = _group(
-            found, values, whitener, given, has_sites
+            found, values, whitener, given, self.has_sites
         )
         if max(len(self.coefficients.shared), len(self.normals.shared)) > MOST_SHARED:
             raise Unsuitable(f"over {MOST_SHARED} weights do not belong to one group each")
