@@ -39,7 +39,7 @@ _SKEWED, _MISFIT_GROWTH, _FIRST_MISFIT = 0.25, 1.6, 0.1
 # Particles are weighed after this much growth. Below this effective share they start again.
 _WEIGHING_INTERVAL, _LEAST_EFFICIENCY = 0.02, 0.1
 _PARTICLES, _FEWEST_PARTICLES, _MOST_NOISE = 2560, 512, 2**22
-_DRAWS_IN_A_CHECK, _FEWEST_IN_A_CHECK = 1536, 256
+_DRAWS_IN_A_CHECK, _FEWEST_IN_A_CHECK = 1200, 256
 _VALUES_IN_A_CHECK, _VALUES_FOR_CHAINS = 12, 800
 _CLEARLY = 0.7
 
@@ -266,9 +266,13 @@ class CheckedGaussian(ModelEngine):
         values = values if joint.hyper_size else values[:, :1]
         affordable = _MOST_NOISE // max(self._program.theta_size, int(self.seen))
         draws = min(_DRAWS_IN_A_CHECK, max(_FEWEST_IN_A_CHECK, affordable)) // values.shape[1]
-        found = gap(joint, values, self._corrections(values), requests, max(draws, 64), self._rng)
-        # A Gaussian that has failed before must pass clearly, as the estimate has its own error.
-        return found <= TOLERANCE * (_CLEARLY if self._particles else 1)
+        draws, corrections = max(draws, 64), self._corrections(values)
+        # A Gaussian that has failed before must pass clearly, so that it does not come and go.
+        tolerance = TOLERANCE * (_CLEARLY if self._particles else 1)
+        found = gap(joint, values, corrections, requests, draws, self._rng)
+        if 0.8 * tolerance < found < 2 * tolerance:  # too close to call with so few draws
+            found = gap(joint, values, corrections, requests, 4 * draws, self._rng)
+        return found <= tolerance
 
     # Correcting
 

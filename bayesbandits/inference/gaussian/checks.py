@@ -18,7 +18,7 @@ from bayesbandits.inference.weights import relative
 from bayesbandits.model.program import Program
 
 # An approximation passes if no arm's chance would change by more than this.
-TOLERANCE = 0.03
+TOLERANCE = 0.028
 # The reward's quantiles may be this many times as far off, as only `summary` shows them.
 _LOOSER_QUANTILES = 2
 _MOST_CONTEXTS, _MOST_WATCHED = 10, 256

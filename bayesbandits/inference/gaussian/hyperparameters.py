@@ -25,7 +25,7 @@ from bayesbandits.model.closed_forms.latent import LatentForm, Prior
 from bayesbandits.model.kernels.likelihood import finite, is_possible
 
 # A search, for a far tail or from the prior, uses at least this many values.
-_FOR_A_SEARCH = 256
+_FOR_A_SEARCH = 160
 _FEWEST_MOVED = 512
 # With fewer effective values for each hyperparameter, no proposal can be fitted to them.
 _FEWEST_TO_FOLLOW = 5
@@ -33,7 +33,7 @@ _MOST_SIZE, _MOST_AT_ONCE = 2048, 512
 
 
 def _priors(form: LatentForm, hyper: Theta) -> Iterator[Prior]:
-    step = min(max(1, 4 * ELEMENTS_AT_ONCE // form.value_size), _MOST_AT_ONCE)
+    step = min(max(1, ELEMENTS_AT_ONCE // form.value_size), _MOST_AT_ONCE)
     for start in range(0, len(hyper[0]), step):
         yield form.prior([values[start : start + step] for values in hyper])
 
@@ -162,7 +162,7 @@ class Hyperparameters(Stateful):
         effective = effective_size(relative(log_weights))
         is_lost = not effective >= _FEWEST_TO_FOLLOW * (1 + len(points))
         if search or is_lost:
-            sampler.size, sampler.redraws = max(size, _FOR_A_SEARCH), True
+            sampler.size, sampler.redraws = max(size, _FOR_A_SEARCH, 80 * len(points)), True
         if is_lost:
             try:
                 points, log_weights = sampler.afresh(target)
@@ -185,7 +185,8 @@ class Hyperparameters(Stateful):
         new._sampler = sampler = self._sampler.working_copy(rng)
         sampler.size = size
         is_wasteful = sampler.redraws and self.log_weights.size > 3 * sampler.size
-        if is_wasteful or new.is_thin:
+        if is_wasteful or new.is_thin or not sampler.redraws:
+            sampler.redraws = True  # a proposal may fit now, with more values to go by
             target = _MarginalPosterior(self._form.hyper, [marginal])
             new._place(*sampler.renew(self.points, self.log_weights, target), target)
         return new

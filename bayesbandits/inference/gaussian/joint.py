@@ -132,7 +132,7 @@ class Joint(Target):
         hyper = hyper[:, order]
         is_first = np.append(True, (hyper[:, 1:] != hyper[:, :-1]).any(0))
         most_points = max(8, ELEMENTS_AT_ONCE // max(approximation.size, width))
-        most_values = max(1, 4 * ELEMENTS_AT_ONCE // approximation.value_size)
+        most_values = max(1, ELEMENTS_AT_ONCE // approximation.value_size)
         cuts = {*range(0, count, most_points), *np.flatnonzero(is_first)[::most_values], count}
         for start, stop in pairwise(sorted(cuts)):
             is_first[start] = True

@@ -111,7 +111,8 @@ class SMCEngine(WeightedEngine):
         return new
 
     def _settle(self, points: Array, log_weights: Array, target: Posterior) -> None:
-        if self.seen < self._due and not self._is_thin(relative(log_weights)):
+        is_due = self.seen >= self._due or self._sampler.came_far
+        if not is_due and not self._is_thin(relative(log_weights)):
             return self._place(points, log_weights)
         # Fresh far draws can find what the weights cannot, so they come at least this often.
         self._due, sampler = 2 * self.seen + 1, self._sampler

@@ -29,7 +29,9 @@ THIN = 0.5
 # A single step may thin them this far; a larger one is split.
 _THINNEST = 0.3
 _FEW_STEPS, _MOST_STEPS = 6, 2000
-_MEMORY_IF_APART = 0.08
+_MANY_MOVES = 3
+# The correlation with their starts that moves may leave, where they have more to prove.
+_MEMORY_IF_APART, _MEMORY_AFTER_MANY = 0.08, 0.25
 
 type Weighted = tuple[Array, Array]  # points, and their log weights by population
 
@@ -54,13 +56,14 @@ class Sampler(Stateful):
         self._program, self.size, self._fewest_moved = program, size, fewest_moved
         self.redraws, self.efficiency = redraws, 0.7
         self.mixer, self.doubt = ThetaMixer(program), ""
-        self._has_renewed = False
+        self._has_renewed, self._moves_made = False, 0
         self.rng: np.random.Generator
 
     def working_copy(self, rng: np.random.Generator) -> Self:
         """Return a sampler for one update's work, which leaves this one as it was."""
         new = copy(self)
-        new.mixer, new.rng, new._has_renewed = self.mixer.copy(), rng, False
+        new.mixer, new.rng = self.mixer.copy(), rng
+        new._has_renewed, new._moves_made = False, 0
         return new
 
     @property
@@ -74,6 +77,11 @@ class Sampler(Stateful):
 
     def is_thin(self, weights: Array) -> bool:
         return not effective_size(weights) >= THIN * self._fresh
+
+    @property
+    def came_far(self) -> bool:
+        """Whether this update has moved the points many times, so that they may lag the target."""
+        return self._moves_made >= _MANY_MOVES
 
     def temper(self, points: Array, extra: Array, log_weights: Array, path: Posterior) -> Weighted:
         """Raise the path's power from 0 to 1. The weights that result may be thin."""
@@ -98,9 +106,16 @@ class Sampler(Stateful):
 
     def renew(self, points: Array, log_weights: Array, target: Posterior) -> tuple[Cloud, Array]:
         """Replace the points by fresh ones, for decisions to use."""
+        came_far = self.came_far
         cloud, log_weights = self._renew(points, log_weights, target)
         if self.redraws:
             return cloud, log_weights
+        if came_far:
+            # Moves lag where a funnel narrows. Weights from the model's own logp do not.
+            self._moves_made = 0
+            with suppress(Unfit):
+                return self._redraw(cloud.points, log_weights, target)
+            cloud, _ = self.mixer.refine(cloud, target, self.rng, _MEMORY_AFTER_MANY)
         if disagreement(cloud.points).any():
             cloud, _ = self.mixer.mix(cloud, target, self.rng, _MEMORY_IF_APART)
             self.doubt = self.doubt or mixing_doubt(self.mixer.names, cloud.points)
@@ -113,15 +128,19 @@ class Sampler(Stateful):
         if not self._has_renewed:  # a doubt lasts as long as the points that raised it
             self._has_renewed, self.doubt = True, ""
         if self.redraws:
-            try:
-                pooled = log_weights - np.logaddexp.reduce(log_weights, 1, keepdims=True)
-                found = redraw(points, pooled, target, self.size, self.efficiency, self.rng)
-            except Unfit:
-                self.redraws = False
-            else:
-                self.efficiency = found[2]
-                return found[:2]
+            with suppress(Unfit):
+                return self._redraw(points, log_weights, target)
+            self.redraws = False
+        self._moves_made += 1
         return self._move(points, log_weights, target), np.zeros((CHAINS, self._moved // CHAINS))
+
+    def _redraw(self, points: Array, log_weights: Array, target: Posterior) -> tuple[Cloud, Array]:
+        if not can_propose(self._program):
+            raise Unfit
+        pooled = log_weights - np.logaddexp.reduce(log_weights, 1, keepdims=True)
+        found = redraw(points, pooled, target, self.size, self.efficiency, self.rng)
+        self.efficiency = found[2]
+        return found[:2]
 
     def _move(self, points: Array, log_weights: Array, target: Posterior) -> Cloud:
         survivors = points.take(resample(log_weights, self._moved, self.rng), axis=1)
