@@ -20,6 +20,7 @@ from bayesbandits.inference.gaussian.linear import GaussianEngine
 from bayesbandits.inference.ladder import Ladder
 from bayesbandits.inference.particles.engine import ImportanceEngine, SMCEngine
 from bayesbandits.inference.refit.advi import ADVIEngine
+from bayesbandits.inference.refit.base import DRAWS
 from bayesbandits.inference.refit.bootstrap import BootstrapEngine
 from bayesbandits.inference.refit.laplace import LaplaceEngine
 from bayesbandits.inference.refit.likelihood_fit import LikelihoodFit
@@ -94,7 +95,7 @@ def _large_smooth(program: Program, rng: np.random.Generator) -> BaseEngine:
             f"Past {_MOST_FOR_NUTS:,}, no engine is chosen for you: simplify it, or ask for "
             'inference="nuts" or "bootstrap" and expect slow refits.'
         )
-    return _nuts(program, rng, NUTS())
+    return _nuts(program, rng, _DEFAULTS["nuts"])
 
 
 def _small_smc(program: Program, rng: np.random.Generator) -> BaseEngine:
@@ -106,7 +107,7 @@ def _small_smc(program: Program, rng: np.random.Generator) -> BaseEngine:
 def _careful_nuts(program: Program, rng: np.random.Generator) -> BaseEngine:
     if program.space.size > _MOST_FOR_NUTS:
         raise Unsuitable("the model is too large for nuts")
-    return _nuts(program, rng, NUTS(target_accept=0.98))
+    return _nuts(program, rng, NUTS(draws=DRAWS, target_accept=0.98))
 
 
 _WITHOUT_SETTINGS: dict[str, Build] = {
@@ -125,6 +126,7 @@ _WITH_SETTINGS: dict[Any, Callable[..., BaseEngine]] = {
     Bootstrap: BootstrapEngine,
 }
 _DEFAULTS: dict[str, Any] = {kind.engine: kind() for kind in _WITH_SETTINGS}
+_DEFAULTS["nuts"] = NUTS(draws=DRAWS)
 _AUTO: list[tuple[str, Build, str]] = [
     ("conjugate", ConjugateEngine, "each row informs one element of a conjugate prior"),
     ("gaussian", GaussianEngine, "the priors and outcomes are Normal, with affine means"),

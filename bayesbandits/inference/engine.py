@@ -26,8 +26,9 @@ class Engine(ABC):
     name : str
         Shown by `print(bandit)`. The default is the class's name.
     refit_every, refit_growth : int and float, default 1 and 0
-        Refit for decisions once the outcomes since the last fit number at least `refit_every`, and
-        at least `refit_growth` times those in that fit. Looking always fits every row.
+        Refit once the outcomes since the last fit number at least `refit_every`, and
+        at least `refit_growth` times those in that fit. In between, each row reweights the last
+        fit's draws, and a refit comes sooner if too few of them still count.
 
     Examples
     --------
@@ -44,8 +45,8 @@ class Engine(ABC):
     ...         return {name: values[picks] for name, values in theta.items()}
     >>> bandit = bb.Bandit(bb.bernoulli_model(["A"]), inference=Reweighting(), seed=0)
     >>> bandit.learn({"arm": ["A", "A"], "reward": [1, 1]})
-    >>> bandit.summary()["mean"].round(2).tolist()
-    [0.75]
+    >>> bandit.summary()["mean"].between(0.73, 0.77).tolist()
+    [True]
     """
 
     refit_every: int = 1

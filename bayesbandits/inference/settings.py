@@ -14,7 +14,7 @@ class SMC:
     ----------
     particles : int, optional
         The total over four independent populations, rounded up to a multiple of 8; at least 64.
-        The default is 1,024, and grows past 64 parameters.
+        The default is 16 for each parameter, from 2,048 to 4,096.
 
     Notes
     -----
@@ -23,15 +23,13 @@ class SMC:
     back a mode that had died. A prior too vast to start from gives way to a stand-in that is then
     tempered out.
 
-    The work goes to the move that frees the slowest coordinate: draws from a fitted Student-t, a
-    mixture of them or, for up to six parameters, one that bends along a ridge; differential
-    evolution, which also jumps between modes; Hamiltonian Monte Carlo, in coordinates that remove a
-    hierarchy's funnel; or changes of discrete coordinates.
+    The work goes to the move that frees the slowest coordinate: draws from a fitted proposal or a
+    mixture of them; differential evolution, which also jumps between modes; Hamiltonian Monte
+    Carlo, in coordinates that remove a hierarchy's funnel; or changes of discrete coordinates.
+    With up to 40 continuous parameters, a quarter as many lightly weighted draws fill the tails.
 
     Between moves, the likelihoods at each arm are kept, so a repeated row costs little. A Normal or
-    LogNormal outcome needs only two rows for each setting of the inputs. Looks move a copy further
-    and, with up to eight parameters, fill long, thin tails. The default is 16 particles for each
-    parameter, from 1,024 to 4,096.
+    LogNormal outcome needs only two rows for each setting of the inputs.
 
     Examples
     --------
@@ -57,7 +55,10 @@ class Schedule:
         require_count("refit_every", self.refit_every)
         require_range("refit_growth", self.refit_growth, 0)
 
-    def next_refit(self, fitted: float) -> float:
+    def due(self, seen: float, fitted: float) -> bool:
+        return seen >= self._next_refit(fitted)
+
+    def _next_refit(self, fitted: float) -> float:
         """Return the number of rows at which the refit after one of `fitted` rows is due."""
         return fitted + max(self.refit_every, self.refit_growth * fitted) - 1e-9
 
@@ -70,24 +71,24 @@ class Laplace(Schedule):
     ----------
     refit_every, refit_growth : int and float, default 1 and 0.5
         Refit once the outcomes since the last fit number at least `refit_every`, and at least
-        `refit_growth` times those in that fit.
+        `refit_growth` times those in that fit. Every row reaches the decisions in between, and a
+        refit comes sooner if they need it.
 
     Notes
     -----
     For a GLM (Gaussian priors, and a log-concave likelihood of one affine predictor), expectation
     propagation refines the Gaussian, because with few rows the mode of logistic weights is far from
-    their mean. Between refits each row takes one moment-matching step, unless it links more than
-    400 weights.
+    their mean. Between refits each row takes one moment-matching step. If the Gaussian fails its
+    check, Markov moves on the exact posterior correct it.
 
     Any other smooth model, of up to 2,000 parameters, gets the plain approximation on PyMC's
-    transformed scale. It is also checked from 30 rows on, whenever they have grown fourfold. A
-    degenerate mode, as in a centred hierarchy, is refused. If only the rows so far make it so, they
-    are kept, decisions use the last fit with a warning, and looking raises.
+    transformed scale, corrected by importance weights. A prior with a degenerate mode, as in a
+    centred hierarchy, is refused. If the weights are too uneven, or the posterior has a second mode
+    or none, `smc` or `nuts` takes over until the approximation passes again.
 
-    The posterior's `attrs` hold `pareto_k` and `importance_efficiency`, for the worst block. k
-    describes only the tail of the importance weights, so it can be high for a fit that is nearly
-    exact. The efficiency is then near 1. For a GLM, a narrow failure on 2,000 draws is settled on
-    20,000.
+    The posterior's `attrs` hold the plain Gaussian's `pareto_k` and `importance_efficiency`, for
+    the worst block. k describes only the tail of the importance weights, so it can be high for a
+    fit that is nearly exact. The efficiency is then near 1.
 
     Examples
     --------
@@ -109,8 +110,8 @@ class NUTS(Schedule):
     ----------
     refit_every, refit_growth : int and float, default 1 and 0.1
         As in `Laplace`.
-    draws : int, default 4000
-        The total that each refit keeps for decisions.
+    draws : int, default 1000
+        The total that each refit keeps for decisions. `inference="nuts"` and `"auto"` keep 4,000.
     tune : int, default 400
         Tuning steps for each chain.
     target_accept : float, default 0.9
@@ -129,7 +130,7 @@ class NUTS(Schedule):
     """
 
     engine: ClassVar[str] = "nuts"
-    draws: int = 4000
+    draws: int = 1000
     tune: int = 400
     target_accept: float = 0.9
 
@@ -174,7 +175,7 @@ class Bootstrap(Schedule):
         As in `Laplace`.
     replicates : int, optional
         The number of fits that decisions choose among, rounded up to a multiple of four. The
-        default is 64 for a PyMC model and 16 for a scikit-learn estimator.
+        default is 256 for a PyMC model and 16 for a scikit-learn estimator.
 
     Notes
     -----
@@ -184,7 +185,8 @@ class Bootstrap(Schedule):
     an outcome simulated from the fit. With no data the replicates are the prior, and with much they
     approach the posterior.
 
-    For an estimator, each arm gets one made-up row for each extreme outcome, at a context seen
+    An estimator's schedule counts each arm's rows apart, so that a rare arm's news is not kept
+    waiting. Each arm gets one made-up row for each extreme outcome, at a context seen
     before. One with `partial_fit` takes only the new rows, unless they add more than half again.
     It, and any without `sample_weight`, gets repeated rows in place of weights. Its posterior holds
     only `expected_reward`, with one draw for each replicate.

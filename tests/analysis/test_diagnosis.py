@@ -139,16 +139,34 @@ def test_what_was_not_checked_is_said():
     assert "only a logp" in found.checks.loc["fit", "finding"]
 
 
-def test_a_poor_approximation_is_caught_by_itself_and_by_nuts():
+class Prior(bb.Engine):
+    """Learns nothing."""
+
+    def fit(self, density, last, rng):
+        return density.sample_prior(1000, rng)
+
+    def draw(self, fitted, size, rng):
+        picks = rng.integers(1000, size=size)
+        return {name: values[picks] for name, values in fitted.items()}
+
+
+def test_an_engine_that_nothing_checks_is_not_vouched_for():
+    for inference in Prior(), "bootstrap":
+        diagnosis = bb.Bandit(bb.bernoulli_model(2), inference=inference, seed=0).diagnose()
+        assert diagnosis.checks.loc["engine", "status"] == "skipped"
+        assert "the engine was not checked" in str(diagnosis)
+
+
+def test_nuts_catches_a_wrong_engine_and_agrees_with_a_corrected_one():
     table = {"dose": [0, 160] * 10, "response": [0.1, 1.4, -0.2, 1.1] * 5}
     with pm.Model() as model:
         effect = pm.HalfNormal("top", 2) * pm.Data("dose", [0.0]) / 160
         pm.Normal("response", effect + pm.HalfNormal("base", 1), 0.5, observed=[0.0])
     model, found = bb.RewardModel(model, {"dose": [0, 160]}), {}
-    for engine in ("smc", "laplace"):
-        bandit = bb.Bandit(model, inference=engine, seed=0)
+    for engine in ("smc", "laplace", "own"):
+        bandit = bb.Bandit(model, inference=Prior() if engine == "own" else engine, seed=0)
         bandit.learn(table)
         found[engine] = bandit.diagnose(nuts=True)
-    assert found["smc"].checks["status"].eq("ok").all()
-    assert "engine" in warnings_of(found["laplace"])
-    assert "most about base" in warnings_of(found["laplace"])["nuts"]
+    assert found["smc"].checks.loc[["engine", "nuts"], "status"].eq("ok").all()
+    assert found["laplace"].checks.loc[["engine", "nuts"], "status"].eq("ok").all()
+    assert "NUTS disagrees" in warnings_of(found["own"])["nuts"]

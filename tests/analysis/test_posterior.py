@@ -91,9 +91,9 @@ def test_chains_never_share_particles():
     bandit.engine.current._sampler.mixer.refine = lambda cloud, *_: (cloud, np.zeros(3))
     posterior = bandit.posterior()
     chains = [set(chain.tolist()) for chain in posterior.posterior["base"].to_numpy()]
-    assert len(set.union(*chains)) == sum(map(len, chains)) == 1024
-    # With no moves, 4,000 draws hold 1,024 particles, and ArviZ must be able to see that.
-    assert az.ess(posterior)["base"] < 1400
+    assert len(set.union(*chains)) == sum(map(len, chains)) == 2048
+    # With no moves, 4,000 draws hold 2,048 particles, and ArviZ must be able to see that.
+    assert az.ess(posterior)["base"] < 2800
 
 
 def test_the_chances_of_a_users_posterior_policy_leave_its_draws_alone():

@@ -45,15 +45,11 @@ def test_any_order_of_reports_gives_the_counts_of_the_valid_ones(reports, seed):
     arrays(float, (12, 7), elements=numbers, fill=st.just(0.0)), arrays(float, 12, elements=numbers)
 )
 def test_blocks_agree_with_one_dense_gaussian(design, y):
-    class Identity:
-        def standard_normal(self, shape):
-            return np.eye(*shape)
-
     blocks = BlockGaussian(7)
     for slopes, value in zip(design, y, strict=True):
         blocks.condition(blocks.locate(slopes.nonzero()[0], slopes), value, 0.5)
     covariance = np.linalg.inv(np.eye(7) + design.T @ design / 0.5)
-    root = blocks.deviations((7,), Identity())
+    root = blocks.coloured(np.eye(7))
     np.testing.assert_allclose(root @ root.T, covariance, atol=1e-9)
     np.testing.assert_allclose(blocks.mean, covariance @ design.T @ y / 0.5, atol=1e-9)
 

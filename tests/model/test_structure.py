@@ -137,15 +137,19 @@ def assert_split_holds(program):
     """Compare with the model's own mean and sd, at rows and hyperparameters that were not tried."""
     form, rng = LatentForm(program), np.random.default_rng(0)
     columns, link = wild_rows(program, rng), form.links["y"]
-    hyper = form.space.theta(form.draw_prior(10, rng))
+    hyper = form.space.theta(form._draw_prior(10, rng))
     slopes = form.slopes("y", columns, 200)
-    for prior in form.priors(hyper):
+    for prior in map(form.prior(hyper).take, range(10)):
         z = rng.standard_normal(form.size)
-        mean, sd = program.likelihoods["y"].params.one(form.theta(z, prior.hyper), columns, 200)
-        np.testing.assert_allclose(prior.coefficients(np.append(z, 1)) @ slopes, mean, 1e-6, 1e-9)
+        mean, sd = program.likelihoods["y"].params.one(
+            form.theta(z, [values[0] for values in prior.hyper]), columns, 200
+        )
+        whole = np.append(z, 1)
+        coefficients = whole if prior.shared is None else prior.shared[0] @ whole
+        np.testing.assert_allclose(coefficients @ slopes, mean, 1e-6, 1e-9)
         if isinstance(link, NormalLink):
             classes = columns[link.column] if link.column else 0
-            claimed = prior.sds[classes] * link.multiples(columns, 200)
+            claimed = prior.sds[0, classes] * link.multiples(columns, 200)
             np.testing.assert_allclose(*np.broadcast_arrays(claimed, sd), 1e-6)
     return link
 

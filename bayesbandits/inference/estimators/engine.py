@@ -67,7 +67,7 @@ class EstimatorEngine(BaseEngine):
         batch = self._checked(self._model.as_batch(OUTCOME, [row]))
         (arm,) = self._arms_of(batch)
         fitted, unfitted = self._fitted.get(arm, 0.0), self._unfitted.get(arm, 0.0) + 1
-        if fitted + unfitted >= self._schedule.next_refit(fitted):
+        if self._schedule.due(fitted + unfitted, fitted):
             return None
         return partial(self._keep, batch)
 

@@ -22,7 +22,7 @@ from bayesbandits.inference.evidence import Evidence
 from bayesbandits.inference.gaussian.checks import TOLERANCE, Requests, gap
 from bayesbandits.inference.gaussian.correction import JointMixer, Particles
 from bayesbandits.inference.gaussian.joint import Approximation, Joint
-from bayesbandits.inference.particles.mixing import continue_chains, mixing_doubt
+from bayesbandits.inference.particles.mixing import FEWEST_IN_A_CHAIN, continue_chains, mixing_doubt
 from bayesbandits.inference.particles.tempering import THIN
 from bayesbandits.inference.weights import largest_rise, pick, resample
 from bayesbandits.model.program import Program
@@ -343,8 +343,8 @@ class CheckedGaussian(ModelEngine):
             points, log_weights = self._particles.points, self._particles.log_weights
         else:
             joint = Joint.covering(self._approximation())
-            points = rng.permutation(self._hyper_draws(CHAINS * length, rng), axis=1)
-            log_weights = np.zeros((CHAINS, length))
+            log_weights = np.zeros((CHAINS, max(length, FEWEST_IN_A_CHAIN)))
+            points = rng.permutation(self._hyper_draws(log_weights.size, rng), axis=1)
         points = joint.completed(points, rng)
         mixer = self._mixer.copy()
         mixer.distinct = max(mixer.distinct, _VALUES_FOR_CHAINS) if joint.active.size else 0

@@ -153,7 +153,7 @@ class GLMEngine(CheckedGaussian):
         return True
 
     def _refit_interval(self) -> float:
-        asked = log1p((self._schedule.next_refit(self.seen) - self.seen) / max(self.seen, 1))
+        asked = log1p((self._schedule._next_refit(self.seen) - self.seen) / max(self.seen, 1))
         return min(asked, _REFIT_GROWTH * max(1, sqrt(self.seen / self._form.size)))
 
     def _shift(self) -> float:

@@ -34,7 +34,7 @@ _FEW = 8
 _FAR_OUT = 5  # in sds
 # Correlations with the start: one that chains for ArviZ may keep, and one that means trouble.
 _EXPORT_MEMORY, _STUCK = 0.08, 0.6
-_FEWEST_IN_A_CHAIN = 256
+FEWEST_IN_A_CHAIN = 256
 # Populations of 128 effective particles differ by about 0.09 sd.
 _DISAGREE = 0.35
 
@@ -263,7 +263,7 @@ def continue_chains(
     The points are resampled and moved. Copies of one point stay side by side, so whatever the
     moves fail to forget lowers the effective sample size that ArviZ reports.
     """
-    size = max(length + length % 2, _FEWEST_IN_A_CHAIN)
+    size = max(length + length % 2, FEWEST_IN_A_CHAIN)
     start = target.evaluate(points.take(resample(log_weights, CHAINS * size, rng), axis=1))
     cloud, memory = mixer.refine(start, target, rng, _EXPORT_MEMORY)
     if doubt := mixing_doubt(mixer.names, cloud.points, memory):

@@ -22,7 +22,8 @@ from bayesbandits.model.program import Program
 
 DRAWS = 4000
 # A refit is slow, so the draws may thin to this share of their effective size before the next.
-_THIN = 0.35
+# A small sample must keep a larger share.
+_THIN, _SMALL_SAMPLE, _THIN_IF_SMALL = 0.35, 1000, 0.6
 
 
 def start_points(program: Program, size: int, rng: np.random.Generator) -> Array:
@@ -59,7 +60,7 @@ class RefitEngine(WeightedEngine):
     def _refit(self) -> None:
         theta, log_weights = self._fit_rows(self.evidence.batches())
         self._hold(theta, (np.zeros(len(theta[0])) if log_weights is None else log_weights)[None])
-        self._fitted, self._due = self.seen, self._schedule.next_refit(self.seen)
+        self._fitted, self._due = self.seen, self._schedule._next_refit(self.seen)
         self._fresh = effective_size(self._weights)
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -67,7 +68,8 @@ class RefitEngine(WeightedEngine):
         super().restore(state)
 
     def _is_thin(self, weights: Array) -> bool:
-        return not effective_size(weights) >= _THIN * self._fresh
+        needed = max(_THIN * self._fresh, min(_SMALL_SAMPLE, _THIN_IF_SMALL * self._fresh))
+        return not effective_size(weights) >= needed
 
     def fit(self, batches: Sequence[Batch]) -> Self:
         gains = np.asarray(Posterior(self._program).likelihood(self._theta, batches))
