@@ -2,8 +2,8 @@
 
 A machine has five settings, and five sensors describe each batch of raw material. Nobody knows how
 the output depends on them. One hidden layer of 32 units serves all the settings, which makes 357
-weights. A Kalman filter learns them one row at a time. It is not the posterior, and `print(bandit)`
-says so. The true surface here is a quadratic, and no network.
+weights. A Kalman filter learns them one row at a time. That approximates the posterior of the
+rewards. The true surface here is a quadratic, and no network.
 """
 
 import numpy as np

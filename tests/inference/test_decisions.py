@@ -88,8 +88,9 @@ def test_a_corrected_gaussian_comes_back_down_when_the_rows_allow():
 
 def test_a_corrected_posterior_resumes_from_a_file_and_meets_limits(tmp_path):
     cap = bb.Constraint("rate", at_least=0.03, chance=0.9)
-    bandit = with_many_blanks("late", constraints=[cap], propensities=True)
+    bandit = with_many_blanks(constraints=[cap], propensities=True)
     assert bandit.summary()["meets_rate"].gt(0.9).tolist() == [True] * 2 + [False] * 38
+    tell(bandit, [1], [{"tries": 5, "wins": 0}])
     bandit.save(tmp_path / "saved.bandit")
     runs = []
     for each in bandit, bb.Bandit.load(tmp_path / "saved.bandit", rates(40, 5, 5)):

@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 
 import bayesbandits as bb
-from bayesbandits.inference.particles import mixing
+from bayesbandits.inference.particles import mixing, tempering
 from benchmarks.corpus.hierarchies import sleep_study
 
 TIMES, REPEATS, NOISE, PRIOR_RATES = np.array([0.25, 0.5, 1, 2, 4, 8]), 10, 0.05, [0, -1]
@@ -39,15 +39,16 @@ def true_log_sds(y):
     return np.hstack([np.log(sizes[kept]), logs[picks[kept]]]).std(0)
 
 
-def mean_stretch(model, y, truth):
+def mean_stretch(model, y, truth, exported=True):
     stretches = []
     for seed in range(RUNS):
         bandit = bb.Bandit(model, inference="smc", seed=seed)
         for row in y:
             bandit.learn({"t": TIMES, "y": row})
-        posterior = bandit.posterior().posterior
-        draws = np.hstack([posterior[n].to_numpy().reshape(-1, 2) for n in ("sizes", "rates")])
-        stretches.append(np.log(draws).std(0) / truth - 1)
+        rng = np.random.default_rng(seed)
+        draws = bandit.engine.chains(1000, rng) if exported else bandit.engine.draws(4000, rng)
+        variances = np.cov(np.log(np.hstack(draws.theta)).T, aweights=draws.weights, ddof=0)
+        stretches.append(np.sqrt(variances.diagonal()) / truth - 1)
     print("sds are off by", np.mean(stretches, 0).round(3), "at worst", np.min(stretches).round(3))
     return np.abs(np.mean(stretches, 0)).max()
 
@@ -56,14 +57,19 @@ def mean_stretch(model, y, truth):
 LIMIT = 4 * 0.025 / np.sqrt(RUNS)
 
 
-def test_thin_tails_have_their_full_width(decays):
-    assert mean_stretch(*decays) < LIMIT
+@pytest.mark.parametrize("exported", [True, False])
+def test_thin_tails_have_their_full_width(decays, exported):
+    assert mean_stretch(*decays, exported) < LIMIT
 
 
 @pytest.mark.slow
-def test_plain_moves_leave_them_too_narrow(decays, monkeypatch):
-    monkeypatch.setattr(mixing.Mixer, "refine", mixing.Mixer.mix)
-    assert mean_stretch(*decays) > LIMIT
+def test_a_few_plain_moves_leave_them_too_narrow(decays, monkeypatch):
+    monkeypatch.setattr(tempering, "can_propose", lambda _: False)
+    monkeypatch.setattr(mixing, "MOST_COORDINATES", 0)
+    monkeypatch.setattr(mixing.Mixer, "budget", 4)
+    monkeypatch.setattr(mixing, "_STUCK", 2)
+    monkeypatch.setattr(mixing, "_DISAGREE", 99)
+    assert mean_stretch(*decays, exported=False) > LIMIT
 
 
 def true_sd_of_log_spread(y):

@@ -1,6 +1,7 @@
 """A model is a GLM only if it is one for all rows and all values of its parameters."""
 
 from functools import cached_property
+from unittest.mock import patch
 
 import numpy as np
 import pymc as pm
@@ -10,6 +11,7 @@ from scipy import stats
 
 import bayesbandits as bb
 from bayesbandits.errors import Unsuitable
+from bayesbandits.model.closed_forms import latent
 from bayesbandits.model.closed_forms.glm import glm_form
 from bayesbandits.model.closed_forms.latent import LatentForm
 from bayesbandits.model.closed_forms.linearity import Kind, degree, is_affine, kind_of
@@ -135,7 +137,8 @@ def wild_rows(program, rng, n=200):
 
 def assert_split_holds(program):
     """Compare with the model's own mean and sd, at rows and hyperparameters that were not tried."""
-    form, rng = LatentForm(program), np.random.default_rng(0)
+    with patch.object(latent, "_SMALL_GROUP", 0):  # so that all the weights are shared
+        form, rng = LatentForm(program), np.random.default_rng(0)
     columns, link = wild_rows(program, rng), form.links["y"]
     hyper = form.space.theta(form._draw_prior(10, rng))
     slopes = form.slopes("y", columns, 200)

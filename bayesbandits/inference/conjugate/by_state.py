@@ -12,6 +12,7 @@ from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import Unsuitable
 from bayesbandits.inference.conjugate.families import CELLS, Cells, increments
 from bayesbandits.inference.gaussian.linear import SMALLEST_GAMMA
+from bayesbandits.inference.gaussian.potter import potter
 from bayesbandits.model.closed_forms.conjugacy import conjugate_form_given_states
 from bayesbandits.model.closed_forms.gaussian import gaussian_form_given_states
 from bayesbandits.model.kernels.likelihood import IMPOSSIBLE
@@ -116,12 +117,13 @@ class GaussianByState(Stateful):
     def _condition(self, slopes: Array, values: Array, sds: Array, weight: float) -> Array:
         noise = sds**2 / weight
         projected = (slopes[:, None] @ self._roots)[:, 0]
-        variance = np.vecdot(projected, projected) + noise
+        spread = np.vecdot(projected, projected)
+        variance = spread + noise
         gain = (self._roots @ projected[..., None])[..., 0]
         errors = values - np.vecdot(self._means, slopes)
-        self._means = self._means + gain * (errors / variance)[:, None]
-        gain = gain / (variance + np.sqrt(variance * noise))[:, None]
-        self._roots = self._roots - gain[..., None] * projected[:, None]
+        step, shrinkage = potter(spread, 1 / noise, errors / noise)
+        self._means = self._means + gain * step[:, None]
+        self._roots = self._roots - (gain * shrinkage[:, None])[..., None] * projected[:, None]
         misfit = errors**2 / (2 * variance)
         if self._form.variance:
             shape, scales = self._shape + weight / 2, self._scales + misfit

@@ -9,6 +9,7 @@ from scipy.linalg.blas import daxpy, ddot, dger
 from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
 from bayesbandits.errors import ModelError
+from bayesbandits.inference.gaussian.potter import potter
 from bayesbandits.model.closed_forms.tabulated import ArmTable
 
 # The most weights that rows may link. Their covariance takes 1.2 GB.
@@ -52,7 +53,7 @@ class _Stack:
 
 
 class BlockGaussian(Stateful):
-    """Each block keeps a square root of its covariance, which rounding cannot make indefinite."""
+    """Each block keeps a square root of its covariance."""
 
     def __init__(self, size: int) -> None:
         self.mean = np.zeros(size)
@@ -143,16 +144,16 @@ class BlockGaussian(Stateful):
     def multiply(self, located: Located, precision: float, shift: float) -> tuple[float, float]:
         """Multiply by exp(shift·η − precision·η²/2), where η = slopes · z.
 
-        This is Potter's square-root update. Return the mean and variance that η had before it.
+        Return the mean and variance that η had before it.
         """
         members, root, local = located
         if not len(members):
             return 0.0, 0.0
         projected, means = local.dot(root), self.mean[members]
         mean, variance, gain = ddot(local, means), ddot(projected, projected), root.dot(projected)
-        growth = 1 + precision * variance
-        self.mean[members] = daxpy(gain, means, len(means), (shift - precision * mean) / growth)
-        _add_outer(root, -precision / (growth + sqrt(growth)), gain, projected)
+        step, shrinkage = potter(variance, precision, shift - precision * mean)
+        self.mean[members] = daxpy(gain, means, len(means), step)
+        _add_outer(root, -shrinkage, gain, projected)
         return mean, variance
 
     def condition(self, located: Located, value: float, noise: float) -> tuple[float, float]:

@@ -56,6 +56,7 @@ class Mixer(Stateful, ABC):
 
     learned: ClassVar[tuple[str, ...]] = ("_tunings", "_speeds", "_escalated")
     budget = 600  # for one pass, in evaluations of the density
+    evenly = True  # as in `Move`
 
     def __init__(self, names: Array, is_small: bool = True) -> None:
         """`names` has the parameter of each coordinate. Large models need the costly moves."""
@@ -120,6 +121,7 @@ class Mixer(Stateful, ABC):
                 moves, fitted = self._moves(cloud, target), {}
             name = self._choose(moves, int(memory.argmax()), work / effort, rng)
             move = moves[name]
+            move.evenly = self.evenly
             if work >= fitted.get(name, -np.inf) + _REFIT_AFTER * move.cost**0.5:
                 try:
                     move.fit(cloud, target, rng)
@@ -265,6 +267,7 @@ def continue_chains(
     """
     size = max(length + length % 2, FEWEST_IN_A_CHAIN)
     start = target.evaluate(points.take(resample(log_weights, CHAINS * size, rng), axis=1))
+    mixer.evenly = False  # ArviZ's errors assume independent chains
     cloud, memory = mixer.refine(start, target, rng, _EXPORT_MEMORY)
     if doubt := mixing_doubt(mixer.names, cloud.points, memory):
         warn(f"{doubt} Try narrower priors.")

@@ -25,6 +25,8 @@ class Move(ABC):
     `tuning` holds the few numbers that it learns, and outlives it.
     """
 
+    evenly = True  # whether it may spread its proposals over the particles quasi-randomly
+
     def __init__(self, coordinates: Array, tuning: dict[str, Any]) -> None:
         self.coordinates, self.tuning = coordinates, tuning
 
@@ -138,7 +140,9 @@ class IndependenceMove(Metropolis):
     ) -> tuple[Array, Array]:
         points = cloud.points.copy()
         for side, proposal in zip(self._sides, self._proposals, strict=True):
-            drawn = proposal.draw(min(self._distinct // 2 or len(side), len(side)), rng)
+            drawn = proposal.draw(
+                min(self._distinct // 2 or len(side), len(side)), rng, self.evenly
+            )
             shared = rng.permutation(len(side)) % drawn.shape[1]
             points[np.ix_(self.coordinates, side)] = drawn[:, shared]
         self._before = self.recall(cloud, lambda: self._logp(cloud.points[self.coordinates]))

@@ -70,12 +70,12 @@ class Proposal:
         """The shares of ordinary noise, wide noise, and noise that is wide in one coordinate."""
         return np.array([1 - self.far, 0.4 * self.far, 0.6 * self.far])
 
-    def draw(self, size: int, rng: np.random.Generator) -> Array:
-        """The draws are quasi-random, so that fewer of them give each arm's chance as well."""
+    def draw(self, size: int, rng: np.random.Generator, evenly: bool = True) -> Array:
+        """Draws that are spread `evenly` are quasi-random, and give each arm's chance better."""
         cells = np.outer(self.shares, self._kinds)
         counts = np.bincount(systematic(cells.reshape(1, -1), size, rng), minlength=cells.size)
         parts = [
-            each.push(_noise(len(each.order), own, rng))
+            each.push(_noise(len(each.order), own, rng, evenly))
             for each, own in zip(self.maps, counts.reshape(cells.shape), strict=True)
         ]
         return np.hstack(parts)[:, rng.permutation(size)]
@@ -88,9 +88,9 @@ class Proposal:
         return _log_sum(np.array(logs))
 
 
-def _noise(width: int, counts: Array, rng: np.random.Generator) -> Array:
+def _noise(width: int, counts: Array, rng: np.random.Generator, evenly: bool) -> Array:
     """Draw a given number of each kind of noise, as `Proposal._kinds` lists them."""
-    ordinary, wide, single = (_even_levels(width, count, rng) for count in counts.tolist())
+    ordinary, wide, single = (_levels(width, count, rng, evenly) for count in counts.tolist())
     degrees = _degrees(width)
     ordinary = ndtri(ordinary) * np.sqrt(degrees / rng.chisquare(degrees, counts[0]))
     wide = ndtri(wide) * np.sqrt(_WIDE_DEGREES / rng.chisquare(_WIDE_DEGREES, counts[1]))
@@ -128,10 +128,10 @@ def _log_sum(logs: Array) -> Array:
     return top + np.log(np.exp(logs - top).sum(0))
 
 
-def _even_levels(width: int, count: int, rng: np.random.Generator) -> Array:
-    """Return points that fill the unit cube evenly, each of which is uniform on it."""
+def _levels(width: int, count: int, rng: np.random.Generator, evenly: bool) -> Array:
+    """Return points that are each uniform on the unit cube."""
     net = _sobol(width, max(count - 1, 0).bit_length())[:, :count]
-    shifted = net ^ rng.integers(2**_BITS, size=(width, 1))
+    shifted = net ^ rng.integers(2**_BITS, size=(width, 1 if evenly else count))
     return (shifted + 0.5) / 2**_BITS
 
 

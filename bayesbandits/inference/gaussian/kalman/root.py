@@ -1,6 +1,5 @@
 """A large Gaussian that takes one row at a time, in Potter's square-root form."""
 
-from math import sqrt
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -34,18 +33,13 @@ class RootGaussian(NamedTuple):
         slopes = slopes.astype(self.matrix.dtype)
         return (slopes @ self.matrix - slopes @ self.left.T @ self.right).astype(float)
 
-    def updated(self, projected: Array, gain: Array, precision: float, pull: float) -> Self:
-        """Condition on a row whose log likelihood has this curvature and slope at the mean.
-
-        `gain` is `spread(projected)`.
-        """
-        growth = 1 + precision * projected.dot(projected)
-        shrinkage = gain * (precision / (growth + sqrt(growth)))
-        left = np.vstack([self.left, shrinkage], dtype=self.matrix.dtype)
+    def updated(self, projected: Array, gain: Array, step: float, shrinkage: float) -> Self:
+        """Take in a row, given the factors from `potter`. `gain` is `spread(projected)`."""
+        left = np.vstack([self.left, gain * shrinkage], dtype=self.matrix.dtype)
         right = np.vstack([self.right, projected], dtype=self.matrix.dtype)
         matrix = self.matrix
         if len(left) == _MOST_WAITING:
             matrix = -left.T @ right
             matrix += self.matrix
             left, right = left[:0], right[:0]
-        return type(self)(self.mean + gain * (pull / growth), matrix, left, right)
+        return type(self)(self.mean + gain * step, matrix, left, right)

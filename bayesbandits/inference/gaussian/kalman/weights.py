@@ -15,6 +15,7 @@ from scipy.linalg import polar
 
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.inference.gaussian.kalman.root import RootGaussian
+from bayesbandits.inference.gaussian.potter import potter
 from bayesbandits.model.closed_forms.network import NetworkForm
 from bayesbandits.model.kernels.kernel import Kernel
 
@@ -72,14 +73,15 @@ class Weights(NamedTuple):
     def updated(self, tangent: Tangent, projected: Array, precision: float, pull: float) -> Self:
         """Condition on a row. `projected` is the Gaussian's projection of the tangent's slopes."""
         gain = self.gaussian.spread(projected)
-        growth = 1 + precision * projected.dot(projected)
-        gaussian = self.gaussian.updated(projected, gain, precision, pull)
+        variance = projected.dot(projected)
+        step, shrinkage = potter(variance, precision, pull)
+        gaussian = self.gaussian.updated(projected, gain, step, shrinkage)
         # Each member keeps its own normals, so it moves with the mean and shrinks with the root.
         offsets = self.members @ tangent.slopes - self.gaussian.mean @ tangent.slopes
-        shrinkage = offsets * (precision / (growth + sqrt(growth)))
-        members = np.outer(pull / growth - shrinkage, gain)
+        members = np.outer(step - shrinkage * offsets, gain)
         members += self.members
-        fits = np.outer(tangent.remainders * (precision / growth) - shrinkage, gain)
+        imitations, _ = potter(variance, precision, precision * tangent.remainders)
+        fits = np.outer(imitations - shrinkage * offsets, gain)
         fits += self.fits
         return type(self)(gaussian, members, fits)
 
