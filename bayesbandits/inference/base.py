@@ -64,7 +64,7 @@ class BaseEngine(Stateful, ABC):
 
     @abstractmethod
     def draws(self, size: int, rng: np.random.Generator) -> Draws:
-        """Return `size` weighted draws, or all the particles of an engine that holds some."""
+        """Return `size` weighted draws, though an engine that holds particles may give them all."""
 
     @abstractmethod
     def chains(self, length: int, rng: np.random.Generator) -> Draws:

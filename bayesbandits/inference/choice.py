@@ -12,6 +12,7 @@ from bayesbandits.inference.base import BaseEngine
 from bayesbandits.inference.conjugate.engine import ConjugateEngine
 from bayesbandits.inference.conjugate.enumeration import EnumerationEngine
 from bayesbandits.inference.engine import Engine
+from bayesbandits.inference.evidence import has_few_distinct_rows
 from bayesbandits.inference.gaussian.collapsed import CollapsedEngine
 from bayesbandits.inference.gaussian.discounted import gaussian_engine
 from bayesbandits.inference.gaussian.glm import GLMEngine
@@ -50,14 +51,8 @@ def _nuts(program: Program, rng: np.random.Generator, settings: NUTS) -> BaseEng
     return NUTSEngine(program, rng, settings)
 
 
-def _has_few_distinct_rows(program: Program) -> bool:
-    inputs = program.schema.inputs
-    context = [field for name, field in inputs.items() if name not in program.arms.columns]
-    return not program.arms.region and all(field.whole and not field.shape for field in context)
-
-
 def _mostly_gaussian(program: Program, rng: np.random.Generator) -> BaseEngine:
-    if program.space.size < _MANY_FOR_GROUPED_ROWS and _has_few_distinct_rows(program):
+    if program.space.size < _MANY_FOR_GROUPED_ROWS and has_few_distinct_rows(program):
         raise Unsuitable("the model is small enough for smc")
     is_normal = all(outcome.family == "Normal" for outcome in program.graph.outcomes.values())
     if program.arms.region and program.space.size <= 2 and not is_normal:  # such as a demand curve
@@ -66,14 +61,14 @@ def _mostly_gaussian(program: Program, rng: np.random.Generator) -> BaseEngine:
 
 
 def _large_glm(program: Program, rng: np.random.Generator) -> BaseEngine:
-    ungrouped = not _has_few_distinct_rows(program)
+    ungrouped = not has_few_distinct_rows(program)
     if program.space.size < (_MANY_FOR_UNGROUPED_ROWS if ungrouped else _MOST_FOR_SMC + 1):
         raise Unsuitable("the model is small enough for smc")
     return GLMEngine(program, rng, Laplace())
 
 
 def _small_smooth(program: Program, rng: np.random.Generator) -> BaseEngine:
-    if _has_few_distinct_rows(program):
+    if has_few_distinct_rows(program):
         raise Unsuitable("the rows merge into few, which smc reads quickly")
     return ImportanceEngine(program, rng)
 

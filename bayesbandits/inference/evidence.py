@@ -64,3 +64,10 @@ def merge(program: Program, batches: Sequence[Batch]) -> list[Batch]:
     names = dict.fromkeys(batch.outcome for batch in batches)
     joined = (Batch.join(*(batch for batch in batches if batch.outcome == name)) for name in names)
     return [program.likelihoods[batch.outcome].compress(batch) for batch in joined]
+
+
+def has_few_distinct_rows(program: Program) -> bool:
+    """Tell whether every context is made of whole numbers, so that rows repeat and merge."""
+    inputs = program.schema.inputs
+    context = [field for name, field in inputs.items() if name not in program.arms.columns]
+    return not program.arms.region and all(field.whole and not field.shape for field in context)

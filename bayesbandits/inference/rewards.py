@@ -22,7 +22,7 @@ def _theta_size(engine: BaseEngine) -> int:
 
 
 def held_draws(engine: Any, size: int, rng: np.random.Generator) -> Any:
-    """Return up to `size` draws in one piece. A very large θ gets fewer."""
+    """Ask for `size` draws in one piece, or for fewer if θ is very large."""
     return engine.draws(min(size, max(100, _MOST_ELEMENTS // _theta_size(engine))), rng)
 
 

@@ -154,6 +154,32 @@ def test_a_glm_with_vague_priors_corrects_itself():
     assert_plays_and_shows(bandit, 0, good @ blank.cumsum() ** 300)
 
 
+def test_one_sparse_context_among_a_thousand_is_checked():
+    with pm.Model() as model:
+        logit = pm.Normal("logit", 0, 10, shape=(1000, 3))[index("site"), index()]
+        pm.Binomial("wins", pm.Data("tries", np.array([1])), logit_p=logit, observed=[0])
+        pm.Deterministic("rate", pm.math.sigmoid(logit))
+    bandit = bb.Bandit(bb.RewardModel(model, {"arm": range(3)}, "rate"), seed=0)
+    tries, wins = [200, 100, 100, *[400] * 297], [3, 0, 0, *[100] * 297]
+    sites = np.arange(100).repeat(3)
+    bandit.learn({"site": sites, "arm": [0, 1, 2] * 100, "tries": tries, "wins": wins})
+    assert_plays_and_shows(bandit, 0, 0.953, {"site": 0})
+
+
+def test_a_quantity_that_only_a_constraint_reads_is_checked():
+    with pm.Model() as model:
+        arm = index()
+        gain = pm.Deterministic("gain", pm.Normal("mean", shape=4)[arm])
+        pm.Normal("y", gain, pm.HalfNormal("sd"), observed=[0.0])
+        risk = pm.Deterministic("risk", pm.math.sigmoid(pm.Normal("logit", 0, 10, shape=4)[arm]))
+        pm.Binomial("harms", 30, risk, observed=[0])
+    safe = bb.Constraint("risk", at_most=0.02, chance=0.97)
+    bandit = bb.Bandit(bb.RewardModel(model, {"arm": range(4)}, "gain"), constraints=[safe], seed=0)
+    y = np.random.default_rng(0).normal(size=20)
+    bandit.learn({"arm": [0, 1, 2, 3] * 5, "y": y, "harms": [0] * 20})
+    assert bandit.summary()["meets_risk"].tolist() == pytest.approx([0.998] * 4, abs=0.01)
+
+
 def test_a_good_fit_of_many_linked_weights_passes_with_no_warning():
     rng = np.random.default_rng(0)
     x = rng.normal(0, 0.1, (1500, 120))

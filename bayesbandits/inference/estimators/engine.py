@@ -25,6 +25,8 @@ from bayesbandits.model.estimator_model import Estimator
 
 _MOST_MADE_UP_ARMS, _MOST_REPEATS = 100, 200_000
 _COLD_DRAWS = 400
+# With many arms, a single row would often be a large share of its arm's.
+_FEWEST_FOR_AN_ARM = 3
 
 
 @dataclass(frozen=True)
@@ -63,11 +65,14 @@ class EstimatorEngine(BaseEngine):
         self._data, self._waiting = _Data(**state["data"]), [Batch(**b) for b in state["waiting"]]
 
     def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
-        """Keep a row for the next refit, which is due once the rows of any one arm have grown."""
+        """Keep a row for the next refit, due once all the rows, or one arm's, have grown."""
         batch = self._checked(self._model.as_batch(OUTCOME, [row]))
         (arm,) = self._arms_of(batch)
         fitted, unfitted = self._fitted.get(arm, 0.0), self._unfitted.get(arm, 0.0) + 1
-        if self._schedule.due(fitted + unfitted, fitted):
+        if unfitted >= _FEWEST_FOR_AN_ARM and self._schedule.due(fitted + unfitted, fitted):
+            return None
+        total = self._data.weights.sum()
+        if self._schedule.due(total + len(self._waiting) + 1, total):
             return None
         return partial(self._keep, batch)
 

@@ -25,6 +25,7 @@ from bayesbandits.inference.gaussian.joint import Approximation, Joint
 from bayesbandits.inference.particles.mixing import FEWEST_IN_A_CHAIN, continue_chains, mixing_doubt
 from bayesbandits.inference.particles.tempering import THIN
 from bayesbandits.inference.weights import largest_rise, pick, resample
+from bayesbandits.model.kernels.likelihood import IMPOSSIBLE, is_possible
 from bayesbandits.model.program import Program
 
 _DOUBLING = log(2)
@@ -38,10 +39,12 @@ _SURPRISE = 3
 _SKEWED, _MISFIT_GROWTH, _FIRST_MISFIT = 0.25, 1.6, 0.1
 # Particles are weighed after this much growth. Below this effective share they start again.
 _WEIGHING_INTERVAL, _LEAST_EFFICIENCY = 0.02, 0.1
-_PARTICLES, _FEWEST_PARTICLES, _MOST_NOISE = 2560, 512, 2**22
+_PARTICLES, _FEWEST_PARTICLES = 2560, 512
+# Fewer particles, or fewer draws in a check, are used if they would hold more numbers than this.
+_MOST_ELEMENTS = 2**22
 _DRAWS_IN_A_CHECK, _FEWEST_IN_A_CHECK = 1200, 256
 _VALUES_IN_A_CHECK, _VALUES_FOR_CHAINS = 12, 800
-_CLEARLY = 0.7
+_CLEARLY = 0.7  # the share of the tolerance that a Gaussian must meet after it has failed
 
 
 class Step(NamedTuple):
@@ -57,7 +60,14 @@ class Step(NamedTuple):
 class CheckedGaussian(ModelEngine):
     """Decisions draw from the Gaussian while it passes its check, and else from `Particles`."""
 
-    learned: ClassVar[tuple[str, ...]] = ("_rng", "seen", "evidence", "doubt", "_mixer", "_growth")
+    learned: ClassVar[tuple[str, ...]] = (
+        "_rng",
+        "seen",
+        "evidence",
+        "_mixing_doubt",
+        "_mixer",
+        "_growth",
+    )
     learned += ("_misfit", "_weigh_at", "_refit_at", "_check_at", "_misfit_at")
     _noise_size: int
     _has_sites = True  # false where every outcome is Normal, so that the sums are exact
@@ -76,7 +86,11 @@ class CheckedGaussian(ModelEngine):
         self._weigh_at = self._refit_at = self._check_at = 0.0
         self._misfit_at = _FIRST_MISFIT
         self._particles: Particles | None = None
-        self._mixer = JointMixer(hyper_names)
+        self._mixer, self._mixing_doubt = JointMixer(hyper_names), ""
+
+    @property
+    def doubt(self) -> str:  # type: ignore[override]
+        return self._mixing_doubt
 
     @property
     def assurance(self) -> str:  # type: ignore[override]
@@ -230,7 +244,7 @@ class CheckedGaussian(ModelEngine):
         self._weigh_at = min(self._weigh_at, self._check_at)
 
     def _refit_and_check(self) -> None:
-        self.doubt = ""
+        self._mixing_doubt = ""
         self._refit(thoroughly=True)
         joint, requests = Joint.covering(self._approximation()), self._requests()
         passes = self._passes(joint, self._hyper_draws(_VALUES_IN_A_CHECK, self._rng), requests)
@@ -264,7 +278,7 @@ class CheckedGaussian(ModelEngine):
         if not joint.active.size:  # the Gaussian is exact
             return True
         values = values if joint.hyper_size else values[:, :1]
-        affordable = _MOST_NOISE // max(self._program.theta_size, int(self.seen))
+        affordable = _MOST_ELEMENTS // max(self._program.theta_size, int(self.seen))
         draws = min(_DRAWS_IN_A_CHECK, max(_FEWEST_IN_A_CHECK, affordable)) // values.shape[1]
         draws, corrections = max(draws, 64), self._corrections(values)
         # A Gaussian that has failed before must pass clearly, so that it does not come and go.
@@ -278,12 +292,12 @@ class CheckedGaussian(ModelEngine):
 
     def _correct(self, joint: Joint) -> None:
         """Move draws from the Gaussian until they are draws from the exact posterior."""
-        wanted = min(max(_MOST_NOISE // len(joint.active), _FEWEST_PARTICLES), _PARTICLES)
+        wanted = min(max(_MOST_ELEMENTS // len(joint.active), _FEWEST_PARTICLES), _PARTICLES)
         each = wanted // (2 * CHAINS) * 2
         hyper = self._rng.permutation(self._hyper_draws(CHAINS * each, self._rng), axis=1)
         cloud = joint.evaluate(joint.completed(hyper, self._rng))
         # The weights are too uneven to use whole, but some of their power shortens the way.
-        residuals = cloud.extra.reshape(CHAINS, -1)
+        residuals = np.where(is_possible(cloud.base), cloud.extra, IMPOSSIBLE).reshape(CHAINS, -1)
         residuals = residuals - residuals.max(1, keepdims=True)
         power = largest_rise(0 * residuals, residuals, 1.0, residuals.size / 4)
         self._particles = Particles.of(cloud, joint, power * residuals)
@@ -312,7 +326,7 @@ class CheckedGaussian(ModelEngine):
         cloud, memory = self._mixer.mix(cloud, joint, self._rng, 0.3)
         self._particles = Particles.of(cloud, joint)
         doubt = mixing_doubt(self._mixer.names, cloud.points, memory)
-        self.doubt = doubt and f'{doubt} Try inference="nuts", or narrower priors.'
+        self._mixing_doubt = doubt and f'{doubt} Try inference="nuts", or narrower priors.'
 
     # Drawing
 
@@ -334,7 +348,9 @@ class CheckedGaussian(ModelEngine):
         if 2 * size < len(particles.shares):
             picks = resample(np.log(particles.shares + 1e-300)[None], size, rng)
             return self._as_draws(joint.theta(particles.points[:, picks], rng))
-        return ThetaDraws(self._program, joint.theta(particles.points, rng), particles.shares)
+        kept = particles.shares > 0
+        theta = joint.theta(particles.points[:, kept], rng)
+        return ThetaDraws(self._program, theta, particles.shares[kept])
 
     def _chains(self, length: int, rng: np.random.Generator) -> Theta:
         """Continue the draws by MCMC, so that each has hyperparameters and noise of its own."""

@@ -5,13 +5,14 @@ on all the weights at once would fail every large model, however good its decisi
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Theta
+from bayesbandits.inference.evidence import has_few_distinct_rows
 from bayesbandits.inference.gaussian.joint import Joint
 from bayesbandits.inference.gaussian.sites import WIDE_NODES, misfits
 from bayesbandits.inference.weights import relative
@@ -22,6 +23,12 @@ TOLERANCE = 0.028
 # The reward's quantiles may be this many times as far off, as only `summary` shows them.
 _LOOSER_QUANTILES = 2
 _MOST_CONTEXTS, _MOST_WATCHED = 10, 256
+# The predictors of the rows that fit worst are watched too, as a request or a constraint may read
+# them. They may be this many times as far off, where the same row can come again, and where not.
+_WORST_ROWS, _LOOSER_IF_REPEATED, _LOOSER_IF_UNIQUE = 32, 1.4, 2.2
+# Only this many rows, those that fit worst, pass their errors on.
+_MOST_ROWS = 8000
+_LEVELS = np.linspace(-2, 2, 9)
 
 
 class Requests:
@@ -29,6 +36,7 @@ class Requests:
 
     def __init__(self, program: Program, batches: Sequence[Batch], rng: np.random.Generator):
         self._program, arms = program, program.arms.covering()
+        self.can_repeat = has_few_distinct_rows(program)
         names = [name for name in program.schema.reward_reads if name not in arms.columns]
         count = min(max(_MOST_WATCHED // len(arms), 1), _MOST_CONTEXTS) if names else 1
         self._shape, seen, levels = (count, len(arms)), dict(program.probe), rng.random(count)
@@ -81,46 +89,69 @@ def gap(
     points = joint.completed(values.repeat(draws, 1), rng)
     before = requests.rewards(joint.theta(points, rng))
     watched, after, logs = _watched(before), before.copy(), -corrections
-    for value in range(values.shape[1]):
+    worst, cdf_errors = None, 0.0
+    # The middle value goes first, as it chooses the rows to watch.
+    for value in np.roll(np.arange(values.shape[1]), values.shape[1] // 2):
         some = slice(value * draws, (value + 1) * draws)
-        standard, log_constant, cumulants = _misfits(joint, points[:, some])
-        logs[value] += log_constant
+        misfit = _misfit(joint, points[:, some], worst)
+        logs[value] += misfit.log_constant
         rewards = after[some].reshape(draws, -1)
-        rewards[:, watched] = _corrected(rewards[:, watched], standard, cumulants)
-    if not np.isfinite(logs).all():
+        rewards[:, watched] = _corrected(rewards[:, watched], misfit)
+        worst = misfit.rows
+        own = _shifts(_LEVELS[:, None], misfit.standard[:, -_WORST_ROWS:], misfit)
+        cdf_errors = cdf_errors + own * np.exp(-(_LEVELS[:, None] ** 2) / 2) / np.sqrt(2 * np.pi)
+    if not np.isfinite(logs.sum() + np.sum(cdf_errors)):
         return 1.0
     weights = relative(logs).repeat(draws)
-    return _difference(before, after, weights / weights.sum(), watched)
+    looser = _LOOSER_IF_REPEATED if requests.can_repeat else _LOOSER_IF_UNIQUE
+    at_the_rows = np.abs(cdf_errors).max() / values.shape[1] / looser
+    return max(_difference(before, after, weights / weights.sum(), watched), at_the_rows)
 
 
-def _misfits(joint: Joint, points: Array) -> tuple[Array, float, Array]:
-    """Compare each row's likelihood with its site, for points that share their hyperparameters.
+class _Misfit(NamedTuple):
+    """How the rows' likelihoods differ from their sites, at one value of the hyperparameters."""
 
-    Return the standardised predictors, the log of the mean of exp(residual), and what the rows
-    would add to their predictors' first four cumulants.
-    """
+    rows: Array  # those that fit worst, with the very worst last
+    standard: Array  # their standardised predictors, by draw and row
+    cumulants: Array  # what each would add to its predictor's first four cumulants
+    log_constant: float  # the log of the mean of exp(residual)
+
+
+def _misfit(joint: Joint, points: Array, chosen: Array | None) -> _Misfit:
     rows, pieces = joint.approximation.rows, list(joint.pieces(points))
     assert rows is not None
-    predictors = np.vstack([gaussians.predictors(noise) for _, gaussians, noise in pieces])
     means, variances = pieces[0][1].moments()
     sds, hyper = np.sqrt(variances), [own[:1] for own in pieces[0][1].hyper]
     logs, cumulants = misfits(rows.residuals(means + sds * WIDE_NODES[:, None], hyper))
-    standard = (predictors - means) / np.where(sds > 0, sds, 1)
+    if chosen is None:
+        chosen = abs(cumulants[:3]).sum(0).argsort()[-_MOST_ROWS:]
+    predictors = np.vstack([own.predictors(noise)[:, chosen] for _, own, noise in pieces])
+    standard = (predictors - means[chosen]) / np.where(sds > 0, sds, 1)[chosen]
     # Rows that pull the same way gain more together than apart.
-    together = (np.var(standard @ cumulants[0]) - cumulants[0] @ cumulants[0]) / 2
-    return standard, logs.sum() + together, cumulants
+    pulls = cumulants[0, chosen]
+    together = (np.var(standard @ pulls) - pulls @ pulls) / 2
+    return _Misfit(chosen, standard, cumulants[:, chosen], logs.sum() + together)
 
 
-def _corrected(rewards: Array, standard: Array, cumulants: Array) -> Array:
-    """Move each draw along its reward's own quantiles, by the Cornish-Fisher expansion."""
-    scores = _normal_scores(rewards)
-    correlations, power, errors = (scores.T @ standard / len(scores)).clip(-1, 1), 1.0, []
-    for own in cumulants:
+def _shifts(levels: Array, scores: Array, misfit: _Misfit) -> Array:
+    """Say how far some normal quantiles of quantities move, by the Cornish-Fisher expansion.
+
+    `scores` holds the quantities' standardised draws.
+    """
+    sizes = np.outer(np.linalg.norm(scores, axis=0), np.linalg.norm(misfit.standard, axis=0))
+    correlations, power, errors = scores.T @ misfit.standard / (sizes + 1e-300), 1.0, []
+    for own in misfit.cumulants:
         power = power * correlations
         errors.append(power @ own)
-    squares = scores * scores
-    shifts = errors[0] + errors[1] * scores / 2 + errors[2] * (squares - 1) / 6
-    shifts += errors[3] * scores * (squares - 3) / 24
+    squares = levels * levels
+    shifts = errors[0] + errors[1] * levels / 2 + errors[2] * (squares - 1) / 6
+    return shifts + errors[3] * levels * (squares - 3) / 24
+
+
+def _corrected(rewards: Array, misfit: _Misfit) -> Array:
+    """Move each draw along its reward's own quantiles."""
+    scores = _normal_scores(rewards)
+    shifts = _shifts(scores, scores, misfit)
     places = np.nan_to_num(ndtr(scores + shifts) * len(scores) - 0.5).clip(0, len(scores) - 1)
     below, ordered = np.minimum(places.astype(int), len(scores) - 2), np.sort(rewards, 0)
     low, high = (np.take_along_axis(ordered, place, 0) for place in (below, below + 1))

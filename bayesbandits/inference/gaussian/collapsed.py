@@ -56,6 +56,7 @@ class CollapsedEngine(CheckedGaussian):
         "_informed",
         "_middle",
         "_fitted_mean",
+        "_is_rounded",
     )
 
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
@@ -64,7 +65,7 @@ class CollapsedEngine(CheckedGaussian):
         self._has_sites = form.has_sites
         self._sums, self._noise_size = Sums(form), form.normals.padded
         self._hyper = Hyperparameters(form, self._sums, rng)
-        self._sensitivity, self._informed = 1.0, 0
+        self._sensitivity, self._informed, self._is_rounded = 1.0, 0, False
         self._set_typical(self._hyper.quantiles(0.5)[0])
         # The rows that have sites. Only particles need those that came after the last refit.
         self._sited: list[Batch] = []
@@ -207,12 +208,18 @@ class CollapsedEngine(CheckedGaussian):
             if not self._sited or (abs(middle - before) <= _SETTLED * (high - low) / 2).all():
                 break
         self._set_typical(middle)
-        self.doubt = self._hyper.doubt and f'{self._hyper.doubt} Try inference="smc".'
-        if self._typical_gaussian().rounding[0] > _MOST_ROUNDING:
-            self.doubt = (
+        self._is_rounded = bool(self._typical_gaussian().rounding[0] > _MOST_ROUNDING)
+
+    @property
+    def doubt(self) -> str:  # type: ignore[override]
+        if self._is_rounded:
+            return (
                 "the outcomes are so large beside their noise that rounding may spoil the "
                 "posterior. Subtract a typical value from them, and from the model's mean."
             )
+        if self._particles:  # they have their own values of the hyperparameters
+            return self._mixing_doubt
+        return self._hyper.doubt and f'{self._hyper.doubt} Try inference="smc".'
 
     # Checking
 

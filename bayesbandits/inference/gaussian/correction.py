@@ -4,7 +4,7 @@ They live in the coordinates of `joint.py`. A new row updates the Gaussian, and 
 particle along at once. Their weights need only make up for what the row's site missed.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -13,11 +13,12 @@ from scipy import sparse
 
 from bayesbandits.data.types import Array
 from bayesbandits.inference.draws import CHAINS
-from bayesbandits.inference.gaussian.joint import SHARED, Gaussians, Joint
+from bayesbandits.inference.gaussian.joint import SHARED, WILD, Gaussians, Joint
 from bayesbandits.inference.particles.mixing import Mixer
 from bayesbandits.inference.particles.moves import DifferenceMove, IndependenceMove, Move
 from bayesbandits.inference.particles.target import Cloud
 from bayesbandits.inference.weights import effective_size, relative
+from bayesbandits.model.kernels.likelihood import is_possible
 
 _ACCEPTANCE = 0.35
 _STEPS_IN_A_MOVE = 2
@@ -53,12 +54,16 @@ class Particles:
         """Weigh the particles by the exact density, now that there are more rows."""
         cloud = joint.evaluate(joint.completed(self.points, rng))
         gains = (_without_noise(cloud, joint) - self.baseline).reshape(CHAINS, -1)
-        return self.of(cloud, joint, self.log_weights + gains)
+        is_sound = is_possible(cloud.base).reshape(CHAINS, -1) & (self.log_weights > -np.inf)
+        return self.of(cloud, joint, np.where(is_sound, self.log_weights + gains, -np.inf))
 
     def carried(self, old: Joint, new: Joint) -> Self:
         """Write the same weights in the noise of an approximation whose sites were refitted."""
         points, _ = old.carried(self.points, new, self.points)
-        return replace(self, points=points, baseline=_without_noise(new.evaluate(points), new))
+        # A particle so far out that its new Gaussian is lost to rounding is dropped.
+        cloud = new.evaluate(np.nan_to_num(points, nan=1e100).clip(-1e100, 1e100))
+        is_sound = is_possible(cloud.base).reshape(CHAINS, -1)
+        return self.of(cloud, new, np.where(is_sound, self.log_weights, -np.inf))
 
 
 def _without_noise(cloud: Cloud, joint: Joint) -> Array:
@@ -70,7 +75,7 @@ class JointMixer(Mixer):
     learned = (*Mixer.learned, "distinct")
     # Each value of the hyperparameters needs a factorisation, so a move proposes only this many.
     distinct = 0
-    budget = 150
+    budget = 100
 
     def refine(self, cloud: Cloud, target: Any, rng: Any, goal: float) -> tuple[Cloud, Array]:
         """The hyperparameters start from values that reach far out, so their tails are full."""
@@ -172,6 +177,9 @@ class NoiseMove(Move):
         new[:, part.coordinates] *= np.sqrt(1 - steps * steps)
         new[:, part.coordinates] += steps * rng.standard_normal(steps.shape)
         proposed = gaussians.noise_for(new) if self._by_prior else new
+        if self._by_prior and part.name == "own":  # the rest differs only by rounding
+            moved, proposed = proposed[:, part.coordinates], noise.copy()
+            proposed[:, part.coordinates] = moved
         new_residuals = target.residuals(gaussians, proposed)
         gains = (new_residuals - residuals).reshape(len(noise), -1, part.group_count).sum(1)
         # Each coordinate follows its group. If the shared ones move, all the noise may change.
@@ -184,6 +192,7 @@ class NoiseMove(Move):
                 (np.ones(len(owners)), places), (len(owners), part.group_count)
             )
         accepted = gains > -rng.standard_exponential(gains.shape)
+        accepted &= (np.vecdot(proposed, proposed) < WILD)[:, None]
         excess = ((accepted - _ACCEPTANCE) * is_tuned).sum(0) / (is_tuned.sum(0) + 8)
         self.tuning[part.name] = np.clip(tuned * np.exp(2.5 * excess), 1e-3, 1)
         noise = np.where(accepted[:, owners], proposed, noise)

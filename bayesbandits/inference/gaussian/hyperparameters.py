@@ -27,6 +27,8 @@ from bayesbandits.model.kernels.likelihood import finite, is_possible
 # A search, for a far tail or from the prior, uses at least this many values.
 _FOR_A_SEARCH = 160
 _FEWEST_MOVED = 512
+# Each evaluation factors every value, so moves give up early and leave it to another engine.
+_BUDGET = 50
 # With fewer effective values for each hyperparameter, no proposal can be fitted to them.
 _FEWEST_TO_FOLLOW = 5
 _MOST_SIZE, _MOST_AT_ONCE = 2048, 512
@@ -74,6 +76,7 @@ class Hyperparameters(Stateful):
     def __init__(self, form: LatentForm, sums: Sums, rng: np.random.Generator) -> None:
         self._form, self._fewest = form, max(64, 24 * form.space.size)
         self._sampler = Sampler(form.hyper, self._fewest, True, _FEWEST_MOVED).working_copy(rng)
+        self._sampler.mixer.budget = _BUDGET
         points, log_weights = self._sampler.prior()
         target = _MarginalPosterior(form.hyper, [Marginal(form, sums, None)])
         cloud = target.evaluate(points)

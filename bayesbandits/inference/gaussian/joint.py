@@ -24,6 +24,8 @@ from bayesbandits.model.kernels.likelihood import finite
 # The group of a coordinate of the noise that many groups' rows read, and of one that no row reads.
 SHARED, UNREAD = -1, -2
 ELEMENTS_AT_ONCE = 2**20
+# Past this squared length of the noise, its density and the residual cancel with no digits left.
+WILD = 1e12
 
 
 class Gaussians(Protocol):
@@ -164,7 +166,8 @@ class Joint(Target):
     def evaluate(self, points: Array) -> Cloud:
         base, extra = np.empty((2, points.shape[1]))
         for some, gaussians, noise in self.pieces(points):
-            base[some] = gaussians.log_density - np.vecdot(noise, noise) / 2
+            squares = np.vecdot(noise, noise)
+            base[some] = gaussians.log_density - np.where(squares < WILD, squares / 2, np.inf)
             extra[some] = self.residuals(gaussians, noise).sum(1)
         return Cloud(points, finite(base), extra)
 

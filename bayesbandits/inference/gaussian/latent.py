@@ -89,7 +89,9 @@ class SiteCorrection:
     predictors are held one sd to either side of their means.
     """
 
-    def __init__(self, form: LatentForm, rows: ConcaveRows, means: Array, variances: Array) -> None:
+    def __init__(self, form: LatentForm, rows: ConcaveRows, fitted: Conditional) -> None:
+        """`fitted` is the Gaussian at which the sites were fitted."""
+        (means,), (variances,) = fitted.moments(rows.design.slopes, rows.design.groups)
         influence = rows.sites.precision * variances
         is_chosen = influence > _INFLUENTIAL
         is_chosen[influence.argsort()[:-_MOST_INFLUENTIAL]] = False
@@ -97,19 +99,25 @@ class SiteCorrection:
         self._chosen = rows.take(is_chosen) if is_chosen.any() else None
         self._others = rows.take(~is_chosen) if reads and not is_chosen.all() else None
         self._sides = (means + np.array([[-1], [1]]) * variances**0.5)[:, ~is_chosen]
+        # Far from the fit, rows that share a predictor would each claim the same large gain.
+        self._most = self._integrated(fitted)[0] + 4 + is_chosen.sum() / 4
+
+    def _integrated(self, gaussian: Conditional) -> Array:
+        if self._chosen is None:
+            return np.zeros(len(gaussian.prior.sds))
+        design = self._chosen.design
+        means, variances = gaussian.moments(design.slopes, design.groups)
+        nodes = means + np.sqrt(variances) * WIDE_NODES[:, None, None]
+        hyper = [np.concatenate([values] * len(nodes)) for values in gaussian.prior.hyper]
+        missed = self._chosen.sited.residuals(nodes.reshape(-1, nodes.shape[2]), hyper)
+        return misfits(missed.reshape(nodes.shape))[0].sum(1)
 
     def __call__(self, gaussian: Conditional) -> Array:
-        hyper, total = gaussian.prior.hyper, np.zeros(len(gaussian.prior.sds))
-        if self._chosen:
-            design = self._chosen.design
-            means, variances = gaussian.moments(design.slopes, design.groups)
-            nodes = means + np.sqrt(variances) * WIDE_NODES[:, None, None]
-            repeated = [np.concatenate([values] * len(nodes)) for values in hyper]
-            missed = self._chosen.sited.residuals(nodes.reshape(-1, nodes.shape[2]), repeated)
-            total += misfits(missed.reshape(nodes.shape))[0].sum(1)
-        for value in range(len(total)) if self._others else ():
-            own = [values[value : value + 1] for values in hyper]
-            total[value] += self._others.logp(self._sides, own).sum() / 2  # type: ignore[union-attr]
+        total = np.minimum(self._integrated(gaussian), self._most)
+        if self._others is not None:
+            for value in range(len(total)):
+                hyper = [values[value : value + 1] for values in gaussian.prior.hyper]
+                total[value] += self._others.logp(self._sides, hyper).sum() / 2
         return total
 
 
@@ -139,8 +147,9 @@ def fit_rows(
     field = _Field(form, sums, rows, form.space.theta(point[:, None]))
     offsets = field.centre()
     fitted = expectation_propagation.fit([field], offsets, field.logp, None)
-    means, rows = offsets + field.solve(fitted), rows.with_sites(field.shifted(fitted))
-    return field.sums, list(rows.batches), SiteCorrection(form, rows, means, field.variances())
+    field.solve(fitted)
+    rows = rows.with_sites(field.shifted(fitted))
+    return field.sums, list(rows.batches), SiteCorrection(form, rows, field.gaussian)
 
 
 class _Field:
@@ -166,14 +175,14 @@ class _Field:
     def solve(self, sites: Sites) -> Array:
         rows, whole = self._concave, self.shifted(sites)
         self.sums = self._normal.copy().add(rows.design, whole.precision, whole.shift, rows.weights)
-        self._gaussian = Conditional(self._prior, self.sums)
-        mean = self._gaussian.coefficients(np.zeros((1, self._form.normals.padded)))
-        failed = self._gaussian.log_marginal[0] == -np.inf
+        self.gaussian = Conditional(self._prior, self.sums)
+        mean = self.gaussian.coefficients(np.zeros((1, self._form.normals.padded)))
+        failed = self.gaussian.log_marginal[0] == -np.inf
         return predictors(mean, rows.design)[0] - (np.nan if failed else self._offsets)
 
     def variances(self) -> Array:
         design = self._concave.design
-        return self._gaussian.moments(design.slopes, design.groups)[1][0]
+        return self.gaussian.moments(design.slopes, design.groups)[1][0]
 
 
 class LatentApproximation(Approximation):

@@ -55,7 +55,7 @@ class Mixer(Stateful, ABC):
     """
 
     learned: ClassVar[tuple[str, ...]] = ("_tunings", "_speeds", "_escalated")
-    budget = 600  # for one pass, in evaluations of the density
+    budget: float = 600  # for one pass, in evaluations of the density
     evenly = True  # as in `Move`
 
     def __init__(self, names: Array, is_small: bool = True) -> None:
@@ -109,7 +109,7 @@ class Mixer(Stateful, ABC):
         effort = max(1, np.log(goal) / np.log(0.3))
         # Chance alone leaves the largest of many correlations this high.
         goal = max(goal, 0.03 + np.sqrt(2 * np.log(len(memory)) / count))
-        while work < self.budget * effort:
+        while work < self.budget * effort and not np.isnan(memory).any():
             drifting = memory.max() < goal and self._drifting(centres, *now, count)
             if drifting:
                 # Moves leave the right distribution where it is. This one was not there yet.
@@ -181,9 +181,11 @@ class Mixer(Stateful, ABC):
         spread = np.sqrt(np.vecdot(values, values)[..., None] / size)
         spread += 1e-9 * np.abs(mean) + 1e-100
         values *= 1 / spread
-        if not tails and max(values.max(), -values.min()) > _FAR_OUT:
+        if max(values.max(), -values.min()) > _FAR_OUT * (2 if tails else 1):
             # One particle far out in a heavy tail would otherwise speak for its whole population.
-            values.clip(-_FAR_OUT, _FAR_OUT, out=values)
+            low, middle, high = np.quantile(values[..., ::4], [0.1, 0.5, 0.9], 2, keepdims=True)
+            reach = np.where(high > low, 2 * (high - low), np.inf)
+            values.clip(middle - reach, middle + reach, out=values)
             values -= values.mean(2, keepdims=True)
             values /= np.sqrt(np.vecdot(values, values)[..., None] / size) + 1e-100
         forms = values[None]
@@ -241,8 +243,8 @@ def disagreement(points: Array) -> Array:
 
 def mixing_doubt(names: Array, points: Array | None = None, memory: Array | None = None) -> str:
     """The one check of mixing. Say what is wrong with moved points, or return an empty string."""
-    if memory is not None and memory.max() > _STUCK:
-        trouble, marked = "the particles could not move freely in", memory > _STUCK
+    if memory is not None and not memory.max() <= _STUCK:
+        trouble, marked = "the particles could not move freely in", ~(memory <= _STUCK)
     elif points is not None and (marked := disagreement(points)).any():
         trouble = "the independent populations of particles disagree about"
     else:

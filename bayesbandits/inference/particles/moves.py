@@ -69,6 +69,7 @@ class Metropolis(Move):
         proposed = target.evaluate(points)
         log_ratio = target.gain(cloud, proposed) + correction
         accepted = log_ratio > np.log(rng.random(len(log_ratio)))
+        accepted &= np.isfinite(points.sum(0))  # an impossible particle would accept anything
         cloud = cloud.where(accepted, proposed)
         self._known = (cloud.points, self.settle(accepted))
         return cloud

@@ -26,12 +26,15 @@ _MOST_PRODUCTS = 24
 # Beyond this many sds the map stops bending, as no point was there to say how.
 _REACH = 3.5
 _CLUSTERING_STEPS = 6
+_HEAVY_KURTOSIS = 9
+_FURTHEST = 30  # of a warped coordinate, which is then 1e13 scales out and has no weight
 
 
 @dataclass(frozen=True)
 class Proposal:
     """A mixture of maps. Points run over coordinate and draw."""
 
+    warp: "_Warp | None"
     maps: list["_Map"]
     shares: Array
     far: float  # the share of the noise that is drawn from far out
@@ -46,7 +49,8 @@ class Proposal:
         clusters: int = 1,
     ) -> Self:
         """More `clusters` suit a posterior with several modes."""
-        order = rng.permutation(len(points))
+        order, warp = rng.permutation(len(points)), _Warp.fit(points, weights)
+        points = warp.forward(points)[0] if warp else points
         if clusters == 1:
             # A funnel is followed only if its neck comes first, so both ways round are tried.
             orders = [order, order[::-1]] if len(order) > 1 else [order]
@@ -55,15 +59,16 @@ class Proposal:
             nearest = _clusters(points, clusters, rng)
             large = np.flatnonzero(np.bincount(nearest) > 4 * len(points) + 4)
             parts = [(nearest == cluster, order) for cluster in large]
+            parts = parts or [(np.ones(len(weights), bool), order)]
         shares = np.array([weights[members].sum() for members, _ in parts])
         maps = [_Map.fit(points[:, members], weights[members], way) for members, way in parts]
-        return cls(maps, shares / shares.sum(), far)
+        return cls(warp, maps, shares / shares.sum(), far)
 
     @classmethod
     def around(cls, mean: Array, root: Array) -> Self:
         """Return a straight map, for a posterior that should be close to a given Gaussian."""
         straight = _Map(np.arange(len(mean)), mean[:, None], root, np.linalg.inv(root), [])
-        return cls([straight], np.ones(1), 0.12)
+        return cls(None, [straight], np.ones(1), 0.12)
 
     @property
     def _kinds(self) -> Array:
@@ -78,14 +83,51 @@ class Proposal:
             each.push(_noise(len(each.order), own, rng, evenly))
             for each, own in zip(self.maps, counts.reshape(cells.shape), strict=True)
         ]
-        return np.hstack(parts)[:, rng.permutation(size)]
+        points = np.hstack(parts)[:, rng.permutation(size)]
+        return self.warp.back(points) if self.warp else points
 
     def logp(self, points: Array) -> Array:
         logs = []
+        points, log_slopes = self.warp.forward(points) if self.warp else (points, 0.0)
         for each, share in zip(self.maps, self.shares, strict=True):
             noise, log_scales = each.pull(points)
             logs.append(_noise_logp(noise, self._kinds) - log_scales + log(share))
-        return _log_sum(np.array(logs))
+        return _log_sum(np.array(logs)) + log_slopes
+
+
+@dataclass(frozen=True)
+class _Warp:
+    """Shortens heavy tails, such as a Cauchy prior's, which no mean and sd could describe."""
+
+    coordinates: Array
+    centres: Array
+    scales: Array
+
+    @classmethod
+    def fit(cls, points: Array, weights: Array) -> Self | None:
+        weights = weights / weights.sum()
+        squares = (points - (points @ weights)[:, None]) ** 2
+        is_heavy = (squares * squares) @ weights > _HEAVY_KURTOSIS * (squares @ weights) ** 2
+        if not is_heavy.any():
+            return None
+        low, middle, high = np.quantile(
+            points[is_heavy], [0.16, 0.5, 0.84], 1, weights=weights, method="inverted_cdf"
+        )[..., None]
+        varies = (high > low)[:, 0]
+        return cls(np.flatnonzero(is_heavy)[varies], middle[varies], (high - low)[varies] / 2)
+
+    def forward(self, points: Array) -> tuple[Array, Array]:
+        """Return the warped points, and the log Jacobian of the warp."""
+        scaled, warped = (points[self.coordinates] - self.centres) / self.scales, points.copy()
+        warped[self.coordinates] = np.arcsinh(scaled)
+        return warped, -np.log(self.scales * np.hypot(1, scaled)).sum(0)
+
+    def back(self, points: Array) -> Array:
+        """Invert `forward`, in place."""
+        points[self.coordinates] = self.centres + self.scales * np.sinh(
+            points[self.coordinates].clip(-_FURTHEST, _FURTHEST)
+        )
+        return points
 
 
 def _noise(width: int, counts: Array, rng: np.random.Generator, evenly: bool) -> Array:

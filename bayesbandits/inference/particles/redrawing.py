@@ -50,7 +50,7 @@ def redraw(
         count = 8 * ceil(size / np.clip(efficiency, 1.5 * _LEAST_EFFICIENCY, 0.9) / 8)
         cloud = target.evaluate(proposal.draw(count, rng))
         points, log_weights = cloud.points, target.logp(cloud) - proposal.logp(cloud.points)
-        log_weights[np.isnan(log_weights)] = -np.inf
+        log_weights[~np.isfinite(log_weights)] = -np.inf
         if not is_possible(log_weights).any():
             break
         weights = relative(log_weights)
@@ -92,7 +92,7 @@ def with_far_draws(
     far = target.evaluate(proposal.draw(extra, rng))
     # Each is the log odds that a point here is one of the particles, up to a constant.
     own, others = (target.logp(each) - proposal.logp(each.points) for each in (cloud, far))
-    others[np.isnan(others)] = -np.inf
+    others[~np.isfinite(others)] = -np.inf
     constant = np.median(own)
     for _ in range(12):
         claimed, given_up = expit(others - constant).sum(), expit(constant - own).sum()

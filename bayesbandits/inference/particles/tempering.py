@@ -44,8 +44,9 @@ class Sampler(Stateful):
     """Keeps a weighted sample with an effective size of about `size`.
 
     If it `redraws`, it replaces thin points by fresh draws from a proposal, which takes one pass
-    over the rows. When no proposal fits, it resamples them and moves them by MCMC from then on.
-    Moved points come in `CHAINS` populations, which never share a particle.
+    over the rows. When no proposal fits, it resamples them and moves them by MCMC, until its
+    owner sets `redraws` again. Moved points come in `CHAINS` populations, which never share a
+    particle.
     """
 
     learned = ("size", "redraws", "efficiency", "mixer", "doubt")
@@ -145,6 +146,9 @@ class Sampler(Stateful):
     def _move(self, points: Array, log_weights: Array, target: Posterior) -> Cloud:
         survivors = points.take(resample(log_weights, self._moved, self.rng), axis=1)
         cloud, memory = self.mixer.mix(target.evaluate(survivors), target, self.rng)
+        # Copies of one point have no spread to measure a correlation by.
+        is_frozen = np.ptp(cloud.points, 1) <= 1e-13 * abs(cloud.points[:, 0])
+        memory = np.where(is_frozen & ~self._program.space.discrete, 1.0, memory)
         self.doubt = self.doubt or mixing_doubt(self.mixer.names, memory=memory)
         return cloud
 
