@@ -34,8 +34,9 @@ from bayesbandits.model.closed_forms.latent import LatentForm
 from bayesbandits.model.closed_forms.links import ConcaveLink, NormalLink
 from bayesbandits.model.program import Program
 
-# Growth g moves an arm's chance by about 0.4 √(g × sensitivity). This keeps that under 0.02.
+# Growth g moves an arm's chance by about 0.4 √(g × pace × sensitivity). That is kept to 0.02.
 _STALENESS, _SHORTEST_WEIGHING = 0.0025, 0.0025
+_SLOWEST_PACE = 0.2
 # Sites and hyperparameters are fitted in turn until those move by under this many sds.
 _SETTLED, _MOST_TURNS = 0.7, 5
 _VALUES_FOR_SENSITIVITY = 24
@@ -57,6 +58,7 @@ class CollapsedEngine(CheckedGaussian):
         "_middle",
         "_fitted_mean",
         "_is_rounded",
+        "_pace",
     )
 
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
@@ -66,6 +68,7 @@ class CollapsedEngine(CheckedGaussian):
         self._sums, self._noise_size = Sums(form), form.normals.padded
         self._hyper = Hyperparameters(form, self._sums, rng)
         self._sensitivity, self._informed, self._is_rounded = 1.0, 0, False
+        self._pace = 1.0  # how fast the hyperparameters' weights change, for a unit of growth
         self._set_typical(self._hyper.quantiles(0.5)[0])
         # The rows that have sites. Only particles need those that came after the last refit.
         self._sited: list[Batch] = []
@@ -172,11 +175,15 @@ class CollapsedEngine(CheckedGaussian):
         return min(0.03 + sqrt(self.seen) / 80, 0.7)
 
     def _weighing_interval(self) -> float:
-        interval = _STALENESS / max(self._sensitivity, 1e-9)
+        interval = _STALENESS / max(self._sensitivity * self._pace, 1e-9)
         return min(max(interval, _SHORTEST_WEIGHING), LONGEST_WEIGHING)
 
     def _weigh_hyperparameters(self) -> bool:
-        self._hyper, self._informed = self._hyper.reweighed(self._sums), self._sums.informed()
+        earlier, self._hyper = self._hyper, self._hyper.reweighed(self._sums)
+        # Rows may say little about the hyperparameters, as about the spread of a few groups.
+        pace = self._hyper.change_from(earlier) / self._weighing_interval()
+        self._pace = min(max(pace, 0.7 * self._pace, _SLOWEST_PACE), 1.0)
+        self._informed = self._sums.informed()
         return not self._hyper.is_thin
 
     def _shift(self) -> float:

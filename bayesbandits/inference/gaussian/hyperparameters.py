@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import softmax
 
 from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array, Theta
@@ -143,6 +144,11 @@ class Hyperparameters(Stateful):
         new._marginals = self._uncorrected(sums)
         new._set(self.log_weights + (new._marginals - self._marginals))
         return new
+
+    def change_from(self, earlier: Self) -> float:
+        """Return the chi-squared distance from earlier weights on the same values."""
+        old, new = (softmax(each.log_weights[0]) for each in (earlier, self))
+        return float(((new - old) ** 2 / (old + 1e-300)).sum())
 
     def _set(self, log_weights: Array) -> None:
         possible = is_possible(self._marginals + self.corrections) & (self.log_weights > -np.inf)
