@@ -19,13 +19,14 @@ from scipy import sparse
 from bayesbandits.data.types import Array, Theta
 from bayesbandits.inference.gaussian.sites import Sites
 from bayesbandits.inference.particles.target import Cloud, Target
-from bayesbandits.model.kernels.likelihood import finite
+from bayesbandits.model.kernels.likelihood import IMPOSSIBLE, finite
 
 # The group of a coordinate of the noise that many groups' rows read, and of one that no row reads.
 SHARED, UNREAD = -1, -2
 ELEMENTS_AT_ONCE = 2**20
-# Past this squared length of the noise, its density and the residual cancel with no digits left.
-WILD = 1e12
+# Far out, the approximation's log density and the residual cancel with no digits left. Points are
+# therefore ruled out past this squared length of the noise, or this size of either term.
+WILD, _HUGE = 1e12, 1e15
 
 
 class Gaussians(Protocol):
@@ -169,7 +170,8 @@ class Joint(Target):
             squares = np.vecdot(noise, noise)
             base[some] = gaussians.log_density - np.where(squares < WILD, squares / 2, np.inf)
             extra[some] = self.residuals(gaussians, noise).sum(1)
-        return Cloud(points, finite(base), extra)
+        is_sound = (abs(base) < _HUGE) & (extra < _HUGE)
+        return Cloud(points, np.where(is_sound, base, IMPOSSIBLE), np.where(is_sound, extra, 0.0))
 
     @np.errstate(all="ignore")
     def theta(self, points: Array, rng: np.random.Generator) -> Theta:

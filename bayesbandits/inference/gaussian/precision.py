@@ -167,7 +167,7 @@ class Conditional:
         total = (np.vecdot(pulled, pulled) - self._left - self.rounding) / 2
         total -= self.log_determinant + np.log(self.prior.sds) @ self._rows_by_noise
         lost = (self._pivots**2 < _SMALLEST_PIVOT * self._diagonal)[:, :-1].any(1)
-        lost |= self.rounding > _HOPELESS_ROUNDING
+        lost |= np.maximum(self.rounding, _ROUNDING * total) > _HOPELESS_ROUNDING
         return np.where(self.is_factored & ~lost & np.isfinite(total), total, -np.inf)
 
     def by_vector(self, by_value: Array) -> Array:
