@@ -24,9 +24,9 @@ lint: .venv/installed-dev
 benchmark: .venv/installed-benchmarks
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.rounds
 
-# About an hour on two cores. The studies on public data are run by name: docs/measurements.md.
+# About two hours on two cores. The studies on public data are run by name: docs/measurements.md.
 studies: .venv/installed-benchmarks
-	for study in real_size agreement late hard tables scale journal cores russo_van_roy structured diagnosis problems stopping lift off_policy network formulas summary corpus decisions doses; do \
+	for study in real_size agreement shares late hard tables scale journal cores russo_van_roy structured diagnosis problems stopping lift off_policy network formulas summary corpus decisions doses; do \
 		OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$study || exit; done
 
 docs: .venv/installed-docs

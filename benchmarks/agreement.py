@@ -12,6 +12,7 @@ import numpy as np
 import nutpie
 
 import bayesbandits as bb
+from bayesbandits.inference.rewards import sample
 from benchmarks.real_models import WORLDS
 
 STAGES, CONTEXTS, DECISIONS = (30, 300, 3000), 5, 20_000
@@ -50,9 +51,7 @@ def compare(name: str) -> None:
         for _ in range(CONTEXTS):
             n, context = len(program.arms), world.context() or {}
             columns = program.arms.columns | {k: np.tile(v, (n, 1)) for k, v in context.items()}
-            live = bandit.engine.reward_ensemble(
-                columns, n, np.random.default_rng(0), size=DECISIONS
-            )
+            live = sample(bandit.engine, columns, n, np.random.default_rng(0), DECISIONS)
             gap = max(gap, abs(chances(*live) - chances(program.rewards(theta, columns, n))).max())
         print(
             f"{name} ({bandit.engine.name}), {stage} rows:"

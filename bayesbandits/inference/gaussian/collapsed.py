@@ -114,9 +114,8 @@ class CollapsedEngine(CheckedGaussian):
             variance, precision, shift, surprise, skew = fit(gaussian)
             if not precision * variance < _INFLUENTIAL and gaussian is self._latest:
                 # Such a site depends on the hyperparameters, so the last draw's will not do.
-                variance, precision, shift, surprise, skew = fit(
-                    gaussian := self._typical_gaussian()
-                )
+                gaussian = self._typical_gaussian()
+                variance, precision, shift, surprise, skew = fit(gaussian)
             jump = surprise * (1 - 1 / (1 + precision * variance))
             urgency = max(jump - _JUMP, 0.0) / 3
             if cast("ConcaveLink", link).reads:
@@ -171,7 +170,7 @@ class CollapsedEngine(CheckedGaussian):
                 raise self._program.impossible(batch.outcome, batch.row(bad[0]))
 
     def _refit_interval(self) -> float:
-        """Few rows lie between refits at first, and in the end as many as there have been."""
+        """Refit after a few percent more rows at first, and after 70% more in the end."""
         return min(0.03 + sqrt(self.seen) / 80, 0.7)
 
     def _weighing_interval(self) -> float:
@@ -231,12 +230,9 @@ class CollapsedEngine(CheckedGaussian):
     # Checking
 
     def _corrections(self, values: Array) -> Array:
-        prior, correction = (
-            self._form.prior(self._form.space.theta(values)),
-            self._marginal.correction,
-        )
-        assert correction is not None
-        return correction(Conditional(prior, self._sums))
+        assert self._marginal.correction is not None
+        prior = self._form.prior(self._form.space.theta(values))
+        return self._marginal.correction(Conditional(prior, self._sums))
 
     def _size_hyperparameters(self, requests: checks.Requests, in_use: bool) -> None:
         self._sensitivity = self._measure_sensitivity(requests)
