@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from copy import copy, deepcopy
 from dataclasses import fields
-from math import inf, log
+from math import inf, log, sqrt
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -31,6 +31,7 @@ from bayesbandits.model.program import Program
 _DOUBLING = log(2)
 LONGEST_WEIGHING = 0.06
 # A site holds only near where it was fitted, so weights that move this many sds need a refit.
+# A model with under a dozen weights is allowed less, as fewer of them can move far by chance.
 _LONGEST_SHIFT = 1.25
 # A row more than this many sds from its forecast brings the next refit nearer.
 _SURPRISE = 3
@@ -127,8 +128,9 @@ class CheckedGaussian(ModelEngine):
     def _refit_interval(self) -> float:
         """Return the growth between refits."""
 
+    @abstractmethod
     def _weighing_interval(self) -> float:
-        return LONGEST_WEIGHING
+        """Return the growth between looks at the weights' shift and the hyperparameters."""
 
     @abstractmethod
     def _shift(self) -> float:
@@ -231,7 +233,8 @@ class CheckedGaussian(ModelEngine):
         self._plan_weighing()
 
     def _needs_refit(self) -> bool:
-        if self._growth >= self._refit_at or (self._has_sites and self._shift() > _LONGEST_SHIFT):
+        longest = min(sqrt(log(2 * self._noise_size) / 2), _LONGEST_SHIFT)
+        if self._growth >= self._refit_at or (self._has_sites and self._shift() > longest):
             return True
         return not self._weigh_hyperparameters()
 

@@ -20,7 +20,7 @@ from bayesbandits.inference.gaussian.blocks import (
     draw_predictors,
     require_room,
 )
-from bayesbandits.inference.gaussian.checked import CheckedGaussian, Step
+from bayesbandits.inference.gaussian.checked import LONGEST_WEIGHING, CheckedGaussian, Step
 from bayesbandits.inference.gaussian.joint import UNREAD, Approximation, Joint, SitedRows
 from bayesbandits.inference.gaussian.sites import Sites, match_site
 from bayesbandits.inference.refit.quality import quality
@@ -155,6 +155,10 @@ class GLMEngine(CheckedGaussian):
     def _refit_interval(self) -> float:
         asked = log1p((self._schedule._next_refit(self.seen) - self.seen) / max(self.seen, 1))
         return min(asked, _REFIT_GROWTH * max(1, sqrt(self.seen / self._form.size)))
+
+    def _weighing_interval(self) -> float:
+        """A small model may shift less, so look at it more often. That costs little."""
+        return LONGEST_WEIGHING * min(sqrt(self._form.size / 12), 1)
 
     def _shift(self) -> float:
         return (abs(self._z.mean - self._fitted_mean) / self._z.sds()).max()
