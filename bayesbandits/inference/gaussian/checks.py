@@ -28,6 +28,7 @@ _MOST_CONTEXTS, _MOST_WATCHED = 10, 256
 _WORST_ROWS, _LOOSER_IF_REPEATED, _LOOSER_IF_UNIQUE = 32, 1.4, 2.2
 # Only this many rows, those that fit worst, pass their errors on.
 _MOST_ROWS = 8000
+_MOST_ELEMENTS = 2**23
 _LEVELS = np.linspace(-2, 2, 9)
 
 
@@ -53,6 +54,12 @@ class Requests:
         """Return the rewards by draw, context and arm."""
         values = self._program.rewards(theta, self._columns, self._shape[0] * self._shape[1])
         return np.nan_to_num(values).clip(-1e100, 1e100).reshape(-1, *self._shape)
+
+    def rewards_at(self, joint: Joint, points: Array, rng: np.random.Generator) -> Array:
+        """Go through the points in parts, as all of a wide model's θ would fill the memory."""
+        count = 1 + points.shape[1] * self._program.theta_size // _MOST_ELEMENTS
+        parts = np.array_split(points, min(count, points.shape[1]), axis=1)
+        return np.concatenate([self.rewards(joint.theta(part, rng)) for part in parts])
 
 
 def _contexts_like(column: Array, levels: Array, rng: np.random.Generator) -> Array:
@@ -87,7 +94,7 @@ def gap(
     same of a small model, but turn to noise when many rows each fit a little badly.
     """
     points = joint.completed(values.repeat(draws, 1), rng)
-    before = requests.rewards(joint.theta(points, rng))
+    before = requests.rewards_at(joint, points, rng)
     watched, after, logs = _watched(before), before.copy(), -corrections
     worst, cdf_errors = None, 0.0
     # The middle value goes first, as it chooses the rows to watch.
