@@ -13,8 +13,15 @@ if TYPE_CHECKING:
     from bayesbandits.analysis.evaluation.evaluate import evaluate as evaluate
     from bayesbandits.analysis.stopping import Stop as Stop
     from bayesbandits.bandit import Bandit as Bandit
+    from bayesbandits.choice.constraints import Budget as Budget
+    from bayesbandits.choice.constraints import Constraint as Constraint
+    from bayesbandits.choice.constraints import Escalation as Escalation
+    from bayesbandits.data.forgetting import Discount as Discount
+    from bayesbandits.data.forgetting import Window as Window
     from bayesbandits.data.regions import Interval as Interval
     from bayesbandits.data.regions import Simplex as Simplex
+    from bayesbandits.data.silence import Delay as Delay
+    from bayesbandits.data.silence import Expiry as Expiry
     from bayesbandits.errors import InferenceWarning as InferenceWarning
     from bayesbandits.errors import JournalError as JournalError
     from bayesbandits.errors import ModelError as ModelError
@@ -25,15 +32,8 @@ if TYPE_CHECKING:
     from bayesbandits.inference.settings import NUTS as NUTS
     from bayesbandits.inference.settings import SMC as SMC
     from bayesbandits.inference.settings import Bootstrap as Bootstrap
-    from bayesbandits.inference.settings import Delay as Delay
     from bayesbandits.inference.settings import Laplace as Laplace
-    from bayesbandits.loop.constraints import Budget as Budget
-    from bayesbandits.loop.constraints import Constraint as Constraint
-    from bayesbandits.loop.constraints import Escalation as Escalation
     from bayesbandits.loop.decision import Decision as Decision
-    from bayesbandits.loop.rules import Discount as Discount
-    from bayesbandits.loop.rules import Expiry as Expiry
-    from bayesbandits.loop.rules import Window as Window
     from bayesbandits.model.builders import bernoulli_model as bernoulli_model
     from bayesbandits.model.builders import gaussian_model as gaussian_model
     from bayesbandits.model.builders import linear_model as linear_model
@@ -85,22 +85,22 @@ _MODULES = {
     "Bandit": "bandit",
     "BayesUCB": "policies.posterior_ucb",
     "Bootstrap": "inference.settings",
-    "Budget": "loop.constraints",
+    "Budget": "choice.constraints",
     "Competitive": "policies.competitive",
-    "Constraint": "loop.constraints",
+    "Constraint": "choice.constraints",
     "Decision": "loop.decision",
-    "Delay": "inference.settings",
+    "Delay": "data.silence",
     "Density": "inference.engine",
     "Diagnosis": "analysis.diagnosis",
-    "Discount": "loop.rules",
+    "Discount": "data.forgetting",
     "DoubleThompson": "policies.duels",
     "EXP3": "policies.exp3",
     "Engine": "inference.engine",
     "Environment": "simulation.environment",
     "EpsilonGreedy": "policies.greedy",
-    "Escalation": "loop.constraints",
+    "Escalation": "choice.constraints",
     "EstimatorModel": "model.estimator_model",
-    "Expiry": "loop.rules",
+    "Expiry": "data.silence",
     "ExploreThenCommit": "policies.explore_then_commit",
     "FiringUCB": "policies.firing",
     "GLMUCB": "policies.linear",
@@ -141,7 +141,7 @@ _MODULES = {
     "Verdict": "policies.verdict",
     "WAGP": "policies.inversion",
     "Whittle": "policies.whittle",
-    "Window": "loop.rules",
+    "Window": "data.forgetting",
     "bernoulli_model": "model.builders",
     "evaluate": "analysis.evaluation.evaluate",
     "gaussian_model": "model.builders",

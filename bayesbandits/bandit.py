@@ -21,23 +21,25 @@ from bayesbandits.analysis.overview import overview
 from bayesbandits.analysis.prediction import predict
 from bayesbandits.analysis.stopping import Stop
 from bayesbandits.analysis.waiting import warn_of_bias
+from bayesbandits.choice import choosing
+from bayesbandits.choice.constraints import Budget, Constraint, Escalation
+from bayesbandits.choice.problem import Problem
+from bayesbandits.choice.rules import Rules
 from bayesbandits.data.arms import arm_index
+from bayesbandits.data.forgetting import Discount, Window
 from bayesbandits.data.history import History
 from bayesbandits.data.html import card
 from bayesbandits.data.ids import is_id
 from bayesbandits.data.reports import require_same_order
+from bayesbandits.data.silence import Delay, Expiry
 from bayesbandits.data.translation import translate
 from bayesbandits.data.types import Label
 from bayesbandits.errors import require_count
 from bayesbandits.inference.base import BaseEngine
-from bayesbandits.inference.settings import Delay
-from bayesbandits.loop import admission, choosing, deciding, reporting
-from bayesbandits.loop.constraints import Budget, Constraint, Escalation
+from bayesbandits.loop import admission, deciding, reporting
 from bayesbandits.loop.decision import Decision, with_labels
 from bayesbandits.loop.log import Log
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.problem import Problem
-from bayesbandits.loop.rules import Discount, Expiry, Rules, Window
 from bayesbandits.loop.view import Look
 from bayesbandits.policies.base import Policy
 from bayesbandits.policies.structured import require_confident

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayesbandits.analysis.stopping import Stop, require_rule
+from bayesbandits.choice.choosing import require_oracle
 from bayesbandits.data.arms import read_arm_labels
 from bayesbandits.errors import listing, require_count, require_range
-from bayesbandits.loop.choosing import require_oracle
 from bayesbandits.policies.duels import copeland
 from bayesbandits.policies.whittle import read_transitions
 from bayesbandits.simulation import games, worlds

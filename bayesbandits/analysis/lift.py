@@ -11,6 +11,7 @@ from bayesbandits.analysis.columns import crossed, typed
 from bayesbandits.analysis.evaluation.log import checked_bounds, distinct_contexts
 from bayesbandits.analysis.valid_lift import Band, Trial, read_trial, valid_bands
 from bayesbandits.analysis.waiting import warn_of_bias
+from bayesbandits.choice.offer import Offer
 from bayesbandits.data.arms import Arms, arm_index
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
@@ -20,7 +21,6 @@ from bayesbandits.errors import Unsuitable, listing, require_chance, warn
 from bayesbandits.inference.base import warn_of_doubt
 from bayesbandits.inference.rewards import held_draws, sample
 from bayesbandits.loop.admission import looking_at
-from bayesbandits.loop.offer import Offer
 from bayesbandits.loop.view import View
 
 _POSTERIOR = ["mean", "lower", "upper", "p_better"]

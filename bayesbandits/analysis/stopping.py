@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.analysis.waiting import refuse_partial_expiry, refuse_short_expiry, unsettled
+from bayesbandits.choice.offer import Offer
+from bayesbandits.choice.rules import Rules
 from bayesbandits.data.divergence import kl
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array
@@ -15,8 +17,6 @@ from bayesbandits.inference.base import BaseEngine, warn_of_doubt
 from bayesbandits.inference.rewards import sample
 from bayesbandits.loop.admission import looking_at
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.offer import Offer
-from bayesbandits.loop.rules import Rules
 from bayesbandits.loop.view import Look, View
 from bayesbandits.policies.base import Policy, chance_of_best
 from bayesbandits.policies.situation import Situation

@@ -9,13 +9,14 @@ import numpy as np
 
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.rows import NO_ARM, Rows
+from bayesbandits.data.silence import Delay
 from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import ModelError, listing
 from bayesbandits.inference.base import Install, ModelEngine, warn_of_doubt
 from bayesbandits.inference.draws import Export, ThetaDraws
 from bayesbandits.inference.evidence import merge
 from bayesbandits.inference.particles.engine import SMCEngine
-from bayesbandits.inference.settings import SMC, Delay
+from bayesbandits.inference.settings import SMC
 from bayesbandits.model import censoring
 from bayesbandits.model.program import Program
 

@@ -1,9 +1,9 @@
-"""Engines' settings, to pass as a bandit's `inference`, and the `Delay` that has its own."""
+"""Engines' settings, to pass as a bandit's `inference`."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
-from bayesbandits.errors import require_count, require_positive, require_range
+from bayesbandits.errors import require_count, require_range
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -208,45 +208,3 @@ class Bootstrap(Schedule):
 
     def count(self, default: int) -> int:
         return -(-(self.replicates or default) // 4) * 4
-
-
-@dataclass(frozen=True, kw_only=True)
-class Delay:
-    """Only successes are reported, and late. Silence counts against an arm as it grows older.
-
-    The model needs one Bernoulli outcome. A decision that is still silent at age a has the
-    likelihood 1 - p F(a), where F is the law of the wait (Chapelle, 2014). By default that is
-    exponential, and each arm's mean is learned, as `mean_wait` in the posterior.
-
-    Parameters
-    ----------
-    rounds, seconds : float, optional
-        A rough guess of the mean wait, good to a factor of about 7. Give one, which also says how
-        waits are counted.
-    time : str, optional
-        A variable of the model that describes the wait instead: an observed one, whose
-        distribution is the wait's, or any other, which is its mean. Waits are then in rounds,
-        unless `seconds` is given.
-
-    Examples
-    --------
-    >>> import bayesbandits as bb
-    >>> bandit = bb.Bandit(bb.bernoulli_model(["A", "B"]), delay=bb.Delay(rounds=20), seed=0)
-    >>> decisions = bandit.select_many(100)
-    >>> bandit.update(decisions[80], 1)
-    >>> bandit.posterior().posterior["mean_wait"].dims
-    ('chain', 'draw', 'arm')
-    """
-
-    rounds: float | None = None
-    seconds: float | None = None
-    time: str | None = None
-
-    def __post_init__(self) -> None:
-        given = {n: v for n in ("rounds", "seconds") if (v := getattr(self, n)) is not None}
-        if len(given) > 1 or not (given or self.time):
-            raise ValueError("Delay needs one of rounds= and seconds=")
-        for name, value in given.items():
-            require_positive(name, value)
-        if not isinstance(self.time, str | None):
-            raise ValueError(f"time must name a variable of the model, not {self.time!r}")

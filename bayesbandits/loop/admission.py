@@ -9,14 +9,14 @@ from copy import copy
 from numbers import Integral
 from typing import Any
 
+from bayesbandits.choice.agent import Agent
+from bayesbandits.choice.offer import Offer
+from bayesbandits.choice.problem import Problem
 from bayesbandits.data.members import find_newcomers
 from bayesbandits.data.past import read_past, refuse_impossible
 from bayesbandits.data.reports import read_many, read_values, refuse_changes, require_reads
 from bayesbandits.data.tables import is_table, read_contexts
-from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.offer import Offer
-from bayesbandits.loop.problem import Problem
 
 
 def admit(loop: Loop, given: Sequence[Any], check: Callable[[Problem], object]) -> None:

@@ -10,8 +10,8 @@ from threading import Thread, main_thread
 from time import sleep
 from typing import Any, NoReturn
 
+from bayesbandits.choice.agent import Agent
 from bayesbandits.inference.engine import Engine
-from bayesbandits.loop.agent import Agent
 
 # Once decisions lack this many outcomes, and this share of the rounds, each update yields these
 # seconds to the fit. That bounds their staleness, and still nothing waits for a whole fit.

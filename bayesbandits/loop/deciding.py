@@ -6,15 +6,15 @@ from numbers import Integral
 from time import time
 from typing import Any
 
+from bayesbandits.choice import choosing
+from bayesbandits.choice.choosing import Choice
+from bayesbandits.choice.rules import Rules
 from bayesbandits.data.types import Label, Row
-from bayesbandits.loop import choosing
-from bayesbandits.loop.choosing import Choice
 from bayesbandits.loop.decision import Decision, decisions_in_bulk
 from bayesbandits.loop.events import Decided, DecidedInBulk, Event
 from bayesbandits.loop.locks import with_selection_lock
 from bayesbandits.loop.log import Checked
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.rules import Rules
 from bayesbandits.policies.situation import Situation
 
 

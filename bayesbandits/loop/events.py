@@ -11,12 +11,12 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from bayesbandits.choice.problem import Problem
 from bayesbandits.data.history import History, Moment
 from bayesbandits.data.ids import Id
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Columns, Label, Row
 from bayesbandits.inference.base import Install
-from bayesbandits.loop.problem import Problem
 from bayesbandits.loop.refitting import Rebuilt
 from bayesbandits.loop.updater import Updater
 

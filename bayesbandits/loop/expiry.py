@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesbandits.choice.agent import Agent
 from bayesbandits.data.history import History
 from bayesbandits.data.model import Model
 from bayesbandits.data.reports import read_values, require_reads
+from bayesbandits.data.silence import Expiry
 from bayesbandits.data.types import Row
-from bayesbandits.loop.agent import Agent
-from bayesbandits.loop.rules import Expiry
 
 
 class Silence(NamedTuple):

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from bayesbandits.choice.problem import Problem
 from bayesbandits.data.translation import translate
 from bayesbandits.loop.events import Event, Record, Replaced
-from bayesbandits.loop.problem import Problem
 from bayesbandits.model.scales import refuse_other_scale, scales_of
 
 # Events, and the position that the log had when their check began.

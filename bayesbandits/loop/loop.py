@@ -12,11 +12,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from bayesbandits.choice.agent import Apart
+from bayesbandits.choice.constraints import Escalation
+from bayesbandits.choice.limits import Limits
+from bayesbandits.choice.offer import Offer
+from bayesbandits.choice.problem import Problem
+from bayesbandits.choice.rules import Rules
 from bayesbandits.data.history import History
 from bayesbandits.data.past import read_past
-from bayesbandits.loop.agent import Apart
 from bayesbandits.loop.background import Background, WouldWait, refuse_to_wait, rehearse
-from bayesbandits.loop.constraints import Escalation
 from bayesbandits.loop.events import (
     ArmsChanged,
     Event,
@@ -25,12 +29,8 @@ from bayesbandits.loop.events import (
     Reported,
 )
 from bayesbandits.loop.expiry import Expirer, Silence
-from bayesbandits.loop.limits import Limits
 from bayesbandits.loop.locks import Locks, guard_across_forks, with_both_locks, with_selection_lock
 from bayesbandits.loop.log import Checked, Log, ModelChanged
-from bayesbandits.loop.offer import Offer
-from bayesbandits.loop.problem import Problem
-from bayesbandits.loop.rules import Rules
 from bayesbandits.loop.updater import Updater
 from bayesbandits.policies.base import Policy
 

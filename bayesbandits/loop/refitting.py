@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from bayesbandits.choice.agent import Agent
+from bayesbandits.choice.rules import Rules
+from bayesbandits.data.forgetting import Discount, Window
 from bayesbandits.data.history import History
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Row
 from bayesbandits.inference.base import BaseEngine
-from bayesbandits.loop.agent import Agent
-from bayesbandits.loop.rules import Discount, Rules, Window
 
 # An engine that cannot take a row back refits once it has missed this share of the late outcomes.
 _MOST_DEFERRED = 0.05

@@ -11,17 +11,18 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandits.choice.agent import Agent, Apart, Report
+from bayesbandits.choice.problem import Problem
+from bayesbandits.choice.rules import Rules
+from bayesbandits.data.forgetting import Discount
 from bayesbandits.data.history import History
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import listing, warn
 from bayesbandits.inference.base import BaseEngine, Install
-from bayesbandits.loop.agent import Agent, Apart, Report
 from bayesbandits.loop.background import WouldWait
-from bayesbandits.loop.problem import Problem
 from bayesbandits.loop.refitting import Frozen, Progress, Rebuilt, fit_agent, fit_engine, kept
-from bayesbandits.loop.rules import Discount, Rules
 from bayesbandits.policies.base import UNLOGGED, Origin, Policy
 
 # A longer queue is fitted as one batch.

@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesbandits.choice.agent import Agent
+from bayesbandits.choice.offer import Offer
+from bayesbandits.choice.rules import Rules
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.history import History
 from bayesbandits.data.model import Model
@@ -12,10 +15,7 @@ from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.inference.base import BaseEngine, ModelEngine
 from bayesbandits.loop.admission import looking_at
-from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.offer import Offer
-from bayesbandits.loop.rules import Rules
 from bayesbandits.policies.situation import Situation
 
 if TYPE_CHECKING:

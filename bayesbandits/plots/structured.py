@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from bayesbandits.bandit import Bandit
+from bayesbandits.choice.problem import Problem
 from bayesbandits.data.structure import Structure
 from bayesbandits.data.types import Array
 from bayesbandits.errors import ModelError, Unsuitable, listing
-from bayesbandits.loop.problem import Problem
 from bayesbandits.loop.view import Look
 from bayesbandits.plots.style import (
     BLUE,

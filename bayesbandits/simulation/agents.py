@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandits.choice.agent import Agent
+from bayesbandits.choice.rules import Rules
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import as_given
 from bayesbandits.data.members import find_newcomers
 from bayesbandits.data.types import Label, Row
 from bayesbandits.loop import deciding, reporting
-from bayesbandits.loop.agent import Agent
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.rules import Rules
 from bayesbandits.loop.view import Look
 from bayesbandits.policies.situation import Situation
 from bayesbandits.storage.arguments import write_arguments

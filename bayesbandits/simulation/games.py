@@ -7,9 +7,9 @@ import numpy as np
 
 from bayesbandits.analysis.stopping import Stop
 from bayesbandits.bandit import Bandit
+from bayesbandits.choice.choosing import ask
 from bayesbandits.data.fields import as_given
 from bayesbandits.data.types import Array, Label, Row
-from bayesbandits.loop.choosing import ask
 from bayesbandits.simulation.environment import Rounds
 from bayesbandits.simulation.episode import Episode
 

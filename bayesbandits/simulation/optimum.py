@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
+from bayesbandits.choice.constraints import Budget, Constraint, Escalation
+from bayesbandits.choice.search import BROKEN, Search, penalised
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.types import Array, Columns
-from bayesbandits.loop.constraints import Budget, Constraint, Escalation
-from bayesbandits.loop.search import BROKEN, Search, penalised
 from bayesbandits.simulation.environment import Environment, Rounds
 
 

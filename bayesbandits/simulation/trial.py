@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandits.choice.constraints import Budget
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.model import OUTCOME
 from bayesbandits.data.types import Array, Row
 from bayesbandits.errors import NoArmError
 from bayesbandits.loop import deciding
-from bayesbandits.loop.constraints import Budget
 from bayesbandits.loop.decision import Decision
 from bayesbandits.simulation.agents import Run
 from bayesbandits.simulation.environment import Environment, Rounds

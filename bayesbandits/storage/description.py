@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandits.choice.problem import Problem
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import Field
 from bayesbandits.errors import listing
-from bayesbandits.loop.problem import Problem
 from bayesbandits.model.scales import scales_of
 
 type Description = dict[str, Any]

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandits.choice.problem import Problem
 from bayesbandits.data.rows import Rows
 from bayesbandits.errors import JournalError, ModelError
 from bayesbandits.loop.events import Event, Learned, Record, Replaced, Reported, ReportedInBulk
 from bayesbandits.loop.log import Checked, Log
-from bayesbandits.loop.problem import Problem
 from bayesbandits.storage.archive import refusing_damage
 from bayesbandits.storage.database import Database, Taken
 from bayesbandits.storage.description import describe, differences

@@ -12,13 +12,13 @@ from typing import Any
 
 import pandas as pd
 
+from bayesbandits.choice.problem import Problem
+from bayesbandits.choice.rules import Rules
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.state import Unstorable
 from bayesbandits.errors import ModelError
 from bayesbandits.inference.engine import Engine
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.problem import Problem
-from bayesbandits.loop.rules import Rules
 from bayesbandits.loop.view import Look
 from bayesbandits.policies.base import Policy
 from bayesbandits.storage.archive import read_archive, refusing_damage, write_archive

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayesbandits.choice.problem import Problem
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.growth import Growth
 from bayesbandits.data.history import History
@@ -15,7 +16,6 @@ from bayesbandits.data.model_free import MeansTable
 from bayesbandits.data.translation import translate
 from bayesbandits.data.types import Label
 from bayesbandits.errors import ModelError
-from bayesbandits.loop.problem import Problem
 from bayesbandits.model.scales import refuse_other_scale
 from bayesbandits.storage.description import (
     Description,

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import bayesbandits as bb
-from bayesbandits.loop.agent import Agent
+from bayesbandits.choice.agent import Agent
 from tests.setups import SETUPS, run
 from tests.storage.test_formats import open_model
 from tests.support import assert_moments, draws_of

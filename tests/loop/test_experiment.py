@@ -13,9 +13,9 @@ from scipy.special import expit
 from sklearn.linear_model import Ridge
 
 import bayesbandits as bb
+from bayesbandits.choice.agent import Agent
 from bayesbandits.inference.particles.tempering import Sampler
 from bayesbandits.loop import expiry as expiring
-from bayesbandits.loop.agent import Agent
 from tests.policies.test_policies import POLICIES, shared_slope
 from tests.setups import pooled_ads
 from tests.support import assert_moments, draws_of, emax_model, index, live_moments

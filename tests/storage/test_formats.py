@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import bayesbandits as bb
-from bayesbandits.loop.rules import Rules
+from bayesbandits.choice.rules import Rules
 from tests.support import assert_moments, draws_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -19,7 +19,7 @@ import pytest
 import sqlalchemy as sql
 
 import bayesbandits as bb
-from bayesbandits.loop.agent import Agent
+from bayesbandits.choice.agent import Agent
 from bayesbandits.storage import journal as journal_log
 from bayesbandits.storage.address import read_address
 from bayesbandits.storage.database import EVENTS, Database

@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.optimize import linprog
 
 import bayesbandits as bb
-from bayesbandits.loop.mixing import best_mixes
+from bayesbandits.choice.mixing import best_mixes
 from tests.support import index, play
 
 CURED, TOXIC = np.array([3, 6, 9]), np.array([0, 2, 7])

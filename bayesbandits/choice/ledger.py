@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandits.choice.constraints import Budget
 from bayesbandits.data.batch import as_columns
 from bayesbandits.data.history import History
 from bayesbandits.data.rows import NO_ARM
 from bayesbandits.data.types import Array, Columns, Label
-from bayesbandits.loop.constraints import Budget
 
 
 class Ledger:

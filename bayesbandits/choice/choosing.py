@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesbandits.choice.agent import Agent
+from bayesbandits.choice.rules import Rules
 from bayesbandits.data.arms import Arms, arm_index
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
@@ -15,8 +17,6 @@ from bayesbandits.data.tables import read_table
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import listing
 from bayesbandits.inference.weights import pick
-from bayesbandits.loop.agent import Agent
-from bayesbandits.loop.rules import Rules
 from bayesbandits.policies.situation import Situation
 
 # A request, the position chosen among its candidates, and the propensity or NaN.

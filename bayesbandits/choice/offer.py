@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandits.choice.agent import Agent
+from bayesbandits.choice.problem import Problem
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.tables import read_contexts
 from bayesbandits.data.types import Row
-from bayesbandits.loop.agent import Agent
-from bayesbandits.loop.problem import Problem
 from bayesbandits.policies.situation import Situation
 
 

@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesbandits.choice.constraints import Constraint
+from bayesbandits.choice.rules import Rules
 from bayesbandits.data.batch import Batch
+from bayesbandits.data.forgetting import Discount
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.statistics import ArmStatistics
 from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import ModelError, Unsuitable, listing
 from bayesbandits.inference.base import BaseEngine, Fading, Install, Reversible
-from bayesbandits.loop.constraints import Constraint
-from bayesbandits.loop.rules import Discount, Rules
 from bayesbandits.policies.base import NEEDS, UNLOGGED, Origin, Policy
 
 if TYPE_CHECKING:

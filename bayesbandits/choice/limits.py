@@ -7,6 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandits.choice import choosing
+from bayesbandits.choice.agent import Agent
+from bayesbandits.choice.choosing import Choice
+from bayesbandits.choice.constraints import Budget, Constraint, Escalation
+from bayesbandits.choice.ledger import Ledger
+from bayesbandits.choice.mixing import best_mixes
+from bayesbandits.choice.problem import Problem
+from bayesbandits.choice.rules import Rules
+from bayesbandits.choice.search import BROKEN, Score, Search, penalised
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.history import History
 from bayesbandits.data.types import Array, Columns, Label, Row, Theta
@@ -14,15 +23,6 @@ from bayesbandits.errors import NoArmError, listing
 from bayesbandits.inference.base import Drawn
 from bayesbandits.inference.draws import Draws
 from bayesbandits.inference.rewards import chances_within, held_draws
-from bayesbandits.loop import choosing
-from bayesbandits.loop.agent import Agent
-from bayesbandits.loop.choosing import Choice
-from bayesbandits.loop.constraints import Budget, Constraint, Escalation
-from bayesbandits.loop.ledger import Ledger
-from bayesbandits.loop.mixing import best_mixes
-from bayesbandits.loop.problem import Problem
-from bayesbandits.loop.rules import Rules
-from bayesbandits.loop.search import BROKEN, Score, Search, penalised
 from bayesbandits.policies.base import PROPENSITY_DRAWS, Policy, drawn_from
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.thompson import ThompsonSampling

@@ -1,0 +1,1 @@
+"""What may be chosen, and how one choice is made: candidates, limits, floors and propensities."""

@@ -1,0 +1,91 @@
+"""Settings that say what it means when a decision gets no report."""
+
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+from bayesbandits.errors import require_count, require_positive
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expiry:
+    """Turn silence into a stated outcome. A real one that comes later replaces it.
+
+    Parameters
+    ----------
+    outcome : number or dict
+        As in `Bandit.update`. Values that a decision already has are left alone.
+    seconds : float, optional
+        How long a decision waits.
+    rounds : int, optional
+        How many later rounds it waits. With both, the first to pass counts.
+
+    Examples
+    --------
+    >>> import bayesbandits as bb
+    >>> bandit = bb.Bandit(bb.bernoulli_model(1), expiry=bb.Expiry(outcome=0, rounds=2))
+    >>> first, *others = bandit.select_many(3)
+    >>> bandit.history()["status"].tolist()
+    ['expired', 'pending', 'pending']
+    >>> bandit.update(first, 1)
+    >>> bandit.history()["status"].tolist()
+    ['observed', 'pending', 'pending']
+    """
+
+    outcome: Any
+    seconds: float | None = None
+    rounds: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.seconds is None and self.rounds is None:
+            raise ValueError("Expiry needs seconds= or rounds=")
+        if self.seconds is not None:
+            require_positive("seconds", self.seconds)
+        if self.rounds is not None:
+            require_count("rounds", self.rounds)
+
+    def _has_passed(self, seconds: Any, rounds: Any) -> Any:
+        """Take ages as numbers or as arrays."""
+        return (seconds >= (self.seconds or inf)) | (rounds >= (self.rounds or inf))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delay:
+    """Only successes are reported, and late. Silence counts against an arm as it grows older.
+
+    The model needs one Bernoulli outcome. A decision that is still silent at age a has the
+    likelihood 1 - p F(a), where F is the law of the wait (Chapelle, 2014). By default that is
+    exponential, and each arm's mean is learned, as `mean_wait` in the posterior.
+
+    Parameters
+    ----------
+    rounds, seconds : float, optional
+        A rough guess of the mean wait, good to a factor of about 7. Give one, which also says how
+        waits are counted.
+    time : str, optional
+        A variable of the model that describes the wait instead: an observed one, whose
+        distribution is the wait's, or any other, which is its mean. Waits are then in rounds,
+        unless `seconds` is given.
+
+    Examples
+    --------
+    >>> import bayesbandits as bb
+    >>> bandit = bb.Bandit(bb.bernoulli_model(["A", "B"]), delay=bb.Delay(rounds=20), seed=0)
+    >>> decisions = bandit.select_many(100)
+    >>> bandit.update(decisions[80], 1)
+    >>> bandit.posterior().posterior["mean_wait"].dims
+    ('chain', 'draw', 'arm')
+    """
+
+    rounds: float | None = None
+    seconds: float | None = None
+    time: str | None = None
+
+    def __post_init__(self) -> None:
+        given = {n: v for n in ("rounds", "seconds") if (v := getattr(self, n)) is not None}
+        if len(given) > 1 or not (given or self.time):
+            raise ValueError("Delay needs one of rounds= and seconds=")
+        for name, value in given.items():
+            require_positive(name, value)
+        if not isinstance(self.time, str | None):
+            raise ValueError(f"time must name a variable of the model, not {self.time!r}")
