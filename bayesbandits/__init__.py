@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from bayesbandits.errors import JournalError as JournalError
     from bayesbandits.errors import ModelError as ModelError
     from bayesbandits.errors import NoArmError as NoArmError
+    from bayesbandits.errors import StaleModelError as StaleModelError
     from bayesbandits.inference.engine import Density as Density
     from bayesbandits.inference.engine import Engine as Engine
     from bayesbandits.inference.settings import ADVI as ADVI
@@ -121,6 +122,7 @@ _MODULES = {
     "MovieLens": "simulation.movielens",
     "NUTS": "inference.settings",
     "NoArmError": "errors",
+    "StaleModelError": "errors",
     "OSSB": "policies.ossb",
     "OverlapWarning": "analysis.evaluation.evaluate",
     "Policy": "policies.base",

@@ -20,7 +20,6 @@ from bayesbandits.analysis.log_table import log_table
 from bayesbandits.analysis.overview import overview
 from bayesbandits.analysis.prediction import predict
 from bayesbandits.analysis.stopping import Stop
-from bayesbandits.analysis.waiting import warn_of_bias
 from bayesbandits.choice import choosing
 from bayesbandits.choice.constraints import Budget, Constraint, Escalation
 from bayesbandits.choice.problem import Problem
@@ -36,9 +35,8 @@ from bayesbandits.data.translation import translate
 from bayesbandits.data.types import Label
 from bayesbandits.errors import require_count
 from bayesbandits.inference.base import BaseEngine
-from bayesbandits.loop import admission, deciding, reporting
-from bayesbandits.loop.decision import Decision, with_labels
-from bayesbandits.loop.log import Log
+from bayesbandits.loop import changing, deciding, reporting
+from bayesbandits.loop.decision import Decision
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Look
 from bayesbandits.policies.base import Policy
@@ -121,12 +119,14 @@ class Bandit:
         if propensities is None:
             propensities = journal is not None and not problem.model.arms.region
         rules = Rules(expiry, forgetting, propensities, floor, constraints, delay, ignore_extra)
-        log = Log()
-        if journal is not None:
-            from bayesbandits.storage.journal import JournalLog  # imports SQLAlchemy
+        if journal is None:
+            self._loop = Loop(problem, policy, inference, seed, rules, background=background)
+            return
+        from bayesbandits.storage.journal import JournalLog  # imports SQLAlchemy
 
-            log = JournalLog(journal)
-        self._loop = Loop(problem, policy, inference, seed, rules, log, background)
+        log = JournalLog(journal)
+        self._loop = Loop(problem, policy, inference, seed, log.completed(rules), log, background)
+        changing.set_model(self._loop, problem)
 
     def select(
         self,
@@ -168,11 +168,7 @@ class Bandit:
         """
         if id is not None and (not is_id(id) or id == ""):
             raise ValueError(f"id must be text or a whole number, not {id!r}")
-        loop = self._loop
-        if not loop.problem.model.has_labelled_fields:
-            return deciding.select(loop, context, available, id)
-        admission.admit_request(loop, context, available)
-        return with_labels([deciding.select(loop, context, available, id)], loop.problem.model)[0]
+        return deciding.select(self._loop, context, available, id)
 
     def select_many(
         self, n_or_contexts: Any, *, available: Any = None, together: bool = False
@@ -201,12 +197,7 @@ class Bandit:
         """
         if together not in (True, False):
             raise ValueError(f"together must be True or False, not {together!r}")
-        loop = self._loop
-        if loop.problem.model.open_inputs:
-            n_or_contexts = admission.admit_requests(loop, n_or_contexts, available, together)
-        return with_labels(
-            deciding.select_many(loop, n_or_contexts, available, together), loop.problem.model
-        )
+        return deciding.select_many(self._loop, n_or_contexts, available, together)
 
     def select_set(
         self,
@@ -241,10 +232,7 @@ class Bandit:
         >>> int(bandit.summary()["pulls"].sum())
         3
         """
-        admission.admit_request(loop := self._loop, context, available)
-        return with_labels(
-            deciding.select_set(loop, oracle, context, available), loop.problem.model
-        )
+        return deciding.select_set(self._loop, oracle, context, available)
 
     def update(
         self,
@@ -282,10 +270,8 @@ class Bandit:
         >>> bandit.update(second, 0)
         >>> bandit.update(first.id, {"reward": 1})
         """
-        loop, decision_id = self._loop, getattr(decision_or_id, "id", decision_or_id)
-        if loop.problem.model.open_inputs:
-            admission.admit_report(loop, decision_id, outcome)
-        reporting.update(loop, decision_id, outcome, played, at)
+        decision_id = getattr(decision_or_id, "id", decision_or_id)
+        reporting.update(self._loop, decision_id, outcome, played, at)
 
     def update_many(self, decisions_or_ids: Any, outcomes: Any, *, at: Any = None) -> None:
         """Learn many decisions' outcomes in one commit. One bad row rejects them all.
@@ -312,8 +298,6 @@ class Bandit:
         ids = [each.id if type(each) is Decision else each for each in given]
         require_same_order(given, ids, outcomes)
         require_same_order(given, ids, at)
-        if self._loop.problem.model.open_inputs:
-            admission.admit_reports(self._loop, ids, outcomes)
         reporting.update_many(self._loop, ids, outcomes, at)
 
     def cancel(self, decision_or_id: Decision | str | int) -> None:
@@ -351,7 +335,6 @@ class Bandit:
         [0.83]
         """
         decision_id = getattr(decision_or_id, "id", decision_or_id)
-        admission.admit_report(self._loop, decision_id, outcome, corrects=True)
         reporting.correct(self._loop, decision_id, outcome)
 
     def learn(self, table: Any, *, count: str | None = None) -> None:
@@ -390,8 +373,7 @@ class Bandit:
         >>> bandit.summary()["pulls"].to_dict()
         {'A': 10, 'B': 0}
         """
-        admission.admit_past(self._loop, table, count)
-        self._loop.learn(table, count)
+        changing.learn(self._loop, table, count)
 
     def add_arms(
         self,
@@ -419,7 +401,7 @@ class Bandit:
         >>> list(bandit.summary().index)
         ['A', 'B', 'C']
         """
-        self._loop.change_arms(lambda problem: problem.adding(arms, coords, data))
+        changing.change_arms(self._loop, lambda problem: problem.adding(arms, coords, data))
 
     def retire(self, label: Label) -> None:
         """Stop offering an arm. Its outcomes, late ones included, still count.
@@ -436,7 +418,7 @@ class Bandit:
         >>> bandit.select().arm
         'B'
         """
-        self._loop.change_arms(lambda problem: problem.retiring(label))
+        changing.change_arms(self._loop, lambda problem: problem.retiring(label))
 
     def set_model(self, model: Any) -> None:
         """Replace the model, and refit from the history. Pending decisions stay valid.
@@ -458,7 +440,7 @@ class Bandit:
         >>> bandit.summary()["mean"].round(2).tolist()
         [0.67, 0.33]
         """
-        self._loop.set_model(Problem.of(model))
+        changing.set_model(self._loop, Problem.of(model))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the bandit's state as data, replacing any old file only once the new one is whole.
@@ -533,8 +515,8 @@ class Bandit:
         >>> bb.Bandit(bb.linear_model(2, n_features=3)).engine.name
         'gaussian'
         """
-        if live := self._loop.updater.agent.engines.get("posterior"):
-            return live
+        if "posterior" in self._loop.updater.agent.engines:
+            return self._loop.updater.agent.posterior
         with Look(self._loop) as view:
             return view.exact
 
@@ -615,7 +597,6 @@ class Bandit:
         B        1  0.33    0.17
         """
         with Look(self._loop) as view:
-            warn_of_bias(view.loop, view.history)
             return summarise(view, context, available)
 
     def predict(
@@ -677,7 +658,7 @@ class Bandit:
         >>> bandit.probabilities(available=["A", "B"]).round(1).to_dict()
         {'A': 0.5, 'B': 0.5}
         """
-        with Look(self._loop, posterior=False) as view:
+        with Look(self._loop, posterior=False, agent=True) as view:
             situation = view.request(context, available)
             if limits := view.loop.limits:
                 chances = limits.probabilities(view.agent, situation, view.rng())
@@ -694,8 +675,8 @@ class Bandit:
     ) -> Verdict:
         """Name the arm that looks best, and tell whether the experiment may stop.
 
-        Under an `Expiry`, it uses only the decisions that are old enough to have expired, unless
-        none is pending. Under constraints, it names an arm that meets them, and stops only if that
+        Under an `Expiry`, a rule that counts outcomes uses only the decisions before the first that
+        is pending. Under constraints, it names an arm that meets them, and stops only if that
         also beats those that are untried or undecided. With no arm left, it says to stop.
 
         Parameters
@@ -805,7 +786,7 @@ class Bandit:
         """Return a separate bandit that knows what this one knew after a round.
 
         It lacks the outcomes that came after the next round began. It has today's model and arms,
-        and the corrections made since, among them each late outcome that replaced an expiry's.
+        and the corrections made since.
 
         Parameters
         ----------
@@ -831,13 +812,11 @@ class Bandit:
 
     def _refitted(self, problem: Problem, history: History, policy: Any, inference: Any) -> Loop:
         own = self._loop
-        same = problem is own.problem
-        rules = replace(own.rules, expiry=None)
+        same, rules = problem is own.problem, own.rules
         if not same:
             rules = replace(rules, floor=0.0, constraints=(), propensities=False)
         other = Loop(problem, policy, inference, own.updater.agent.look_seed, rules)
-        other.earlier_silence = own.silence if same else None
-        other.restore(history, not same)
+        changing.restore(other, history, not same)
         return other
 
     def compare(self, models: Mapping[str, Any], draws: int = 2000) -> pd.DataFrame:
@@ -932,7 +911,7 @@ class Bandit:
         >>> list(bandit.confidence_set().index)
         ['young']
         """
-        with Look(self._loop, posterior=False) as view:
+        with Look(self._loop, posterior=False, agent=True) as view:
             policy, situation = require_confident(view.agent.policy), view.situation(None, None)
             return policy._structure.theta[policy._confidence_set(situation)]
 
@@ -951,7 +930,7 @@ class Bandit:
         >>> bb.Bandit(means, bb.Competitive(bb.UCB())).competitive_arms()
         ['A', 'C']
         """
-        with Look(self._loop, posterior=False) as view:
+        with Look(self._loop, posterior=False, agent=True) as view:
             policy, situation = (
                 require_confident(view.agent.policy),
                 view.situation(None, available),

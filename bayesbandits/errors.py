@@ -72,6 +72,26 @@ class JournalError(OSError):
     """
 
 
+class StaleModelError(RuntimeError):
+    """Another worker has changed a journal's model, and this one still has the old one.
+
+    The call's input is not at fault. Give the new model to `Bandit.set_model`, and call again.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import bayesbandits as bb
+    >>> with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    ...     one, other = (bb.Bandit(bb.bernoulli_model(2), journal=f"{folder}/a.db") for _ in "ab")
+    ...     one.set_model(bb.bernoulli_model(2, beta=9))
+    ...     try:
+    ...         other.select()
+    ...     except bb.StaleModelError:
+    ...         print("stale")
+    stale
+    """
+
+
 class Unsuitable(Exception):
     """A fast engine does not apply to a model. The message says why."""
 

@@ -3,11 +3,9 @@
 from typing import Any
 
 from bayesbandits.analysis.stopping import Stop, judge, require_sound_rule
-from bayesbandits.analysis.waiting import unsettled
 from bayesbandits.data.types import Array
-from bayesbandits.inference.base import BaseEngine
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.view import Look, View
+from bayesbandits.loop.view import Look
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
 
@@ -25,7 +23,7 @@ def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -
             raise ValueError("no one point of a region is best. Use Stop(expected_loss=).")
         arms = asked._arms.covering(REGION_POINTS)
         situation = Situation(asked._agent, arms, asked.context)
-        chances = limits.chances(_settled_engine(view), situation)
+        chances = limits.chances(view.exact, situation)
         with loop.locks.selection:
             nameable, rivals = limits.standing(situation, chances)
 
@@ -41,14 +39,3 @@ def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -
         wider = among(rivals)
         return wider if wider.arm == verdict.arm else Verdict(verdict.arm)
     return verdict
-
-
-def _settled_engine(view: View) -> BaseEngine | None:
-    """Under an expiry, the young decisions' successes would count without their silences."""
-    if view.exact is None or view.loop.silence is None:
-        return view.exact
-    rows, weights = view.remembered()
-    if not (young := unsettled(rows, view.loop.silence, view.rounds)).any():
-        return view.exact
-    engine, batches = view.agent.new_engine(), rows.batches(view.model.schema, weights * ~young)
-    return engine.fit(batches) if batches else engine

@@ -44,6 +44,18 @@ def to_datatree(view: View, draws: int, context: Any, groups: Any) -> xr.DataTre
     return xr.DataTree.from_dict(tree)
 
 
+def _with_waits(export: Export, waits: Array, view: View) -> Export:
+    labels = tuple(view.model.arms.labels)
+    name = free_name("mean_wait", {*export.variables, *export.reserved})
+    dim = "arm" if export.coords.get("arm", labels) == labels else free_name("arm", export.coords)
+    return replace(
+        export,
+        variables=export.variables | {name: waits},
+        dims=export.dims | {name: (dim,)},
+        coords=export.coords | {dim: labels},
+    )
+
+
 class _Lacking(Exception):
     """A group does not exist for this bandit."""
 
@@ -52,8 +64,10 @@ class _Builder:
     def __init__(self, view: View, length: int, context: Any) -> None:
         self._view, self._size, self._rng = view, CHAINS * length, view.rng()
         self._columns = view.columns_if_known(context)
-        self._export = view.engine.chains(length, self._rng).export(self._columns, len(view.arms))
-        export = self._export
+        chains = view.engine.chains(length, self._rng)
+        export = self._export = chains.export(self._columns, len(view.arms))
+        if view.young and view.young.learns_mean_waits:
+            export = _with_waits(export, view.young.mean_waits(chains, self._rng), view)
         if view.model.arms.region and self._columns is not None:
             export = replace(export, variables=export.variables | self._optima(context))
         self.posterior = self._dataset(export, view.engine.name)
@@ -155,8 +169,8 @@ class _Builder:
 
     @property
     def sample_stats(self) -> xr.Dataset:
-        if self._view.rules.delay:
-            raise _Lacking("under a Delay the density also reads the waits")
+        if self._view.rules.delay or self._view.agent.censored:
+            raise _Lacking("while decisions are silent, the density also reads the waits")
         program, (rows, weights) = self._program, self._view.remembered()
         with np.errstate(all="ignore"):
             _, log_prior, potential = program.space.unpack(program.space.pack(self._theta))

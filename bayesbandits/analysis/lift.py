@@ -10,7 +10,6 @@ import pandas as pd
 from bayesbandits.analysis.columns import crossed, typed
 from bayesbandits.analysis.evaluation.log import checked_bounds, distinct_contexts
 from bayesbandits.analysis.valid_lift import Band, Trial, read_trial, valid_bands
-from bayesbandits.analysis.waiting import warn_of_bias
 from bayesbandits.choice.offer import Offer
 from bayesbandits.data.arms import Arms, arm_index
 from bayesbandits.data.model import Model
@@ -20,7 +19,6 @@ from bayesbandits.data.types import Array, Columns, Label
 from bayesbandits.errors import Unsuitable, listing, require_chance, warn
 from bayesbandits.inference.base import warn_of_doubt
 from bayesbandits.inference.rewards import held_draws, sample
-from bayesbandits.loop.admission import looking_at
 from bayesbandits.loop.view import View
 
 _POSTERIOR = ["mean", "lower", "upper", "p_better"]
@@ -69,7 +67,7 @@ class Lift:
         rows = [row for _, row in read_contexts(context)]
         if not rows:
             raise ValueError("the table of contexts has no rows")
-        offer = Offer(looking_at(view.agent, *rows), view.loop.problem)
+        offer = Offer(view.agent.looking_at(*rows), view.loop.problem)
         checked = [situation.context for situation in offer.situations(rows, view.arms)]
         return {name: np.array([row[name] for row in checked]) for name in self._reads}
 
@@ -83,8 +81,6 @@ class Lift:
         if view.exact is None:
             return pd.DataFrame(np.nan, arm_index(arms.labels), _POSTERIOR)
         warn_of_doubt(view.engine)
-        if earlier is None:
-            warn_of_bias(view.loop, view.history)
         rewards, weights = _mean_rewards(view, arms, *self._contexts)
         if (undefined := np.isnan(rewards).any(0)).any():
             raise ValueError(
@@ -160,7 +156,7 @@ class Lift:
             raise Unsuitable("constraints may have left an arm no chance, whatever the floor")
         if view.rules.delay:
             raise Unsuitable("it needs every decision to be settled, and under a Delay none is")
-        rows, offers = self._log or (view.history.rows(0, view.rounds), view.history.offers)
+        rows, offers = self._log or (view.settled_rows(), view.history.offers)
         chosen = np.ones(len(rows), bool)
         if self._given:
             # A context is known before the choice, so picking rounds by it does no harm.

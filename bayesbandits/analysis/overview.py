@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from bayesbandits.analysis.waiting import describe_bias
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.own_rows import count_unlearned
 from bayesbandits.errors import listing
@@ -14,14 +13,16 @@ from bayesbandits.loop.loop import Loop
 def overview(loop: Loop) -> tuple[str, dict[str, str], pd.DataFrame]:
     """Return a title, some facts by name, and each arm's pulls."""
     loop.recover()
+    loop.expire()
     history, updater, labels = loop.history, loop.updater, loop.offer.arms.labels
     (seen, pending), agent = history.tally(), updater.agent
     facts = {"policy": repr(agent.policy)}
-    if engine := agent.engines.get("posterior") or (updater.for_looks or (0, None))[1]:
+    engine = agent.posterior if "posterior" in agent.engines else None
+    if engine := engine or (updater.current and updater.current.engine):
         facts["engine"] = f"{engine.name}, because {engine.why}"
         facts |= {"doubt": engine.doubt} if engine.doubt else {}
     facts |= {name: repr(rule) for name, rule in vars(loop.rules).items() if rule}
-    if (limits := loop.limits) and limits.has_budget:
+    if (limits := loop.limits) and loop.rules.has_budget:
         limits.ledger.update()
         facts["left to spend"] = limits.ledger.describe()
     if loop.background.always:
@@ -34,8 +35,6 @@ def overview(loop: Loop) -> tuple[str, dict[str, str], pd.DataFrame]:
             f"{unlearned} of the {own} outcomes that the model was built on. If they are data, "
             "and not placeholders, pass model.rows to learn()."
         )
-    if bias := describe_bias(loop, history):
-        facts["waiting"] = bias
     if updater.set_aside:
         facts["warning"] = updater.describe_rows_set_aside(history)
     arms = "a region of" if loop.problem.model.arms.region else len(labels)

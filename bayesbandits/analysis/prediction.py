@@ -10,13 +10,12 @@ from bayesbandits.data.schema import Schema
 from bayesbandits.data.tables import free_name, read_table
 from bayesbandits.errors import listing
 from bayesbandits.inference.draws import CHAINS
-from bayesbandits.loop.admission import looking_at
 from bayesbandits.loop.view import View
 from bayesbandits.policies.situation import Situation, check_context
 
 
 def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.DataArray:
-    agent, length = looking_at(view.agent, context, at), -(-draws // CHAINS)
+    agent, length = view.agent.looking_at(context, at), -(-draws // CHAINS)
     arms = view.arms if at is None else _rows(at, agent.model.schema)
     if name is None:
         reads = view.model.schema.reward_reads

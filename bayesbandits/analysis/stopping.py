@@ -1,21 +1,19 @@
 """Rules for ending an experiment. They only look."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf, log
 from typing import Any
 
 import numpy as np
 
-from bayesbandits.analysis.waiting import refuse_partial_expiry, refuse_short_expiry, unsettled
-from bayesbandits.choice.offer import Offer
 from bayesbandits.choice.rules import Rules
 from bayesbandits.data.divergence import kl
 from bayesbandits.data.rows import Rows
+from bayesbandits.data.schema import Schema
 from bayesbandits.data.types import Array
 from bayesbandits.errors import Unsuitable, require_chance, require_positive
 from bayesbandits.inference.base import BaseEngine, warn_of_doubt
 from bayesbandits.inference.rewards import sample
-from bayesbandits.loop.admission import looking_at
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Look, View
 from bayesbandits.policies.base import Policy, chance_of_best
@@ -113,48 +111,44 @@ def require_sound_rule(loop: Loop, rule: Any) -> None:
 
 def judge(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdict:
     verdict: Verdict | None
-    with Look(loop, posterior=False) as view:
-        situation, (rows, weights) = view.situation(context, available), view.remembered()
-        young = unsettled(rows, loop.silence, view.rounds)
+    with Look(loop, posterior=False, agent=True) as view:
+        situation, (rows, _) = view.situation(context, available), view.remembered()
         if rule is not None and rule.delta is not None:
-            verdict = _chernoff(view, situation, rows, ~young, rule.delta, rule.sigma)
-        elif young.any() and (rule is None or view.model.has_posterior):
-            verdict = _by_refit(view, rule, context, available, rows, weights * ~young)
+            verdict = _chernoff(view, situation, rows, rule.delta, rule.sigma)
         else:
             verdict = None if rule else _without_posterior(view, situation, rows)
     if verdict is None:
         with Look(loop) as view:
             verdict = _by_posterior(view, view.engine, view.situation(context, available), rule)
-    if verdict.stop:
-        refuse_short_expiry(loop, rows, ~young)
+    if verdict.stop and view.young:
+        _refuse_short_expiry(*view.young.census.late)
     return verdict
+
+
+def _refuse_short_expiry(late: int, reported: int) -> None:
+    """A few late outcomes do not yet stretch the expiry, but more may be on their way."""
+    if late:
+        raise ValueError(
+            f"{late:,} of the {reported:,} reported outcomes came after their Expiry, so an arm "
+            "may lead only because its outcomes come sooner. Play on and ask again, or use a "
+            "longer Expiry. If no more are to come, teach history() to a new bandit, and ask that."
+        )
+
+
+def _refuse_partial_expiry(rows: Rows, schema: Schema) -> None:
+    """A sample mean skips the rows that lack an outcome, which would be all the silent ones."""
+    expired = np.any([np.zeros(len(rows)), *rows.assumed.values()], 0) & rows.resolved(schema)
+    for name in schema.outcomes:
+        if (expired & ~rows.has(name)).any():
+            raise ValueError(
+                f"the Expiry gives no {name!r}, so a verdict from sample means would leave out "
+                "every decision that expired. Give it one, or use Stop(p_best=)."
+            )
 
 
 def _require_highest_mean(policy: Policy) -> None:
     if not policy._seeks_highest_mean:
         raise ValueError(f"{type(policy).__name__} does not seek the highest mean reward")
-
-
-def _by_refit(
-    view: View, rule: Stop | None, context: Any, available: Any, rows: Rows, weights: Array
-) -> Verdict:
-    """Judge by a new agent, which learns only the rows that have weight."""
-    problem = view.loop.problem
-    new_agent = view.loop.updater.fresh(problem)
-
-    def work() -> Verdict:
-        agent = new_agent()
-        agent.learn(rows, weights)
-        offer = Offer(looking_at(agent, context, available), problem)
-        situation, refitted = offer.situation(context, available), replace(view, agent=agent)
-        if rule is None and (verdict := _without_posterior(refitted, situation, rows)) is not None:
-            return verdict
-        if (engine := agent.engines.get("posterior")) is None:
-            engine, batches = agent.new_engine(), rows.batches(agent.model.schema, weights)
-            engine = engine.fit(batches) if batches else engine
-        return _by_posterior(view, engine, situation, rule)
-
-    return view.loop.locks.apart(work)
 
 
 def _without_posterior(view: View, situation: Situation, rows: Rows) -> Verdict | None:
@@ -163,7 +157,7 @@ def _without_posterior(view: View, situation: Situation, rows: Rows) -> Verdict 
     if (own := policy._verdict(situation, view.rng())) is not None:
         if own.threshold is not None:
             _refuse_pairing(view.rules, None, policy)
-            refuse_partial_expiry(rows, view.model.schema)
+            _refuse_partial_expiry(rows, view.model.schema)
         return own
     _require_highest_mean(policy)
     if view.model.has_posterior:
@@ -191,7 +185,7 @@ def _by_posterior(view: View, engine: BaseEngine, situation: Situation, rule: An
 
 
 def _sample_means(
-    view: View, situation: Situation, rows: Rows, used: Array, binary: bool
+    view: View, situation: Situation, rows: Rows, binary: bool
 ) -> tuple[Array, Array]:
     """Count from the history, as a policy that reads a posterior keeps no statistics."""
     model = view.model
@@ -201,9 +195,9 @@ def _sample_means(
         model.observed_reward()
     except Unsuitable as reason:
         raise ValueError(f"Stop(delta=) does not apply, because {reason}") from None
-    refuse_partial_expiry(rows, model.schema)
+    _refuse_partial_expiry(rows, model.schema)
     arms = rows.positions(situation._arms.positions)
-    kept = np.flatnonzero(used & rows.complete(model.schema) & (arms >= 0) & (rows.count > 0))
+    kept = np.flatnonzero(rows.complete(model.schema) & (arms >= 0) & (rows.count > 0))
     rewards = model.observed_rewards(rows, kept) if kept.size else np.empty(0)
     if binary and (odd := rewards[(rewards != 0) & (rewards != 1)]).size:
         raise ValueError(f"a reward is {odd[0]:g}, not 0 or 1, so Stop(delta=) also needs sigma=")
@@ -213,9 +207,9 @@ def _sample_means(
 
 
 def _chernoff(
-    view: View, situation: Situation, rows: Rows, used: Array, delta: float, sigma: float | None
+    view: View, situation: Situation, rows: Rows, delta: float, sigma: float | None
 ) -> Verdict:
-    pulls, means = _sample_means(view, situation, rows, used, binary=sigma is None)
+    pulls, means = _sample_means(view, situation, rows, binary=sigma is None)
     leader = _leader(pulls, view.agent.sign * means)
     label, others = situation.labels[leader], np.arange(len(pulls)) != leader
     if not others.any() or not pulls.all():

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import call
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bayesbandits.choice.constraints import Constraint
 from bayesbandits.choice.rules import Rules
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.forgetting import Discount
+from bayesbandits.data.members import find_newcomers
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.statistics import ArmStatistics
@@ -23,7 +23,6 @@ from bayesbandits.inference.base import BaseEngine, Fading, Install, Reversible
 from bayesbandits.policies.base import NEEDS, UNLOGGED, Origin, Policy
 
 if TYPE_CHECKING:
-    from bayesbandits.inference.delayed import DelayedEngine
     from bayesbandits.policies.situation import Situation
 
 _MOST_VERIFIED = 10_000
@@ -75,8 +74,10 @@ class Agent:
         self._verified = set[Any]()
         # Changes begun and not finished. An agent that is left with any must be refitted.
         self.broken = 0
-        # Under an expiry, it has learned an outcome for each decision before this row.
-        self.settled: int | None = 0 if rules.expiry else None
+        # Where silence has a meaning, it has learned only the decisions before this row. The later
+        # ones are in `censored`, which is the posterior engine with those added.
+        self.settled: int | None = 0 if rules.silence else None
+        self.censored: BaseEngine | None = None
         try:
             self.policy._bind(model, sign)
             needs = set(self.policy.needs)
@@ -92,9 +93,10 @@ class Agent:
             raise ModelError(f"{type(policy).__name__} does not apply, because {reason}.") from None
         if needs & {"statistics", "counts"}:
             self.statistics = ArmStatistics(model.arms.labels)
-        constrained = any(isinstance(rule, Constraint) for rule in rules.constraints)
-        if "posterior" in needs or rules.delay or (constrained and model.has_posterior):
+        if "posterior" in needs or (model.has_posterior and (rules.delay or rules.has_constraint)):
             self.engines["posterior"] = self.new_engine()
+        if rules.delay and rules.delay.time:
+            self.new_engine(self.censored_model)  # refuses an engine that cannot hold the wait
         if "fit" in needs:
             from bayesbandits.inference.choice import likelihood_fit
 
@@ -109,15 +111,42 @@ class Agent:
     def _learns_by(self, kind: type) -> bool:
         return not self.observes and all(isinstance(e, kind) for e in self.engines.values())
 
-    def new_engine(self) -> BaseEngine:
+    def new_engine(self, model: Model | None = None) -> BaseEngine:
         from bayesbandits.inference.choice import choose_engine  # imports PyMC
 
         rng = np.random.default_rng(self._engine_seed)
-        if self._delay:
-            from bayesbandits.inference.delayed import DelayedEngine
+        return choose_engine(model or self.model, self.inference, rng, self._discounts)
 
-            return DelayedEngine(self.model, rng, self.inference, self._delay)
-        return choose_engine(self.model, self.inference, rng, self._discounts)
+    @property
+    def censored_model(self) -> Model:
+        """The model that `censored` learns. It differs only if the model declares its own wait."""
+        model: Any = self.model
+        if not (self._delay and self._delay.time):
+            return model
+        if not hasattr(model, "graph"):
+            raise ModelError(f"Delay(time=) needs a PyMC model, and this bandit has {model.kind}")
+        from bayesbandits.model.censoring import censored  # imports PyMC
+
+        return model.derive(censored, self._delay.time)
+
+    def relabelled(self, model: Model) -> Self:
+        """Return a stand-in whose model has other labels in the same slots."""
+        if model is self.model:
+            return self
+        new = copy(self)
+        new.model = model
+        return new
+
+    def looking_at(self, *given: Any) -> Self:
+        """Return a stand-in to which the new labels in some rows are spare slots. None joins."""
+        newcomers = find_newcomers(self.model.open_inputs, given)
+        return self.relabelled(self.model.in_spare_slots(newcomers)) if newcomers else self
+
+    def copy(self) -> Self:
+        """Return an agent that can learn more rows without changing this one."""
+        new = copy(self)
+        new.statistics = deepcopy(self.statistics)
+        return new
 
     def state(self) -> dict[str, Any]:
         return {
@@ -126,6 +155,8 @@ class Agent:
             "policy": self.policy._state(),
             "statistics": self.statistics and self.statistics.state(),
             "engines": {name: engine.state() for name, engine in self.engines.items()},
+            "censored": self.censored and self.censored.state(),
+            "settled": self.settled,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -135,13 +166,24 @@ class Agent:
             self.statistics.restore(state["statistics"])
         for name, engine in self.engines.items():
             engine.restore(state["engines"][name])
+        self.settled = state["settled"]
+        if state["censored"]:
+            self.censored = self.new_engine(self.censored_model)
+            self.censored.restore(state["censored"])
 
     def reseed(self, seed: Any) -> None:
         """Start new random streams for decisions, and drop the draws that were made ahead."""
         self.rng = np.random.default_rng(np.random.default_rng(seed).integers(2**63, size=2))
         for engine in self.engines.values():
             engine.reseed(np.random.default_rng(self.rng.integers(2**63, size=2)))
+        self.play_from(self.censored)
         self.policy._bind(self.model, self.sign)
+
+    def play_from(self, censored: BaseEngine | None) -> None:
+        """Each such engine comes from the same one, so it needs a random stream of its own."""
+        if censored is not None:
+            censored.reseed(np.random.default_rng(self.rng.integers(2**63, size=2)))
+        self.censored = censored
 
     @property
     def tally(self) -> ArmStatistics:
@@ -155,12 +197,7 @@ class Agent:
             raise ValueError(
                 'a policy that draws from the posterior must list "posterior" in needs'
             )
-        return self.engines["posterior"]
-
-    @property
-    def delayed(self) -> "DelayedEngine | None":
-        """The engine under a `Delay`, which is refitted as silence ages."""
-        return self.posterior if self._delay else None  # type: ignore[return-value]
+        return self.censored or self.engines["posterior"]
 
     @property
     def fit(self) -> BaseEngine:
@@ -213,10 +250,10 @@ class Agent:
 
     def verify_silence(self, inputs: Row) -> None:
         """Under a `Delay` a decision is a row at once, so it must allow some outcome."""
-        assert self.delayed is not None
+        (name,) = self.model.binary_outcomes
         for value in 0, 1:
             with suppress(ValueError):
-                return self.verify([name := self.delayed.outcome], inputs | {name: value})
+                return self.verify([name], inputs | {name: value})
         raise ValueError(
             f"the chance of {name!r} is not between 0 and 1 at {inputs}, whatever the parameters. "
             "Under a Delay a silent decision counts too, so this one cannot be made."

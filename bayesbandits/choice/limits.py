@@ -83,10 +83,6 @@ class Limits:
         return bound
 
     @property
-    def has_budget(self) -> bool:
-        return bool(self._budgets)
-
-    @property
     def reads(self) -> set[str]:
         """The inputs that the constraints and budgets depend on."""
         return {name for rule in self._read for name in self._model.quantities((rule.name,)).reads}
@@ -193,7 +189,7 @@ class _Request:
 
     def __init__(self, limits: Limits, agent: Agent, rules: Rules, copies: int) -> None:
         self._limits, self._agent, self._rules, self._copies = limits, agent, rules, copies
-        engine: Any = agent.engines.get("posterior")
+        engine: Any = agent.censored or agent.engines.get("posterior")
         self._chances = [
             chances_within(engine, rule.name, *rule._limits, agent.look_seed)
             for rule in limits._by_chance

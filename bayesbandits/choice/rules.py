@@ -33,7 +33,7 @@ class Rules:
         if not isinstance(self.delay, Delay | None):
             raise ValueError(f"delay must be a Delay, not {self.delay!r}")
         if self.delay and self.expiry:
-            raise ValueError("an Expiry makes silence a failure, and a Delay does not. Give one.")
+            raise ValueError("an Expiry ends every wait, and a Delay does not. Give one.")
         for name in "propensities", "ignore_extra":
             if (value := getattr(self, name)) not in (True, False):
                 raise ValueError(f"{name} must be True or False, not {value!r}")
@@ -81,10 +81,22 @@ class Rules:
         return max(0, now - self.forgetting._span) if self.forgetting else 0
 
     @property
+    def has_budget(self) -> bool:
+        return bool(self.constraints) and any(isinstance(rule, Budget) for rule in self.constraints)
+
+    @property
+    def silence(self) -> Expiry | Delay | None:
+        return self.expiry or self.delay
+
+    @property
+    def has_constraint(self) -> bool:
+        return any(isinstance(rule, Constraint) for rule in self.constraints)
+
+    @property
     def reads_clock(self) -> bool:
         """Whether the posterior changes with time alone."""
         by_clock = self.forgetting and self.forgetting._by_clock
-        return bool(by_clock or (self.delay and self.delay.seconds))
+        return bool(by_clock or (self.silence and self.silence.seconds))
 
     @property
     def ages_by_round(self) -> bool:

@@ -8,7 +8,7 @@ from warnings import warn
 import numpy as np
 
 import bayesbandits as bb
-from bayesbandits.analysis.evaluation.log import warn_of_blank_failures
+from bayesbandits.analysis.evaluation.log import refuse_blank_failures
 from bayesbandits.cli import lift
 from bayesbandits.cli.logs.cells import read_label
 from bayesbandits.cli.output import Result
@@ -32,8 +32,8 @@ def run(arguments: Namespace) -> Result:
         view.situation(context)  # refuses a bad context before the long fit
     control = lift.read_control(arguments.control, study)
     with blaming(arguments.log):
+        refuse_blank_failures(study.decided, study.outcomes())
         study.learn(seen := study.seen())
-    warn_of_blank_failures(study.decided, study.outcomes())
     table = bandit.summary(context).assign(allocation=_allocation(bandit, context))
     if arguments.model is None and (new := table.index[table["pulls"] == 0].tolist()):
         warn(f"the share of {listing(new)} rests on no outcome, only on the prior", stacklevel=1)

@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 import bayesbandits as bb
-from bayesbandits.analysis.evaluation.log import too_recent
 from bayesbandits.cli import model_file
 from bayesbandits.cli.logs.cells import cell_error
 from bayesbandits.cli.logs.columns import USUAL_NAMES, LogFile, names_successes
 from bayesbandits.cli.logs.file import check_size
 from bayesbandits.cli.logs.tables import read_for_model, read_plain
+from bayesbandits.data.history_table import unsettled
 from bayesbandits.data.model import OUTCOME, Model
 from bayesbandits.data.rows import present
 from bayesbandits.data.tables import free_name
@@ -62,7 +62,9 @@ class Study:
         return [field.many_with_gaps(self.table[name], rows) for name, field in fields.items()]
 
     def seen(self) -> Array:
-        return np.any(list(map(present, self.outcomes())), 0) & ~too_recent(self.statuses)
+        seen = np.any(list(map(present, self.outcomes())), 0)
+        statuses = np.where(self.decided & ~seen, "pending", self.statuses)
+        return seen & ~unsettled(statuses, bool(self.bandit._loop.rules.silence))
 
     def tally(self, rows: Array) -> int:
         return int(self.table[self.count][rows].fillna(1).sum() if self.count else rows.sum())

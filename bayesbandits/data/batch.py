@@ -38,7 +38,7 @@ class Batch:
 
     def grouped(self) -> "Batch":
         """Merge identical rows."""
-        first, group = self._groups(list(self.columns))
+        first, group = self.groups(list(self.columns))
         return Batch(self.outcome, self.take(first).columns, np.bincount(group, self.weights))
 
     def two_point(self, logarithmic: bool = False) -> "Batch":
@@ -47,7 +47,7 @@ class Batch:
         This is exact for a log likelihood that is quadratic in the outcome (or, up to a constant,
         in its logarithm), so a Normal's thousands of rows cost no more than its few arms.
         """
-        first, group = self._groups([name for name in self.columns if name != self.outcome])
+        first, group = self.groups([name for name in self.columns if name != self.outcome])
         values = np.log(self.columns[self.outcome]) if logarithmic else self.columns[self.outcome]
         weights = np.bincount(group, self.weights)
         mean = np.bincount(group, self.weights * values) / weights
@@ -59,7 +59,8 @@ class Batch:
         weights[pairs] /= 2
         return Batch(self.outcome, columns, np.concatenate([weights, weights[pairs]]))
 
-    def _groups(self, names: Sequence[str]) -> tuple[Array, Array]:
+    def groups(self, names: Sequence[str]) -> tuple[Array, Array]:
+        """Return the first row with each set of these values, and each row's set."""
         flat = [self.columns[name].reshape(len(self), -1) for name in names]
         keys = np.ascontiguousarray(np.hstack([np.zeros((len(self), 1)), *flat]))
         # Comparing rows as bytes is several times faster than np.unique(axis=0).

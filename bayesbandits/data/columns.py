@@ -82,7 +82,7 @@ class SparseColumn(ScalarColumn):
     def append(self, value: Any) -> None:
         self._starts.append(-1)
         self._stops.append(-1)
-        if value is not None and not isnan(value.flat[0]):
+        if value is not None:
             self.set(-1, value)
 
     def extend(self, values: Array | None, n: int) -> None:
@@ -98,6 +98,9 @@ class SparseColumn(ScalarColumn):
         return value
 
     def set(self, row: int, value: Any) -> None:
+        if isnan(value.flat[0]):
+            self._starts[row] = -1
+            return
         positions = np.flatnonzero(value != 0)
         self._starts[row] = len(self._values)
         self._positions.extend(positions.tolist())

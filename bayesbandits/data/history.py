@@ -37,6 +37,9 @@ class History:
         # The sets of candidates that were logged, and each row's position among them.
         self.offers: list[tuple[Label, ...]] = []
         self.offer = Padded("i", -1)
+        self.follows = Padded("b", 0)  # whether a decision came from the same call as the last
+        # How far ahead of this host's clock the decision's was, and the report's. It is not stored.
+        self.clock_errors = Padded("d", 0.0), Padded("d", 0.0)
         self._offer_codes: dict[tuple[Label, ...], int] = {}
         self.has_expiries = False
         # For a copy of earlier rounds: their number, and the time at which they ended.
@@ -51,7 +54,7 @@ class History:
 
     @property
     def _optional(self) -> dict[str, Padded]:
-        names = ("count", "propensity", "happened", "offer")
+        names = ("count", "propensity", "happened", "offer", "follows")
         return {name: getattr(self, name) for name in names}
 
     def watch(self) -> "array[int]":
@@ -80,6 +83,14 @@ class History:
             now = np.append(later[np.isfinite(later)], now)[0]
         following = np.fmin.accumulate(np.append(times, now)[::-1])[:0:-1]
         return np.where(np.isnan(times), following, times)[rounds - 1 - start]
+
+    def local_times(self, start: int) -> Array:
+        """Return the times of the decisions, and those of their outcomes, by this host's clock."""
+        stamps = np.array([self.time[start:], self.happened.values(start, len(self))])
+        for row, errors in zip(stamps, self.clock_errors, strict=True):
+            if errors.used:
+                row -= errors.values(start, len(self))
+        return stamps
 
     def code(self, label: Label) -> int:
         if (code := self._codes.get(label)) is None:
@@ -158,20 +169,30 @@ class History:
         """Name the values that an expiry gave a row."""
         return [name for name, flags in self.assumed.items() if flags.get(row)]
 
-    def fill(self, row: int, values: Row, assumed: bool = False) -> None:
-        """Set some of a row's values, and record whether an expiry gave them."""
+    def fill(self, row: int, values: Row) -> None:
+        """Set some of a row's values, in place of any that an expiry gave."""
         late = row + 1 < len(self.arm)
         if self._changed is not None:
             self._changed.append(row)
-        if assumed:
-            self.has_expiries = True
         for name, value in values.items():
-            column = self.columns[name]
-            if late and name in self.arrival and column.get(row) is None:
+            column, assumed = self.columns[name], self.has_expiries and self.assumed[name].get(row)
+            if late and name in self.arrival and (assumed or column.get(row) is None):
                 self.arrival[name].set(row, len(self.arm))
             column.set(row, value)
-            if self.has_expiries:
-                self.assumed[name].set(row, assumed)
+            if assumed:
+                self.assumed[name].set(row, 0)
+
+    def assume(self, rows: Array, name: str, value: Any) -> None:
+        """Give some rows an expiry's value."""
+        self.has_expiries = True
+        self.assumed[name].set_many(rows, 1)
+        self.fill_many(rows, {name: np.broadcast_to(value, (len(rows), *np.shape(value)))})
+
+    def retract(self, rows: Array, name: str) -> None:
+        """Undo `assume`."""
+        self.columns[name].set_many(rows, np.full((len(rows), *self.fields[name].shape), nan))
+        for flags in self.assumed[name], *([self.arrival[name]] if name in self.arrival else []):
+            flags.set_many(rows, 0)
 
     def buffers(self) -> dict[tuple[str, ...], array[Any]]:
         """Name the arrays that hold every row."""
@@ -189,9 +210,9 @@ class History:
             column.extend(rows.columns.get(name), len(rows))
         self.count.put(start, rows.count)
         self.propensity.put(start, rows.propensity)
-        for padded, values in (self.happened, rows.happened), (self.offer, rows.offer):
-            if values is not None:
-                padded.put(start, values)
+        for name in "happened", "offer", "follows":
+            if (values := getattr(rows, name)) is not None:
+                self._optional[name].put(start, values)
         for name, values in rows.arrival.items():
             self.arrival[name].put(start, values)
         for name, values in rows.assumed.items():
@@ -217,6 +238,7 @@ class History:
             start,
             self.happened.values(start, stop) if self.happened.used else None,
             self.offer.values(start, stop) if self.offer.used else None,
+            self.follows.values(start, stop) if self.follows.used else None,
         )
 
     def take(self, rows: Array, values: Columns) -> Rows:
@@ -248,14 +270,24 @@ class History:
         for name in self.arrival.keys() & names if unit == "round" else ():
             self.arrival[name].set_many(rows, when)
 
+    @property
+    def width(self) -> int:
+        """The numbers in one row."""
+        return sum(prod(field.shape) for field in self.fields.values())
+
+    def in_chunks(self, rows: Array) -> Iterator[Array]:
+        """Split some rows into parts that are small enough to `take`."""
+        step = max(1, _CHUNK // self.width)
+        return (rows[first : first + step] for first in range(0, len(rows), step))
+
     def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[Rows]:
         stop = len(self) if stop is None else stop
-        step = max(1, _CHUNK // sum(prod(field.shape) for field in self.fields.values()))
+        step = max(1, _CHUNK // self.width)
         return (self.rows(first, min(first + step, stop)) for first in range(start, stop, step))
 
     def frozen(self, start: int) -> Iterator[Rows]:
         """Like `chunks`, but later changes to the history do not show."""
-        if (len(self) - start) * sum(prod(f.shape) for f in self.fields.values()) <= _CHUNK:
+        if (len(self) - start) * self.width <= _CHUNK:
             return iter(list(self.chunks(start)))
         return deepcopy(self).chunks(start)
 

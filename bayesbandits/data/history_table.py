@@ -29,7 +29,7 @@ _OWN = [
     "outcome_time",
     "round",
 ]
-_FEWEST_TO_TELL = 10
+_FEWEST_SILENT, _FEWEST_SEEN = 10, 4
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")
 
 
@@ -59,17 +59,29 @@ def is_history(given: dict[Any, Any], schema: Schema) -> bool:
     )
 
 
-def warn_of_successes_alone(statuses: Any, outcomes: Iterable[Array]) -> None:
-    """Warn before a history's pending decisions are left out, if they may be its failures."""
+def unsettled(statuses: Any, expires: bool = False) -> Array:
+    """Mark the decisions from the first that may still be reported, if silence means failure.
+
+    Of those, only the successes are in. It does mean that if one has expired, or if it `expires`.
+    """
+    statuses = np.asarray(statuses)
+    expired = np.flatnonzero(statuses == "expired")
+    pending = (statuses == "pending") & (np.arange(len(statuses)) > expired.max(initial=-1))
+    expires |= bool(expired.size)
+    return np.logical_or.accumulate(pending) & (statuses != "past") & expires
+
+
+def refuse_successes_alone(statuses: Any, outcomes: Iterable[Array]) -> None:
+    """Refuse to leave out a history's pending decisions, if they may be its failures."""
     statuses = np.asarray(statuses)
     for values in (values for values in outcomes if values.ndim == 1):
         silent = ((statuses == "pending") & np.isnan(values)).sum()
         seen = values[(statuses != "past") & ~np.isnan(values)]
-        if min(silent, len(seen)) >= _FEWEST_TO_TELL and (seen == 1).all():
-            return warn(
-                f"{silent:,} decisions are pending and left out, and the rest are only successes, "
-                "so every arm looks perfect. If silence means failure, give them an outcome of 0.",
-                UserWarning,
+        if silent >= _FEWEST_SILENT and len(seen) >= _FEWEST_SEEN and (seen == 1).all():
+            raise ValueError(
+                f"{silent:,} decisions are pending, and the rest are only successes, so every arm "
+                "would look perfect. If silence means failure, give them an outcome of 0. If not, "
+                "leave their rows out."
             )
 
 

@@ -42,8 +42,9 @@ class Ids:
         given = (pair for pair in self.given.items() if pair[0] < rows)
         return Ids(self.tokens[:kept], self.starts[:kept], given)
 
-    def new_token(self) -> str:
-        self.token = sys.intern(secrets.token_hex(8))
+    def own_token(self) -> str:
+        if not self.token:
+            self.token = sys.intern(secrets.token_hex(8))
         return self.token
 
     def credit(self, token: str, row: int) -> None:

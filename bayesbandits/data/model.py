@@ -35,6 +35,7 @@ class Model:
     computes_indices = False
     open_inputs: Sequence[Field] = ()  # those that index an open dimension
     has_labelled_fields = False
+    binary_outcomes: Sequence[str] = ()  # those that are one yes or no
     exported_names: Mapping[str, str] = MappingProxyType({})  # where ArviZ is to see another
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

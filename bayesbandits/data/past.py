@@ -12,8 +12,9 @@ from bayesbandits.data.history_table import (
     is_history,
     own_column,
     own_columns,
+    refuse_successes_alone,
     restored,
-    warn_of_successes_alone,
+    unsettled,
 )
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import NO_ARM, Rows, present
@@ -24,7 +25,7 @@ from bayesbandits.errors import listing, warn
 
 
 def read_past(table: Any, count: Any, model: Model, censored: bool = False) -> Rows:
-    """If silence is `censored`, a history's pending rows cannot be left out."""
+    """If silence is `censored`, a history's pending rows may be its failures."""
     schema, arms = model.schema, model.arms
     given, rows = read_table(table, "the table")
     given = schema.read_columns(given, rows, own_columns(given, schema))
@@ -97,13 +98,21 @@ def _without_pending(
         return given, rows
     values = [schema.outcomes[name].many_with_gaps(given[name], rows) for name in outcomes]
     taught |= np.any(list(map(present, values)), 0)
-    if censored and (silent := (~taught & (statuses == "pending")).sum()):
-        raise ValueError(
-            f"the history has {silent:,} pending decisions, and learn() cannot keep their ages. "
-            "Without them only successes would count. Give them their outcomes or, to go on with "
-            "the experiment, use save() and load(), or set_model()."
+    statuses = np.where(taught & (statuses == "pending"), "observed", statuses)
+    refuse_successes_alone(statuses, values)
+    if (early := taught & unsettled(statuses, censored)).any():
+        if censored and "expired" not in statuses:
+            raise ValueError(
+                f"the history has {(statuses == 'pending').sum():,} pending decisions, and learn() "
+                "cannot keep their ages. Give them their outcomes or, to go on with the "
+                "experiment, use save() and load(), or set_model()."
+            )
+        warn(
+            f"{early.sum():,} outcomes are left out, with the pending decisions beside them, as "
+            "only the successes of those rounds are known. To keep them, use save() and load().",
+            UserWarning,
         )
-    warn_of_successes_alone(statuses, values)
+        taught &= ~early
     kept = np.flatnonzero(taught & (statuses != "cancelled"))
     return {name: take(column, kept) for name, column in given.items()}, pd.Index(rows)[kept]
 

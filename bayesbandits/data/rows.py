@@ -1,7 +1,7 @@
 """A stretch of the history, as arrays."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from math import nan
 from typing import Self
 
@@ -30,6 +30,7 @@ class Rows:
     start: int = 0
     happened: Array | None = None  # as in `History`
     offer: Array | None = None
+    follows: Array | None = None
     places: Array | None = None  # in the history, if they do not follow on from `start`
 
     @classmethod
@@ -69,6 +70,16 @@ class Rows:
 
     def complete(self, schema: Schema) -> Array:
         return np.all([self.has(name) for name in schema.outcomes], 0)
+
+    def settled(self, stop: int | None, outcomes: Iterable[str]) -> Self:
+        """Return the rows with no outcomes for the decisions from `stop` on."""
+        if stop is None or not (young := np.isfinite(self.time) & (self.rounds > stop)).any():
+            return self
+        columns = dict(self.columns)
+        for name in outcomes:
+            columns[name] = columns[name].copy()
+            columns[name][young] = nan
+        return replace(self, columns=columns)
 
     def positions(self, among: Mapping[Label, int]) -> Array:
         """Return each row's arm as a position among other labels, or NO_ARM."""

@@ -4,12 +4,18 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
+import numpy as np
+
 from bayesbandits.errors import require_count, require_positive
 
 
 @dataclass(frozen=True, kw_only=True)
 class Expiry:
     """Turn silence into a stated outcome. A real one that comes later replaces it.
+
+    Until then, a silent decision is censored data. For a yes-or-no outcome, the bandit learns how
+    long reports take, and weighs each silence by its age. For any other, it learns only from the
+    decisions before the first that is still pending.
 
     Parameters
     ----------
@@ -44,9 +50,13 @@ class Expiry:
         if self.rounds is not None:
             require_count("rounds", self.rounds)
 
-    def _has_passed(self, seconds: Any, rounds: Any) -> Any:
-        """Take ages as numbers or as arrays."""
-        return (seconds >= (self.seconds or inf)) | (rounds >= (self.rounds or inf))
+    @property
+    def _declares(self) -> bool:
+        return False
+
+    def _share(self, seconds: Any, rounds: Any) -> Any:
+        """Return how much of the expiry these ages have used. They are numbers or arrays."""
+        return np.fmax(seconds / (self.seconds or inf), rounds / (self.rounds or inf))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,3 +99,8 @@ class Delay:
             require_positive(name, value)
         if not isinstance(self.time, str | None):
             raise ValueError(f"time must name a variable of the model, not {self.time!r}")
+
+    @property
+    def _declares(self) -> bool:
+        """Whether the model itself describes the wait."""
+        return self.time is not None

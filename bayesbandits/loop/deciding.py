@@ -1,72 +1,81 @@
 """Checks a request, has the policy choose, and commits the decisions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from time import time
 from typing import Any
 
+import numpy as np
+
 from bayesbandits.choice import choosing
 from bayesbandits.choice.choosing import Choice
+from bayesbandits.choice.offer import Offer
 from bayesbandits.choice.rules import Rules
+from bayesbandits.data.tables import is_table, read_contexts
 from bayesbandits.data.types import Label, Row
-from bayesbandits.loop.decision import Decision, decisions_in_bulk
+from bayesbandits.loop.decision import Decision, decisions_in_bulk, with_labels
 from bayesbandits.loop.events import Decided, DecidedInBulk, Event
 from bayesbandits.loop.locks import with_selection_lock
-from bayesbandits.loop.log import Checked
-from bayesbandits.loop.loop import Loop
+from bayesbandits.loop.loop import Check, Loop, Reads
 from bayesbandits.policies.situation import Situation
 
 
 @with_selection_lock
 def select(loop: Loop, context: Any, available: Any, own_id: Any = None) -> Decision:
+    def check(offer: Offer, fits: bool) -> Sequence[Event]:
+        if own_id is not None and loop.history.ids.row_of(own_id) is not None:
+            return ()
+        choice = _chooser(loop, offer, loop.rules)(offer.situation(context, available))
+        return _decided(loop, offer, (choice,), own_id)
+
     loop.catch_up_to_select(available)
-    if own_id is not None and (earlier := _earlier(loop, own_id)):
-        return earlier[0]
-    situation, rules = loop.offer.situation(context, available), loop.rules
-    agent = loop.updater.agent
-    has_limits = rules.constraints or agent.model.arms.region
-    if own_id is not None or has_limits or rules.propensities or rules.delay:
-        return _choose(loop, [situation], own_id=own_id)[0]
-    position, chance = choosing.choose(agent, situation, rules)
-    history, label = loop.history, situation._arms.labels[position]
-    token, inputs = history.ids.token or history.ids.new_token(), situation._inputs(position)
-    loop.commit((Decided(token, label, inputs, time(), chance),), loop.log.position)
-    decision_id = f"{token}-{(row := len(history.arm) - 1)}"
-    history.ids.newest = decision_id, row
-    return Decision(label, decision_id, inputs)
+    made = _commit(loop, check, (context, available), own_id is not None)
+    return made[0] if own_id is None else _earlier(loop, own_id)
 
 
 @with_selection_lock
 def select_many(
     loop: Loop, n_or_contexts: Any, available: Any, together: bool = False
 ) -> list[Decision]:
+    contexts = list(n_or_contexts) if isinstance(n_or_contexts, Iterator) else n_or_contexts
+
+    def check(offer: Offer, fits: bool) -> Sequence[Event]:
+        agent, arms = offer.agent, offer.candidates(available)
+        if isinstance(contexts, Integral) and int(contexts) >= 0:
+            situations = [offer.situation(None, available)] * int(contexts)
+        else:
+            rows = None if together else choosing.choose_in_bulk(agent, arms, contexts, loop.rules)
+            if rows is not None:
+                follows = np.arange(len(rows)) > 0 if loop.rules.silence else None
+                return [DecidedInBulk(loop.history.ids.own_token(), replace(rows, follows=follows))]
+            situations = offer.situations(contexts, arms, together)
+        copies = len(situations) if together and situations else 1
+        chooser = _chooser(loop, offer, loop.rules, copies)
+        choices = choosing.choose_all(agent, situations[:: copies or 1], chooser)
+        return _decided(loop, offer, choices * copies)
+
+    given = [contexts]
+    if loop.problem.model.open_inputs and not is_table(contexts):
+        with suppress(ValueError):  # a number of decisions, or what the check will refuse
+            given = [context for _, context in read_contexts(contexts)]
     loop.catch_up_to_select(available)
-    offer, history = loop.offer, loop.history
-    agent, arms = offer.agent, offer.candidates(available)
-    if isinstance(n_or_contexts, Integral) and int(n_or_contexts) >= 0:
-        situations = [offer.situation(None, available)] * int(n_or_contexts)
-    elif together:
-        situations = offer.situations(n_or_contexts, arms, together)
-    elif (rows := choosing.choose_in_bulk(agent, arms, n_or_contexts, loop.rules)) is not None:
-        token = history.ids.token or history.ids.new_token()
-        loop.commit([DecidedInBulk(token, rows)], loop.log.position)
-        return decisions_in_bulk(token, replace(rows, start=len(history) - len(rows)))
-    else:
-        situations = offer.situations(n_or_contexts, arms)
-    if not (together and situations):
-        return _choose(loop, situations)
-    return _choose(loop, situations[:1], len(situations))
+    return _commit(loop, check, [*given, available])
 
 
 @with_selection_lock
 def select_set(loop: Loop, oracle: Any, context: Any, available: Any) -> list[Decision]:
+    def check(offer: Offer, fits: bool) -> Sequence[Event]:
+        situation, limits = offer.situation(context, available), loop.limits_of(offer.problem)
+        if limits:
+            limits.refuse_drawn("select_set")
+            situation = situation.take(limits.candidates(offer.agent, situation))
+        choices = choosing.choose_set(offer.agent, situation, oracle, loop.rules)
+        return _decided(loop, offer, choices)
+
     loop.catch_up_to_select(available)
-    situation = loop.offer.situation(context, available)
-    if limits := loop.limits:
-        limits.refuse_drawn("select_set")
-        situation = situation.take(limits.candidates(loop.updater.agent, situation))
-    return _decide(loop, choosing.choose_set(loop.updater.agent, situation, oracle, loop.rules))
+    return _commit(loop, check, (context, available))
 
 
 @with_selection_lock
@@ -76,77 +85,71 @@ def propose(loop: Loop, context: Any, available: Any = None) -> Choice:
     situation, rules = loop.offer.situation(context, available), loop.rules
     if not loop.updater.agent.policy._needs_propensities:
         rules = replace(rules, propensities=False)
-    return _chooser(loop, rules)(situation)
+    return _chooser(loop, loop.offer, rules)(situation)
 
 
-def _chooser(loop: Loop, rules: Rules, copies: int = 1) -> Callable[[Situation], Choice]:
-    agent, limits = loop.updater.agent, loop.limits
-    return limits.chooser(agent, rules, copies) if limits else choosing.chooser(agent, rules)
+@with_selection_lock
+def decide(loop: Loop, choices: Sequence[Choice]) -> list[Decision]:
+    """Record choices that `propose` made."""
+    return _commit(loop, lambda offer, fits: _decided(loop, offer, choices), ())
 
 
-def _choose(
-    loop: Loop, situations: Sequence[Situation], copies: int = 1, own_id: Any = None
-) -> list[Decision]:
-    def choose() -> list[Choice]:
-        chooser = _chooser(loop, loop.rules, copies)
-        return choosing.choose_all(loop.updater.agent, situations, chooser) * copies
-
-    # Another worker may spend from a budget between this choice and its commit.
-    again = choose if loop.limits and loop.limits.has_budget else None
-    return _decide(loop, choose(), again, own_id)
-
-
-def _decide(
-    loop: Loop,
-    choices: Sequence[Choice],
-    again: Callable[[], list[Choice]] | None = None,
-    own_id: Any = None,
-) -> list[Decision]:
-    token, now = loop.history.ids.token or loop.history.ids.new_token(), time()
-    events: list[Decided] = []
-
-    def check(choices: Sequence[Choice]) -> Checked:
-        events[:] = [
-            Decided(token, s.labels[at], s._inputs(at), now, p, own_id, _offer_of(loop, s, p))
-            for s, at, p in choices
-        ]
-        for event in events if loop.rules.delay else ():
-            loop.updater.agent.verify_silence(event.inputs)
-        return list(events), loop.log.position
-
-    def recheck(_: Sequence[Event]) -> Checked:
-        loop.follow()
-        if own_id is not None and _earlier(loop, own_id):  # from another worker
-            return check([])
-        return check(again() if again else choices)
-
-    loop.commit(*check(choices), recheck)
-    if own_id is not None:
-        return _earlier(loop, own_id)
-    rows = enumerate(events, len(loop.history) - len(events))
-    return [_shown(loop, f"{token}-{row}", e.label, e.inputs, e.propensity) for row, e in rows]
+def _chooser(
+    loop: Loop, offer: Offer, rules: Rules, copies: int = 1
+) -> Callable[[Situation], Choice]:
+    limits = loop.limits_of(offer.problem)
+    if limits is None:
+        return choosing.chooser(offer.agent, rules)
+    if loop.silence:  # an expired decision holds none of a budget, and its dose has been tried
+        loop.silence.expire_if_due(loop.history, loop.problem.model)
+    return limits.chooser(offer.agent, rules, copies)
 
 
-def _offer_of(loop: Loop, situation: Situation, chance: float) -> tuple[Label, ...] | None:
-    """A logged chance means little without the candidates that it was among."""
-    usual = situation._arms is loop.updater.agent.model.arms
-    return tuple(situation.labels) if chance >= 0 and not usual else None
+def _decided(
+    loop: Loop, offer: Offer, choices: Sequence[Choice], own_id: Any = None
+) -> list[Decided]:
+    token, now, rules, events = loop.history.ids.own_token(), time(), loop.rules, list[Decided]()
+    for situation, position, chance in choices:
+        arms, inputs = situation._arms, situation._inputs(position)
+        event = Decided(token, arms.labels[position], inputs, now, chance, own_id)
+        # A logged chance means little without the candidates that it was among.
+        if chance >= 0 and arms is not offer.agent.model.arms:
+            event.offer = tuple(arms.labels)
+        if events and rules.silence:
+            event.follows = True
+        if rules.delay:
+            offer.agent.verify_silence(inputs)
+        events.append(event)
+    return events
+
+
+def _commit(loop: Loop, check: Check, given: Sequence[Any], named: bool = False) -> list[Decision]:
+    # Another worker may take the same id, or spend from a budget, before the commit.
+    reads = Reads.EVERYTHING if named or loop.rules.has_budget else Reads.ARMS
+    events: Any = loop.transact(check, reads, False, given)
+    history, model = loop.history, loop.problem.model
+    if events and type(events[-1]) is DecidedInBulk:
+        rows = replace(events[-1].rows, start=len(history) - len(events[-1].rows))
+        return with_labels(decisions_in_bulk(events[-1].token, rows), model)
+    made = []
+    for row, event in enumerate(events, len(history.arm) - len(events)):
+        if type(event) is Decided:
+            decision_id = f"{event.token}-{row}"
+            history.ids.newest = decision_id, row
+            made.append(_shown(loop, decision_id, event.label, event.inputs, event.propensity))
+    return made
 
 
 def _shown(loop: Loop, decision_id: Any, label: Label, inputs: Row, chance: float) -> Decision:
-    lone = loop.problem.model.arms.lone_region
-    arm = inputs[lone] if lone else label
-    return Decision(arm, decision_id, inputs, chance if chance >= 0 else None)
+    model = loop.problem.model
+    arm = inputs[model.arms.lone_region] if model.arms.region and model.arms.lone_region else label
+    decision = Decision(arm, decision_id, inputs, chance if chance >= 0 else None)
+    return with_labels([decision], model)[0] if model.has_labelled_fields else decision
 
 
-def _earlier(loop: Loop, own_id: Any) -> list[Decision]:
-    """Return the decision that has the caller's id, if there is one."""
+def _earlier(loop: Loop, own_id: Any) -> Decision:
+    """Return the decision that has the caller's id."""
     history, schema = loop.history, loop.problem.model.schema
-    if history.ids.row_of(own_id) is None:
-        return []
-    known = history.known(row := history.find(own_id))
-    inputs = {name: value for name, value in known.items() if name in schema.inputs}
-    return [_shown(loop, own_id, history.label(row), inputs, history.propensity.get(row))]
-
-
-decide = with_selection_lock(_decide)
+    row = history.find(own_id)
+    inputs = {name: value for name, value in history.known(row).items() if name in schema.inputs}
+    return _shown(loop, own_id, history.label(row), inputs, history.propensity.get(row))

@@ -12,12 +12,14 @@ from typing import Literal, Protocol
 import numpy as np
 
 from bayesbandits.choice.problem import Problem
+from bayesbandits.choice.rules import Rules
 from bayesbandits.data.history import History, Moment
 from bayesbandits.data.ids import Id
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Columns, Label, Row
 from bayesbandits.inference.base import Install
 from bayesbandits.loop.refitting import Rebuilt
+from bayesbandits.loop.silence import Silence
 from bayesbandits.loop.updater import Updater
 
 
@@ -29,6 +31,15 @@ class Record(HasHistory, Protocol):
     """What the events add up to."""
 
     problem: Problem
+    rules: Rules
+
+    def require_suitable(self, problem: Problem) -> None: ...
+
+    @property
+    def silence(self) -> Silence | None: ...
+
+    @silence.setter
+    def silence(self, silence: Silence | None) -> None: ...
 
 
 @dataclass(slots=True)
@@ -40,6 +51,7 @@ class Decided:
     propensity: float
     own_id: Id | None = None
     offer: tuple[Label, ...] | None = None  # the candidates, if they were not all the arms
+    follows: bool = False  # it came from the same call as the one before
 
     def update_agent(self, updater: Updater, history: History) -> None:
         if updater.agent.statistics is not None:
@@ -51,6 +63,8 @@ class Decided:
             record.history.ids.name(len(record.history) - 1, self.own_id)
         if self.offer is not None:
             record.history.log_offer(self.offer)
+        if self.follows:
+            record.history.follows.set(len(record.history) - 1, 1)
 
 
 @dataclass(slots=True)
@@ -68,9 +82,9 @@ class DecidedInBulk:
 
 @dataclass(slots=True)
 class Reported:
-    """Values for a decision's row: its outcome, an expiry's stand-in for one, or a correction."""
+    """Values for a decision's row: its outcome, or a correction."""
 
-    kind: Literal["outcome", "expiry", "correction"]
+    kind: Literal["outcome", "correction"]
     row: int
     values: Row
     steps: list[Install] | None = None
@@ -78,17 +92,16 @@ class Reported:
     at: Moment | None = None
 
     def update_agent(self, updater: Updater, history: History) -> None:
-        if self.steps is not None:
-            updater.install(self.steps)
-        elif self.rebuilt is not None:
+        if self.rebuilt is not None:
             updater.replace_agent(self.rebuilt, history)
             if updater.has_queued(self.row):  # it came during the refit, with the old values
                 updater.queue_refit()
+            updater.queue_young()
         else:
-            updater.queue_values(history, self.row, self.values, self.kind == "correction")
+            updater.hear(history, self.row, self.values, self.steps, self.kind == "correction")
 
     def update_record(self, record: HasHistory) -> None:
-        record.history.fill(self.row, self.values, self.kind == "expiry")
+        record.history.fill(self.row, self.values)
         if self.at is not None:
             record.history.date(np.array([self.row]), self.values, self.at)
 
@@ -106,7 +119,7 @@ class ReportedInBulk:
         if self.steps is not None:
             updater.install(self.steps)
         else:
-            updater.queue(history.take(self.rows, self.values))
+            updater.hear_many(history, self.rows, self.values)
 
     def update_record(self, record: HasHistory) -> None:
         record.history.fill_many(self.rows, self.values)
@@ -144,6 +157,7 @@ class Learned:
             updater.install(self.steps)
         else:
             updater.queue(replace(self.rows, start=len(history)), len(history))
+        updater.queue_young()
 
     def update_record(self, record: HasHistory) -> None:
         record.history.extend(self.rows)
@@ -179,15 +193,18 @@ class Replaced:
     is_new: bool  # or else the log has it already
     rebuilt: Rebuilt | None = None
     outdated: bool = False  # the history has outcomes that came after `rebuilt` was fitted
+    silence: Silence | None = None
+    position: int | None = None  # of the last event that it holds, in a shared log
 
     def update_agent(self, updater: Updater, history: History) -> None:
+        updater.silence = self.silence
         if self.rebuilt is not None:
             updater.replace_agent(self.rebuilt, self.history)
         updater.forget_queue(self.outdated)
 
     def update_record(self, record: Record) -> None:
         self.history.fields |= self.problem.model.schema.fields
-        record.problem, record.history = self.problem, self.history
+        record.problem, record.history, record.silence = self.problem, self.history, self.silence
 
 
 type RowEvent = Decided | Reported | ReportedInBulk | Amended | Learned

@@ -11,10 +11,6 @@ from bayesbandits.model.scales import refuse_other_scale, scales_of
 type Checked = tuple[Sequence[Event], int]
 
 
-class ModelChanged(ValueError):
-    """Another worker has changed the model, so no later event can be applied without it."""
-
-
 class Log:
     """Keeps only the events that are still to be applied, as the history holds the rest.
 
@@ -34,23 +30,24 @@ class Log:
         events: Sequence[Event],
         position: int,
         recheck: Callable[[Sequence[Event]], Checked],
-    ) -> None:
-        """Append events in one step. If the log has moved since their check, recheck them first."""
+    ) -> Sequence[Event]:
+        """Append events in one step, rechecked if the log has moved, and return them."""
         if position != self.position:
             events, position = recheck(events)
         self.position, self.tail = position + 1, (len(record.history.arm), events)
+        return events
 
     def news(self, record: Record) -> Iterable[tuple[int, Event]]:
         """Yield other workers' events, each with its position."""
         return ()
 
-    def read_with(self, record: Record, problem: Problem) -> tuple[Replaced, int]:
-        """Read the whole log with another model, and tell the position that this reaches."""
+    def read_with(self, record: Record, problem: Problem) -> Replaced:
+        """Read the whole log with another model."""
         if record.history.tally()[0]:
             refuse_other_scale(scales_of(record.problem.model.schema), problem.model.schema)
         problem = problem.keeping_retired(record.problem.retired).with_members_of(record.history)
         history = translate(record.history, record.problem.model.arms, problem.model)
-        return Replaced(problem, history, is_new=True), self.position
+        return Replaced(problem, history, is_new=True)
 
     def disconnect(self) -> None:
         """Close what two processes could not share."""

@@ -1,15 +1,8 @@
-"""Every change to a bandit takes one way: check, commit, apply.
-
-A check turns the user's values into events, or raises, and changes nothing. Where it can, it makes
-the fit that they need, and so refuses all that could not be learned. A commit appends the events to
-the log in one step. Apply brings the agent and the history up to the log.
-"""
+"""A bandit's state, and the one transaction that changes it."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from copy import deepcopy
-from dataclasses import replace
-from functools import partial
+from enum import Enum
 from typing import Any
 
 from bayesbandits.choice.agent import Apart
@@ -19,25 +12,34 @@ from bayesbandits.choice.offer import Offer
 from bayesbandits.choice.problem import Problem
 from bayesbandits.choice.rules import Rules
 from bayesbandits.data.history import History
-from bayesbandits.data.past import read_past
+from bayesbandits.data.members import find_newcomers
 from bayesbandits.loop.background import Background, WouldWait, refuse_to_wait, rehearse
-from bayesbandits.loop.events import (
-    ArmsChanged,
-    Event,
-    Learned,
-    Replaced,
-    Reported,
-)
-from bayesbandits.loop.expiry import Expirer, Silence
-from bayesbandits.loop.locks import Locks, guard_across_forks, with_both_locks, with_selection_lock
-from bayesbandits.loop.log import Checked, Log, ModelChanged
+from bayesbandits.loop.events import ArmsChanged, Decided, DecidedInBulk, Event, Replaced
+from bayesbandits.loop.locks import Locks, guard_across_forks, with_both_locks
+from bayesbandits.loop.log import Checked, Log
+from bayesbandits.loop.silence import Silence
 from bayesbandits.loop.updater import Updater
 from bayesbandits.policies.base import Policy
 
+# Turns a user's values into events, or raises, and changes nothing. It gets the arms on offer, and
+# is told whether it may make the fits that the events need.
+type Check = Callable[[Offer, bool], Sequence[Event]]
+
+
+class Reads(Enum):
+    """What a check depends on. It is made again if another writer changes that."""
+
+    ARMS = 1
+    REPORTS = 2  # and the arms
+    EVERYTHING = 3
+    THE_LOG = 4  # which it reads for itself
+
+
+class _Overtaken(Exception):
+    """Another writer has taken the slots that some new labels were to have."""
+
 
 class Loop:
-    """A bandit's state, and the calls that change it."""
-
     def __init__(
         self,
         problem: Problem,
@@ -56,15 +58,13 @@ class Loop:
         self.history = History(problem.model.schema.fields, problem.model.schema.outcomes)
         self.locks, self.is_seeded = Locks(), seed is not None
         self._limits: Limits | None = None
-        self._expirer = self._require_suitable(problem)
-        # For a copy of an earlier round, in which nothing expires: what its decisions waited for.
-        self.earlier_silence: Silence | None = None
+        if not self.log.is_shared:  # or else the log may have more arms, and opening it checks
+            self.require_suitable(problem)
         self._offer = Offer(self.updater.agent, problem)
+        self._reported_at = 0  # the log's position at the last event that was no decision
         # Whether there can be work to catch up on without any call to this bandit.
-        self._drifts = bool(rules.expiry or rules.forgetting or rules.delay or self.log.is_shared)
+        self._drifts = bool(rules.forgetting or self.log.is_shared)
         guard_across_forks(self)
-        if self.log.is_shared:
-            self.set_model(problem)
 
     def __getstate__(self) -> dict[str, Any]:
         """A fit that ended halfway through a copy would leave its outcomes in neither half."""
@@ -91,45 +91,111 @@ class Loop:
         return offer
 
     @property
-    def limits(self) -> Limits | None:
-        """None if there is no constraint and no region."""
-        limits = self._limits
-        if not (limits and limits.problem is self.problem and limits.history is self.history):
-            old, limits = limits, self._limits_of(self.problem)
-            same = old and old.history is self.history
-            if old and limits and same and old.problem.model.has_same_slots(self.problem.model):
-                limits.ledger = old.ledger  # a new one would read the whole history
-            self._limits = limits
-        return limits
+    def silence(self) -> Silence | None:
+        return self.updater.silence
 
-    def _limits_of(self, problem: Problem) -> Limits | None:
-        if not (self.rules.constraints or problem.model.arms.region):
-            return None
-        return Limits(self.rules, problem, self.updater.given_policy, self.history)
+    @silence.setter
+    def silence(self, silence: Silence | None) -> None:
+        self.updater.silence = silence
 
     @property
-    def silence(self) -> Silence | None:
-        return self._expirer.silence if self._expirer else self.earlier_silence
+    def limits(self) -> Limits | None:
+        return self.limits_of(self.problem)
 
-    # Commit and apply
+    def limits_of(self, problem: Problem) -> Limits | None:
+        """Return None if there is no constraint and no region."""
+        if not (self.rules.constraints or problem.model.arms.region):
+            return None
+        old = self._limits
+        if old and old.problem is problem and old.history is self.history:
+            return old
+        limits = Limits(self.rules, problem, self.updater.given_policy, self.history)
+        if old and old.history is self.history and old.problem.model.has_same_slots(problem.model):
+            limits.ledger = old.ledger  # a new one would read the whole history
+        self._limits = limits
+        return limits
 
-    def commit(
-        self,
-        events: Sequence[Event],
-        position: int,
-        recheck: Callable[[Sequence[Event]], Checked] | None = None,
-    ) -> None:
-        """`position` is where the log stood when the check began."""
-        self.log.commit(self, events, position, recheck or self._still_valid)
-        self._apply()
+    def require_suitable(self, problem: Problem) -> None:
+        """Refuse a model, or arms, that the rules do not suit."""
+        arms = problem.model.arms
+        for label in self.rules.floor if isinstance(self.rules.floor, dict) else ():
+            arms.position(label, "floor")
+        self.rules.floors(problem.active(arms).labels)
+        self.limits_of(problem)
 
-    def _still_valid(self, events: Sequence[Event]) -> Checked:
-        self.follow()
-        return events, self.log.position
+    # The transaction
+
+    def transact(
+        self, check: Check, reads: Reads, fits: bool = False, given: Sequence[Any] = ()
+    ) -> Sequence[Event]:
+        """Check, commit and apply one call's events, and return them.
+
+        Hold the selection lock, and the fit lock too if the check `fits`. New labels in the call's
+        rows and tables, which are `given`, join their open dimensions in the same commit.
+        """
+        joining = self._admit(given) if self.problem.model.open_inputs else None
+        problem, position = self.problem, self.log.position
+
+        def recheck(events: Sequence[Event]) -> Checked:
+            self.recover() if reads is Reads.THE_LOG else self.follow()
+            if self.problem is not problem and joining:
+                raise _Overtaken
+            unreported = reads is Reads.REPORTS and self._reported_at <= position
+            if self.problem is not problem or not (reads is Reads.ARMS or unreported):
+                events = self._check(check, joining, False)
+            return events, self.log.position
+
+        try:
+            events = self._check(check, joining, fits)
+            if events:
+                events = self.log.commit(self, events, position, recheck)
+                self._apply()
+        except _Overtaken:
+            events = self.transact(check, reads, fits, given)
+        if joining and joining.grows:
+            self.locks.fit.release()
+        return events
+
+    def _check(self, check: Check, joining: ArmsChanged | None, fits: bool) -> Sequence[Event]:
+        if joining is None:
+            return check(self.offer, fits)
+        agent = joining.rebuilt.agent if joining.rebuilt else self.updater.agent
+        events = check(Offer(agent.relabelled(joining.problem.model), joining.problem), fits)
+        return [joining, *events] if events else ()
+
+    def _admit(self, given: Sequence[Any]) -> ArmsChanged | None:
+        """Check that new labels can join. If they need more slots, this keeps the fit lock."""
+        updater, locks = self.updater, self.locks
+        while find_newcomers(updater.agent.model.open_inputs, given):
+            before = self.problem
+            after = before.admitting(find_newcomers(before.model.open_inputs, given))
+            if after.model.has_same_slots(updater.agent.model):
+                updater.relabel(before)
+                return None if after is before else ArmsChanged(after, grows=False)
+            locks.apart(locks.fit.acquire)
+            self.catch_up()
+            if self.problem is before and not after.model.has_same_slots(before.model):
+                joining = self.arms_changed(after, fits=True)
+                if self.problem is before:
+                    return joining
+            locks.fit.release()
+        return None
+
+    def arms_changed(self, after: Problem, fits: bool) -> ArmsChanged:
+        """Check other arms, or other members of an open dimension."""
+        self.require_suitable(after)
+        event = ArmsChanged(after, grows=not after.model.has_same_slots(self.problem.model))
+        if event.grows and fits:
+            event.rebuilt = self.updater.rebuild(self.history, after, self.locks.apart)
+        else:
+            self.updater.checker(after)  # the policy and the engine may refuse the new size
+        return event
 
     def _apply(self) -> None:
         log = self.log
         for event in log.tail[1] if log.tail else ():
+            if type(event) is not Decided and type(event) is not DecidedInBulk:
+                self._reported_at = log.position
             event.update_agent(self.updater, self.history)
             event.update_record(self)
         log.tail = None
@@ -139,6 +205,7 @@ class Loop:
         if (tail := self.log.tail) is not None:
             self.updater.agent.broken += 1
             self.updater.queue_refit()
+            self._reported_at = self.log.position
             if not any(isinstance(event, Replaced) for event in tail[1]):
                 self.history.truncate(tail[0])
             for event in tail[1]:
@@ -160,7 +227,7 @@ class Loop:
         updater = self.updater
         if self._drifts or self.log.tail or updater.is_behind or updater.agent.broken:
             self.follow()
-            self._update_agent(self.locks.apart)
+            self._update_agent(self.locks.apart, False)
             if updater.agent.model is not self.problem.model:  # arms were added during a refit
                 self.catch_up()
         if self.background.failure:
@@ -171,7 +238,9 @@ class Loop:
         updater, locks, background = self.updater, self.locks, self.background
         if background.failure and selecting:
             background.raise_failure()
-        if not (self._drifts or self.log.tail or updater.is_behind or updater.agent.broken):
+        is_behind = self.log.tail or updater.is_behind or updater.agent.broken
+        silence = updater.silence if selecting else None
+        if not (self._drifts or is_behind or (silence and silence.is_due(self.history))):
             return
         self.follow()  # a retired arm must go even while a refit runs
         waits = selecting and self._needs_every_event(available)
@@ -186,9 +255,8 @@ class Loop:
             return
         later = not waits and (background.always or updater.can_refit_later(self.problem))
         try:
-            self._update_agent(
-                refuse_to_wait if later and not updater.agent.broken else locks.apart
-            )
+            apart = refuse_to_wait if later and not updater.agent.broken else locks.apart
+            self._update_agent(apart, selecting)
         except WouldWait:
             background.start(self._update_agent_later)
         locks.fit.release()
@@ -200,11 +268,8 @@ class Loop:
             return True
         return any(isinstance(rule, Escalation) for rule in self.rules.constraints)
 
-    def _update_agent(self, apart: Apart) -> None:
-        self.expire()
-        settled = self._expirer.next if self._expirer else None
-        failure = self.updater.update(self.history, self.problem, apart)
-        self.updater.agent.settled = settled
+    def _update_agent(self, apart: Apart, to_select: bool) -> None:
+        failure = self.updater.update(self.history, self.problem, apart, to_select)
         self.updater.relabel(self.problem)
         if failure and self.background.always:
             self.background.failure = failure
@@ -213,125 +278,12 @@ class Loop:
     def _update_agent_later(self) -> bool:
         """Tell whether more has come meanwhile."""
         self.recover()
-        self._update_agent(self.locks.apart)
+        self._update_agent(self.locks.apart, True)
         if not self.updater.is_behind:
             self.background.finish()
         return self.updater.is_behind
 
     def expire(self) -> None:
-        if (expirer := self._expirer) is None:
-            return
-        if expirer.history is not self.history:
-            self._expirer = expirer = Expirer(expirer.expiry, self.problem.model, self.history)
-        done = expirer.next
-
-        def check() -> Checked:
-            nonlocal done
-            done, overdue = expirer.overdue(self.updater.checker(self.problem))
-            return [Reported("expiry", *found) for found in overdue], self.log.position
-
-        def recheck(_: Sequence[Event]) -> Checked:
-            self.follow()
-            return check()
-
-        if (checked := check())[0]:
-            self.commit(*checked, recheck)
-        expirer.next = done
-
-    def _require_suitable(self, problem: Problem) -> Expirer | None:
-        """Refuse a model that the rules do not suit, and make its expirer if they need one."""
-        arms = problem.model.arms
-        for label in self.rules.floor if isinstance(self.rules.floor, dict) else ():
-            arms.position(label, "floor")
-        self.rules.floors(problem.active(arms).labels)
-        self._limits_of(problem)
-        expiry = self.rules.expiry
-        return Expirer(expiry, problem.model, self.history) if expiry else None
-
-    # Past rows
-
-    @with_both_locks
-    def learn(self, table: Any, count: Any) -> None:
-        self.catch_up()
-        position = self.log.position
-        model, censored = self.updater.agent.model, bool(self.rules.delay)
-        rows = self.locks.apart(partial(read_past, table, count, model, censored))
-        steps = self.updater.prepare_past(self.history, rows, self.problem, self.locks.apart)
-        self.commit([Learned(rows, steps)] if len(rows) else [], position)
-
-    # Arms and models
-
-    @with_both_locks
-    def change_arms(self, change: Callable[[Problem], Problem]) -> None:
-        self.catch_up()
-        before, position = self.problem, self.log.position
-        events = self._check_arms(before, self.locks.apart(partial(change, before)))
-        if events and events[0].grows:
-            events[0].rebuilt = self.updater.rebuild(
-                self.history, events[0].problem, self.locks.apart
-            )
-
-        def recheck(_: Sequence[Event]) -> Checked:
-            self.follow()
-            if self.problem is before:
-                return events, self.log.position
-            return self._check_arms(self.problem, change(self.problem)), self.log.position
-
-        self.commit(events, position, recheck)
-        if self.updater.agent.model is not self.problem.model:  # another worker grew it first
-            self.catch_up()
-
-    @with_selection_lock
-    def fill_spare_slots(self, change: Callable[[Problem], Problem]) -> bool:
-        """Admit members without waiting for any fit. Tell whether there were slots enough."""
-        fits = True
-
-        def check(_: Sequence[Event] = ()) -> Checked:
-            nonlocal fits
-            self.follow()
-            after = change(self.problem)
-            fits = after.model.has_same_slots(self.updater.agent.model)
-            return self._check_arms(self.problem, after) if fits else [], self.log.position
-
-        self.commit(*check(), check)
-        return fits
-
-    def _check_arms(self, before: Problem, after: Problem) -> list[ArmsChanged]:
-        if after is before:
-            return []
-        self._require_suitable(after)
-        self.updater.checker(after)  # the policy and the engine may refuse the new size
-        return [ArmsChanged(after, grows=not after.model.has_same_slots(before.model))]
-
-    @with_both_locks
-    def set_model(self, problem: Problem) -> None:
-        with suppress(ModelChanged):  # this call is how a worker follows that change
-            self.follow()
-        event, position = self.log.read_with(self, problem)
-
-        def recheck(_: Sequence[Event]) -> Checked:
-            self.recover()
-            again, position = self.log.read_with(self, problem)
-            outdated = self.log.is_shared or self.background.always
-            return [replace(again, rebuilt=event.rebuilt, outdated=outdated)], position
-
-        self.commit([self._fitted(event)], position, recheck)
-        self.updater.warn_of_rows_set_aside(self.history)
-
-    @with_both_locks
-    def restore(self, history: History, strict: bool = False) -> None:
-        """Take a history that a file or another bandit had, and fit it."""
-        self.commit([self._fitted(Replaced(self.problem, history, strict))], self.log.position)
-        self.updater.warn_of_rows_set_aside(self.history)
-
-    @with_both_locks
-    def resume(self, history: History) -> None:
-        """Take the history that the agent's restored state was fitted to."""
-        self.commit([Replaced(self.problem, history, is_new=False)], self.log.position)
-
-    def _fitted(self, event: Replaced) -> Replaced:
-        self._require_suitable(event.problem)
-        event.rebuilt = self.updater.rebuild(
-            event.history, event.problem, self.locks.apart, committed=not event.is_new
-        )
-        return event
+        """Show in the history which decisions have had their time. The agent needs no telling."""
+        if self.silence:
+            self.silence.expire(self.history, self.problem.model)

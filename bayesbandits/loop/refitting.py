@@ -12,6 +12,7 @@ from bayesbandits.data.history import History
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Row
 from bayesbandits.inference.base import BaseEngine
+from bayesbandits.loop.young import Young
 
 # An engine that cannot take a row back refits once it has missed this share of the late outcomes.
 _MOST_DEFERRED = 0.05
@@ -54,10 +55,15 @@ class Frozen:
     """The rows that are remembered now, and their weights. They can be read once, with no lock."""
 
     def __init__(
-        self, history: History, rules: Rules, corrected: tuple[int, Row] = (-1, {})
+        self,
+        history: History,
+        rules: Rules,
+        young: Young | None,
+        corrected: tuple[int, Row] = (-1, {}),
     ) -> None:
         self._history, self._rules, self._corrected = history, rules, corrected
-        self.rounds = len(history)
+        self.rounds, self.young = len(history), young
+        self.settled = young.settled if young else None
         self.awaited_from = oldest = rules.oldest(self.rounds, history)
         if rules.forgetting and rules.ages_by_round:
             self.awaited_from = max(0, self.rounds - rules.forgetting._memory)
@@ -69,7 +75,7 @@ class Frozen:
                 for name, value in self._corrected[1].items():
                     rows.columns[name][row] = value
             weights = self._rules.weights(rows.rounds, self.rounds, self._history, self.time)
-            yield rows, weights * kept(rows, left_out)
+            yield rows.settled(self.settled, self._history.outcomes), weights * kept(rows, left_out)
 
 
 def kept(rows: Rows, left_out: Iterable[int]) -> Array:
@@ -112,26 +118,23 @@ def fit_agent(
 ) -> Rebuilt:
     """Set aside the rows that cannot be learned, but raise for one that is not `excused`."""
     built = Rebuilt(agent := new_agent(), frozen, before, queued)
-    schema, weighted = agent.model.schema, []
+    schema, agent.settled = agent.model.schema, frozen.settled
     for rows, weights in frozen.weighted():
         built.set_aside |= _learn_what_is_possible(agent, rows, weights, excused)
         built.empty &= not rows.resolved(schema).any()
         agent.wait_for(rows, ~rows.complete(schema) & (rows.rounds > frozen.awaited_from))
-        weighted += [(rows, weights * kept(rows, built.set_aside))] if agent.delayed else []
-    if agent.delayed:
-        agent.engines["posterior"] = agent.delayed.refitted(weighted, frozen.rounds, frozen.time)
+    if frozen.young and "posterior" in agent.engines:
+        agent.play_from(frozen.young.engine(agent, agent.posterior))
     return built
 
 
 def fit_engine(agent: Agent, frozen: Frozen, left_out: Iterable[int]) -> BaseEngine:
-    """Return an engine with every row at its present weight and, under a `Delay`, its age."""
-    if agent.delayed:
-        return agent.delayed.refitted(frozen.weighted(left_out), frozen.rounds, frozen.time)
+    """Return an engine with every row at its present weight."""
     engine = agent.new_engine()
     for rows, weights in frozen.weighted(left_out):
         if batches := rows.batches(agent.model.schema, weights):
             engine = engine.fit(batches)
-    return engine
+    return (frozen.young and frozen.young.engine(agent, engine)) or engine
 
 
 def _learn_what_is_possible(

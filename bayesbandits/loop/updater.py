@@ -12,17 +12,20 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.choice.agent import Agent, Apart, Report
+from bayesbandits.choice.offer import Offer
 from bayesbandits.choice.problem import Problem
 from bayesbandits.choice.rules import Rules
 from bayesbandits.data.forgetting import Discount
 from bayesbandits.data.history import History
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
-from bayesbandits.data.types import Array, Label, Row
+from bayesbandits.data.types import Array, Columns, Label, Row
 from bayesbandits.errors import listing, warn
-from bayesbandits.inference.base import BaseEngine, Install
+from bayesbandits.inference.base import Install
 from bayesbandits.loop.background import WouldWait
-from bayesbandits.loop.refitting import Frozen, Progress, Rebuilt, fit_agent, fit_engine, kept
+from bayesbandits.loop.refitting import Frozen, Progress, Rebuilt, fit_agent, kept
+from bayesbandits.loop.silence import Silence
+from bayesbandits.loop.young import Young
 from bayesbandits.policies.base import UNLOGGED, Origin, Policy
 
 # A longer queue is fitted as one batch.
@@ -38,15 +41,16 @@ class Updater:
     ) -> None:
         if inference != "auto" and not problem.model.has_posterior:
             raise ValueError(f"inference={inference!r} needs a reward model")
-        self.given_policy, self._rules = deepcopy(policy), rules
+        self.given_policy, self.rules = deepcopy(policy), rules
         self.progress = Progress(built_at=time())
+        self.silence = Silence(rules.silence, problem.model) if rules.silence else None
         self.agent = Agent(problem.model, problem.sign, policy, inference, seed, rules)
         # What the history has and the agent lacks: reports with their row, and past rows.
         self._queue: list[tuple[int, Report | Rows]] = []
         self.is_behind = False
         # By row, why one that was fitted after its commit could not be learned.
         self.set_aside: dict[int, str] = {}
-        self.for_looks: tuple[int, BaseEngine | None] | None = None
+        self.current: Any = None  # for inspection, until there is news
         # While a new agent is being fitted: changes to its pending counts, with their rows.
         self._amended: list[tuple[int, Label, int]] | None = None
 
@@ -54,11 +58,14 @@ class Updater:
         """Return None if other threads have brought news that the agent still lacks."""
         if self._queue or self.progress.outdated or self.set_aside or self.agent.broken:
             return None
-        return {"agent": self.agent.state(), "progress": asdict(self.progress)}
+        silence = self.silence and self.silence.state()
+        return {"agent": self.agent.state(), "progress": asdict(self.progress), "silence": silence}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.agent.restore(state["agent"])
         self.progress = Progress(**state["progress"])
+        if self.silence:
+            self.silence.restore(state["silence"])
 
     # Fits made in a check, which are installed once their event is committed
 
@@ -72,6 +79,13 @@ class Updater:
         """Tell the agent who has taken its spare slots, which needs no fit."""
         if self.agent.model.has_same_slots(problem.model):
             self.agent.model = problem.model
+
+    def learns_at_once(self, history: History, row: int, values: Row) -> bool:
+        """Tell whether a report simply adds to what the agent knows."""
+        silence = self.silence
+        if silence and row >= silence.settled:
+            return silence.settles(history, row, values)
+        return not (history.has_expiries and history.assumptions(row))
 
     def prepare(
         self,
@@ -91,16 +105,14 @@ class Updater:
         if not agent.engines:
             for name in outcomes:
                 agent.model.check_outcome(name, known)
-        elif self._rules.delay:  # its engine sees the row only at a later refit
-            agent.verify(outcomes, known)
         label = history.labels[history.arm[row]] if played is None else played
         complete = len(history.outcomes) == 1 or known.keys() >= set(history.outcomes)
         origin = UNLOGGED
         if agent.observes:
             origin = Origin(row, history.propensity.get(row) if played is None else nan)
         # The latest round's row has not aged, so it is learned as if nothing were forgotten.
-        if self._rules.forgetting and not (agent.ages and row == self.progress.clock - 1):
-            if not agent.ages or row < self._rules.oldest(self.progress.clock, history):
+        if self.rules.forgetting and not (agent.ages and row == self.progress.clock - 1):
+            if not agent.ages or row < self.rules.oldest(self.progress.clock, history):
                 agent.verify(outcomes, known)  # the engines may never see an old row
             report = Report(label, outcomes, known, complete, origin=origin)
             return self._fit_reports([(row, report)], history, apart)
@@ -111,31 +123,65 @@ class Updater:
         return steps
 
     def prepare_past(
-        self, history: History, rows: Rows, problem: Problem, apart: Apart
+        self, history: History, rows: Rows, offer: Offer, apart: Apart
     ) -> list[Install] | None:
-        if not self._rules.forgetting:
-            return self.agent.fit_rows(replace(rows, start=len(history)), apart=apart)
+        problem = offer.problem
+        if not self.rules.forgetting:
+            # If the table's new labels need more slots, the offer's agent has been made for them.
+            agent = self.agent if self.agent.model.has_same_slots(problem.model) else offer.agent
+            return agent.fit_rows(replace(rows, start=len(history)), apart=apart)
         # The table ages the rows before it, which must wait until it has proved sound.
-        weights = self._rules.weights(rows.rounds, len(rows), History({}, ()))
+        weights = self.rules.weights(rows.rounds, len(rows), History({}, ()))
         apart(partial(self.fresh(problem)().fit_rows, rows, weights))
         return None
 
     def install(self, steps: list[Install]) -> None:
         for step in steps:
             step()
-        self.progress.empty, self.for_looks = False, None
+        self.progress.empty, self.current = False, None
 
-    # Events that came with no fit
+    # Events
+
+    def hear(
+        self, history: History, row: int, values: Row, steps: list[Install] | None, corrects: bool
+    ) -> None:
+        """Install a report's fit, or queue it, or else leave it until its decision settles."""
+        silence, settles = self.silence, False
+        if silence:
+            silence.reports += 1
+            if row >= silence.settled:
+                if not (settles := silence.settles(history, row, values)):
+                    return
+                self.agent.settled = silence.settled = row + 1
+        if steps is not None:
+            self.install(steps)
+        elif settles:
+            self.queue(_report(history, row, history.known(row) | values), row)
+        else:
+            self._queue_values(history, row, values, corrects)
+
+    def hear_many(self, history: History, rows: Array, values: Columns) -> None:
+        if self.silence:
+            self.silence.reports += len(rows)
+            settled = rows < self.silence.settled
+            rows, values = rows[settled], {name: own[settled] for name, own in values.items()}
+        if len(rows):
+            self.queue(history.take(rows, values))
+
+    def queue_young(self) -> None:
+        """The young decisions must be fitted again, on top of what the agent has just learned."""
+        if self.silence:
+            self.silence.fall_due()
 
     def queue(self, news: Report | Rows, row: int = _SEVERAL) -> None:
         self._queue.append((row, news))
-        self.is_behind, self.for_looks = True, None
+        self.is_behind, self.current = True, None
 
     def queue_refit(self) -> None:
         self.progress.outdated += 1
-        self.is_behind, self.for_looks = True, None
+        self.is_behind, self.current = True, None
 
-    def queue_values(self, history: History, row: int, values: Row, corrects: bool) -> None:
+    def _queue_values(self, history: History, row: int, values: Row, corrects: bool) -> None:
         before = history.known(row)
         new = _report(history, row, before | values)
         if all(np.array_equal(values[name], before[name]) for name in values.keys() & before):
@@ -145,7 +191,7 @@ class Updater:
             self.queue_refit()  # taking back a huge typo would leave its rounding error
         else:  # a late outcome takes an expiry's place
             self.progress.replaced += 1
-            self.is_behind, self.for_looks = True, None
+            self.is_behind, self.current = True, None
             if self.agent.reversible:
                 old = _report(history, row, before)
                 self.queue(replace(old, weight=-1.0, awaited=0), row)
@@ -155,14 +201,17 @@ class Updater:
 
     def queue_amendment(self, history: History, row: int, label: Label | None) -> None:
         """A decision that has at most an expiry's outcome was cancelled, or changed its arm."""
-        if not history.known(row).keys().isdisjoint(history.outcomes):
+        is_young = self.silence and row >= self.silence.settled
+        if self.silence:
+            self.silence.reports += 1
+        if not (is_young or history.known(row).keys().isdisjoint(history.outcomes)):
             return self.queue_refit()
         for arm, change in [(history.label(row), -1)] + [(label, 1)] * (label is not None):
             if row >= self.progress.awaited_from:
                 self.agent.wait(arm, change)
             if self._amended is not None:
                 self._amended.append((row, arm, change))
-        self.for_looks = None
+        self.current = None
 
     def has_queued(self, row: int) -> bool:
         return any(queued in (row, _SEVERAL) for queued, _ in self._queue)
@@ -176,11 +225,17 @@ class Updater:
     def queued(self) -> int:
         return len(self._queue)
 
-    def update(self, history: History, problem: Problem, apart: Apart) -> Exception | None:
+    def update(
+        self, history: History, problem: Problem, apart: Apart, to_select: bool = False
+    ) -> Exception | None:
         """Learn what is queued, and age the weights. Return any failure that was got around."""
-        failure = None
-        if self.progress.needs_refit(self.agent, self._rules.forgetting, history):
-            known = set(self.set_aside)
+        failure = young = None
+        # Only a decision brings the young ones up to date, so that inspecting changes no choice.
+        if to_select and self.silence and self.silence.is_due(history):
+            apart(lambda: None)  # a caller that must not wait leaves the copying to a thread too
+            young = self._settle(history, problem.model, self.silence)
+        if self.progress.needs_refit(self.agent, self.rules.forgetting, history):
+            known, young = set(self.set_aside), None
             self.replace_agent(self.rebuild(history, problem, apart, committed=True), history)
             if self.set_aside.keys() - known:
                 self.warn_of_rows_set_aside(history)
@@ -189,9 +244,8 @@ class Updater:
                 return failure
         try:
             self._age_and_learn(history, apart)
-            if (delayed := self.agent.delayed) and delayed.is_due(len(history), history.now()):
-                refitted = self._fit_engine(history, apart)
-                self.agent.engines = self.agent.engines | {"posterior": refitted}
+            if young:
+                self._fit_young(young, apart)
         except (Warning, WouldWait):  # a warning that the user has turned into an error
             raise
         except Exception as error:
@@ -201,13 +255,33 @@ class Updater:
         self.is_behind = bool(self._queue or self.progress.outdated)
         return failure
 
-    def _fit_engine(self, history: History, apart: Apart) -> BaseEngine:
-        frozen = Frozen(history, self._rules)
-        return apart(partial(fit_engine, self.agent, frozen, self.set_aside))
+    def _settle(self, history: History, model: Model, silence: Silence) -> Young:
+        """Queue the decisions that have settled, and return those that have not."""
+        young, agent = Young(silence, history, model, self.rules), self.agent
+        agent.broken += 1
+        if silence is self.silence:
+            if young.settled < silence.settled:  # outcomes outlive the expiry
+                self.queue_refit()
+            for rows in history.chunks(silence.settled, young.settled):
+                self.queue(replace(rows, count=rows.count * rows.decided))
+        silence.settled = young.settled
+        agent.broken -= 1
+        return young
+
+    def _fit_young(self, young: Young, apart: Apart) -> None:
+        agent, censored = self.agent, None
+        if base := agent.engines.get("posterior"):
+            censored = apart(partial(young.engine, agent, base, agent.censored))
+        agent.play_from(censored)
+        self._note_fitted(young)
+
+    def _note_fitted(self, young: Young) -> None:
+        assert self.silence is not None
+        self.agent.settled, self.silence.due = young.settled, list(young.next_due())
 
     def _age_and_learn(self, history: History, apart: Apart) -> None:
         # Other threads may have selected during a refit, and their rounds age the rows too.
-        now, progress, agent, rules = len(history), self.progress, self.agent, self._rules
+        now, progress, agent, rules = len(history), self.progress, self.agent, self.rules
         ages = rules.forgetting is not None and agent.ages and progress.clock < now
         if ages and isinstance(rules.forgetting, Discount):
             factor = rules.forgetting.factor ** (now - progress.clock)
@@ -220,7 +294,10 @@ class Updater:
             for rows in history.chunks(
                 rules.oldest(progress.clock, history), rules.oldest(now, history)
             ):
-                agent.learn(rows, -kept(rows, self.set_aside))
+                learned = rows.settled(
+                    self.silence.settled if self.silence else None, history.outcomes
+                )
+                agent.learn(learned, -kept(rows, self.set_aside))
             progress.clock = now
             agent.broken -= 1
 
@@ -246,18 +323,18 @@ class Updater:
             step()
         self.agent.broken -= 1
 
-    def _now(self, history: History) -> int:
+    def aged_to(self, history: History) -> int:
         """Return the round that new rows' weights must be aged to."""
-        ages_exactly = self._rules.forgetting and self.agent.ages
+        ages_exactly = self.rules.forgetting and self.agent.ages
         return self.progress.clock if ages_exactly else len(history)
 
     def _aged(self, row: int, report: Report, history: History) -> Report:
-        if not (forgetting := self._rules.forgetting):
+        if not (forgetting := self.rules.forgetting):
             return report
         if forgetting._by_clock:  # as of the last refit, like the rows that are there already
             age = max(self.progress.built_at - history.time[row], 0)
         else:
-            age = self._now(history) - 1 - row
+            age = self.aged_to(history) - 1 - row
         weight = report.weight * float(forgetting._weights(age))
         awaited = report.awaited * (row >= self.progress.awaited_from)
         return replace(report, weight=weight, awaited=awaited)
@@ -272,12 +349,15 @@ class Updater:
     def prepare_rows(self, rows: Rows, history: History, apart: Apart) -> list[Install]:
         """The rows are past ones, or decisions that had no outcome before."""
         agent, clock = self.agent, self.progress.built_at
-        weights = self._rules.weights(rows.rounds, self._now(history), history, clock)
+        weights = self.rules.weights(rows.rounds, self.aged_to(history), history, clock)
         steps = agent.fit_rows(rows, weights, apart)
         if agent.statistics is not None:
-            done = rows.complete(agent.model.schema) & (rows.rounds > self.progress.awaited_from)
-            steps.append(partial(agent.wait_for, rows, done, -1))
+            steps.append(partial(agent.wait_for, rows, self.awaited(rows), -1))
         return steps
+
+    def awaited(self, rows: Rows) -> Array:
+        """Mark the rows that count as pending until they are learned."""
+        return rows.complete(self.agent.model.schema) & (rows.rounds > self.progress.awaited_from)
 
     # Fitting afresh
 
@@ -290,7 +370,7 @@ class Updater:
         """Prepare to make an agent with no rows. A policy that observes them starts again too."""
         old = self.agent
         policy = deepcopy(self.given_policy if old.observes else old.policy)
-        given = policy, old.inference, deepcopy(old.rng), self._rules
+        given = policy, old.inference, deepcopy(old.rng), self.rules
         return partial(Agent, problem.model, problem.sign, *given)
 
     def rebuild(
@@ -298,15 +378,19 @@ class Updater:
         history: History,
         problem: Problem,
         apart: Apart,
-        corrected: tuple[int, Row] = (-1, {}),
         committed: bool = False,
+        silence: Silence | None = None,
+        corrected: tuple[int, Row] = (-1, {}),
     ) -> Rebuilt:
         """Fit a new agent to the history, with one row corrected, and change nothing.
 
         If the change is already `committed`, it is too late to refuse it. Rows that cannot be
-        learned are then set aside, so that one of them cannot stop every worker.
+        learned are then set aside, so that one of them cannot stop every worker. Another
+        history than the bandit's own comes with its `silence`.
         """
-        frozen, before = Frozen(history, self._rules, corrected), replace(self.progress)
+        silence = silence or self.silence
+        young = self._settle(history, problem.model, silence) if silence else None
+        frozen, before = Frozen(history, self.rules, young, corrected), replace(self.progress)
         self._amended = []
         excused = None if committed else self.set_aside.keys() - {corrected[0]}
         return apart(partial(fit_agent, self.fresh(problem), frozen, before, self.queued, excused))
@@ -320,9 +404,11 @@ class Updater:
         self._amended = None
         if built.agent.model.has_same_slots(self.agent.model):  # members may have joined
             built.agent.model = max(built.agent.model, self.agent.model, key=_members)
-        self.agent, self.for_looks, self.set_aside = built.agent, None, built.set_aside
+        self.agent, self.current, self.set_aside = built.agent, None, built.set_aside
         del self._queue[: built.queued]
         self.progress = built.progress(self.progress)
+        if built.rows.young:
+            self._note_fitted(built.rows.young)
         built.agent.broken -= 1
 
     def warn_of_rows_set_aside(self, history: History) -> None:
@@ -337,32 +423,6 @@ class Updater:
             f"the posterior leaves out {listing(rows)} until correct() mends what cannot be "
             f"learned: {next(iter(self.set_aside.values()))}"
         )
-
-    # Looking
-
-    def weights(self, rows: Rows, now: int, history: History) -> Array:
-        """Return the weight that the posterior gives each row."""
-        return self._rules.weights(rows.rounds, now, history) * kept(rows, self.set_aside)
-
-    def current_engine(self, history: History, apart: Apart) -> BaseEngine | None:
-        """Return an engine with every row at its present weight."""
-        now, progress, agent = len(history), self.progress, self.agent
-        if not agent.model.has_posterior:
-            return None
-        rules = self._rules
-        aged = not rules.delay and (
-            not rules.forgetting or (rules.ages_by_round and progress.clock == now)
-        )
-        if aged and not progress.deferred and "posterior" in agent.engines:
-            return agent.posterior
-        key = now if rules.forgetting or rules.delay else 0
-        if self.for_looks and self.for_looks[0] == key and not rules.reads_clock:
-            return self.for_looks[1]
-        self.for_looks = unchanged = -1, None  # any news during the fit clears this
-        engine = self._fit_engine(history, apart)
-        if self.for_looks is unchanged:
-            self.for_looks = key, engine
-        return engine
 
 
 def _members(model: Model) -> int:

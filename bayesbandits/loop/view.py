@@ -1,4 +1,4 @@
-"""Looking at a bandit: what an analysis may read, while the posterior is held still."""
+"""Inspecting a bandit: what an analysis may read, while the posterior is held still."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -14,8 +14,10 @@ from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.inference.base import BaseEngine, ModelEngine
-from bayesbandits.loop.admission import looking_at
+from bayesbandits.loop.current import current
 from bayesbandits.loop.loop import Loop
+from bayesbandits.loop.refitting import kept
+from bayesbandits.loop.young import Young
 from bayesbandits.policies.situation import Situation
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ class View:
     rounds: int
     rules: Rules
     exact: BaseEngine | None
+    young: Young | None = None
 
     @property
     def model(self) -> Model:
@@ -53,8 +56,14 @@ class View:
 
     def remembered(self) -> tuple[Rows, Array]:
         """Return the rows that are not forgotten, and their weights."""
-        rows = self.history.rows(self.rules.oldest(self.rounds, self.history), self.rounds)
-        return rows, self.loop.updater.weights(rows, self.rounds, self.history)
+        rows = self.settled_rows(self.rules.oldest(self.rounds, self.history))
+        weights = self.rules.weights(rows.rounds, self.rounds, self.history)
+        return rows, weights * kept(rows, self.loop.updater.set_aside)
+
+    def settled_rows(self, start: int = 0) -> Rows:
+        """A young decision shows no outcome, as those that have come are not typical."""
+        rows = self.history.rows(start, self.rounds)
+        return rows.settled(self.young.settled if self.young else None, self.history.outcomes)
 
     def situation(self, context: Any = None, available: Any = None) -> Situation:
         """Check a request. A region is shown by points that cover it."""
@@ -65,14 +74,14 @@ class View:
 
     def request(self, context: Any = None, available: Any = None) -> Situation:
         with self.loop.locks.selection:
-            offer = self.loop.offer
-            if (agent := looking_at(offer.agent, context, available)) is not offer.agent:
+            offer, agent = self.loop.offer, self.agent.looking_at(context, available)
+            if agent is not offer.agent:
                 offer = Offer(agent, offer.problem)
             return offer.situation(context, available)
 
     def columns(self, context: Any, arms: Arms | None = None) -> Columns:
         """Check a context, and return the arms' inputs in it."""
-        agent = looking_at(self.agent, context)
+        agent = self.agent.looking_at(context)
         return Situation._checked(agent, arms or self.arms, context, slice(0)).inputs
 
     def columns_if_known(self, context: Any) -> Columns | None:
@@ -84,10 +93,11 @@ class Look:
     """Gives a `View` of an up-to-date bandit. With `posterior`, other threads go on selecting.
 
     Leaving it releases all of the thread's locks, so it must hold no other call to the bandit.
+    Without `posterior`, its agent and rows allow for silence only if it is asked for the `agent`.
     """
 
-    def __init__(self, loop: Loop, posterior: bool = True) -> None:
-        self._loop, self._posterior = loop, posterior
+    def __init__(self, loop: Loop, posterior: bool = True, agent: bool = False) -> None:
+        self._loop, self._posterior, self._agent = loop, posterior, agent
 
     def __enter__(self) -> View:
         loop, locks = self._loop, self._loop.locks
@@ -95,12 +105,17 @@ class Look:
             locks.fit.acquire()
             locks.selection.acquire()
             loop.catch_up()
-            updater, history, rounds, engine = loop.updater, loop.history, len(loop.history), None
+            loop.expire()
+            history, agent, engine, young = loop.history, loop.updater.agent, None, None
+            rounds = len(history)
             if self._posterior:
-                updater.warn_of_rows_set_aside(history)
-                engine = updater.current_engine(history, locks.apart)
+                loop.updater.warn_of_rows_set_aside(history)
+            if self._posterior or self._agent:
+                agent, engine, young = current(loop, self._posterior)
                 loop.recover()
-            view = View(loop, updater.agent, loop.offer.shown, history, rounds, loop.rules, engine)
+            if engine and young and young.learns_mean_waits:
+                young.warn_of_guess(engine, np.random.default_rng(agent.look_seed))
+            view = View(loop, agent, loop.offer.shown, history, rounds, loop.rules, engine, young)
             # An estimator is fitted as it is drawn from, so no other thread may draw meanwhile.
             if isinstance(engine, ModelEngine):
                 locks.selection.release()

@@ -100,6 +100,8 @@ class Estimator(Model):
         self.unweighted = _without_class_weights(estimator)
         self.online = _learns_online(estimator)
         self.outcomes = self._read_outcomes(outcomes)
+        if self.classifies and np.array_equal(self.outcomes, [0, 1]):  # type: ignore[arg-type]
+            self.binary_outcomes = [OUTCOME]
         self.per_arm = not is_table(arms)
         if self.per_arm:
             labels = read_arm_labels(arms)

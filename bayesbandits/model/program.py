@@ -73,6 +73,11 @@ class Program(Model):
         self.graph = graph
         self.likelihoods = {name: Likelihood(graph, name) for name in graph.outcomes}
         self.schema = schema_of(graph)
+        self.binary_outcomes = [
+            name
+            for name, outcome in graph.outcomes.items()
+            if outcome.family == "Bernoulli" and not graph.fields[name].shape
+        ]
         self.space = ParameterSpace(graph)
         self.forward = ForwardSampler(graph)
         self.reward = self.kernel([graph.reward])

@@ -1,6 +1,5 @@
 """Successive halving (Karnin, Koren and Somekh, 2013)."""
 
-from bisect import insort
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, log2
@@ -10,7 +9,7 @@ import numpy as np
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import Unsuitable, require_count
-from bayesbandits.policies.base import IndexPolicy, Origin, Sequential, require_every_arm
+from bayesbandits.policies.base import IndexPolicy, Sequential, require_every_arm
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
 
@@ -25,7 +24,7 @@ class SuccessiveHalving(Sequential, IndexPolicy):
     `Bandit.add_arms`, the stages start again among the arms on offer, and reuse their outcomes.
 
     A stage uses the first outcomes to arrive. Under an `Expiry` those would be the successes, so
-    it waits for those of the first decisions instead.
+    it gets the outcomes in the order of their decisions.
 
     Parameters
     ----------
@@ -54,7 +53,6 @@ class SuccessiveHalving(Sequential, IndexPolicy):
     def __post_init__(self) -> None:
         require_count("budget", self.budget)
         self._scores: dict[Label, list[float]] = {}
-        self._by_row: dict[Label, list[list[float]]] = {}  # the earliest rows, with their scores
 
     def _bind(self, model: Model, sign: int) -> None:
         if self.budget < (least := ceil(log2(len(model.arms))) * len(model.arms)):
@@ -66,21 +64,10 @@ class SuccessiveHalving(Sequential, IndexPolicy):
         if len(scores := self._scores.setdefault(arm, [])) < self.budget:
             scores.append(score)
 
-    def _update(self, arm: Label, score: float, row: Row, count: float, origin: Origin) -> None:
-        super()._update(arm, score, row, count, origin)
-        insort(earliest := self._by_row.setdefault(arm, []), [origin.row, score])
-        del earliest[self.budget :]
-
     def _total(self, situation: Situation, arm: int, start: int, end: int) -> float | None:
         """Add up a stage's scores at an arm, if they are all in."""
-        label, settled = situation.labels[arm], situation.settled
-        if settled is None:
-            scores = self._scores.get(label, [])
-            return sum(scores[start:end]) if len(scores) >= end else None
-        rows = self._by_row.get(label, [])
-        if len(rows) < end or (situation.pending[arm] and rows[end - 1][0] >= settled):
-            return None
-        return sum(score for _, score in rows[start:end])
+        scores = self._scores.get(situation.labels[arm], [])
+        return sum(scores[start:end]) if len(scores) >= end else None
 
     def _survivors(self, situation: Situation) -> list[int]:
         """End each stage for which every survivor has its outcomes, and return those left."""

@@ -71,7 +71,8 @@ class Situation:
     round : int
         The sum of those two, rounded up.
     settled : int or None
-        Under an `Expiry`, how many of the first rounds are old enough to have expired.
+        Under an `Expiry` or a `Delay`, the number of rounds before the first decision that may
+        still be reported. Later decisions count as pending, whatever has been heard of them.
     all_arms : Situation
         All the model's arms, retired ones included, in the same context.
     positions : numpy.ndarray

@@ -14,7 +14,7 @@ from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import as_given
 from bayesbandits.data.members import find_newcomers
 from bayesbandits.data.types import Label, Row
-from bayesbandits.loop import deciding, reporting
+from bayesbandits.loop import changing, deciding, reporting
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Look
 from bayesbandits.policies.situation import Situation
@@ -67,7 +67,7 @@ class SimulatedBandit:
                 "a simulation has no clock, so forgetting and a Delay must be in rounds"
             )
         self._rules, self.constraints = replace(rules, propensities=False), rules.constraints
-        self._needs_history = bool(rules.expiry or rules.forgetting or rules.floor or rules.delay)
+        self._needs_history = bool(rules.silence or rules.forgetting or rules.floor)
         self._needs_history |= self._policy._reads_origins
 
     def signature(self) -> str:
@@ -101,7 +101,7 @@ class SimulatedBandit:
 
     def _with_history(self, seed: Any) -> Run:
         live = Loop(self._problem, self._given_policy, self._inference, seed, self._rules)
-        live.restore(deepcopy(self._history))
+        changing.restore(live, deepcopy(self._history))
         ids, known = [""], self.model.schema.fields
 
         def choose(situation: Situation) -> int:

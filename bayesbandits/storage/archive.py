@@ -11,8 +11,8 @@ import numpy as np
 from bayesbandits.data.types import Array
 from bayesbandits.storage.values import json_reader, to_json
 
-FORMAT = 2
-_MARK, _DOCUMENT = "bayesbandits_format", "bandit.json"
+FORMAT = 3
+MARK, _DOCUMENT = "bayesbandits_format", "bandit.json"
 # What zipfile, json and NumPy raise between them for bytes that were cut or changed.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
@@ -29,7 +29,7 @@ def write_archive(file: IO[bytes], document: dict[str, Any]) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
             return name
 
-        archive.writestr(_DOCUMENT, to_json({_MARK: FORMAT} | document, keep))
+        archive.writestr(_DOCUMENT, to_json({MARK: FORMAT} | document, keep))
 
 
 def read_archive(file: IO[bytes], what: str) -> dict[str, Any]:
@@ -43,10 +43,10 @@ def read_archive(file: IO[bytes], what: str) -> dict[str, Any]:
                 return np.lib.format.read_array(member, allow_pickle=False)
 
         document = json_reader(fetch)(archive.read(_DOCUMENT).decode())
-        newer = document[_MARK] > FORMAT
+        newer = document[MARK] > FORMAT
     if newer:
         raise ValueError(
-            f"{what} has format {document[_MARK]}, and this bayesbandits reads up to {FORMAT}. "
+            f"{what} has format {document[MARK]}, and this bayesbandits reads up to {FORMAT}. "
             "Upgrade bayesbandits."
         )
     return document

@@ -202,6 +202,12 @@ class Database:
         found = self._run(model, (self._name, found[0][0] if found else 0)) or found
         return found[0] if found else None
 
+    def latest_model(self, after: int) -> tuple[int, str] | None:
+        """Return the position and the body of the last change of model, if one is that late."""
+        model = f"SELECT position, body {_LATER} AND kind = 'model' ORDER BY position DESC LIMIT 1"
+        found = self._run(model, (self._name, after))
+        return found[0] if found else None
+
     def checkpointed(self) -> int:
         found = self._run(f"SELECT position {_CHECKPOINT}", (self._name,))
         return found[0][0] if found else 0

@@ -18,7 +18,7 @@ def describe(problem: Problem) -> Description:
     model, probes = problem.model, problem.model.probes()
     return {
         "arms": {"labels": list(model.arms.labels), "columns": model.arms.columns},
-        "fields": list(map(write_field, model.schema.fields.values())),
+        "fields": list(map(asdict, model.schema.fields.values())),
         "outline": _outline(problem),
         "probes": probes,
         "readings": model.readings(probes),
@@ -52,7 +52,7 @@ def differences(old: Description, problem: Problem) -> list[str]:
         elif before[part] != now[part]:
             found.append(f"{part} was {before[part]} and is {now[part]}")
     found = arm_differences(Arms(**old["arms"]), problem.model.arms) + found
-    for field in map(read_field, old["fields"]) if not found else ():
+    for field in [] if found else read_fields(old):
         own = problem.model.schema.fields[field.name]
         if (own.length, own.codes) != (field.length, field.codes):
             found.append(f"the coords of {field.name!r} differ")
@@ -86,11 +86,5 @@ def _close(old: Any, new: Any) -> bool:
     return np.allclose(old, new, rtol=1e-9, atol=1e-10)
 
 
-def write_field(field: Field) -> dict[str, Any]:
-    """Leave out what the first release lacked, if it is not used."""
-    written = asdict(field)
-    return {key: v for key, v in written.items() if v or key not in ("labelled", "open_dim")}
-
-
-def read_field(written: dict[str, Any]) -> Field:
-    return Field(**written)
+def read_fields(written: dict[str, Any]) -> list[Field]:
+    return [Field(**field) for field in written["fields"]]

@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesbandits.data.history import History
 from bayesbandits.data.rows import Rows
+from bayesbandits.errors import StaleModelError
 from bayesbandits.loop.decision import decisions_in_bulk
 from bayesbandits.loop.events import (
     Amended,
@@ -22,12 +23,12 @@ from bayesbandits.loop.events import (
     Record,
     Reported,
     ReportedInBulk,
-    RowEvent,
 )
-from bayesbandits.loop.log import ModelChanged
-from bayesbandits.storage.archive import read_archive, write_archive
+from bayesbandits.storage.archive import read_archive, refusing_damage, write_archive
+from bayesbandits.storage.arguments import write_arguments
 from bayesbandits.storage.description import describe
 from bayesbandits.storage.stored import Stored, grown
+from bayesbandits.storage.upgrade import Expired, upgraded
 from bayesbandits.storage.values import json_reader, to_json
 
 _from_json = json_reader()
@@ -50,20 +51,24 @@ def packed(document: dict[str, Any]) -> bytes:
 
 
 def unpacked(data: bytes | None, what: str) -> dict[str, Any]:
-    return read_archive(BytesIO(data or b""), what)
+    document = read_archive(BytesIO(data or b""), what)
+    with refusing_damage(what):
+        return upgraded(document)
 
 
 def encode(changes: Sequence[Event], record: Record) -> Iterator[Entry]:
-    """Events that are committed together add at most one row each, unless there is only one."""
-    history = record.history
-    for row, event in enumerate(changes, len(history)):
+    history, row = record.history, len(record.history)
+    for event in changes:
         if isinstance(event, Decided):
             chance = event.propensity if event.propensity >= 0 else None
             body = {"arm": event.label, "inputs": event.inputs, "propensity": chance}
-            body |= _given(own_id=event.own_id, available=event.offer)
+            body |= _given(
+                own_id=event.own_id, available=event.offer, follows=event.follows or None
+            )
             yield Entry(
                 "decision", event.time, to_json({"id": f"{event.token}-{row}"} | body), None
             )
+            row += 1
         elif isinstance(event, Reported):
             body = {"id": history.ids.of(event.row), "values": event.values}
             yield entry(event.kind, None, **body, **_given(at=event.at))
@@ -77,8 +82,11 @@ def encode(changes: Sequence[Event], record: Record) -> Iterator[Entry]:
                 "played", id=history.ids.of(event.row), arm=event.label, inputs=event.inputs
             )
         elif isinstance(event, DecidedInBulk):
-            for d in decisions_in_bulk(event.token, replace(event.rows, start=row)):
+            made = decisions_in_bulk(event.token, replace(event.rows, start=row))
+            for d in made:
                 body = {"id": d.id, "arm": d.arm, "inputs": d.inputs, "propensity": None}
+                if event.rows.follows is not None and d is not made[0]:
+                    body["follows"] = True
                 yield Entry("decision", event.rows.time.item(0), to_json(body), None)
         elif isinstance(event, Learned):
             rows = event.rows
@@ -96,14 +104,18 @@ def encode(changes: Sequence[Event], record: Record) -> Iterator[Entry]:
             yield entry("retired", arms=list(event.problem.retired))
         elif event.is_new:
             whole = Stored(describe(event.problem), list(event.problem.retired), event.history)
-            yield entry("model", packed(whole.document()))
+            yield model_entry(packed(whole.document()), record)
+
+
+def model_entry(whole: bytes, record: Record) -> Entry:
+    return entry("model", whole, silence=write_arguments(record.rules.silence))
 
 
 def _given(**values: Any) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def decode(found: Entry, record: Record, what: str) -> Event:
+def decode(found: Entry, record: Record, what: str) -> Any:
     if found.kind == "arms":
         problem = grown(record.problem, unpacked(found.data, what)["model"])
         return ArmsChanged(problem, grows=not problem.model.has_same_slots(record.problem.model))
@@ -127,13 +139,18 @@ def replay(found: Entry, stored: Stored, what: str) -> None:
         _decode_rows(found, stored.history, what).update_record(stored)
 
 
-def _decode_rows(found: Entry, history: History, what: str) -> RowEvent:
+def _decode_rows(found: Entry, history: History, what: str) -> Any:
     kind, body = found.kind, _from_json(found.body)
     if kind == "decision":
         chance = nan if body["propensity"] is None else body["propensity"]
-        token, optional = body["id"].partition("-")[0], map(body.get, ("own_id", "available"))
+        token, optional = (
+            body["id"].partition("-")[0],
+            map(body.get, ("own_id", "available", "follows")),
+        )
         return Decided(token, body["arm"], body["inputs"], found.time, chance, *optional)
-    if kind in ("outcome", "expiry", "correction"):
+    if kind == "expiry":
+        return Expired(history.find(body["id"]), body["values"])
+    if kind in ("outcome", "correction"):
         return Reported(kind, history.find(body["id"]), body["values"], at=body.get("at"))  # type: ignore[arg-type]
     if kind == "outcomes":
         data = unpacked(found.data, what)
@@ -147,8 +164,8 @@ def _decode_rows(found: Entry, history: History, what: str) -> RowEvent:
             Rows(data["labels"], data["arm"], data["columns"], data["count"], never, never)
         )
     if kind == "model":
-        raise ModelChanged(
-            f"another worker has changed the model in {what}. Pass the new model to set_model(), "
-            "or open the journal again with it."
+        raise StaleModelError(
+            f"another worker has changed the model in {what}, or what its silence means. Pass the "
+            "new model to set_model(), or open the journal again with it."
         )
     raise ValueError(f"{what} has an event of the unknown kind {kind!r}. Upgrade bayesbandits.")

@@ -2,21 +2,46 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from time import time
 from typing import Any
 
 import numpy as np
 
 from bayesbandits.choice.problem import Problem
+from bayesbandits.choice.rules import Rules
+from bayesbandits.data.history import History
 from bayesbandits.data.rows import Rows
-from bayesbandits.errors import JournalError, ModelError
-from bayesbandits.loop.events import Event, Learned, Record, Replaced, Reported, ReportedInBulk
+from bayesbandits.data.silence import Delay, Expiry
+from bayesbandits.data.waits import SKEW
+from bayesbandits.errors import JournalError, ModelError, StaleModelError
+from bayesbandits.loop.events import (
+    Decided,
+    Event,
+    Learned,
+    Record,
+    Replaced,
+    Reported,
+    ReportedInBulk,
+)
 from bayesbandits.loop.log import Checked, Log
+from bayesbandits.loop.silence import Silence
 from bayesbandits.storage.archive import refusing_damage
+from bayesbandits.storage.arguments import read_arguments
 from bayesbandits.storage.database import Database, Taken
 from bayesbandits.storage.description import describe, differences
-from bayesbandits.storage.events import Entry, decode, encode, entry, packed, replay, unpacked
+from bayesbandits.storage.events import (
+    Entry,
+    decode,
+    encode,
+    model_entry,
+    packed,
+    replay,
+    unpacked,
+)
 from bayesbandits.storage.settings import Journal
 from bayesbandits.storage.stored import Stored
+from bayesbandits.storage.values import json_reader
 
 _TRIES_WITHOUT_A_LOCK = 3
 # A checkpoint is due after this many events, or this share of the rounds if that is more.
@@ -35,6 +60,41 @@ class JournalLog(Log):
         # Past rows whose commit failed, in case only its reply was lost; and those that had landed.
         self._unsure: Entry | None = None
         self._landed: Rows | None = None
+        self._read_at = time()  # when this worker last read to the end
+        # The last change of model that it has seen, and that event's body.
+        self._model: tuple[int, dict[str, Any]] = 0, {}
+
+    def completed(self, rules: Rules) -> Rules:
+        """Give rules that say nothing of silence the meaning that it has in the journal."""
+        rule = None if rules.silence else self._recorded_silence()
+        if rule is None:
+            return rules
+        return (
+            replace(rules, expiry=rule) if isinstance(rule, Expiry) else replace(rules, delay=rule)
+        )
+
+    def _recorded_silence(self) -> Expiry | Delay | None:
+        found = self._database.latest_model(self._model[0])
+        with refusing_damage(self._database.what):
+            if found is not None:
+                self._model = found[0], json_reader()(found[1])
+            return read_arguments(self._model[1].get("silence", {"value": None}))
+
+    def _changes_silence(self, record: Record, problem: Problem, history: History) -> bool:
+        """Refuse a worker whose silence means something else, unless it may record its own."""
+        ours, theirs, what = record.rules.silence, self._recorded_silence(), self._database.what
+        if _meaning(ours, problem) == _meaning(theirs, problem):
+            return False
+        means = f"silence is {theirs or 'only pending'} in {what}, and not {ours or 'only pending'}"
+        if self.position:
+            raise StaleModelError(f"{means}. Open the journal again.")
+        is_free = theirs is None and not ("silence" in self._model[1] and history.ids.tokens)
+        if ours and (is_free or self._refit):
+            return True
+        raise ValueError(
+            f"{means}. Leave out expiry= and delay= to go by the journal. To change what silence "
+            f"means for every worker, {_REFIT}."
+        )
 
     def commit(
         self,
@@ -42,11 +102,11 @@ class JournalLog(Log):
         events: Sequence[Event],
         position: int,
         recheck: Callable[[Sequence[Event]], Checked],
-    ) -> None:
-        if events and isinstance(events[0], Reported | ReportedInBulk):
+    ) -> Sequence[Event]:
+        if isinstance(events[-1], Reported | ReportedInBulk):
             self._checkpoint_if_due(record)
         database = self._database
-        events, entries = self._encoded(events, record)
+        events, entries, position = self._encoded(record, events, position)
         for _ in range(_TRIES_WITHOUT_A_LOCK):
             if len(entries) > 1:
                 break
@@ -56,56 +116,78 @@ class JournalLog(Log):
                     return self._committed(record, events, position + len(entries))
             except Taken:
                 pass
-            events, position = recheck(events)
-            events, entries = self._encoded(events, record)
+            events, entries, position = self._encoded(record, *recheck(events))
         with database.exclusive():
             if position != self.position or any(database.events_after(position)):
-                events, position = recheck(events)
-                events, entries = self._encoded(events, record)
+                events, entries, position = self._encoded(record, *recheck(events))
             database.append(entries, position)
-        self._committed(record, events, position + len(entries))
+        return self._committed(record, events, position + len(entries))
 
     def _encoded(
-        self, events: Sequence[Event], record: Record
-    ) -> tuple[Sequence[Event], list[Entry]]:
-        """Unlike an outcome, past rows have no id to show that a call is a repeat."""
-        if not (events and isinstance(events[0], Learned)):
-            return events, list(encode(events, record))
-        landed, self._landed = self._landed, None
-        if landed is not None and _are_the_same(landed, events[0].rows):
-            return [], []
-        (self._unsure,) = encode(events, record)
-        return events, [self._unsure]
+        self, record: Record, events: Sequence[Event], position: int
+    ) -> tuple[Sequence[Event], list[Entry], int]:
+        last, entries = events[-1] if events else None, list(encode(events, record))
+        if isinstance(last, Replaced) and last.position is not None:
+            position = last.position
+        # Unlike an outcome, past rows have no id to show that a call is a repeat.
+        if isinstance(last, Learned):
+            landed, self._landed = self._landed, None
+            if landed is not None and _are_the_same(landed, last.rows):
+                return [], [], position
+            self._unsure = entries[-1]
+        return events, entries, position
 
-    def _committed(self, record: Record, events: Sequence[Event], position: int) -> None:
+    def _committed(self, record: Record, events: Sequence[Event], position: int) -> Sequence[Event]:
         self.position, self.tail = position, (len(record.history), events)
         self._database.position = position
+        return events
 
     def news(self, record: Record) -> Iterator[tuple[int, Event]]:
-        database = self._database
+        database, began = self._database, time()
         for position, found in database.events_after(self.position) if self.position else ():
             if found.kind == "model":
                 self._model_changed_at = position
             event = decode(found, record, database.what)
             if isinstance(event, Learned) and found == self._unsure:
                 self._landed = event.rows
+            self._note_clock(found.time, event, record.history)
             yield position, event
             database.position = position
+        self._read_at = began
 
-    def read_with(self, record: Record, problem: Problem) -> tuple[Replaced, int]:
+    def _note_clock(self, stamp: float, event: Event, history: History) -> None:
+        """An event was written since the last read. If its stamp disagrees, its clock is wrong."""
+        error = stamp - min(max(stamp, self._read_at), time())
+        if abs(error) > 2 * SKEW:
+            if isinstance(event, Decided):
+                history.clock_errors[0].set(len(history), error)
+            elif isinstance(event, Reported):
+                history.clock_errors[1].set(event.row, error)
+            elif isinstance(event, ReportedInBulk):
+                history.clock_errors[1].set_many(event.rows, error)
+
+    def read_with(self, record: Record, problem: Problem) -> Replaced:
+        began = time()
         position, stored = self._read_whole(record)
+        self._read_at = began
+        event = self._matched(stored, problem)
+        event.is_new |= self._changes_silence(record, event.problem, event.history)
+        event.position = position
+        return event
+
+    def _matched(self, stored: Stored, problem: Problem) -> Replaced:
         opening = not self.position
         if opening or self._model_changed_at > self.position:
             try:
                 problem = stored.matched(problem, self._database.what, _REFIT)
-                return Replaced(problem, stored.history, is_new=False), position
+                return Replaced(problem, stored.history, is_new=False)
             except ModelError:
                 if opening and not self._refit:
                     raise
                 problem = stored.with_added_arms(problem) if opening else problem
         problem, history = stored.translated(problem)
         # Workers that are deployed together all come here, and the first has done the work.
-        return Replaced(problem, history, bool(differences(stored.model, problem))), position
+        return Replaced(problem, history, bool(differences(stored.model, problem)))
 
     def disconnect(self) -> None:
         self._database.disconnect()
@@ -113,8 +195,9 @@ class JournalLog(Log):
     def _read_whole(self, record: Record) -> tuple[int, Stored]:
         database = self._database
         if (found := database.latest_whole()) is None:
+            record.require_suitable(record.problem)
             with suppress(Taken):
-                database.append([entry("model", _whole(record))], 0)
+                database.append([model_entry(_whole(record), record)], 0)
             found = database.latest_whole() or (1, b"")
         position, document = found[0], unpacked(found[1], database.what)
         with refusing_damage(database.what):
@@ -138,6 +221,16 @@ class JournalLog(Log):
 
 
 _REFIT = "pass Journal(url, refit=True)"
+
+
+def _meaning(rule: Expiry | Delay | None, problem: Problem) -> object:
+    """Two expiries that write their outcome differently may mean the same."""
+    if isinstance(rule, Expiry):
+        with suppress(ValueError):  # it was for another model
+            stated = Silence(rule, problem.model).stated
+            return rule.seconds, rule.rounds, {n: np.asarray(v).tolist() for n, v in stated.items()}
+        return object()
+    return rule
 
 
 def _whole(record: Record) -> bytes:

@@ -2,22 +2,18 @@
 
 import os
 import warnings
-from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import replace
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from bayesbandits.choice.problem import Problem
 from bayesbandits.choice.rules import Rules
-from bayesbandits.data.schema import Schema
 from bayesbandits.data.state import Unstorable
 from bayesbandits.errors import ModelError
 from bayesbandits.inference.engine import Engine
+from bayesbandits.loop import changing
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Look
 from bayesbandits.policies.base import Policy
@@ -27,6 +23,7 @@ from bayesbandits.storage.atomic import replacing
 from bayesbandits.storage.description import describe
 from bayesbandits.storage.state import read_state, write_state
 from bayesbandits.storage.stored import Stored
+from bayesbandits.storage.upgrade import upgraded
 
 _INEXACT = "the saved bandit will relearn from its history when loaded, and not resume exactly"
 _SQLITE = b"SQLite format 3\0"
@@ -82,6 +79,7 @@ def load(
     with _file(path).open("rb") as file:
         document = read_archive(file, what := repr(os.fspath(path)))
     with refusing_damage(what):
+        document = upgraded(document, problem.model.schema)
         stored, state = Stored.read(document), document.get("state")
     try:
         problem, history = stored.matched(problem, what, "pass refit=True"), stored.history
@@ -94,7 +92,7 @@ def load(
         policy or read_arguments(document["policy"]),
         inference or read_arguments(document["inference"], "inference"),
         document["seed"] if seed is None else seed,
-        _rules(document, problem.model.schema),
+        Rules(**{name: read_arguments(rule) for name, rule in document["rules"].items()}),
         background=document.get("background", False),
     )
     loop.is_seeded = seed is not None
@@ -102,20 +100,10 @@ def load(
         loop.updater.restore(read_state(state))
         if seed is not None:
             loop.updater.agent.reseed(seed)
-        loop.resume(history)
+        changing.resume(loop, history)
     else:
-        loop.restore(history, history is not stored.history)
+        changing.restore(loop, history, history is not stored.history)
     return loop
-
-
-def _rules(document: dict[str, Any], schema: Schema) -> Rules:
-    rules = Rules(**{name: read_arguments(rule) for name, rule in document["rules"].items()})
-    expiry = rules.expiry
-    if expiry and schema.conversions and not isinstance(expiry.outcome, Mapping | pd.Series):
-        # A bare number in a file is on the outcome's scale, after the model's transform.
-        named = {schema.conversions[0].outcome: expiry.outcome}
-        return replace(rules, expiry=replace(expiry, outcome=named))
-    return rules
 
 
 def _fits(state: dict[str, Any], loop: Loop) -> bool:

@@ -1,6 +1,6 @@
 """An experiment as data: the part of a snapshot or journal that every later release can read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from typing import Any, Self
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesbandits.choice.problem import Problem
 from bayesbandits.data.arms import Arms
+from bayesbandits.data.fields import Field
 from bayesbandits.data.growth import Growth
 from bayesbandits.data.history import History
 from bayesbandits.data.ids import Ids
@@ -21,8 +22,7 @@ from bayesbandits.storage.description import (
     Description,
     arm_differences,
     differences,
-    read_field,
-    write_field,
+    read_fields,
 )
 
 _MOST_DIFFERENCES = 6
@@ -49,7 +49,7 @@ class Stored:
 
     def grow(self, model: Description) -> None:
         self.model = model
-        self.history.fields |= {field.name: field for field in map(read_field, model["fields"])}
+        self.history.fields |= {field.name: field for field in read_fields(model)}
 
     def admit(self, newcomers: Members) -> None:
         """Give spare slots their labels. It works in place, as there may be thousands of calls."""
@@ -60,7 +60,7 @@ class Stored:
                 codes.update(zip(labels, count(len(codes))))
                 if len(members) < len(codes):  # another input may index the same dimension
                     members += labels
-                self.history.fields[field["name"]] = read_field(field)
+                self.history.fields[field["name"]] = Field(**field)
 
     def matched(self, problem: Problem, what: str, remedy: str) -> Problem:
         """Return the problem with the stored growth, or say how its model is not the stored one."""
@@ -82,8 +82,8 @@ class Stored:
         return problem
 
     def translated(self, problem: Problem) -> tuple[Problem, History]:
-        if self.history.tally()[0]:  # older files do not tell their scales
-            refuse_other_scale(self.model.get("scales", {}), problem.model.schema)
+        if self.history.tally()[0]:
+            refuse_other_scale(self.model["scales"], problem.model.schema)
         problem = problem.with_members_of(self.history)
         history = translate(self.history, Arms(**self.model["arms"]), problem.model)
         return problem.keeping_retired(self.retired), history
@@ -108,7 +108,7 @@ def grown(problem: Problem, model: Description) -> Problem:
 def write_history(history: History) -> dict[str, Any]:
     tokens, owners = np.unique(np.array(history.ids.tokens, str), return_inverse=True)
     return {
-        "fields": list(map(write_field, history.fields.values())),
+        "fields": list(map(asdict, history.fields.values())),
         "outcomes": list(history.outcomes),
         "labels": list(history.labels),
         "ids": {
@@ -123,11 +123,11 @@ def write_history(history: History) -> dict[str, Any]:
 
 
 def read_history(written: dict[str, Any]) -> History:
-    fields, ids = map(read_field, written["fields"]), written["ids"]
+    fields, ids = read_fields(written), written["ids"]
     history = History({field.name: field for field in fields}, written["outcomes"])
     tokens = [ids["tokens"][i] for i in ids["owners"].tolist()]
-    history.ids = Ids(tokens, ids["starts"].tolist(), ids.get("given", ()))
-    history.offers = written.get("offers", [])
+    history.ids = Ids(tokens, ids["starts"].tolist(), ids["given"])
+    history.offers = written["offers"]
     for label in written["labels"]:
         history.code(label)
     buffers = history.buffers()

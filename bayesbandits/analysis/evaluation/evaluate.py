@@ -12,6 +12,7 @@ from bayesbandits.analysis.evaluation.play import frozen_chances, predictions, r
 from bayesbandits.analysis.evaluation.scores import Overlap, Scorer
 from bayesbandits.data.members import find_newcomers
 from bayesbandits.errors import require_count
+from bayesbandits.loop import changing
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Look
 
@@ -137,7 +138,7 @@ def evaluate(
     # A copy, so that the live bandit is neither changed nor kept waiting.
     copy, rng = bandit.as_of(view.rounds)._loop, np.random.default_rng(seed)
     if problem.model.open_inputs:
-        copy.change_arms(lambda _: problem)
+        changing.change_arms(copy, lambda _: problem)
     results, overlap = (_learning if learning else _frozen)(copy, rounds, level, rng)
     if trouble := overlap.trouble():
         warnings.warn(trouble, OverlapWarning, stacklevel=2)

@@ -14,8 +14,9 @@ from bayesbandits.data.fields import Field, as_given
 from bayesbandits.data.history_table import (
     is_history,
     own_columns,
+    refuse_successes_alone,
     restored,
-    warn_of_successes_alone,
+    unsettled,
 )
 from bayesbandits.data.model import Model
 from bayesbandits.data.past import refuse_impossible
@@ -94,10 +95,10 @@ def read_log(
     outcomes = {n: f.many_with_gaps(given[n], names) for n, f in schema.outcomes.items()}
     statuses = list(map(str, given.get(status, [""] * len(names))))
     decided = np.array([s not in ("past", "cancelled") for s in statuses], bool)
-    complete = np.all([present(column) for column in outcomes.values()], 0) & ~too_recent(statuses)
+    complete = np.all([present(column) for column in outcomes.values()], 0) & ~unsettled(statuses)
     if len(kept := np.flatnonzero(decided & complete)) < 2:
         raise ValueError("the log needs at least two decisions that have their outcomes")
-    warn_of_blank_failures(decided, outcomes.values())
+    refuse_blank_failures(decided, outcomes.values())
     names = pd.Index(names)[kept]
 
     def column(name: str, field: Field | None = None) -> Array:
@@ -149,17 +150,9 @@ def read_log(
     )
 
 
-def warn_of_blank_failures(decided: Array, outcomes: Iterable[Array]) -> None:
+def refuse_blank_failures(decided: Array, outcomes: Iterable[Array]) -> None:
     """In a log, any decision with no outcome is pending, whether or not a status says so."""
-    warn_of_successes_alone(np.where(decided, "pending", "past"), outcomes)
-
-
-def too_recent(statuses: Sequence[str]) -> Array:
-    """Mark the decisions that an expiry has yet to reach, of which only the successes are in."""
-    status = np.array(statuses, object)
-    recent, expired = np.logical_or.accumulate(status == "pending"), status == "expired"
-    in_order = expired.any() and not (recent & expired).any()
-    return recent & (status != "past") & in_order
+    refuse_successes_alone(np.where(decided, "pending", "past"), outcomes)
 
 
 def checked_propensities(values: Array, names: Sequence[Any]) -> Array:

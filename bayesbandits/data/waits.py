@@ -1,0 +1,94 @@
+"""How long each decision has been open to reports, and how long each report took."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesbandits.data.rows import Rows
+from bayesbandits.data.types import Array
+
+# Hosts' clocks may differ by this many seconds before one of them counts as wrong.
+SKEW = 60
+# This many reports at once show that the decisions before them were made as one batch.
+_BURST = 5
+
+
+class Timing(NamedTuple):
+    """Arrays by row. A row's report came later than `after`, and no later than `by`."""
+
+    ages: Array
+    after: Array
+    by: Array
+
+
+def believable(times: Array, now: float) -> Array:
+    """Give a decision that is stamped in the future the time of the next one that is not."""
+    future = times > now + SKEW
+    if not future.any():
+        return times
+    others = np.append(np.where(future, np.nan, times), now)
+    return np.where(future, np.fmin.accumulate(others[::-1])[:0:-1], times)
+
+
+def in_seconds(times: Array, happened: Array, now: float) -> Timing:
+    """A report with no believable time is known only to have come by now."""
+    ages = np.nan_to_num(now - times).clip(1e-12)
+    waits = np.clip(happened - times, 1e-12, ages)
+    is_known = happened <= now + SKEW
+    return Timing(ages, np.where(is_known, waits, 0), np.where(is_known, waits, ages))
+
+
+def last_rounds(rows: Rows) -> Array:
+    """Return the round at which each row's call ended. No report can come before then."""
+    if rows.follows is None:
+        return rows.rounds
+    ends = rows.rounds[np.append(rows.follows[1:] == 0, True)]
+    return np.repeat(ends, np.diff(ends, prepend=rows.start))
+
+
+def arrivals(rows: Rows, names: Collection[str]) -> Array:
+    """Return the round in which the last of these outcomes came."""
+    return np.max([last_rounds(rows), *(rows.arrival[n] for n in names if n in rows.arrival)], 0)
+
+
+def in_rounds(rows: Rows, names: Collection[str], reported: Array) -> Timing:
+    """Count time in decisions, as past rows take none.
+
+    Reports come only between batches. So all the decisions of a batch start at its middle, and a
+    report is known only to have fallen due during the batch before it.
+    """
+    ticks = np.append(0, np.isfinite(rows.time).cumsum())
+    own, now = ticks[1:], ticks.item(-1)
+    came = ticks[arrivals(rows, names) - rows.start]
+    is_end = np.zeros(now + 1, bool)
+    is_end[0] = is_end[ticks[last_rounds(rows) - rows.start]] = True
+    longest_quiet = _join_bursts(is_end, own[reported], came[reported])
+    ends = np.flatnonzero(is_end)
+    batch_of = np.append(0, is_end.cumsum()[:-1])  # by tick, the position of its batch's end
+    # Until a report shows otherwise, those of the newest batch may be still on their way.
+    last_report = came[reported].max(initial=0)
+    heard = last_report if now - last_report <= longest_quiet else ends[-2]
+    batch, report_batch = batch_of[own], batch_of[came]
+    starts = (ends[batch - 1] + ends[batch] - 1) / 2
+    ages = np.where(ends[batch] <= heard, heard - starts, 0)
+    by = ends[report_batch] - starts
+    after = np.where(report_batch > batch, ends[report_batch - 1] - starts, 0)
+    return Timing(np.where(reported, np.maximum(ages, by), ages), after, by)
+
+
+def _join_bursts(is_end: Array, made: Array, came: Array) -> int:
+    """Make one batch of each run of decisions whose reports all came together, in place.
+
+    Return the number of rounds with no report that may then be just one more such batch.
+    """
+    stops, run = np.unique(came, return_inverse=True)
+    starts = np.append(0, stops[:-1])
+    inside = made > starts[run]
+    counts = np.bincount(run, inside)
+    places = np.bincount(run, inside * (made - starts[run]))
+    # Reports that come only from a run's start show a long wait instead.
+    is_batch = (counts >= _BURST) & (places >= 0.3 * counts * (stops - starts))
+    for start, stop in zip(starts[is_batch].tolist(), stops[is_batch].tolist(), strict=True):
+        is_end[start + 1 : stop] = False
+    return 2 * int(stops[-1] - starts[-1]) if is_batch[-1:].any() else 0

@@ -1,0 +1,145 @@
+"""Lets any engine learn from decisions that may yet end in a success.
+
+Their likelihood has terms 1 - p F(a), which few engines can hold. So they enter as ordinary
+successes and failures, with weights that give each arm's rate the mean and variance that it has
+under the true likelihood, F being unknown. That is one step of expectation propagation.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from bayesbandits.data.batch import Batch
+from bayesbandits.data.fields import Field
+from bayesbandits.data.types import Array, Columns
+from bayesbandits.inference.base import BaseEngine
+from bayesbandits.inference.draws import Draws, ThetaDraws
+from bayesbandits.inference.rewards import held_draws
+from bayesbandits.inference.waits import Decisions, Laws, WaitEvidence
+
+_DRAWS_FOR_A_RATE, _DRAWS_FOR_A_ROW = 500, 32
+_ROWS_FOR_RATES, _ROWS_AT_ONCE = 512, 4096
+# An arm's failures are shared among its contexts by their chances, which the fit then changes. So
+# it is repeated until less than this share of their weight moves.
+_SETTLED, _MOST_FITS = 0.02, 5
+_NEGLIGIBLE = 1e-6
+
+
+class CensoredRows:
+    """Decisions' evidence on one yes-or-no outcome. A success is whichever value silence is not."""
+
+    def __init__(
+        self, outcome: Field, silent: int, inputs: Columns, decisions: Decisions, laws: Laws
+    ) -> None:
+        """`inputs` holds all that the outcome's chance reads, for the young decisions."""
+        self._outcome, self._values = outcome.name, np.array([1 - silent, silent], outcome.dtype)
+        self._silent, self._decisions, self._count = silent, decisions, decisions.count
+        self.evidence = WaitEvidence(laws, decisions)
+        self._arms, self._inputs = decisions.arms[decisions.young], inputs
+        self._weights = decisions.weights[decisions.young]
+
+    @cached_property
+    def _contexts(self) -> tuple[Array, Array]:
+        """Return one row for each distinct arm and inputs, and each row's place among them."""
+        examples = np.full(self._count, -1)
+        examples[self._arms] = np.arange(len(self._arms))
+        if all((c == c[examples[self._arms]]).all() for c in self._inputs.values()):
+            return examples[examples >= 0], (examples >= 0).cumsum()[self._arms] - 1
+        columns = {**self._inputs, "::arm": self._arms}
+        return Batch(self._outcome, columns, self._weights).groups(list(columns))
+
+    @property
+    def size(self) -> int:
+        """The number of distinct rows."""
+        return len(self._contexts[0])
+
+    def _chances(self, draws: Draws, rows: Array) -> Array:
+        """Return the chances of success by draw and row."""
+        columns = {name: column[rows] for name, column in self._inputs.items()}
+        chances = draws.values(columns, len(rows), self._outcome).clip(1e-9, 1 - 1e-9)
+        return 1 - chances if self._silent else chances
+
+    def rates(self, draws: Draws) -> Array:
+        """Return each arm's mean chance over an even spread of its young rows, by draw and arm."""
+        sizes = np.bincount(self._arms, minlength=self._count)
+        rates = np.full((len(draws.weights), self._count), 0.5)
+        if not (present := np.flatnonzero(sizes)).size:
+            return rates
+        each = 1 if self.size == len(present) else max(1, _ROWS_FOR_RATES // len(present))
+        places = (sizes[present, None] * (np.arange(each) + 0.5) / each).astype(int)
+        places += (sizes.cumsum() - sizes)[present, None]
+        rows = self._arms.astype(np.min_scalar_type(self._count)).argsort(kind="stable")[places]
+        rates[:, present] = self._chances(draws, rows.ravel()).reshape(-1, *rows.shape).mean(2)
+        return rates
+
+    def _pseudo_counts(self, draws: Draws) -> tuple[Array, Array, Array, Array]:
+        """Return by arm: the weight of a success, that of all failures, the rate, and F by edge."""
+        rates = self.rates(draws)
+        mean = draws.weights @ rates
+        size = (mean * (1 - mean) / (draws.weights @ (rates - mean) ** 2 + 1e-300) - 1).clip(1, 1e6)
+        a, b = (mean * size).clip(0.5), ((1 - mean) * size).clip(0.5)
+        mean, variance, cdf = self.evidence.posterior(a, b)
+        # Where no weights can match the variance too, the mean is still matched.
+        size, odds = mean * (1 - mean) / variance - 1, (1 - mean) / mean
+        successes = np.clip(np.maximum(mean * size, b / odds) - a, 0, self.evidence.successes)
+        failures = np.clip((a + successes) * odds - b, 0, self.evidence.quiet)
+        return successes / self.evidence.successes.clip(1e-300), failures, mean, cdf
+
+    def fit(
+        self,
+        base: BaseEngine,
+        others: Sequence[Batch],
+        guess: BaseEngine | None,
+        rng: np.random.Generator,
+    ) -> BaseEngine | None:
+        """Teach `base` these rows and `others`. `guess` is an earlier result, if there is one."""
+        arms, (rows, places) = self._arms, self._contexts
+        each, failures, rates, cdf = self._pseudo_counts(few_draws(base, _DRAWS_FOR_A_RATE, rng))
+        quiet = ~self._decisions.succeeded[self._decisions.young]
+        successes = np.bincount(places, self._weights * ~quiet) * each[arms[rows]]
+        arrived = cdf[arms[quiet], self.evidence.quiet_edges].clip(1e-9, 1)
+
+        def failures_by_row(chances: Array) -> Array:
+            """These weights give (1 - p) ** weight the slope that 1 - p F has."""
+            own = chances[places[quiet]]
+            weights = self._weights[quiet] * arrived * (1 - own) / (1 - own * arrived)
+            weights = np.bincount(places[quiet], weights, len(rows))
+            totals = np.bincount(arms[rows], weights, self._count)
+            return weights * (failures / totals.clip(1e-100))[arms[rows]]
+
+        has_contexts = len(rows) > len(np.unique(arms[rows]))
+        chances = self._means(guess, rng) if guess and has_contexts else rates[arms[rows]]
+        weights = failures_by_row(chances)
+        for _ in range(_MOST_FITS):
+            batches = [b for b in (self._batch(successes, weights), *others) if len(b)]
+            engine = base.fit(batches) if batches else None
+            if not (engine and has_contexts):
+                break
+            used, weights = weights, failures_by_row(self._means(engine, rng))
+            if abs(weights - used).sum() <= _SETTLED * used.sum():
+                break
+        return engine
+
+    def _means(self, engine: BaseEngine, rng: np.random.Generator) -> Array:
+        draws, rows = few_draws(engine, _DRAWS_FOR_A_ROW, rng), self._contexts[0]
+        parts = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+        return np.concatenate([draws.weights @ self._chances(draws, part) for part in parts])
+
+    def _batch(self, successes: Array, failures: Array) -> Batch:
+        """Keep the rows in the order that they were played, which matters to a filter."""
+        order = self._contexts[0].argsort()
+        rows = self._contexts[0][order].repeat(2)
+        columns = {name: column[rows] for name, column in self._inputs.items()}
+        columns[self._outcome] = np.tile(self._values, len(order))
+        weights = np.column_stack([successes, failures])[order].ravel()
+        return Batch(self._outcome, columns, weights).take(weights > _NEGLIGIBLE)
+
+
+def few_draws(engine: BaseEngine, size: int, rng: np.random.Generator) -> Draws:
+    """Return no more than `size` draws, even from an engine that gives all its particles."""
+    draws = held_draws(engine, size, rng)
+    if not (draws.is_whole and isinstance(draws, ThetaDraws)):
+        return draws
+    picks = rng.choice(len(draws.weights), size, p=draws.weights)
+    return ThetaDraws(draws.program, [values[picks] for values in draws.theta])

@@ -1,0 +1,87 @@
+"""Checks past rows, other arms and other models, and commits them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from bayesbandits.choice.offer import Offer
+from bayesbandits.choice.problem import Problem
+from bayesbandits.data.history import History
+from bayesbandits.data.past import read_past
+from bayesbandits.errors import StaleModelError
+from bayesbandits.loop.events import Event, Learned, Replaced
+from bayesbandits.loop.locks import with_both_locks
+from bayesbandits.loop.loop import Loop, Reads
+from bayesbandits.loop.silence import Silence
+
+
+@with_both_locks
+def learn(loop: Loop, table: Any, count: Any) -> None:
+    def check(offer: Offer, fits: bool) -> Sequence[Event]:
+        read = partial(read_past, table, count, offer.problem.model, bool(loop.rules.silence))
+        rows = loop.locks.apart(read) if fits else read()
+        event = Learned(rows)
+        if fits:
+            event.steps = loop.updater.prepare_past(loop.history, rows, offer, loop.locks.apart)
+        return [event] if len(rows) else []
+
+    loop.catch_up()
+    loop.transact(check, Reads.ARMS, True, [table])
+
+
+@with_both_locks
+def change_arms(loop: Loop, change: Callable[[Problem], Problem]) -> None:
+    def check(offer: Offer, fits: bool) -> Sequence[Event]:
+        changed = partial(change, offer.problem)
+        after = loop.locks.apart(changed) if fits else changed()
+        return [] if after is offer.problem else [loop.arms_changed(after, fits)]
+
+    loop.catch_up()
+    loop.transact(check, Reads.ARMS, True)
+    if loop.updater.agent.model is not loop.problem.model:  # another worker grew it first
+        loop.catch_up()
+
+
+@with_both_locks
+def set_model(loop: Loop, problem: Problem) -> None:
+    """Opening a journal is this too."""
+    with suppress(StaleModelError):  # this call is how a worker follows that change
+        loop.follow()
+    _replace(loop, lambda: loop.log.read_with(loop, problem))
+
+
+@with_both_locks
+def restore(loop: Loop, history: History, strict: bool = False) -> None:
+    """Take a history that a file or another bandit had, and fit it."""
+    _replace(loop, lambda: Replaced(loop.problem, history, strict))
+
+
+@with_both_locks
+def resume(loop: Loop, history: History) -> None:
+    """Take the history that the agent's restored state was fitted to."""
+    event = Replaced(loop.problem, history, is_new=False, silence=loop.silence)
+    loop.transact(lambda offer, fits: [event], Reads.ARMS)
+
+
+def _replace(loop: Loop, read: Callable[[], Replaced]) -> None:
+    rebuilt = None
+
+    def check(offer: Offer, fits: bool) -> Sequence[Event]:
+        nonlocal rebuilt
+        event, rule = read(), loop.rules.silence
+        loop.require_suitable(event.problem)
+        event.silence = Silence(rule, event.problem.model) if rule else None
+        if event.silence and loop.log.is_shared:
+            event.silence.reopen(event.history)
+        if fits:
+            rebuilt = loop.updater.rebuild(
+                event.history, event.problem, loop.locks.apart, not event.is_new, event.silence
+            )
+        else:  # the history was read again, and may have more than the fit does
+            event.outdated = bool(loop.log.is_shared or loop.background.always or rule)
+        event.rebuilt = rebuilt
+        return [event]
+
+    loop.transact(check, Reads.THE_LOG, True)
+    loop.updater.warn_of_rows_set_aside(loop.history)

@@ -1,0 +1,85 @@
+"""The agent and the posterior with every row at its present weight and age, for inspection.
+
+Decisions may go by weights that are a little out of date. Bringing those up to date here would let
+inspection change later choices, so any such fit is kept apart from the agent that plays.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from math import inf
+
+from bayesbandits.choice.agent import Agent
+from bayesbandits.data.model import Model
+from bayesbandits.inference.base import BaseEngine
+from bayesbandits.loop.loop import Loop
+from bayesbandits.loop.refitting import Frozen, fit_agent, fit_engine
+from bayesbandits.loop.silence import Mark
+from bayesbandits.loop.young import Young
+
+# With no news, the young decisions are fitted again once their time has grown by this share.
+_GROWTH = 0.002
+
+
+@dataclass
+class _Fitted:
+    model: Model
+    until: Mark
+    young: Young | None
+    agent: Agent | None = None
+    engine: BaseEngine | None = None
+
+
+def current(loop: Loop, posterior: bool) -> tuple[Agent, BaseEngine | None, Young | None]:
+    """Call with both locks held, once the loop has caught up."""
+    updater, rules, rounds = loop.updater, loop.rules, len(loop.history)
+    fitted = updater.current = _fitted(loop)
+    young, progress = fitted.young, updater.progress
+    is_aged = not rules.forgetting or (rules.ages_by_round and progress.clock == rounds)
+    is_exact = is_aged and not progress.deferred and "posterior" in updater.agent.engines
+    refits = posterior and not is_exact and fitted.model.has_posterior and fitted.engine is None
+    frozen = Frozen(loop.history, rules, young) if refits else None
+    if young and fitted.agent is None:
+        fitted.agent = _with_young(loop, young)
+    agent = fitted.agent or updater.agent
+    if frozen:
+        fitted.engine = loop.locks.apart(partial(fit_engine, agent, frozen, updater.set_aside))
+    engine = agent.posterior if is_exact else fitted.engine
+    return agent, engine if posterior else None, young
+
+
+def _fitted(loop: Loop) -> _Fitted:
+    """Return the last inspection's fits if they still hold. The updater drops them at any news."""
+    silence, history, rules = loop.silence, loop.history, loop.rules
+    model = loop.updater.agent.model
+    now = Mark(len(history), silence.reports if silence else 0, history.now())
+    last: _Fitted | None = loop.updater.current
+    if last and last.model is model and all(a < b for a, b in zip(now, last.until, strict=True)):
+        return last
+    young = Young(silence, history, model, rules) if silence else None
+    time = young.next_due(_GROWTH).time if young else inf
+    if rules.forgetting and not rules.ages_by_round:
+        time = now.time
+    rounds = now.rounds + 1 if rules.forgetting or young else inf
+    return _Fitted(model, Mark(rounds, now.reports + 1, time), young)
+
+
+def _with_young(loop: Loop, young: Young) -> Agent:
+    """Return the agent that the next fit of the young decisions would make."""
+    updater, history, rules = loop.updater, loop.history, loop.rules
+    learned = updater.silence.settled if updater.silence else 0
+    if young.settled < learned:
+        frozen, fresh = Frozen(history, rules, young), updater.fresh(loop.problem)
+        return loop.locks.apart(partial(fit_agent, fresh, frozen, updater.progress, 0, None)).agent
+    agent, chunks = updater.agent.copy(), history.chunks(learned, young.settled)
+    ages = updater.aged_to(history), history, updater.progress.built_at
+    weighted = [(rows, rows.decided * rules.weights(rows.rounds, *ages)) for rows in chunks]
+
+    def learn() -> Agent:
+        for rows, weights in weighted:
+            agent.learn(rows, weights)
+            agent.wait_for(rows, updater.awaited(rows), -1)
+        base, agent.settled = agent.engines.get("posterior"), young.settled
+        agent.censored = base and young.engine(agent, base, agent.censored)
+        return agent
+
+    return loop.locks.apart(learn)

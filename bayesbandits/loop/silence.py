@@ -1,0 +1,227 @@
+"""What silence means, under an `Expiry` or a `Delay`.
+
+A decision has *settled* once it and all before it have been reported, or have outlasted the expiry.
+The agent learns settled decisions as it learns any row. Of the *young* ones after them, only the
+successes may be known, so they never count as they stand. `young.py` adds them as censored data.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import ceil, inf, log2
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesbandits.data import waits
+from bayesbandits.data.history import History
+from bayesbandits.data.model import Model
+from bayesbandits.data.reports import read_values
+from bayesbandits.data.rows import Rows
+from bayesbandits.data.silence import Delay, Expiry
+from bayesbandits.data.state import Stateful
+from bayesbandits.data.types import Array, Row
+from bayesbandits.errors import ModelError, listing, warn
+
+# An expiry is too short once this many outcomes, and this share of an arm's, have outlived it.
+_FEWEST_LATE, _MOST_LATE = 3, 0.02
+# While outcomes still come as late as they could, the horizon is this far beyond the oldest age.
+_BEYOND = 16
+
+
+class Mark(NamedTuple):
+    """A point in a history's life."""
+
+    rounds: float
+    reports: float
+    time: float
+
+
+class Census(NamedTuple):
+    """The remembered rows, with only the awaited outcomes, and how far they have settled."""
+
+    rows: Rows
+    times: Array  # of the decisions and then of their outcomes, by this host's clock
+    now: float
+    settled: int
+    horizon: float  # how long a decision stays young, as a multiple of the expiry
+    late: tuple[int, int]  # if any arm's outcomes outlive that: how many did, out of how many
+
+
+class Silence(Stateful):
+    """Follows one history under one rule."""
+
+    learned = ("settled", "reports", "due")
+
+    def __init__(self, rule: Expiry | Delay, model: Model) -> None:
+        self.rule = rule
+        self.stated = _stated(rule, model) if isinstance(rule, Expiry) else {}
+        # The outcomes that silence speaks of, and the values that it tends to.
+        self.awaited = {n: v for n, v in self.stated.items() if n in model.schema.outcomes}
+        if isinstance(rule, Delay):
+            self.awaited = {_delayed_outcome(model): 0}
+        self.settled = 0  # the agent has been given the decisions before this row
+        self.reports = 0  # a count of all that has been reported
+        self.due = [0.0, 0.0, 0.0]  # the `Mark` at which the agent is next brought up to date
+        self._unexpired = 0  # every earlier decision has had its time
+
+    def mark(self, history: History) -> Mark:
+        return Mark(len(history), self.reports, history.now())
+
+    def is_due(self, history: History) -> bool:
+        rounds, reports, time = self.due
+        if len(history.arm) >= rounds or self.reports >= reports:
+            return True
+        return time < inf and history.now() >= time
+
+    def fall_due(self) -> None:
+        self.due = [0.0, 0.0, 0.0]
+
+    def settles(self, history: History, row: int, values: Row) -> bool:
+        """Tell whether these are the first outcomes of the next decision to settle, and suffice."""
+        if row != self.settled or not values.keys() >= self.awaited.keys() or self.rule._declares:
+            return False
+        firm = history.known(row).keys() - history.assumptions(row)
+        return firm.isdisjoint(history.outcomes)
+
+    # Expiring
+
+    def expire_if_due(self, history: History, model: Model) -> None:
+        row, rule = self._unexpired, self.rule
+        if isinstance(rule, Expiry) and row < len(history):
+            seconds = history.now() - history.time[row]
+            if not seconds >= 0 or rule._share(seconds, len(history) - 1 - row) >= 1:
+                self.expire(history, model)
+
+    def expire(self, history: History, model: Model) -> None:
+        """Give the overdue decisions the expiry's values.
+
+        Each worker does this for itself, and none of it goes to a journal. So a worker whose clock
+        is wrong cannot end the others' decisions.
+        """
+        if not isinstance(self.rule, Expiry):
+            return
+        rows, now = history.rows(self._unexpired, names=self.awaited), history.now()
+        times = waits.believable(history.local_times(self._unexpired)[0], now)
+        running = self.rule._share(now - times, len(history) - rows.rounds) < 1
+        running &= rows.decided
+        overdue = rows.decided & ~running & ~np.all([rows.has(n) for n in self.awaited], 0)
+        for some in history.in_chunks(rows.start + np.flatnonzero(overdue)):
+            for name, expiring in list(self._missing(history.take(some, {}), model)):
+                history.assume(expiring, name, self.stated[name])
+        self._unexpired = rows.start + int(np.append(running, True).argmax())
+
+    def _missing(self, rows: Rows, model: Model) -> Iterator[tuple[str, Array]]:
+        """Yield each stated name with the rows that lack it, and that the model lets have it."""
+        filled, refused = self.filled(rows), np.zeros(len(rows), bool)
+        for name in self.awaited:
+            lacks = ~rows.has(name) & ~refused
+            for read in model.schema.outcome_reads[name]:
+                if (gaps := lacks & ~filled.has(read)).any():
+                    _warn_of_pending(f"the likelihood of {name!r} needs {read!r}, which it lacks")
+                    refused, lacks = refused | gaps, lacks & ~gaps
+            for batch in filled.batches(model.schema, 1.0 * lacks):
+                if batch.outcome == name and (bad := model.impossible_rows(batch)).size:
+                    _warn_of_pending(model.impossible(name, batch.row(bad[0])))
+                    refused[np.flatnonzero(lacks)[bad]] = True
+        # The inputs go first, so that an interrupt leaves no outcome without them.
+        for name in sorted(self.stated, key=self.awaited.__contains__):
+            yield name, rows.rounds[~rows.has(name) & ~refused] - 1
+
+    def filled(self, rows: Rows) -> Rows:
+        """Return the rows as they would be if they all expired."""
+        columns = dict(rows.columns)
+        for name, value in self.stated.items():
+            columns[name] = np.where(np.isnan(columns[name]), value, columns[name])
+        return replace(rows, columns=columns)
+
+    def reopen(self, history: History) -> None:
+        """Take back what was expired too soon, as by the clock of a worker that wrote it down."""
+        if isinstance(self.rule, Expiry) and history.has_expiries:
+            rows = history.rows(names=())
+            ages = self.rule._share(history.now() - rows.time, len(history) - rows.rounds)
+            for name, flags in rows.assumed.items():
+                history.retract(np.flatnonzero((flags > 0) & (ages < 1)), name)
+
+    # Settling
+
+    def reported(self, rows: Rows) -> Array:
+        """Mark the decisions whose awaited outcomes have all really come."""
+        firm = (rows.has(name) & (rows.assumed.get(name, 0) == 0) for name in self.awaited)
+        return rows.decided & np.all(list(firm), 0)
+
+    def census(self, history: History, oldest: int) -> Census:
+        """`oldest` is the first row that is not forgotten."""
+        rows, now, rule = history.rows(oldest, names=self.awaited), history.now(), self.rule
+        times = history.local_times(oldest)
+        times[0] = waits.believable(times[0], now)
+        reported, horizon, late = self.reported(rows), 1.0, (0, 0)
+        young = rows.decided & (~reported | rule._declares)
+        if isinstance(rule, Expiry):
+            # A decision's place in its batch is no part of its age.
+            starts = waits.last_rounds(rows)
+            ages = rule._share(now - times[0], len(history) - starts)
+            news = np.flatnonzero(reported & self._differs(rows))
+            rounds = waits.arrivals(rows, self.awaited) - starts
+            lengths = rule._share(times[1, news] - times[0, news], rounds[news])
+            reports = rows.arm[news] + 1, ages[news], lengths
+            horizon = _horizon(reports, ages[rows.decided].max(initial=1))
+            late = _outlived(*reports, horizon, 1)
+            young &= ages < horizon
+        settled = oldest + int(np.append(young, True).argmax())
+        return Census(rows, times, now, settled, horizon, late)
+
+    def _differs(self, rows: Rows) -> Array:
+        gaps = (rows.columns[name] != value for name, value in self.awaited.items())
+        return np.any([gap.any(tuple(range(1, gap.ndim))) for gap in gaps], 0)
+
+
+def _horizon(reports: tuple[Array, Array, Array], oldest: float) -> float:
+    """Stretch an expiry that outcomes outlive, or else slow arms would look poor."""
+    if not _outlived(*reports, 1, _FEWEST_LATE)[0]:
+        return 1.0
+    horizon = 4.0
+    while _outlived(*reports, horizon / 2, _FEWEST_LATE)[0]:
+        horizon *= 2
+    return horizon if oldest >= horizon else _BEYOND * 2.0 ** ceil(log2(oldest))
+
+
+def _outlived(arms: Array, ages: Array, lengths: Array, limit: float, few: int) -> tuple[int, int]:
+    """Count the waits past a limit, and the reports that could have been, if they are too many."""
+    old = ages >= limit
+    late, chances = np.bincount(arms, old & (lengths >= limit)), np.bincount(arms, old)
+    late, chances = np.append(late, late.sum()), np.append(chances, chances.sum())
+    too_many = (late >= few) & (late > _MOST_LATE * chances)
+    return (int(late[-1]), int(chances[-1])) if too_many.any() else (0, 0)
+
+
+def _stated(expiry: Expiry, model: Model) -> Row:
+    try:
+        stated = read_values(expiry.outcome, model.schema)
+        example = model.arms.row(0) | stated
+        for name in stated.keys() & model.schema.outcomes.keys():
+            if example.keys() >= set(model.schema.outcome_reads[name]):
+                model.check_outcome(name, example)
+    except ValueError as error:
+        raise ValueError(f"in the expiry's outcome, {error}") from None
+    return stated
+
+
+def _delayed_outcome(model: Model) -> str:
+    if len(model.binary_outcomes) != 1:
+        raise ModelError(
+            "a Delay needs exactly one pm.Bernoulli outcome, and the model has "
+            f"{listing(model.binary_outcomes)}"
+        )
+    (name,) = model.binary_outcomes
+    known_at_once = {*model.schema.reward_reads, *model.arms.columns}
+    if late := [read for read in model.schema.outcome_reads[name] if read not in known_at_once]:
+        raise ModelError(
+            f"the chance of {name!r} reads {listing(late)}, which the reward does not, so a "
+            "silent decision might lack it. Let the reward read it too."
+        )
+    return name
+
+
+def _warn_of_pending(reason: object) -> None:
+    """An error here would stop every later call."""
+    warn(f"a decision cannot expire, and stays pending: {reason}", UserWarning)

@@ -1,0 +1,173 @@
+"""The decisions that have not settled, copied from the history as censored data."""
+
+from functools import cached_property
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from bayesbandits.choice.agent import Agent
+from bayesbandits.choice.rules import Rules
+from bayesbandits.data import waits
+from bayesbandits.data.history import History
+from bayesbandits.data.model import Model
+from bayesbandits.data.rows import NO_ARM
+from bayesbandits.data.silence import Delay
+from bayesbandits.data.types import Array
+from bayesbandits.errors import warn
+from bayesbandits.inference.base import BaseEngine
+from bayesbandits.inference.censoring import CensoredRows, few_draws
+from bayesbandits.inference.draws import Draws
+from bayesbandits.inference.waits import Decisions, bounded_laws, exponential_laws
+from bayesbandits.loop.silence import Mark, Silence
+
+# Every young decision ages, so they are all fitted again once the rounds, the reports or the time
+# have grown by this share. That keeps the cost of a round level.
+_GROWTH, _MOST_GROWTH = 0.02, 0.1
+# The share rises for each distinct row past this many. An arm's wait costs as much as 50 rows.
+_FEW_ROWS, _ROWS_FOR_AN_ARM = 1000, 50
+# Under an `Expiry`, only as many of the oldest young rows are fitted as hold this many numbers.
+_MOST_NUMBERS = 2**25
+_MOST_SHIFT = 4  # of a log wait from a `Delay`'s guess, in sds of its prior
+
+
+class Young:
+    """Make one with the selection lock held. Its methods then need no lock."""
+
+    def __init__(self, silence: Silence, history: History, model: Model, rules: Rules) -> None:
+        silence.expire(history, model)
+        oldest, now = rules.oldest(len(history), history), len(history)
+        self._silence, self._model, self._rules = silence, model, rules
+        self.census, self.mark = silence.census(history, oldest), silence.mark(history)
+        self.settled, rows = self.census.settled, self.census.rows
+        self._weights = rows.count * rules.weights(rows.rounds, now, history)
+        start = oldest if silence.rule._declares else self.settled
+        if not rules.delay:
+            now = min(now, start + _MOST_NUMBERS // history.width)
+        self._rows, self._places = history.rows(start, now), slice(start - oldest, now - oldest)
+
+    @cached_property
+    def _timing(self) -> waits.Timing:
+        census, silence = self.census, self._silence
+        if silence.rule.seconds:
+            return waits.in_seconds(census.times[0], census.times[1], census.now)
+        return waits.in_rounds(census.rows, silence.awaited, silence.reported(census.rows))
+
+    @cached_property
+    def _arms(self) -> Array:
+        """One more arm stands for all the labels that came only in `available=`."""
+        arms = self.census.rows.positions(self._model.arms.positions)
+        return np.where(arms == NO_ARM, len(self._model.arms), arms)
+
+    @cached_property
+    def _censored(self) -> CensoredRows | None:
+        """None for a count or an amount, whose wait may depend on its size."""
+        silence, schema, rows = self._silence, self._model.schema, self.census.rows
+        (name, silent), *others = silence.awaited.items()
+        if others or name not in self._model.binary_outcomes:
+            return None
+        kept, filled = self._rows.decided, silence.filled(self._rows)
+        reads = schema.outcome_reads[name]
+        if not all(filled.has(read)[kept].all() for read in reads):
+            return None
+        inputs = {n: filled.columns[n][kept].astype(schema.fields[n].dtype) for n in reads}
+        young = np.zeros(len(rows), bool)
+        young[self._places] = kept
+        reported = silence.reported(rows)
+        failed = reported & (rows.columns[name] == silent)
+        timing = waits.Timing(*(part / self._unit for part in self._timing))
+        decisions = Decisions(
+            self._arms.max(initial=len(self._model.arms) - 1) + 1,
+            self._arms,
+            self._weights,
+            timing,
+            reported & ~failed,
+            failed,
+            young,
+        )
+        candidates = exponential_laws() if self._rules.delay else bounded_laws()
+        return CensoredRows(schema.fields[name], int(silent), inputs, decisions, candidates)
+
+    @property
+    def _unit(self) -> float:
+        rule = self._silence.rule
+        return (rule.seconds or rule.rounds or 1) * self.census.horizon
+
+    def engine(
+        self, agent: Agent, base: BaseEngine, guess: BaseEngine | None = None
+    ) -> BaseEngine | None:
+        """Return `base`, which has the settled rows, with these too. None if they add nothing."""
+        if not self._rows.decided.any():
+            return None
+        rule, rng = self._silence.rule, np.random.default_rng(agent.look_seed)
+        weights = self._weights[self._places] / self._rows.count.clip(1)
+        if isinstance(rule, Delay):
+            self._require_inputs(agent.censored_model)
+        if isinstance(rule, Delay) and rule.time:
+            from bayesbandits.inference.declared_waits import censored_batches  # imports PyMC
+
+            model: Any = self._model
+            batches = censored_batches(model, rule.time, self._rows, weights, self._timing)
+            return agent.new_engine(agent.censored_model).fit(batches)
+        batches = self._rows.batches(self._model.schema, weights * self._rows.decided)
+        others = [batch for batch in batches if batch.outcome not in self._silence.awaited]
+        try:
+            if self._censored:
+                return self._censored.fit(base, others, guess, rng)
+            return base.fit(others) if others else None
+        except ValueError as error:  # the row at fault is found, and set aside, when it settles
+            warn(f"the posterior leaves out the decisions that have not settled: {error}")
+            return None
+
+    def _require_inputs(self, model: Model) -> None:
+        rows = self._rows
+        for name in model.schema.outcome_reads[next(iter(self._silence.awaited))]:
+            if name in self._model.schema.inputs and (gaps := rows.decided & ~rows.has(name)).any():
+                raise ValueError(
+                    f"the model needs {name!r}, which the history lacks for round "
+                    f"{rows.rounds[gaps.argmax()]}. Under a Delay, a silent decision counts too."
+                )
+
+    def next_due(self, growth: float | None = None) -> Mark:
+        """Return the point at which a fit of these rows is out of date."""
+        rows, forgetting = self.census.rows, self._rules.forgetting
+        size = max(int(rows.decided.sum()), 1)
+        span = min(size, 10 * forgetting._lag) if forgetting and self._rules.ages_by_round else size
+        if growth is None:
+            fitted = vars(self).get("_censored")
+            work = fitted.size + _ROWS_FOR_AN_ARM * len(self._model.arms) if fitted else 0
+            growth = min(max(_MOST_GROWTH * (work - _FEW_ROWS) / size, _GROWTH), _MOST_GROWTH)
+        rounds, reports, now = self.mark
+        heard = self._silence.reported(rows).sum() * span / size
+        seconds = inf
+        if self._silence.rule.seconds:
+            first = np.fmin.reduce(self.census.times[0], initial=now)
+            seconds = max(growth * (now - first), 1e-3)
+            if young := self._rows.decided.sum():  # which may be all that today has brought
+                first = np.fmin.reduce(self.census.times[0, self._places], initial=now)
+                seconds = min(seconds, max(growth * (now - first) * size / young, 1e-3))
+        # A safety rule must go by every outcome that has been reported.
+        more = 1 if self._rules.has_constraint else max(growth * heard, 1)
+        return Mark(rounds + max(growth * span, 1), reports + more, now + seconds)
+
+    @property
+    def learns_mean_waits(self) -> bool:
+        return bool(self._rules.delay and not self._rules.delay.time)
+
+    def mean_waits(self, draws: Draws, rng: np.random.Generator) -> Array:
+        """Draw each arm's mean wait under a `Delay`, given each draw of the parameters."""
+        assert self._censored is not None
+        rates, evidence = self._censored.rates(draws), self._censored.evidence
+        arms = range(len(self._model.arms))
+        return self._unit * np.transpose([evidence.draw_scales(a, rates[:, a], rng) for a in arms])
+
+    def warn_of_guess(self, engine: BaseEngine, rng: np.random.Generator) -> None:
+        """Far from its prior, a wait is traded against the rate, which is then wrong too."""
+        shifts = np.log(self.mean_waits(few_draws(engine, 32, rng), rng) / self._unit).mean(0)
+        shift = shifts[abs(shifts).argmax()]
+        if abs(shift) > _MOST_SHIFT:
+            warn(
+                f"an arm's mean wait seems to be about {self._unit * np.exp(shift):.2g}, so far "
+                f"from the Delay's guess of {self._unit:g} that the rates may be wrong. Give a "
+                "closer guess."
+            )
