@@ -137,9 +137,9 @@ def _refuse_short_expiry(late: int, reported: int) -> None:
 
 def _refuse_partial_expiry(rows: Rows, schema: Schema) -> None:
     """A sample mean skips the rows that lack an outcome, which would be all the silent ones."""
-    expired = np.any([np.zeros(len(rows)), *rows.assumed.values()], 0) & rows.resolved(schema)
+    expired = np.any([np.zeros(len(rows)), *rows.assumed.values()], 0)
     for name in schema.outcomes:
-        if (expired & ~rows.has(name)).any():
+        if name not in rows.assumed and (expired & ~rows.has(name)).any():
             raise ValueError(
                 f"the Expiry gives no {name!r}, so a verdict from sample means would leave out "
                 "every decision that expired. Give it one, or use Stop(p_best=)."

@@ -77,7 +77,9 @@ class CensoredRows:
         """Return by arm: the weight of a success, that of all failures, the rate, and F by edge."""
         rates = self.rates(draws)
         mean = draws.weights @ rates
-        size = (mean * (1 - mean) / (draws.weights @ (rates - mean) ** 2 + 1e-300) - 1).clip(1, 1e6)
+        size = mean * (1 - mean) / (draws.weights @ (rates - mean) ** 2 + 1e-300) - 1
+        # An estimator's replicates are no posterior, and can agree on a rate that is far off.
+        size = size.clip(1, 1e6 if isinstance(draws, ThetaDraws) else 2)
         a, b = (mean * size).clip(0.5), ((1 - mean) * size).clip(0.5)
         mean, variance, cdf = self.evidence.posterior(a, b)
         # Where no weights can match the variance too, the mean is still matched.

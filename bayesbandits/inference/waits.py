@@ -6,6 +6,7 @@ success by age a has 1 - p F(a). Both are integrated over p, for each law in a f
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from math import log
 
 import numpy as np
@@ -18,42 +19,67 @@ from bayesbandits.data.waits import Timing
 _SHORTEST, _STEP = 1e-7, log(1.04)
 _EDGES = np.append(0, _SHORTEST * np.exp(_STEP * np.arange(650)))
 _NODES = np.linspace(-6, 6, 15)  # in sds of logit p
-_ARMS_AT_ONCE = 16
+_ARMS_AT_ONCE, _UNLIKELY = 16, 1e-5
+_LOG_MEANS = np.arange(-180, 181) / 20
+# The prior chance of each Weibull shape, and the prior odds of two humps.
+_SHAPES, _PAIRED = {0.5: 0.1, 1: 0.7, 2: 0.15, 6: 0.05}, 0.02
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Laws:
-    """Candidates for an arm's law of the wait."""
+    """Candidates for an arm's law of the wait, and how far to trust them."""
 
-    scales: Array
     cdf: Array  # by edge and law
     log_prior: Array
-    apart: float  # the prior chance that an arm does not share the others' law
-    stray: float  # the likelihood of a wait that a law all but rules out
-    most_reports: float  # no law is exactly right, so an arm's reports count as at most this many
+    apart: float = 1.0  # the prior chance that an arm does not share the others' law
+    # Waits are rounded to this many edges. Reports that are gathered once a minute would otherwise
+    # favour whichever law has a spike there.
+    bin: int = 1
+    stray: float = 1e-12  # the likelihood of a wait that a law all but rules out
+    most_reports: float = np.inf  # an arm's evidence on its law counts as at most this many
+    # A flat prior expects a large rate, and so would explain few reports by long waits. If this
+    # is true, the laws are weighed as if that prior were flat on the log of the rate.
+    ignores_scale: bool = False
 
 
 @cache
 def exponential_laws() -> Laws:
     """For a `Delay`, in units of its guess: each arm's mean wait is LogNormal(0, 1)."""
-    logs = np.arange(-180, 181) / 20
-    cdf = -np.expm1(-_EDGES[:, None] / np.exp(logs))
-    return Laws(np.exp(logs), cdf, -(logs**2) / 2 - logsumexp(-(logs**2) / 2), 1.0, 1e-12, np.inf)
+    cdf, log_prior = -np.expm1(-_EDGES[:, None] / np.exp(_LOG_MEANS)), -(_LOG_MEANS**2) / 2
+    return Laws(cdf=cdf, log_prior=log_prior - logsumexp(log_prior))
 
 
 @cache
 def bounded_laws() -> Laws:
-    """For an `Expiry`, in units of it: Weibull laws cut off there, some with a slow, flat tail."""
-    shapes, shape_chances = np.array([0.5, 1, 2, 6]), np.array([0.1, 0.7, 0.15, 0.05])
-    tails, tail_chances = np.array([0, 0.15, 0.5]), np.array([0.98, 0.018, 0.002])
+    """For an `Expiry`, in units of it: Weibull laws that are cut off there, alone or in pairs."""
+
+    def weibull(scale: float, shape: float) -> Array:
+        return np.expm1(-((_EDGES.clip(0, 1) / scale) ** shape)) / np.expm1(-(scale**-shape))
+
     # Waits far below the expiry are over so soon that coarse steps will do.
     scales = np.append(np.geomspace(_SHORTEST / 4, 1e-3, 14)[:-1], np.geomspace(1e-3, 2, 35))
-    scale, shape, tail = (part.ravel() for part in np.meshgrid(scales, shapes, tails))
-    ages = _EDGES.clip(0, 1)[:, None]
-    cdf = np.expm1(-((ages / scale) ** shape)) / np.expm1(-(scale**-shape))
-    chances = np.einsum("i,j,k->ijk", shape_chances, np.ones(len(scales)), tail_chances).ravel()
-    cdf = (1 - tail) * cdf + tail * ages
-    return Laws(scale, cdf, np.log(chances / chances.sum()), 0.1, 1e-5, 200)
+    singles = [
+        # Most waits should end well before the expiry.
+        (weibull(scale, shape), chance * (1 if scale < 0.3 else 0.25))
+        for scale, (shape, chance) in product(scales, _SHAPES.items())
+    ]
+    fasts, slows = scales[::3], [*scales[:28:3], *scales[28:45]]
+    pairs = [
+        (1 - share) * weibull(fast, shape) + share * weibull(slow, shape)
+        for fast, slow, shape, share in product(fasts, slows, (1, 5), (0.1, 0.3, 0.55))
+        if slow > 3 * fast > slow / 1e4 or (slow > 3 * fast and fast == fasts[0])
+    ]
+    cdfs, chances = zip(*singles, strict=True)
+    prior = [*np.divide(chances, sum(chances)), *np.full(len(pairs), _PAIRED / len(pairs))]
+    return Laws(
+        cdf=np.column_stack([*cdfs, *pairs]),
+        log_prior=np.log(np.divide(prior, 1 + _PAIRED)),
+        apart=0.1,
+        bin=10,
+        stray=1e-3,
+        most_reports=200,
+        ignores_scale=True,
+    )
 
 
 def _edge(ages: Array) -> Array:
@@ -90,11 +116,16 @@ class WaitEvidence:
     def __init__(self, laws: Laws, decisions: Decisions) -> None:
         self._laws, count, arms, weights = laws, decisions.count, decisions.arms, decisions.weights
         came, quiet = decisions.succeeded, decisions.young & ~decisions.succeeded
-        high = _edge(decisions.timing.by[came]).clip(1)
-        low = np.minimum(_edge(decisions.timing.after[came]), high - 1)
+        ages, after, by = (_edge(part[came]) for part in decisions.timing)
+        by, ages = by.clip(1), ages.clip(1)
+        low = np.minimum(after, by - 1) // laws.bin * laws.bin
+        high = np.minimum(-(-by // laws.bin) * laws.bin, np.maximum(ages, by))
         spans, reports = _by_arm(arms[came], count, (high - low) * len(_EDGES) + low, weights[came])
         lengths, lows = np.divmod(spans, len(_EDGES))
-        self._of_waits = reports @ np.log(laws.cdf[lows + lengths] - laws.cdf[lows] + laws.stray)
+        # A stray report is no likelier than any other to have come by now.
+        edges, shares = np.unique(ages, return_counts=True)
+        stray = laws.stray * (shares / max(len(ages), 1)) @ laws.cdf[edges] + 1e-300
+        self._of_waits = reports @ np.log(abs(laws.cdf[lows + lengths] - laws.cdf[lows]) + stray)
         self._power = np.minimum(1, laws.most_reports / reports.sum(1).clip(1))[:, None]
 
         self.quiet_edges = _edge(decisions.timing.ages[quiet])
@@ -108,9 +139,9 @@ class WaitEvidence:
         self.successes = np.bincount(arms, weights * (came & decisions.young), count)
         self._failures = np.bincount(arms, weights * (quiet & decisions.failed), count)
 
-    def _of_quiet(self, arms: slice, rates: Array, others: Array) -> Array:
+    def _of_quiet(self, arms: slice, laws: Array | slice, rates: Array, others: Array) -> Array:
         """Return the quiet decisions' log likelihood. `others` is 1 - `rates`."""
-        size, arrived = self._size[arms], self._arrived[arms]
+        size, arrived = self._size[arms, laws], self._arrived[arms, laws]
         unheard = others + rates * (1 - arrived)
         logp = size * np.log(unheard)
         if self._failures[arms].any():
@@ -123,35 +154,45 @@ class WaitEvidence:
 
     def posterior(self, a: Array, b: Array) -> tuple[Array, Array, Array]:
         """Return each arm's mean and variance of p, and its mean F by edge, under Beta priors."""
-        blocks = (slice(at, at + _ARMS_AT_ONCE) for at in range(0, len(a), _ARMS_AT_ONCE))
-        parts = [self._integrate(arms, a[arms, None], b[arms, None]) for arms in blocks]
-        evidence, means, variances = np.concatenate(parts, 1)
-        chances = self._pooled(self._power * (evidence + self._of_waits))
+        # The mode alone shows which laws are likely enough to be worth a whole grid.
+        found = self._integrate(a, b, slice(None), np.zeros(1))
+        likely = np.flatnonzero(self._pooled(*found[:2]).max(0) > _UNLIKELY)
+        found[..., likely] = self._integrate(a, b, likely, _NODES)
+        chances, means, variances = self._pooled(*found[:2]), found[1], found[2]
         mean = np.vecdot(chances, means)
         variance = np.vecdot(chances, variances + (means - mean[:, None]) ** 2)
         return mean, variance, chances @ self._laws.cdf.T
 
-    def _integrate(self, arms: slice, a: Array, b: Array) -> Array:
+    def _integrate(self, a: Array, b: Array, laws: Array | slice, nodes: Array) -> Array:
+        """Return the log evidence, and the mean and variance of p, by arm and law."""
+        blocks = (slice(at, at + _ARMS_AT_ONCE) for at in range(0, len(a), _ARMS_AT_ONCE))
+        parts = [self._on_grid(arms, laws, a[arms, None], b[arms, None], nodes) for arms in blocks]
+        return np.concatenate(parts, 1)
+
+    def _on_grid(self, arms: slice, laws: Array | slice, a: Array, b: Array, nodes: Array) -> Array:
         """Sum over a grid of logit p about its mode, which is the root of a quadratic."""
-        size, arrived, a = self._size[arms], self._arrived[arms], a + self.successes[arms, None]
+        size, arrived = self._size[arms, laws], self._arrived[arms, laws]
+        a = a + self.successes[arms, None]
         middle = a + b + arrived * (a + size)
         root = np.sqrt((middle**2 - 4 * a * arrived * (a + b + size)).clip(0))
         p = (2 * a / (middle + root)).clip(1e-12, 1 - 1e-12)
         bend = size * arrived * (1 - 2 * p + arrived * p**2) / (1 - p * arrived) ** 2
         sd = (p * (1 - p) * (a + b + bend)).clip(0.1) ** -0.5
-        logits = np.log(p / (1 - p)) + sd * _NODES[:, None, None]
+        logits = np.log(p / (1 - p)) + sd * nodes[:, None, None]
         rates, others = expit(logits), expit(-logits)
-        logp = a * np.log(rates) + b * np.log(others) + self._of_quiet(arms, rates, others)
+        logp = a * np.log(rates) + b * np.log(others) + self._of_quiet(arms, laws, rates, others)
         top = logp.max(0)
         weights = np.exp(logp - top)
         total = weights.sum(0)
         mean = (weights * rates).sum(0) / total
         variance = (weights * (rates - mean) ** 2).sum(0) / total
-        return np.array([top + np.log(total * sd), mean, variance])
+        return np.array([top + np.log(total * sd / np.exp(-(nodes**2) / 2).sum()), mean, variance])
 
-    def _pooled(self, evidence: Array) -> Array:
+    def _pooled(self, of_rates: Array, means: Array) -> Array:
         """Return each arm's posterior over the laws, where most arms are likely to share one."""
         log_prior, apart = self._laws.log_prior, self._laws.apart
+        evidence = of_rates + self._of_waits - self._laws.ignores_scale * np.log(means)
+        evidence *= self._power
         # Each arm's likelihood of a law, relative to that of having its own.
         ratios = np.exp(evidence - logsumexp(evidence + log_prior, 1, keepdims=True))
         votes = np.log((1 - apart) * ratios + apart)
@@ -159,11 +200,10 @@ class WaitEvidence:
         chances = ratios * ((1 - apart) * shared + apart * np.exp(log_prior))
         return chances / chances.sum(1, keepdims=True)
 
-    def draw_scales(self, arm: int, rates: Array, rng: np.random.Generator) -> Array:
-        """Draw the scale of an arm's own law, once for each draw of its rate."""
+    def draw_means(self, arm: int, rates: Array, rng: np.random.Generator) -> Array:
+        """Under `exponential_laws`, draw an arm's mean wait once for each draw of its rate."""
         laws, rates = self._laws, rates.clip(0, 1 - 1e-12)[:, None, None]
-        logp = self._of_quiet(slice(arm, arm + 1), rates, 1 - rates)[:, 0]
+        logp = self._of_quiet(slice(arm, arm + 1), slice(None), rates, 1 - rates)[:, 0]
         logp += laws.log_prior + self._of_waits[arm]
         picks = (logp + rng.gumbel(size=logp.shape)).argmax(1)
-        step = laws.scales[1] / laws.scales[0]
-        return laws.scales[picks] * step ** rng.uniform(-0.5, 0.5, len(picks))
+        return np.exp(_LOG_MEANS[picks] + rng.uniform(-1, 1, len(picks)) / 40)

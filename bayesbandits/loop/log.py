@@ -30,12 +30,11 @@ class Log:
         events: Sequence[Event],
         position: int,
         recheck: Callable[[Sequence[Event]], Checked],
-    ) -> Sequence[Event]:
-        """Append events in one step, rechecked if the log has moved, and return them."""
+    ) -> None:
+        """Append events in one step. If the log has moved since their check, recheck them first."""
         if position != self.position:
             events, position = recheck(events)
         self.position, self.tail = position + 1, (len(record.history.arm), events)
-        return events
 
     def news(self, record: Record) -> Iterable[tuple[int, Event]]:
         """Yield other workers' events, each with its position."""

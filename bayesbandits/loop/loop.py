@@ -148,8 +148,8 @@ class Loop:
         try:
             events = self._check(check, joining, fits)
             if events:
-                events = self.log.commit(self, events, position, recheck)
-                self._apply()
+                self.log.commit(self, events, position, recheck)
+                events = self._apply()
         except _Overtaken:
             events = self.transact(check, reads, fits, given)
         if joining and joining.grows:
@@ -191,14 +191,16 @@ class Loop:
             self.updater.checker(after)  # the policy and the engine may refuse the new size
         return event
 
-    def _apply(self) -> None:
+    def _apply(self) -> Sequence[Event]:
         log = self.log
-        for event in log.tail[1] if log.tail else ():
+        events = log.tail[1] if log.tail else ()
+        for event in events:
             if type(event) is not Decided and type(event) is not DecidedInBulk:
                 self._reported_at = log.position
             event.update_agent(self.updater, self.history)
             event.update_record(self)
         log.tail = None
+        return events
 
     def recover(self) -> None:
         """Finish an apply that was interrupted. Call with the selection lock held."""

@@ -23,7 +23,7 @@ from bayesbandits.data.types import Array, Row
 from bayesbandits.errors import ModelError, listing, warn
 
 # An expiry is too short once this many outcomes, and this share of an arm's, have outlived it.
-_FEWEST_LATE, _MOST_LATE = 3, 0.02
+_FEWEST_LATE, _MOST_LATE = 5, 0.02
 # While outcomes still come as late as they could, the horizon is this far beyond the oldest age.
 _BEYOND = 16
 

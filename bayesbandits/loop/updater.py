@@ -291,13 +291,11 @@ class Updater:
         self._learn_queue(history, apart)
         if ages:
             agent.broken += 1
+            settled = self.silence.settled if self.silence else None
             for rows in history.chunks(
                 rules.oldest(progress.clock, history), rules.oldest(now, history)
             ):
-                learned = rows.settled(
-                    self.silence.settled if self.silence else None, history.outcomes
-                )
-                agent.learn(learned, -kept(rows, self.set_aside))
+                agent.learn(rows.settled(settled, history.outcomes), -kept(rows, self.set_aside))
             progress.clock = now
             agent.broken -= 1
 

@@ -159,7 +159,7 @@ class Young:
         assert self._censored is not None
         rates, evidence = self._censored.rates(draws), self._censored.evidence
         arms = range(len(self._model.arms))
-        return self._unit * np.transpose([evidence.draw_scales(a, rates[:, a], rng) for a in arms])
+        return self._unit * np.transpose([evidence.draw_means(a, rates[:, a], rng) for a in arms])
 
     def warn_of_guess(self, engine: BaseEngine, rng: np.random.Generator) -> None:
         """Far from its prior, a wait is traded against the rate, which is then wrong too."""

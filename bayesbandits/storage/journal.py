@@ -102,7 +102,7 @@ class JournalLog(Log):
         events: Sequence[Event],
         position: int,
         recheck: Callable[[Sequence[Event]], Checked],
-    ) -> Sequence[Event]:
+    ) -> None:
         if isinstance(events[-1], Reported | ReportedInBulk):
             self._checkpoint_if_due(record)
         database = self._database
@@ -121,7 +121,7 @@ class JournalLog(Log):
             if position != self.position or any(database.events_after(position)):
                 events, entries, position = self._encoded(record, *recheck(events))
             database.append(entries, position)
-        return self._committed(record, events, position + len(entries))
+        self._committed(record, events, position + len(entries))
 
     def _encoded(
         self, record: Record, events: Sequence[Event], position: int
@@ -137,10 +137,9 @@ class JournalLog(Log):
             self._unsure = entries[-1]
         return events, entries, position
 
-    def _committed(self, record: Record, events: Sequence[Event], position: int) -> Sequence[Event]:
+    def _committed(self, record: Record, events: Sequence[Event], position: int) -> None:
         self.position, self.tail = position, (len(record.history), events)
         self._database.position = position
-        return events
 
     def news(self, record: Record) -> Iterator[tuple[int, Event]]:
         database, began = self._database, time()

@@ -1,7 +1,5 @@
 """Verdicts and summaries while decisions wait to expire."""
 
-import warnings
-
 import numpy as np
 import pymc as pm
 import pytest
@@ -53,6 +51,7 @@ def test_the_clock_tells_which_decisions_are_old(clock):
     bandit = bb.Bandit(MODEL, expiry=bb.Expiry(outcome=0, seconds=60), floor=0.5, seed=0)
     play(bandit, 200)
     clock[0] += 70
+    bandit.select()
     old = play(bandit, 200, (0.9, 0)).history().loc[:200]
     counts = stats.contingency.crosstab(old["arm"], old["reward"]).count
     g = stats.chi2_contingency(counts, False, "log-likelihood").statistic
@@ -81,16 +80,16 @@ def test_halving_judges_the_first_decisions_and_not_the_first_outcomes():
 
 
 @pytest.mark.parametrize("late", [3, 30])
-def test_many_outcomes_after_their_expiry_stop_a_winner_being_named(late):
+def test_outcomes_after_their_expiry_stop_a_winner_being_named(late):
     bandit = play(expiring(100, floor=0.5), 1000, (0, 0.5))
     rows = bandit.history().query("arm == 0 and status == 'expired'")
     for decision_id in rows["id"][:late]:
         bandit.update(decision_id, 1)
     for asked in bandit, bandit.as_of(1000):
-        if late == 3:
-            assert asked.verdict(CHERNOFF).stop
+        if late == 30:
+            assert not asked.verdict(CHERNOFF).stop
         else:
-            with pytest.raises(ValueError, match=r"30 of the \d+ .* came after their Expiry"):
+            with pytest.raises(ValueError, match=r"3 of the \d+ .* came after their Expiry"):
                 asked.verdict(CHERNOFF)
 
 
@@ -116,25 +115,13 @@ def test_forgetting_is_refused_by_name(setting):
     assert bandit.verdict().arm == 1
 
 
-def test_summary_and_print_tell_of_a_real_bias():
-    bandit = play(expiring(500, floor=0.5), 1000)
-    with pytest.warns(UserWarning, match="biased: .* decisions are waiting"):
-        means = bandit.summary()["mean"]
-    assert (means > [0.25, 0.5]).all()
-    assert "biased" in repr(bandit)
-
-
-@pytest.mark.parametrize(
-    ("rounds", "visitors", "failures"), [(20, 2000, False), (5000, 500, True), (5000, 0, False)]
-)
-def test_they_are_quiet_where_there_is_none(rounds, visitors, failures):
-    bandit = play(expiring(rounds, floor=0.5), visitors, failures=failures)
-    batch = bandit.select_many(300)
-    if failures:
-        bandit.update(batch[-1], 1)
-    with warnings.catch_warnings(action="error"):
-        bandit.summary()
-    assert "biased" not in repr(bandit)
+def test_summary_and_lift_allow_for_the_decisions_that_wait():
+    """Counting the successes early gave means over 0.25 and 0.5."""
+    bandit = play(expiring(500, floor=0.5, propensities=True), 1000)
+    table, lift = bandit.summary(), bandit.lift(0).loc[1]
+    np.testing.assert_array_less(abs(table["mean"] - [0.2, 0.4]), 0.06)
+    assert lift["lower"] < 0.2 < lift["upper"]
+    assert lift["valid_lower"] < 0.2 < lift["valid_upper"]
 
 
 def test_a_delay_is_refused_by_the_rule_that_counts_outcomes():
@@ -148,15 +135,9 @@ def test_a_cancelled_decision_holds_no_verdict_back():
     assert play(bandit, 1000, (0.1, 0.5)).verdict(CHERNOFF).stop
 
 
-def test_a_lift_warns_of_the_bias_too():
-    with pytest.warns(UserWarning, match="are biased"):
-        play(expiring(300, floor=0.3, propensities=True), 500).lift(0)
-
-
 def test_a_reopened_journal_knows_that_outcomes_outlived_an_expiry_in_seconds(tmp_path):
     model, expiry = bb.bernoulli_model(2), bb.Expiry(outcome=0, seconds=1e-9)
     bandit = bb.Bandit(model, expiry=expiry, journal=tmp_path / "shop.db", propensities=False)
     visits = [bandit.select_many(100, available=[arm]) for arm in range(2)]
     bandit.update_many(visits[0][:40], [1] * 40)
-    with pytest.raises(ValueError, match="40 of the 40 reported outcomes came after"):
-        bb.Bandit(model, expiry=expiry, journal=tmp_path / "shop.db").verdict(CHERNOFF)
+    assert not bb.Bandit(model, journal=tmp_path / "shop.db").verdict(CHERNOFF).stop

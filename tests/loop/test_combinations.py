@@ -49,12 +49,10 @@ def test_a_history_of_successes_alone_is_not_taken_for_the_whole():
     bandit = bb.Bandit(COINS, propensities=True, floor=0.3, seed=0)
     bandit.update_many(bandit.select_many(100)[::5], [1] * 20)
     history, other = bandit.history(), bb.Bandit(COINS, delay=DELAY)
-    with pytest.raises(ValueError, match="80 pending"):
-        other.learn(history)
-    assert other.history().empty
-    for call in bb.Bandit(COINS).learn, lambda log: bb.evaluate(bb.Bandit(COINS), log):
-        with pytest.warns(UserWarning, match="80 decisions.*only successes"):
+    for call in other.learn, bb.Bandit(COINS).learn, lambda log: bb.evaluate(bb.Bandit(COINS), log):
+        with pytest.raises(ValueError, match=r"80 decisions.*only successes"):
             call(history)
+    assert other.history().empty
     other.learn(history.fillna({"reward": 0}))
     assert len(other.history()) == 100
 

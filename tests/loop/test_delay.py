@@ -103,7 +103,7 @@ def test_waits_in_seconds(tmp_path, clock):
         ({"model": bb.gaussian_model(2)}, "one pm.Bernoulli"),
         ({"policy": bb.UCB()}, "all successes"),
         ({"expiry": bb.Expiry(outcome=0, rounds=5)}, "Give one"),
-        ({"inference": "nuts"}, "needs the smc engine"),
+        ({"inference": "conjugate", "delay": bb.Delay(time="reward")}, "does not apply"),
         ({"delay": 500}, "must be a Delay"),
         ({"delay": bb.Delay(time="lag")}, "'lag' is not"),
     ],

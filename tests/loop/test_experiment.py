@@ -15,7 +15,6 @@ from sklearn.linear_model import Ridge
 import bayesbandits as bb
 from bayesbandits.choice.agent import Agent
 from bayesbandits.inference.particles.tempering import Sampler
-from bayesbandits.loop import expiry as expiring
 from tests.policies.test_policies import POLICIES, shared_slope
 from tests.setups import pooled_ads
 from tests.support import assert_moments, draws_of, emax_model, index, live_moments
@@ -55,14 +54,14 @@ def test_outcomes_in_any_order_twice_and_after_an_expiry(new):
         bandit.update(late, 0)
 
 
-def test_expiry_by_the_clock(new, monkeypatch):
+def test_expiry_by_the_clock(new, clock):
     bandit = new(bb.bernoulli_model(1), expiry=bb.Expiry(outcome=0, seconds=3600))
-    made = bandit.select(), expiring.time()
-    monkeypatch.setattr(expiring, "time", lambda: made[1] + 3500)
+    made = bandit.select()
+    clock[0] += 3500
     assert bandit.history()["status"].tolist() == ["pending"]
-    monkeypatch.setattr(expiring, "time", lambda: made[1] + 3700)
+    clock[0] += 200
     assert bandit.history()["status"].tolist() == ["expired"]
-    bandit.update(made[0], 0)
+    bandit.update(made, 0)
     assert bandit.history()["status"].tolist() == ["observed"]
     assert beta_of(bandit) == (1, 2)
 

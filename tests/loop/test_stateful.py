@@ -2,10 +2,14 @@
 
 import tempfile
 import threading
+import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
+import numpy as np
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -16,7 +20,20 @@ from tests.support import DATABASES, interrupted, new_journal
 
 MODEL = as_reward_model(bb.bernoulli_model(["A", "B"]))
 WAIT = 4
+STOCK = bb.Budget("reward", 500, horizon=1000)
 LINES = st.integers(1, 60) | st.integers(1, 400)
+
+
+CLOCKS = "data.history.unix_time", "loop.deciding.time", "loop.reporting.time"
+CLOCKS += "storage.events.now", "storage.journal.time"
+
+
+@contextmanager
+def skewed(seconds):
+    with ExitStack() as stack:
+        for name in CLOCKS:
+            stack.enter_context(patch(f"bayesbandits.{name}", lambda: time.time() + seconds))
+        yield
 
 
 def stands(row):
@@ -32,12 +49,14 @@ class Experiment(RuleBasedStateMachine):
             [None, None, bb.Discount(0.8), bb.Window(5), bb.Window(seconds=1e6)]
         ),
         policy=st.sampled_from([bb.ThompsonSampling(), bb.UCB()]),
+        limited=st.booleans(),
     )
-    def start(self, journal, background, expires, forgetting, policy):
+    def start(self, journal, background, expires, forgetting, policy, limited):
         self.folder = tempfile.TemporaryDirectory()
         self.path, self.expires, self.forgetting = Path(self.folder.name, "b"), expires, forgetting
         self.settings = {
-            "expiry": bb.Expiry(outcome=0, rounds=WAIT) if expires else None,
+            "expiry": bb.Expiry(outcome=0, rounds=WAIT, seconds=3600) if expires else None,
+            "constraints": [STOCK] if limited and policy == bb.ThompsonSampling() else [],
             "forgetting": forgetting,
             "journal": new_journal(journal, self.folder.name),
             "background": background,
@@ -47,6 +66,7 @@ class Experiment(RuleBasedStateMachine):
             bb.Bandit(MODEL, seed=n, **self.settings) for n in range(2 if journal else 1)
         ]
         self.arms, self.retired, self.rows = ["A", "B"], set(), []
+        self.has_slow_clock = False
 
     def teardown(self):
         for thread in threading.enumerate():
@@ -69,6 +89,16 @@ class Experiment(RuleBasedStateMachine):
         for decision in self.bandit.select_many(count) if count > 1 else [self.bandit.select()]:
             assert decision.arm in set(self.arms) - self.retired
             self.rows.append({"id": decision.id, "arm": decision.arm, "value": None})
+
+    @precondition(lambda self: self.settings["journal"] and not self.forgetting)
+    @rule(error=st.sampled_from([-86_400, 86_400]))
+    def select_with_a_wrong_clock(self, error):
+        with skewed(error):
+            settings = self.settings | {"background": False}
+            decision = bb.Bandit(MODEL, seed=7, **settings).select()
+        self.rows.append({"id": decision.id, "arm": decision.arm, "value": None})
+        # A worker that opens the journal later cannot tell a slow clock from an old decision.
+        self.has_slow_clock |= error < 0
 
     @rule(own=st.sampled_from([0, 1, "order-2"]))
     def select_with_an_id(self, own):
@@ -192,6 +222,7 @@ class Experiment(RuleBasedStateMachine):
                 made, value = (None, 1) if call == "learn" else (made, None)
                 self.rows.append({"id": made, "arm": label, "value": value})
 
+    @precondition(lambda self: not self.has_slow_clock)
     @rule(seed=st.sampled_from([None, 5]))
     def restart(self, seed):
         if self.settings["journal"]:
@@ -208,23 +239,47 @@ class Experiment(RuleBasedStateMachine):
 
     @invariant()
     def agrees(self):
-        totals = {(arm, value): 0.0 for arm in self.arms for value in (0, 1, None)}
-        for position, row in enumerate(self.rows):
-            totals[row["arm"], self.value(position)] += self.weight(position) * (
-                "cancelled" not in row
-            )
-        ones, zeros, waiting = ([totals[arm, v] for arm in self.arms] for v in (1, 0, None))
-        with Look(self.workers[0]._loop) as view:
+        loop = self.workers[0]._loop
+        with Look(loop) as view:
+            settled = view.young.settled if self.expires else len(self.rows)
+            self.check_settled(settled, view.young)
+            totals = {(arm, value): 0.0 for arm in self.arms for value in (0, 1, None)}
+            for position, row in enumerate(self.rows):
+                value = self.value(position) if position < settled or row["id"] is None else None
+                totals[row["arm"], value] += self.weight(position) * ("cancelled" not in row)
+            ones, zeros, waiting = ([totals[arm, v] for arm in self.arms] for v in (1, 0, None))
             (cells,) = view.engine._cells
-            assert (cells.a - 1, cells.b - 1) == (pytest.approx(ones), pytest.approx(zeros))
+            # The young decisions add no more than their number.
+            young = np.array(waiting) * self.expires + 1e-6
+            assert (cells.a - 1 - ones >= -1e-6).all()
+            assert (cells.b - 1 - zeros >= -1e-6).all()
+            assert (cells.a + cells.b - 2 - ones - zeros <= young).all()
             assert set(view.arms.labels) == set(self.arms) - self.retired
             if (tally := view.agent.statistics) is not None:
                 count = len(self.arms)
-                assert tally.pulls[:count] == pytest.approx(cells.a + cells.b - 2)
+                assert tally.pulls[:count] == pytest.approx(np.add(ones, zeros), abs=1e-9)
                 assert (tally.pulls * tally.means)[:count] == pytest.approx(ones, abs=1e-9)
                 forgets = self.forgetting and self.forgetting != bb.Window(seconds=1e6)
                 assert forgets or tally.pending[:count].tolist() == waiting
+            elif not self.forgetting:
+                (base,) = view.agent.engines["posterior"]._cells
+                assert (base.a - 1, base.b - 1) == (pytest.approx(ones), pytest.approx(zeros))
+            if loop.limits:
+                held = [self.value(at) != 0 for at, row in enumerate(self.rows) if stands(row)]
+                loop.limits.ledger.update()
+                assert loop.limits.ledger.balance()[0].tolist() == [STOCK.total - sum(held)]
+
+    def check_settled(self, settled, young):
+        """Decisions settle in order, and in time unless outcomes have come late."""
+        if self.expires:
+            silent = [
+                at for at, row in enumerate(self.rows) if stands(row) and row["value"] is None
+            ]
+            remembered = [at for at in silent if self.weight(at)]
+            assert all(self.value(at) == 0 for at in remembered if at < settled)
+            assert settled in (*silent, len(self.rows))
+            assert young.census.horizon > 1 or settled >= len(self.rows) - WAIT - 2
 
 
 TestExperiment = Experiment.TestCase
-TestExperiment.settings = settings(max_examples=40, stateful_step_count=30)
+TestExperiment.settings = settings(max_examples=40, stateful_step_count=30, phases=[Phase.generate])
