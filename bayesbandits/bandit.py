@@ -259,7 +259,7 @@ class Bandit:
             of any inputs that `available` set in `outcome`. Where only successes are reported,
             say what every decision played, with an `outcome` of None if it has none yet.
         at : datetime or float, optional
-            When the outcome happened, if not just now, as a `Delay` needs to know. A number is
+            When the outcome happened, if not just now, which tells its wait. A number is
             seconds since 1970 or, under a `Delay` in rounds, a whole number is a round.
 
         Examples
@@ -346,7 +346,8 @@ class Bandit:
             Columns named after the inputs and outcomes; others are ignored. The inputs need not
             match an arm. A column "arm" of labels may stand for the arm inputs, unless an input
             has that name. Where there are several outcomes, NaN marks one that is absent.
-            A bandit's `history()` keeps its counts, and its pending rows are left out.
+            A bandit's `history()` keeps its counts. Its pending rows are left out and, if it had
+            an expiry, so are the decisions after the first of them.
         count : str, optional
             The name of a column that says how many times each row occurred.
 

@@ -22,7 +22,7 @@ def overview(loop: Loop) -> tuple[str, dict[str, str], pd.DataFrame]:
         facts["engine"] = f"{engine.name}, because {engine.why}"
         facts |= {"doubt": engine.doubt} if engine.doubt else {}
     facts |= {name: repr(rule) for name, rule in vars(loop.rules).items() if rule}
-    if (limits := loop.limits) and loop.rules.has_budget:
+    if (limits := loop.limits) and loop.has_budget:
         limits.ledger.update()
         facts["left to spend"] = limits.ledger.describe()
     if loop.background.always:

@@ -81,10 +81,6 @@ class Rules:
         return max(0, now - self.forgetting._span) if self.forgetting else 0
 
     @property
-    def has_budget(self) -> bool:
-        return bool(self.constraints) and any(isinstance(rule, Budget) for rule in self.constraints)
-
-    @property
     def silence(self) -> Expiry | Delay | None:
         return self.expiry or self.delay
 

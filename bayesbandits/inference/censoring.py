@@ -7,6 +7,7 @@ under the true likelihood, F being unknown. That is one step of expectation prop
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +22,8 @@ from bayesbandits.inference.waits import Decisions, Laws, WaitEvidence
 _DRAWS_FOR_A_RATE, _DRAWS_FOR_A_ROW = 500, 32
 _ROWS_FOR_RATES, _ROWS_AT_ONCE = 512, 4096
 # An arm's failures are shared among its contexts by their chances, which the fit then changes. So
-# it is repeated until less than this share of their weight moves.
-_SETTLED, _MOST_FITS = 0.02, 5
+# it is repeated until those shares move by less than this many standard errors.
+_SETTLED, _MOST_FITS = 0.3, 6
 _NEGLIGIBLE = 1e-6
 
 
@@ -110,21 +111,35 @@ class CensoredRows:
             totals = np.bincount(arms[rows], weights, self._count)
             return weights * (failures / totals.clip(1e-100))[arms[rows]]
 
-        has_contexts = len(rows) > len(np.unique(arms[rows]))
-        chances = self._means(guess, rng) if guess and has_contexts else rates[arms[rows]]
+        def fit(failures: Array, scales: Array | float = 1.0) -> BaseEngine | None:
+            batches = [self._batch(scales * successes, scales * failures), *others]
+            return base.fit([b for b in batches if len(b)]) if any(map(len, batches)) else None
+
+        rates = rates[arms[rows]]
+        if len(rows) == len(np.unique(arms[rows])) or not failures.any():
+            return fit(failures_by_row(rates))
+        typical = np.bincount(arms[quiet], arrived, self._count) / np.bincount(
+            arms[quiet], minlength=self._count
+        ).clip(1)
+        seed, last = rng.integers(2**63), None
+        chances = self._means(guess, seed) if guess else rates
         weights = failures_by_row(chances)
         for _ in range(_MOST_FITS):
-            batches = [b for b in (self._batch(successes, weights), *others) if len(b)]
-            engine = base.fit(batches) if batches else None
-            if not (engine and has_contexts):
+            # Silence tells least where a success is likely, so such rows count for less.
+            own, usual = ((1 - p) / (1 - p * typical[arms[rows]]) for p in (chances, rates))
+            engine = fit(weights, np.minimum(own / usual, 1))
+            if engine is None:
                 break
-            used, weights = weights, failures_by_row(self._means(engine, rng))
-            if abs(weights - used).sum() <= _SETTLED * used.sum():
+            chances = self._means(engine, seed)
+            wanted, total = failures_by_row(chances), weights.sum()
+            if abs(wanted - weights).sum() <= max(_SETTLED * total**0.5, 0.003 * total):
                 break
+            weights, last = _extrapolated(weights, wanted, last), (weights, wanted)
         return engine
 
-    def _means(self, engine: BaseEngine, rng: np.random.Generator) -> Array:
-        draws, rows = few_draws(engine, _DRAWS_FOR_A_ROW, rng), self._contexts[0]
+    def _means(self, engine: BaseEngine, seed: Any) -> Array:
+        rows = self._contexts[0]
+        draws = few_draws(engine, _DRAWS_FOR_A_ROW, np.random.default_rng(seed))
         parts = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
         return np.concatenate([draws.weights @ self._chances(draws, part) for part in parts])
 
@@ -136,6 +151,15 @@ class CensoredRows:
         columns[self._outcome] = np.tile(self._values, len(order))
         weights = np.column_stack([successes, failures])[order].ravel()
         return Batch(self._outcome, columns, weights).take(weights > _NEGLIGIBLE)
+
+
+def _extrapolated(used: Array, wanted: Array, last: tuple[Array, Array] | None) -> Array:
+    """Take a secant step toward the weights that a fit gives back. Plain steps can be slow."""
+    if last is None:
+        return wanted
+    step = used - last[0]
+    slope = np.clip((wanted - last[1]) @ step / (step @ step + 1e-300), 0, 0.8)
+    return np.maximum(used + (wanted - used) / (1 - slope), wanted / 4)
 
 
 def few_draws(engine: BaseEngine, size: int, rng: np.random.Generator) -> Draws:

@@ -1,5 +1,8 @@
 """Checks a request, has the policy choose, and commits the decisions."""
 
+# Without this, each round would work out the annotations of its nested functions again.
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -108,7 +111,8 @@ def _chooser(
 def _decided(
     loop: Loop, offer: Offer, choices: Sequence[Choice], own_id: Any = None
 ) -> list[Decided]:
-    token, now, rules, events = loop.history.ids.own_token(), time(), loop.rules, list[Decided]()
+    token, now, rules = loop.history.ids.own_token(), time(), loop.rules
+    events: list[Decided] = []
     for situation, position, chance in choices:
         arms, inputs = situation._arms, situation._inputs(position)
         event = Decided(token, arms.labels[position], inputs, now, chance, own_id)
@@ -125,7 +129,7 @@ def _decided(
 
 def _commit(loop: Loop, check: Check, given: Sequence[Any], named: bool = False) -> list[Decision]:
     # Another worker may take the same id, or spend from a budget, before the commit.
-    reads = Reads.EVERYTHING if named or loop.rules.has_budget else Reads.ARMS
+    reads = Reads.EVERYTHING if named or loop.has_budget else Reads.ARMS
     events: Any = loop.transact(check, reads, False, given)
     history, model = loop.history, loop.problem.model
     if events and type(events[-1]) is DecidedInBulk:

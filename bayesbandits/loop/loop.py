@@ -1,12 +1,15 @@
 """A bandit's state, and the one transaction that changes it."""
 
+# Without this, each round would work out the annotations of its nested functions again.
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from enum import Enum
 from typing import Any
 
 from bayesbandits.choice.agent import Apart
-from bayesbandits.choice.constraints import Escalation
+from bayesbandits.choice.constraints import Budget, Escalation
 from bayesbandits.choice.limits import Limits
 from bayesbandits.choice.offer import Offer
 from bayesbandits.choice.problem import Problem
@@ -58,6 +61,7 @@ class Loop:
         self.history = History(problem.model.schema.fields, problem.model.schema.outcomes)
         self.locks, self.is_seeded = Locks(), seed is not None
         self._limits: Limits | None = None
+        self.has_budget = any(isinstance(rule, Budget) for rule in rules.constraints)
         if not self.log.is_shared:  # or else the log may have more arms, and opening it checks
             self.require_suitable(problem)
         self._offer = Offer(self.updater.agent, problem)

@@ -1,5 +1,8 @@
 """Checks what callers report about their decisions, and commits it."""
 
+# Without this, each round would work out the annotations of its nested functions again.
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from numbers import Integral, Real

@@ -20,7 +20,7 @@ class Journal:
         power cut may lose the last writes.
     refit : bool, default False
         If the journal has another model, replace it as `Bandit.set_model` does. Added arms stay,
-        if the model declares the same arms as before.
+        if the model declares the same arms as before. Likewise replace its `Expiry` or `Delay`.
 
     Examples
     --------

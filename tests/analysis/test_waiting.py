@@ -135,9 +135,10 @@ def test_a_cancelled_decision_holds_no_verdict_back():
     assert play(bandit, 1000, (0.1, 0.5)).verdict(CHERNOFF).stop
 
 
-def test_a_reopened_journal_knows_that_outcomes_outlived_an_expiry_in_seconds(tmp_path):
-    model, expiry = bb.bernoulli_model(2), bb.Expiry(outcome=0, seconds=1e-9)
+def test_a_reopened_journal_knows_that_outcomes_outlived_an_expiry_in_seconds(tmp_path, clock):
+    model, expiry = bb.bernoulli_model(2), bb.Expiry(outcome=0, seconds=60)
     bandit = bb.Bandit(model, expiry=expiry, journal=tmp_path / "shop.db", propensities=False)
     visits = [bandit.select_many(100, available=[arm]) for arm in range(2)]
+    clock[0] += 100
     bandit.update_many(visits[0][:40], [1] * 40)
     assert not bb.Bandit(model, journal=tmp_path / "shop.db").verdict(CHERNOFF).stop
