@@ -7,7 +7,9 @@ import signal
 import sys
 import time
 import traceback
+import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import sqlalchemy
 
@@ -16,6 +18,12 @@ from bayesbandits.storage.address import read_address
 
 url, folder, kills = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
 model = bb.RewardModel(bb.bernoulli_model(3), {"arm_index": [0, 1, 2]})
+RULES = {
+    "expiry": bb.Expiry(outcome=0, seconds=3600),
+    "constraints": [bb.Budget("reward", 10**6, horizon=10**6)],
+}
+CLOCKS = "data.history.unix_time", "loop.deciding.time", "loop.reporting.time"
+CLOCKS += "storage.events.now", "storage.journal.time"
 
 
 def number_of(decision_id):
@@ -35,7 +43,10 @@ def report(bandit, ids, in_bulk):
 
 
 def work(seed):
-    bandit = bb.Bandit(model, journal=url, seed=seed, background=seed % 3 == 0)
+    if seed % 5 == 4:  # its clock is a day ahead
+        for name in CLOCKS:
+            patch(f"bayesbandits.{name}", lambda: time.time() + 86_400).start()
+    bandit = bb.Bandit(model, journal=url, seed=seed, background=seed % 3 == 0, **RULES)
     log = os.open(folder / "acknowledged", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     rng, history = random.Random(seed), bandit._loop.history
     (folder / f"ready-{os.getpid()}").touch()
@@ -68,9 +79,12 @@ def kill(pid):
 
 # The workers inherit what this prepares, and so start at once.
 sqlalchemy.create_engine(read_address(url))
-warm = bb.Bandit(model, journal=folder / "warm.db", background=True)
+warm = bb.Bandit(model, journal=folder / "warm.db", background=True, **RULES)
 warm.update(warm.select(), 1)
+warm.select()
 warm.update_many([warm.select()], [1])
+warm.probabilities()
+warnings.simplefilter("ignore", UserWarning)  # of played= beside an expiry
 seeds, rng = itertools.count(), random.Random(0)
 workers = [start(next(seeds)) for _ in range(4)]
 try:

@@ -4,6 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from typing import IO, Any
 
 import numpy as np
@@ -25,8 +26,9 @@ def write_archive(file: IO[bytes], document: dict[str, Any]) -> None:
 
         def keep(array: Array) -> str:
             name = f"{len(archive.filelist)}.npy"
-            with archive.open(name, "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+            member = BytesIO()
+            np.lib.format.write_array(member, array, allow_pickle=False)
+            archive.writestr(name, member.getbuffer())
             return name
 
         archive.writestr(_DOCUMENT, to_json({MARK: FORMAT} | document, keep))

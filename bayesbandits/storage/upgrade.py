@@ -17,22 +17,18 @@ type Document = dict[str, Any]
 
 def upgraded(document: Document, schema: Schema | None = None) -> Document:
     """`schema` is that of the model which a saved bandit is loaded with."""
-    for upgrade in [_from_1, _from_2][document[MARK] - 1 :]:
-        upgrade(document, schema)
+    if document[MARK] <= 2:  # format 1 is format 2 with none of its optional keys
+        _from_2(document, schema)
     return document | {MARK: FORMAT}
 
 
-def _from_1(document: Document, schema: Schema | None) -> None:
-    """Format 1 had no scales, no ids of the caller's own, and no sets of candidates."""
+def _from_2(document: Document, schema: Schema | None) -> None:
     if "model" in document:
         document["model"].setdefault("scales", {})
     if "history" in document:
         document["history"].setdefault("offers", [])
         document["history"]["ids"].setdefault("given", [])
-
-
-def _from_2(document: Document, schema: Schema | None) -> None:
-    """An expiry's bare number was on the outcome's scale, after any transform in `observed=`."""
+    # An expiry's bare number was on the outcome's scale, after any transform in `observed=`.
     expiry = document.get("rules", {}).get("expiry", {}).get("arguments")
     if expiry and schema and schema.conversions:
         outcome = expiry["outcome"]

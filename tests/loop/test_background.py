@@ -11,6 +11,7 @@ import pytest
 
 import bayesbandits as bb
 from bayesbandits.choice.agent import Agent
+from bayesbandits.loop.young import Young
 from tests.setups import SETUPS, run
 from tests.storage.test_formats import open_model
 from tests.support import assert_moments, draws_of
@@ -188,8 +189,8 @@ def test_a_cancellation_during_a_look_reaches_the_next(monkeypatch):
         bb.bernoulli_model(["A", "B"]), delay=bb.Delay(rounds=1), background=True, seed=0
     )
     silent = bandit.select_many(8, available=["A"])
-    bandit.history(), finish()
-    meanwhile(monkeypatch, type(bandit.engine), "_batches", lambda: [*map(bandit.cancel, silent)])
+    bandit.select_many(8, available=["B"]), bandit.history(), finish()
+    meanwhile(monkeypatch, Young, "engine", lambda: [*map(bandit.cancel, silent)])
     assert mean(bandit) < 0.3
     assert mean(bandit) == pytest.approx(0.5, abs=0.04)
 

@@ -8,6 +8,7 @@ import pytest
 
 import bayesbandits as bb
 from bayesbandits.inference.rewards import moments
+from bayesbandits.loop.view import Look
 from bayesbandits.model.reward_model import as_reward_model
 from tests.support import emax_model, interrupted, new_journal
 
@@ -50,9 +51,14 @@ def rows_of(bandit):
     return history[kept].to_numpy().tolist()
 
 
+def agent_of(bandit):
+    with Look(bandit._loop, posterior=False, agent=True) as view:
+        return view.agent
+
+
 def assert_follows_its_history(bandit, context):
     rebuilt = bandit.as_of(len(bandit.history()))
-    live, fresh = (each._loop.updater.agent for each in (bandit, rebuilt))
+    live, fresh = map(agent_of, (bandit, rebuilt))
     if live.statistics is not None:
         for name in "pulls", "pending", "means":
             assert getattr(live.tally, name) == pytest.approx(getattr(fresh.tally, name))

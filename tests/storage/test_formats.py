@@ -78,9 +78,9 @@ def test_format_1(opened, tmp_path):
     assert np.array_equal(history["words"][6], np.eye(256)[9])
     assert history["xy"][6].tolist() == [1, -1.5]
     assert bandit.as_of(4).history()["status"][3] == "pending"
-    bandit.update(history["id"][6], -1.0)
+    bandit.update_many(history["id"].tolist()[4:], [-1.0, -1.0])
     assert_moments(
-        draws_of(bandit, "mu"), [5 / 4, 6 / 4, -1 / 2], np.array([4, 4, 2]) ** -0.5, 1000
+        draws_of(bandit, "mu"), [5 / 4, 6 / 4, -2 / 3], np.array([4, 4, 3]) ** -0.5, 1000
     )
     with pytest.raises(ValueError, match="retired"):
         bandit.select({}, available=["é"])
@@ -153,3 +153,22 @@ def test_format_2_reports(name, tmp_path, clock):
     assert_moments(draws_of(bandit, "p"), truth.mean(), truth.std(), 1000)
     assert bandit.select(id=2).arm == "A"
     assert len(bandit.history()) == 6
+
+
+SHORT = bb.Expiry(outcome=0, rounds=5)
+
+
+def write_batches(bandit):
+    """What format 3's fixtures hold: the meaning of silence, and the decisions of one call."""
+    bandit.update(bandit.select_many(4, available=["A"])[2], 1)
+    bandit.select_many(5, available=["B"])
+
+
+@pytest.mark.parametrize("name", ["format3.bandit", "format3.db"])
+def test_format_3(name, tmp_path):
+    path, coins = shutil.copy(FIXTURES / name, tmp_path), bb.bernoulli_model(["A", "B"])
+    bandit = bb.Bandit(coins, journal=path) if name.endswith("db") else bb.Bandit.load(path, coins)
+    statuses = ["expired", "expired", "observed", "expired", *["pending"] * 5]
+    assert (bandit._loop.rules.expiry, bandit.history()["status"].tolist()) == (SHORT, statuses)
+    assert bandit._loop.history.rows().follows.tolist() == [0, 1, 1, 1, 0, 1, 1, 1, 1]
+    assert bandit.summary()["mean"].tolist() == pytest.approx([2 / 6, 1 / 2], abs=0.01)

@@ -20,6 +20,7 @@ import sqlalchemy as sql
 
 import bayesbandits as bb
 from bayesbandits.choice.agent import Agent
+from bayesbandits.loop.view import Look
 from bayesbandits.storage import journal as journal_log
 from bayesbandits.storage.address import read_address
 from bayesbandits.storage.database import EVENTS, Database
@@ -51,8 +52,9 @@ def execute(url, statement):
 
 
 def posterior_of(bandit):
-    bandit.history()
-    (cells,) = bandit.engine._cells
+    """The counts of the settled rows."""
+    with Look(bandit._loop) as view:
+        (cells,) = view.agent.engines["posterior"]._cells
     return cells.a.tolist(), cells.b.tolist()
 
 
@@ -103,7 +105,7 @@ def test_a_new_model_reaches_every_worker(url):
     with pytest.raises(bb.ModelError, match=r"another order.*refit=True"):
         bb.Bandit(new, journal=url)
     three = bb.Bandit(new, journal=bb.Journal(url, refit=True))
-    with pytest.raises(ValueError, match="another worker has changed the model"):
+    with pytest.raises(bb.StaleModelError, match="another worker has changed the model"):
         two.update(pending, 1)
     two.set_model(new)
     two.update(pending, 1)
@@ -303,10 +305,10 @@ def test_contexts_and_several_outcomes_come_back_exactly(url):
 
 def test_decisions_at_another_workers_new_arm_expire_and_can_be_corrected(url):
     model, expiry = bb.bernoulli_model(["A", "B"]), bb.Expiry(outcome=0, rounds=1)
-    one, mender = bb.Bandit(model, journal=url), bb.Bandit(model, journal=url)
     sweeper = bb.Bandit(model, journal=url, expiry=expiry)
+    one, mender = bb.Bandit(model, journal=url), bb.Bandit(model, journal=url)
     one.add_arms(["C"])
-    _, clicked = one.select_many(2, available=["C"])
+    _, clicked = (one.select(available=["C"]) for _ in range(2))
     one.update(clicked, 1)
     mender.correct(clicked, 0)
     assert posterior_of(sweeper) == ([1, 1, 1], [1, 1, 3])

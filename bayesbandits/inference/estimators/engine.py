@@ -6,7 +6,7 @@ failures + 1). Without those rows, an arm whose first outcomes are all bad would
 """
 
 from collections.abc import Sequence
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -80,6 +80,8 @@ class EstimatorEngine(BaseEngine):
         (batch,), new = batches, copy(self)
         new._waiting, new._ends = list(self._waiting), list(self._ends)
         new._unfitted = dict(self._unfitted)
+        # `partial_fit` works in place, and this engine may yet be given other rows.
+        new._fits = deepcopy(self._fits) if self._model.online else dict(self._fits)
         new._keep(self._checked(batch))
         new._take_in()
         return new
