@@ -2,19 +2,32 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy, deepcopy
-from typing import Any, Self
+from typing import Any, Protocol, Self, cast, runtime_checkable
 
 import numpy as np
 
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import ModelError, Unsuitable
-from bayesbandits.inference.base import Install, ModelEngine, warn_of_doubt
+from bayesbandits.inference.base import BaseEngine, Install, ModelEngine, warn_of_doubt
 from bayesbandits.inference.draws import ThetaDraws
+from bayesbandits.inference.evidence import Evidence
 from bayesbandits.model.program import Program
 
-# The engines on a ladder also have `seen`, their count of rows, and `evidence`, the rows or None.
-type Build = Callable[[Program, np.random.Generator], Any]
+type Build = Callable[[Program, np.random.Generator], BaseEngine]
+
+
+class KeepsRows(Protocol):
+    """What every engine on a ladder offers, besides being a `ModelEngine`."""
+
+    seen: float  # its count of rows
+    evidence: Evidence | None  # None if the rows are too large to keep
+
+
+@runtime_checkable
+class Graded(Protocol):
+    def quality(self) -> dict[str, Any]:
+        """Return diagnostics of the fit, which the export keeps after another engine takes over."""
 
 
 class Ladder(ModelEngine):
@@ -24,18 +37,25 @@ class Ladder(ModelEngine):
     since the last try.
     """
 
-    learned = ("_rung", "_next_climb", "_next_descent", "_handover", "_attrs", "current")
+    learned = ("_rng", "_rung", "_next_climb", "_next_descent", "_handover", "_attrs", "current")
 
     def __init__(self, program: Program, rng: np.random.Generator, rungs: Sequence[Build]) -> None:
         self._program, self._rungs, self._rung = program, rungs, 0
         self._next_climb = self._next_descent = 0.0
         self._handover, self._attrs, self._why = "", dict[str, float](), ""
-        self.current = rungs[0](program, rng)
+        self._rng, self.current = _jumped(rng), self._build(0, rng)
         self._settle()
+
+    def _build(self, rung: int, rng: np.random.Generator) -> ModelEngine:
+        return cast("ModelEngine", self._rungs[rung](self._program, rng))
+
+    @property
+    def _kept(self) -> KeepsRows:
+        return cast("KeepsRows", self.current)
 
     def restore(self, state: dict[str, Any]) -> None:
         if state["_rung"] != self._rung:
-            self.current = self._rungs[state["_rung"]](self._program, self.current._rng)
+            self.current = self._build(state["_rung"], self._rng)
         super().restore(state)
 
     def fit(self, batches: Sequence[Batch]) -> Self:
@@ -44,14 +64,14 @@ class Ladder(ModelEngine):
             new.current = self.current.fit(batches)
         except Unsuitable as reason:
             failure = f"{self.name} could not learn the rows, because {reason}"
-            rows = self.current.evidence and self.current.evidence.extended(batches).batches()
+            rows = self._kept.evidence and self._kept.evidence.extended(batches).batches()
             if not (rows and new._climb(rows, failure, despite_doubt=True)):
                 raise ModelError(f'{failure}. Try inference="smc".') from None
         new._settle()
         return new
 
     def _settle(self) -> None:
-        engine = self.current
+        engine = self._kept
         if engine.evidence and self._rung and engine.seen >= self._next_descent:
             self._next_descent = 2 * engine.seen + 1
             self._take_first_sound(range(self._rung), engine.evidence.batches(), False)
@@ -65,16 +85,18 @@ class Ladder(ModelEngine):
         failed = self.current
         if not self._take_first_sound(range(self._rung + 1, len(self._rungs)), rows, despite_doubt):
             return False
-        self._handover, self._next_descent = failure, 2 * self.current.seen + 1
-        self._attrs = self._attrs | getattr(failed, "quality", dict)()
+        self._handover, self._next_descent = failure, 2 * self._kept.seen + 1
+        if isinstance(failed, Graded):
+            self._attrs = self._attrs | failed.quality()
         return True
 
     def _take_first_sound(
         self, rungs: Iterable[int], rows: Sequence[Batch], despite_doubt: bool
     ) -> bool:
         for rung in rungs:
+            rng, self._rng = deepcopy(self._rng), _jumped(self._rng)
             try:
-                engine = self._rungs[rung](self._program, deepcopy(self.current._rng))
+                engine = self._build(rung, rng)
                 engine = engine.fit(rows) if rows else engine
             except (Unsuitable, ValueError):
                 continue
@@ -106,6 +128,7 @@ class Ladder(ModelEngine):
         return self.current.doubt
 
     def reseed(self, rng: np.random.Generator) -> None:
+        self._rng = _jumped(rng)
         self.current.reseed(rng)
 
     def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
@@ -128,3 +151,8 @@ class Ladder(ModelEngine):
         chains = self.current.chains(length, rng)
         chains.attrs = self._attrs | chains.attrs
         return chains
+
+
+def _jumped(rng: np.random.Generator) -> np.random.Generator:
+    """Return a stream for the next engine, far from this one, which is left as it is."""
+    return np.random.Generator(cast("np.random.PCG64", rng.bit_generator).jumped())

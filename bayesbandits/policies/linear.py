@@ -1,7 +1,7 @@
 """Optimism on features: the slopes of the model's affine predictor. Its priors are not used."""
 
 from dataclasses import dataclass
-from math import log, sqrt
+from math import log, log1p, sqrt
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from bayesbandits.data.batch import as_columns
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array, Columns, Label
 from bayesbandits.errors import require_positive, require_range
-from bayesbandits.inference.gaussian.blocks import BlockGaussian
+from bayesbandits.inference.gaussian.core.base import Slopes
+from bayesbandits.inference.gaussian.core.blocks import BlockGaussian
 from bayesbandits.policies.base import ValuingPolicy
 from bayesbandits.policies.situation import Situation
 
@@ -32,25 +33,27 @@ class _Ridge(ValuingPolicy):
         self._model, self._sign = model, sign
         self._fit: BlockGaussian | None = None
 
-    def _row(self, columns: Columns) -> tuple[BlockGaussian, Array, float]:
+    def _row(self, columns: Columns) -> tuple[BlockGaussian, Slopes, float]:
         """Return the fit, and one row's scaled features and known offset."""
         slopes, offset = self._model.features()((), columns)
         if (fit := self._fit) is None:
             fit = BlockGaussian(len(slopes))
-            for block in self._blocks.values():
-                fit.insert(*block)
+            for members, mean, root in self._blocks.values():
+                fit.insert(members, mean, root.copy())
             self._fit = fit
-        return fit, slopes / sqrt(self.ridge), self._sign * offset.item()
+        return fit, Slopes.of(slopes / sqrt(self.ridge)), self._sign * offset.item()
 
     def observe(self, arm: Label, score: float, row: dict[str, Any], count: float) -> None:
         fit, slopes, offset = self._row(as_columns(row))
-        members, root, _ = located = fit.locate(slopes.nonzero()[0], slopes)
-        _, variance = fit.condition(located, score - offset, 1 / count)
-        self._log_det += log(variance * count)
+        if not slopes.linked.size:
+            return
+        variance = fit.moments(slopes)[1]
+        fit.add_rows([(slopes, count, count * (score - offset))])
+        self._log_det += log1p(variance * count)
+        members, root = fit.block_of(slopes.linked.item(0))
         for merged in self._blocks.keys() & members.tolist():
             del self._blocks[merged]
-        if members.size:
-            self._blocks[members.item(0)] = members.copy(), fit.mean[members], root.copy()
+        self._blocks[members.item(0)] = members.copy(), fit.mean[members], root.copy()
 
     def _estimates(self, situation: Situation) -> tuple[Array, Array]:
         """Return each candidate's ridge estimate, and its norm in the inverse of V."""
@@ -59,7 +62,8 @@ class _Ridge(ValuingPolicy):
             fit, slopes, offset = self._row(
                 {n: c[row : row + 1] for n, c in situation.inputs.items()}
             )
-            results.append((offset + slopes @ fit.mean, fit.sd(slopes)))
+            mean, variance = fit.moments(slopes)
+            results.append((offset + mean, sqrt(variance)))
         estimates, norms = np.array(results).T
         return estimates, norms
 

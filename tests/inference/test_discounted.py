@@ -5,8 +5,9 @@ import pymc as pm
 import pytest
 
 import bayesbandits as bb
+from bayesbandits.inference.gaussian.core.base import Slopes
+from bayesbandits.inference.gaussian.core.fading import FadingGaussian
 from bayesbandits.inference.gaussian.discounted import DiscountedGaussianEngine
-from bayesbandits.inference.gaussian.fading import FadingGaussian
 
 
 def regression(design, values, weights, prior_sd=1.0):
@@ -22,28 +23,31 @@ def regression(design, values, weights, prior_sd=1.0):
 @pytest.mark.parametrize("largest", [1, 3e3, 1e9])
 def test_blocks_match_the_regression_however_the_features_are_scaled(shape, largest):
     rng, size = np.random.default_rng(0), np.prod(shape)
-    fading = FadingGaussian(members := rng.permutation(size).reshape(shape))
+    fading = FadingGaussian(size, members := rng.permutation(size).reshape(shape))
     scales, truth = np.geomspace(largest, 1, shape[1]), rng.normal(size=size)
     design, values = np.zeros((60, size)), np.zeros(60)
     for row, block in enumerate(rng.integers(shape[0], size=60)):
         design[row, members[block]] = x = rng.normal(0, scales)
         values[row] = rng.normal(design[row] @ truth)
         fading.discount(0.9)
-        fading.add(block, np.r_[x, values[row]][None])
+        fading.add_rows([(Slopes(members[block], x), 1.0, values[row])])
         if row not in (0, 3, 59):
             continue
         weights = 0.9 ** np.arange(row, -1, -1)
         mean, root, misfit = regression(design[: row + 1], values[: row + 1], weights)
         slopes = np.zeros((shape[0], size))
         np.put_along_axis(slopes, members, probe := rng.normal(size=shape), 1)
-        sds, (means, variances) = np.linalg.norm(slopes @ root, axis=1), fading.moments(probe)
+        sds, (means, variances) = np.linalg.norm(slopes @ root, axis=1), fading.block_moments(probe)
         assert (means - slopes @ mean) / sds == pytest.approx(0, abs=1e-3)
         assert np.sqrt(variances) == pytest.approx(sds, rel=1e-5)
-        for each in fading, fading.joined(size):
-            blocks = each.as_blocks(size)
-            assert slopes @ (blocks.mean - mean) / sds == pytest.approx(0, abs=1e-3)
-            assert list(map(blocks.sd, slopes)) == pytest.approx(sds, rel=1e-5)
-            assert each.misfit() == pytest.approx(misfit, rel=1e-4)
+        joined = fading.copy()
+        joined.add_rows([(Slopes.of(np.ones(size)), 1e-30, 0.0)])
+        assert joined.aligned == (shape[0] == 1)
+        for each in fading, joined:
+            assert slopes @ (each.mean - mean) / sds == pytest.approx(0, abs=1e-3)
+            variances = [each.moments(Slopes.of(own))[1] for own in slopes]
+            assert np.sqrt(variances) == pytest.approx(sds, rel=1e-5)
+            assert each.misfit == pytest.approx(misfit, rel=1e-4)
 
 
 def blend(shared=False, noise=False):
@@ -82,7 +86,7 @@ def test_decisions_use_exact_weights_through_delays_batches_and_files(shared, no
     rules = {"forgetting": bb.Discount(0.9), "expiry": bb.Expiry(outcome=0.0, rounds=30)}
     bandit = bb.Bandit(model, seed=0, journal=tmp_path / "log.db", **rules)
     assert isinstance(bandit.engine, DiscountedGaussianEngine)
-    assert bandit.engine._by_arm != shared
+    assert bandit.engine._z.aligned != shared
 
     def play(rounds):
         for x in rng.normal(size=(rounds, 2)):

@@ -10,7 +10,8 @@ from scipy import stats
 
 import bayesbandits as bb
 from bayesbandits.data.batch import Batch
-from bayesbandits.inference.gaussian.blocks import BlockGaussian
+from bayesbandits.inference.gaussian.core.base import Slopes
+from bayesbandits.inference.gaussian.core.blocks import BlockGaussian
 from bayesbandits.inference.weights import systematic
 
 numbers = st.floats(-5, 5).map(lambda x: round(x, 2))
@@ -47,9 +48,9 @@ def test_any_order_of_reports_gives_the_counts_of_the_valid_ones(reports, seed):
 def test_blocks_agree_with_one_dense_gaussian(design, y):
     blocks = BlockGaussian(7)
     for slopes, value in zip(design, y, strict=True):
-        blocks.condition(blocks.locate(slopes.nonzero()[0], slopes), value, 0.5)
+        blocks.add_rows([(Slopes.of(slopes), 1 / 0.5, value / 0.5)])
     covariance = np.linalg.inv(np.eye(7) + design.T @ design / 0.5)
-    root = blocks.coloured(np.eye(7))
+    root = (blocks.normals(np.eye(7)) - blocks.mean).T
     np.testing.assert_allclose(root @ root.T, covariance, atol=1e-9)
     np.testing.assert_allclose(blocks.mean, covariance @ design.T @ y / 0.5, atol=1e-9)
 

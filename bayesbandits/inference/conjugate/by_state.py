@@ -1,8 +1,7 @@
 """Closed-form posteriors of the continuous parameters, one for each discrete state."""
 
-from collections.abc import Sequence
 from copy import copy
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -11,8 +10,8 @@ from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import Unsuitable
 from bayesbandits.inference.conjugate.families import CELLS, Cells, increments
-from bayesbandits.inference.gaussian.linear import SMALLEST_GAMMA
-from bayesbandits.inference.gaussian.potter import potter
+from bayesbandits.inference.gaussian.core.root import RootGaussian
+from bayesbandits.inference.gaussian.noise import Variance
 from bayesbandits.model.closed_forms.conjugacy import conjugate_form_given_states
 from bayesbandits.model.closed_forms.gaussian import gaussian_form_given_states
 from bayesbandits.model.kernels.likelihood import IMPOSSIBLE
@@ -88,61 +87,45 @@ class ConjugateByState(Stateful):
 class GaussianByState(Stateful):
     """States that only shift the means share one covariance root; others get one each."""
 
-    learned = ("_means", "_roots", "_shape", "_scales")
-
     def __init__(self, program: Program, states: Theta) -> None:
-        self._program, self._states = program, states
+        self._states = states
         self._form = form = program.derive(gaussian_form_given_states)
         count = len(states[0])
-        roots = 1 if form.shared_covariance else count
-        _require_room(max(count * form.size, roots * form.size**2))
-        self._means, self._roots = (
-            np.zeros((count, form.size)),
-            np.tile(np.eye(form.size), (roots, 1, 1)),
-        )
-        self._shape, scale = form.variance or (0.0, 0.0)
-        self._scales = np.full(count, scale)
+        self._roots = 1 if form.shared_covariance else count
+        _require_room(max(count * form.size, self._roots * form.size**2))
+        identities = np.tile(np.eye(form.size), (self._roots, 1, 1))
+        self._z = RootGaussian(np.zeros((count, 1, form.size)), identities)
+        self._variance = Variance(form.variance, 0.0, np.zeros(count))
+
+    def state(self) -> dict[str, Any]:
+        return {"z": list(self._z), "variance": list(self._variance)}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._z, self._variance = RootGaussian(*state["z"]), Variance(*state["variance"])
 
     @np.errstate(all="ignore")
     def given(self, batch: Batch) -> tuple[Self, Array]:
-        new, evidence = copy(self), np.zeros(len(self._means))
-        design, roots = self._form.designs[batch.outcome], len(self._roots)
+        z, misfit, evidence = self._z, 0.0, 0.0
         for row, weight in enumerate(batch.weights.tolist()):
             columns = {name: column[row : row + 1] for name, column in batch.columns.items()}
-            slopes, offsets, sds = design.batch(self._states, columns, 1)
-            values = columns[batch.outcome].item() - offsets.ravel()
-            evidence += new._condition(slopes[:roots], values, sds.ravel()[:roots], weight)
-        return new, np.where(np.isfinite(evidence), evidence, IMPOSSIBLE)
-
-    def _condition(self, slopes: Array, values: Array, sds: Array, weight: float) -> Array:
-        noise = sds**2 / weight
-        projected = (slopes[:, None] @ self._roots)[:, 0]
-        spread = np.vecdot(projected, projected)
-        variance = spread + noise
-        gain = (self._roots @ projected[..., None])[..., 0]
-        errors = values - np.vecdot(self._means, slopes)
-        step, shrinkage = potter(spread, 1 / noise, errors / noise)
-        self._means = self._means + gain * step[:, None]
-        self._roots = self._roots - (gain * shrinkage[:, None])[..., None] * projected[:, None]
-        misfit = errors**2 / (2 * variance)
-        if self._form.variance:
-            shape, scales = self._shape + weight / 2, self._scales + misfit
-            misfit = shape * np.log(scales) - self._shape * np.log(self._scales)
-            self._shape, self._scales = shape, scales
-        return -misfit - np.log(variance / noise) / 2 - weight * np.log(sds)
+            slopes, offsets, sds = self._form.designs[batch.outcome].batch(self._states, columns, 1)
+            slopes, sds = slopes[: self._roots, None], sds.reshape(-1, 1, 1)[: self._roots]
+            errors = columns[batch.outcome].item() - offsets.reshape(-1, 1, 1) - z.mean @ slopes.mT
+            projected, precision = z.project(slopes), weight / sds**2
+            update = z.potter(projected, projected @ projected.mT, precision, precision * errors)
+            z, misfit = z.after(update), misfit + (errors * update.step).ravel()
+            evidence -= (np.log(update.growth) / 2 + weight * np.log(sds)).ravel()
+        new = copy(self)
+        new._variance, by_misfit = self._variance.after(float(batch.weights.sum()), misfit)
+        new._z, total = z, evidence + by_misfit
+        return new, np.where(np.isfinite(total), total, IMPOSSIBLE)
 
     def sample(self, states: Array, rng: np.random.Generator) -> Theta:
-        z, variance = rng.standard_normal((len(states), self._form.size)), np.ones(len(states))
-        for root, members in self._by_root(states):
-            z[members] = z[members] @ root.T
-        if self._form.variance:
-            gamma = rng.standard_gamma(self._shape, len(states))
-            variance = self._scales[states] / np.maximum(gamma, SMALLEST_GAMMA)
-            z *= np.sqrt(variance)[:, None]
-        known = [values[states] for values in self._states]
-        return self._form.theta.batch([z + self._means[states], variance, *known])
-
-    def _by_root(self, states: Array) -> Sequence[tuple[Array, Array | slice]]:
-        if len(self._roots) == 1:
-            return [(self._roots[0], slice(None))]
-        return [(self._roots[state], states == state) for state in np.unique(states)]
+        z = rng.standard_normal((len(states), self._form.size))
+        owners = states % self._roots
+        for owner in np.unique(owners):
+            z[owners == owner] = self._z.take(owner).spread(z[owners == owner])
+        variance = self._variance._replace(misfit=self._variance.misfit[states])
+        variances = variance.draw(len(states), rng)
+        z = z * np.sqrt(variances)[:, None] + self._z.mean[states, 0]
+        return self._form.theta.batch([z, variances, *(values[states] for values in self._states)])

@@ -20,18 +20,16 @@ from bayesbandits.inference.base import Install, ModelEngine
 from bayesbandits.inference.draws import CHAINS, ThetaDraws
 from bayesbandits.inference.evidence import Evidence
 from bayesbandits.inference.gaussian.checks import TOLERANCE, Requests, gap
-from bayesbandits.inference.gaussian.correction import JointMixer, Particles
+from bayesbandits.inference.gaussian.correction import MOST_ELEMENTS, JointMixer, Particles, correct
 from bayesbandits.inference.gaussian.joint import Approximation, Joint
-from bayesbandits.inference.particles.mixing import FEWEST_IN_A_CHAIN, continue_chains, mixing_doubt
+from bayesbandits.inference.particles.mixing import FEWEST_IN_A_CHAIN, continue_chains
 from bayesbandits.inference.particles.tempering import THIN
-from bayesbandits.inference.weights import largest_rise, pick, resample
-from bayesbandits.model.kernels.likelihood import IMPOSSIBLE, is_possible
+from bayesbandits.inference.weights import resample
 from bayesbandits.model.program import Program
 
 _DOUBLING = log(2)
 LONGEST_WEIGHING = 0.06
 # A site holds only near where it was fitted, so weights that move this many sds need a refit.
-# A model with under a dozen weights is allowed less, as fewer of them can move far by chance.
 _LONGEST_SHIFT = 1.25
 # A row more than this many sds from its forecast brings the next refit nearer.
 _SURPRISE = 3
@@ -40,9 +38,6 @@ _SURPRISE = 3
 _SKEWED, _MISFIT_GROWTH, _FIRST_MISFIT = 0.25, 1.6, 0.1
 # Particles are weighed after this much growth. Below this effective share they start again.
 _WEIGHING_INTERVAL, _LEAST_EFFICIENCY = 0.02, 0.1
-_PARTICLES, _FEWEST_PARTICLES = 2560, 512
-# Fewer particles, or fewer draws in a check, are used if they would hold more numbers than this.
-_MOST_ELEMENTS = 2**22
 _DRAWS_IN_A_CHECK, _FEWEST_IN_A_CHECK = 1200, 256
 _VALUES_IN_A_CHECK, _VALUES_FOR_CHAINS = 12, 800
 _CLEARLY = 0.7  # the share of the tolerance that a Gaussian must meet after it has failed
@@ -61,14 +56,7 @@ class Step(NamedTuple):
 class CheckedGaussian(ModelEngine):
     """Decisions draw from the Gaussian while it passes its check, and else from `Particles`."""
 
-    learned: ClassVar[tuple[str, ...]] = (
-        "_rng",
-        "seen",
-        "evidence",
-        "_mixing_doubt",
-        "_mixer",
-        "_growth",
-    )
+    learned: ClassVar[tuple[str, ...]] = ("_rng", "seen", "evidence", "_mixer", "_growth")
     learned += ("_misfit", "_weigh_at", "_refit_at", "_check_at", "_misfit_at")
     _noise_size: int
     _has_sites = True  # false where every outcome is Normal, so that the sums are exact
@@ -87,11 +75,11 @@ class CheckedGaussian(ModelEngine):
         self._weigh_at = self._refit_at = self._check_at = 0.0
         self._misfit_at = _FIRST_MISFIT
         self._particles: Particles | None = None
-        self._mixer, self._mixing_doubt = JointMixer(hyper_names), ""
+        self._mixer = JointMixer(hyper_names)
 
     @property
     def doubt(self) -> str:  # type: ignore[override]
-        return self._mixing_doubt
+        return self._particles.doubt if self._particles else ""
 
     @property
     def assurance(self) -> str:  # type: ignore[override]
@@ -129,12 +117,13 @@ class CheckedGaussian(ModelEngine):
         """Return the growth between refits."""
 
     @abstractmethod
-    def _weighing_interval(self) -> float:
-        """Return the growth between looks at the weights' shift and the hyperparameters."""
-
-    @abstractmethod
     def _shift(self) -> float:
         """Return how far a weight's mean has moved since the sites were fitted, in sds."""
+
+    def _weighing_interval(self) -> float:
+        """Return the growth between looks at the weights' shift and the hyperparameters."""
+        # The square of a shift grows in proportion.
+        return LONGEST_WEIGHING * (self._longest_shift() / _LONGEST_SHIFT) ** 2
 
     def _weigh_hyperparameters(self) -> bool:
         """Bring the hyperparameters up to date, and tell whether that needed no refit."""
@@ -217,14 +206,7 @@ class CheckedGaussian(ModelEngine):
             return
         is_due = self._growth >= self._check_at
         if self._particles:
-            joint = Joint.covering(self._approximation(), self._particles.active)
-            self._particles = self._particles.reweighed(joint, self._rng)
-            if not self._particles.efficiency >= _LEAST_EFFICIENCY:
-                self._refit_and_check()
-            elif is_due:
-                self._try_coming_down(self._resite(joint))
-            elif self._particles.efficiency < THIN:
-                self._move_particles(self._resite(joint))
+            self._follow(self._particles, is_due)
         elif is_due or misfits:
             self._refit_and_check()
         elif self._needs_refit():
@@ -232,9 +214,35 @@ class CheckedGaussian(ModelEngine):
             self._refit_at = self._growth + (self._refit_interval() if self._has_sites else inf)
         self._plan_weighing()
 
+    def _follow(self, particles: Particles, check_is_due: bool) -> None:
+        """Reweigh the particles. A check asks whether the Gaussian now passes where they are."""
+        joint, rng = Joint.covering(self._approximation(), particles.active), self._rng
+        self._particles = particles = particles.reweighed(joint, rng)
+        if not particles.efficiency >= _LEAST_EFFICIENCY:
+            return self._refit_and_check()
+        if check_is_due or particles.efficiency < THIN:
+            self._particles, joint = particles.resited(joint, self._resited, rng)
+        if check_is_due:
+            values = self._particles.hyper_draws(_VALUES_IN_A_CHECK, rng)
+            if self._passes(joint, values, self._requests()):
+                return self._refit_and_check()
+            self._plan_check()
+        if particles.efficiency < THIN:
+            self._particles = self._particles.moved(joint, self._mixer, rng)
+        return None
+
+    def _resited(self, hyper: Array) -> Approximation:
+        self._fit_sites(hyper)
+        return self._approximation()
+
+    def _longest_shift(self) -> float:
+        """A model with few weights is allowed less, as fewer of them can move far by chance."""
+        return min(sqrt(log(2 * self._noise_size) / 2), _LONGEST_SHIFT)
+
     def _needs_refit(self) -> bool:
-        longest = min(sqrt(log(2 * self._noise_size) / 2), _LONGEST_SHIFT)
-        if self._growth >= self._refit_at or (self._has_sites and self._shift() > longest):
+        if self._growth >= self._refit_at:
+            return True
+        if self._has_sites and self._shift() > self._longest_shift():
             return True
         return not self._weigh_hyperparameters()
 
@@ -247,26 +255,16 @@ class CheckedGaussian(ModelEngine):
         self._weigh_at = min(self._weigh_at, self._check_at)
 
     def _refit_and_check(self) -> None:
-        self._mixing_doubt = ""
         self._refit(thoroughly=True)
         joint, requests = Joint.covering(self._approximation()), self._requests()
         passes = self._passes(joint, self._hyper_draws(_VALUES_IN_A_CHECK, self._rng), requests)
         self._size_hyperparameters(requests, passes)
-        self._particles = None
-        if not passes:
-            self._correct(joint)
+        if passes:
+            self._particles = None
+        else:
+            draw_hyper = self._hyper_draws
+            self._particles = correct(joint, draw_hyper, self._resited, self._mixer, self._rng)
         self._plan_check()
-
-    def _try_coming_down(self, joint: Joint) -> None:
-        """Check the Gaussian where the particles are. Only if it passes there is more work done."""
-        assert self._particles is not None
-        picks = resample(self._particles.log_weights, _VALUES_IN_A_CHECK, self._rng)
-        values = self._particles.points[: joint.hyper_size, picks]
-        if self._passes(joint, values, self._requests()):
-            return self._refit_and_check()
-        if self._particles.efficiency < THIN:
-            self._move_particles(joint)
-        return self._plan_check()
 
     def _plan_check(self) -> None:
         interval = self._refit_interval() if self._has_sites else inf
@@ -281,7 +279,7 @@ class CheckedGaussian(ModelEngine):
         if not joint.active.size:  # the Gaussian is exact
             return True
         values = values if joint.hyper_size else values[:, :1]
-        affordable = _MOST_ELEMENTS // max(self._program.theta_size, int(self.seen))
+        affordable = MOST_ELEMENTS // max(self._program.theta_size, int(self.seen))
         draws = min(_DRAWS_IN_A_CHECK, max(_FEWEST_IN_A_CHECK, affordable)) // values.shape[1]
         draws, corrections = max(draws, 64), self._corrections(values)
         # A Gaussian that has failed before must pass clearly, so that it does not come and go.
@@ -291,56 +289,7 @@ class CheckedGaussian(ModelEngine):
             found = gap(joint, values, corrections, requests, 4 * draws, self._rng)
         return found <= tolerance
 
-    # Correcting
-
-    def _correct(self, joint: Joint) -> None:
-        """Move draws from the Gaussian until they are draws from the exact posterior."""
-        wanted = min(max(_MOST_ELEMENTS // len(joint.active), _FEWEST_PARTICLES), _PARTICLES)
-        each = wanted // (2 * CHAINS) * 2
-        hyper = self._rng.permutation(self._hyper_draws(CHAINS * each, self._rng), axis=1)
-        cloud = joint.evaluate(joint.completed(hyper, self._rng))
-        # The weights are too uneven to use whole, but some of their power shortens the way.
-        residuals = np.where(is_possible(cloud.base), cloud.extra, IMPOSSIBLE).reshape(CHAINS, -1)
-        residuals = residuals - residuals.max(1, keepdims=True)
-        power = largest_rise(0 * residuals, residuals, 1.0, residuals.size / 4)
-        self._particles = Particles.of(cloud, joint, power * residuals)
-        self._move_particles(joint)
-        if joint.hyper_size:  # the sites were fitted at a guess, and better ones let them mix
-            joint = self._resite(joint)
-        self._move_particles(joint)
-
-    def _resite(self, joint: Joint) -> Joint:
-        """Refit the sites where the particles now are, and keep the particles' weights."""
-        assert self._particles is not None
-        self._fit_sites(self._typical_particle())
-        new = Joint(self._approximation(), joint.active)
-        self._particles = self._particles.carried(joint, new)
-        return new
-
-    def _typical_particle(self) -> Array:
-        assert self._particles is not None
-        hyper = self._particles.points[: len(self._mixer.names)]
-        return np.median(hyper[:, resample(self._particles.log_weights, 256, self._rng)], 1)
-
-    def _move_particles(self, joint: Joint) -> None:
-        assert self._particles is not None
-        points, log_weights = self._particles.points, self._particles.log_weights
-        cloud = joint.evaluate(points[:, resample(log_weights, log_weights.size, self._rng)])
-        cloud, memory = self._mixer.mix(cloud, joint, self._rng, 0.3)
-        self._particles = Particles.of(cloud, joint)
-        doubt = mixing_doubt(self._mixer.names, cloud.points, memory)
-        self._mixing_doubt = doubt and f'{doubt} Try inference="nuts", or narrower priors.'
-
     # Drawing
-
-    def _particle(self) -> tuple[Array, Array]:
-        """Pick one particle, and return its hyperparameters and all of its noise."""
-        assert self._particles is not None
-        point = self._particles.points[:, pick(self._particles.cumulative, self._rng)]
-        hyper_size = len(self._mixer.names)
-        noise = self._rng.standard_normal(self._noise_size)
-        noise[self._particles.active] = point[hyper_size:]
-        return point[:hyper_size], noise
 
     def draws(self, size: int, rng: np.random.Generator) -> ThetaDraws:
         particles = self._particles

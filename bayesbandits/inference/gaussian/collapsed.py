@@ -19,6 +19,7 @@ from bayesbandits.errors import ModelError, Unsuitable
 from bayesbandits.inference.draws import ThetaDraws
 from bayesbandits.inference.gaussian import checks
 from bayesbandits.inference.gaussian.checked import LONGEST_WEIGHING, CheckedGaussian, Step
+from bayesbandits.inference.gaussian.core.precision import Conditional, Sums
 from bayesbandits.inference.gaussian.hyperparameters import Hyperparameters, Marginal
 from bayesbandits.inference.gaussian.joint import Joint
 from bayesbandits.inference.gaussian.latent import (
@@ -28,7 +29,6 @@ from bayesbandits.inference.gaussian.latent import (
     fit_rows,
     in_model_order,
 )
-from bayesbandits.inference.gaussian.precision import Conditional, Sums
 from bayesbandits.inference.gaussian.sites import match_site
 from bayesbandits.model.closed_forms.latent import LatentForm
 from bayesbandits.model.closed_forms.links import ConcaveLink, NormalLink
@@ -205,7 +205,8 @@ class CollapsedEngine(CheckedGaussian):
         raise Unsuitable("the likelihood has no smooth peak in the weights")
 
     def _refit(self, thoroughly: bool) -> None:
-        middle = self._typical_particle() if self._particles else self._hyper.quantiles(0.5)[0]
+        particles = self._particles
+        middle = particles.typical(self._rng) if particles else self._hyper.quantiles(0.5)[0]
         for turn in range(_MOST_TURNS):
             before = middle
             self._fit_sites(middle)
@@ -224,7 +225,7 @@ class CollapsedEngine(CheckedGaussian):
                 "posterior. Subtract a typical value from them, and from the model's mean."
             )
         if self._particles:  # they have their own values of the hyperparameters
-            return self._mixing_doubt
+            return self._particles.doubt
         return self._hyper.doubt and f'{self._hyper.doubt} Try inference="smc".'
 
     # Checking
@@ -263,16 +264,16 @@ class CollapsedEngine(CheckedGaussian):
     def _set_typical(self, point: Array) -> None:
         self._middle = point
         self._typical = self._form.prior(self._form.space.theta(point[:, None]))
-        self._fitted_mean = self._typical_gaussian().flat_normals(np.zeros((1, self._noise_size)))
+        self._fitted_mean = self._typical_gaussian().normals(np.zeros((1, self._noise_size)))
 
     def _theta(self, gaussian: Conditional, noise: Array) -> Theta:
-        z = in_model_order(self._form, gaussian.normals(noise[None]))[0]
+        z = in_model_order(self._form, gaussian.split_normals(noise[None]))[0]
         return self._form.theta(z, [values[0] for values in gaussian.prior.hyper])
 
     @np.errstate(all="ignore")
     def draw(self) -> Theta:
         if self._particles:
-            point, noise = self._particle()
+            point, noise = self._particles.pick(self._noise_size, self._rng)
             prior = self._form.prior(self._form.space.theta(point[:, None]))
         else:
             prior = self._hyper.prior(self._hyper.pick(self._rng))

@@ -4,6 +4,7 @@ They live in the coordinates of `joint.py`. A new row updates the Gaussian, and 
 particle along at once. Their weights need only make up for what the row's site missed.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -13,15 +14,44 @@ from scipy import sparse
 
 from bayesbandits.data.types import Array
 from bayesbandits.inference.draws import CHAINS
-from bayesbandits.inference.gaussian.joint import SHARED, WILD, Gaussians, Joint
-from bayesbandits.inference.particles.mixing import Mixer
+from bayesbandits.inference.gaussian.joint import SHARED, WILD, Approximation, Gaussians, Joint
+from bayesbandits.inference.particles.mixing import Mixer, mixing_doubt
 from bayesbandits.inference.particles.moves import DifferenceMove, IndependenceMove, Move
 from bayesbandits.inference.particles.target import Cloud
-from bayesbandits.inference.weights import effective_size, relative
-from bayesbandits.model.kernels.likelihood import is_possible
+from bayesbandits.inference.weights import effective_size, largest_rise, pick, relative, resample
+from bayesbandits.model.kernels.likelihood import IMPOSSIBLE, is_possible
 
+_PARTICLES, _FEWEST_PARTICLES = 2560, 512
+# Fewer particles, or fewer draws in a check, are used if they would hold more numbers than this.
+MOST_ELEMENTS = 2**22
 _ACCEPTANCE = 0.35
 _STEPS_IN_A_MOVE = 2
+
+
+# Refits the sites at one value of the hyperparameters, and returns the new approximation.
+type Refit = Callable[[Array], Approximation]
+
+
+def correct(
+    joint: Joint,
+    draw_hyper: Callable[[int, np.random.Generator], Array],
+    refit: Refit,
+    mixer: "JointMixer",
+    rng: np.random.Generator,
+) -> "Particles":
+    """Move draws from the Gaussian until they are draws from the exact posterior."""
+    wanted = min(max(MOST_ELEMENTS // len(joint.active), _FEWEST_PARTICLES), _PARTICLES)
+    each = wanted // (2 * CHAINS) * 2
+    hyper = rng.permutation(draw_hyper(CHAINS * each, rng), axis=1)
+    cloud = joint.evaluate(joint.completed(hyper, rng))
+    # The weights are too uneven to use whole, but some of their power shortens the way.
+    residuals = np.where(is_possible(cloud.base), cloud.extra, IMPOSSIBLE).reshape(CHAINS, -1)
+    residuals = residuals - residuals.max(1, keepdims=True)
+    power = largest_rise(0 * residuals, residuals, 1.0, residuals.size / 4)
+    particles = Particles.of(cloud, joint, power * residuals, "").moved(joint, mixer, rng)
+    if joint.hyper_size:  # the sites were fitted at a guess, and better ones let them mix
+        particles, joint = particles.resited(joint, refit, rng)
+    return particles.moved(joint, mixer, rng)
 
 
 @dataclass(frozen=True)
@@ -30,12 +60,15 @@ class Particles:
     active: Array  # as in `Joint`
     log_weights: Array  # by population
     baseline: Array  # the log density that the weights are for, without the noise's own
+    doubt: str  # about their last move
 
     @classmethod
-    def of(cls, cloud: Cloud, joint: Joint, log_weights: Array | None = None) -> Self:
-        if log_weights is None:
-            log_weights = np.zeros(len(cloud.base)).reshape(CHAINS, -1)
-        return cls(cloud.points, joint.active, log_weights, _without_noise(cloud, joint))
+    def of(cls, cloud: Cloud, joint: Joint, log_weights: Array, doubt: str) -> Self:
+        return cls(cloud.points, joint.active, log_weights, _without_noise(cloud, joint), doubt)
+
+    @property
+    def hyper(self) -> Array:
+        return self.points[: len(self.points) - len(self.active)]
 
     @cached_property
     def shares(self) -> Array:
@@ -50,20 +83,43 @@ class Particles:
     def efficiency(self) -> float:
         return effective_size(relative(self.log_weights)) / self.log_weights.size
 
+    def hyper_draws(self, size: int, rng: np.random.Generator) -> Array:
+        return self.hyper[:, resample(self.log_weights, size, rng)]
+
+    def typical(self, rng: np.random.Generator) -> Array:
+        """Return the median of each hyperparameter."""
+        return np.median(self.hyper_draws(256, rng), 1)
+
+    def pick(self, noise_size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Pick one particle, and return its hyperparameters and all of its noise."""
+        position, noise = pick(self.cumulative, rng), rng.standard_normal(noise_size)
+        noise[self.active] = self.points[len(self.hyper) :, position]
+        return self.hyper[:, position], noise
+
     def reweighed(self, joint: Joint, rng: np.random.Generator) -> Self:
         """Weigh the particles by the exact density, now that there are more rows."""
         cloud = joint.evaluate(joint.completed(self.points, rng))
         gains = (_without_noise(cloud, joint) - self.baseline).reshape(CHAINS, -1)
         is_sound = is_possible(cloud.base).reshape(CHAINS, -1) & (self.log_weights > -np.inf)
-        return self.of(cloud, joint, np.where(is_sound, self.log_weights + gains, -np.inf))
+        log_weights = np.where(is_sound, self.log_weights + gains, -np.inf)
+        return self.of(cloud, joint, log_weights, self.doubt)
 
-    def carried(self, old: Joint, new: Joint) -> Self:
-        """Write the same weights in the noise of an approximation whose sites were refitted."""
+    def resited(self, old: Joint, refit: Refit, rng: np.random.Generator) -> tuple[Self, Joint]:
+        """Refit the sites where the particles now are, and write them in the new noise."""
+        new = Joint(refit(self.typical(rng)), old.active)
         points, _ = old.carried(self.points, new, self.points)
         # A particle so far out that its new Gaussian is lost to rounding is dropped.
         cloud = new.evaluate(np.nan_to_num(points, nan=1e100).clip(-1e100, 1e100))
         is_sound = is_possible(cloud.base).reshape(CHAINS, -1)
-        return self.of(cloud, new, np.where(is_sound, self.log_weights, -np.inf))
+        return self.of(cloud, new, np.where(is_sound, self.log_weights, -np.inf), self.doubt), new
+
+    def moved(self, joint: Joint, mixer: "JointMixer", rng: np.random.Generator) -> Self:
+        """Resample the particles, and move them by MCMC."""
+        picks = resample(self.log_weights, self.log_weights.size, rng)
+        cloud, memory = mixer.mix(joint.evaluate(self.points[:, picks]), joint, rng, 0.3)
+        doubt = mixing_doubt(mixer.names, cloud.points, memory)
+        doubt = doubt and f'{doubt} Try inference="nuts", or narrower priors.'
+        return self.of(cloud, joint, np.zeros(self.log_weights.shape), doubt)
 
 
 def _without_noise(cloud: Cloud, joint: Joint) -> Array:

@@ -1,7 +1,6 @@
 """The `laplace` engine for GLMs, which keeps only each row's sparse design."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from functools import cached_property
 from math import isfinite, log1p, sqrt
 from typing import Any, NamedTuple, Self
@@ -14,13 +13,11 @@ from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import ModelError, Unsuitable
 from bayesbandits.inference.draws import CHAINS, ThetaDraws
 from bayesbandits.inference.gaussian import sites as expectation_propagation
-from bayesbandits.inference.gaussian.blocks import (
-    LARGEST_BLOCK,
-    BlockGaussian,
-    draw_predictors,
-    require_room,
-)
-from bayesbandits.inference.gaussian.checked import LONGEST_WEIGHING, CheckedGaussian, Step
+from bayesbandits.inference.gaussian.arms import design_at_arm, draw_predictors
+from bayesbandits.inference.gaussian.checked import CheckedGaussian, Step
+from bayesbandits.inference.gaussian.core.base import Slopes
+from bayesbandits.inference.gaussian.core.blocks import BlockGaussian
+from bayesbandits.inference.gaussian.core.solver import BlockSolver
 from bayesbandits.inference.gaussian.joint import UNREAD, Approximation, Joint, SitedRows
 from bayesbandits.inference.gaussian.sites import Sites, match_site
 from bayesbandits.inference.refit.quality import quality
@@ -43,14 +40,10 @@ class _Entry(NamedTuple):
     """One weighted row."""
 
     outcome: str
-    linked: Array
-    slopes: Array
+    slopes: Slopes
     offset: float
     columns: Columns  # what the likelihood reads besides the predictor
     weight: float
-
-    def is_finite(self) -> bool:
-        return isfinite(self.offset + float(self.slopes.dot(self.slopes)))
 
 
 class GLMEngine(CheckedGaussian):
@@ -58,26 +51,26 @@ class GLMEngine(CheckedGaussian):
     learned = (*CheckedGaussian.learned, "_z", "_sites", "_fitted_mean")
 
     def __init__(self, program: Program, rng: np.random.Generator, settings: Laplace) -> None:
-        self._form, self._schedule = program.derive(glm_form), settings
-        super().__init__(program, rng, np.empty(0), self._form.size <= _MOST_WEIGHTS_TO_KEEP_ROWS)
-        self._z, self._noise_size = BlockGaussian(self._form.size), self._form.size
+        self._form = form = program.derive(glm_form)
+        self._schedule = settings
+        super().__init__(program, rng, np.empty(0), form.size <= _MOST_WEIGHTS_TO_KEEP_ROWS)
+        self._noise_size, self._members = form.size, form.table.members if form.table else None
+        self._z = BlockGaussian(form.size, self._members)
         self._fitted_mean = self._z.mean.copy()
         self._entries: list[_Entry] = []
         self._sites: list[tuple[float, float]] = []  # as in `Sites`, for each entry that has one
         self._possible: set[tuple[object, ...]] = set()
-        if self._form.table:
-            self._z.align(self._form.table.members)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"entries": self._entries}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        self._entries = [_Entry(*entry) for entry in state["entries"]]
+        self._entries = [_Entry(name, Slopes(*s), *rest) for name, s, *rest in state["entries"]]
 
     def _copy(self) -> Self:
         new = super()._copy()
-        new._z, new._entries, new._sites = deepcopy(self._z), list(self._entries), list(self._sites)
+        new._z, new._entries, new._sites = self._z.copy(), list(self._entries), list(self._sites)
         return new
 
     def _approximation(self) -> "_GLMApproximation":
@@ -87,26 +80,8 @@ class GLMEngine(CheckedGaussian):
 
     def _step(self, outcome: str, row: Row, weight: float) -> Step | None:
         """Match the predictor's mean and variance after a row."""
-        z, table, arm = self._z, self._form.table, None
-        if table and z.aligned and row.keys() >= self._program.arms.columns.keys():
-            arm = table.arms.get(table.key_of(row))
-        if table and arm is not None:
-            kept = {name: np.array([row[name]]) for name in self._form.links[outcome].reads}
-            entry = _Entry(outcome, table.members[arm], *table.design(arm, row), kept, weight)
-        else:
-            entry = self._entry(outcome, as_columns(row), weight)
-        if not entry.is_finite() or not self._is_possible(entry):
-            raise self._program.impossible(outcome, row)
-        if arm is not None:
-            members, root = z.block(len(entry.linked), arm)
-            slopes, projected = entry.slopes, entry.slopes.dot(root)
-            mean, sd = float(slopes.dot(z.mean[members])), sqrt(projected.dot(projected))
-        else:
-            if self._form.size > LARGEST_BLOCK:
-                require_room(z.joint_size(entry.linked))
-            slopes = np.zeros(self._form.size)
-            slopes[entry.linked] = entry.slopes
-            mean, sd = float(slopes.dot(z.mean)), z.sd(slopes)
+        entry = self._entry(outcome, row, weight)
+        self._z.require_room([entry.slopes])
         link = self._form.links[outcome].logp
 
         def logp(values: Array) -> Array:
@@ -114,13 +89,12 @@ class GLMEngine(CheckedGaussian):
                 weight * link.batch([(entry.offset + values)[:, None]], entry.columns, 1)[0][:, 0]
             )
 
-        precision, shift, surprise, skew = match_site(logp, mean, sd * sd)
+        precision, shift, surprise, skew = match_site(logp, *self._z.moments(entry.slopes))
         if not isfinite(precision):
             return None
 
         def install() -> None:
-            located = z.locate(entry.linked, slopes) if arm is None else (members, root, slopes)
-            z.multiply(located, precision, shift)
+            self._z.add_rows([(entry.slopes, precision, shift)])
             self._entries.append(entry)
             self._sites.append((precision, shift))
 
@@ -128,19 +102,23 @@ class GLMEngine(CheckedGaussian):
 
     def _keep_for_refit(self, batches: Sequence[Batch]) -> None:
         for batch in map(Batch.grouped, batches):
-            for row, weight in enumerate(batch.weights.tolist()):
-                columns = {name: column[row : row + 1] for name, column in batch.columns.items()}
-                entry = self._entry(batch.outcome, columns, weight)
-                if not entry.is_finite() or not self._is_possible(entry):
-                    raise self._program.impossible(batch.outcome, batch.row(row))
+            for position, weight in enumerate(batch.weights.tolist()):
+                entry = self._entry(batch.outcome, batch.row(position), weight)
+                linked, values, _ = entry.slopes
+                if not values.all():  # an arm's slopes may be mostly zeros
+                    entry = entry._replace(slopes=Slopes(linked[values != 0], values[values != 0]))
                 self._entries.append(entry)
 
-    def _entry(self, outcome: str, columns: Columns, weight: float) -> _Entry:
-        link = self._form.links[outcome]
-        slopes, offset = link.design.row((), columns)
-        linked = (slopes != 0).nonzero()[0]
-        kept = {name: columns[name].copy() for name in link.reads}
-        return _Entry(outcome, linked, slopes[linked], offset.item(), kept, weight)
+    def _entry(self, outcome: str, row: Row, weight: float) -> _Entry:
+        link, design = self._form.links[outcome], design_at_arm(self._form.table, row)
+        if design is None:
+            dense, offsets = link.design.row((), as_columns(row))
+            design = Slopes.of(dense), offsets.item()
+        entry = _Entry(outcome, *design, {n: np.array([row[n]]) for n in link.reads}, weight)
+        is_finite = isfinite(entry.offset + entry.slopes.squared_length())
+        if not (is_finite and self._is_possible(entry)):
+            raise self._program.impossible(outcome, row)
+        return entry
 
     def _is_possible(self, entry: _Entry) -> bool:
         key = (entry.outcome, *[column.tobytes() for column in entry.columns.values()])
@@ -156,37 +134,32 @@ class GLMEngine(CheckedGaussian):
         asked = log1p((self._schedule._next_refit(self.seen) - self.seen) / max(self.seen, 1))
         return min(asked, _REFIT_GROWTH * max(1, sqrt(self.seen / self._form.size)))
 
-    def _weighing_interval(self) -> float:
-        """A small model may shift less, so look at it more often. That costs little."""
-        return LONGEST_WEIGHING * min(sqrt(self._form.size / 12), 1)
-
     def _shift(self) -> float:
         return (abs(self._z.mean - self._fitted_mean) / self._z.sds()).max()
 
     def _fit_sites(self, hyper: Array) -> None:
         rows, unfitted = self._approximation(), len(self._entries) - len(self._sites)
-        blocks, start = expectation_propagation.find_blocks(rows.design), None
+        solver, start = BlockSolver(rows.design), None
         if unfitted < len(self._sites):
             start = Sites(*np.array([*self._sites, *[(0.0, 0.0)] * unfitted]).T)
         try:
-            sites = expectation_propagation.fit(blocks, rows.offsets, rows.logp, start)
+            sites = expectation_propagation.fit(solver, rows.offsets, rows.logp, start)
         except ModelError:
             raise Unsuitable("the likelihood has no smooth peak in the weights") from None
-        self._z = BlockGaussian(self._form.size)
-        for block in blocks:
-            self._z.insert(block.members, block.mean, block.root)
-        if self._form.table:
-            self._z.align(self._form.table.members)
+        self._z = solver.gaussian()
+        if self._members is not None:
+            self._z.align(self._members)
         self._fitted_mean = self._z.mean.copy()
         self._sites = list(zip(sites.precision.tolist(), sites.shift.tolist(), strict=True))
 
     # Drawing
 
     def draw(self) -> Theta:
-        noise = (
-            self._particle()[1] if self._particles else self._rng.standard_normal(self._noise_size)
-        )
-        return self._form.theta.one([self._z.mean + self._z.coloured(noise[:, None])[:, 0], _UNIT])
+        if self._particles:
+            noise = self._particles.pick(self._noise_size, self._rng)[1]
+        else:
+            noise = self._rng.standard_normal(self._noise_size)
+        return self._form.theta.one([self._z.normals(noise[None])[0], _UNIT])
 
     def _centre(self) -> Theta:
         return self._form.theta.one([self._z.mean, _UNIT])
@@ -243,11 +216,9 @@ class _GLMApproximation(Approximation):
 
     @cached_property
     def design(self) -> Any:
-        entries = self._entries
-        pointers = np.cumsum([0, *(len(entry.linked) for entry in entries)])
-        slopes = np.concatenate([entry.slopes for entry in entries])
-        linked = np.concatenate([entry.linked for entry in entries])
-        return sparse.csr_array((slopes, linked, pointers), (len(entries), self.size))
+        linked, values, _ = zip(*(entry.slopes for entry in self._entries), strict=True)
+        arrays = np.concatenate(values), np.concatenate(linked), np.cumsum([0, *map(len, linked)])
+        return sparse.csr_array(arrays, (len(linked), self.size))
 
     @cached_property
     def offsets(self) -> Array:
@@ -283,7 +254,7 @@ class _GLMApproximation(Approximation):
         if not self._entries:
             return None
         # A row that reads no weight has a constant residual, and may count in any group.
-        firsts = [entry.linked[0] if len(entry.linked) else 0 for entry in self._entries]
+        firsts = [e.slopes.linked[0] if len(e.slopes.linked) else 0 for e in self._entries]
         return SitedRows(
             lambda predictors, _: self.logp(self.offsets + predictors),
             Sites(*np.array(self._sites).T),
@@ -295,20 +266,16 @@ class _GLMApproximation(Approximation):
         return self
 
     def normals(self, noise: Array) -> Array:
-        return self._z.mean + self._z.coloured(noise.T.copy()).T
+        return self._z.normals(noise)
 
     def noise_for(self, normals: Array) -> Array:
-        return self._z.whitened((normals - self._z.mean).T).T
+        return self._z.noise_for(normals)
 
     def predictors(self, noise: Array) -> Array:
         return (self.design @ self.normals(noise).T).T
 
     def moments(self) -> tuple[Array, Array]:
-        sites, variances = Sites(*np.array(self._sites).T), np.zeros(len(self._entries))
-        for block in expectation_propagation.find_blocks(self.design):
-            block.solve(sites)
-            variances[block.rows] = block.variances()
-        return self.design @ self._z.mean, variances
+        return self.design @ self._z.mean, BlockSolver(self.design, self._z).variances()
 
     def theta(self, noise: Array) -> Theta:
         return self._form.theta.batch([self.normals(noise), np.ones(len(noise))])

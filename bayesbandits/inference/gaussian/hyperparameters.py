@@ -11,8 +11,8 @@ from scipy.special import softmax
 from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import Unsuitable
+from bayesbandits.inference.gaussian.core.precision import Conditional, Sums
 from bayesbandits.inference.gaussian.joint import ELEMENTS_AT_ONCE
-from bayesbandits.inference.gaussian.precision import Conditional, Sums
 from bayesbandits.inference.particles.target import Cloud, Posterior
 from bayesbandits.inference.particles.tempering import Sampler
 from bayesbandits.inference.weights import (

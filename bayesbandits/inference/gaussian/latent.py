@@ -10,13 +10,13 @@ import numpy as np
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.inference.gaussian import sites as expectation_propagation
+from bayesbandits.inference.gaussian.core.precision import Conditional, Design, Sums, predictors
 from bayesbandits.inference.gaussian.joint import (
     SHARED,
     UNREAD,
     Approximation,
     SitedRows,
 )
-from bayesbandits.inference.gaussian.precision import Conditional, Design, Sums, predictors
 from bayesbandits.inference.gaussian.sites import WIDE_NODES, Sites, misfits
 from bayesbandits.model.closed_forms.latent import LatentForm
 from bayesbandits.model.closed_forms.links import ConcaveLink, NormalLink
@@ -138,7 +138,7 @@ def fit_rows(
         form.confirm(batch.outcome, columns, design.slopes)
         design.slopes[-1] -= link.values(columns)
         precisions = batch.weights / link.multiples(columns, n) ** 2
-        sums.add(design, precisions, np.zeros(n), batch.weights)
+        sums.add_rows(design, precisions, np.zeros(n), batch.weights)
     if not others:
         return sums, [], None
     rows = ConcaveRows(form, others)
@@ -146,35 +146,35 @@ def fit_rows(
         form.confirm(batch.outcome, batch.columns, rows.design.slopes[:, own])
     field = _Field(form, sums, rows, form.space.theta(point[:, None]))
     offsets = field.centre()
-    fitted = expectation_propagation.fit([field], offsets, field.logp, None)
-    field.solve(fitted)
+    fitted = expectation_propagation.fit(field, offsets, field.logp, None)
+    field.solve(*fitted)
     rows = rows.with_sites(field.shifted(fitted))
     return field.sums, list(rows.batches), SiteCorrection(form, rows, field.gaussian)
 
 
 class _Field:
-    """All the rows that are not Normal, as one block for expectation propagation."""
+    """All the rows that are not Normal, as a field for expectation propagation."""
 
     def __init__(self, form: LatentForm, normal: Sums, rows: ConcaveRows, hyper: Theta) -> None:
         self._form, self._normal, self._concave, self._hyper = form, normal, rows, hyper
-        self._prior, self.rows = form.prior(hyper), np.arange(len(rows.weights))
+        self._prior = form.prior(hyper)
 
     def logp(self, values: Array) -> Array:
         return self._concave.logp(values, self._hyper)
 
     def centre(self) -> Array:
         """Find the predictors that no site pulls on, which `solve` then measures from."""
-        self._offsets = np.zeros(len(self.rows))
-        self._offsets = self.solve(Sites(self._offsets, self._offsets))
+        self._offsets = np.zeros(len(self._concave.weights))
+        self._offsets = self.solve(self._offsets, self._offsets)
         return self._offsets
 
     def shifted(self, sites: Sites) -> Sites:
         """Write sites on the whole predictors."""
         return Sites(sites.precision, sites.shift + sites.precision * self._offsets)
 
-    def solve(self, sites: Sites) -> Array:
-        rows, whole = self._concave, self.shifted(sites)
-        self.sums = self._normal.copy().add(rows.design, whole.precision, whole.shift, rows.weights)
+    def solve(self, precisions: Array, shifts: Array) -> Array:
+        rows, whole = self._concave, self.shifted(Sites(precisions, shifts))
+        self.sums = self._normal.copy().add_rows(rows.design, *whole, rows.weights)
         self.gaussian = Conditional(self._prior, self.sums)
         mean = self.gaussian.coefficients(np.zeros((1, self._form.normals.padded)))
         failed = self.gaussian.log_marginal[0] == -np.inf
@@ -229,7 +229,7 @@ class LatentGaussians:
         return self._gaussian.by_vector(self._gaussian.log_determinant)
 
     def normals(self, noise: Array) -> Array:
-        return self._gaussian.flat_normals(noise)
+        return self._gaussian.normals(noise)
 
     def noise_for(self, normals: Array) -> Array:
         return self._gaussian.noise_for(normals)
@@ -244,7 +244,7 @@ class LatentGaussians:
 
     def theta(self, noise: Array) -> Theta:
         form = self._approximation.form
-        return form.theta(in_model_order(form, self._gaussian.normals(noise)), self.hyper)
+        return form.theta(in_model_order(form, self._gaussian.split_normals(noise)), self.hyper)
 
 
 def in_model_order(form: LatentForm, normals: tuple[Any, Array]) -> Array:

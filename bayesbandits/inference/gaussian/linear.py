@@ -1,27 +1,23 @@
 """Exact posteriors for linear-Gaussian models, with known or inverse-gamma noise."""
 
-from collections.abc import Sequence
-from copy import copy, deepcopy
+from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from math import isfinite, sqrt
+from math import isfinite, nan
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg.blas import ddot
 from scipy.special import ndtr, ndtri
 
 from bayesbandits.data.batch import Batch, as_columns
 from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.inference.base import EXACT, Install, ModelEngine
 from bayesbandits.inference.draws import CHAINS, ThetaDraws
-from bayesbandits.inference.gaussian.blocks import (
-    LARGEST_BLOCK,
-    BlockGaussian,
-    Located,
-    draw_predictors,
-    require_room,
-)
+from bayesbandits.inference.gaussian.arms import design_at_arm, draw_predictors
+from bayesbandits.inference.gaussian.core.base import Gaussian, Slopes, Term
+from bayesbandits.inference.gaussian.core.blocks import BlockGaussian
+from bayesbandits.inference.gaussian.noise import Variance
 from bayesbandits.model.closed_forms.gaussian import gaussian_form
 from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.program import Program
@@ -30,79 +26,75 @@ from bayesbandits.model.program import Program
 class GaussianEngine(ModelEngine):
     name = "gaussian"
     assurance = EXACT
-    learned = ("_rng", "_z", "_shape", "_scale")
+    learned = ("_rng", "_z", "_rows")
+    _storage: Any = BlockGaussian
 
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
         super().__init__(program, rng)
-        self._form = program.derive(gaussian_form)
-        self._z = BlockGaussian(self._form.size)
-        # The variance's inverse-gamma posterior. It is carried along, unused, if noise is known.
-        self._shape, self._scale = self._form.variance or (0.0, 0.0)
-        if self._form.table:
-            self._z.align(self._form.table.members)
+        self._form = form = program.derive(gaussian_form)
+        self._z: Gaussian = self._storage(form.size, form.table and form.table.members)
+        self._rows = 0.0
 
-    def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
-        z, table = self._z, self._form.table
-        if table and z.aligned and (arm := table.arms.get(table.key_of(row))) is not None:
-            local, offset = table.design(arm, row)
-            value = row[outcomes[0]] - offset
-            if isfinite(ddot(local, local) + value * value):
-                located = *z.block(len(local), arm), local
-                return partial(self._condition, located, value, self._form.noises[arm])
-        columns = as_columns(row)
-        designs = [self._design(outcome, columns) for outcome in outcomes]
-        if self._form.size > LARGEST_BLOCK:
-            require_room(z.joint_size(np.unique(np.concatenate([d[0] for d in designs]))))
+    # Learning
 
-        def install() -> None:
-            for linked, slopes, value, noise in designs:
-                self._condition(z.locate(linked, slopes), value, noise)
+    def prepare(self, outcomes: Sequence[str], row: Row, weight: float = 1.0) -> Install:
+        terms = [self._term(outcome, row, weight) for outcome in outcomes]
+        self._z.require_room(term[0] for term in terms)
+        return partial(self._add, terms, weight * len(terms))
 
-        return install
-
-    def _condition(self, located: Located, value: float, noise: float, weight: float = 1.0) -> None:
-        error, variance = self._z.condition(located, value, noise / weight)
-        self._shape += 0.5 * weight
-        self._scale += 0.5 * error * error / variance
+    def _add(self, terms: Iterable[Term], rows: float) -> None:
+        self._z.add_rows(terms)
+        self._rows += rows
 
     def fit(self, batches: Sequence[Batch]) -> Self:
         new = copy(self)
-        new._z = deepcopy(self._z)
+        new._z = self._z.copy()
         for batch in batches:
-            batch = self._program.likelihoods[batch.outcome].compress(batch)
-            for row, weight in enumerate(batch.weights.tolist()):
-                columns = {name: c[row : row + 1] for name, c in batch.columns.items()}
-                linked, slopes, value, noise = self._design(batch.outcome, columns)
-                new._condition(new._z.locate(linked, slopes), value, noise, weight)
+            if len(batch) > 1:
+                batch = self._program.likelihoods[batch.outcome].compress(batch)
+            weights = batch.weights.tolist()
+            terms = (self._term(batch.outcome, batch.row(i), w) for i, w in enumerate(weights))
+            new._add(terms, sum(weights))
         return new
 
-    def _design(self, outcome: str, columns: Columns) -> tuple[Array, Array, float, float]:
-        slopes, offset, sd = self._form.designs[outcome].row((), columns)
-        value, sd = columns[outcome].item() - offset.item(), sd.item()
-        linked = (slopes != 0).nonzero()[0]
-        size = float(np.abs(slopes[linked]).sum()) + abs(value) + sd
-        if not (sd > 0 and sd * sd > 0 and isfinite(size * size)):
-            raise self._program.impossible(
-                outcome, {name: column[0] for name, column in columns.items()}
-            )
-        return linked, slopes, value, sd * sd
+    def _term(self, outcome: str, row: Row, weight: float) -> Term:
+        at_arm = design_at_arm(self._form.table, row)
+        if at_arm:
+            slopes, offset = at_arm
+            noise = self._form.noises[slopes.block or 0]
+        else:
+            dense, offsets, sds = self._form.designs[outcome].row((), as_columns(row))
+            slopes, offset, sd = Slopes.of(dense), offsets.item(), sds.item()
+            noise = sd * sd if sd > 0 else nan
+        value = float(row[outcome]) - offset
+        squares = 1 + slopes.squared_length() + value * value
+        if not (noise > 0 and isfinite(squares / noise + noise)):
+            raise self._program.impossible(outcome, row)
+        return slopes, weight / noise, value * weight / noise
+
+    # Drawing
+
+    def _variance(self) -> Variance:
+        prior = self._form.variance
+        return Variance(prior, self._rows, self._z.misfit if prior else 0.0)
+
+    def _normals(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Draw z, and the variance that scales it."""
+        variances = self._variance().draw(size, rng)
+        noise = rng.standard_normal((self._form.size, size)) * np.sqrt(variances)
+        return self._z.normals(noise.T), variances
 
     def draw(self) -> Theta:
-        z, variance = self._z.deviations(1, self._rng)[:, 0], 1.0
-        if self._form.variance:
-            variance = self._variances(None, self._rng)
-            z *= sqrt(variance)
-        return self._form.theta.one([z + self._z.mean, np.float64(variance)])
-
-    def _variances(self, size: int | None, rng: np.random.Generator) -> Any:
-        return self._scale / np.maximum(rng.standard_gamma(self._shape, size), SMALLEST_GAMMA)
+        z, variances = self._normals(1, self._rng)
+        return self._form.theta.one([z[0], variances[0]])
 
     def draw_at_arms(self, contexts: Any, n: int | None, scale: float) -> Array | None:
         table = self._form.table
         if not table or not self._z.aligned:
             return None
-        spread = scale * np.sqrt(self._variances(n, self._rng)) if self._form.variance else scale
-        return draw_predictors(table, self._z, contexts, n, spread, self._rng)
+        if self._form.variance:
+            scale = scale * np.sqrt(self._variance().draw(n, self._rng))
+        return draw_predictors(table, self._z, contexts, n, scale, self._rng)
 
     def marginals(self, columns: Columns, n: int, name: str | None = None) -> "_Normals | None":
         if name is not None or self._form.reward is None:
@@ -110,13 +102,10 @@ class GaussianEngine(ModelEngine):
         return _Normals(self._form.reward, self._z, columns, n)
 
     def _centre(self) -> Theta:
-        variance = self._scale / self._shape if self._form.variance else 1.0
-        return self._form.theta.one([self._z.mean, np.float64(variance)])
+        return self._form.theta.one([self._z.mean, self._variance().centre()])
 
     def draws(self, size: int, rng: np.random.Generator) -> ThetaDraws:
-        variance = self._variances(size, rng) if self._form.variance else np.ones(size)
-        z = (self._z.deviations(size, rng) * np.sqrt(variance)).T + self._z.mean
-        return self._as_draws(self._form.theta.batch([z, variance]))
+        return self._as_draws(self._form.theta.batch(self._normals(size, rng)))
 
     def chains(self, length: int, rng: np.random.Generator) -> ThetaDraws:
         return self.draws(CHAINS * length, rng)
@@ -127,17 +116,18 @@ class _Normals:
     """The `Marginals` of rewards that are affine in the weights."""
 
     design: Kernel
-    z: BlockGaussian
+    z: Gaussian
     columns: Columns
     n: int
 
     def moments(self) -> tuple[Array, Array]:
-        means, sds = np.empty((2, self.n))
+        means, variances = np.empty((2, self.n))
         for row in range(self.n):
             own = {name: column[row : row + 1] for name, column in self.columns.items()}
             slopes, offset = self.design.row((), own)
-            means[row], sds[row] = offset.item() + slopes @ self.z.mean, self.z.sd(slopes)
-        return means, sds
+            means[row], variances[row] = self.z.moments(Slopes.of(slopes))
+            means[row] += offset.item()
+        return means, np.sqrt(variances)
 
     def quantile(self, level: float) -> Array:
         means, sds = self.moments()
@@ -149,7 +139,3 @@ class _Normals:
 
     def independent(self) -> None:
         return None
-
-
-# A vague InverseGamma(0.001, 0.001) prior would otherwise draw an infinite variance.
-SMALLEST_GAMMA = 1e-200

@@ -5,18 +5,14 @@ each predictor's mean and variance. With many rows that changes nothing. With fe
 mode and mean of logistic weights can lie a whole sd apart.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from math import isfinite, nan, sqrt
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.sparse.csgraph import connected_components
 
 from bayesbandits.data.types import Array
 from bayesbandits.errors import ModelError
-from bayesbandits.inference.gaussian.blocks import require_room
 
 # In sds. An even grid copes with a logistic step better than Gauss-Hermite nodes do.
 NODES = np.linspace(-6, 6, 49)
@@ -31,7 +27,6 @@ _WIDE_POWERS = WIDE_NODES[:, None] ** np.arange(5)
 # A likelihood sharper than the grid is fine would look like a spike.
 _LEAST_VARIANCE = 0.03
 _NUDGE = 1e-3
-_DENSE_UP_TO = 256
 _MOST_STEPS, _MOST_ZOOMS = 100, 16
 # Sites have converged once no predictor moves by this many sds.
 _TOLERANCE = 0.1
@@ -40,8 +35,7 @@ _TOLERANCE = 0.1
 type LogLikelihood = Callable[[Array], Array]
 
 
-@dataclass
-class Sites:
+class Sites(NamedTuple):
     """Each row's Gaussian stand-in for its likelihood: exp(shift·η − precision·η²/2)."""
 
     precision: Array
@@ -49,76 +43,13 @@ class Sites:
 
 
 class Field(Protocol):
-    """A Gaussian prior on some rows' predictors, with mean 0."""
+    """A Gaussian prior on the rows' predictors, with mean 0."""
 
-    rows: Array
-
-    def solve(self, sites: Sites) -> Array:
+    def solve(self, precisions: Array, shifts: Array) -> Array:
         """Condition on the sites, and return the predictors' means."""
 
     def variances(self) -> Array:
         """Return the predictors' variances under the last sites."""
-
-
-@dataclass
-class Block:
-    members: Array
-    rows: Array
-    design: Array | sparse.csr_array
-    mean: Array
-    root: Array
-
-    def solve(self, sites: Sites) -> Array:
-        matrix = (self.design.T * sites.precision[self.rows]) @ self.design
-        matrix = matrix if isinstance(matrix, np.ndarray) else matrix.toarray(order="F")
-        matrix.flat[:: len(matrix) + 1] += 1
-        upper, failed = linalg.lapack.dpotrf(matrix, overwrite_a=True)
-        self.root = linalg.lapack.dtrtri(upper, overwrite_c=True)[0]
-        self.mean = self.root @ (self.design.T @ sites.shift[self.rows] @ self.root)
-        if failed:
-            self.mean *= np.nan
-        return self.design @ self.mean
-
-    def variances(self) -> Array:
-        step, parts = max(1, 2**24 // len(self.root)), []
-        root = np.ascontiguousarray(self.root)
-        for start in range(0, len(self.rows), step):
-            projected = self.design[start : start + step] @ root
-            parts.append(np.vecdot(projected, projected))
-        return np.concatenate(parts)
-
-
-def find_blocks(design: sparse.csr_array) -> list[Block]:
-    """Group the weights that rows link, leaving out those that no row reads."""
-    size = design.shape[1]
-    lengths = np.diff(design.indptr)
-    rows = np.flatnonzero(lengths)
-    if not rows.size:
-        return []
-    leaders = design.indices[design.indptr[rows]]
-    edges = (np.ones(design.nnz, bool), (leaders.repeat(lengths[rows]), design.indices))
-    _, labels = connected_components(sparse.coo_array(edges, (size, size)), directed=False)
-    rows = rows[np.argsort(labels[leaders], kind="stable")]
-    names, starts = np.unique(np.sort(labels[leaders]), return_index=True)
-    columns = np.argsort(labels, kind="stable")
-    bounds = np.searchsorted(labels[columns], [names, names + 1])
-    local = np.empty(size, int)
-    ordered, blocks = design[rows], []
-    for first, last, start, stop in zip(*bounds, starts, [*starts[1:], len(rows)], strict=True):
-        members = columns[first:last]
-        require_room(len(members))
-        local[members] = np.arange(len(members))
-        pointers = ordered.indptr[start : stop + 1]
-        entries = slice(pointers[0], pointers[-1])
-        values, places = ordered.data[entries], local[ordered.indices[entries]]
-        shape = (stop - start, len(members))
-        if len(members) <= _DENSE_UP_TO or len(values) > 0.1 * shape[0] * shape[1]:
-            part = np.zeros(shape)
-            part[np.arange(shape[0]).repeat(np.diff(pointers)), places] = values
-        else:
-            part = sparse.csr_array((values, places, pointers - pointers[0]), shape)
-        blocks.append(Block(members, rows[start:stop], part, np.empty(0), np.empty(0)))
-    return blocks
 
 
 def _tilted_moments_of_one(log_tilt: Array) -> tuple[float, float, float] | None:
@@ -188,7 +119,7 @@ def misfits(log_tilt: Array) -> tuple[Array, Array]:
 
 
 @np.errstate(all="ignore")
-def find_mode(blocks: Sequence[Field], offsets: Array, logp: LogLikelihood) -> Sites:
+def find_mode(field: Field, offsets: Array, logp: LogLikelihood) -> Sites:
     """Return the sites of the Laplace approximation."""
     # The prior's force on the predictors is -pulls, so its energy is pulls · predictors / 2.
     pulls, predictors = np.zeros((2, len(offsets)))
@@ -196,9 +127,7 @@ def find_mode(blocks: Sequence[Field], offsets: Array, logp: LogLikelihood) -> S
         below, here, above = logp(offsets + predictors + _NUDGE * np.array([[-1], [0], [1]]))
         precision = ((2 * here - below - above) / _NUDGE**2).clip(0)
         sites = Sites(precision, (above - below) / (2 * _NUDGE) + precision * predictors)
-        change = np.zeros(len(offsets))
-        for block in blocks:
-            change[block.rows] = block.solve(sites) - predictors[block.rows]
+        change = field.solve(*sites) - predictors
         steps = sites.shift - precision * (predictors + change) - pulls
         along, length = pulls @ change, steps @ change
         if length + precision @ change**2 < 1e-4:
@@ -217,21 +146,13 @@ def find_mode(blocks: Sequence[Field], offsets: Array, logp: LogLikelihood) -> S
 
 
 @np.errstate(all="ignore")
-def refine(
-    blocks: Sequence[Field], offsets: Array, logp: LogLikelihood, sites: Sites
-) -> Sites | None:
-    """Fit the blocks in place, until the sites converge. None if that fails."""
-    means, sds, informed = (
-        np.zeros(len(offsets)),
-        np.ones(len(offsets)),
-        np.zeros(len(offsets), bool),
-    )
+def refine(field: Field, offsets: Array, logp: LogLikelihood, sites: Sites) -> Sites | None:
+    """Fit the field in place, until the sites converge. None if that fails."""
+    means, sds = np.zeros((2, len(offsets)))
     rate, last = 0.8, np.inf
     for step in range(_MOST_STEPS):
-        before = means.copy(), sds.copy()
-        for block in blocks:
-            means[block.rows], own = block.solve(sites), block.variances() ** 0.5
-            informed[block.rows], sds[block.rows] = own != 0, np.where(own == 0, 1, own)
+        before, means, sds = (means, sds), field.solve(*sites), field.variances() ** 0.5
+        informed, sds = sds != 0, np.where(sds == 0, 1, sds)
         moved = (
             ((np.abs(means - before[0]) + np.abs(sds - before[1])) / sds).max() if step else np.inf
         )
@@ -253,18 +174,12 @@ def refine(
     return None
 
 
-def fit(
-    blocks: Sequence[Field],
-    offsets: Array,
-    logp: LogLikelihood,
-    start: Sites | None,
-) -> Sites:
-    """Fit the blocks in place, from earlier sites if that works, and else from the mode."""
-    if start is not None and (sites := refine(blocks, offsets, logp, start)):
+def fit(field: Field, offsets: Array, logp: LogLikelihood, start: Sites | None) -> Sites:
+    """Fit the field in place, from earlier sites if that works, and else from the mode."""
+    if start is not None and (sites := refine(field, offsets, logp, start)):
         return sites
-    mode = find_mode(blocks, offsets, logp)
-    if sites := refine(blocks, offsets, logp, mode):
+    mode = find_mode(field, offsets, logp)
+    if sites := refine(field, offsets, logp, mode):
         return sites
-    for block in blocks:
-        block.solve(mode)
+    field.solve(*mode)
     return mode

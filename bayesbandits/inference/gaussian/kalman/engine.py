@@ -19,7 +19,7 @@ from bayesbandits.data.batch import Batch, as_columns
 from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.inference.base import Drawn, Install, ModelEngine
 from bayesbandits.inference.draws import CHAINS, ThetaDraws
-from bayesbandits.inference.gaussian.kalman.root import RootGaussian
+from bayesbandits.inference.gaussian.core.root import RootGaussian
 from bayesbandits.inference.gaussian.kalman.variances import Variances
 from bayesbandits.inference.gaussian.kalman.weights import Weights
 from bayesbandits.inference.gaussian.sites import match_site

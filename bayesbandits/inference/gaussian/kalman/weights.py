@@ -14,8 +14,7 @@ import numpy as np
 from scipy.linalg import polar
 
 from bayesbandits.data.types import Array, Columns
-from bayesbandits.inference.gaussian.kalman.root import RootGaussian
-from bayesbandits.inference.gaussian.potter import potter
+from bayesbandits.inference.gaussian.core.root import RootGaussian
 from bayesbandits.model.closed_forms.network import NetworkForm
 from bayesbandits.model.kernels.kernel import Kernel
 
@@ -43,7 +42,7 @@ class Weights(NamedTuple):
     def at_start(cls, form: NetworkForm) -> Self:
         if form.is_affine:
             origin = np.zeros((1, form.size))
-            return cls(RootGaussian.of(origin[0], np.eye(form.size)), origin, origin)
+            return cls(RootGaussian(origin[0], np.eye(form.size)), origin, origin)
         # Every refit and every worker starts alike, so the same rows give the same network.
         rng = np.random.default_rng(0)
         gaussian = _hinted_prior(form, rng)
@@ -72,18 +71,15 @@ class Weights(NamedTuple):
 
     def updated(self, tangent: Tangent, projected: Array, precision: float, pull: float) -> Self:
         """Condition on a row. `projected` is the Gaussian's projection of the tangent's slopes."""
-        gain = self.gaussian.spread(projected)
-        variance = projected.dot(projected)
-        step, shrinkage = potter(variance, precision, pull)
-        gaussian = self.gaussian.updated(projected, gain, step, shrinkage)
+        update = self.gaussian.potter(projected, projected.dot(projected), precision, pull)
         # Each member keeps its own normals, so it moves with the mean and shrinks with the root.
         offsets = self.members @ tangent.slopes - self.gaussian.mean @ tangent.slopes
-        members = np.outer(step - shrinkage * offsets, gain)
+        members = np.outer(update.step - update.shrinkage * offsets, update.gain)
         members += self.members
-        imitations, _ = potter(variance, precision, precision * tangent.remainders)
-        fits = np.outer(imitations - shrinkage * offsets, gain)
+        imitations = precision * tangent.remainders / update.growth
+        fits = np.outer(imitations - update.shrinkage * offsets, update.gain)
         fits += self.fits
-        return type(self)(gaussian, members, fits)
+        return type(self)(self.gaussian.after(update), members, fits)
 
 
 def _hinted_prior(form: NetworkForm, rng: np.random.Generator) -> RootGaussian:
@@ -111,4 +107,4 @@ def _hinted_prior(form: NetworkForm, rng: np.random.Generator) -> RootGaussian:
             for units in np.moveaxis(places.reshape(shape), axis, -1).reshape(-1, shape[axis]):
                 root[np.ix_(units, units)] += (1 - sd) / len(units)
         mean[places] = strength * hint.ravel()
-    return RootGaussian.of(mean, root)
+    return RootGaussian(mean, root)

@@ -68,7 +68,7 @@ class Sums(Stateful):
             self.own[noise, :, :, group] += slopes[:slots, None] * pull
         self.counts[noise] += weight
 
-    def add(self, design: Design, precisions: Array, shifts: Array, weights: Array) -> Self:
+    def add_rows(self, design: Design, precisions: Array, shifts: Array, weights: Array) -> Self:
         classes, slots, _, groups = self.own.shape
         slopes, pulls = design.slopes, design.slopes * precisions
         pulls[-1] -= shifts
@@ -193,7 +193,7 @@ class Conditional:
         runs = zip(self._runs(len(vectors)), matrices, strict=True)
         return np.concatenate([vectors[run] @ matrix for run, matrix in runs])
 
-    def normals(self, noise: Array) -> tuple[Array | None, Array]:
+    def split_normals(self, noise: Array) -> tuple[Array | None, Array]:
         """Return the groups' normals by vector, slot and group, and the shared ones with a 1."""
         shared = np.ones((len(noise), self._roots.shape[1]))
         start = noise.shape[1] - shared.shape[1] + 1
@@ -210,14 +210,14 @@ class Conditional:
                 own[:, :j] -= rows[:, :j, j] * own[:, j, None]
         return own, shared
 
-    def flat_normals(self, noise: Array) -> Array:
-        own, shared = self.normals(noise)
+    def normals(self, noise: Array) -> Array:
+        own, shared = self.split_normals(noise)
         if own is None:
             return shared[:, :-1]
         return np.hstack([own.reshape(len(own), -1), shared[:, :-1]])
 
     def noise_for(self, normals: Array) -> Array:
-        """Invert `flat_normals`."""
+        """Invert `normals`."""
         start = normals.shape[1] - self._roots.shape[1] + 1
         shared = np.hstack([normals[:, start:], np.ones((len(normals), 1))])
         noise = self._times(shared, self._roots)[:, :-1]
@@ -231,8 +231,8 @@ class Conditional:
         return np.hstack([each.reshape(len(own), -1), noise])
 
     def coefficients(self, noise: Array) -> tuple[Array | None, Array]:
-        """Return the groups' coefficients and the shared ones, laid out as `normals` are."""
-        own, shared = self.normals(noise)
+        """Return the groups' coefficients and the shared ones, laid out as in `split_normals`."""
+        own, shared = self.split_normals(noise)
         if own is not None and self.prior.own is not None:
             maps, slots = self.by_vector(self.prior.own), own.shape[1]
             own = (maps[:, :, :slots] * own[:, None]).sum(2) + _across(shared, maps[:, :, slots:])

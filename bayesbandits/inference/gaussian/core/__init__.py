@@ -1,0 +1,18 @@
+"""The one package that knows how a Gaussian over weights is stored.
+
+The weights are written as the prior's standard normals, z. Every storage answers the same calls:
+
+- `add_rows` multiplies by each row's term, exp(shift·η − precision·η²/2), where η = slopes · z.
+- `moments` returns the mean and variance of a predictor η.
+- `normals` turns standard normal noise, by draw and coordinate, into draws of z. `noise_for`
+  turns them back.
+
+There are two storages. A *covariance root* takes in a row in O(size²), but cannot be rescaled, so
+it serves fixed hyperparameters. `root.py` has it, `blocks.py` keeps one for each block of linked
+weights, and `solver.py` finds those roots from many rows at once. A *precision* can be rescaled,
+and is factored again before each use. `precision.py` keeps it by group, for learned
+hyperparameters, and `fading.py` keeps it tridiagonal, for a discount in every round.
+
+A banded precision, as a random walk has, belongs in `precision.py`: `Sums` would keep the bands,
+and `Conditional` would factor them in place of its dense matrix over the shared weights.
+"""

@@ -1,0 +1,71 @@
+"""A row as the core takes it, and what an engine with no hyperparameters asks of a storage."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol, Self
+
+from scipy.linalg.blas import ddot
+
+from bayesbandits.data.types import Array
+from bayesbandits.errors import ModelError
+from bayesbandits.inference.gaussian.core.root import RootGaussian
+
+# The most weights that rows may link. Their covariance takes 1.2 GB.
+LARGEST_BLOCK = 12_000
+
+
+class Slopes(NamedTuple):
+    """A predictor's slopes on the `linked` weights. Those on the other weights are zero."""
+
+    linked: Array
+    values: Array
+    block: int | None = None  # the aligned block whose members are `linked`, if that is known
+
+    @classmethod
+    def of(cls, dense: Array) -> Self:
+        linked = (dense != 0).nonzero()[0]
+        return cls(linked, dense[linked])
+
+    def squared_length(self) -> float:
+        return ddot(self.values, self.values) if len(self.values) else 0.0
+
+
+type Term = tuple[Slopes, float, float]  # a row's slopes, precision and shift
+
+
+class Gaussian(Protocol):
+    """It starts as the prior. While it is `aligned`, its blocks are those that it was given."""
+
+    aligned: bool
+
+    @property
+    def mean(self) -> Array: ...
+
+    @property
+    def misfit(self) -> float:
+        """The sum of squares, the prior's included, that is left at the mean."""
+
+    def copy(self) -> Self: ...
+
+    def require_room(self, rows: Iterable[Slopes]) -> None:
+        """Refuse rows that would link too many weights."""
+
+    def add_rows(self, terms: Iterable[Term]) -> None: ...
+
+    def moments(self, slopes: Slopes) -> tuple[float, float]: ...
+
+    def normals(self, noise: Array) -> Array: ...
+
+    def block_moments(self, slopes: Array) -> tuple[Array, Array]:
+        """Return the moments of a predictor in each aligned block. One row of slopes serves all."""
+
+    def stacked(self) -> RootGaussian:
+        """Return the aligned blocks as one stack."""
+
+
+def require_room(size: int) -> None:
+    if size > LARGEST_BLOCK:
+        raise ModelError(
+            f"the rows link {size:,} weights, and a covariance is kept for at most "
+            f"{LARGEST_BLOCK:,}. Hash or project the features into fewer, or use an "
+            "EstimatorModel with SGDRegressor or SGDClassifier, which keeps no covariance."
+        )
