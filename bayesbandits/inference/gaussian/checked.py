@@ -224,7 +224,7 @@ class CheckedGaussian(ModelEngine):
             self._particles, joint = particles.resited(joint, self._resited, rng)
         if check_is_due:
             values = self._particles.hyper_draws(_VALUES_IN_A_CHECK, rng)
-            if self._passes(joint, values, self._requests()):
+            if self._passes(*self._to_check(), values):
                 return self._refit_and_check()
             self._plan_check()
         if particles.efficiency < THIN:
@@ -256,13 +256,13 @@ class CheckedGaussian(ModelEngine):
 
     def _refit_and_check(self) -> None:
         self._refit(thoroughly=True)
-        joint, requests = Joint.covering(self._approximation()), self._requests()
-        passes = self._passes(joint, self._hyper_draws(_VALUES_IN_A_CHECK, self._rng), requests)
+        joint, requests = self._to_check()
+        passes = self._passes(joint, requests, self._hyper_draws(_VALUES_IN_A_CHECK, self._rng))
         self._size_hyperparameters(requests, passes)
         if passes:
             self._particles = None
         else:
-            draw_hyper = self._hyper_draws
+            joint, draw_hyper = Joint.covering(self._approximation()), self._hyper_draws
             self._particles = correct(joint, draw_hyper, self._resited, self._mixer, self._rng)
         self._plan_check()
 
@@ -272,10 +272,14 @@ class CheckedGaussian(ModelEngine):
         self._check_at = self._growth + min(_DOUBLING, inf if self._particles else 4 * interval)
         self._misfit_at = _MISFIT_GROWTH * self._misfit + _FIRST_MISFIT
 
-    def _requests(self) -> Requests:
-        return Requests(self._program, self.evidence.batches() if self.evidence else [], self._rng)
+    def _rows(self) -> list[Batch]:
+        return self.evidence.batches() if self.evidence else []
 
-    def _passes(self, joint: Joint, values: Array, requests: Requests) -> bool:
+    def _to_check(self) -> tuple[Joint, Requests]:
+        requests = Requests(self._program, self._rows(), self._rng)
+        return Joint.covering(self._approximation()), requests
+
+    def _passes(self, joint: Joint, requests: Requests, values: Array) -> bool:
         if not joint.active.size:  # the Gaussian is exact
             return True
         values = values if joint.hyper_size else values[:, :1]

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 from bayesbandits.data.batch import Batch
-from bayesbandits.data.types import Array, Columns, Theta
+from bayesbandits.data.types import Array, Columns
 from bayesbandits.inference.evidence import has_few_distinct_rows
 from bayesbandits.inference.gaussian.joint import Joint
 from bayesbandits.inference.gaussian.sites import WIDE_NODES, misfits
@@ -50,16 +50,17 @@ class Requests:
             self._columns[name] = _contexts_like(seen[name], levels, rng).repeat(len(arms), 0)
 
     @np.errstate(all="ignore")
-    def rewards(self, theta: Theta) -> Array:
-        """Return the rewards by draw, context and arm."""
-        values = self._program.rewards(theta, self._columns, self._shape[0] * self._shape[1])
-        return np.nan_to_num(values).clip(-1e100, 1e100).reshape(-1, *self._shape)
-
-    def rewards_at(self, joint: Joint, points: Array, rng: np.random.Generator) -> Array:
-        """Go through the points in parts, as all of a wide model's θ would fill the memory."""
+    def rewards(self, joint: Joint, points: Array, rng: np.random.Generator) -> Array:
+        """Return the rewards by point, context and arm."""
+        # All of a wide model's θ at once would fill the memory.
         count = 1 + points.shape[1] * self._program.theta_size // _MOST_ELEMENTS
         parts = np.array_split(points, min(count, points.shape[1]), axis=1)
-        return np.concatenate([self.rewards(joint.theta(part, rng)) for part in parts])
+        values = np.concatenate([self._rewards(joint, part, rng) for part in parts])
+        return np.nan_to_num(values).clip(-1e100, 1e100).reshape(-1, *self._shape)
+
+    def _rewards(self, joint: Joint, points: Array, rng: np.random.Generator) -> Array:
+        count = self._shape[0] * self._shape[1]
+        return self._program.rewards(joint.theta(points, rng), self._columns, count)
 
 
 def _contexts_like(column: Array, levels: Array, rng: np.random.Generator) -> Array:
@@ -94,7 +95,7 @@ def gap(
     same of a small model, but turn to noise when many rows each fit a little badly.
     """
     points = joint.completed(values.repeat(draws, 1), rng)
-    before = requests.rewards_at(joint, points, rng)
+    before = requests.rewards(joint, points, rng)
     watched, after, logs = _watched(before), before.copy(), -corrections
     worst, cdf_errors = None, 0.0
     # The middle value goes first, as it chooses the rows to watch.
@@ -105,9 +106,9 @@ def gap(
         rewards = after[some].reshape(draws, -1)
         rewards[:, watched] = _corrected(rewards[:, watched], misfit)
         worst = misfit.rows
-        own = _shifts(_LEVELS[:, None], misfit.standard[:, -_WORST_ROWS:], misfit)
-        cdf_errors = cdf_errors + own * np.exp(-(_LEVELS[:, None] ** 2) / 2) / np.sqrt(2 * np.pi)
-    if not np.isfinite(logs.sum() + np.sum(cdf_errors)):
+        own = _shifts(_LEVELS, misfit.standard[:, -_WORST_ROWS:], misfit)
+        cdf_errors = cdf_errors + own * np.exp(-(_LEVELS**2) / 2) / np.sqrt(2 * np.pi)
+    if not np.isfinite(logs.sum() + np.sum(cdf_errors) + after.sum()):
         return 1.0
     weights = relative(logs).repeat(draws)
     looser = _LOOSER_IF_REPEATED if requests.can_repeat else _LOOSER_IF_UNIQUE
@@ -119,7 +120,7 @@ class _Misfit(NamedTuple):
     """How the rows' likelihoods differ from their sites, at one value of the hyperparameters."""
 
     rows: Array  # those that fit worst, with the very worst last
-    standard: Array  # their standardised predictors, by draw and row
+    standard: Array  # their centred predictors, by draw and row, with each column of length 1
     cumulants: Array  # what each would add to its predictor's first four cumulants
     log_constant: float  # the log of the mean of exp(residual)
 
@@ -132,37 +133,47 @@ def _misfit(joint: Joint, points: Array, chosen: Array | None) -> _Misfit:
     logs, cumulants = misfits(rows.residuals(means + sds * WIDE_NODES[:, None], hyper))
     if chosen is None:
         chosen = abs(cumulants[:3]).sum(0).argsort()[-_MOST_ROWS:]
-    predictors = np.vstack([own.predictors(noise)[:, chosen] for _, own, noise in pieces])
-    standard = (predictors - means[chosen]) / np.where(sds > 0, sds, 1)[chosen]
+    # Single precision halves the time, and its rounding is nothing beside the sampling error.
+    standard = np.empty((points.shape[1], len(chosen)), np.float32)
+    scales = np.where(sds > 0, sds, 1)[chosen]
+    for some, own, noise in pieces:
+        deviations = own.predictors(noise).T[chosen].T
+        deviations -= means[chosen]
+        deviations /= scales
+        standard[some] = deviations
     # Rows that pull the same way gain more together than apart.
     pulls = cumulants[0, chosen]
-    together = (np.var(standard @ pulls) - pulls @ pulls) / 2
-    return _Misfit(chosen, standard, cumulants[:, chosen], logs.sum() + together)
+    together = (np.var(standard @ pulls.astype(np.float32), dtype=float) - pulls @ pulls) / 2
+    return _Misfit(chosen, _unit(standard), cumulants[:, chosen], logs.sum() + together)
+
+
+def _unit(columns: Array) -> Array:
+    columns /= np.sqrt(np.einsum("dc,dc->c", columns, columns)) + 1e-30
+    return columns
 
 
 def _shifts(levels: Array, scores: Array, misfit: _Misfit) -> Array:
     """Say how far some normal quantiles of quantities move, by the Cornish-Fisher expansion.
 
-    `scores` holds the quantities' standardised draws.
+    `scores` holds the quantities' standardised draws. The result runs over quantity and level.
     """
-    sizes = np.outer(np.linalg.norm(scores, axis=0), np.linalg.norm(misfit.standard, axis=0))
-    correlations, power, errors = scores.T @ misfit.standard / (sizes + 1e-300), 1.0, []
+    correlations, power, errors = _unit(scores.astype(np.float32)).T @ misfit.standard, 1.0, []
     for own in misfit.cumulants:
         power = power * correlations
-        errors.append(power @ own)
+        errors.append(power @ own.astype(np.float32))
     squares = levels * levels
-    shifts = errors[0] + errors[1] * levels / 2 + errors[2] * (squares - 1) / 6
-    return shifts + errors[3] * levels * (squares - 3) / 24
+    terms = [np.ones(len(levels)), levels / 2, (squares - 1) / 6, levels * (squares - 3) / 24]
+    return np.transpose(errors) @ terms
 
 
 def _corrected(rewards: Array, misfit: _Misfit) -> Array:
     """Move each draw along its reward's own quantiles."""
-    scores = _normal_scores(rewards)
-    shifts = _shifts(scores, scores, misfit)
-    places = np.nan_to_num(ndtr(scores + shifts) * len(scores) - 0.5).clip(0, len(scores) - 1)
-    below, ordered = np.minimum(places.astype(int), len(scores) - 2), np.sort(rewards, 0)
-    low, high = (np.take_along_axis(ordered, place, 0) for place in (below, below + 1))
-    return low + (places - below) * (high - low)
+    levels, orders = _normal_levels(len(rewards)), rewards.T.argsort()
+    moved = levels + _shifts(levels, _normal_scores(rewards, orders.T), misfit)
+    corrected = rewards.T.copy()
+    for draws, order, places in zip(corrected, orders, moved, strict=True):
+        draws[order] = np.interp(places, levels, draws[order])
+    return corrected.T
 
 
 def _difference(before: Array, after: Array, weights: Array, watched: Array) -> float:
@@ -173,7 +184,7 @@ def _difference(before: Array, after: Array, weights: Array, watched: Array) -> 
             change = np.bincount(new, weights, arms) - np.bincount(old, minlength=arms) / len(old)
             gaps.append(abs(change).max())
     old, new = (each.reshape(len(each), -1)[:, watched] for each in (before, after))
-    for level in np.quantile(old, [0.1, 0.5, 0.9], 0):
+    for level in np.sort(old, 0)[np.array([1, 5, 9]) * len(old) // 10]:
         change = weights @ (new <= level) - (old <= level).mean(0)
         gaps.append(abs(change).max() / _LOOSER_QUANTILES)
     return max(gaps)
@@ -193,9 +204,12 @@ def sensitivity(first: Array, second: Array) -> float:
     return float(min(max(shares), 1))
 
 
-def _normal_scores(values: Array) -> Array:
+def _normal_levels(count: int) -> Array:
+    return ndtri((np.arange(count) + 0.5) / count)
+
+
+def _normal_scores(values: Array, order: Array | None = None) -> Array:
     """Replace each column by the normal quantiles of its ranks, or by zeros if it is constant."""
-    levels = ndtri((np.arange(len(values)) + 0.5) / len(values))
-    scores = np.empty(values.shape)
-    np.put_along_axis(scores, values.argsort(0), levels[:, None], 0)
+    scores, order = np.empty(values.shape), values.argsort(0) if order is None else order
+    np.put_along_axis(scores, order, _normal_levels(len(values))[:, None], 0)
     return scores * (np.ptp(values, 0) > 0)

@@ -248,8 +248,7 @@ class CollapsedEngine(CheckedGaussian):
         points, samples = joint.completed(values, self._rng), []
         for hyper in values, self._rng.permutation(values, axis=1):
             points[: len(hyper)] = hyper
-            theta = joint.theta(points, self._rng)
-            samples.append(requests.rewards(theta))
+            samples.append(requests.rewards(joint, points, self._rng))
         return checks.sensitivity(*samples)
 
     # Drawing

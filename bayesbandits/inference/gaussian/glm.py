@@ -1,28 +1,33 @@
 """The `laplace` engine for GLMs, which keeps only each row's sparse design."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from math import isfinite, log1p, sqrt
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
-from bayesbandits.data.batch import Batch, as_columns
+from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import ModelError, Unsuitable
 from bayesbandits.inference.draws import CHAINS, ThetaDraws
 from bayesbandits.inference.gaussian import sites as expectation_propagation
-from bayesbandits.inference.gaussian.arms import design_at_arm, draw_predictors
+from bayesbandits.inference.gaussian.arms import draw_predictors
 from bayesbandits.inference.gaussian.checked import CheckedGaussian, Step
+from bayesbandits.inference.gaussian.checks import Requests
 from bayesbandits.inference.gaussian.core.base import Slopes
 from bayesbandits.inference.gaussian.core.blocks import BlockGaussian
 from bayesbandits.inference.gaussian.core.solver import BlockSolver
-from bayesbandits.inference.gaussian.joint import UNREAD, Approximation, Joint, SitedRows
+from bayesbandits.inference.gaussian.glm_rows import (
+    Entry,
+    GLMApproximation,
+    PredictorRequests,
+    design_of,
+)
+from bayesbandits.inference.gaussian.joint import Joint
 from bayesbandits.inference.gaussian.sites import Sites, match_site
 from bayesbandits.inference.refit.quality import quality
 from bayesbandits.inference.settings import Laplace
-from bayesbandits.model.closed_forms.glm import GLMForm, glm_form
+from bayesbandits.model.closed_forms.glm import glm_form
 from bayesbandits.model.program import Program
 
 # Beyond this size of a block, a decision draws only the weights that its context reads.
@@ -36,16 +41,6 @@ _ANY_PREDICTOR = np.sinh(np.linspace(-8, 8, 33))[:, None]
 _UNIT = np.float64(1)
 
 
-class _Entry(NamedTuple):
-    """One weighted row."""
-
-    outcome: str
-    slopes: Slopes
-    offset: float
-    columns: Columns  # what the likelihood reads besides the predictor
-    weight: float
-
-
 class GLMEngine(CheckedGaussian):
     name = "laplace"
     learned = (*CheckedGaussian.learned, "_z", "_sites", "_fitted_mean")
@@ -57,7 +52,7 @@ class GLMEngine(CheckedGaussian):
         self._noise_size, self._members = form.size, form.table.members if form.table else None
         self._z = BlockGaussian(form.size, self._members)
         self._fitted_mean = self._z.mean.copy()
-        self._entries: list[_Entry] = []
+        self._entries: list[Entry] = []
         self._sites: list[tuple[float, float]] = []  # as in `Sites`, for each entry that has one
         self._possible: set[tuple[object, ...]] = set()
 
@@ -66,15 +61,22 @@ class GLMEngine(CheckedGaussian):
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        self._entries = [_Entry(name, Slopes(*s), *rest) for name, s, *rest in state["entries"]]
+        self._entries = [Entry(name, Slopes(*s), *rest) for name, s, *rest in state["entries"]]
 
     def _copy(self) -> Self:
         new = super()._copy()
         new._z, new._entries, new._sites = self._z.copy(), list(self._entries), list(self._sites)
         return new
 
-    def _approximation(self) -> "_GLMApproximation":
-        return _GLMApproximation(self._form, self._z, self._entries, self._sites)
+    def _approximation(self) -> GLMApproximation:
+        return GLMApproximation(self._form, self._z, self._entries, self._sites)
+
+    def _to_check(self) -> tuple[Joint, Requests]:
+        read = np.flatnonzero(self._z.labels() >= 0)
+        if not (self._form.reward and self._entries and read.size):
+            return super()._to_check()
+        requests = PredictorRequests(self._program, self._rows(), self._rng, self._form, read)
+        return Joint.covering(self._approximation().narrowed(read)), requests
 
     # Learning
 
@@ -109,18 +111,15 @@ class GLMEngine(CheckedGaussian):
                     entry = entry._replace(slopes=Slopes(linked[values != 0], values[values != 0]))
                 self._entries.append(entry)
 
-    def _entry(self, outcome: str, row: Row, weight: float) -> _Entry:
-        link, design = self._form.links[outcome], design_at_arm(self._form.table, row)
-        if design is None:
-            dense, offsets = link.design.row((), as_columns(row))
-            design = Slopes.of(dense), offsets.item()
-        entry = _Entry(outcome, *design, {n: np.array([row[n]]) for n in link.reads}, weight)
+    def _entry(self, outcome: str, row: Row, weight: float) -> Entry:
+        kept = {name: np.array([row[name]]) for name in self._form.links[outcome].reads}
+        entry = Entry(outcome, *design_of(self._form, outcome, row), kept, weight)
         is_finite = isfinite(entry.offset + entry.slopes.squared_length())
         if not (is_finite and self._is_possible(entry)):
             raise self._program.impossible(outcome, row)
         return entry
 
-    def _is_possible(self, entry: _Entry) -> bool:
+    def _is_possible(self, entry: Entry) -> bool:
         key = (entry.outcome, *[column.tobytes() for column in entry.columns.values()])
         if key not in self._possible:
             kernel = self._form.links[entry.outcome].logp
@@ -197,85 +196,3 @@ class GLMEngine(CheckedGaussian):
         )
         weights = np.exp(residuals - residuals.max(0))
         return quality(residuals[:, (weights.sum(0) ** 2 / (weights**2).sum(0)).argmin()])
-
-
-class _GLMApproximation(Approximation):
-    """With no hyperparameters there is one Gaussian, so this serves as its own `Gaussians`."""
-
-    hyper_size, value_size, log_density, log_determinant = 0, 1, 0.0, 0.0
-
-    def __init__(
-        self,
-        form: GLMForm,
-        z: BlockGaussian,
-        entries: list[_Entry],
-        sites: list[tuple[float, float]],
-    ) -> None:
-        self._form, self._z, self._entries, self._sites = form, z, entries, sites
-        self.size, self.hyper = form.size, list[Array]()
-
-    @cached_property
-    def design(self) -> Any:
-        linked, values, _ = zip(*(entry.slopes for entry in self._entries), strict=True)
-        arrays = np.concatenate(values), np.concatenate(linked), np.cumsum([0, *map(len, linked)])
-        return sparse.csr_array(arrays, (len(linked), self.size))
-
-    @cached_property
-    def offsets(self) -> Array:
-        return np.array([entry.offset for entry in self._entries])
-
-    @cached_property
-    def _by_outcome(self) -> list[tuple[Any, Array, Any, Array]]:
-        found = []
-        for name, link in self._form.links.items():
-            rows = [row for row, entry in enumerate(self._entries) if entry.outcome == name]
-            own = [self._entries[row] for row in rows]
-            if own:
-                columns = {n: np.concatenate([e.columns[n] for e in own]) for n in link.reads}
-                found.append(
-                    (link.logp, np.array(rows), columns, np.array([e.weight for e in own]))
-                )
-        return found
-
-    def logp(self, predictors: Array) -> Array:
-        """Return weighted log likelihoods, for whole predictors by trial and row."""
-        values = np.empty(predictors.shape)
-        for kernel, rows, columns, weights in self._by_outcome:
-            values[:, rows] = kernel.batch([predictors[:, rows]], columns, len(rows))[0] * weights
-        return values
-
-    @cached_property
-    def groups(self) -> Array:
-        labels = self._z.labels()
-        return np.where(labels < 0, UNREAD, labels)
-
-    @cached_property
-    def rows(self) -> SitedRows | None:
-        if not self._entries:
-            return None
-        # A row that reads no weight has a constant residual, and may count in any group.
-        firsts = [e.slopes.linked[0] if len(e.slopes.linked) else 0 for e in self._entries]
-        return SitedRows(
-            lambda predictors, _: self.logp(self.offsets + predictors),
-            Sites(*np.array(self._sites).T),
-            self.groups[firsts].clip(0),
-            max(self.groups.max() + 1, 1),
-        )
-
-    def given(self, values: Array, counts: Array) -> Self:
-        return self
-
-    def normals(self, noise: Array) -> Array:
-        return self._z.normals(noise)
-
-    def noise_for(self, normals: Array) -> Array:
-        return self._z.noise_for(normals)
-
-    def predictors(self, noise: Array) -> Array:
-        return (self.design @ self.normals(noise).T).T
-
-    def moments(self) -> tuple[Array, Array]:
-        return self.design @ self._z.mean, BlockSolver(self.design, self._z).variances()
-
-    def theta(self, noise: Array) -> Theta:
-        return self._form.theta.batch([self.normals(noise), np.ones(len(noise))])

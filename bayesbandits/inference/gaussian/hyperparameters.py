@@ -53,14 +53,17 @@ class Marginal:
     def outcome(self) -> str:
         return next(iter(self.form.links))
 
-    def __call__(self, priors: Iterable[Prior]) -> Array:
-        parts = []
+    def parts(self, priors: Iterable[Prior]) -> tuple[Array, Array]:
+        """Return the log likelihood without its correction and with it."""
+        own, totals = [], []
         for prior in priors:
             gaussian = Conditional(prior, self.sums)
-            parts.append(
-                gaussian.log_marginal + (self.correction(gaussian) if self.correction else 0)
-            )
-        return finite(np.concatenate(parts))
+            own.append(gaussian.log_marginal)
+            totals.append(own[-1] + (self.correction(gaussian) if self.correction else 0))
+        return finite(np.concatenate(own)), finite(np.concatenate(totals))
+
+    def __call__(self, priors: Iterable[Prior]) -> Array:
+        return self.parts(priors)[1]
 
 
 class _MarginalPosterior(Posterior):
@@ -157,13 +160,12 @@ class Hyperparameters(Stateful):
 
     def refitted(self, marginal: Marginal, rng: np.random.Generator, search: bool) -> Self:
         """Follow new sums. A `search` draws many values, to find tails that have gained weight."""
-        new, target = (
-            self.reweighed(marginal.sums),
-            _MarginalPosterior(self._form.hyper, [marginal]),
-        )
+        new, target = copy(self), _MarginalPosterior(self._form.hyper, [marginal])
+        new._marginals, totals = marginal.parts(self._all_priors())
         if marginal.correction:
-            new.corrections = marginal(self._all_priors()) - new._marginals
-            new._set(new.log_weights + (new.corrections - self.corrections))
+            new.corrections = totals - new._marginals
+        gains = (new._marginals - self._marginals) + (new.corrections - self.corrections)
+        new._set(self.log_weights + gains)
         if not (search or new.is_thin):
             return new
         new._sampler = sampler = self._sampler.working_copy(rng)

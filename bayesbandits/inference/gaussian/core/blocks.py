@@ -215,6 +215,14 @@ class BlockGaussian(Stateful):
         root = self.block_of(coordinates.item(0))[1]
         return RootGaussian(self.mean[coordinates], root[self._place[coordinates]])
 
+    def restricted(self, read: Array) -> Self:
+        """Return the Gaussian of sorted coordinates that cover every block. It shares the roots."""
+        new = type(self)(len(read))
+        new.mean = self.mean[read]
+        for stack in self._stacks.values():
+            new._add_stack(read.searchsorted(stack.members), stack.roots)
+        return new
+
     def sds(self) -> Array:
         sds = np.ones(len(self.mean))
         for stack in self._stacks.values():
