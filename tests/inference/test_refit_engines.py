@@ -239,3 +239,22 @@ def test_smc_stands_in_for_laplace_until_the_rows_have_a_mode():
         names.add(bandit.engine.name)
     assert names == {"smc", "laplace"}
     assert bandit.engine.name == "laplace"
+
+
+@pytest.mark.parametrize("features", [4, 3000])
+def test_a_glms_check_sees_the_rewards_of_the_whole_model(features):
+    """The check leaves out the weights that no row has read, and must keep their variance."""
+    bandit = bb.Bandit(bb.linear_model(3, features), inference="laplace", seed=0)
+    x = np.eye(2, features) + np.eye(2, features, 1)
+    bandit.learn({"arm": [0, 1], "x": x, "reward": [4.0, -3.0]})
+    joint, requests = held(bandit)._to_check()
+    rng, size = np.random.default_rng(0), 4000
+    rewards = requests.rewards(joint, joint.completed(np.empty((0, size)), rng), rng)
+    contexts = requests._columns["x"][::3]
+    for arm, (row, y) in enumerate([(x[0], 4.0), (x[1], -3.0), (0 * x[0], 0.0)]):
+        gains = contexts @ row / (row @ row + 1)
+        covariance = contexts @ contexts.T - np.outer(gains, contexts @ row)
+        sds = np.sqrt(covariance.diagonal())
+        errors = (np.cov(rewards[:, :, arm].T) - covariance) / np.outer(sds, sds)
+        assert abs(errors).max() < 4.5 * np.sqrt(2 / size)
+        assert abs((rewards[:, :, arm].mean(0) - gains * y) / sds).max() < 4.5 / np.sqrt(size)

@@ -140,10 +140,7 @@ class BlockGaussian(Stateful):
         return unread + sum(size for size, _ in self._blocks_at(linked))
 
     def _merge(self, linked: Array) -> None:
-        """Join the coordinates into one block, unless they are in one."""
         blocks, parts = self._blocks_at(linked), [linked[self._size[linked] == 0]]
-        if len(blocks) == 1 and not parts[0].size:
-            return
         require_room(self._joint_size(linked))
         root, start = np.eye(self._joint_size(linked)), parts[0].size
         for size, slot in blocks:
@@ -168,10 +165,10 @@ class BlockGaussian(Stateful):
         for slopes, precision, shift in terms:
             pull, growth = shift, 1.0
             if len(slopes.linked):
-                if slopes.block is None or not self.aligned:
+                if not self._is_one_block(slopes):
                     self._merge(slopes.linked)
-                members, root = self.block_of(slopes.linked.item(0))
-                block, projected = RootGaussian(self.mean[members], root), self._project(slopes)
+                members, root, projected = self._project(slopes)
+                block = RootGaussian(self.mean[members], root)
                 pull -= precision * ddot(slopes.values, self.mean[slopes.linked])
                 update = block.potter(projected, ddot(projected, projected), precision, pull)
                 block.apply(update)
@@ -181,15 +178,21 @@ class BlockGaussian(Stateful):
 
     # Reading
 
-    def _project(self, slopes: Slopes) -> Array:
-        """Multiply slopes that lie within one block by the transpose of its root."""
-        root = self.block_of(slopes.linked.item(0))[1]
+    def _is_one_block(self, slopes: Slopes) -> bool:
         if slopes.block is not None and self.aligned:
-            return slopes.values.dot(root)
-        places = self._place[slopes.linked]
-        if 4 * len(places) < len(root):
-            return slopes.values.dot(root[places])
-        return np.bincount(places, slopes.values, len(root)).dot(root)
+            return True
+        sizes, slots = set(self._size[slopes.linked].tolist()), self._slot[slopes.linked].tolist()
+        return len(sizes) == len(set(slots)) == 1 and 0 not in sizes
+
+    def _project(self, slopes: Slopes) -> tuple[Array, Array, Array]:
+        """Return the members and root R of the one block that holds the slopes, and R' slopes."""
+        linked, values, block = slopes
+        members, root = self.block_of(linked.item(0))
+        if block is None or not self.aligned:
+            if 4 * len(linked) < len(root):
+                return members, root, values.dot(root[self._place[linked]])
+            values = np.bincount(self._place[linked], values, len(root))
+        return members, root, values.dot(root)
 
     def _parts(self, coordinates: Array) -> Iterator[Array]:
         """Mark, for each block in turn, which of the coordinates it holds."""
@@ -197,13 +200,14 @@ class BlockGaussian(Stateful):
         return ((sizes == size) & (slots == slot) for size, slot in self._blocks_at(coordinates))
 
     def moments(self, slopes: Slopes) -> tuple[float, float]:
-        linked, values, block = slopes
-        if block is not None and self.aligned:
-            parts = [self._project(slopes)]
+        linked, values, _ = slopes
+        if self._is_one_block(slopes):
+            projected = self._project(slopes)[2]
         else:
-            parts = [self._project(Slopes(linked[own], values[own])) for own in self._parts(linked)]
-            parts.append(values[self._size[linked] == 0])
-        return float(values.dot(self.mean[linked])), float(sum(part.dot(part) for part in parts))
+            parts = [Slopes(linked[own], values[own]) for own in self._parts(linked)]
+            unread = values[self._size[linked] == 0]
+            projected = np.concatenate([unread, *(self._project(part)[2] for part in parts)])
+        return float(values.dot(self.mean[linked])), float(projected.dot(projected))
 
     def block_moments(self, slopes: Array) -> tuple[Array, Array]:
         (stack,) = self._stacks.values()
