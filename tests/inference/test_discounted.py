@@ -37,7 +37,10 @@ def test_blocks_match_the_regression_however_the_features_are_scaled(shape, larg
         mean, root, misfit = regression(design[: row + 1], values[: row + 1], weights)
         slopes = np.zeros((shape[0], size))
         np.put_along_axis(slopes, members, probe := rng.normal(size=shape), 1)
-        sds, (means, variances) = np.linalg.norm(slopes @ root, axis=1), fading.block_moments(probe)
+        sds, (means, variances) = (
+            np.linalg.norm(slopes @ root, axis=1),
+            np.squeeze(fading.block_moments(probe[:, None]), 2),
+        )
         assert (means - slopes @ mean) / sds == pytest.approx(0, abs=1e-3)
         assert np.sqrt(variances) == pytest.approx(sds, rel=1e-5)
         joined = fading.copy()

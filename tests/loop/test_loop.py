@@ -238,7 +238,7 @@ def test_each_arms_weights_form_their_own_block():
     bandit, rng = bb.Bandit(bb.linear_model(1000, 5), seed=0), np.random.default_rng(0)
     arms = np.tile(np.arange(1000), 2)
     bandit.learn({"arm": arms, "x": rng.normal(size=(2000, 5)), "reward": rng.normal(size=2000)})
-    assert bandit.engine._z.block_sizes == [5] * 1000
+    assert np.bincount(bandit.engine._z.labels()).tolist() == [5] * 1000
 
 
 @pytest.mark.parametrize("value", [np.timedelta64(3, "s"), np.ma.masked, 10**400, 1j])

@@ -6,7 +6,6 @@ import numpy as np
 
 from bayesbandits.data.types import Array, Row
 from bayesbandits.inference.gaussian.core.base import Gaussian, Slopes
-from bayesbandits.inference.gaussian.core.root import RootGaussian
 from bayesbandits.model.closed_forms.tabulated import ArmTable
 
 _CACHE_SIZED = 2**16
@@ -36,29 +35,17 @@ def draw_predictors(
 
     With `n`, the result runs over context and arm, and `spread` may have a value for each context.
     """
-    if n is not None:
-        xs, spreads = table.matrix(contexts, n), np.broadcast_to(spread, n)
-        return _draw_many(table, z.stacked(), xs, spreads, rng)
-    x = table.vector(contexts)
-    count, width = table.members.shape
-    means, variances = z.block_moments(table.slopes.reshape(-1, len(x)).dot(x).reshape(-1, width))
-    drawn = np.sqrt(variances)
-    drawn *= rng.standard_normal(count) if spread == 1 else rng.normal(0, spread, count)
-    drawn += means
-    return drawn if table.offsets is None else drawn + table.offsets.dot(x)
+    if n is None:
+        return _draw(table, z, table.vector(contexts)[None], spread, rng)[0]
+    xs, spreads = table.matrix(contexts, n), np.broadcast_to(spread, n)[:, None]
+    step = max(1, _CACHE_SIZED // table.members.size)
+    parts = (slice(start, start + step) for start in range(0, n, step))
+    return np.concatenate([_draw(table, z, xs[part], spreads[part], rng) for part in parts])
 
 
-def _draw_many(
-    table: ArmTable, blocks: RootGaussian, xs: Array, spreads: Array, rng: np.random.Generator
-) -> Array:
-    count, width = table.members.shape
-    means = (blocks.mean @ table.slopes)[:, 0]
-    means = means if table.offsets is None else means + table.offsets
-    factors = blocks.project(table.slopes.mT).swapaxes(0, 1).reshape(-1, count * width)
-    drawn, step = rng.standard_normal((len(xs), count)), max(1, _CACHE_SIZED // (count * width))
-    for start in range(0, len(xs), step):
-        part = slice(start, start + step)
-        projected = (xs[part] @ factors).reshape(-1, count, width)
-        sds = np.sqrt(np.einsum("nkw,nkw->nk", projected, projected))
-        drawn[part] = drawn[part] * sds * spreads[part, None] + xs[part] @ means.T
-    return drawn
+def _draw(table: ArmTable, z: Gaussian, xs: Array, spread: Any, rng: np.random.Generator) -> Array:
+    means, variances = z.block_moments(xs @ table.slopes.mT)
+    drawn = rng.normal(0, spread, means.shape[::-1])
+    drawn *= np.sqrt(variances.T)
+    drawn += means.T
+    return drawn if table.offsets is None else drawn + xs @ table.offsets.T

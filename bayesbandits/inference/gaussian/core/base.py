@@ -7,7 +7,6 @@ from scipy.linalg.blas import ddot
 
 from bayesbandits.data.types import Array
 from bayesbandits.errors import ModelError
-from bayesbandits.inference.gaussian.core.root import RootGaussian
 
 # The most weights that rows may link. Their covariance takes 1.2 GB.
 LARGEST_BLOCK = 12_000
@@ -56,10 +55,10 @@ class Gaussian(Protocol):
     def normals(self, noise: Array) -> Array: ...
 
     def block_moments(self, slopes: Array) -> tuple[Array, Array]:
-        """Return the moments of a predictor in each aligned block. One row of slopes serves all."""
+        """Return moments by aligned block and predictor, for slopes by block, predictor and member.
 
-    def stacked(self) -> RootGaussian:
-        """Return the aligned blocks as one stack."""
+        The slopes of one block may serve for all.
+        """
 
 
 def require_room(size: int) -> None:

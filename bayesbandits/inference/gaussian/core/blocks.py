@@ -72,10 +72,6 @@ class BlockGaussian(Stateful):
     # The blocks
 
     @property
-    def block_sizes(self) -> list[int]:
-        return [size for size, stack in self._stacks.items() for _ in stack.members]
-
-    @property
     def largest(self) -> int:
         return max(self._stacks, default=1)
 
@@ -91,10 +87,6 @@ class BlockGaussian(Stateful):
         """Return the members and the root of a coordinate's block."""
         stack, slot = self._stacks[self._size.item(coordinate)], self._slot.item(coordinate)
         return stack.members[slot], stack.roots[slot]
-
-    def stacked(self) -> RootGaussian:
-        (stack,) = self._stacks.values()
-        return RootGaussian(self.mean[stack.members][:, None], stack.roots)
 
     def insert(self, members: Array, mean: Array, root: Array) -> None:
         """Add a block of coordinates that belong to none. It may keep the root, and alter it."""
@@ -211,8 +203,8 @@ class BlockGaussian(Stateful):
 
     def block_moments(self, slopes: Array) -> tuple[Array, Array]:
         (stack,) = self._stacks.values()
-        projected = np.matmul(slopes[:, None], stack.roots)[:, 0]
-        return np.vecdot(slopes, self.mean[stack.members]), np.vecdot(projected, projected)
+        projected = slopes @ stack.roots
+        return np.vecdot(slopes, self.mean[stack.members][:, None]), np.vecdot(projected, projected)
 
     def marginal(self, coordinates: Array) -> RootGaussian:
         """Return the Gaussian of some coordinates of one block. Its root need not be square."""

@@ -15,7 +15,6 @@ from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
 from bayesbandits.inference.gaussian.core.base import Slopes, Term, require_room
 from bayesbandits.inference.gaussian.core.blocks import BlockGaussian
-from bayesbandits.inference.gaussian.core.root import RootGaussian
 
 # Past this much precision, the rounding error of X'X could rival the prior, which is 1.
 _SAFE_TO_SQUARE = 1e9
@@ -126,12 +125,14 @@ class FadingGaussian(Stateful):
         return self._bands[0].ravel() + 1, beside[:-1] if len(beside) > 1 else beside
 
     def _solve(self, vectors: Array) -> Array:
-        return dptsv(*self._precision(), vectors.ravel())[2].reshape(vectors.shape)
+        """The first two axes run over block and member."""
+        flat = vectors.reshape(self._members.size, -1)
+        return dptsv(*self._precision(), flat)[2].reshape(vectors.shape)
 
     def block_moments(self, slopes: Array) -> tuple[Array, Array]:
-        turned = np.matmul(self._bases, slopes[..., None])[..., 0]
-        solved = self._solve(turned)
-        return np.vecdot(solved, self._bands[2]), np.vecdot(solved, turned)
+        turned = self._bases @ slopes.mT
+        solved = self._solve(turned).mT
+        return np.vecdot(solved, self._bands[2][:, None]), np.vecdot(solved, turned.mT)
 
     def _means(self) -> Array:
         return np.matmul(self._solve(self._bands[2])[:, None], self._bases)[:, 0]
@@ -144,7 +145,7 @@ class FadingGaussian(Stateful):
 
     @cached_property
     def _roots(self) -> BlockGaussian:
-        """The same Gaussian as covariance roots, for all but a decision in one context."""
+        """The same Gaussian as covariance roots, for everything but decisions at the arms."""
         pivots, lower, _ = dpttrf(*self._precision())
         banded = np.stack([np.ones_like(pivots), np.resize(lower, len(pivots))])
         roots = dtbtrs(banded, self._bases.reshape(len(pivots), -1), "L")[0]
@@ -163,6 +164,3 @@ class FadingGaussian(Stateful):
 
     def normals(self, noise: Array) -> Array:
         return self._roots.normals(noise)
-
-    def stacked(self) -> RootGaussian:
-        return self._roots.stacked()
