@@ -2,7 +2,8 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from itertools import islice
 from math import inf
 from numbers import Integral, Real
@@ -82,8 +83,26 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     return ", ".join([*shown[:most], "..."] if len(shown) > most else shown) or "none"
 
 
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+
+
+@contextlib.contextmanager
+def collecting_doubts() -> Iterator[list[str]]:
+    """List this thread's `InferenceWarning`s instead of raising them. No filter is touched."""
+    messages: list[str] = []
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
+
+
 def warn(message: str, category: type[Warning] = InferenceWarning) -> None:
     """Raise a warning that points at the user's own line."""
+    messages = _collected.get()
+    if messages is not None and category is InferenceWarning:
+        messages.append(message)
+        return
     wrappers = Path(contextlib.__file__).with_suffix(""), Path(np.__file__).parent
     ours = tuple(map(str, (Path(__file__).parent, *wrappers)))
     warnings.warn(message, category, skip_file_prefixes=ours)

@@ -1,6 +1,5 @@
 """The checks behind a diagnosis. Each gives a status and a finding in words."""
 
-import warnings
 from copy import copy
 from itertools import compress
 
@@ -14,13 +13,14 @@ from bayesbandits.analysis.observations import observations, prior_theta
 from bayesbandits.analysis.predictive import PredictiveChecks
 from bayesbandits.data.rows import NO_ARM
 from bayesbandits.data.types import Array, Label, Theta
-from bayesbandits.errors import InferenceWarning, Unsuitable, listing
+from bayesbandits.errors import Unsuitable, collecting_doubts, listing
 from bayesbandits.inference.base import EXACT, ModelEngine
 from bayesbandits.inference.draws import CHAINS
 from bayesbandits.inference.refit.nuts import NUTSEngine
 from bayesbandits.inference.settings import NUTS
 from bayesbandits.loop.view import View
 from bayesbandits.model.program import Program
+from bayesbandits.threads import globals_lock
 
 type Result = tuple[str, str]
 
@@ -72,10 +72,8 @@ def _rare_arms(view: View) -> list[Label]:
 
 
 def _sample(engine: ModelEngine, length: int, rng: np.random.Generator) -> tuple[Theta, list[str]]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", InferenceWarning)
-        theta = engine.chains(length, rng).theta
-    return theta, [str(w.message) for w in caught if w.category is InferenceWarning]
+    with collecting_doubts() as trouble:
+        return engine.chains(length, rng).theta, trouble
 
 
 def _flat(program: Program, theta: Theta) -> tuple[Array, list[str]]:
@@ -98,7 +96,8 @@ def _engine(engine: ModelEngine, program: Program, theta: Theta, trouble: list[s
     draws, _ = _flat(program, theta)
     chains = draws[np.ptp(draws, axis=1) > 0].reshape(-1, CHAINS, draws.shape[1] // CHAINS)
     r_hat = np.nanmax(array_stats.rhat(chains), initial=1)
-    ess = np.nanmin(array_stats.ess(chains), initial=draws.shape[1])
+    with globals_lock:
+        ess = np.nanmin(array_stats.ess(chains), initial=draws.shape[1])
     figures = f"R-hat is at most {r_hat:.2f}, and {ess:.0f} of {draws.shape[1]} draws are effective"
     if r_hat > 1.1 or ess < 30:
         return "warning", f"{engine.name} has mixed poorly: {figures}."

@@ -10,6 +10,7 @@ from bayesbandits.analysis.groups import to_datatree
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Look
 from bayesbandits.model.scales import refuse_other_scale, scales_of
+from bayesbandits.threads import globals_lock
 
 
 def compare(loops: Mapping[str, Loop], draws: int) -> pd.DataFrame:
@@ -27,7 +28,7 @@ def compare(loops: Mapping[str, Loop], draws: int) -> pd.DataFrame:
         parts = [tree.log_likelihood[outcome] for outcome in sorted(tree.log_likelihood.data_vars)]
         joined = np.concatenate([part.to_numpy() for part in parts], -1)
         pointwise = xr.Dataset({"outcome": (("chain", "draw", "row"), joined)})
-        total = xr.Dataset({"total": pointwise["outcome"].sum("row")})
+        total = xr.Dataset({"total": (("chain", "draw"), joined.sum(-1))})
         trees[name] = xr.DataTree.from_dict({"posterior": total, "log_likelihood": pointwise})
         discrete = [
             not program.graph.outcomes[p.name].dist.dtype.startswith("float") for p in parts
@@ -40,4 +41,5 @@ def compare(loops: Mapping[str, Loop], draws: int) -> pd.DataFrame:
                 f"{first!r} and {name!r} cannot be compared: they must have the same outcomes, and "
                 "treat each alike as discrete or continuous"
             )
-    return az.compare(trees, round_to="none")  # its default would give -68 as -70
+    with globals_lock:
+        return az.compare(trees, round_to="none")  # its default would give -68 as -70

@@ -29,6 +29,7 @@ from bayesbandits.inference.refit.own import OwnEngine
 from bayesbandits.inference.settings import ADVI, NUTS, SMC, Bootstrap, Laplace
 from bayesbandits.model.closed_forms.network import NetworkForm
 from bayesbandits.model.program import Program
+from bayesbandits.threads import globals_lock
 
 type Build = Callable[[Program, np.random.Generator], BaseEngine]
 
@@ -46,7 +47,8 @@ def _laplace(program: Program, rng: np.random.Generator, settings: Laplace) -> B
 
 
 def _nuts(program: Program, rng: np.random.Generator, settings: NUTS) -> BaseEngine:
-    from bayesbandits.inference.refit.nuts import NUTSEngine  # imports nutpie and ArviZ
+    with globals_lock:
+        from bayesbandits.inference.refit.nuts import NUTSEngine  # imports nutpie and ArviZ
 
     return NUTSEngine(program, rng, settings)
 

@@ -1,30 +1,73 @@
 """Fits in a thread of their own, so that `select` and `update` need not wait for them."""
 
-import gc
+import atexit
 import sys
-import warnings
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from threading import Thread, main_thread
+from functools import partial
+from queue import SimpleQueue
 from time import sleep
-from typing import Any, NoReturn
+from typing import Any
+
+import numpy as np
 
 from bayesbandits.choice.agent import Agent
+from bayesbandits.errors import collecting_doubts
 from bayesbandits.inference.engine import Engine
+from bayesbandits.threads import globals_lock
 
 # Once decisions lack this many outcomes, and this share of the rounds, each update yields these
 # seconds to the fit. That bounds their staleness, and still nothing waits for a whole fit.
 _MOST_BEHIND, _MOST_SHARE, _YIELD = 100, 0.1, 0.005
-# NumPy lets go of the GIL many times a round, and by default waits 5 ms to get it back from a fit.
-_SWITCH_INTERVAL = 0.0002
+_BETWEEN_STEPS = 0.0002  # seconds in which a look can take the locks
+# These releases start no thread once the main one has returned, though others may serve on.
+_NEEDS_SPARE = sys.version_info < (3, 12, 3)
+
+type Step = Callable[[], bool]
 
 
 class WouldWait(Exception):
     """The work that is due is slow, and has not been begun."""
 
 
-def refuse_to_wait(work: Callable[[], Any]) -> NoReturn:
+class _Fitter(threading.Thread):
+    """It is a daemon, so that it works while any other thread serves and never keeps one alive."""
+
+    exiting = False
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name=name, daemon=True)
+        self.steps: SimpleQueue[Step | None] = SimpleQueue()
+
+    def run(self) -> None:
+        """Take steps in turn, each while it returns True. Only the spare waits for more."""
+        while not self.exiting and (self is _spare or not self.steps.empty()):
+            step = self.steps.get()
+            if step is not None and step():
+                self.steps.put(step)
+                sleep(_BETWEEN_STEPS)
+            del step  # or the spare would keep a bandit alive
+
+
+_spare = _Fitter("bayesbandits-spare")
+
+
+@atexit.register
+def _finish_steps() -> None:
+    """Python would stop a daemon wherever it is, which compiled code may not survive."""
+    _Fitter.exiting = True
+    for thread in threading.enumerate():
+        if isinstance(thread, _Fitter) and thread.is_alive():
+            thread.steps.put(None)
+            thread.join()
+
+
+def refuse_to_wait[T](work: Callable[[], T]) -> T:
+    """Leave slow work to the background, unless no thread can be had for it."""
+    if _NEEDS_SPARE and not (threading.main_thread().is_alive() or _spare.is_alive()):
+        return work()
     raise WouldWait
 
 
@@ -37,7 +80,10 @@ class Background:
         # It is `background=`. Without it, only another worker's correction is fitted here.
         self.always = bool(always)
         self.failure: Exception | None = None
-        self._thread: Thread | None = None
+        self._thread: _Fitter | None = None
+        if always and _NEEDS_SPARE and not _spare.is_alive():
+            with globals_lock, suppress(RuntimeError):  # it has been started, or it is too late
+                _spare.start()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Background, (self.always,)
@@ -46,27 +92,28 @@ class Background:
     def is_running(self) -> bool:
         return self._thread is not None and self._thread.is_alive()
 
-    def start(self, step: Callable[[], bool]) -> None:
+    def start(self, step: Step) -> None:
         """Repeat a step for as long as it returns True."""
-        self._thread = Thread(target=self._run, args=(step,), name="bayesbandits", daemon=False)
-        with suppress(RuntimeError):  # Python is exiting
-            self._thread.start()
+        self._thread = thread = _Fitter("bayesbandits")
+        thread.steps.put(guarded := partial(self._take, step))
+        try:
+            thread.start()
+        except RuntimeError:
+            self._thread = _spare
+            if _spare.is_alive():
+                _spare.steps.put(guarded)
 
     def finish(self) -> None:
         """Say, while a step still holds the locks, that any later news needs a new thread."""
         self._thread = None
 
-    def _run(self, step: Callable[[], bool]) -> None:
-        before = sys.getswitchinterval()
-        sys.setswitchinterval(min(before, _SWITCH_INTERVAL))
+    def _take(self, step: Step) -> bool:
         try:
-            while step() and main_thread().is_alive():
-                sleep(_SWITCH_INTERVAL)  # lets a look take the locks
+            return step()
         except Exception as error:
             self.failure = error
-        finally:
-            if before > 2 * _SWITCH_INTERVAL:  # or else another bandit's thread will restore it
-                sys.setswitchinterval(before)
+            self.finish()
+            return False
 
     def raise_failure(self) -> None:
         if (error := self.failure) is not None:
@@ -98,19 +145,13 @@ def rehearse(agent: Agent) -> None:
     if not hasattr(model, "probe"):
         return
     batches = model.probe_batches()
-    with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+    with collecting_doubts(), np.errstate(all="ignore"), suppress(ValueError):
         agent.verify([batch.outcome for batch in batches], row := _first(model.probe))
         for engine in agent.engines.values():
             engine.draw_rewards(model.probe, len(batches[0]))
             if not isinstance(agent.inference, Engine):
                 heavy = [replace(batch, weights=8 * batch.weights) for batch in batches]
                 engine.fit(heavy).prepare([batches[0].outcome], row)
-    model.derive(_collect_garbage)
-
-
-def _collect_garbage(model: Any) -> None:
-    """Reading a model makes so many objects that a full collection, of 0.1 s, would soon be due."""
-    gc.collect()
 
 
 def _first(columns: dict[str, Any]) -> dict[str, Any]:

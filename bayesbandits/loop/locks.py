@@ -1,12 +1,13 @@
-"""How threads and forked processes share a bandit."""
+"""How threads share a bandit."""
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from threading import RLock
-from typing import Any, Protocol, cast
-from weakref import WeakSet
+from typing import Any, cast
+
+from bayesbandits.threads import Shared
+from bayesbandits.threads import guard_across_forks as guard_across_forks
 
 
 class Locks:
@@ -35,13 +36,6 @@ class Locks:
             with suppress(RuntimeError):  # raised once this thread no longer holds it
                 while True:
                     lock.release()
-
-
-class Shared(Protocol):
-    locks: Locks
-
-    def before_fork(self) -> None: ...
-    def after_fork(self) -> None: ...
 
 
 def with_selection_lock[F: Callable[..., Any]](method: F) -> F:
@@ -76,44 +70,3 @@ def with_both_locks[F: Callable[..., Any]](method: F) -> F:
             raise
 
     return cast("F", locked)
-
-
-_alive: WeakSet[Shared] = WeakSet()
-_forking: list[Shared] = []
-_registering = RLock()
-
-
-def guard_across_forks(shared: Shared) -> None:
-    with _registering:
-        _alive.add(shared)
-
-
-def _before_fork() -> None:
-    """Wait until no thread is halfway through a change, or through a query."""
-    _registering.acquire()
-    for shared in list(_alive):
-        shared.locks.selection.acquire()
-        _forking.append(shared)
-        shared.before_fork()
-
-
-def _after_fork_in_parent() -> None:
-    while _forking:
-        _forking.pop().locks.selection.release()
-    _registering.release()
-
-
-def _after_fork_in_child() -> None:
-    while _forking:
-        shared = _forking.pop()
-        shared.locks = Locks()  # a thread that held the old ones does not exist here
-        shared.after_fork()
-    _registering.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=_after_fork_in_parent,
-        after_in_child=_after_fork_in_child,
-    )

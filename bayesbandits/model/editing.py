@@ -26,7 +26,7 @@ from bayesbandits.model.expressions import (
     unwrap,
     with_size,
 )
-from bayesbandits.model.kernels.numpy_backend import evaluate
+from bayesbandits.model.kernels.oracle import evaluate
 from bayesbandits.model.reading.means import NoMean, mean_of
 from bayesbandits.model.reading.plain import assembled, entries_of, plain
 

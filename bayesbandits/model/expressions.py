@@ -14,7 +14,7 @@ from pytensor.compile.builders import OpFromGraph, SymbolicOp
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Constant, Variable, equal_computations
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.rewriting import utils as rewriting
 from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import GE, LE, Cast, Identity, Second, Sigmoid
@@ -24,6 +24,8 @@ from pytensor.tensor.math import All, Prod, Sum
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor
+
+from bayesbandits.threads import globals_lock
 
 # Returns a node's new outputs, given its new inputs, or None to keep its op.
 type Visitor = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
@@ -187,6 +189,12 @@ def lift_shapes(outputs: Sequence[Variable]) -> list[Variable]:
         return list(outputs)
     lifted = rewrite_graph(shapes, include=("ShapeOpt", "canonicalize"), clone=True)
     return rebuild(outputs, dict(zip(shapes, lifted, strict=True)))
+
+
+def rewrite_graph(graph: Any, *arguments: Any, **options: Any) -> Any:
+    """PyTensor's own swaps the warning filters whenever it compares two constants."""
+    with globals_lock:
+        return rewriting.rewrite_graph(graph, *arguments, **options)
 
 
 def value_ancestors(outputs: Iterable[Variable]) -> list[Variable]:

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import grad
-from pytensor.graph.rewriting.utils import rewrite_graph
 
 from bayesbandits.data.fields import Field
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import Unsuitable, listing
 from bayesbandits.model.closed_forms.glm import find_predictor
 from bayesbandits.model.closed_forms.linearity import is_affine
-from bayesbandits.model.expressions import depends_on, inline, lift_shapes, rebuild
+from bayesbandits.model.expressions import depends_on, inline, lift_shapes, rebuild, rewrite_graph
 from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.kernels.rewrites import simplify
 from bayesbandits.model.program import Program

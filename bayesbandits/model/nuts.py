@@ -14,12 +14,14 @@ from bayesbandits.data.types import Array, Theta
 from bayesbandits.model.expressions import rebuild
 from bayesbandits.model.kernels.gradient import guarded
 from bayesbandits.model.program import Program
+from bayesbandits.threads import globals_lock
 
 
 def density_for(program: Program, batches: Sequence[Batch], theta: Theta) -> "CompiledDensity":
     """Choose the form of the density whose gradient is right for these rows, near some θ."""
     careful = any(program.likelihoods[b.outcome].loses_gradient(theta, b) for b in batches)
-    return program.derive(_careful if careful else CompiledDensity)
+    with globals_lock:
+        return program.derive(_careful if careful else CompiledDensity)
 
 
 def _careful(program: Program) -> "CompiledDensity":

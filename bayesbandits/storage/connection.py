@@ -4,7 +4,6 @@ These are the drivers' own connections. SQLAlchemy's do not survive an interrupt
 server when a forked child collects them.
 """
 
-import ctypes
 import os
 import sqlite3
 from abc import ABC, abstractmethod
@@ -17,11 +16,16 @@ from typing import Any
 
 from sqlalchemy import URL
 
+from bayesbandits.threads import close_before_forks
+
 _PATIENCE = 60  # seconds to wait for another writer
 
 _LOCK_TO_CREATE = f"SELECT pg_advisory_xact_lock({0x6261796573})"
 
 type Values = tuple[Any, ...]
+
+# A fork made in C can skip Python's handlers. Closing what it inherits would hang up on the parent.
+_inherited: list[Any] = []
 
 
 class Connection(ABC):
@@ -31,6 +35,7 @@ class Connection(ABC):
         self._url, self._fsync = url, fsync
         self._raw: Any = None
         self._pid, self._busy, self.is_ready = os.getpid(), Lock(), False
+        close_before_forks(self)
 
     def open(self) -> None:
         """Start afresh. The caller sets `is_ready` once it has checked the tables."""
@@ -51,8 +56,7 @@ class Connection(ABC):
         if self._pid == os.getpid():
             self._raw.close()
         else:
-            # Closing or freeing it, even at exit, would roll back what the parent is writing.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._raw))
+            _inherited.append(self._raw)
         self._raw = None
 
     def close_unless_busy(self) -> None:

@@ -71,12 +71,12 @@ def test_calls_go_on_during_a_fit_and_a_look_waits_for_it(gated):
     report(gated, 1)
     assert Gated.entered.wait(60)
     report(gated, 7)
+    assert sys.getswitchinterval() == interval
     assert "fitting; decisions lack 8 of the outcomes" in repr(gated)
     threading.Timer(0.05, Gated.gate.set).start()
     assert mean(gated) == pytest.approx(0.9, abs=0.01)
     finish()
     assert "idle; decisions lack 0 of" in repr(gated)
-    assert sys.getswitchinterval() == interval
 
 
 def test_the_thread_catches_up_with_no_further_call(gated):

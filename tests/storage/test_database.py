@@ -413,23 +413,35 @@ PREAMBLE = """
 
 @everywhere
 @pytest.mark.slow
-def test_a_child_that_drops_the_database_leaves_the_parents_transaction_alone(url):
+def test_a_fork_inside_a_transaction_rolls_it_back_and_the_child_harms_no_later_one(url):
     script = """
-    (block := database.exclusive()).__enter__()
-    database.append([event] * 50, 0)  # more than SQLite keeps in memory
+    from bayesbandits import JournalError
+
     for collect in True, False:
+        (block := database.exclusive()).__enter__()
+        database.append([event] * 3, database.position)
+        reader, writer = os.pipe()
         if (child := os.fork()) == 0:
+            os.read(reader, 1)
             if collect:
                 database.cycle = database
                 del database, block
                 gc.collect()
             sys.exit()
-        assert os.waitpid(child, 0)[1] == 0
-    database.append([event], 50)
-    block.__exit__(None, None, None)
+        try:
+            block.__exit__(None, None, None)
+            print("committed", file=sys.stderr)
+        except JournalError:
+            pass
+        with database.exclusive():
+            database.append([event] * 50, database.position)  # more than SQLite keeps in memory
+            os.write(writer, b"!")
+            assert os.waitpid(child, 0)[1] == 0
+            database.append([event], database.position + 50)
+        database.position += 51
     """
     run_script(PREAMBLE + script, url)
-    assert [len(e.data) for _, e in Database(bb.Journal(url)).events_after(0)] == [10**5] * 51
+    assert [len(e.data) for _, e in Database(bb.Journal(url)).events_after(0)] == [10**5] * 102
 
 
 @pytest.mark.slow

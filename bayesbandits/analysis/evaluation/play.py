@@ -1,6 +1,5 @@
 """Asks a copy of a bandit what it would do in a log's rounds, and what it would expect."""
 
-import warnings
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +8,7 @@ from bayesbandits.analysis.columns import crossed
 from bayesbandits.analysis.evaluation.log import Log
 from bayesbandits.data.fields import as_given
 from bayesbandits.data.types import Array
-from bayesbandits.errors import InferenceWarning
+from bayesbandits.errors import collecting_doubts
 from bayesbandits.inference.base import BaseEngine
 from bayesbandits.inference.rewards import sample
 from bayesbandits.loop import deciding, reporting
@@ -74,9 +73,7 @@ def predictions(
             pulls = np.bincount(log.arm[:start], minlength=len(log.labels))
             means = np.tile((totals + mean) / (pulls + 1), (len(needed), 1))
         else:
-            with warnings.catch_warnings():
-                # A poor fit only widens the interval.
-                warnings.simplefilter("ignore", InferenceWarning)
+            with collecting_doubts():  # a poor fit only widens the interval
                 engine = engine.fit(log.rows(learned, start).batches(agent.model.schema))
                 means, learned = _posterior_means(engine, copy, log, needed, rng), start
         departures = np.clip(means, log.rewards[:start].min(), log.rewards[:start].max()) - mean

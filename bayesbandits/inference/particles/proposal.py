@@ -14,6 +14,7 @@ from scipy.special import ndtri
 
 from bayesbandits.data.types import Array
 from bayesbandits.inference.weights import systematic
+from bayesbandits.threads import globals_lock
 
 MOST_COORDINATES = 40
 _FEWEST_DEGREES = 15
@@ -180,7 +181,8 @@ def _levels(width: int, count: int, rng: np.random.Generator, evenly: bool) -> A
 @lru_cache(32)
 def _sobol(width: int, doublings: int) -> Array:
     """Return whole numbers, by coordinate and point."""
-    from scipy.stats import qmc  # takes half a second to import
+    with globals_lock:
+        from scipy.stats import qmc  # takes half a second to import
 
     points = qmc.Sobol(width, bits=_BITS, seed=0).random_base2(doublings)
     return (points.T * 2**_BITS).astype(int, "C")

@@ -15,6 +15,7 @@ from bayesbandits.inference.refit.base import RefitEngine, require_smooth, start
 from bayesbandits.inference.refit.peaks import Peaks
 from bayesbandits.inference.settings import NUTS
 from bayesbandits.model.program import Program
+from bayesbandits.threads import globals_lock
 
 
 class NUTSEngine(RefitEngine):
@@ -53,7 +54,8 @@ class NUTSEngine(RefitEngine):
         if not batches:
             points = prior_points(self._program, CHAINS * draws, rng)
             return points, np.zeros(CHAINS * draws, bool), ""
-        from bayesbandits.model.nuts import density_for  # nutpie is slow to import
+        with globals_lock:
+            from bayesbandits.model.nuts import density_for  # nutpie is slow to import
 
         settings, middle = self._settings, self._program.space.theta(self._peaks.centre[:, None])
         try:

@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesbandits.data.types import Array
 from bayesbandits.inference.weights import effective_size, relative
+from bayesbandits.threads import globals_lock
 
 
 def quality(log_ratios: Array) -> dict[str, float]:
@@ -11,7 +12,8 @@ def quality(log_ratios: Array) -> dict[str, float]:
     log_ratios = (log_ratios - log_ratios.max()).clip(-700)
     efficiency, k = effective_size(relative(log_ratios)[None]) / len(log_ratios), 0.0
     if log_ratios.min() < -1e-3:  # otherwise the tail would be rounding noise
-        from arviz_stats.base import array_stats  # takes a second to import
+        with globals_lock:
+            from arviz_stats.base import array_stats  # takes a second to import
 
         with np.errstate(all="ignore"):
             # psislw negates its argument, as it expects log likelihoods.

@@ -10,12 +10,17 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import walk
 
 from bayesbandits.data.types import Columns
 from bayesbandits.model.closed_forms.linearity import Kind, kind_of
-from bayesbandits.model.expressions import lift_shapes, rebuild, scalar_op_of, value_ancestors
+from bayesbandits.model.expressions import (
+    lift_shapes,
+    rebuild,
+    rewrite_graph,
+    scalar_op_of,
+    value_ancestors,
+)
 from bayesbandits.model.graph import ModelGraph
 from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.reading.indexing import index_uses

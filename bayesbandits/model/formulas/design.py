@@ -21,7 +21,7 @@ from pytensor.graph.op import Op
 
 from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import ModelError
-from bayesbandits.model.kernels.numpy_backend import evaluate
+from bayesbandits.model.kernels.oracle import evaluate
 
 _NAMES = "abs clip cos exp expm1 log log10 log1p log2 maximum minimum power sin sqrt tanh where"
 _FUNCTIONS: dict[Any, Any] = {getattr(np, name): getattr(pt, name) for name in _NAMES.split()}

@@ -1,6 +1,7 @@
 """Expressions as functions of θ and of columns, for one θ or for a batch of them."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from bayesbandits.model.kernels.checked import Checked, Function, Truth
 from bayesbandits.model.kernels.numpy_backend import to_numpy
 from bayesbandits.model.kernels.oracle import Leaves, generators
 from bayesbandits.model.kernels.rewrites import simplify, vectorize
+from bayesbandits.threads import globals_lock
 
 _FORMS = ("one", "batch", "row", "compiled", "_truth", "_looped")
 
@@ -109,15 +111,18 @@ class Kernel:
         def write() -> Function:
             theta, outputs = vectorize(self.outputs, self._theta)
             inputs = [*theta, *self._columns.values(), self._n_rows]
+            with globals_lock:
+                compiled = pm.compile(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
             # The bare jitted function skips PyTensor's wrapper, with its shared storage.
-            function = pm.compile(inputs, outputs, mode="NUMBA", on_unused_input="ignore").vm.jit_fn
+            function = compiled.vm.jit_fn
 
             def run(theta: Theta, columns: Columns, n: int) -> list[Array]:
                 # Numba would compile again for each new memory layout, read-only ones included.
                 arrays = [*theta, *[columns[name] for name in self.reads]]
                 arrays = [array if array.flags.carray else array.copy() for array in arrays]
                 try:
-                    return function(*arrays, np.array(n))
+                    with nullcontext() if function.overloads else globals_lock:
+                        return function(*arrays, np.array(n))
                 except np.linalg.LinAlgError:
                     return self.batch(theta, columns, n)
 

@@ -36,7 +36,8 @@ from pytensor.tensor.utils import import_func_from_string
 from bayesbandits.data.types import Array
 from bayesbandits.model.expressions import inline
 from bayesbandits.model.kernels import numpy_ops
-from bayesbandits.model.kernels.oracle import Leaves, evaluate, pytensor_lock  # noqa: F401
+from bayesbandits.model.kernels.oracle import Leaves
+from bayesbandits.threads import globals_lock, pytensor_lock
 
 type Function = Callable[..., list[Array]]
 
@@ -234,7 +235,7 @@ def _for_stacks(node: Apply) -> Callable[..., Array] | None:
 def _python_implementation(node: Apply) -> Callable[..., Any]:
     storage: dict[Variable, list[Any]] = {v: [None] for v in (*node.inputs, *node.outputs)}
     computed = {variable: [True] for variable in storage}
-    with pytensor_lock:
+    with globals_lock, pytensor_lock:
         thunk = node.op.make_thunk(node, storage, computed, [], impl="py")
 
     def run(*values: Any) -> Any:

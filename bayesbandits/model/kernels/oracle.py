@@ -1,10 +1,8 @@
 """PyTensor's own evaluation of a graph: slow, and the truth that our functions are held to."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -24,16 +22,7 @@ from pytensor.tensor.random.type import RandomType
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.model.expressions import apply, inline, op_of, rebuild, scalar_op_of
 from bayesbandits.model.kernels.rewrites import trim_loops
-
-# PyTensor's functions keep their working values in shared storage, and an op that holds an inner
-# graph shares one function among all its users. So one thread runs them at a time.
-pytensor_lock = RLock()
-if hasattr(os, "register_at_fork"):  # or a child could inherit it held, by a thread that is gone
-    os.register_at_fork(
-        before=pytensor_lock.acquire,
-        after_in_parent=pytensor_lock.release,
-        after_in_child=pytensor_lock.release,
-    )
+from bayesbandits.threads import globals_lock, pytensor_lock
 
 _MOST_OPERANDS = 30  # NumPy's limit, which PyTensor's Python backend does not work around
 _EXACT = ps.Switch | ps.Cast | ps.Second | ps.Identity | ps.Clip | ps.Neg | ps.Floor | ps.Ceil
@@ -79,7 +68,7 @@ class Oracle:
         # Only a VM can skip a branch, but the first one compiles C code even if it uses none.
         branches = any(isinstance(op_of(variable), IfElse) for variable in used)
         linker = VMLinker(use_cloop=False, c_thunks=False) if branches else PerformLinker()
-        with pytensor_lock:
+        with globals_lock, pytensor_lock:
             self._function = pytensor.function(
                 [*inputs, *streams.values()],
                 rebuild(outputs, streams) if streams else outputs,

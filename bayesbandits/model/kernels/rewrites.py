@@ -10,7 +10,6 @@ from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.rewriting.basic import EquilibriumGraphRewriter, node_rewriter, out2in
-from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import applys_between
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
@@ -29,6 +28,7 @@ from bayesbandits.model.expressions import (
     lift_shapes,
     op_of,
     rebuild,
+    rewrite_graph,
     scalar_op_of,
     without_checks,
 )

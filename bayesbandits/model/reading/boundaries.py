@@ -15,7 +15,7 @@ from bayesbandits.errors import ModelError, listing
 from bayesbandits.model.expressions import op_of, rebuild, scalar_op_of, unwrap, value_ancestors
 from bayesbandits.model.graph import Boundary, ModelGraph
 from bayesbandits.model.kernels.kernel import Kernel
-from bayesbandits.model.kernels.numpy_backend import evaluate
+from bayesbandits.model.kernels.oracle import evaluate
 
 
 class Boxes:

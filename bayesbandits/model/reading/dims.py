@@ -13,7 +13,6 @@ from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import IntervalTransform
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
@@ -23,8 +22,15 @@ from pytensor.xtensor.basic import xtensor_from_tensor
 from pytensor.xtensor.rewriting.utils import lower_aligned
 
 from bayesbandits.errors import ModelError
-from bayesbandits.model.expressions import RANDOM_OPS, Substitution, apply, op_of, rebuild
-from bayesbandits.model.kernels.numpy_backend import evaluate
+from bayesbandits.model.expressions import (
+    RANDOM_OPS,
+    Substitution,
+    apply,
+    op_of,
+    rebuild,
+    rewrite_graph,
+)
+from bayesbandits.model.kernels.oracle import evaluate
 from bayesbandits.model.reading.plain import Entry, has_dims
 
 

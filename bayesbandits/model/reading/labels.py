@@ -8,7 +8,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 
 from bayesbandits.model.expressions import Substitution, family_of, lift_shapes, params_of
-from bayesbandits.model.kernels.numpy_backend import evaluate
+from bayesbandits.model.kernels.oracle import evaluate
 
 _MOST_VALUES = 32
 

@@ -10,7 +10,7 @@ from bayesbandits.data.fields import Field
 from bayesbandits.errors import ModelError
 from bayesbandits.model.expressions import rebuild, unwrap, value_ancestors
 from bayesbandits.model.graph import ObservedTransform, for_any_rows
-from bayesbandits.model.kernels.numpy_backend import evaluate
+from bayesbandits.model.kernels.oracle import evaluate
 from bayesbandits.model.reading import refusals
 from bayesbandits.model.reading.axes import Source
 from bayesbandits.model.reading.indexing import index_uses, whole_numbers

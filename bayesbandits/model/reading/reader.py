@@ -30,7 +30,7 @@ from bayesbandits.model.graph import (
     count_rows,
     for_any_rows,
 )
-from bayesbandits.model.kernels.numpy_backend import evaluate
+from bayesbandits.model.kernels.oracle import evaluate
 from bayesbandits.model.reading import refusals
 from bayesbandits.model.reading.axes import Source
 from bayesbandits.model.reading.boundaries import find_boundaries

@@ -32,7 +32,7 @@ from bayesbandits.model.expressions import (
     value_ancestors,
     with_size,
 )
-from bayesbandits.model.kernels.numpy_backend import evaluate
+from bayesbandits.model.kernels.oracle import evaluate
 from bayesbandits.model.reading import labels, potentials, refusals
 from bayesbandits.model.reading.axes import NOWHERE, AxisFlow, Source, Sources
 from bayesbandits.model.reading.concentrations import capped
