@@ -441,8 +441,9 @@ class Bandit:
     def set_model(self, model: Any) -> None:
         """Replace the model, and refit from the history. Pending decisions stay valid.
 
-        Inputs and outcomes are matched by name, and a lone outcome whatever its name. A row at an
-        arm takes the inputs of the new arm with that label. Retired arms stay retired.
+        Inputs and outcomes are matched by name, and a lone outcome whatever its name. A row keeps
+        the inputs that were played, and takes any that it lacks from the new arm with its label.
+        An index follows its label. Retired arms stay retired.
 
         Parameters
         ----------
@@ -739,7 +740,8 @@ class Bandit:
         level : float, default 0.95
             Of both intervals, for each arm on its own.
         bounds : (float, float), optional
-            The lowest and highest reward that one round can give, as in `evaluate`.
+            The lowest and highest reward that one round can give. The confidence sequence needs
+            them, unless the model tells them as in `evaluate`.
 
         Returns
         -------
@@ -752,8 +754,8 @@ class Bandit:
         Warns
         -----
         UserWarning
-            If the sequence is NaN, as it is without `propensities=True` and a `floor`, or if it
-            needs care.
+            If the sequence is NaN, as it is without `propensities=True` and a `floor`, or without
+            bounds, or if it needs care.
 
         Examples
         --------

@@ -2,14 +2,13 @@
 
 python -m benchmarks.lift [--runs 1000] [--rounds 2000]
 
-Three arms pay their mean plus uniform noise of ±1, and no bounds are given. Thompson sampling plays
+Three arms pay their mean plus uniform noise of ±1, whose bounds are given. Thompson sampling plays
 them in batches, with a floor. A run counts for an arm if no round's interval misses its lift over
 arm 0. The fixed-sample interval is the Normal one, on the same scores. The posterior's is judged
 in the first 100 runs.
 """
 
 import argparse
-import warnings
 from time import process_time
 
 import numpy as np
@@ -57,9 +56,10 @@ def play(model, means, rounds, seed):
     return bandit
 
 
-def judge(bandit, truth, with_posterior):
+def judge(bandit, means, with_posterior):
+    truth = means.mean(0) - means[:, 0].mean()
     with Look(bandit._loop) as view:
-        lift = Lift(view, 0, None, 0.95, None)
+        lift = Lift(view, 0, None, 0.95, (means.min() - 1, means.max() + 1))
         bands, trial = lift.bands(np.arange(1, view.rounds + 1)), lift.trial()
         posterior = lift.posterior() if with_posterior else None
     for arm in (1, 2):
@@ -90,16 +90,14 @@ def main():
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=2000)
     arguments = parser.parse_args()
-    warnings.filterwarnings("ignore", "the rewards have no known bounds")
     for name, table in WORLDS.items():
         means, start = np.array(table, float), process_time()
         built = bb.linear_model(3, 2) if len(means) > 1 else bb.gaussian_model(3)
         model = bb.RewardModel(built, {"arm_index": [0, 1, 2]})
-        truth = means.mean(0) - means[:, 0].mean()
         results = pd.DataFrame(
             row
             for seed in range(arguments.runs)
-            for row in judge(play(model, means, arguments.rounds, seed), truth, seed < 100)
+            for row in judge(play(model, means, arguments.rounds, seed), means, seed < 100)
         )
         both = results["holds"].to_numpy().reshape(-1, 2).all(1).mean()
         print(f"{name}: both arms hold in {both:.1%} ({process_time() - start:.0f} s)")

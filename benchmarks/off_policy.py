@@ -58,10 +58,11 @@ def coverage(logs, means, chances):
     """Return each estimator's coverage and median width, and the share of logs that warned."""
     bandit, truth = bb.Bandit(range(len(means)), Fixed(chances)), means @ chances
     tables, warned = [], 0
+    bounds = (0, 1) if means.max() <= 1 else (means.min() - 6, means.max() + 6)
     for seed, log in enumerate(logs):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            tables.append(bb.evaluate(bandit, log, seed=seed))
+            tables.append(bb.evaluate(bandit, log, bounds=bounds, seed=seed))
         warned += any(w.category is bb.OverlapWarning for w in caught)
     table = pd.concat(tables)
     covered = ((table["lower"] <= truth) & (truth <= table["upper"])).groupby("estimator").mean()
@@ -103,7 +104,7 @@ def contextual(runs):
             logger.update(decision, rng.normal(x * decision.arm, 0.5))
         target = bb.Bandit(model, Fixed([0.2, 0.8]))
         with warnings.catch_warnings(action="ignore", category=bb.OverlapWarning):
-            table = bb.evaluate(target, logger.history(), seed=seed)
+            table = bb.evaluate(target, logger.history(), bounds=(-5, 5), seed=seed)
         tables.append(table[["estimate", "lower", "upper"]] - 0.8 * xs.mean())
     errors = pd.concat(tables).eval("covered = lower <= 0 <= upper").eval("width = upper - lower")
     print(f"\nContextual Thompson sampling, floor 5%, on {runs} logs of 500 rounds")

@@ -52,7 +52,7 @@ class Lift:
         self._given = None if context is None else self._checked(context)
 
     def table(self) -> pd.DataFrame:
-        posterior, bands = self.posterior(), self.bands(np.array([self._view.rounds]))
+        posterior, bands = self.posterior(), self.bands(np.array([np.inf]))
         table = posterior.assign(valid_lower=np.nan, valid_upper=np.nan)
         for name, side in {"valid_lower": "lower", "valid_upper": "upper"}.items():
             ends = {label: getattr(band, side).item() for label, band in bands.items()}
@@ -133,12 +133,6 @@ class Lift:
             warn(
                 "the confidence sequence is for the mean lift over all the decisions, forgotten "
                 "ones included. If the world has changed, that is not today's lift.",
-                UserWarning,
-            )
-        if bands and trial.shows_absence():
-            warn(
-                "some rounds lacked an arm, as under available=, and the log does not say "
-                "which. The confidence sequence holds only for two arms that were always offered.",
                 UserWarning,
             )
         compared = [trial.positions[label] for label in (*bands, self.control)]

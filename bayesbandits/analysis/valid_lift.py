@@ -3,6 +3,9 @@
 Each decision gives a doubly robust score (Waudby-Smith et al. 2024): the two arms' means so far,
 and the played arm's error divided by its propensity. Its mean is the round's lift whatever the
 policy knew, provided that both arms had a chance. The floor bounds it.
+
+A decision may be cancelled for a reason that depends on its arm. So each end of the sequence gives
+a cancelled decision the reward that is worst for that end.
 """
 
 from collections.abc import Sequence
@@ -11,14 +14,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesbandits.analysis.confidence_sequence import ever_rises, least_sums
-from bayesbandits.analysis.evaluation.log import natural_bounds
+from bayesbandits.analysis.evaluation.log import NO_BOUNDS, natural_bounds
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import Unsuitable, listing, warn
 
-# Fewer rewards than this say too little about their own range.
-_FEWEST_FOR_RANGE = 30
 _FALSE_ALARM = 1e-3
 
 
@@ -40,9 +41,9 @@ class Trial:
     arm: Array
     propensity: Array
     rewards: Array  # NaN while pending
+    cancelled: Array  # these have the middle of the bounds as their reward
     floors: Array  # by arm
     bounds: tuple[float, float]
-    bounded: bool  # whether the bounds are known, and not just the range seen
     offers: Sequence[tuple[Label, ...]]  # the sets of candidates, where they were not all the arms
     offer: Array  # each decision's position among those, or -1
 
@@ -50,7 +51,7 @@ class Trial:
         """Keep the earlier decisions at which all these arms were on offer."""
         kept = np.array([*(set(offer) >= set(labels) for offer in self.offers), True])[self.offer]
         kept[before:] = False
-        parts = ("rounds", "arm", "propensity", "rewards", "offer")
+        parts = ("rounds", "arm", "propensity", "rewards", "cancelled", "offer")
         return replace(self, **{name: getattr(self, name)[kept] for name in parts})
 
     def scores(self, label: Label, control: Label) -> tuple[Array, Array, Array]:
@@ -76,12 +77,14 @@ class Trial:
         ends, span = rounds.searchsorted(marks, "right"), self.bounds[1] - self.bounds[0]
         predicted = np.append(0, predictions).cumsum()[ends]
         floor = min(self.floors[self.positions[name]] for name in (label, control))
-        widest, sides = span if self.bounded else np.inf, []
+        used = self.rounds.searchsorted(rounds)
+        compared = np.isin(self.arm[used], [self.positions[label], self.positions[control]])
+        unknown = np.where(compared & self.cancelled[used], span / 2, 0) / self.propensity[used]
+        sides = []
         for side in (1, -1):
-            sums = side * least_sums(side * steps, (span or 1) / floor, (1 - level) / 2, ends)
-            mean = np.clip((predicted + sums) / np.maximum(ends, 1), -widest, widest)
-            known = ends > 0 if self.bounded else (ends >= _FEWEST_FOR_RANGE) & (span > 0)
-            sides.append(np.where(known, mean, -side * widest))
+            sums = least_sums(side * steps - unknown, (span or 1) / floor, (1 - level) / 2, ends)
+            mean = np.clip((predicted + side * sums) / np.maximum(ends, 1), -span, span)
+            sides.append(np.where(ends > 0, mean, -side * span))
         return Band(sides[0], sides[1], ends)
 
     def shows_absence(self) -> bool:
@@ -122,13 +125,13 @@ def read_trial(
     offers: Sequence[tuple[Label, ...]],
 ) -> Trial:
     """Read the `chosen` rows, or raise `Unsuitable` with what to turn on."""
-    logged = chosen & (rows.propensity > 0) & (rows.count > 0)
+    logged = chosen & (rows.propensity > 0)
     if not logged.any():
         raise Unsuitable(
             "no decision has a logged propensity. It needs decisions from select(), by a Bandit "
             "with propensities=True and a floor=, such as 0.05. Rows given to learn() do not count"
         )
-    if (lost := (chosen & rows.decided & ~logged)[logged.argmax() :]).any():
+    if (lost := (chosen & np.isfinite(rows.time) & ~logged)[logged.argmax() :]).any():
         raise Unsuitable(
             f"the decision of round {logged.argmax() + lost.argmax() + 1} has no propensity, as "
             "when another arm was played than was chosen. Leaving it out could bias the rest"
@@ -152,7 +155,8 @@ def read_trial(
             "arms repeat more often than their propensities allow, as when a cohort shares one "
             "choice or a log is sorted. Each decision must be made on its own, and kept in order"
         )
-    done = kept[rows.complete(model.schema)[kept]]
+    cancelled = rows.count == 0
+    done = kept[(rows.complete(model.schema) & ~cancelled)[kept]]
     rewards = np.full(len(rows), np.nan)
     model.observed_reward()
     if done.size:
@@ -163,21 +167,32 @@ def read_trial(
         if (outside := (rewards < bounds[0]) | (rewards > bounds[1])).any():
             row = outside.argmax()
             raise ValueError(f"the reward of round {row + 1} is {rewards[row]:g}, out of bounds")
-    elif done.size and (hasattr(model, "graph") or rewards[done].any()):  # zeros may not be clicks
-        columns = {name: column[done] for name, column in rows.columns.items()}
-        bounds = natural_bounds(rewards[done], columns, model)
-    return Trial(
+    elif not done.size:
+        bounds = -np.inf, np.inf  # there is nothing to bound yet
+    else:
+        bounds = natural_bounds({name: c[done] for name, c in rows.columns.items()}, model)
+    if bounds is None:
+        raise Unsuitable(NO_BOUNDS)
+    if done.size:
+        rewards[cancelled] = np.mean(bounds)
+    trial = Trial(
         model.arms.positions,
         rows.rounds[kept],
         arm[kept],
         chances[kept],
         rewards[kept],
+        cancelled[kept],
         floors,
-        bounds or ((rewards[done].min(), rewards[done].max()) if done.size else (0, 0)),
-        bounds is not None,
+        bounds,
         offers,
         np.full(len(kept), -1) if rows.offer is None else rows.offer[kept],
     )
+    if trial.shows_absence():
+        raise Unsuitable(
+            "some rounds lacked an arm, as under available=, and the log does not say which. A "
+            "log from elsewhere can list each round's arms in a column 'available'"
+        )
+    return trial
 
 
 def valid_bands(
@@ -198,10 +213,4 @@ def valid_bands(
             lacking.setdefault(str(reason), []).append(label)
     for why, names in lacking.items():
         warn(f"there is no confidence sequence for {listing(names)}, because {why}.", UserWarning)
-    if bands and not trial.bounded and trial.bounds[0] < trial.bounds[1]:
-        warn(
-            "the rewards have no known bounds, so the confidence sequence takes the range seen. "
-            "It is too narrow if large rewards are rare. Pass bounds=(lowest, highest).",
-            UserWarning,
-        )
     return bands

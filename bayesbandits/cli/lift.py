@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayesbandits.analysis.evaluation.log import checked_propensities
 from bayesbandits.analysis.evaluation.offers import read_offers
@@ -15,7 +16,7 @@ from bayesbandits.cli.study import Study, blaming
 from bayesbandits.data.past import read_past
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.tables import free_name
-from bayesbandits.data.types import Label
+from bayesbandits.data.types import Array, Label
 from bayesbandits.loop.view import Look
 
 _NAMES = {"mean": "lift", "lower": "lift_lower", "upper": "lift_upper"}
@@ -23,7 +24,10 @@ _LEGEND = (
     " lift is the arm's reward less the control's, with a 95% interval from lift_lower to "
     "lift_upper, and p_better is the chance that it beats the control."
 )
-_VALID = " valid_lower to valid_upper needs no model, and holds at 95% however often you look."
+_VALID = (
+    " valid_lower to valid_upper needs no model, and holds at 95% however often you look, if no "
+    "round can pay beyond --bounds. For a Bernoulli outcome, the default is what 0 and 1 pay."
+)
 _NOT_VALID = (
     " That interval may mislead if you stop once it looks good. For one that holds, give the log's "
     "--propensity column and the --floor that it was made under."
@@ -63,16 +67,36 @@ def add_to(
 def _decisions(study: Study) -> tuple[Rows, list[tuple[Label, ...]]]:
     """Read the decisions before the first pending one, as the quickest outcomes are not typical."""
     decided, model = study.decided, study.model
-    table = study.table[decided & ~np.logical_or.accumulate(decided & ~study.seen())]
-    if table.empty:
+    early = ~np.logical_or.accumulate(decided & ~study.seen())
+    if not (decided & early).any():
         raise ValueError("a confidence sequence needs the first decision to have its outcome")
+    cancelled = np.equal(study.statuses, "cancelled") & early
+    kept = cancelled | decided & early
+    table = _with_stand_ins(study, cancelled, decided & early)[kept]
     if ((rows := read_past(table, study.count, model)).count != 1).any():
         raise ValueError("propensities need a row for each decision, not counts of rows")
     chances = table[free_name("propensity", model.schema.fields)].to_numpy()
-    rows = replace(rows, propensity=checked_propensities(chances, table.index))
+    chances = checked_propensities(chances, table.index)
+    rows = replace(rows, propensity=chances, count=1.0 - cancelled[kept])
     if (cells := table.get(free_name("available", model.schema.fields))) is None:
         return rows, []
     played, labels = rows.positions(model.arms.positions), model.arms.labels
     codes, offers = read_offers(cells.tolist(), played, table.index, model.arms)
     listed = [tuple(labels if offer is None else (labels[at] for at in offer)) for offer in offers]
     return replace(rows, offer=codes), listed
+
+
+def _with_stand_ins(study: Study, cancelled: Array, seen: Array) -> pd.DataFrame:
+    """Fill in the cancelled decisions, so that they are read. Their outcomes are never used."""
+    table, fields = study.table.copy(), study.model.schema.fields
+    if not cancelled.any():
+        return table
+    least = study.outcomes()[0][seen].reshape(seen.sum(), -1).sum(1).argmin()
+    stand_in = np.flatnonzero(seen)[least]
+    for name in [name for name in fields if name in table]:
+        gaps = cancelled & table[name].isna().to_numpy()
+        table[name] = table[name].array[np.where(gaps, stand_in, np.arange(len(table)))]
+    table[free_name("status", fields)] = "observed"
+    if study.count:
+        table.loc[cancelled, study.count] = 1
+    return table

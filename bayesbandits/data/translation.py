@@ -89,7 +89,10 @@ def _recode_labels(rows: Rows, fields: dict[str, Field], model: Model) -> None:
 
 
 def _set_arm_inputs(rows: Rows, fields: dict[str, Field], old: Arms, model: Model) -> None:
-    """A row at one of the old arms takes the inputs of the new arm with that label."""
+    """Keep the inputs that were played. Take those that a row lacks from the arm with its label.
+
+    An index is only a position, so it follows its coord or, where that is not known, its arm.
+    """
     arms = model.arms
     before, after = rows.positions(old.positions), rows.positions(arms.positions)
     for name, column in arms.fixed.items():
@@ -100,14 +103,18 @@ def _set_arm_inputs(rows: Rows, fields: dict[str, Field], old: Arms, model: Mode
             at_arm = same_rows(values, old.columns[name], before) & (before != NO_ARM)
         else:  # an index that an earlier model left behind may be out of date
             at_arm = np.full(len(rows), field.length is not None and len(arms.columns) == 1)
-        follows = (at_arm | ~present(values)) & (after != NO_ARM)
+        lacking = ~present(values)
         if field.codes and name in fields and fields[name].codes:
             values = _recoded(values, fields[name], field)
+            lacking |= at_arm & ~present(values)
         elif field.length is not None:
             # As an index, the old value of an arm that is gone would point at another arm.
             values[at_arm & (after == NO_ARM)] = np.nan
+            lacking |= at_arm
         if name in old.columns and _is_numbered(old) and _is_numbered(arms):
-            _refuse_moved(rows, name, follows & present(values) & ~same_rows(values, column, after))
+            kept = at_arm & (after != NO_ARM) & present(values)
+            _refuse_moved(rows, name, kept & ~same_rows(values, column, after))
+        follows = lacking & (after != NO_ARM)
         values[follows] = column[after[follows]]
         rows.columns[name] = values
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.choice.agent import Agent
-from bayesbandits.choice.rules import Rules
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import as_given
 from bayesbandits.data.members import find_newcomers
@@ -19,8 +18,6 @@ from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Look
 from bayesbandits.policies.situation import Situation
 from bayesbandits.storage.arguments import write_arguments
-
-_FIRST_RULES = "expiry", "forgetting", "propensities", "floor"  # those of the first release
 
 
 @dataclass(frozen=True)
@@ -33,18 +30,6 @@ class Run:
     observe: Callable[[Any, list[str], Row, bool], None]
     ticket: Callable[[int], Any]
     live: Loop | None = None  # if a history is kept
-
-
-class _RulesText:
-    """Writes rules without the later settings that are unused, so that old studies still resume."""
-
-    def __init__(self, rules: Rules) -> None:
-        self._rules = rules
-
-    def __repr__(self) -> str:
-        values = ((f, getattr(self._rules, f.name)) for f in fields(self._rules))
-        kept = (f"{f.name}={v!r}" for f, v in values if f.name in _FIRST_RULES or v != f.default)
-        return f"Rules({', '.join(kept)})"
 
 
 class SimulatedBandit:
@@ -66,21 +51,29 @@ class SimulatedBandit:
             raise ValueError(
                 "a simulation has no clock, so forgetting and a Delay must be in rounds"
             )
-        self._rules, self.constraints = replace(rules, propensities=False), rules.constraints
+        self.rules, self.constraints = replace(rules, propensities=False), rules.constraints
         self._needs_history = bool(rules.expiry or rules.forgetting or rules.floor or rules.delay)
         self._needs_history |= self._policy._reads_origins
 
+    def given_rules(self) -> dict[str, Any]:
+        """Leave out the defaults, so that a new setting changes no study's signature."""
+        values = ((field, getattr(self.rules, field.name)) for field in fields(self.rules))
+        return {field.name: value for field, value in values if value != field.default}
+
     def signature(self) -> str:
         """Return text that changes with the model, the settings or what has been learned."""
+        return self.digest(repr(self.given_rules()))
+
+    def digest(self, rules: str) -> str:
+        """Hash some text that stands for the rules, and all else that makes up the bandit."""
         settings = [
             *map(write_arguments, (self._given_policy, self._inference)),
-            _RulesText(self._rules),
+            rules,
             self.sign,
             *(self.arms.region.parts.values() if self.arms.region else ()),
         ]
-        found = sha256(
-            f"{settings}{self.arms.labels}{self.model.outline()}{self.model.digest()}".encode()
-        )
+        model = f"{self.arms.labels}{self.model.outline()}{self.model.digest()}"
+        found = sha256(f"[{', '.join(map(str, settings))}]{model}".encode())
         learned = (b for (part, *_), b in self._history.buffers().items() if part != "time")
         for values in *self.arms.columns.values(), *learned:
             found.update(np.asarray(values).tobytes())
@@ -100,7 +93,7 @@ class SimulatedBandit:
         return Run(agent, self.arms, agent.choose, agent.update, ticket)
 
     def _with_history(self, seed: Any) -> Run:
-        live = Loop(self._problem, self._given_policy, self._inference, seed, self._rules)
+        live = Loop(self._problem, self._given_policy, self._inference, seed, self.rules)
         live.restore(deepcopy(self._history))
         ids, known = [""], self.model.schema.fields
 

@@ -124,7 +124,7 @@ def simulate(
     plan = Plan(horizon, _checkpoints(checkpoints, horizon), delay, batch, **switches)
     study = Study(environment, agents, plan, np.random.SeedSequence(seed).entropy)
     signature = study.signature() if resume is not None else None
-    played = finished_runs(resume, signature) if resume is not None and signature else []
+    played = finished_runs(resume, study, signature) if resume is not None and signature else []
     jobs, left = effective_n_jobs(n_jobs), np.arange(len(played), runs)
     # Dask would scatter arrays, which die with their worker. Bytes travel with each task.
     sent = cloudpickle.dumps(study) if jobs > 1 else study

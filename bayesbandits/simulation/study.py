@@ -20,6 +20,7 @@ from bayesbandits.simulation.environment import Environment
 from bayesbandits.simulation.episode import Plan, draw_delays, game_of, play
 from bayesbandits.simulation.result import DIMS, SimulationResult
 from bayesbandits.simulation.trial import Trial, outcome_names
+from bayesbandits.simulation.upgrade import upgrade_signature
 
 # By bandit, the values of the result's variables.
 type RunValues = list[dict[str, Array]]
@@ -81,11 +82,11 @@ class Study:
         return json.dumps(parts)
 
 
-def finished_runs(path: str | os.PathLike[str], signature: str) -> list[RunValues]:
+def finished_runs(path: str | os.PathLike[str], study: Study, signature: str) -> list[RunValues]:
     if not (file := Path(path).expanduser()).exists():
         return []
     result = SimulationResult.load(file)
-    old = json.loads(result.pulls.attrs.get("study", "{}"))
+    old = upgrade_signature(json.loads(result.pulls.attrs.get("study", "{}")), study.agents)
     for part, value in json.loads(signature).items():
         if old.get(part) != value:
             cause = f"a study with another {part}" if old else "a result that cannot be resumed"

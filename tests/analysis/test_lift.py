@@ -14,6 +14,7 @@ from benchmarks import lift as study
 
 no_sequence = pytest.mark.filterwarnings("ignore:there is no confidence sequence")
 VALID = ["valid_lower", "valid_upper"]
+CLICKS = 0, 1
 RATES = {"A": 0.2, "B": 0.7, "C": 0.2}
 
 
@@ -97,17 +98,16 @@ def test_contexts_are_averaged_under_shared_draws(inference):
         assert found.tolist() == pytest.approx(expected, abs=0.25 * sd)
 
 
-@pytest.mark.filterwarnings("ignore:the rewards have no known bounds")
 def test_the_sequence_survives_a_wrong_model_and_the_posterior_does_not():
     means = np.array(study.WORLDS["a wrong contextual model"])
     model = bb.RewardModel(bb.linear_model(3, 2), {"arm_index": [0, 1, 2]})
     bandits = [study.play(model, means, 2000, seed) for seed in range(8)]
-    found = pd.DataFrame(r for b in bandits for r in study.judge(b, means.mean(0) - 1, True))
+    found = pd.DataFrame(r for b in bandits for r in study.judge(b, means, True))
     assert found["holds"].all()
     assert found["posterior holds last"].mean() < 0.6
     assert (found["width"] / found["fixed width"]).between(1.3, 2).all()
     # One context picks its own rounds. A table of them has no sequence.
-    assert holds(bandits[0].lift(0, {"x": [1, 1]}), 1, 1.5, 1)
+    assert holds(bandits[0].lift(0, {"x": [1, 1]}, bounds=(-1, 3.5)), 1, 1.5, 1)
     for context in ({"x": [[1, 0], [1, 1]]}, {"x": [1, 0.5]}):
         with pytest.warns(UserWarning, match="Leave out context="):
             assert bandits[0].lift(0, context)[VALID].isna().all(axis=None)
@@ -115,14 +115,16 @@ def test_the_sequence_survives_a_wrong_model_and_the_posterior_does_not():
 
 def test_it_needs_no_model_and_ignores_past_rows():
     bandit = play(logging(), 1000)
-    table = bandit.lift("A")
+    table = bandit.lift("A", bounds=CLICKS)
     assert table["mean"].isna().all()
     assert holds(table, "B", 0.5, 0.35)
     assert holds(table, "C", 0, 0.35)
-    assert bandit.lift("B").loc["A", VALID].tolist() == pytest.approx(-table.loc["B", VALID][::-1])
-    assert holds(table, "B", bandit.lift("A", level=0.5).loc["B", "valid_lower"], 1)
+    assert bandit.lift("B", bounds=CLICKS).loc["A", VALID].tolist() == pytest.approx(
+        -table.loc["B", VALID][::-1]
+    )
+    assert holds(table, "B", bandit.lift("A", bounds=CLICKS, level=0.5).loc["B", "valid_lower"], 1)
     bandit.learn({"arm": ["C"] * 500, "reward": [1] * 500})
-    pd.testing.assert_frame_equal(bandit.lift("A"), table)
+    pd.testing.assert_frame_equal(bandit.lift("A", bounds=CLICKS), table)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +133,7 @@ def test_it_needs_no_model_and_ignores_past_rows():
 )
 def test_it_says_what_to_turn_on(settings, advice):
     with pytest.warns(UserWarning, match=advice):
-        table = play(logging(coins(), **settings), 20).lift("A")
+        table = play(logging(coins(), **settings), 20).lift("A", bounds=CLICKS)
     assert table[VALID].isna().all(axis=None)
     assert table["mean"].notna().all()
 
@@ -147,8 +149,8 @@ def test_quick_successes_do_not_count_before_slow_ones():
         for converted in due.pop(now, ()):
             bandit.update(converted, 1)
         if now == 400:
-            assert bandit.lift("A").loc["B", VALID].tolist() == [-1, 1]
-    table = bandit.lift("A")
+            assert bandit.lift("A", bounds=CLICKS).loc["B", VALID].tolist() == [-1, 1]
+    table = bandit.lift("A", bounds=CLICKS)
     assert holds(table, "B", 0, 0.4)
     assert 980 < table.attrs["decisions"]["B"] < 1020
 
@@ -158,24 +160,24 @@ def test_a_lost_outcome_holds_back_only_its_own_arm():
     while (lost := bandit.select()).arm != "C":
         bandit.update(lost, 0)
     with pytest.warns(UserWarning, match="holds back up to 500 .* expiry="):
-        used = play(bandit, 500).lift("A").attrs["decisions"]
+        used = play(bandit, 500).lift("A", bounds=CLICKS).attrs["decisions"]
     assert used["C"] < 130 < 580 < used["B"]
     bandit.update(lost, 0)
-    assert bandit.lift("A").attrs["decisions"]["C"] > 580
+    assert bandit.lift("A", bounds=CLICKS).attrs["decisions"]["C"] > 580
 
 
 def test_added_and_retired_arms_are_compared_while_both_were_on_offer():
     bandit = play(logging(["A", "B"], bb.UCB()), 600, {"A": 0.9, "B": 0.9})
     bandit.add_arms(["C"])
-    assert bandit.lift("A").loc["C", VALID].tolist() == [-1, 1]
-    assert holds(table := play(bandit, 1000).lift("A"), "C", 0, 0.7)
+    assert bandit.lift("A", bounds=CLICKS).loc["C", VALID].tolist() == [-1, 1]
+    assert holds(table := play(bandit, 1000).lift("A", bounds=CLICKS), "C", 0, 0.7)
     assert 950 < table.attrs["decisions"]["C"] < 1000
     bandit.retire("A")
-    later = play(bandit, 500, {"B": 1, "C": 1}).lift("A")
+    later = play(bandit, 500, {"B": 1, "C": 1}).lift("A", bounds=CLICKS)
     assert later.loc["C", VALID].tolist() == pytest.approx(table.loc["C", VALID], abs=0.02)
-    assert list(bandit.lift("B").index) == ["B", "C"]
+    assert list(bandit.lift("B", bounds=CLICKS).index) == ["B", "C"]
     bandit.add_arms(["A"])
-    decisions = play(bandit, 100).lift("B").attrs["decisions"]
+    decisions = play(bandit, 100).lift("B", bounds=CLICKS).attrs["decisions"]
     assert 1690 < decisions["A"] < 1700  # none of the 500 while it was retired
 
 
@@ -185,7 +187,7 @@ def test_only_the_rounds_that_offered_both_arms_count(tmp_path):
         play(bandit, 2, dict.fromkeys("ABC", 0.1), seed)
         play(bandit, 2, dict.fromkeys("ABC", 0.9), seed, available=["A", "B"])
     bandit.save(tmp_path / "ads.bandit")
-    table = bb.Bandit.load(tmp_path / "ads.bandit", list("ABC")).lift("A")
+    table = bb.Bandit.load(tmp_path / "ads.bandit", list("ABC")).lift("A", bounds=CLICKS)
     assert holds(table, "B", 0, 0.4)
     assert holds(table, "C", 0, 0.5)
     assert table.attrs["decisions"]["C"] <= 600
@@ -195,14 +197,27 @@ def test_a_log_that_lacks_the_offers_is_told_by_its_propensities():
     bandit = play(play(play(logging(), 100), 3, available=["A", "B"]), 100)
     del bandit._loop.history.offer.buffer[:]  # as in format 1
     with pytest.warns(UserWarning, match="lacked an arm"):
-        bandit.lift("A")
+        assert bandit.lift("A", bounds=CLICKS)[VALID].isna().all(axis=None)
+
+
+def test_cancelling_the_failures_of_one_arm_makes_it_no_winner():
+    bandit, rng = logging(["A", "B"], bb.UCB(), floor=0.5), np.random.default_rng(0)
+    for decision in bandit.select_many(3000):
+        clicked = rng.random() < 0.7
+        if decision.arm == "B" and not clicked:
+            bandit.cancel(decision)
+        else:
+            bandit.update(decision, clicked)
+    table = bandit.lift("A", bounds=CLICKS)
+    assert holds(table, "B", 0, 0.5)
+    assert holds(table, "B", 0.3, 0.5)  # had they all been clicks
 
 
 def test_another_arm_played_leaves_no_sequence():
     bandit = play(logging(), 100)
     bandit.update(bandit.select(available=["A", "B"]), 1, played="C")
     with pytest.warns(UserWarning, match="round 101 has no propensity"):
-        assert bandit.lift("A")[VALID].isna().all(axis=None)
+        assert bandit.lift("A", bounds=CLICKS)[VALID].isna().all(axis=None)
 
 
 def test_rounds_with_a_lone_candidate_are_left_out():
@@ -210,7 +225,7 @@ def test_rounds_with_a_lone_candidate_are_left_out():
     for seed in range(400):
         play(bandit, 2, {"A": 0.1, "B": 0.1}, seed)
         play(bandit, 1, {"B": 1}, available=["B"])
-    assert holds(bandit.lift("A"), "B", 0, 0.25)
+    assert holds(bandit.lift("A", bounds=CLICKS), "B", 0, 0.25)
 
 
 def test_cohorts_that_share_a_choice_have_no_sequence():
@@ -219,12 +234,12 @@ def test_cohorts_that_share_a_choice_have_no_sequence():
         for decision in bandit.select_many(3, together=True):
             bandit.update(decision, 1)
     with pytest.warns(UserWarning, match="cohort"):
-        assert bandit.lift("A")[VALID].isna().all(axis=None)
+        assert bandit.lift("A", bounds=CLICKS)[VALID].isna().all(axis=None)
 
 
 def test_both_arms_need_a_floor():
     with pytest.warns(UserWarning, match="'C' has no floor"):
-        table = play(logging(floor={"A": 0.3, "B": 0.1}), 800).lift("A")
+        table = play(logging(floor={"A": 0.3, "B": 0.1}), 800).lift("A", bounds=CLICKS)
     assert holds(table, "B", 0.5, 0.5)
     assert table.loc["C", VALID].isna().all()
 
@@ -242,19 +257,29 @@ def test_constraints_and_regions():
 def test_forgetting_leaves_the_mean_over_all_rounds():
     bandit = play(logging(forgetting=bb.Window(50)), 700)
     with pytest.warns(UserWarning, match="not today's lift"):
-        table = play(bandit, 700, {"A": 0.7, "B": 0.2, "C": 0.2}).lift("A")
+        table = play(bandit, 700, {"A": 0.7, "B": 0.2, "C": 0.2}).lift("A", bounds=CLICKS)
     assert holds(table, "B", 0, 0.35)
+
+
+def test_stakes_that_a_context_sets_are_no_bounds():
+    with pm.Model() as model:
+        chance = pm.Beta("p", 1, 1, shape=2)[pm.Data("arm_index", np.array([0]))]
+        pm.Deterministic("gain", chance * pm.Data("basket", [1.0]))
+        pm.Bernoulli("sold", chance, observed=[0])
+    bandit = logging(bb.RewardModel(model, {"arm_index": [0, 1]}, reward="gain"))
+    bandit.update_many(bandit.select_many({"basket": [1, 2, 30, 1]}), [1, 0, 0, 1])
+    with pytest.warns(UserWarning, match="bounds="):
+        assert bandit.lift(0)[VALID].isna().all(axis=None)
 
 
 def test_rewards_without_bounds():
     bandit, rng = logging(), np.random.default_rng(0)
-    for _ in range(50):
-        bandit.update(bandit.select(), 0)
-    assert bandit.lift("A").loc["B", VALID].tolist() == [-np.inf, np.inf]
-    for _ in range(500):
-        bandit.update(bandit.select(), rng.uniform(0, 5))
-    with pytest.warns(UserWarning, match="bounds="):
-        assert holds(bandit.lift("A"), "B", 0, 2)
+    for rewards in rng.integers(2, size=50), rng.uniform(0, 5, 500):
+        for reward in rewards:
+            bandit.update(bandit.select(), reward)
+        with pytest.warns(UserWarning, match="bounds="):
+            assert bandit.lift("A")[VALID].isna().all(axis=None)
+    assert holds(bandit.lift("A", bounds=(0, 5)), "B", 0, 2)
     assert np.ptp(bandit.lift("A", bounds=(0, 100)).loc["B", VALID]) > 8
     with pytest.raises(ValueError, match=r"reward of round \d+ is .* out of bounds"):
         bandit.lift("A", bounds=(0, 4))

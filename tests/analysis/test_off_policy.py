@@ -46,10 +46,10 @@ def log():
 
 def test_estimates_follow_their_formulas():
     log = {"arm": [0, 0, 1, 1], "reward": [1, 0, 1, 3], "propensity": [0.5, 0.25, 0.5, 0.75]}
-    table = bb.evaluate(fixed([0.25, 0.75]), log)  # weights 1/2, 1, 3/2, 1
+    table = bb.evaluate(fixed([0.25, 0.75]), log, bounds=(0, 3))  # weights 1/2, 1, 3/2, 1
     assert table.loc["ips", "estimate"] == pytest.approx(5 / 4)
     assert table.loc["snips", "ess"] == pytest.approx(16 / 4.5)
-    table = bb.evaluate(fixed([0.5, 0.5]), log)  # weights 1, 2, 1, 2/3
+    table = bb.evaluate(fixed([0.5, 0.5]), log, bounds=(0, 3))  # weights 1, 2, 1, 2/3
     assert table.loc[["ips", "snips"], "estimate"].tolist() == pytest.approx([1, 4 / (14 / 3)])
 
 
@@ -57,7 +57,7 @@ def test_estimates_follow_their_formulas():
 @pytest.mark.parametrize("level", [0.9, 0.99])
 def test_equal_weights_give_the_clopper_pearson_interval(clicks, n, level):
     log = {"arm": [0] * n, "reward": np.arange(n) < clicks, "propensity": [1] * n}
-    table = bb.evaluate(fixed([1]), log, level=level)
+    table = bb.evaluate(fixed([1]), log, bounds=(0, 1), level=level)
     low, high = stats.binomtest(clicks, n).proportion_ci(level)
     for name in ("replay", "ips", "snips"):
         ends = table.loc[name, ["lower", "upper"]].tolist()
@@ -80,7 +80,10 @@ def test_no_sales_leave_room_for_the_highest_price():
 def test_constant_rewards_of_unknown_scale_give_no_finite_interval():
     bandit, log = bb.Bandit(bb.gaussian_model(1)), {"arm": [0] * 9, "reward": [0] * 9}
     log["propensity"] = [1] * 9
-    assert np.isinf(bb.evaluate(bandit, log)[["lower", "upper"]]).all(axis=None)
+    with pytest.warns(UserWarning, match="bounds="):
+        table = bb.evaluate(bandit, log)
+    assert table[["lower", "upper"]].isna().all(axis=None)
+    assert (table["estimate"] == 0).all()
     assert bb.evaluate(bandit, log, bounds=(0, 50))["upper"].between(10, 20).all()
 
 
@@ -115,7 +118,7 @@ def test_a_contextual_policy_is_valued_and_the_model_narrows_the_interval(kind):
         model = bb.EstimatorModel(Ridge(), 2, context={"x": [0.0, 0.0]})
     bandit, log = bb.Bandit(model, seed=0), contextual_log(600, rng)
     bandit.learn(contextual_log(600, rng))
-    table = bb.evaluate(bandit, log, level=0.999)
+    table = bb.evaluate(bandit, log, bounds=(log["reward"].min(), log["reward"].max()), level=0.999)
     assert covers(table, 5 + np.stack(log["x"])[:, 1].clip(0).mean())
     width = table["upper"] - table["lower"]
     assert width["doubly_robust"] < 0.95 * width["snips"] < 0.3 * width["ips"]
@@ -139,7 +142,7 @@ def test_learning_replay_matches_live_play_on_an_uneven_log():
     rng, rates, chances = np.random.default_rng(3), np.array([0.1, 0.9]), np.array([0.8, 0.2])
     arm = rng.choice(2, 2000, p=chances)
     log = {"arm": arm, "reward": rng.random(2000) < rates[arm], "propensity": chances[arm]}
-    table = bb.evaluate(fixed([0.5, 0.5]), log, learning=True, level=0.999)
+    table = bb.evaluate(fixed([0.5, 0.5]), log, bounds=(0, 1), learning=True, level=0.999)
     assert covers(table, 0.5)  # matching without thinning would give 0.26
     assert table.loc["replay", "rows"] == pytest.approx(400, abs=60)
     bandit = bb.Bandit(bb.bernoulli_model(2), seed=0)
@@ -178,7 +181,9 @@ def test_a_history_is_a_log():
 
 def test_the_floor_is_part_of_the_policy(log):
     with_floor, plain = fixed(BEST, floor=0.1), fixed([0.1, 0.1, 0.8])
-    pd.testing.assert_frame_equal(bb.evaluate(with_floor, log), bb.evaluate(plain, log))
+    pd.testing.assert_frame_equal(
+        bb.evaluate(with_floor, log, bounds=(0, 1)), bb.evaluate(plain, log, bounds=(0, 1))
+    )
 
 
 @pytest.mark.parametrize(
@@ -193,7 +198,7 @@ def test_the_floor_is_part_of_the_policy(log):
 )
 def test_poor_overlap_warns(log, change, chances, words):
     with pytest.warns(bb.OverlapWarning, match=words):
-        table = bb.evaluate(fixed(chances), change(log))
+        table = bb.evaluate(fixed(chances), change(log), bounds=(0, 1))
     assert "average" in words or covers(table, COMMON @ chances)
 
 
@@ -243,9 +248,14 @@ def test_the_open_bandit_sample_cannot_rank_items():
     log = pd.read_csv(OBD, usecols=["item_id", "click", "propensity_score"])
     log.columns = ["arm", "reward", "propensity"]
     rates = log.groupby("arm")["reward"].mean()
-    worst, best = (bb.evaluate(fixed(np.eye(34)[a]), log) for a in (rates.idxmin(), rates.idxmax()))
+    worst, best = (
+        bb.evaluate(fixed(np.eye(34)[a]), log, bounds=(0, 1))
+        for a in (rates.idxmin(), rates.idxmax())
+    )
     assert (worst["upper"] > best["lower"]).all()
-    assert bb.evaluate(fixed([1 / 34] * 34), log).loc["ips", "estimate"] == pytest.approx(0.0046)
+    assert bb.evaluate(fixed([1 / 34] * 34), log, bounds=(0, 1)).loc[
+        "ips", "estimate"
+    ] == pytest.approx(0.0046)
 
 
 def test_clicks_do_not_count_before_the_silence_around_them_has_expired():

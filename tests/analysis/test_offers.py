@@ -30,14 +30,14 @@ def greedy(**settings):
     [(), (["C", "B"], list(PAY)), ("('B', 'C')", np.nan), ('["B","C"]', ""), ("B; C", "{A,B,C}")],
 )
 def test_the_policy_chooses_among_the_available_arms(forms):
-    table = bb.evaluate(greedy(), log(*forms))
+    table = bb.evaluate(greedy(), log(*forms), bounds=(0, 1))
     assert table.loc[["ips", "snips"], "estimate"].tolist() == pytest.approx([0.75] * 2)
 
 
 def test_replay_and_floors_keep_to_them_too():
-    replay = bb.evaluate(greedy(), log(), learning=True).loc["replay"]
+    replay = bb.evaluate(greedy(), log(), bounds=(0, 1), learning=True).loc["replay"]
     assert replay["estimate"] == pytest.approx(0.75, abs=0.06)
-    floored = bb.evaluate(greedy(floor={"C": 0.2}), log())
+    floored = bb.evaluate(greedy(floor={"C": 0.2}), log(), bounds=(0, 1))
     assert floored.loc["ips", "estimate"] == pytest.approx(0.8 * 0.75)
 
 

@@ -42,6 +42,13 @@ def test_the_command_agrees_with_the_library(bandit, recommend):
     assert warnings == []
 
 
+def test_amounts_need_bounds(bandit, recommend):
+    log = bandit.history()[:300].eval("reward = reward * 2.5")
+    arms, warnings = recommend(log, SEQUENCE + " --family normal")
+    assert arms["B"]["valid_lower"] is None
+    assert "--bounds" in warnings[0]
+
+
 def test_a_sorted_log_has_no_sequence(bandit, recommend):
     arms, warnings = recommend(bandit.history()[:300].sort_values("arm"), SEQUENCE)
     assert arms["B"]["valid_lower"] is None
@@ -67,8 +74,9 @@ def test_bad_options(bandit, recommend, capsys, change, options, message):
 
 def test_cancelled_decisions_and_lists_of_available_arms_are_read(recommend):
     bandit = bb.Bandit(bb.bernoulli_model(list("ABC")), floor=0.2, propensities=True, seed=0)
-    bandit.cancel(bandit.select())
     for visitor in range(200):
+        if visitor % 40 == 0:
+            bandit.cancel(bandit.select())
         decision = bandit.select(available=["A", "C"] if visitor % 2 else None)
         bandit.update(decision, decision.arm == "B")
     arms, warnings = recommend(bandit.history(), SEQUENCE)

@@ -126,6 +126,37 @@ def test_numbered_arms_cannot_rewrite_the_history():
     assert bandit.history().loc[1, ["price", "cents"]].tolist() == [10, 1000]
 
 
+def test_past_rows_keep_the_inputs_that_were_played(tmp_path):
+    def priced(*values):
+        with pm.Model() as model:
+            pm.Normal("spend", pm.Normal("slope") * pm.Data("price", [0.0]), 1, observed=[0.0])
+        return bb.RewardModel(model, pd.DataFrame({"price": values}, ["low", "high"]))
+
+    bandit, cheaper = bb.Bandit(priced(3.0, 4.0), journal=tmp_path / "shop.db"), priced(1.0, 2.0)
+    bandit.update(bandit.select(available=["low"]), 6.0)
+    pending = bandit.select(available=["high"])
+    bandit.save(tmp_path / "shop")
+    reopened = bb.Bandit(cheaper, journal=bb.Journal(tmp_path / "shop.db", refit=True))
+    bandit.set_model(cheaper)
+    for each in bandit, reopened, bb.Bandit.load(tmp_path / "shop", cheaper, refit=True):
+        each.update(pending, 8.0)
+        assert each.history()["price"].tolist() == [3, 4]
+        slope = (3 * 6 + 4 * 8) / (1 + 3**2 + 4**2)
+        np.testing.assert_allclose(each.summary()["mean"], [slope, 2 * slope], atol=0.01)
+
+
+def test_a_row_keeps_the_coord_that_was_played_when_its_arm_takes_another():
+    def offering(layout):
+        with pm.Model(coords={"layouts": ["grid", "list"]}) as model:
+            pm.Normal("spend", pm.Normal("look", dims="layouts")[index("layout")], observed=[0.0])
+        return bb.RewardModel(model, pd.DataFrame({"layout": [layout]}, ["home"]))
+
+    bandit = bb.Bandit(offering("grid"))
+    bandit.update(bandit.select(), 3.0)
+    bandit.set_model(offering("list"))
+    assert bandit.history(labels=True)["layout"].tolist() == ["grid"]
+
+
 def test_any_list_of_labels_brings_retired_arms_back():
     bandit = bb.Bandit(AB, bb.UCB())
     for labels in ("A",), np.array(["A"]), pd.Index(["A"]):

@@ -20,7 +20,7 @@ def test_the_lines_are_the_tables_of_their_rounds():
 def test_the_best_of_many_arms_are_named():
     rates = {arm: float(arm in "CEFG") for arm in "ABCDEFG"}
     bandit = play(logging(list(rates), bb.UCB(), floor=0.1), 600, rates)
-    legend = bb.plots.lift(bandit, "A", ax=Figure().subplots()).get_legend()
+    legend = bb.plots.lift(bandit, "A", bounds=(0, 1), ax=Figure().subplots()).get_legend()
     assert [text.get_text() for text in legend.get_texts()][:4] == list("CEFG")
 
 

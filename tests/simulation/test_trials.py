@@ -12,7 +12,7 @@ import xarray as xr
 from scipy import stats
 
 import bayesbandits as bb
-from tests.loop.test_constraints import trial
+from tests.choice.test_constraints import trial
 from tests.support import index
 
 PRICES, CHANCES = np.array([29.9, 34.9, 39.9, 44.9]), [0.8, 0.6, 0.3, 0.1]

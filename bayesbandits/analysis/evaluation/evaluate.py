@@ -1,17 +1,16 @@
 """What a policy would have earned, judged from another policy's log."""
 
-import warnings
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesbandits.analysis.evaluation.log import Log, read_log, was_learned
+from bayesbandits.analysis.evaluation.log import NO_BOUNDS, Log, read_log, was_learned
 from bayesbandits.analysis.evaluation.play import frozen_chances, predictions, replay_learning
 from bayesbandits.analysis.evaluation.scores import Overlap, Scorer
 from bayesbandits.data.members import find_newcomers
-from bayesbandits.errors import require_count
+from bayesbandits.errors import require_count, warn
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Look
 
@@ -32,7 +31,7 @@ class OverlapWarning(UserWarning):
     >>> import bayesbandits as bb
     >>> log = {"arm": ["A"] * 200, "reward": [0, 1] * 100, "propensity": [1.0] * 200}
     >>> with warnings.catch_warnings(record=True) as caught:
-    ...     table = bb.evaluate(bb.Bandit(["A", "B"], bb.UCB()), log)
+    ...     table = bb.evaluate(bb.Bandit(["A", "B"], bb.UCB()), log, bounds=(0, 1))
     >>> caught[0].category is bb.OverlapWarning
     True
     """
@@ -69,8 +68,8 @@ def evaluate(
     reward : str, optional
         A column with each row's reward. By default the model works it out from the outcomes.
     bounds : (float, float), optional
-        The lowest and highest reward that one round can give. They are known for Bernoulli
-        outcomes. Otherwise the default is the range seen, too narrow if large rewards are rare.
+        The lowest and highest reward that one round can give. A model with Bernoulli outcomes
+        tells them, unless a context sets the stakes. Without bounds, the intervals are NaN.
     level : float, default 0.9
         The intervals' coverage.
     seed : int, default 0
@@ -86,13 +85,14 @@ def evaluate(
     -----
     OverlapWarning
         If the log has few or no rounds like those that the policy would play.
+    UserWarning
+        If the bounds are not known.
 
     Notes
     -----
     Each end of an interval is a Bayesian bootstrap quantile after adding one row: the worst that
     could have come, at the largest weight seen. For clicks at equal weights this is the
-    Clopper–Pearson interval. Rewards that never vary and have no bounds give an infinite one. `ess`
-    is (Σ weight)² / Σ weight².
+    Clopper–Pearson interval. `ess` is (Σ weight)² / Σ weight².
 
     The doubly robust estimator fits the bandit's model from its prior, or each arm's mean if there
     is no model, to earlier rows only. It refits up to 11 times, and does not score the first 1% of
@@ -104,14 +104,14 @@ def evaluate(
     >>> log = {"arm": ["A", "B"] * 200, "reward": [0, 1, 0, 0] * 100, "propensity": [0.5] * 400}
     >>> always_b = bb.Bandit(["A", "B"], bb.UCB())
     >>> always_b.retire("A")
-    >>> bb.evaluate(always_b, log).loc[["snips"]].round(2)
+    >>> bb.evaluate(always_b, log, bounds=(0, 1)).loc[["snips"]].round(2)
                estimate  lower  upper    ess  rows
     estimator
     snips           0.5   0.44   0.56  200.0   400
     """
     if not hasattr(bandit, "_loop"):
         raise ValueError(f"bandit must be a Bandit, not {type(bandit).__name__}")
-    if not isinstance(level, Real) or not 0.5 <= float(level) < 1:
+    if not isinstance(level, Real) or not 0.5 <= level < 1:
         raise ValueError(f"level must be a number from 0.5 to below 1, not {level!r}")
     if learning not in (True, False):
         raise ValueError(f"learning must be True or False, not {learning!r}")
@@ -129,10 +129,10 @@ def evaluate(
         rounds = read_log(log, problem.model, reward, bounds, limits.reads if limits else ())
         leaked = was_learned(rounds, view)
     if leaked:
-        warnings.warn(
+        warn(
             "the bandit has learned from this log, so it will look better than it is. Evaluate "
             "bandit.as_of(round) on the rows after that round.",
-            stacklevel=2,
+            UserWarning,
         )
     # A copy, so that the live bandit is neither changed nor kept waiting.
     copy, rng = bandit.as_of(view.rounds)._loop, np.random.default_rng(seed)
@@ -140,7 +140,9 @@ def evaluate(
         copy.change_arms(lambda _: problem)
     results, overlap = (_learning if learning else _frozen)(copy, rounds, level, rng)
     if trouble := overlap.trouble():
-        warnings.warn(trouble, OverlapWarning, stacklevel=2)
+        warn(trouble, OverlapWarning)
+    if rounds.bounds is None:
+        warn(f"there are no intervals, because {NO_BOUNDS}.", UserWarning)
     table = pd.DataFrame(list(results.values()), pd.Index(list(results), name="estimator"))
     table.attrs = {"pending": rounds.pending, "logged": float(rounds.rewards.mean())}
     return table
@@ -154,7 +156,7 @@ def _frozen(copy: Loop, log: Log, level: float, rng: np.random.Generator) -> Res
     weights = chances[log.context, log.arm] / log.propensity
     shares = np.bincount(log.context) @ chances / len(log)
     overlap = Overlap(weights, log.never_played(shares))
-    scorer = Scorer(log.bounds, log.bounded, level, overlap.missing)
+    scorer = Scorer(log.bounds, level, overlap.missing)
     kept = rng.random(len(log)) * weights.max() < weights
     start, at_arm, under_policy = predictions(copy, log, chances, rng)
     return {
@@ -171,5 +173,5 @@ def _learning(copy: Loop, log: Log, level: float, rng: np.random.Generator) -> R
     kept, chosen = replay_learning(copy, log, rng)
     shares = np.bincount(chosen, minlength=len(log.labels)) / len(log)
     overlap = Overlap(kept / log.propensity.min(), log.never_played(shares))
-    scorer = Scorer(log.bounds, log.bounded, level, overlap.missing)
+    scorer = Scorer(log.bounds, level, overlap.missing)
     return {"replay": scorer.normalised(np.ones(kept.sum()), log.rewards[kept])}, overlap

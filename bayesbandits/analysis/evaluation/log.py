@@ -27,6 +27,11 @@ from bayesbandits.errors import Unsuitable, listing
 from bayesbandits.loop.view import View
 
 _FINGERPRINT, _LEAST_SWITCHES = 100, 20
+NO_BOUNDS = (
+    "the rewards have no known bounds, and the range seen may lack a rare large one. Pass "
+    "bounds=(lowest, highest) for one round's reward, such as (0, 1) for clicks, or a command's "
+    "--bounds"
+)
 
 
 @dataclass(frozen=True)
@@ -41,8 +46,7 @@ class Log:
     context: Array  # positions in `contexts`
     contexts: Columns  # the distinct ones
     offers: Sequence[tuple[int, ...] | None]  # by context, the available arms, or None for all
-    bounds: tuple[float, float]
-    bounded: bool  # whether the bounds are known, and not just the range seen
+    bounds: tuple[float, float] | None
     pending: int
     fields: Mapping[str, Field]
 
@@ -123,8 +127,8 @@ def read_log(
     rewards = column(reward) if reward else _rewards(rows, model)
     if bounds is not None:
         bounds = checked_bounds(bounds, rewards, names)
-    else:
-        bounds = natural_bounds(rewards, None if reward else columns, model)
+    elif not reward:
+        bounds = natural_bounds(columns, model)
     context = {name: columns[name] for name in inputs if name in deciding}
     codes, offers = np.zeros(len(kept), int), list[tuple[int, ...] | None]([None])
     if (offered := free_name("available", schema.fields)) in given:
@@ -142,8 +146,7 @@ def read_log(
         which,
         {name: contexts[name] for name in context},
         by_context,
-        bounds or (rewards.min(), rewards.max()),
-        bounds is not None,
+        bounds,
         int((decided & ~complete).sum()),
         schema.fields,
     )
@@ -222,22 +225,25 @@ def checked_bounds(bounds: Any, rewards: Array, names: Sequence[Any]) -> tuple[f
     return low, high
 
 
-def natural_bounds(
-    rewards: Array, columns: Columns | None, model: Model
-) -> tuple[float, float] | None:
-    """Tell what a round could have paid, even if none did. `columns` are those of the rounds."""
-    if not (columns and (laws := getattr(model, "likelihoods", {}))):
-        return (0.0, 1.0) if np.isin(rewards, (0, 1)).all() else None
-    if any(law.family != "Bernoulli" for law in laws.values()):
+def natural_bounds(columns: Columns, model: Model) -> tuple[float, float] | None:
+    """Tell what a round could have paid, if the model says. `columns` are those of the rounds."""
+    laws = getattr(model, "likelihoods", {})
+    if not laws or any(law.family != "Bernoulli" for law in laws.values()):
         return None
+
+    def possible(inputs: Columns) -> Array:
+        n, rewards = len(next(iter(inputs.values()))), []
+        for values in product((0.0, 1.0), repeat=len(laws)):
+            outcomes = {name: np.full(n, value) for name, value in zip(laws, values, strict=True)}
+            rewards.append(_rewards(Rows.past([None] * n, inputs | outcomes, np.ones(n)), model))
+        return np.concatenate(rewards)
+
     # An arm that was never played may pay more than any that was.
-    unplayed = crossed(model.arms, {name: column[:1] for name, column in columns.items()}, 1)
-    columns = {name: np.concatenate([column, unplayed[name]]) for name, column in columns.items()}
-    n, possible = len(rewards) + len(model.arms), []
-    for values in product((0.0, 1.0), repeat=len(laws)):
-        outcomes = {name: np.full(n, value) for name, value in zip(laws, values, strict=True)}
-        possible.append(_rewards(Rows.past([None] * n, columns | outcomes, np.ones(n)), model))
-    return float(np.min(possible)), float(np.max(possible))
+    first = {name: column[:1] for name, column in columns.items()}
+    listed = possible(crossed(model.arms, first, 1))
+    if (find_rows([np.unique(possible(columns))], [np.unique(listed)]) < 0).any():
+        return None  # the stakes vary with the context, so the rounds seen do not bound them
+    return float(listed.min()), float(listed.max())
 
 
 def distinct_contexts(context: Columns, n: int) -> tuple[Array, Columns]:

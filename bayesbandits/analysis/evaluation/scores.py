@@ -61,34 +61,36 @@ class Overlap:
 
 @dataclass(frozen=True)
 class Scorer:
-    bounds: tuple[float, float]
-    bounded: bool
+    bounds: tuple[float, float] | None  # without them there is no interval
     level: float
     missing: float  # the share of the policy's rounds that might have paid anything
 
     def normalised(self, weights: Array, rewards: Array) -> dict[str, float]:
         """Score a weighted mean: SNIPS, or replay."""
         if not weights.any():
-            return self._result(nan, -inf, inf, weights)
+            return self._result(nan, [-inf, inf], weights)
         ends = [
             (1 - self.missing) * self._end(rewards, weights, bound, weights.max(), side)
             + self.missing * bound
-            for side, bound in zip((-1, 1), self.bounds, strict=True)
+            for side, bound in self._sides()
         ]
-        return self._result(np.average(rewards, weights=weights), ends[0], ends[1], weights)
+        return self._result(np.average(rewards, weights=weights), ends, weights)
 
     def corrected(
         self, weights: Array, rewards: Array, at_arm: Array, under_policy: Array
     ) -> dict[str, float]:
         """Score a prediction plus its weighted error: doubly robust, or IPS if it is 0."""
         if not weights.any():
-            return self._result(nan, -inf, inf, weights)
+            return self._result(nan, [-inf, inf], weights)
         terms, ends = under_policy + weights * (rewards - at_arm), []
-        for side, bound in zip((-1, 1), self.bounds, strict=True):
+        for side, bound in self._sides():
             worst = side * np.max(side * (under_policy + weights * (bound - at_arm)))
             unseen = side * self.missing * max(0.0, np.max(side * (bound - under_policy)))
             ends.append(self._end(terms, np.ones(len(terms)), worst, 1.0, side) + unseen)
-        return self._result(terms.mean(), ends[0], ends[1], weights)
+        return self._result(terms.mean(), ends, weights)
+
+    def _sides(self) -> list[tuple[int, float]]:
+        return [(-1, self.bounds[0]), (1, self.bounds[1])] if self.bounds else []
 
     def _end(self, values: Array, weights: Array, worst: float, weight: float, side: int) -> float:
         values, weights = side * np.append(values, worst), np.append(weights, weight)
@@ -104,13 +106,8 @@ class Scorer:
         end = optimize.brentq(excess, 0, _NEARLY_1) if excess(_NEARLY_1) > 0 else 1
         return side * (low + span * end)
 
-    def _result(
-        self, estimate: float, lower: float, upper: float, weights: Array
-    ) -> dict[str, float]:
-        if self.bounded:
-            lower, upper = np.clip([lower, upper], *self.bounds) + 0.0
-        elif self.bounds[0] == self.bounds[1]:
-            lower, upper = -inf, inf  # rewards that never varied say nothing of their scale
+    def _result(self, estimate: float, ends: list[float], weights: Array) -> dict[str, float]:
+        lower, upper = np.clip(ends, *self.bounds) + 0.0 if self.bounds else (nan, nan)
         size = effective_size(weights)
         return dict(estimate=estimate, lower=lower, upper=upper, ess=size, rows=len(weights))
 
