@@ -81,6 +81,12 @@ class BaseEngine(Stateful, ABC):
         """
         return None
 
+    def draws_for_rewards(
+        self, columns: Columns, n: int, size: int, rng: np.random.Generator
+    ) -> Draws:
+        """`draws`, which need be right only for the rewards of these rows."""
+        return self.draws(size, rng)
+
     def marginals(self, columns: Columns, n: int, name: str | None = None) -> Marginals | None:
         """Return the exact posterior of the reward or a named quantity, if it has a closed form."""
         return None

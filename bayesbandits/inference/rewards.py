@@ -40,7 +40,7 @@ def sample(
     step, rewards, weights = max(1, _CHUNK_ELEMENTS // width), [], []
     for start in range(0, size, step):
         count = min(step, size - start)
-        draws = engine.draws(count, rng)
+        draws = engine.draws_for_rewards(columns, n, count, rng)
         values = draws.values(columns, n, scale=scale)
         if draws.is_whole or count == size:
             return values, draws.weights

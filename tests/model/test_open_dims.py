@@ -11,6 +11,9 @@ import pymc as pm
 import pytest
 
 import bayesbandits as bb
+from bayesbandits.inference.gaussian.blocks import BlockGaussian
+from bayesbandits.inference.rewards import sample
+from tests.support import assert_moments
 
 
 def chain(stores=("north", "south")):
@@ -216,3 +219,22 @@ def test_a_numpy_string_is_a_label():
         bandit.select({"store": store})
     assert bandit.history()["store"].tolist() == ["DE", "US"]
     assert bb.Bandit(bb.bernoulli_model(["A"])).select(available=[np.str_("A")]).arm == "A"
+
+
+def test_among_many_members_a_decision_draws_only_the_weights_that_it_reads(model, monkeypatch):
+    bandit, rng, size = bb.Bandit(model, seed=0), np.random.default_rng(0), 450
+    stores, offers = ["north", "south", *map(str, range(size - 2))], np.arange(size) % 2
+    sales = rng.normal(offers)
+    bandit.learn({"store": stores, "offer": offers, "sales": sales})
+    # The rewards of the first store under each offer, given one row of each store.
+    prior = 1 + 0.25 * np.eye(size) + np.outer(offers, offers)
+    across = 1 + 0.25 * np.eye(size)[0] + np.outer([0, 1], offers)
+    gain = np.linalg.solve(prior + np.eye(size), across.T).T
+    covariance = 1.25 + np.diag([0, 1]) - gain @ across.T
+    monkeypatch.delattr(BlockGaussian, "coloured")  # which draws all the weights
+    rows, engine = ({"store": np.zeros(2, int), "offer": np.array([0.0, 1])}, 2), bandit.engine
+    both = np.array([[1, 0], [-1, 1]])
+    sds = np.sqrt(np.diag(both @ covariance @ both.T))
+    singly = np.array([engine.draw_rewards(*rows) for _ in range(2000)])
+    for rewards in singly, sample(engine, *rows, rng, 2000)[0]:
+        assert_moments(rewards @ both.T, both @ gain @ sales, sds, 2000)

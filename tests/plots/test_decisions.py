@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 import bayesbandits as bb
 from bayesbandits.cli import main
-from tests.loop.test_constraints import TOXIC, taught, trial
+from tests.choice.test_constraints import TOXIC, taught, trial
 
 SAFE = bb.Constraint("toxicity", at_most=0.35, chance=0.5)
 

@@ -14,6 +14,8 @@ from bayesbandits.model.closed_forms.tabulated import ArmTable
 
 # The most weights that rows may link. Their covariance takes 1.2 GB.
 LARGEST_BLOCK = 12_000
+# Beyond this size of a block, a decision draws only the weights that its context reads.
+LARGE_BLOCK = 400
 _CACHE_SIZED = 2**16
 
 
@@ -130,15 +132,15 @@ class BlockGaussian(Stateful):
                 parts.append(slopes[stack.members[slot]] @ stack.roots[slot])
         return sqrt(sum(part @ part for part in parts))
 
-    def some_deviations(self, coordinates: Array, rng: np.random.Generator) -> Array:
+    def some_deviations(self, coordinates: Array, rng: np.random.Generator, *draws: int) -> Array:
         """Draw only these coordinates of z minus its mean."""
-        z = rng.standard_normal(len(coordinates))
+        z = rng.standard_normal((len(coordinates), *draws))
         sizes, slots = self._size[coordinates], self._slot[coordinates]
         for size, slot in dict.fromkeys(zip(sizes.tolist(), slots.tolist(), strict=True)):
             if size:
                 held = (sizes == size) & (slots == slot)
                 rows = self._stacks[size].roots[slot][self._place[coordinates[held]]]
-                z[held] = rows @ rng.standard_normal(size)
+                z[held] = rows @ rng.standard_normal((size, *draws))
         return z
 
     def multiply(self, located: Located, precision: float, shift: float) -> tuple[float, float]:

@@ -15,6 +15,7 @@ from bayesbandits.errors import ModelError, Unsuitable
 from bayesbandits.inference.draws import CHAINS, ThetaDraws
 from bayesbandits.inference.gaussian import sites as expectation_propagation
 from bayesbandits.inference.gaussian.blocks import (
+    LARGE_BLOCK,
     LARGEST_BLOCK,
     BlockGaussian,
     draw_predictors,
@@ -28,8 +29,6 @@ from bayesbandits.inference.settings import Laplace
 from bayesbandits.model.closed_forms.glm import GLMForm, glm_form
 from bayesbandits.model.program import Program
 
-# Beyond this size of a block, a decision draws only the weights that its context reads.
-_LARGE_BLOCK = 400
 # The rows of a wider model are too large to keep whole, for another engine to take over.
 _MOST_WEIGHTS_TO_KEEP_ROWS = 2000
 # Sites go stale as later rows move the weights, and most while each weight has few rows.
@@ -192,7 +191,7 @@ class GLMEngine(CheckedGaussian):
         return self._form.theta.one([self._z.mean, _UNIT])
 
     def draw_rewards(self, columns: Columns, n: int, scale: float = 1.0) -> Array:
-        if self._particles or not self._form.reward_slopes or self._z.largest <= _LARGE_BLOCK:
+        if self._particles or not self._form.reward_slopes or self._z.largest <= LARGE_BLOCK:
             return super().draw_rewards(columns, n, scale)
         needed = (self._form.reward_slopes.one((), columns, n)[0] != 0).nonzero()[0]
         z = self._z.mean.copy()

@@ -16,6 +16,7 @@ from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.inference.base import EXACT, Install, ModelEngine
 from bayesbandits.inference.draws import CHAINS, ThetaDraws
 from bayesbandits.inference.gaussian.blocks import (
+    LARGE_BLOCK,
     LARGEST_BLOCK,
     BlockGaussian,
     Located,
@@ -23,6 +24,7 @@ from bayesbandits.inference.gaussian.blocks import (
     require_room,
 )
 from bayesbandits.model.closed_forms.gaussian import gaussian_form
+from bayesbandits.model.closed_forms.glm import reward_slopes
 from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.program import Program
 
@@ -93,6 +95,32 @@ class GaussianEngine(ModelEngine):
             variance = self._variances(None, self._rng)
             z *= sqrt(variance)
         return self._form.theta.one([z + self._z.mean, np.float64(variance)])
+
+    def _weights_read(self, columns: Columns, n: int) -> Array | None:
+        """Find the weights that some rows' rewards read, if drawing only those saves much."""
+        slopes = self._program.derive(reward_slopes) if self._z.largest > LARGE_BLOCK else None
+        return None if slopes is None else (slopes.one((), columns, n)[0] != 0).nonzero()[0]
+
+    def draw_rewards(self, columns: Columns, n: int, scale: float = 1.0) -> Array:
+        read = self._weights_read(columns, n)
+        if read is None:
+            return super().draw_rewards(columns, n, scale)
+        variance = self._variances(None, self._rng) if self._form.variance else 1.0
+        z = self._z.mean.copy()
+        z[read] += scale * sqrt(variance) * self._z.some_deviations(read, self._rng)
+        theta = self._form.theta.one([z, np.float64(variance)])
+        return self._program.reward.one(theta, columns, n)[0]
+
+    def draws_for_rewards(
+        self, columns: Columns, n: int, size: int, rng: np.random.Generator
+    ) -> ThetaDraws:
+        read = self._weights_read(columns, n)
+        if read is None:
+            return self.draws(size, rng)
+        variance = self._variances(size, rng) if self._form.variance else np.ones(size)
+        z = np.tile(self._z.mean, (size, 1))
+        z[:, read] += (self._z.some_deviations(read, rng, size) * np.sqrt(variance)).T
+        return self._as_draws(self._form.theta.batch([z, variance]))
 
     def _variances(self, size: int | None, rng: np.random.Generator) -> Any:
         return self._scale / np.maximum(rng.standard_gamma(self._shape, size), SMALLEST_GAMMA)

@@ -100,10 +100,7 @@ def glm_form(program: Program) -> GLMForm:
             raise Unsuitable(f"{name!r} has no single affine predictor that could be found")
         logp = concave_logp(program, graph, outcome, predictor, ()).kernel
         links[name] = GLMLink(whitener.design(predictor), logp, list(logp.reads))
-    reward_slopes = None
-    if (predictor := find_predictor([graph.reward], [graph.reward], graph)) is not None:
-        # Unrelated weights for the rows keep their slopes from cancelling.
-        reward_slopes = whitener.design(predictor * pt.sqrt(pt.arange(graph.n_rows) + np.pi))
+    predictor = find_predictor([graph.reward], [graph.reward], graph)
     theta = whitener.theta()
     z = np.random.default_rng(0).standard_normal(whitener.size) / 4
     for name, link in links.items():
@@ -113,7 +110,7 @@ def glm_form(program: Program) -> GLMForm:
         predictors = np.array([offset.item() + slopes @ z for slopes, offset in designs])
         (claimed,) = link.logp.one([predictors], program.probe, PROBE_ROWS)
         confirm(program, graph, name, [(theta.one([z, np.float64(1)]), claimed)])
-    form = GLMForm(whitener.size, theta, links, reward_slopes)
+    form = GLMForm(whitener.size, theta, links, program.derive(reward_slopes))
     (outcome, *others), stand_in = graph.outcomes.values(), pt.dvector()
     observed = find_predictor([outcome.logp], outcome.params, graph)
     if others or predictor is None or observed is None or not is_same(predictor, observed):
@@ -125,6 +122,16 @@ def glm_form(program: Program) -> GLMForm:
     return replace(
         form, table=table, reward=Kernel(reward, [stand_in], graph.columns, graph.n_rows)
     )
+
+
+def reward_slopes(program: Program) -> Kernel | None:
+    """Map rows to slopes that are nonzero for the z that their rewards read, if that is known."""
+    graph = program.graph
+    whitener, predictor = Whitener(graph), find_predictor([graph.reward], [graph.reward], graph)
+    if predictor is None or depends_on([predictor], whitener.unit):
+        return None
+    # Unrelated weights for the rows keep their slopes from cancelling.
+    return whitener.design(predictor * pt.sqrt(pt.arange(graph.n_rows) + np.pi))
 
 
 def find_predictor(

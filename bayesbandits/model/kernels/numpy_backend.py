@@ -16,7 +16,7 @@ from pytensor.compile.ops import ViewOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.basic import Alloc, Join, ScalarFromTensor
+from pytensor.tensor.basic import Alloc, ARange, Join, ScalarFromTensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.linalg import Cholesky
@@ -141,6 +141,13 @@ class _Writer:
         if isinstance(op, Subtensor | AdvancedSubtensor):
             entries = unflatten_index_variables(arguments[1:], op.idx_list)
             return f"{first}[{', '.join(map(_index_source, entries)) or '...'}]"
+        adds = isinstance(op, AdvancedIncSubtensor) and not op.set_instead_of_inc
+        if adds and not op.ignore_duplicates and op.idx_list == (0,):
+            return f"{self.bind(numpy_ops.added_at)}({every})"
+        if isinstance(op, Join):
+            return f"np.concatenate([{every}], {op.axis}, dtype={node.outputs[0].dtype!r})"
+        if isinstance(op, ARange) and op.dtype == "int64":
+            return f"np.arange({every}, dtype=np.int64)"
         if isinstance(op, Shape):
             return f"np.array({first}.shape, np.int64)"
         if isinstance(op, Reshape):

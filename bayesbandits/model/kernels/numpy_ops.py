@@ -79,6 +79,13 @@ def join(batch_ndim: int, axis: int, *parts: Array) -> Array:
     return np.concatenate(wide, batch_ndim + axis, np.empty(shape, np.result_type(*parts), "F"))
 
 
+def added_at(x: Array, y: Array, index: Array) -> Array:
+    """Return x with y added at an index that may repeat, as in the gradient of a look-up."""
+    result = x.copy()
+    np.add.at(result, index, y)
+    return result
+
+
 def stacked(function: Callable[..., Array], batch_ndim: int) -> Callable[..., Array]:
     """Give any number of leading axes to a function that takes one."""
 
