@@ -29,12 +29,13 @@ from bayesbandits.data.arms import arm_index
 from bayesbandits.data.forgetting import Discount, Window
 from bayesbandits.data.history import History
 from bayesbandits.data.html import card
-from bayesbandits.data.ids import is_id
+from bayesbandits.data.ids import require_new_id
 from bayesbandits.data.reports import require_same_order
 from bayesbandits.data.silence import Delay, Expiry
+from bayesbandits.data.tables import require_few_contexts
 from bayesbandits.data.translation import translate
 from bayesbandits.data.types import Label
-from bayesbandits.errors import require_count
+from bayesbandits.errors import require_count, require_size
 from bayesbandits.inference.base import BaseEngine
 from bayesbandits.loop import admission, deciding, reporting
 from bayesbandits.loop.decision import Decision, with_labels
@@ -166,8 +167,8 @@ class Bandit:
         >>> bandit.select({"x": [1.0, 0.5]}, available=["A", "C"]).arm in ("A", "C")
         True
         """
-        if id is not None and (not is_id(id) or id == ""):
-            raise ValueError(f"id must be text or a whole number, not {id!r}")
+        if id is not None:
+            require_new_id(id)
         loop = self._loop
         if not loop.problem.model.has_labelled_fields:
             return deciding.select(loop, context, available, id)
@@ -182,7 +183,7 @@ class Bandit:
         Parameters
         ----------
         n_or_contexts : int, list of dict, dict of columns or pandas.DataFrame
-            The number of decisions, or a context for each.
+            The number of decisions, or a context for each. One call makes at most 10,000,000.
         available : optional
             As in `select`, for all of them.
         together : bool, default False
@@ -201,6 +202,7 @@ class Bandit:
         """
         if together not in (True, False):
             raise ValueError(f"together must be True or False, not {together!r}")
+        require_few_contexts(n_or_contexts)
         loop = self._loop
         if loop.problem.model.open_inputs:
             n_or_contexts = admission.admit_requests(loop, n_or_contexts, available, together)
@@ -573,7 +575,7 @@ class Bandit:
         >>> int(az.loo(bandit.posterior(groups="all")).n_data_points)
         20
         """
-        require_count("draws", draws)
+        require_size("draws", draws)
         with Look(self._loop) as view:
             return to_datatree(view, draws, context, groups)
 
@@ -652,7 +654,7 @@ class Bandit:
         >>> dict(bandit.predict(context={"x": [2.0]}).sizes)
         {'chain': 4, 'draw': 250, 'arm': 2}
         """
-        require_count("draws", draws)
+        require_size("draws", draws)
         with Look(self._loop) as view:
             return predict(view, name, context, at, draws)
 
@@ -864,7 +866,7 @@ class Bandit:
         >>> list(bandit.compare({"flat": bb.bernoulli_model(2)}).index)
         ['flat', 'current']
         """
-        require_count("draws", draws, least=100)
+        require_size("draws", draws, least=100)
         if not isinstance(models, Mapping) or not models or "current" in models:
             raise ValueError('models must be a dict of other models, by any names but "current"')
         loops = {"current": self._loop}

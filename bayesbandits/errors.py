@@ -1,16 +1,20 @@
 """What the library raises and warns."""
 
 import contextlib
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from itertools import islice
-from math import inf
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+MOST_AT_ONCE = 10_000_000
+_LARGEST = 1e100
+_BROKEN_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
 
 class ModelError(ValueError):
@@ -108,24 +112,54 @@ def warn(message: str, category: type[Warning] = InferenceWarning) -> None:
     warnings.warn(message, category, skip_file_prefixes=ours)
 
 
-def require_count(name: str, value: Any, least: int = 1) -> None:
+def is_number(value: Any) -> bool:
+    """Tell a real number that can be squared, and multiplied by a count, with no overflow."""
+    number: Any = value.item() if isinstance(value, np.generic) else value
+    real = isinstance(value, Real) and not isinstance(value, np.timedelta64)
+    return real and abs(number) < _LARGEST
+
+
+def is_storable(name: Any) -> bool:
+    """Tell an id or a label that every table and database can hold."""
+    if isinstance(name, str):
+        return name.isprintable() or not _BROKEN_TEXT.search(name)
+    if isinstance(name, tuple | frozenset):
+        return all(map(is_storable, name))
+    return not isinstance(name, int) or is_number(name)
+
+
+def require_storable(what: str, name: Any) -> None:
+    if not is_storable(name):
+        raise ValueError(
+            f"{what} cannot be {name!r}. Text must have no NUL and no half of a character, such "
+            f"as a cut emoji, and a whole number must be below {_LARGEST:g}."
+        )
+
+
+def require_count(name: str, value: Any, least: int = 1, most: float = 2**63 - 1) -> None:
     if not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number from {least}, not {value!r}")
+    if int(value) > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {value!r}")
 
 
-def require_range(name: str, value: Any, least: float, most: float = inf) -> None:
-    if not isinstance(value, Real) or not least <= float(value) <= most or value == inf:
-        limit = f" to {most}" if most < inf else ""
-        raise ValueError(f"{name} must be a number from {least}{limit}, not {value!r}")
+def require_size(name: str, value: Any, least: int = 1) -> None:
+    """Check the number of some things that must all fit in memory."""
+    require_count(name, value, least, MOST_AT_ONCE)
+
+
+def require_range(name: str, value: Any, least: float, most: float = _LARGEST) -> None:
+    if not is_number(value) or not least <= value <= most:
+        raise ValueError(f"{name} must be a number from {least} to {most}, not {value!r}")
 
 
 def require_positive(name: str, value: Any) -> None:
-    if not isinstance(value, Real) or not 0 < float(value) < inf:
-        raise ValueError(f"{name} must be a positive number, not {value!r}")
+    if not is_number(value) or not float(value) > 0:
+        raise ValueError(f"{name} must be a positive number below {_LARGEST:g}, not {value!r}")
 
 
 def require_chance(name: str, value: Any) -> None:
-    if not isinstance(value, Real) or not 0 < float(value) < 1:
+    if not is_number(value) or not 0 < float(value) < 1:
         raise ValueError(f"{name} must be a number between 0 and 1, not {value!r}")
 
 

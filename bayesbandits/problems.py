@@ -12,7 +12,7 @@ import pandas as pd
 from bayesbandits.analysis.stopping import Stop, require_rule
 from bayesbandits.choice.choosing import require_oracle
 from bayesbandits.data.arms import read_arm_labels
-from bayesbandits.errors import listing, require_count, require_range
+from bayesbandits.errors import listing, require_count, require_range, require_size
 from bayesbandits.policies.duels import copeland
 from bayesbandits.policies.whittle import read_transitions
 from bayesbandits.simulation import games, worlds
@@ -234,7 +234,7 @@ def firing(chances: Any, threshold: int, budgets: Any) -> Environment:
         raise ValueError("chances must be a frozen SciPy distribution on [0, 1], such as a beta")
     require_count("threshold", threshold)
     for budget in (labels := read_arm_labels(budgets)):
-        require_count("a budget", budget)
+        require_size("a budget", budget)
     start = worlds.firing_items(chances, threshold, np.array(labels))
     return _playing(Environment(labels, start), Game(measure="Fires lost"))
 

@@ -1,5 +1,7 @@
 """The history as a DataFrame."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +9,7 @@ from bayesbandits.data.fields import Field
 from bayesbandits.data.rows import present
 from bayesbandits.data.tables import free_name
 from bayesbandits.data.types import Array
+from bayesbandits.errors import is_storable
 from bayesbandits.loop.view import View
 
 
@@ -17,8 +20,9 @@ def log_table(view: View, labels: bool = False) -> pd.DataFrame:
     expired = np.any([np.zeros(len(rows)), *rows.assumed.values()], 0)
     arms = pd.Index([*rows.labels, None], dtype=object, tupleize_cols=False)
     ids = [history.ids.of(row) if made else None for row, made in enumerate(decided)]
+    index = pd.RangeIndex(1, len(rows) + 1, name="round")
     ours = {
-        "id": np.array(ids, object) if history.ids.given else ids,  # floats would round long ids
+        "id": _ids(ids, index) if history.ids.given else ids,
         "time": pd.to_datetime(rows.time, unit="s", utc=True),
         "arm": arms[rows.arm].infer_objects(),
         "status": np.select(
@@ -41,7 +45,12 @@ def log_table(view: View, labels: bool = False) -> pd.DataFrame:
         field = schema.fields.get(name) or history.fields[name]
         as_coords = field.labelled or (labels and field.codes)
         table[name] = (_coords if as_coords else _column)(field, values)
-    return pd.DataFrame(table, pd.RangeIndex(1, len(rows) + 1, name="round"))
+    return pd.DataFrame(table, index)
+
+
+def _ids(ids: list[Any], index: pd.Index) -> object:
+    """Floats would round long ids, and pandas' own text cannot hold half of a character."""
+    return np.array(ids, object) if all(map(is_storable, ids)) else pd.Series(ids, index, object)
 
 
 def _coords(field: Field, values: Array) -> object:

@@ -2,11 +2,10 @@
 
 from dataclasses import KW_ONLY, dataclass
 from math import inf
-from numbers import Real
 from typing import Any
 
 from bayesbandits.data.types import Array
-from bayesbandits.errors import require_chance, require_count, require_positive
+from bayesbandits.errors import is_number, require_chance, require_count, require_positive
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Constraint:
         if self.at_most is None and self.at_least is None:
             raise ValueError("a Constraint needs at_most= or at_least=")
         for name, limit in {"at_most": self.at_most, "at_least": self.at_least}.items():
-            if limit is not None and not (isinstance(limit, Real) and abs(float(limit)) < inf):
+            if limit is not None and not is_number(limit):
                 raise ValueError(f"{name} must be a finite number, not {limit!r}")
         if self._limits[0] > self._limits[1]:
             raise ValueError(f"at_least={self.at_least} is above at_most={self.at_most}")

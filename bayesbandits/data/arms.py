@@ -18,7 +18,7 @@ from bayesbandits.data.rounding import find_rows, same_rows
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.tables import as_list, as_pandas, is_frame, read_table
 from bayesbandits.data.types import Array, Columns, Label, Row
-from bayesbandits.errors import listing
+from bayesbandits.errors import MOST_AT_ONCE, listing, require_storable
 
 # The points at which a look shows a region.
 _COVER = 46
@@ -250,6 +250,7 @@ def read_labels(values: Any, where: str) -> list[Label]:
     for label in labels:
         if not is_label(label):
             raise ValueError(f"{label!r} in {where} cannot be an arm's label")
+        require_storable(f"a label in {where}" if where else "a label", label)
     return labels
 
 
@@ -260,6 +261,8 @@ def is_label(value: Any) -> bool:
 def read_arm_labels(arms: Any) -> Sequence[Label]:
     """Read arms that are only labels, or their number."""
     given = range(int(arms)) if isinstance(arms, Integral) else arms
+    if isinstance(given, range) and given[MOST_AT_ONCE:]:
+        raise ValueError(f"there may be at most {MOST_AT_ONCE:,} arms, not {arms!r}")
     if (
         isinstance(given, str)
         or not np.iterable(given)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.data.types import Array
+from bayesbandits.errors import require_storable
 
 type Id = str | int
 
@@ -81,6 +82,12 @@ class Ids:
         segments = np.searchsorted(self.starts, rows, "right") - 1
         tokens = np.array([*self.tokens, None], object)[segments]
         return rows if tokens.tolist() == parts[::2] else None
+
+
+def require_new_id(value: Any) -> None:
+    if not is_id(value) or value == "":
+        raise ValueError(f"id must be text or a whole number, not {value!r}")
+    require_storable("id", value)
 
 
 def is_id(value: Any) -> bool:

@@ -15,6 +15,7 @@ from bayesbandits.data.arms import is_label, read_labels
 from bayesbandits.data.fields import Field
 from bayesbandits.data.tables import as_list, as_pandas, is_frame
 from bayesbandits.data.types import Label
+from bayesbandits.errors import is_storable
 
 # By dimension, labels in the order of their slots.
 type Members = Mapping[str, list[Label]]
@@ -54,6 +55,8 @@ def _cells(values: Any) -> Iterator[Label]:
 def as_member(label: Label, field: Field) -> Label | None:
     """Take only a label like the others. A number among names is likelier a position."""
     first = next(iter(field.codes))
+    if not is_storable(label):
+        return None
     if isinstance(first, str):
         return label if isinstance(label, str) and label.strip() else None
     if isinstance(first, Real):

@@ -20,7 +20,7 @@ from bayesbandits.data.rows import NO_ARM, Rows, present
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.tables import as_list, read_table, row_name, take
 from bayesbandits.data.types import Array, Label
-from bayesbandits.errors import listing, warn
+from bayesbandits.errors import listing, require_storable, warn
 
 
 def read_past(table: Any, count: Any, model: Model, censored: bool = False) -> Rows:
@@ -143,6 +143,8 @@ def _fill_from_labels(
     except TypeError:  # a cell that cannot be a label
         known = False
     labels = labels if known else arms.own_labels(labels)
+    for label in () if known else labels:
+        require_storable("a label in the table", label)
     if lacking := [name for name in arms.fixed if name not in columns]:
         if known:
             positions = [arms.positions[label] for label in labels]

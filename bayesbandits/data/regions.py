@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from itertools import combinations, product
-from math import comb, inf
-from numbers import Real
+from math import comb
 
 import numpy as np
 
 from bayesbandits.data.fields import Field
 from bayesbandits.data.types import Array
-from bayesbandits.errors import require_count, require_positive
+from bayesbandits.errors import is_number, require_positive, require_size
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Interval:
 
     def __post_init__(self) -> None:
         for name, bound in vars(self).items():
-            if not isinstance(bound, Real) or not -inf < float(bound) < inf:
+            if not is_number(bound):
                 raise ValueError(f"an Interval's {name} must be a finite number, not {bound!r}")
             object.__setattr__(self, name, float(bound))
         if not self.lower < self.upper:
@@ -88,7 +87,7 @@ class Simplex:
     total: float = 1.0
 
     def __post_init__(self) -> None:
-        require_count("a Simplex's n", self.n, least=2)
+        require_size("a Simplex's n", self.n, least=2)
         require_positive("a Simplex's total", self.total)
         object.__setattr__(self, "total", float(self.total))
         object.__setattr__(self, "n", int(self.n))

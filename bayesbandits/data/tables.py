@@ -1,6 +1,7 @@
 """One view of the tables that users pass: pandas, polars, Arrow, or a dict of columns."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from bayesbandits.data.types import Array
-from bayesbandits.errors import listing
+from bayesbandits.errors import MOST_AT_ONCE, listing, require_size
 
 
 def _is_arrow(value: Any) -> bool:
@@ -96,6 +97,17 @@ def row_name(rows: Sequence[Any], position: Any) -> str:
     return f"row {name.item() if isinstance(name, np.generic) else name!r}"
 
 
+def require_few_contexts(given: Any) -> None:
+    """Refuse too many decisions at once. `read_contexts` counts an iterator as it goes."""
+    if isinstance(given, Mapping):
+        given = next(iter(given.values()), ())
+    if isinstance(given, Integral):
+        count = max(int(given), 0)
+    else:
+        count = (*getattr(given, "shape", ()), len(given) if isinstance(given, list) else 0)[0]
+    require_size("the number of decisions in one call", count, least=0)
+
+
 def read_contexts(contexts: Any) -> Iterator[tuple[str, Any]]:
     """Yield the name and the values of each row, from a table or a list of dicts."""
     if is_table(contexts):
@@ -109,7 +121,10 @@ def read_contexts(contexts: Any) -> Iterator[tuple[str, Any]]:
             f"of them, not {contexts!r}"
         )
     else:
-        yield from ((f"row {position}", context) for position, context in enumerate(contexts))
+        for position, context in enumerate(contexts):
+            if position == MOST_AT_ONCE:
+                require_few_contexts(position + 1)
+            yield f"row {position}", context
 
 
 def free_name(name: str, taken: Collection[str]) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from bayesbandits.errors import require_count, require_range
+from bayesbandits.errors import require_count, require_range, require_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class SMC:
 
     def __post_init__(self) -> None:
         if self.particles is not None:
-            require_count("particles", self.particles, least=64)
+            require_size("particles", self.particles, least=64)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,8 +136,8 @@ class NUTS(Schedule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_count("draws", self.draws, least=16)
-        require_count("tune", self.tune, least=10)
+        require_size("draws", self.draws, least=16)
+        require_size("tune", self.tune, least=10)
         require_range("target_accept", self.target_accept, 0.1, 0.9999)
 
 
@@ -204,7 +204,7 @@ class Bootstrap(Schedule):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.replicates is not None:
-            require_count("replicates", self.replicates)
+            require_size("replicates", self.replicates)
 
     def count(self, default: int) -> int:
         return -(-(self.replicates or default) // 4) * 4

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
-from numbers import Integral, Real
+from numbers import Integral
 from time import time
 from typing import Any
 
@@ -17,7 +17,7 @@ from bayesbandits.data.past import refuse_impossible
 from bayesbandits.data.reports import read_correction, read_many, read_report, read_values
 from bayesbandits.data.rows import present
 from bayesbandits.data.types import Array, Columns, Row
-from bayesbandits.errors import listing, warn
+from bayesbandits.errors import is_number, listing, warn
 from bayesbandits.loop.events import Amended, Event, Reported, ReportedInBulk
 from bayesbandits.loop.locks import with_both_locks, with_selection_lock
 from bayesbandits.loop.log import Checked
@@ -186,7 +186,7 @@ def _dating(loop: Loop, values: Mapping[str, Any], at: Moment | None) -> Moment 
 def _seconds(value: Any) -> float:
     if isinstance(value, datetime | np.datetime64) and not pd.isna(value):
         return pd.Timestamp(value).to_pydatetime(warn=False).timestamp()
-    if isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < 1e11:
+    if is_number(value) and not isinstance(value, bool) and 0 <= value < 1e11:
         return float(value)
     raise ValueError(f"at must be a datetime, or seconds since 1970, not {value!r}")
 

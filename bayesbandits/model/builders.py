@@ -16,6 +16,7 @@ import pymc as pm
 
 from bayesbandits.data.arms import arm_index, read_arm_labels
 from bayesbandits.data.types import Label
+from bayesbandits.errors import require_size
 from bayesbandits.model.reward_model import RewardModel
 
 
@@ -196,6 +197,7 @@ def preference_model(items: int | Iterable[Label], *, prior_sd: Any = 1) -> Rewa
     'coffee'
     """
     labels, inputs = read_arm_labels(items), ["first_index", "second_index"]
+    require_size("the number of pairs", len(labels) ** 2)
     _check((len(labels),), prior_sd=prior_sd)
     with pm.Model(coords={"item": labels}, model=None) as model:
         first, second = (pm.Data(name, np.array([0])) for name in inputs)
@@ -223,6 +225,7 @@ def _noise(noise_sd: float | None) -> tuple[Any, Any]:
 def _predictor(model: pm.Model, n_features: int, prior_sd: Any, unit: Any = 1.0) -> Any:
     if not isinstance(n_features, Integral) or n_features < 1:
         raise ValueError(f"n_features must be a positive whole number, not {n_features!r}")
+    require_size("the number of weights", len(model.coords["arm"]) * int(n_features))
     _check((len(model.coords["arm"]), n_features), prior_sd=prior_sd)
     model.add_coord("feature", range(n_features))
     x = pm.Data("x", np.zeros((1, n_features)))

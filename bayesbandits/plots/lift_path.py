@@ -7,7 +7,7 @@ import numpy as np
 from bayesbandits.analysis.lift import Lift
 from bayesbandits.bandit import Bandit
 from bayesbandits.data.types import Label
-from bayesbandits.errors import require_count
+from bayesbandits.errors import require_size
 from bayesbandits.loop.view import Look
 from bayesbandits.plots.style import (
     GREY,
@@ -62,7 +62,7 @@ def lift(
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
 
-    require_count("steps", steps, least=2)
+    require_size("steps", steps, least=2)
     with Look(require_bandit(bandit)) as view:
         request, sign = Lift(view, control, context, level, bounds), view.agent.sign
         if not view.rounds or not request.labels:

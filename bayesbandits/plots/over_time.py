@@ -13,7 +13,7 @@ from bayesbandits.analysis.columns import crossed, typed
 from bayesbandits.bandit import Bandit
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Columns
-from bayesbandits.errors import listing, require_count
+from bayesbandits.errors import listing, require_size
 from bayesbandits.inference.draws import CHAINS
 from bayesbandits.loop.view import Look, View
 from bayesbandits.plots.path import coordinates
@@ -67,7 +67,7 @@ def posterior_over_time(
     >>> bandit.learn({"arm": ["A", "B"] * 20, "reward": [0, 1, 1, 1] * 10})
     >>> ax = bb.plots.posterior_over_time(bandit, "p")
     """
-    require_count("steps", steps, least=2)
+    require_size("steps", steps, least=2)
     loop = require_bandit(bandit)
     if not (rounds := len(loop.history)):
         raise ValueError(_NO_ROUNDS)

@@ -127,7 +127,7 @@ class Competitive(Confident):
         return self._every[: len(situation)], situation
 
     def _informative_chance(self, situation: Situation) -> float:
-        return min(1.0, self.gamma / (situation.round + 1) ** self.decay)
+        return min(1.0, self.gamma * (situation.round + 1.0) ** -float(self.decay))
 
     def _informativeness(self, situation: Situation) -> Array | None:
         """Rate how much each candidate's mean varies over the set, unless none does."""

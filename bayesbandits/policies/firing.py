@@ -62,7 +62,7 @@ class FiringUCB(IndexPolicy):
 
     def _bind(self, model: Model, sign: int) -> None:
         labels: Any = model.arms.labels
-        if type(model) is not Labels or not all(type(b) is int and b > 0 for b in labels):
+        if type(model) is not Labels or not all(type(b) is int and 0 < b < 2**63 for b in labels):
             raise Unsuitable("its arms must be a list of budgets, each a whole number from 1")
         self._by_position, self._budgets = np.array(labels), np.sort(labels)
         self._brackets = np.ceil(np.log2(self._budgets))

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array
-from bayesbandits.errors import require_count
+from bayesbandits.errors import require_size
 from bayesbandits.policies.base import Policy, chance_of_best, drawn_from
 from bayesbandits.policies.situation import Situation
 
@@ -35,7 +35,7 @@ class InformationDirected(Policy):
     draws: int = 1000
 
     def __post_init__(self) -> None:
-        require_count("draws", self.draws, least=10)
+        require_size("draws", self.draws, least=10)
         self._kept: dict[str, Any] = {}
 
     def _bind(self, model: Model, sign: int) -> None:

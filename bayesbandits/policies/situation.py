@@ -11,7 +11,7 @@ from bayesbandits.data.arms import Arms
 from bayesbandits.data.model import Model
 from bayesbandits.data.statistics import ArmStatistics
 from bayesbandits.data.types import Array, Columns, Label, Row
-from bayesbandits.errors import listing, require_count
+from bayesbandits.errors import listing, require_size
 from bayesbandits.inference import rewards as posterior
 from bayesbandits.inference.base import BaseEngine
 from bayesbandits.inference.weights import pick
@@ -301,7 +301,7 @@ class Situation:
             By draw. They sum to 1.
         """
         if size is not None:
-            require_count("size", size)
+            require_size("size", size)
         engine, rows = self._agent.posterior, self._rows()
         if size is None or cache is None or scale != 1:
             return self._scores(*posterior.sample(engine, *rows, rng, size, scale))

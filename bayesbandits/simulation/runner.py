@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from bayesbandits.bandit import Bandit
 from bayesbandits.data.types import Array
-from bayesbandits.errors import listing, require_count
+from bayesbandits.errors import listing, require_count, require_size
 from bayesbandits.model.scales import refuse_other_scale, scales_of
 from bayesbandits.simulation.agents import SimulatedBandit
 from bayesbandits.simulation.environment import Environment, is_law
@@ -94,8 +94,9 @@ def simulate(
     >>> result.summary()["regret"].idxmin()
     'Thompson'
     """
-    for name, value in {"horizon": horizon, "runs": runs, "batch": batch}.items():
+    for name, value in {"horizon": horizon, "batch": batch}.items():
         require_count(name, value)
+    require_size("runs", runs)
     agents = _simulated(environment, bandits)
     _check_delay(delay, environment)
     if characteristics is None:
@@ -113,12 +114,14 @@ def simulate(
             "an environment from problems has its own turns and regret, so it takes no "
             "constraints, region, together= or characteristics="
         )
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+    if n_jobs is not None and (
+        not isinstance(n_jobs, Integral) or not 0 < abs(int(n_jobs)) < 10**4
+    ):
         raise ValueError(f"n_jobs must be a number of processes, or -1 for all, not {n_jobs!r}")
     if not isinstance(resume, str | os.PathLike | None):
         raise ValueError(f"resume must be the path of a file, not {resume!r}")
     if seed is not None:
-        require_count("seed", seed, least=0)
+        require_count("seed", seed, least=0, most=np.inf)
     elif resume is not None:
         raise ValueError("resume= needs a seed, so that the later runs go on from the earlier ones")
     plan = Plan(horizon, _checkpoints(checkpoints, horizon), delay, batch, **switches)
@@ -194,6 +197,7 @@ def _check_delay(delay: Any, environment: Environment) -> None:
 def _checkpoints(checkpoints: Any, horizon: int) -> Array:
     if isinstance(checkpoints, Integral) or not np.iterable(checkpoints):
         require_count("checkpoints", checkpoints)
+        require_size("checkpoints", min(int(checkpoints), horizon))
         checkpoints = range(0, horizon, -(-horizon // int(checkpoints)))[1:]
     for mark in (marks := [*checkpoints, horizon]):
         require_count("a checkpoint", mark)

@@ -4,9 +4,12 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
+
+from bayesbandits.errors import is_storable
 
 _FORM = "the journal's URL is not of the form postgresql://user:password@host/db or sqlite:///file"
 _ENCODE = "Percent-encode the password and any other @, as urllib.parse.quote(text, safe='') does."
@@ -44,6 +47,8 @@ def read_address(given: str | os.PathLike[str]) -> URL:
         return url.set(database=_file_name(url))
     if _misplaces_a_password(url, text):
         raise ValueError(f"{_FORM}. {_ENCODE}")
+    if not is_storable(unquote(text)):  # the driver would cut it short at a NUL
+        raise ValueError("the journal's URL holds a NUL, or half of a character")
     return url
 
 

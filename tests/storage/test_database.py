@@ -430,7 +430,6 @@ def test_a_fork_inside_a_transaction_rolls_it_back_and_the_child_harms_no_later_
             sys.exit()
         try:
             block.__exit__(None, None, None)
-            print("committed", file=sys.stderr)
         except JournalError:
             pass
         with database.exclusive():

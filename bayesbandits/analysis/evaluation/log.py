@@ -235,7 +235,9 @@ def natural_bounds(columns: Columns, model: Model) -> tuple[float, float] | None
         n, rewards = len(next(iter(inputs.values()))), []
         for values in product((0.0, 1.0), repeat=len(laws)):
             outcomes = {name: np.full(n, value) for name, value in zip(laws, values, strict=True)}
-            rewards.append(_rewards(Rows.past([None] * n, inputs | outcomes, np.ones(n)), model))
+            rewards.append(
+                _rewards(Rows.past([None] * n, {**inputs, **outcomes}, np.ones(n)), model)
+            )
         return np.concatenate(rewards)
 
     # An arm that was never played may pay more than any that was.
