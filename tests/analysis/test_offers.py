@@ -67,11 +67,13 @@ def test_a_constraint_reads_its_context_from_the_log(learning):
     safe = [bb.Constraint("risk", at_most=1.5)]
     bandit = bb.Bandit(bb.RewardModel(model, {"dose": [1, 2]}), constraints=safe, seed=0)
     rows = {"dose": [1, 2] * 20, "frail": [0, 0, 1, 1] * 10, "y": [1, 2] * 20}
-    table = bb.evaluate(bandit, rows | {"propensity": [0.5] * 40}, learning=learning)
+    table = bb.evaluate(
+        bandit, rows | {"propensity": [0.5] * 40}, bounds=(-9, 9), learning=learning
+    )
     assert table.loc["replay", "estimate"] == pytest.approx(1.5)
 
 
 def test_blank_outcomes_beside_successes_alone_draw_a_warning():
     rows = {"arm": ["A"] * 40, "reward": [1, None] * 20, "propensity": [1] * 40}
     with pytest.warns(UserWarning, match="only successes"):
-        bb.evaluate(greedy(), rows)
+        bb.evaluate(greedy(), rows, bounds=(0, 1))

@@ -194,7 +194,7 @@ def test_a_log_is_evaluated_alike_in_every_form():
     for t in range(60):
         live.update(decision := live.select({"x": [1, t % 3 / 4]}), (t % 5) * (decision.arm == "1"))
     log, fresh = live.history(), live.as_of(0)
-    expected = bb.evaluate(fresh, log)
+    expected = bb.evaluate(fresh, log, bounds=(-9, 9))
     forms = [
         pl.from_pandas(log),
         through_csv(log),
@@ -203,7 +203,7 @@ def test_a_log_is_evaluated_alike_in_every_form():
         dict(log.items()) | {"reward": log["reward"][::-1]},
     ]
     for form in forms:
-        pd.testing.assert_frame_equal(bb.evaluate(fresh, form), expected)
+        pd.testing.assert_frame_equal(bb.evaluate(fresh, form, bounds=(-9, 9)), expected)
 
 
 # Histories
@@ -358,9 +358,9 @@ def test_rounding_in_available_and_in_a_new_model():
 def test_rounding_in_a_log():
     log = {"y": [0, 1] * 20, "propensity": [0.5] * 40}
     bandit = line([0.1 + 0.2, 0.5])
-    expected = bb.evaluate(bandit, log | {"dose": [0.1 + 0.2, 0.5] * 20})
+    expected = bb.evaluate(bandit, log | {"dose": [0.1 + 0.2, 0.5] * 20}, bounds=(-9, 9))
     for column in ("dose", "arm"):
-        assert bb.evaluate(bandit, log | {column: [0.3, 0.5] * 20}).equals(expected)
+        assert bb.evaluate(bandit, log | {column: [0.3, 0.5] * 20}, bounds=(-9, 9)).equals(expected)
     with pytest.raises(ValueError, match="'dose' in row 1 is not that of arm 2e-12"):
         bb.evaluate(line([1e-12, 2e-12]), log | {"arm": [1e-12, 2e-12] * 20, "dose": [1e-12] * 40})
 

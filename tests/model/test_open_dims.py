@@ -174,7 +174,9 @@ def test_a_log_and_a_simulation_speak_in_labels():
     bandit, rng = bb.Bandit(model, seed=0), np.random.default_rng(0)
     log = {"store": rng.choice([0, 7], 200), "offer": rng.integers(2, size=200)}
     log |= {"sales": log["offer"] * 1.0, "propensity": np.full(200, 0.5)}
-    assert bb.evaluate(bandit, log).loc["snips", "estimate"] == pytest.approx(0.5, abs=0.12)
+    assert bb.evaluate(bandit, log, bounds=(-99, 99)).loc["snips", "estimate"] == pytest.approx(
+        0.5, abs=0.12
+    )
     assert members(bandit) == [1, 0]
     seen = set()
 
