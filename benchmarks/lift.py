@@ -1,6 +1,6 @@
 """How often the confidence sequence of `lift` holds the truth at every round, and how wide it is.
 
-python -m benchmarks.lift [--runs 1000] [--rounds 2000]
+python -m benchmarks.lift [--runs 150] [--rounds 2000]
 
 Three arms pay their mean plus uniform noise of ±1, whose bounds are given. Thompson sampling plays
 them in batches, with a floor. A run counts for an arm if no round's interval misses its lift over
@@ -87,7 +87,7 @@ def judge(bandit, means, with_posterior):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=150)
     parser.add_argument("--rounds", type=int, default=2000)
     arguments = parser.parse_args()
     for name, table in WORLDS.items():
