@@ -28,12 +28,13 @@ from bayesbandits.data.arms import arm_index
 from bayesbandits.data.forgetting import Discount, Window
 from bayesbandits.data.history import History
 from bayesbandits.data.html import card
-from bayesbandits.data.ids import is_id
+from bayesbandits.data.ids import require_new_id
 from bayesbandits.data.reports import require_same_order
 from bayesbandits.data.silence import Delay, Expiry
+from bayesbandits.data.tables import require_few_contexts
 from bayesbandits.data.translation import translate
 from bayesbandits.data.types import Label
-from bayesbandits.errors import require_count
+from bayesbandits.errors import require_count, require_size
 from bayesbandits.inference.base import BaseEngine
 from bayesbandits.loop import changing, deciding, reporting
 from bayesbandits.loop.decision import Decision
@@ -166,8 +167,8 @@ class Bandit:
         >>> bandit.select({"x": [1.0, 0.5]}, available=["A", "C"]).arm in ("A", "C")
         True
         """
-        if id is not None and (not is_id(id) or id == ""):
-            raise ValueError(f"id must be text or a whole number, not {id!r}")
+        if id is not None:
+            require_new_id(id)
         return deciding.select(self._loop, context, available, id)
 
     def select_many(
@@ -178,7 +179,7 @@ class Bandit:
         Parameters
         ----------
         n_or_contexts : int, list of dict, dict of columns or pandas.DataFrame
-            The number of decisions, or a context for each.
+            The number of decisions, or a context for each. One call makes at most 10,000,000.
         available : optional
             As in `select`, for all of them.
         together : bool, default False
@@ -197,6 +198,7 @@ class Bandit:
         """
         if together not in (True, False):
             raise ValueError(f"together must be True or False, not {together!r}")
+        require_few_contexts(n_or_contexts)
         return deciding.select_many(self._loop, n_or_contexts, available, together)
 
     def select_set(
@@ -424,8 +426,9 @@ class Bandit:
     def set_model(self, model: Any) -> None:
         """Replace the model, and refit from the history. Pending decisions stay valid.
 
-        Inputs and outcomes are matched by name, and a lone outcome whatever its name. A row at an
-        arm takes the inputs of the new arm with that label. Retired arms stay retired.
+        Inputs and outcomes are matched by name, and a lone outcome whatever its name. A row keeps
+        the inputs that were played, and takes any that it lacks from the new arm with its label.
+        An index follows its label. Retired arms stay retired.
 
         Parameters
         ----------
@@ -555,7 +558,7 @@ class Bandit:
         >>> int(az.loo(bandit.posterior(groups="all")).n_data_points)
         20
         """
-        require_count("draws", draws)
+        require_size("draws", draws)
         with Look(self._loop) as view:
             return to_datatree(view, draws, context, groups)
 
@@ -633,7 +636,7 @@ class Bandit:
         >>> dict(bandit.predict(context={"x": [2.0]}).sizes)
         {'chain': 4, 'draw': 250, 'arm': 2}
         """
-        require_count("draws", draws)
+        require_size("draws", draws)
         with Look(self._loop) as view:
             return predict(view, name, context, at, draws)
 
@@ -721,7 +724,8 @@ class Bandit:
         level : float, default 0.95
             Of both intervals, for each arm on its own.
         bounds : (float, float), optional
-            The lowest and highest reward that one round can give, as in `evaluate`.
+            The lowest and highest reward that one round can give. The confidence sequence needs
+            them, unless the model tells them as in `evaluate`.
 
         Returns
         -------
@@ -734,8 +738,8 @@ class Bandit:
         Warns
         -----
         UserWarning
-            If the sequence is NaN, as it is without `propensities=True` and a `floor`, or if it
-            needs care.
+            If the sequence is NaN, as it is without `propensities=True` and a `floor`, or without
+            bounds, or if it needs care.
 
         Examples
         --------
@@ -842,7 +846,7 @@ class Bandit:
         >>> list(bandit.compare({"flat": bb.bernoulli_model(2)}).index)
         ['flat', 'current']
         """
-        require_count("draws", draws, least=100)
+        require_size("draws", draws, least=100)
         if not isinstance(models, Mapping) or not models or "current" in models:
             raise ValueError('models must be a dict of other models, by any names but "current"')
         loops = {"current": self._loop}

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from numbers import Integral, Real
+from numbers import Integral
 from time import time
 from typing import Any
 
@@ -23,7 +23,7 @@ from bayesbandits.data.rows import present
 from bayesbandits.data.silence import Delay
 from bayesbandits.data.types import Array, Columns, Row
 from bayesbandits.data.waits import SKEW
-from bayesbandits.errors import listing, warn
+from bayesbandits.errors import is_number, listing, warn
 from bayesbandits.loop.events import Amended, Event, Reported, ReportedInBulk
 from bayesbandits.loop.locks import with_both_locks, with_selection_lock
 from bayesbandits.loop.loop import Check, Loop, Reads
@@ -157,7 +157,7 @@ def _dating(loop: Loop, values: Mapping[str, Any], at: Moment | None) -> Moment 
 def _seconds(value: Any) -> float:
     if isinstance(value, datetime | np.datetime64) and not pd.isna(value):
         return pd.Timestamp(value).to_pydatetime(warn=False).timestamp()
-    if isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < 1e11:
+    if is_number(value) and not isinstance(value, bool) and 0 <= value < 1e11:
         return float(value)
     raise ValueError(f"at must be a datetime, or seconds since 1970, not {value!r}")
 

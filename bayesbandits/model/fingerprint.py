@@ -55,8 +55,7 @@ def readings(program: Program, probes: dict[str, Any]) -> dict[str, Array]:
     for name, likelihood in program.likelihoods.items():
         by_row[f"the likelihood of {name!r}"] = likelihood.by_row(theta, columns, n)
     found = {name: _total(v.reshape(-1, count, PROBE_ROWS)) for name, v in by_row.items()}
-    # Older files have no such probe, as they took outcomes on the model's scale only.
-    for conversion in program.schema.conversions if _RAW in probes else ():
+    for conversion in program.schema.conversions:
         values = converted(conversion, probes[_RAW])
         found[f"the transform of {conversion.outcome!r}"] = _total(values[..., None])
     names, kernel = program.derive(_prior_terms)

@@ -62,7 +62,8 @@ def differences(old: Description, problem: Problem) -> list[str]:
     return [
         f"{part} differs"
         for part in old["readings"] | readings
-        if not _close(old["readings"].get(part), readings.get(part))
+        if old["readings"].get(part, ()) is not None  # or else it is not known
+        and not _close(old["readings"].get(part), readings.get(part))
     ]
 
 

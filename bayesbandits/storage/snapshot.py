@@ -1,7 +1,6 @@
 """A bandit in one file."""
 
 import os
-import warnings
 from copy import deepcopy
 from functools import cache
 from hashlib import sha256
@@ -11,7 +10,7 @@ from typing import Any
 from bayesbandits.choice.problem import Problem
 from bayesbandits.choice.rules import Rules
 from bayesbandits.data.state import Unstorable
-from bayesbandits.errors import ModelError
+from bayesbandits.errors import ModelError, warn
 from bayesbandits.inference.engine import Engine
 from bayesbandits.loop import changing
 from bayesbandits.loop.loop import Loop
@@ -61,7 +60,7 @@ def save(loop: Loop, path: str | os.PathLike[str]) -> None:
             if (state := updater.state()) is not None:
                 document["state"] = write_state(state) | {"for": _maker(loop)}
         except Unstorable as reason:
-            warnings.warn(f"{_INEXACT}, because {reason}", stacklevel=3)
+            warn(f"{_INEXACT}, because {reason}", UserWarning)
     with replacing(path) as new, new.open("wb") as file:
         write_archive(file, document)
 

@@ -24,7 +24,11 @@ def upgraded(document: Document, schema: Schema | None = None) -> Document:
 
 def _from_2(document: Document, schema: Schema | None) -> None:
     if "model" in document:
-        document["model"].setdefault("scales", {})
+        model = document["model"]
+        model.setdefault("scales", {})
+        if model["probes"] and "raw outcomes" not in model["probes"]:
+            model["probes"]["raw outcomes"] = np.ones(1)
+            model["readings"] |= {f"the transform of {f['name']!r}": None for f in model["fields"]}
     if "history" in document:
         document["history"].setdefault("offers", [])
         document["history"]["ids"].setdefault("given", [])

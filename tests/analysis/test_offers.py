@@ -30,14 +30,14 @@ def greedy(**settings):
     [(), (["C", "B"], list(PAY)), ("('B', 'C')", np.nan), ('["B","C"]', ""), ("B; C", "{A,B,C}")],
 )
 def test_the_policy_chooses_among_the_available_arms(forms):
-    table = bb.evaluate(greedy(), log(*forms))
+    table = bb.evaluate(greedy(), log(*forms), bounds=(0, 1))
     assert table.loc[["ips", "snips"], "estimate"].tolist() == pytest.approx([0.75] * 2)
 
 
 def test_replay_and_floors_keep_to_them_too():
-    replay = bb.evaluate(greedy(), log(), learning=True).loc["replay"]
+    replay = bb.evaluate(greedy(), log(), bounds=(0, 1), learning=True).loc["replay"]
     assert replay["estimate"] == pytest.approx(0.75, abs=0.06)
-    floored = bb.evaluate(greedy(floor={"C": 0.2}), log())
+    floored = bb.evaluate(greedy(floor={"C": 0.2}), log(), bounds=(0, 1))
     assert floored.loc["ips", "estimate"] == pytest.approx(0.8 * 0.75)
 
 
@@ -67,11 +67,13 @@ def test_a_constraint_reads_its_context_from_the_log(learning):
     safe = [bb.Constraint("risk", at_most=1.5)]
     bandit = bb.Bandit(bb.RewardModel(model, {"dose": [1, 2]}), constraints=safe, seed=0)
     rows = {"dose": [1, 2] * 20, "frail": [0, 0, 1, 1] * 10, "y": [1, 2] * 20}
-    table = bb.evaluate(bandit, rows | {"propensity": [0.5] * 40}, learning=learning)
+    table = bb.evaluate(
+        bandit, rows | {"propensity": [0.5] * 40}, bounds=(-9, 9), learning=learning
+    )
     assert table.loc["replay", "estimate"] == pytest.approx(1.5)
 
 
 def test_blank_outcomes_beside_successes_alone_draw_a_warning():
     rows = {"arm": ["A"] * 40, "reward": [1, None] * 20, "propensity": [1] * 40}
     with pytest.warns(UserWarning, match="only successes"):
-        bb.evaluate(greedy(), rows)
+        bb.evaluate(greedy(), rows, bounds=(0, 1))

@@ -15,7 +15,7 @@ from bayesbandits.inference.gaussian.arms import draw_predictors
 from bayesbandits.inference.gaussian.checked import CheckedGaussian, Step
 from bayesbandits.inference.gaussian.checks import Requests
 from bayesbandits.inference.gaussian.core.base import Slopes
-from bayesbandits.inference.gaussian.core.blocks import BlockGaussian
+from bayesbandits.inference.gaussian.core.blocks import LARGE_BLOCK, BlockGaussian
 from bayesbandits.inference.gaussian.core.solver import BlockSolver
 from bayesbandits.inference.gaussian.glm_rows import (
     Entry,
@@ -30,8 +30,6 @@ from bayesbandits.inference.settings import Laplace
 from bayesbandits.model.closed_forms.glm import glm_form
 from bayesbandits.model.program import Program
 
-# Beyond this size of a block, a decision draws only the weights that its context reads.
-_LARGE_BLOCK = 400
 # The rows of a wider model are too large to keep whole, for another engine to take over.
 _MOST_WEIGHTS_TO_KEEP_ROWS = 2000
 # Sites go stale as later rows move the weights, and most while each weight has few rows.
@@ -164,7 +162,7 @@ class GLMEngine(CheckedGaussian):
         return self._form.theta.one([self._z.mean, _UNIT])
 
     def draw_rewards(self, columns: Columns, n: int, scale: float = 1.0) -> Array:
-        if self._particles or not self._form.reward_slopes or self._z.largest <= _LARGE_BLOCK:
+        if self._particles or not self._form.reward_slopes or self._z.largest <= LARGE_BLOCK:
             return super().draw_rewards(columns, n, scale)
         needed = (self._form.reward_slopes.one((), columns, n)[0] != 0).nonzero()[0]
         z = self._z.mean.copy()

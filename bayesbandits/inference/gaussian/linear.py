@@ -16,9 +16,10 @@ from bayesbandits.inference.base import EXACT, Install, ModelEngine
 from bayesbandits.inference.draws import CHAINS, ThetaDraws
 from bayesbandits.inference.gaussian.arms import design_at_arm, draw_predictors
 from bayesbandits.inference.gaussian.core.base import Gaussian, Slopes, Term
-from bayesbandits.inference.gaussian.core.blocks import BlockGaussian
+from bayesbandits.inference.gaussian.core.blocks import LARGE_BLOCK, BlockGaussian
 from bayesbandits.inference.gaussian.noise import Variance
 from bayesbandits.model.closed_forms.gaussian import gaussian_form
+from bayesbandits.model.closed_forms.glm import reward_slopes
 from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.program import Program
 
@@ -87,6 +88,39 @@ class GaussianEngine(ModelEngine):
     def draw(self) -> Theta:
         z, variances = self._normals(1, self._rng)
         return self._form.theta.one([z[0], variances[0]])
+
+    def _normals_for(
+        self, columns: Columns, n: int, size: int, rng: np.random.Generator, scale: float = 1.0
+    ) -> list[Array] | None:
+        """`_normals` in only the weights that some rows' rewards read, if that saves much."""
+        z = self._z
+        if not isinstance(z, BlockGaussian) or z.largest <= LARGE_BLOCK:
+            return None
+        slopes = self._program.derive(reward_slopes)
+        if slopes is None:
+            return None
+        read, variances = (
+            slopes.one((), columns, n)[0].nonzero()[0],
+            self._variance().draw(size, rng),
+        )
+        normals = np.tile(z.mean, (size, 1))
+        normals[:, read] += scale * np.sqrt(variances)[:, None] * z.some_deviations(read, rng, size)
+        return [normals, variances]
+
+    def draw_rewards(self, columns: Columns, n: int, scale: float = 1.0) -> Array:
+        drawn = self._normals_for(columns, n, 1, self._rng, scale)
+        if drawn is None:
+            return super().draw_rewards(columns, n, scale)
+        theta = self._form.theta.one([part[0] for part in drawn])
+        return self._program.reward.one(theta, columns, n)[0]
+
+    def draws_for_rewards(
+        self, columns: Columns, n: int, size: int, rng: np.random.Generator
+    ) -> ThetaDraws:
+        drawn = self._normals_for(columns, n, size, rng)
+        if drawn is None:
+            return self.draws(size, rng)
+        return self._as_draws(self._form.theta.batch(drawn))
 
     def draw_at_arms(self, contexts: Any, n: int | None, scale: float) -> Array | None:
         table = self._form.table

@@ -12,6 +12,9 @@ from bayesbandits.data.types import Array
 from bayesbandits.inference.gaussian.core.base import LARGEST_BLOCK, Slopes, Term, require_room
 from bayesbandits.inference.gaussian.core.root import RootGaussian
 
+# Beyond this size of a block, a decision draws only the weights that its context reads.
+LARGE_BLOCK = 400
+
 
 class _Stack:
     """The blocks of one size, stacked so that a draw multiplies by all their roots at once."""
@@ -238,10 +241,10 @@ class BlockGaussian(Stateful):
             noise[stack.members] = np.linalg.solve(stack.roots, noise[stack.members])
         return noise.T
 
-    def some_deviations(self, coordinates: Array, rng: np.random.Generator) -> Array:
+    def some_deviations(self, coordinates: Array, rng: np.random.Generator, *draws: int) -> Array:
         """Draw only these coordinates of z minus its mean."""
-        z = rng.standard_normal(len(coordinates))
+        z = rng.standard_normal((*draws, len(coordinates)))
         for own in self._parts(coordinates):
             marginal = self.marginal(coordinates[own])
-            z[own] = marginal.spread(rng.standard_normal(marginal.matrix.shape[1:]))
+            z[..., own] = marginal.spread(rng.standard_normal((*draws, marginal.matrix.shape[1])))
         return z
