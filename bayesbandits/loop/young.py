@@ -23,9 +23,9 @@ from bayesbandits.loop.silence import Mark, Silence
 
 # Every young decision ages, so they are all fitted again once the rounds, the reports or the time
 # have grown by this share. That keeps the cost of a round level.
-_GROWTH, _MOST_GROWTH = 0.02, 0.1
-# The share rises for each distinct row past this many. An arm's wait costs as much as 50 rows.
-_FEW_ROWS, _ROWS_FOR_AN_ARM = 1000, 50
+_GROWTH, _MOST_GROWTH = 0.02, 0.3
+# The share rises with the root of the distinct rows. An arm's wait costs as much as 50 rows.
+_GROWTH_FOR_ONE_ROW, _ROWS_FOR_AN_ARM = 0.001, 50
 # Under an `Expiry`, only as many of the oldest young rows are fitted as hold this many numbers.
 _MOST_NUMBERS = 2**25
 _MOST_SHIFT = 4  # of a log wait from a `Delay`'s guess, in sds of its prior
@@ -136,7 +136,9 @@ class Young:
         if growth is None:
             fitted = vars(self).get("_censored")
             work = fitted.size + _ROWS_FOR_AN_ARM * len(self._model.arms) if fitted else 0
-            growth = min(max(_MOST_GROWTH * (work - _FEW_ROWS) / size, _GROWTH), _MOST_GROWTH)
+            growth = min(
+                max(_GROWTH_FOR_ONE_ROW * work**0.5 * min(work / size, 1), _GROWTH), _MOST_GROWTH
+            )
         rounds, reports, now = self.mark
         heard = self._silence.reported(rows).sum() * span / size
         seconds = inf

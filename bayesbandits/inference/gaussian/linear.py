@@ -99,10 +99,8 @@ class GaussianEngine(ModelEngine):
         slopes = self._program.derive(reward_slopes)
         if slopes is None:
             return None
-        read, variances = (
-            slopes.one((), columns, n)[0].nonzero()[0],
-            self._variance().draw(size, rng),
-        )
+        read = slopes.one((), columns, n)[0].nonzero()[0]
+        variances = self._variance().draw(size, rng)
         normals = np.tile(z.mean, (size, 1))
         normals[:, read] += scale * np.sqrt(variances)[:, None] * z.some_deviations(read, rng, size)
         return [normals, variances]
