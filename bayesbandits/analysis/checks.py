@@ -32,11 +32,10 @@ _DRAWS, _FEWEST_DRAWS, _MOST_ROWS, _FEW_OUTCOMES = 2000, 500, 100_000, 5
 def diagnose(view: View, nuts: bool) -> Diagnosis:
     program, engine, rng = view.program("diagnose()"), view.engine, view.rng()
     assert isinstance(engine, ModelEngine)
-    if caveat := engine.draws(1, rng).attrs.get("caveat"):
-        # The other checks simulate from the weights, and would blame the model for their spread.
+    if reason := engine.draws(1, rng).lacks_theta:
         names = ["fit", "drift", "prior", *["nuts"] * nuts]
         skipped = dict.fromkeys(names, ("skipped", "It needs the posterior of the weights."))
-        return Diagnosis({"engine": ("skipped", caveat), **skipped})
+        return Diagnosis({"engine": ("skipped", f"It is unchecked, as {reason}."), **skipped})
     if view.rules.delay:  # the outcomes seen are the successes alone
         names = ["fit", "drift", "prior", *["nuts"] * nuts]
         skipped = dict.fromkeys(names, ("skipped", "It does not allow for a Delay."))

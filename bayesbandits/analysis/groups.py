@@ -52,8 +52,8 @@ class _Builder:
     def __init__(self, view: View, length: int, context: Any) -> None:
         self._view, self._size, self._rng = view, CHAINS * length, view.rng()
         self._columns = view.columns_if_known(context)
-        self._export = view.engine.chains(length, self._rng).export(self._columns, len(view.arms))
-        export = self._export
+        self._chains = view.engine.chains(length, self._rng)
+        self._export = export = self._chains.export(self._columns, len(view.arms))
         if view.model.arms.region and self._columns is not None:
             export = replace(export, variables=export.variables | self._optima(context))
         self.posterior = self._dataset(export, view.engine.name)
@@ -64,7 +64,7 @@ class _Builder:
         assert limits is not None
         if context is None and not limits.reads <= view.arms.columns.keys():
             return {}
-        found = limits.optima(view.agent, view.request(context), self._theta)
+        found = limits.optima(view.agent, view.request(context), self._draws)
         return {free_name(f"optimal_{n}", self._export.variables): v for n, v in found.items()}
 
     def _dataset(self, export: Export, engine: str) -> xr.Dataset:
@@ -81,17 +81,23 @@ class _Builder:
 
     @property
     def _program(self) -> Any:
-        if not hasattr(self._view.model, "graph"):
+        return self._draws.program
+
+    @property
+    def _draws(self) -> ThetaDraws:
+        if not isinstance(self._chains, ThetaDraws):
             raise _Lacking(f"{self._view.model.kind} has no prior or likelihood")
-        return self._view.model
+        return self._chains
 
-    @cached_property
+    @property
     def _theta(self) -> Theta:
-        return [self._export.variables[p.name] for p in self._program.graph.parameters]
+        if self._draws.lacks_theta:
+            raise _Lacking(self._draws.lacks_theta)
+        return self._draws.theta
 
     @cached_property
-    def _prior_theta(self) -> Theta:
-        return prior_theta(self._program, self._size, self._rng)
+    def _prior(self) -> ThetaDraws:
+        return ThetaDraws(self._program, prior_theta(self._program, self._size, self._rng))
 
     @cached_property
     def _seen(self) -> dict[str, Observations]:
@@ -129,9 +135,7 @@ class _Builder:
 
     @property
     def prior(self) -> xr.Dataset:
-        arms = self._view.arms
-        export = ThetaDraws(self._program, self._prior_theta).export(self._columns, len(arms))
-        return self._dataset(export, "prior")
+        return self._dataset(self._prior.export(self._columns, len(self._view.arms)), "prior")
 
     @property
     def observed_data(self) -> xr.Dataset:
@@ -139,13 +143,11 @@ class _Builder:
 
     @property
     def prior_predictive(self) -> xr.Dataset:
-        return self._by_draw(
-            lambda seen: seen.replicate(self._program, self._prior_theta, self._rng)
-        )
+        return self._by_draw(lambda seen: self._prior.replicate(seen.batch, self._rng))
 
     @property
     def posterior_predictive(self) -> xr.Dataset:
-        return self._by_draw(lambda seen: seen.replicate(self._program, self._theta, self._rng))
+        return self._by_draw(lambda seen: self._draws.replicate(seen.batch, self._rng))
 
     @property
     def log_likelihood(self) -> xr.Dataset:

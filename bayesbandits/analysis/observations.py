@@ -1,4 +1,4 @@
-"""The outcomes seen, one to a row, and what the model would have predicted for them."""
+"""The outcomes seen, one to a row, and their likelihood."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -30,14 +30,6 @@ class Observations:
         """Return an array of draw by row."""
         blocks = program.likelihoods[self.batch.outcome].blocks(theta, self.batch)
         return np.hstack([logp for logp, _ in blocks]) * self.batch.weights
-
-    def replicate(self, program: "Program", theta: Theta, rng: np.random.Generator) -> Array:
-        """Simulate the outcomes under each draw. A likelihood with only a logp cannot."""
-        from bayesbandits.model.for_policies import outcome_samplers  # imports PyMC
-
-        sampler, columns = program.derive(outcome_samplers)[self.batch.outcome], self.batch.columns
-        draws = zip(*theta, strict=True)
-        return np.array([sampler.one(one, columns, len(self.batch), rng)[0] for one in draws])
 
 
 def observations(

@@ -15,6 +15,7 @@ from bayesbandits.analysis.extremes import Extremes, Subject, standardised
 from bayesbandits.analysis.observations import Observations
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Theta
+from bayesbandits.inference.draws import ThetaDraws
 from bayesbandits.model.program import Program
 
 _DRAWS, _COPIES = 9, 111  # of θ, and of the outcomes under each
@@ -26,7 +27,7 @@ class PredictiveChecks:
         self, program: Program, theta: Theta, rows: Rows, rng: np.random.Generator
     ) -> None:
         picks = rng.choice(len(theta[0]), _DRAWS, replace=False)
-        self._theta = [values[picks].repeat(_COPIES, 0) for values in theta]
+        self._draws = ThetaDraws(program, [values[picks].repeat(_COPIES, 0) for values in theta])
         self._program, self._rows, self._rng = program, rows, rng
         self.misfit, self.drift = Extremes(), Extremes()
 
@@ -109,7 +110,7 @@ class PredictiveChecks:
             block = seen.take(slice(start, start + step))
             values = np.empty((parts, len(block.rows), _DRAWS, 1 + _COPIES))
             values[..., 0] = block.values.reshape(-1, parts).T[..., None]
-            replicates = block.replicate(self._program, self._theta, self._rng)
+            replicates = self._draws.replicate(block.batch, self._rng)
             values[..., 1:] = replicates.reshape(_DRAWS, _COPIES, -1, parts).transpose(3, 2, 0, 1)
             scores = ndtri(rankdata(values, axis=-1) / (_COPIES + 2))
             # For an outcome of two values, the spread says no more than the level.

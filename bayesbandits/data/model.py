@@ -45,6 +45,10 @@ class Model:
     ) -> None:
         """Refuse rows from which the model computes an index, or a position, that it lacks."""
 
+    def rows_beyond(self, rows: Rows, silence_counts: bool) -> dict[int, str]:
+        """Find the stored rows that would be learned wrongly, by their place, and say why."""
+        return {}
+
     def impossible_rows(self, batch: Batch) -> Array:
         """Return the positions of the rows that the model rules out."""
         return np.empty(0, int)

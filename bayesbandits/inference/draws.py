@@ -1,18 +1,24 @@
 """Weighted draws from a posterior, and the quantities that they imply."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Theta
 
 if TYPE_CHECKING:
+    from bayesbandits.inference.base import Drawn
     from bayesbandits.model.program import Program
 
 CHAINS = 4
+
+# One draw. Given the names of some quantities, it returns them as a function of rows.
+type Draw = Callable[[tuple[str | None, ...]], "Drawn"]
 
 
 @dataclass
@@ -55,6 +61,9 @@ class Draws(ABC):
 class ThetaDraws(Draws):
     """Draws of a PyMC model's parameters. With `weights`, they are an engine's particles."""
 
+    # Why there is no `theta`, where the draws are of rewards and outcomes alone.
+    lacks_theta = ""
+
     def __init__(
         self,
         program: "Program",
@@ -77,12 +86,29 @@ class ThetaDraws(Draws):
             return self.program.rewards(toward(centre, self.theta, scale), columns, n, name)
         return self._shrunk(self.program.rewards(self.theta, columns, n, name), scale)
 
+    def __iter__(self) -> Iterator[Draw]:
+        return (partial(self._at, list(one)) for one in zip(*self.theta, strict=True))
+
+    def _at(self, theta: Theta, names: tuple[str | None, ...]) -> "Drawn":
+        return partial(self.program.quantities(names).one, theta)
+
+    def replicate(self, batch: Batch, rng: np.random.Generator) -> Array:
+        """Simulate the outcomes under each draw. A likelihood with only a logp cannot."""
+        from bayesbandits.model.for_policies import outcome_samplers  # imports PyMC
+
+        sampler = self.program.derive(outcome_samplers)[batch.outcome]
+        draws = zip(*self.theta, strict=True)
+        return np.array([sampler.one(one, batch.columns, len(batch), rng)[0] for one in draws])
+
+    def _variables(self) -> dict[str, Array]:
+        pairs = zip(self.program.graph.parameters, self.theta, strict=True)
+        return {p.name: own for p, own in pairs} | self.program.deterministics(self.theta)
+
     def export(self, columns: Columns | None, n: int) -> Export:
         graph = self.program.graph
-        variables = {p.name: own for p, own in zip(graph.parameters, self.theta, strict=True)}
         return Export(
             None if columns is None else self.values(columns, n),
-            variables | self.program.deterministics(self.theta),
+            self._variables(),
             graph.dims,
             graph.coords,
             graph.names - {graph.reward_name},

@@ -1,7 +1,6 @@
 """Chooses within constraints, budgets and regions."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from math import isnan, nan
 from typing import Any
 
@@ -9,10 +8,10 @@ import numpy as np
 
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.history import History
-from bayesbandits.data.types import Array, Columns, Label, Row, Theta
+from bayesbandits.data.types import Array, Columns, Label, Row
 from bayesbandits.errors import NoArmError, listing
 from bayesbandits.inference.base import Drawn
-from bayesbandits.inference.draws import Draws
+from bayesbandits.inference.draws import Draws, ThetaDraws
 from bayesbandits.inference.rewards import chances_within, held_draws
 from bayesbandits.loop import choosing
 from bayesbandits.loop.agent import Agent
@@ -171,21 +170,18 @@ class Limits:
             chances[kept] = choosing.probabilities(agent, some, self._rules, rng)
         return chances
 
-    def optima(self, agent: Agent, situation: Situation, theta: Theta) -> dict[str, Array]:
+    def optima(self, agent: Agent, situation: Situation, draws: ThetaDraws) -> dict[str, Array]:
         """Return each draw's best inputs within the region. They are NaN if none is allowed."""
         arms, request = situation._arms, _Request(self, agent, self._rules, 1)
         assert arms.region is not None
         self._require_inputs(situation)
         search, found = Search(arms, arms.region, situation.context), []
-        for values in zip(*theta, strict=True):
-            scorer = request.scorer(partial(self._at, list(values)), chances=False)
+        for draw in draws:
+            scorer = request.scorer(draw, chances=False)
             row, inputs, score = search.best(scorer)
             lost = 1 if score > BROKEN else nan
             found.append({name: lost * value for name, value in (arms.row(row) | inputs).items()})
         return {name: np.array([row[name] for row in found]) for name in arms.columns}
-
-    def _at(self, theta: Theta, names: tuple[str | None, ...]) -> Drawn:
-        return partial(self._model.quantities(names).one, theta)
 
 
 class _Request:

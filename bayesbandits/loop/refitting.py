@@ -113,6 +113,8 @@ def fit_agent(
     built = Rebuilt(agent := new_agent(), frozen, before, queued)
     schema, weighted = agent.model.schema, []
     for rows, weights in frozen.weighted():
+        built.set_aside |= agent.model.rows_beyond(rows, bool(agent.delayed))
+        weights = weights * kept(rows, built.set_aside)
         built.set_aside |= _learn_what_is_possible(agent, rows, weights, excused)
         built.empty &= not rows.resolved(schema).any()
         agent.wait_for(rows, ~rows.complete(schema) & (rows.rounds > frozen.awaited_from))

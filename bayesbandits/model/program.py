@@ -13,6 +13,7 @@ from bayesbandits.data.arms import Arms
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.conversion import Conversion
 from bayesbandits.data.model import Model
+from bayesbandits.data.rows import Rows
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import ModelError, Unsuitable, listing
@@ -201,6 +202,12 @@ class Program(Model):
         """Refuse rows that the model cannot place: beyond an HSGP's boundary, or an axis."""
         self._boxes.check_rows(columns, n, name_row)
         self._check_computed_indices(columns, n, name_row)
+
+    def rows_beyond(self, rows: Rows, silence_counts: bool) -> dict[int, str]:
+        if not self.graph.boundaries:
+            return {}
+        counted = rows.resolved(self.schema) | (rows.decided & silence_counts)
+        return self._boxes.rows_beyond(rows, counted & (rows.count > 0))
 
     def _check_computed_indices(
         self, columns: Columns, n: int, name_row: Callable[[int], str] | None = None

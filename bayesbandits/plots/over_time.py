@@ -72,6 +72,8 @@ def posterior_over_time(
     if not (rounds := len(loop.history)):
         raise ValueError(_NO_ROUNDS)
     latest = bandit.posterior(1000, context).posterior
+    if not latest.data_vars:
+        raise ValueError(f"there is no variable to plot. Pass context=. {latest.attrs['caveat']}")
     var_name = next(iter(latest.data_vars)) if var_name is None else var_name
     if var_name not in latest.data_vars:
         raise ValueError(f"var_name must be one of {listing(latest.data_vars)}, not {var_name!r}")

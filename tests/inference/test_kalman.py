@@ -249,13 +249,57 @@ def test_near_misses_are_declined(reason):
         bb.Bandit(bb.RewardModel(model, TWO), inference="kalman")
 
 
-def test_it_says_that_its_weights_are_not_the_posterior():
+def test_weights_are_left_out_with_a_pointer_to_nuts():
     bandit = taught()
-    assert "not the posterior" in bandit.posterior(40).posterior.attrs["caveat"]
+    tree = bandit.posterior(400, groups="all")
+    assert not tree.posterior.data_vars
+    assert 'inference="nuts"' in tree.posterior.attrs["caveat"]
+    assert "w0" in tree.prior
+    assert {"sample_stats", "log_likelihood"}.isdisjoint(tree.children)
+    with pytest.raises(ValueError, match=r"no log_likelihood.*nuts"):
+        bandit.compare({"deep": network(shape="deep relu")})
+    with pytest.raises(ValueError, match=r"no variable.*context=.*nuts"):
+        bb.plots.posterior_over_time(bandit)
     diagnosis = bandit.diagnose()
     assert set(diagnosis.checks["status"]) == {"skipped"}
     assert "not the posterior" in diagnosis.checks.loc["engine", "finding"]
     assert "the engine was not checked" in str(diagnosis)
+
+
+@pytest.mark.parametrize("outcome", ["learned", "bernoulli"])
+def test_outcomes_are_predicted_from_the_rewards_that_are_played(outcome):
+    # There are more rows than weights, and than are read at once.
+    bandit, table = bb.Bandit(network(outcome), seed=0), saddle(520, outcome)[0]
+    bandit.learn(table)
+    arm, x = table["arm"][-1], table["x"][-1]
+    tree = bandit.posterior(1000, {"x": x}, groups="posterior_predictive")
+    mean, row = tree.posterior["expected_reward"].values[..., arm], {"arm": [arm], "x": [x]}
+    sd = tree.posterior["sd"].values if outcome == "learned" else np.sqrt(mean * (1 - mean))
+    errors = (tree.posterior_predictive["y"].values[..., -1] - mean) / sd
+    assert_moments(errors.ravel(), 0, 1, 1000)
+    columns = {name: np.array(values) for name, values in row.items()}
+    played = np.array([bandit.engine.draw_rewards(columns, 1)[0] for _ in range(400)])
+    assert stats.ks_2samp(played, mean.ravel()).pvalue > 1e-3
+    assert stats.ks_2samp(played, bandit.predict(at=row, draws=1000).values.ravel()).pvalue > 1e-3
+
+
+def test_each_draws_optimum_is_that_of_its_own_rewards():
+    with pm.Model() as model:
+        units = pm.math.tanh(pm.Data("x", [0.0])[:, None] * pm.Normal("w", shape=8))
+        sd = pm.HalfNormal("sd")
+        pm.Normal("y", units @ (last := pm.Normal("last", shape=8)), sd, observed=[0.0])
+        pm.Deterministic("variance", sd**2)
+        pm.Deterministic("total", last.sum())
+    bandit = bb.Bandit(bb.RewardModel(model, {"x": bb.Interval(-2, 2)}), inference="kalman", seed=0)
+    x = np.random.default_rng(0).uniform(-2, 2, 40)
+    bandit.learn({"x": x, "y": np.sin(2 * x)})
+    posterior = bandit.posterior(40).posterior
+    assert set(posterior.data_vars) == {"sd", "variance", "optimal_x", "expected_reward"}
+    np.testing.assert_allclose(posterior["variance"], posterior["sd"] ** 2)
+    grid = posterior["arm"].values.astype(float)
+    gaps = abs(posterior["optimal_x"] - grid[posterior["expected_reward"].argmax("arm")])
+    # Two peaks may all but tie, so that the grid misses the higher.
+    assert (gaps <= np.diff(np.sort(grid)).max()).mean() > 0.9
 
 
 def test_probabilities_are_those_of_the_decisions():

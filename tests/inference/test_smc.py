@@ -207,3 +207,48 @@ def test_kept_scores_are_the_likelihoods():
         poisson = stats.poisson.logpmf(row["count"], np.exp(slope * dose / 9))
         np.testing.assert_allclose(score("count", row), poisson, 1e-7)
     assert sorted(map(len, score._kept.values())) == [0, 1, 1, 1, 1, 1, 1, 3, 3]
+
+
+def long_shot(kind):
+    """Return a model, a bandit with 256 particles, and the exact chance of its second arm."""
+    with pm.Model() as model:
+        arm = index()
+        if kind == "discrete":
+            level = pm.Poisson("level", 4)
+            truth = stats.poisson.pmf(np.arange(60), 4) * stats.norm.pdf(5, np.arange(60), 3)
+            bar, chance = 9.5, truth[10:].sum() / truth.sum()
+        else:
+            level = pm.Normal("levels", shape=41).sum()
+            mean, sd = 5 * 41 / 50, (41 * 9 / 50) ** 0.5
+            bar, chance = mean + 2.9 * sd, stats.norm.sf(2.9)
+        pm.Normal("y", level + 0 * arm, 3, observed=[0.0])
+        pm.Deterministic("gain", pm.math.where(arm, level, bar))
+    rewards = bb.RewardModel(model, {"arm": [0, 1]}, "gain")
+    bandit = bb.Bandit(rewards, inference=bb.SMC(particles=256), seed=0)
+    bandit.learn({"arm": [0], "y": [5.0]})
+    assert chance < 0.6 / 256
+    return rewards, bandit, chance
+
+
+@pytest.mark.parametrize("kind", ["discrete", "large"])
+def test_an_arm_below_one_particle_gets_its_share_of_the_decisions(kind):
+    (_, bandit, chance), count = long_shot(kind), 40_000
+    before = bandit.summary()
+    plays = sum(decision.arm for decision in bandit.select_many(count))
+    # A particle serves several decisions, or lasts several moves, which widens a Poisson's spread.
+    assert abs(plays - count * chance) < 4 * np.sqrt(3 * count * chance)
+    assert bandit.summary().equals(before)
+
+
+def test_worn_particles_are_saved_whole_and_the_next_row_renews_them(tmp_path):
+    model, bandit, _ = long_shot("discrete")
+    decision = bandit.select_many(700)[0]
+    bandit.save(tmp_path / "worn")
+    twin = bb.Bandit.load(tmp_path / "worn", model)
+    assert [bandit.engine.draw() for _ in range(300)] == [twin.engine.draw() for _ in range(300)]
+    bandit.update(decision, 30.0)
+    levels = np.arange(80)
+    truth = stats.poisson.pmf(levels, 4) * stats.norm.pdf([[5], [30]], levels, 3).prod(0)
+    truth /= truth.sum()
+    played = np.array([bandit.engine.draw()[0] for _ in range(200)])
+    assert_moments(played, truth @ levels, np.sqrt(truth @ (levels - truth @ levels) ** 2), 60)

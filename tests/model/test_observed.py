@@ -3,6 +3,7 @@
 import shutil
 import warnings
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -228,15 +229,32 @@ def test_a_model_too_narrow_for_the_history_is_refused():
 def test_stored_rows_and_arms_beyond_an_hsgps_boundary_still_open(kind, tmp_path):
     path = shutil.copy(FIXTURES / f"format2_beyond.{kind}", tmp_path)
     model = surface([0.0, 4.0], [0.0, 4.0])
-    bandit = bb.Bandit(model, journal=path) if kind == "db" else bb.Bandit.load(path, model)
+    left_out = partial(pytest.warns, bb.InferenceWarning, match=r"leaves out.*boundary.*set_model")
+    with left_out():
+        bandit = bb.Bandit(model, journal=path) if kind == "db" else bb.Bandit.load(path, model)
     history = bandit.history()
     assert history[["dose", "age"]].to_numpy().tolist() == [[-2, 30], [6, 80], [0, 90]]
     assert history["status"].tolist() == ["past", "observed", "pending"]
     with pytest.raises(ValueError, match="is 6, which is outside its boundary"):
         bandit.select({"age": 30})
     bandit.select({"age": 30}, available=[0.0, 4.0])
-    bandit.set_model(surface([0.0, 4.0], [0.0, 4.0, 6.0], c=3))
+    # The posterior is that of the one row inside, which the others would have moved.
+    inside, twin = {"dose": [4.0], "age": [30.0], "y": [0.5]}, bb.Bandit(model)
+    bandit.learn(inside)
+    twin.learn(inside)
+    columns = {"dose": np.array([0.0, 4.0]), "age": np.array([30.0, 60.0])}
+    found, wanted = (each.engine.marginals(columns, 2).moments() for each in (bandit, twin))
+    np.testing.assert_allclose(found, wanted)
+    with left_out():
+        bandit.summary({"age": 30}, available=[0.0, 4.0])
+
+    wider = surface([0.0, 4.0], [0.0, 4.0, 6.0], c=3)
+    bandit.set_model(wider)
     bandit.update(history["id"].iloc[2], 3.0)
+    twin = bb.Bandit(wider)
+    twin.learn({"dose": [-2, 6, 0, 4], "age": [30, 80, 90, 30], "y": [1, 2, 3, 0.5]})
+    found, wanted = (each.engine.marginals(columns, 2).moments() for each in (bandit, twin))
+    np.testing.assert_allclose(found, wanted)
     assert bandit.history()["y"].tolist()[:3] == [1, 2, 3]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import replace
+from math import inf
 from typing import Any, Self
 
 import numpy as np
@@ -17,10 +18,10 @@ from bayesbandits.inference.particles.mixing import continue_chains
 from bayesbandits.inference.particles.prior import is_vast
 from bayesbandits.inference.particles.proposal import MOST_COORDINATES
 from bayesbandits.inference.particles.target import Posterior
-from bayesbandits.inference.particles.tempering import Sampler, Stranded, prior_points
+from bayesbandits.inference.particles.tempering import Sampler, Stranded, can_propose, prior_points
 from bayesbandits.inference.particles.weighted import WeightedEngine
 from bayesbandits.inference.settings import SMC
-from bayesbandits.inference.weights import relative, without_the_dead
+from bayesbandits.inference.weights import relative, resample, without_the_dead
 from bayesbandits.model.kernels.likelihood import is_possible
 from bayesbandits.model.program import Program
 
@@ -30,15 +31,22 @@ _PARTICLES = 2048
 _DRIFT = 5
 # A start from the prior is slow, so the rows must grow by this factor between two of them.
 _BETWEEN_STARTS = 1.25
+# A move reads every distinct row, so particles last for at least this share of their number.
+_LIFE_BY_ROW = 1 / 8
 
 
 class SMCEngine(WeightedEngine):
-    """Each row reweights the particles. They are renewed when thin, and as the rows double."""
+    """Each row reweights the particles. They are renewed when thin, and as the rows double.
+
+    A discrete or large model has no far draws, so an arm whose chance is below 1 / particles may be
+    best at none of them. Such particles last for about as many rows or decisions as they number.
+    If no row comes to renew them, decisions go on with a copy that is moved by MCMC.
+    """
 
     name = "smc"
     assurance = "weighs its particles by the model's logp"
     learned = (*WeightedEngine.learned, "_sampler", "_points", "_expected", "_rows_at_start")
-    learned += ("_next_try",)
+    learned += ("_next_try", "_life", "_picks", "_moved")
 
     def __init__(self, program: Program, rng: np.random.Generator, settings: SMC) -> None:
         size = settings.particles or min(max(_PARTICLES, 16 * program.space.size), 4096)
@@ -48,6 +56,7 @@ class SMCEngine(WeightedEngine):
         WeightedEngine.__init__(self, program, rng)
         self._sampler, self._tries_redrawing = sampler.working_copy(rng), sampler.redraws
         self._place(*self._sampler.prior())
+        self._begin_life()
         self._expected, self._rows_at_start, self._due = self._interval(), 0.0, 1.0
         self._next_try = 0.0  # the rows at which redrawing is tried again, after it has failed
 
@@ -61,6 +70,39 @@ class SMCEngine(WeightedEngine):
     def restore(self, state: dict[str, Any]) -> None:
         self._hold(self._program.space.theta(state["_points"]), state["_log_weights"])
         super().restore(state)
+        if self._moved is not None:
+            self._play(self._program.space.theta(self._moved))
+
+    def _begin_life(self) -> None:
+        rows = sum(map(len, self.evidence.batches()))
+        life = max(self._sampler.size, int(_LIFE_BY_ROW * rows))
+        self._life, self._picks = (inf if can_propose(self._program) else life), 0
+        self._moved: Array | None = None
+
+    def _pick(self) -> int:
+        if self._picks >= self._life:
+            self._due = 0.0  # the next row renews the particles
+            # The wait for that row spares a decision the pause, where outcomes keep coming.
+            if self._picks >= 2 * self._life:
+                self._move_a_copy()
+        self._picks += 1
+        if self._moved is None:
+            return super()._pick()
+        return int(self._rng.integers(self._moved.shape[1]))
+
+    def _move_a_copy(self) -> None:
+        """Continue the chains. The particles stay as they are, as another thread may read them."""
+        program, rng, points = self._program, self._rng, self._moved
+        batches, size = self.evidence.batches(), self._sampler.n_moved
+        if not batches:
+            points = prior_points(program, size, rng)
+        else:
+            if points is None:
+                points = self._points.take(resample(self._log_weights, size, rng), axis=1)
+            target = Posterior(program, batches)
+            points = self._sampler.mixer.copy().mix(target.evaluate(points), target, rng)[0].points
+        self._play(program.space.theta(points))
+        self._moved, self._picks = points, int(self._life)
 
     def _is_thin(self, weights: Array) -> bool:
         return self._sampler.is_thin(weights)
@@ -115,7 +157,8 @@ class SMCEngine(WeightedEngine):
         if not is_due and not self._is_thin(relative(log_weights)):
             return self._place(points, log_weights)
         # Fresh far draws can find what the weights cannot, so they come at least this often.
-        self._due, sampler = 2 * self.seen + 1, self._sampler
+        self._begin_life()
+        self._due, sampler = self.seen + min(self.seen + 1, self._life), self._sampler
         if self._tries_redrawing and not sampler.redraws and self.seen >= self._next_try:
             self._next_try, sampler.redraws = 2 * self.seen + 1, True
         cloud, log_weights = sampler.renew(points, log_weights, target)

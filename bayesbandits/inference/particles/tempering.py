@@ -68,13 +68,13 @@ class Sampler(Stateful):
         return new
 
     @property
-    def _moved(self) -> int:
+    def n_moved(self) -> int:
         """The number of points that moves keep. Each population has two equal halves."""
         return -(-max(self.size, self._fewest_moved) // (2 * CHAINS)) * 2 * CHAINS
 
     @property
     def _fresh(self) -> int:
-        return self.size if self.redraws else self._moved
+        return self.size if self.redraws else self.n_moved
 
     def is_thin(self, weights: Array) -> bool:
         return not effective_size(weights) >= THIN * self._fresh
@@ -133,7 +133,7 @@ class Sampler(Stateful):
                 return self._redraw(points, log_weights, target)
             self.redraws = False
         self._moves_made += 1
-        return self._move(points, log_weights, target), np.zeros((CHAINS, self._moved // CHAINS))
+        return self._move(points, log_weights, target), np.zeros((CHAINS, self.n_moved // CHAINS))
 
     def _redraw(self, points: Array, log_weights: Array, target: Posterior) -> tuple[Cloud, Array]:
         if not can_propose(self._program):
@@ -144,7 +144,7 @@ class Sampler(Stateful):
         return found[:2]
 
     def _move(self, points: Array, log_weights: Array, target: Posterior) -> Cloud:
-        survivors = points.take(resample(log_weights, self._moved, self.rng), axis=1)
+        survivors = points.take(resample(log_weights, self.n_moved, self.rng), axis=1)
         cloud, memory = self.mixer.mix(target.evaluate(survivors), target, self.rng)
         # Copies of one point have no spread to measure a correlation by.
         is_frozen = np.ptp(cloud.points, 1) <= 1e-13 * abs(cloud.points[:, 0])
@@ -155,13 +155,13 @@ class Sampler(Stateful):
     def prior(self) -> Weighted:
         """Return equally weighted points from the prior that the model's logp defines."""
         program = self._program
-        points, pilot = forward_points(program, self._moved, self.rng)
+        points, pilot = forward_points(program, self.n_moved, self.rng)
         path = Posterior(program, opening=True)
         if points is None:
             refuse_improper(program, pilot)
             reference = Reference(program.space, pilot)
             points, path = (
-                reference.draw(self._moved, self.rng),
+                reference.draw(self.n_moved, self.rng),
                 Posterior(program).from_prior(reference),
             )
         elif not program.graph.potentials:
@@ -179,7 +179,7 @@ class Sampler(Stateful):
         points, _ = self.prior()
         if is_vast(points):
             # The way from arbitrary points is long and rough. It only shows where to start again.
-            doubt, tame = self.doubt, tame_points(self._program, self._moved, self.rng)
+            doubt, tame = self.doubt, tame_points(self._program, self.n_moved, self.rng)
             pilot = self._move(*self._around(tame, 1.0, target), target).points
             self.doubt = doubt
             return self._around(pilot, 1.0, target)
@@ -190,7 +190,7 @@ class Sampler(Stateful):
     def _around(self, pilot: Array, widen: float, target: Posterior) -> Weighted:
         reference = Reference(self._program.space, pilot, widen)
         try:
-            return self._from(reference.draw(self._moved, self.rng), target.from_prior(reference))
+            return self._from(reference.draw(self.n_moved, self.rng), target.from_prior(reference))
         except Stranded:
             names = listing(term.outcome for term in target.old)
             raise ValueError(

@@ -41,9 +41,14 @@ class WeightedEngine(ModelEngine):
 
     def _hold(self, theta: Theta, log_weights: Array) -> None:
         self._theta = [np.ascontiguousarray(values) for values in theta]
-        self._arm_rewards: Array | None = None
         self._scorer: RowScorer | None = None
         self._log_weights, self._weights = log_weights, relative(log_weights)
+        self._play(self._theta)
+
+    def _play(self, theta: Theta) -> None:
+        """Set the draws that `_pick` chooses among."""
+        self._played = theta
+        self._arm_rewards: Array | None = None
 
     def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
         """Reweight the draws, unless that would leave too few of them."""
@@ -87,16 +92,18 @@ class WeightedEngine(ModelEngine):
 
     def draw(self) -> Theta:
         picked = self._pick()
-        return [values[picked] for values in self._theta]
+        return [values[picked] for values in self._played]
 
     def draw_rewards(self, columns: Columns, n: int, scale: float = 1.0) -> Array:
         if columns is not self._program.arms.columns or n > _FEW_ARMS or scale != 1:
             return super().draw_rewards(columns, n, scale)
+        picked = self._pick()
         if self._arm_rewards is None:
             # The draws change seldom, so their view of the usual arms is worth keeping.
-            self._arm_rewards = np.ascontiguousarray(self._program.rewards(self._theta, columns, n))
+            rewards = self._program.rewards(self._played, columns, n)
+            self._arm_rewards = np.ascontiguousarray(rewards)
             self._arm_rewards.setflags(write=False)  # a policy gets a view
-        return self._arm_rewards[self._pick()]
+        return self._arm_rewards[picked]
 
     def _shares(self) -> Array:
         return (self._weights / self._weights.sum(1, keepdims=True)).ravel() / len(self._weights)

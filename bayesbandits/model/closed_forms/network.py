@@ -91,6 +91,9 @@ class NetworkForm:
         theta = simplify([self._natural.get(value, value) for value in whole.theta])
         self.theta = Kernel(theta, [self._z, *graph.given])
         self.noises, self.log_prior = _noise_grid(whole)
+        named = {p.name: p.value for p in whole.parameters} | dict(whole.deterministics)
+        self._unweighted = {n: v for n, v in named.items() if not depends_on([v], graph.theta)}
+        self._from_noise = Kernel(list(self._unweighted.values()), list(graph.given))
         predictors = {name: _predictor(outcome, graph) for name, outcome in graph.outcomes.items()}
         self._predictors = predictors
         self.is_affine = all(is_affine(p, graph.theta) for p in predictors.values())
@@ -99,7 +102,8 @@ class NetworkForm:
         if depends_on(lift_shapes([graph.reward]), graph.given):
             raise Unsuitable("the reward reads the learned noise")
         self._program = program
-        self._quantities: dict[Names, Quantities] = {(None,): self._split_quantities((None,))}
+        self._quantities: dict[Names, Quantities] = {(None,): self._split_named((None,))}
+        self._samplers: dict[str, Quantities] = {}
         self.layers = self._find_layers(list(predictors.values()))
         self.hidden_weights = self._count_hidden(program, predictors)
 
@@ -143,7 +147,7 @@ class NetworkForm:
         """Return the form of some named quantities. It is built once for each tuple of names."""
         if names not in self._quantities:
             try:
-                self._quantities[names] = self._split_quantities(names)
+                self._quantities[names] = self._split_named(names)
             except Unsuitable as reason:
                 raise ModelError(
                     f"the kalman engine cannot draw a quantity: {reason}. Name a pm.Deterministic "
@@ -151,8 +155,23 @@ class NetworkForm:
                 ) from None
         return self._quantities[names]
 
-    def _split_quantities(self, names: Names) -> Quantities:
-        outputs = self._program.quantities(names).outputs
+    def without_weights(self, noises: Theta) -> dict[str, Array]:
+        """Return any learned noise, and the Deterministics that read nothing else."""
+        if not noises:
+            return {}
+        return dict(zip(self._unweighted, self._from_noise.batch(noises), strict=True))
+
+    def sampler(self, name: str) -> Quantities:
+        """Return the form of an outcome's random value."""
+        if name not in self._samplers:
+            outputs = [self._graph.outcomes[name].dist]
+            self._samplers[name] = self._split_quantities((name,), outputs)
+        return self._samplers[name]
+
+    def _split_named(self, names: Names) -> Quantities:
+        return self._split_quantities(names, self._program.quantities(names).outputs)
+
+    def _split_quantities(self, names: Names, outputs: list[Variable]) -> Quantities:
         predictors: list[Variable] = []
         tangents, stand_ins, stacked = [], {}, pt.dmatrix()
         for name, output in zip(names, outputs, strict=True):

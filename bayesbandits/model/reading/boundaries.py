@@ -10,16 +10,19 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.shape import Reshape
 
-from bayesbandits.data.types import Columns
+from bayesbandits.data.rows import Rows
+from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import ModelError, listing
 from bayesbandits.model.expressions import op_of, rebuild, scalar_op_of, unwrap, value_ancestors
 from bayesbandits.model.graph import Boundary, ModelGraph
 from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.kernels.numpy_backend import evaluate
 
+_SET_MODEL = ", and give the wider model to set_model()."
+
 
 class Boxes:
-    """Refuses what lies outside a model's HSGPs. Stored rows never come here, so files open."""
+    """Refuses what lies outside a model's HSGPs. A file's rows are set aside, so that it opens."""
 
     def __init__(self, graph: ModelGraph) -> None:
         self._fields = graph.fields
@@ -45,15 +48,36 @@ class Boxes:
             if kernel.reads and all(name in columns for name in kernel.reads):
                 problem = _outside(kernel, box, columns, n, name_row)
                 if problem:
-                    raise ValueError(f"{problem}, and give the wider model to set_model().")
+                    raise ValueError(problem + _SET_MODEL)
+
+    def rows_beyond(self, rows: Rows, counted: Array) -> dict[int, str]:
+        """Say why each of the `counted` rows lies outside, by its place in the history."""
+        found: dict[int, str] = {}
+        for kernel, box in self._boxes:
+            kept = np.logical_and.reduce([counted, *map(rows.has, kernel.reads)])
+            if not (kernel.reads and kept.any()):
+                continue
+            columns = {n: rows.columns[n][kept].astype(self._fields[n].dtype) for n in kernel.reads}
+            places = rows.rounds[kept] - 1
+            problem = _outside(kernel, box, columns, len(places), None)
+            if problem:
+                outside = _positions(kernel, box, columns, len(places))[1]
+                beyond = places[outside.reshape(len(places), -1).any(1)]
+                found = dict.fromkeys(beyond.tolist(), problem + _SET_MODEL) | found
+        return found
+
+
+def _positions(kernel: Kernel, box: Boundary, columns: Columns, n: int) -> tuple[Array, Array]:
+    """Return the HSGP's inputs, and mark those that are outside its box."""
+    (values,) = kernel.one((), columns, n)
+    slack = 1e-6 * (box.upper - box.lower)
+    return values, (values < box.lower - slack) | (values > box.upper + slack)
 
 
 def _outside(
     kernel: Kernel, box: Boundary, columns: Columns, n: int, name_row: Callable[[int], str] | None
 ) -> str | None:
-    (values,) = kernel.one((), columns, n)
-    slack = 1e-6 * (box.upper - box.lower)
-    outside = (values < box.lower - slack) | (values > box.upper + slack)
+    values, outside = _positions(kernel, box, columns, n)
     if not outside.any():
         return None
     source = f"computed from {listing(kernel.reads)}" if kernel.reads else "in a fixed array"

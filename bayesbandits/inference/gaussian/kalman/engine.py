@@ -6,9 +6,9 @@ remainder as extra noise. The result is the posterior only for an affine mean wi
 Normal noise.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
-from functools import cached_property, partial
+from functools import partial
 from math import isfinite, sqrt
 from typing import Any, NamedTuple, Self
 
@@ -17,22 +17,24 @@ from scipy.special import softmax
 
 from bayesbandits.data.batch import Batch, as_columns
 from bayesbandits.data.types import Array, Columns, Row, Theta
+from bayesbandits.errors import ModelError
 from bayesbandits.inference.base import Drawn, Install, ModelEngine
-from bayesbandits.inference.draws import CHAINS, ThetaDraws
+from bayesbandits.inference.draws import CHAINS, Draw, ThetaDraws
 from bayesbandits.inference.gaussian.kalman.root import RootGaussian
 from bayesbandits.inference.gaussian.kalman.variances import Variances
 from bayesbandits.inference.gaussian.kalman.weights import Weights
 from bayesbandits.inference.gaussian.sites import match_site
-from bayesbandits.model.closed_forms.network import Head, Names, NetworkForm
+from bayesbandits.model.closed_forms.network import Head, Names, NetworkForm, Quantities
 from bayesbandits.model.program import Program
 
 # The tangent holds only near the mean, so no row may move a network by more sds than this.
 _LONGEST_STEP = 3
 _NUDGE = 1e-5
-_CAVEAT = (
-    "The kalman engine filters a linearised network. Its rewards are calibrated, but its weights "
-    "are not the posterior: put through the network, they vary more than the rewards do."
+_NO_WEIGHTS = (
+    "the kalman engine draws a network's rewards and outcomes, and its weights are not the "
+    'posterior. For the weights, use inference="nuts"'
 )
+_ROWS_AT_ONCE = 512
 
 
 class _Belief(NamedTuple):
@@ -43,8 +45,8 @@ class _Belief(NamedTuple):
 class KalmanEngine(ModelEngine):
     """Each row is learned once, by the model's tangent at the time.
 
-    Rewards and named quantities are drawn along the tangent, with a remainder. Drawn weights, put
-    through the network itself, have the same mean but are too wide, as no row narrowed theirs.
+    Rewards, outcomes and named quantities are drawn along the tangent, with a remainder. The
+    weights are never shown: put through the network itself, they would be too wide.
     """
 
     name = "kalman"
@@ -116,16 +118,23 @@ class KalmanEngine(ModelEngine):
         return self.draw_quantities((None,), scale)(columns, n)[0]
 
     def draw_quantities(self, names: Names, scale: float = 1.0) -> Drawn:
-        (weights, variances), rng = self._belief, self._rng
-        normals = scale * rng.standard_normal(self._form.size)
+        normals, noises = scale * self._rng.standard_normal(self._width), self._noises(1, self._rng)
         if self._form.is_affine:
-            theta = [values[0] for values in self._theta(normals[None], self._noises(1, rng))]
+            theta = [values[0] for values in self._theta(normals[None], noises)]
             return partial(self._program.quantities(names).one, theta)
-        parts, count = self._form.quantities(names), len(weights.members)
-        mix = scale * sqrt(variances.on_remainder / count) * rng.standard_normal(count)
+        return self._drawn(normals, [values[0] for values in noises], names)
+
+    @property
+    def _width(self) -> int:
+        """The normals in a draw: one for each weight, and one for each member's remainder."""
+        return self._form.size + (0 if self._form.is_affine else self._form.members)
+
+    def _drawn(self, normals: Array, noises: Theta, names: Names) -> Drawn:
+        (weights, variances), parts = self._belief, self._form.quantities(names)
+        normals, mix = normals[: self._form.size], normals[self._form.size :]
+        mix = sqrt(variances.on_remainder / len(mix)) * mix
         step = sqrt(variances.on_tangent) * weights.gaussian.spread(normals) - mix @ weights.fits
         nudged = weights.members + _NUDGE * step
-        noises = [values[0] for values in self._noises(1, rng)]
 
         def at(columns: Columns, n: int) -> list[Array]:
             # A difference spares the slopes.
@@ -166,18 +175,34 @@ class _TangentDraws(ThetaDraws):
     So normals are drawn only along the directions that have been asked about.
     """
 
+    lacks_theta = _NO_WEIGHTS
+
     def __init__(self, engine: KalmanEngine, size: int, rng: np.random.Generator) -> None:
         self.program, self.weights = engine._program, np.full(size, 1 / size)
-        self.attrs, self.stats = {"caveat": _CAVEAT}, {}
+        self.attrs, self.stats = {"caveat": f"The weights are left out, as {_NO_WEIGHTS}."}, {}
         self._engine, self._rng, self._noises = copy(engine), rng, engine._noises(size, rng)
-        width = engine._form.size + len(engine._belief.weights.members)
         # Orthonormal directions by column, and the draws along them. None stands for all of them.
-        self._basis: Array | None = np.empty((width, 0))
+        self._basis: Array | None = np.empty((engine._width, 0))
         self._normals = np.empty((size, 0))
 
+    @property
+    def theta(self) -> Theta:  # type: ignore[override]
+        raise ModelError(f"{_NO_WEIGHTS}.")
+
+    def _variables(self) -> dict[str, Array]:
+        return self._engine._form.without_weights(self._noises)
+
+    def _whole(self) -> Array:
+        """Draw the normals in all the other directions too."""
+        if self._basis is not None:
+            normals = self._rng.standard_normal((len(self.weights), len(self._basis)))
+            normals += (self._normals - normals @ self._basis) @ self._basis.T
+            self._basis, self._normals = None, normals
+        return self._normals
+
     def _along(self, directions: Array) -> Array:
-        if self._basis is None:
-            return self._normals @ directions
+        if self._basis is None or self._basis.shape[1] + directions.shape[1] >= len(directions):
+            return self._whole() @ directions
         unseen = directions - self._basis @ (self._basis.T @ directions)
         axes, lengths, _ = np.linalg.svd(unseen, full_matrices=False)
         new = axes[:, lengths > 1e-7 * abs(directions).max(initial=0)]
@@ -185,27 +210,35 @@ class _TangentDraws(ThetaDraws):
         self._basis, self._normals = np.hstack([self._basis, new]), np.hstack([self._normals, more])
         return self._normals @ (self._basis.T @ directions)
 
-    @cached_property
-    def theta(self) -> Theta:  # type: ignore[override]
-        assert self._basis is not None
-        normals = self._rng.standard_normal((len(self.weights), len(self._basis)))
-        normals += (self._normals - normals @ self._basis) @ self._basis.T
-        self._basis, self._normals = None, normals
-        return self._engine._theta(normals[:, : self._engine._form.size], self._noises)
+    def _predictors(self, parts: Quantities, columns: Columns, n: int, scale: float = 1.0) -> Array:
+        """Return an array of draw by predictor by row."""
+        (weights, variances), size = self._engine._belief, len(self.weights)
+        drawn = np.empty((size, len(parts.tangents), n))
+        for start in range(0, n, _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            some, count = {name: c[rows] for name, c in columns.items()}, len(range(n)[rows])
+            means, slopes, remainders = weights.tangents(parts.tangents, some, count)
+            slopes *= sqrt(variances.on_tangent)
+            remainders *= sqrt(variances.on_remainder / len(weights.members))
+            offsets = self._along(np.hstack([weights.gaussian.project(slopes), remainders]).T)
+            drawn[..., rows] = (means + scale * offsets).reshape(size, -1, count)
+        return drawn
 
     def values(
         self, columns: Columns, n: int, name: str | None = None, scale: float = 1.0
     ) -> Array:
-        weights, variances = self._engine._belief
         parts = self._engine._form.quantities((name,))
-        means, slopes, remainders = weights.tangents(parts.tangents, columns, n)
-        slopes *= sqrt(variances.on_tangent)
-        remainders *= sqrt(variances.on_remainder / len(weights.members))
-        drawn = means + scale * self._along(
-            np.hstack([weights.gaussian.project(slopes), remainders]).T
-        )
-        drawn = drawn.reshape(len(drawn), len(parts.tangents), n)
+        drawn = self._predictors(parts, columns, n, scale)
         return parts.outer.batch([drawn, *self._noises], columns, n)[0]
+
+    def __iter__(self) -> Iterator[Draw]:
+        for normals, *noises in zip(self._whole(), *self._noises, strict=True):
+            yield partial(self._engine._drawn, normals, noises)
+
+    def replicate(self, batch: Batch, rng: np.random.Generator) -> Array:
+        parts, n = self._engine._form.sampler(batch.outcome), len(batch)
+        draws = zip(self._predictors(parts, batch.columns, n), *self._noises, strict=True)
+        return np.array([parts.outer.one(one, batch.columns, n, rng)[0] for one in draws])
 
 
 def _as_normal(
