@@ -118,5 +118,5 @@ class Posterior(Target):
         return merge(self.program, [*self.old, *tempered]) if tempered else list(self.old)
 
     def likelihood(self, theta: Theta, batches: Sequence[Batch]) -> Array | float:
-        likelihoods = self.program.likelihoods
-        return sum((likelihoods[batch.outcome].total(theta, batch) for batch in batches), 0.0)
+        # A part of a program has no likelihoods, and comes here only with no rows.
+        return sum((self.program.likelihoods[b.outcome].total(theta, b) for b in batches), 0.0)
