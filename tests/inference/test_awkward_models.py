@@ -66,6 +66,21 @@ def test_vague_variances_are_not_taken_for_improper():
     assert_moments(draws_of(bandit, "level", 1000), [10, 20, 30], (30 / 25 / 10) ** 0.5)
 
 
+def test_a_variance_whose_prior_overflows_is_learned_under_auto():
+    with pm.Model() as model:
+        level = pm.Normal("level", 0, pm.InverseGamma("between", 1e-3, 1e-3) ** 0.5, shape=8)
+        pm.Normal("y", level[index()], 1, observed=[0.0])
+    bandit, y = bb.Bandit(bb.RewardModel(model, {"arm": range(8)}), seed=0), np.linspace(-4, 4, 8)
+    bandit.learn({"arm": range(8), "y": y})
+    assert bandit.engine.name == "collapsed"
+
+    def logp(log):
+        rows = stats.norm.logpdf(y[:, None], 0, np.sqrt(1 + np.exp(log))).sum(0)
+        return rows - 1e-3 * (log + np.exp(-log))
+
+    assert_moments(np.log(draws_of(bandit, "between", 1000)), *quadrature(logp, (-12, 10, 400)))
+
+
 def edge():
     """The rows rule out nearly all the prior, and the posterior peaks on the edge of the rest."""
     with pm.Model() as model:
