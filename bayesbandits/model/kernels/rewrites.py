@@ -11,7 +11,7 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.rewriting.basic import EquilibriumGraphRewriter, node_rewriter, out2in
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import applys_between
+from pytensor.graph.traversal import ancestors, applys_between
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.random.type import RandomType
@@ -21,7 +21,7 @@ from pytensor.tensor.rewriting.math import (
     log1p_neg_sigmoid,
 )
 from pytensor.tensor.rewriting.subtensor import local_blockwise_of_subtensor
-from pytensor.tensor.shape import Shape_i
+from pytensor.tensor.shape import Shape, Shape_i
 
 from bayesbandits.model.expressions import (
     expand_blockwise,
@@ -75,7 +75,14 @@ def vectorize(
     """Give θ, and every output, a leading axis."""
     many = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in theta]
     outputs = rebuild(without_checks(lift_shapes(inline(outputs))), visit=_batchable)
-    batched = vectorize_graph(outputs, dict(zip(theta, many, strict=True)))
+    swaps = dict(zip(theta, many, strict=True))
+    # Every θ has the same shape. Were that batched too, each would fill its own array in a loop.
+    shapes = {
+        v: swaps[v.owner.inputs[0]].shape[1:]
+        for v in ancestors(outputs)
+        if isinstance(op_of(v), Shape) and v.owner.inputs[0] in swaps
+    }
+    batched = vectorize_graph(rebuild(outputs, shapes), swaps)
     batched = [
         new if new.ndim > old.ndim else pt.broadcast_to(new, (many[0].shape[0], *new.shape))
         for old, new in zip(outputs, batched, strict=True)
