@@ -545,7 +545,8 @@ class Bandit:
             Its `posterior` group holds the model's variables on their natural scale, its
             Deterministics that read no input, and `expected_reward` over `arm`. With a region,
             `optimal_<input>` is each draw's best allowed value of an arm input. A name of ours
-            that the model uses differently gains a trailing underscore.
+            that the model uses differently gains a trailing underscore. `kalman` has no posterior
+            of a network's weights, and leaves them out.
 
         Examples
         --------

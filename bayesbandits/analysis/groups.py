@@ -64,10 +64,10 @@ class _Builder:
     def __init__(self, view: View, length: int, context: Any) -> None:
         self._view, self._size, self._rng = view, CHAINS * length, view.rng()
         self._columns = view.columns_if_known(context)
-        chains = view.engine.chains(length, self._rng)
-        export = self._export = chains.export(self._columns, len(view.arms))
+        self._chains = view.engine.chains(length, self._rng)
+        self._export = export = self._chains.export(self._columns, len(view.arms))
         if view.young and view.young.learns_mean_waits:
-            export = _with_waits(export, view.young.mean_waits(chains, self._rng), view)
+            export = _with_waits(export, view.young.mean_waits(self._chains, self._rng), view)
         if view.model.arms.region and self._columns is not None:
             export = replace(export, variables=export.variables | self._optima(context))
         self.posterior = self._dataset(export, view.engine.name)
@@ -78,7 +78,7 @@ class _Builder:
         assert limits is not None
         if context is None and not limits.reads <= view.arms.columns.keys():
             return {}
-        found = limits.optima(view.agent, view.request(context), self._theta)
+        found = limits.optima(view.agent, view.request(context), self._draws)
         return {free_name(f"optimal_{n}", self._export.variables): v for n, v in found.items()}
 
     def _dataset(self, export: Export, engine: str) -> xr.Dataset:
@@ -95,17 +95,23 @@ class _Builder:
 
     @property
     def _program(self) -> Any:
-        if not hasattr(self._view.model, "graph"):
+        return self._draws.program
+
+    @property
+    def _draws(self) -> ThetaDraws:
+        if not isinstance(self._chains, ThetaDraws):
             raise _Lacking(f"{self._view.model.kind} has no prior or likelihood")
-        return self._view.model
+        return self._chains
 
-    @cached_property
+    @property
     def _theta(self) -> Theta:
-        return [self._export.variables[p.name] for p in self._program.graph.parameters]
+        if self._draws.lacks_theta:
+            raise _Lacking(self._draws.lacks_theta)
+        return self._draws.theta
 
     @cached_property
-    def _prior_theta(self) -> Theta:
-        return prior_theta(self._program, self._size, self._rng)
+    def _prior(self) -> ThetaDraws:
+        return ThetaDraws(self._program, prior_theta(self._program, self._size, self._rng))
 
     @cached_property
     def _seen(self) -> dict[str, Observations]:
@@ -143,9 +149,7 @@ class _Builder:
 
     @property
     def prior(self) -> xr.Dataset:
-        arms = self._view.arms
-        export = ThetaDraws(self._program, self._prior_theta).export(self._columns, len(arms))
-        return self._dataset(export, "prior")
+        return self._dataset(self._prior.export(self._columns, len(self._view.arms)), "prior")
 
     @property
     def observed_data(self) -> xr.Dataset:
@@ -153,13 +157,11 @@ class _Builder:
 
     @property
     def prior_predictive(self) -> xr.Dataset:
-        return self._by_draw(
-            lambda seen: seen.replicate(self._program, self._prior_theta, self._rng)
-        )
+        return self._by_draw(lambda seen: self._prior.replicate(seen.batch, self._rng))
 
     @property
     def posterior_predictive(self) -> xr.Dataset:
-        return self._by_draw(lambda seen: seen.replicate(self._program, self._theta, self._rng))
+        return self._by_draw(lambda seen: self._draws.replicate(seen.batch, self._rng))
 
     @property
     def log_likelihood(self) -> xr.Dataset:

@@ -136,9 +136,8 @@ class Young:
         if growth is None:
             fitted = vars(self).get("_censored")
             work = fitted.size + _ROWS_FOR_AN_ARM * len(self._model.arms) if fitted else 0
-            growth = min(
-                max(_GROWTH_FOR_ONE_ROW * work**0.5 * min(work / size, 1), _GROWTH), _MOST_GROWTH
-            )
+            growth = _GROWTH_FOR_ONE_ROW * work**0.5 * min(work / size, 1)
+            growth = min(max(growth, _GROWTH), _MOST_GROWTH)
         rounds, reports, now = self.mark
         heard = self._silence.reported(rows).sum() * span / size
         seconds = inf
