@@ -12,7 +12,7 @@ from bayesbandits.choice.agent import Agent
 from bayesbandits.data.model import Model
 from bayesbandits.inference.base import BaseEngine
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.refitting import Frozen, fit_agent, fit_engine
+from bayesbandits.loop.refitting import Frozen, fit_agent, fit_engine, kept
 from bayesbandits.loop.silence import Mark
 from bayesbandits.loop.young import Young
 
@@ -76,7 +76,7 @@ def _with_young(loop: Loop, young: Young) -> Agent:
 
     def learn() -> Agent:
         for rows, weights in weighted:
-            agent.learn(rows, weights)
+            agent.learn(rows, weights * kept(rows, updater.set_aside))
             agent.wait_for(rows, updater.awaited(rows), -1)
         base, agent.settled = agent.engines.get("posterior"), young.settled
         agent.censored = base and young.engine(agent, base, agent.censored)

@@ -120,7 +120,7 @@ def fit_agent(
     built = Rebuilt(agent := new_agent(), frozen, before, queued)
     schema, agent.settled = agent.model.schema, frozen.settled
     for rows, weights in frozen.weighted():
-        built.set_aside |= agent.model.rows_beyond(rows, bool(agent.delayed))
+        built.set_aside |= agent.model.rows_beyond(rows, frozen.young is not None)
         weights = weights * kept(rows, built.set_aside)
         built.set_aside |= _learn_what_is_possible(agent, rows, weights, excused)
         built.empty &= not rows.resolved(schema).any()

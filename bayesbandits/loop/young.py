@@ -45,6 +45,7 @@ class Young:
         if not rules.delay:
             now = min(now, start + _MOST_NUMBERS // history.width)
         self._rows, self._places = history.rows(start, now), slice(start - oldest, now - oldest)
+        self._weights[[row - oldest for row in model.rows_beyond(self._rows, True)]] = 0
 
     @cached_property
     def _timing(self) -> waits.Timing:
