@@ -263,9 +263,8 @@ class Updater:
             if young.settled < silence.settled:  # outcomes outlive the expiry
                 self.queue_refit()
             for rows in history.chunks(silence.settled, young.settled):
-                self.queue(
-                    replace(rows, count=rows.count * rows.decided * kept(rows, self.set_aside))
-                )
+                counted = rows.decided * kept(rows, self.set_aside)
+                self.queue(replace(rows, count=rows.count * counted))
         silence.settled = young.settled
         agent.broken -= 1
         return young

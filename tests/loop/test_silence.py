@@ -282,3 +282,10 @@ def test_an_expiry_that_a_fast_clock_wrote_down_is_taken_back(clock, tmp_path):
     clock[0] -= 86_400
     statuses = bb.Bandit(COINS, journal=tmp_path / "ads.db").history()["status"]
     assert statuses.tolist() == ["pending"] * 3 + ["observed"]
+
+
+@pytest.mark.slow
+def test_diagnosis_compares_with_nuts_on_the_settled_decisions(clock):
+    bandit = bb.Bandit(COINS, expiry=bb.Expiry(outcome=0, seconds=600), seed=0)
+    visit(bandit, clock, [0.1, 0.4], lambda rng, arm: rng.exponential(30), 12)
+    assert bandit.diagnose(nuts=True).checks.loc["nuts", "status"] == "ok"

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import copy, deepcopy
-from dataclasses import replace
 from math import inf
 from typing import Any, Self
 
@@ -109,23 +108,12 @@ class SMCEngine(WeightedEngine):
 
     def fit(self, batches: Sequence[Batch]) -> Self:
         program, old = self._program, self.evidence.batches()
-        new = [merge(program, [batch])[0] if len(batch) > 1 else batch for batch in batches]
-        path = Posterior(program, old, new)
-        extra = np.asarray(path.likelihood(self._theta, new))
+        added = [merge(program, [batch])[0] if len(batch) > 1 else batch for batch in batches]
+        path = Posterior(program, old, added)
+        extra = np.asarray(path.likelihood(self._theta, added))
         if not is_possible(extra).any():
-            self._refuse_impossible(new)
-        return self._advanced(path, extra, merge(program, [*old, *new]))
-
-    def replaced(self, batches: Sequence[Batch]) -> Self:
-        """Return an engine with these rows in place of its own, which they should resemble."""
-        old = self.evidence.batches()
-        change = [*batches, *(replace(batch, weights=-batch.weights) for batch in old)]
-        path = Posterior(self._program, old, change)
-        extra = path.likelihood(self._theta, change) + np.zeros(self._weights.size)
-        return self._advanced(path, extra, batches)
-
-    def _advanced(self, path: Posterior, extra: Array, batches: Sequence[Batch]) -> Self:
-        """`extra` is the particles' log likelihood of the path's new rows."""
+            self._refuse_impossible(added)
+        batches = merge(program, [*old, *added])
         new, target = copy(self), Posterior(self._program, batches)
         new._rng, new.evidence = deepcopy(self._rng), Evidence(self._program, batches)
         new.seen = float(sum(batch.weights.sum() for batch in batches))
