@@ -768,8 +768,9 @@ class Bandit:
             By round, counted from 1: the decision's `id`, `time` and `arm`; its `status`, which is
             "pending", "observed", "expired", "cancelled" or "past"; its `propensity`, and the arms
             then `available` if any were not; an `outcome_time`, if any; a past row's `count`; the
-            `weight` that forgetting leaves it; then the inputs and outcomes. A name of ours that
-            the model uses gains a trailing underscore.
+            `weight` that forgetting leaves it; under an `Expiry` or a `Delay`, whether it has
+            `settled`; then the inputs and outcomes. A name of ours that the model uses gains a
+            trailing underscore.
 
         Examples
         --------
@@ -852,12 +853,16 @@ class Bandit:
             raise ValueError('models must be a dict of other models, by any names but "current"')
         loops = {"current": self._loop}
         with Look(self._loop, posterior=False) as view:
-            history = view.history.as_of(view.rounds)
+            history, own = view.history.as_of(view.rounds), self._loop
+        if own.rules.reads_clock:  # every model must see the same rows, however long it takes
+            history.stopped = view.rounds, history.now()
+            policy, inference = own.updater.given_policy, view.agent.inference
+            loops["current"] = self._refitted(own.problem, history, policy, inference)
         for name, model in models.items():
             try:
                 problem = Problem.of(model).with_members_of(history)
-                own = translate(history, view.model.arms, problem.model)
-                loops[name] = self._refitted(problem, own, ThompsonSampling(), "auto")
+                rows = translate(history, view.model.arms, problem.model)
+                loops[name] = self._refitted(problem, rows, ThompsonSampling(), "auto")
             except ValueError as error:
                 raise type(error)(f"for {name!r}, {error}") from None
         return compare(loops, draws)

@@ -34,6 +34,10 @@ def log_table(view: View, labels: bool = False) -> pd.DataFrame:
         "count": rows.count.astype(int),
         "weight": view.rules.weights(rows.rounds, view.rounds, history) * np.ones(len(rows)),
     }
+    if view.loop.silence:
+        ours["settled"] = ~rows.decided | (
+            rows.rounds <= view.loop.silence.census(history, 0).settled
+        )
     if rows.offer is not None:
         ours["available"] = [history.offers[code] if code >= 0 else None for code in rows.offer]
     if rows.happened is not None:

@@ -89,6 +89,11 @@ class Rules:
         return any(isinstance(rule, Constraint) for rule in self.constraints)
 
     @property
+    def has_safety_rule(self) -> bool:
+        """Whether decisions must go by every outcome that has been reported."""
+        return any(isinstance(rule, Constraint | Escalation) for rule in self.constraints)
+
+    @property
     def reads_clock(self) -> bool:
         """Whether the posterior changes with time alone."""
         by_clock = self.forgetting and self.forgetting._by_clock

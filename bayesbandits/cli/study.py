@@ -64,7 +64,8 @@ class Study:
     def seen(self) -> Array:
         seen = np.any(list(map(present, self.outcomes())), 0)
         statuses = np.where(self.decided & ~seen, "pending", self.statuses)
-        return seen & ~unsettled(statuses, bool(self.bandit._loop.rules.silence))
+        expires, columns = bool(self.bandit._loop.rules.silence), dict(self.table.items())
+        return seen & ~unsettled(statuses, columns, self.model.schema, expires)
 
     def tally(self, rows: Array) -> int:
         return int(self.table[self.count][rows].fillna(1).sum() if self.count else rows.sum())

@@ -169,6 +169,11 @@ class History:
         """Name the values that an expiry gave a row."""
         return [name for name, flags in self.assumed.items() if flags.get(row)]
 
+    def has_expired(self, rows: Array) -> Array:
+        """Mark which of some rows have any value from an expiry."""
+        flags = [own.take(rows) for own in self.assumed.values() if own.used]
+        return np.any([np.zeros(len(rows)), *flags], 0)
+
     def fill(self, row: int, values: Row) -> None:
         """Set some of a row's values, in place of any that an expiry gave."""
         late = row + 1 < len(self.arm)

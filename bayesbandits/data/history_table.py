@@ -28,6 +28,7 @@ _OWN = [
     "available",
     "outcome_time",
     "round",
+    "settled",
 ]
 _FEWEST_SILENT, _FEWEST_SEEN = 10, 4
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")
@@ -59,12 +60,20 @@ def is_history(given: dict[Any, Any], schema: Schema) -> bool:
     )
 
 
-def unsettled(statuses: Any, expires: bool = False) -> Array:
+def unsettled(statuses: Any, given: Any, schema: Schema, expires: bool = False) -> Array:
     """Mark the decisions from the first that may still be reported, if silence means failure.
 
-    Of those, only the successes are in. It does mean that if one has expired, or if it `expires`.
+    Of those, only the successes are in. A history says which they are. In a table that does not,
+    silence means failure if a decision has expired, or if it `expires`.
     """
-    statuses = np.asarray(statuses)
+    statuses, column = np.asarray(statuses), own_column("settled", given, schema)
+    if column and is_history(given, schema):
+        written = np.array(as_list(given[own_column("status", given, schema)]), str)
+        # A user who has filled in all the pending decisions has settled them.
+        if "pending" in statuses or "pending" not in written:
+            cells = np.char.lower(np.array(as_list(given[column]), str))
+            return np.isin(cells, ["false", "0", "0.0"])
+        return np.zeros(len(statuses), bool)
     expired = np.flatnonzero(statuses == "expired")
     pending = (statuses == "pending") & (np.arange(len(statuses)) > expired.max(initial=-1))
     expires |= bool(expired.size)

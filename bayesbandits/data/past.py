@@ -94,13 +94,13 @@ def _without_pending(
     """Leave out a history's decisions that still wait, unless the user has filled them in."""
     statuses = np.array(as_list(given[own_column("status", given, schema)]), str)
     taught = ~np.isin(statuses, ["pending", "cancelled"])
-    if taught.all():
+    if taught.all() and not own_column("settled", given, schema):
         return given, rows
     values = [schema.outcomes[name].many_with_gaps(given[name], rows) for name in outcomes]
     taught |= np.any(list(map(present, values)), 0)
     statuses = np.where(taught & (statuses == "pending"), "observed", statuses)
     refuse_successes_alone(statuses, values)
-    if (early := taught & unsettled(statuses, censored)).any():
+    if (early := taught & unsettled(statuses, given, schema, censored)).any():
         if censored and "expired" not in statuses:
             raise ValueError(
                 f"the history has {(statuses == 'pending').sum():,} pending decisions, and learn() "

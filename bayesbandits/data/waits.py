@@ -12,6 +12,8 @@ from bayesbandits.data.types import Array
 SKEW = 60
 # This many reports at once show that the decisions before them were made as one batch.
 _BURST = 5
+# Reports that are at most this many seconds apart were delivered together, if there are this many.
+_TOGETHER, _FEWEST_TOGETHER = 1.0, 3
 
 
 class Timing(NamedTuple):
@@ -32,16 +34,40 @@ def believable(times: Array, now: float) -> Array:
 
 
 def in_seconds(times: Array, happened: Array, now: float) -> Timing:
-    """A report with no believable time is known only to have come by now."""
+    """A report with no believable time is known only to have come by now.
+
+    Reports that are delivered in batches, as from a nightly file, fell due at some time since the
+    batch before. The decisions have then been heard from only up to the last batch.
+    """
     ages = np.nan_to_num(now - times).clip(1e-12)
     waits = np.clip(happened - times, 1e-12, ages)
     is_known = happened <= now + SKEW
-    return Timing(ages, np.where(is_known, waits, 0), np.where(is_known, waits, ages))
+    after, by = np.where(is_known, waits, 0), np.where(is_known, waits, ages)
+    edges = _deliveries(happened[is_known], np.fmin.reduce(times, initial=now))
+    if edges is None:
+        return Timing(ages, after, by)
+    before = edges[(edges.searchsorted(happened[is_known]) - 1).clip(0)]
+    after[is_known] = np.clip(before - times[is_known], 0, waits[is_known])
+    heard = max(edges[-1], now - 2 * np.median(np.diff(edges)))
+    ages = np.nan_to_num(min(heard, now) - times).clip(0)
+    return Timing(np.where(is_known, np.maximum(ages, by), ages), after, by)
+
+
+def _deliveries(stamps: Array, first: float) -> Array | None:
+    """If most reports come in batches, return the first decision's time and each batch's end."""
+    if len(stamps) < _FEWEST_TOGETHER:
+        return None
+    stamps = np.sort(stamps)
+    lasts = np.flatnonzero(np.diff(stamps, append=np.inf) > _TOGETHER)
+    sizes, edges = np.diff(lasts, prepend=-1), np.append(min(first, stamps[0]), stamps[lasts])
+    lengths = stamps[lasts] - stamps[lasts - sizes + 1]
+    is_batch = (sizes >= _FEWEST_TOGETHER) & (lengths < 0.1 * np.diff(edges))
+    return edges if 2 * sizes[is_batch].sum() > len(stamps) else None
 
 
 def last_rounds(rows: Rows) -> Array:
     """Return the round at which each row's call ended. No report can come before then."""
-    if rows.follows is None:
+    if rows.follows is None or not len(rows):
         return rows.rounds
     ends = rows.rounds[np.append(rows.follows[1:] == 0, True)]
     return np.repeat(ends, np.diff(ends, prepend=rows.start))

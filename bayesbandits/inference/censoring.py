@@ -27,6 +27,33 @@ _SETTLED, _MOST_FITS = 0.3, 6
 _NEGLIGIBLE = 1e-6
 
 
+def _matching(evidence: WaitEvidence, a: Array, b: Array) -> tuple[Array, Array, Array, Array]:
+    """Return by arm: the weight of a success, that of all failures, the rate, and F by edge."""
+    mean, variance, cdf = evidence.posterior(a, b)
+    # Where no weights can match the variance too, the mean is still matched.
+    size, odds = mean * (1 - mean) / variance - 1, (1 - mean) / mean
+    successes = np.clip(np.maximum(mean * size, b / odds) - a, 0, evidence.successes)
+    failures = np.clip((a + successes) * odds - b, 0, evidence.quiet)
+    return successes / evidence.successes.clip(1e-300), failures, mean, cdf
+
+
+def weights_for_amounts(decisions: Decisions, settled: Array, laws: Laws) -> Array:
+    """Weigh each young decision, if a success is any value that silence does not stand for.
+
+    That is right if a wait does not depend on its amount. No model gives the chance of such a
+    success, so each arm's `settled` decisions stand in for the prior.
+    """
+    arms, weights, count = decisions.arms, decisions.weights, decisions.count
+    evidence, came = WaitEvidence(laws, decisions), decisions.succeeded
+    a, b = (0.5 + np.bincount(arms, weights * (settled & own), count) for own in (came, ~came))
+    each, failures, rates, cdf = _matching(evidence, a, b)
+    quiet, found = decisions.young & ~came, weights * each[arms] * (decisions.young & came)
+    arrived, arms = cdf[arms[quiet], evidence.quiet_edges].clip(1e-9, 1), arms[quiet]
+    shares = weights[quiet] * arrived / (1 - rates[arms] * arrived).clip(1e-9)
+    found[quiet] = shares * (failures / np.bincount(arms, shares, count).clip(1e-100))[arms]
+    return found
+
+
 class CensoredRows:
     """Decisions' evidence on one yes-or-no outcome. A success is whichever value silence is not."""
 
@@ -75,19 +102,13 @@ class CensoredRows:
         return rates
 
     def _pseudo_counts(self, draws: Draws) -> tuple[Array, Array, Array, Array]:
-        """Return by arm: the weight of a success, that of all failures, the rate, and F by edge."""
+        """Match each arm's rate, taking these draws for its prior."""
         rates = self.rates(draws)
         mean = draws.weights @ rates
         size = mean * (1 - mean) / (draws.weights @ (rates - mean) ** 2 + 1e-300) - 1
         # An estimator's replicates are no posterior, and can agree on a rate that is far off.
         size = size.clip(1, 1e6 if isinstance(draws, ThetaDraws) else 2)
-        a, b = (mean * size).clip(0.5), ((1 - mean) * size).clip(0.5)
-        mean, variance, cdf = self.evidence.posterior(a, b)
-        # Where no weights can match the variance too, the mean is still matched.
-        size, odds = mean * (1 - mean) / variance - 1, (1 - mean) / mean
-        successes = np.clip(np.maximum(mean * size, b / odds) - a, 0, self.evidence.successes)
-        failures = np.clip((a + successes) * odds - b, 0, self.evidence.quiet)
-        return successes / self.evidence.successes.clip(1e-300), failures, mean, cdf
+        return _matching(self.evidence, (mean * size).clip(0.5), ((1 - mean) * size).clip(0.5))
 
     def fit(
         self,

@@ -21,8 +21,8 @@ _EDGES = np.append(0, _SHORTEST * np.exp(_STEP * np.arange(650)))
 _NODES = np.linspace(-6, 6, 15)  # in sds of logit p
 _ARMS_AT_ONCE, _UNLIKELY = 16, 1e-5
 _LOG_MEANS = np.arange(-180, 181) / 20
-# The prior chance of each Weibull shape, and the prior odds of two humps.
-_SHAPES, _PAIRED = {0.5: 0.1, 1: 0.7, 2: 0.15, 6: 0.05}, 0.02
+# The prior chance of each Weibull shape, and the prior odds of two humps and of a fixed wait.
+_SHAPES, _PAIRED, _FIXED = {0.5: 0.1, 1: 0.7, 2: 0.15, 6: 0.05}, 0.02, 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ def exponential_laws() -> Laws:
 
 @cache
 def bounded_laws() -> Laws:
-    """For an `Expiry`, in units of it: Weibull laws that are cut off there, alone or in pairs."""
+    """In units of an `Expiry`: fixed waits, and Weibull laws cut off there, alone or paired."""
 
     def weibull(scale: float, shape: float) -> Array:
         return np.expm1(-((_EDGES.clip(0, 1) / scale) ** shape)) / np.expm1(-(scale**-shape))
@@ -70,10 +70,12 @@ def bounded_laws() -> Laws:
         if slow > 3 * fast > slow / 1e4 or (slow > 3 * fast and fast == fasts[0])
     ]
     cdfs, chances = zip(*singles, strict=True)
+    steps = [1.0 * (wait <= _EDGES) for wait in _EDGES[(_EDGES > 0.003) & (_EDGES <= 1)]]
     prior = [*np.divide(chances, sum(chances)), *np.full(len(pairs), _PAIRED / len(pairs))]
+    prior += [_FIXED / len(steps)] * len(steps)
     return Laws(
-        cdf=np.column_stack([*cdfs, *pairs]),
-        log_prior=np.log(np.divide(prior, 1 + _PAIRED)),
+        cdf=np.column_stack([*cdfs, *pairs, *steps]),
+        log_prior=np.log(np.divide(prior, 1 + _PAIRED + _FIXED)),
         apart=0.1,
         bin=10,
         stray=1e-3,

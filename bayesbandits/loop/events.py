@@ -122,6 +122,10 @@ class ReportedInBulk:
             updater.hear_many(history, self.rows, self.values)
 
     def update_record(self, record: HasHistory) -> None:
+        for name in self.values if record.history.has_expiries else ():
+            record.history.retract(
+                self.rows[record.history.assumed[name].take(self.rows) > 0], name
+            )
         record.history.fill_many(self.rows, self.values)
         if self.at is not None:
             record.history.date(self.rows, self.values, self.at)

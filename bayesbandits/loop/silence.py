@@ -5,10 +5,10 @@ The agent learns settled decisions as it learns any row. Of the *young* ones aft
 successes may be known, so they never count as they stand. `young.py` adds them as censored data.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from math import ceil, inf, log2
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from bayesbandits.errors import ModelError, listing, warn
 _FEWEST_LATE, _MOST_LATE = 5, 0.02
 # While outcomes still come as late as they could, the horizon is this far beyond the oldest age.
 _BEYOND = 16
+# A fit is out of date once one arm's decisions have grown by this share, and by this many.
+_ARM_GROWTH, _FEWEST_FOR_AN_ARM = 0.25, 16
 
 
 class Mark(NamedTuple):
@@ -50,7 +52,7 @@ class Census(NamedTuple):
 class Silence(Stateful):
     """Follows one history under one rule."""
 
-    learned = ("settled", "reports", "due")
+    learned = ("settled", "reports", "due", "fitted_at")
 
     def __init__(self, rule: Expiry | Delay, model: Model) -> None:
         self.rule = rule
@@ -62,7 +64,12 @@ class Silence(Stateful):
         self.settled = 0  # the agent has been given the decisions before this row
         self.reports = 0  # a count of all that has been reported
         self.due = [0.0, 0.0, 0.0]  # the `Mark` at which the agent is next brought up to date
+        self.fitted_at = 0  # the round at which it last was
+        self._room, self._counted, self._safe_until = np.zeros(0), 0, 0
         self._unexpired = 0  # every earlier decision has had its time
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore({"fitted_at": 0} | state)  # with none, the next decision makes a new fit
 
     def mark(self, history: History) -> Mark:
         return Mark(len(history), self.reports, history.now())
@@ -71,7 +78,26 @@ class Silence(Stateful):
         rounds, reports, time = self.due
         if len(history.arm) >= rounds or self.reports >= reports:
             return True
+        if len(history.arm) >= self._safe_until and self._has_busy_arm(history):
+            return True
         return time < inf and history.now() >= time
+
+    def _has_busy_arm(self, history: History) -> bool:
+        """Late in a long run, a new arm could take all the traffic before the total had grown."""
+        if not self._counted:
+            before = np.bincount(np.add(history.arm[: self.fitted_at], 1).astype(int))
+            self._room = np.maximum(_ARM_GROWTH * before, _FEWEST_FOR_AN_ARM)
+            self._counted = self.fitted_at
+        size = len(history.labels) + 1
+        room = np.append(self._room, [_FEWEST_FOR_AN_ARM] * (size - len(self._room)))
+        room -= np.bincount(np.add(history.arm[self._counted :], 1).astype(int), minlength=size)
+        self._room, self._counted = room, len(history)
+        self._safe_until = len(history) + min(ceil(room.min()), _FEWEST_FOR_AN_ARM)
+        return self._safe_until <= len(history)
+
+    def note_fit(self, rounds: int, due: Mark) -> None:
+        self.fitted_at, self.due = rounds, list(due)
+        self._counted, self._safe_until = 0, rounds + _FEWEST_FOR_AN_ARM
 
     def fall_due(self) -> None:
         self.due = [0.0, 0.0, 0.0]
@@ -144,9 +170,9 @@ class Silence(Stateful):
 
     # Settling
 
-    def reported(self, rows: Rows) -> Array:
-        """Mark the decisions whose awaited outcomes have all really come."""
-        firm = (rows.has(name) & (rows.assumed.get(name, 0) == 0) for name in self.awaited)
+    def reported(self, rows: Rows, names: Collection[str] = ()) -> Array:
+        """Mark the decisions for which these outcomes, or all the awaited, have really come."""
+        firm = (rows.has(n) & (rows.assumed.get(n, 0) == 0) for n in names or self.awaited)
         return rows.decided & np.all(list(firm), 0)
 
     def census(self, history: History, oldest: int) -> Census:
@@ -160,7 +186,7 @@ class Silence(Stateful):
             # A decision's place in its batch is no part of its age.
             starts = waits.last_rounds(rows)
             ages = rule._share(now - times[0], len(history) - starts)
-            news = np.flatnonzero(reported & self._differs(rows))
+            news = np.flatnonzero(reported & self.differs(rows))
             rounds = waits.arrivals(rows, self.awaited) - starts
             lengths = rule._share(times[1, news] - times[0, news], rounds[news])
             reports = rows.arm[news] + 1, ages[news], lengths
@@ -170,8 +196,9 @@ class Silence(Stateful):
         settled = oldest + int(np.append(young, True).argmax())
         return Census(rows, times, now, settled, horizon, late)
 
-    def _differs(self, rows: Rows) -> Array:
-        gaps = (rows.columns[name] != value for name, value in self.awaited.items())
+    def differs(self, rows: Rows, names: Collection[str] = ()) -> Array:
+        """Mark the rows in which an awaited outcome is not what silence stands for."""
+        gaps = (rows.columns[name] != self.awaited[name] for name in names or self.awaited)
         return np.any([gap.any(tuple(range(1, gap.ndim))) for gap in gaps], 0)
 
 

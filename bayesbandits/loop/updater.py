@@ -164,6 +164,12 @@ class Updater:
         if self.silence:
             self.silence.reports += len(rows)
             settled = rows < self.silence.settled
+            # The writer may not have expired a decision that this worker has.
+            expired = settled & history.has_expired(rows)
+            for at in np.flatnonzero(expired).tolist():
+                own = {n: v.item(at) if v.ndim == 1 else v[at] for n, v in values.items()}
+                self._queue_values(history, rows.item(at), own, False)
+            settled &= ~expired
             rows, values = rows[settled], {name: own[settled] for name, own in values.items()}
         if len(rows):
             self.queue(history.take(rows, values))
@@ -267,6 +273,12 @@ class Updater:
                 self.queue(replace(rows, count=rows.count * counted))
         silence.settled = young.settled
         agent.broken -= 1
+        if "statistics" in agent.policy.needs and young.fades_unsettled:
+            warn(
+                f"{self.rules.forgetting} forgets decisions before they expire, so "
+                f"{type(agent.policy).__name__} has little to go by. Use a longer memory, a "
+                "shorter expiry, or a policy that reads the posterior."
+            )
         return young
 
     def _fit_young(self, young: Young, apart: Apart) -> None:
@@ -278,7 +290,8 @@ class Updater:
 
     def _note_fitted(self, young: Young) -> None:
         assert self.silence is not None
-        self.agent.settled, self.silence.due = young.settled, list(young.next_due())
+        self.agent.settled = young.settled
+        self.silence.note_fit(int(young.mark.rounds), young.next_due())
 
     def _age_and_learn(self, history: History, apart: Apart) -> None:
         # Other threads may have selected during a refit, and their rounds age the rows too.

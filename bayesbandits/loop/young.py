@@ -9,14 +9,15 @@ import numpy as np
 from bayesbandits.choice.agent import Agent
 from bayesbandits.choice.rules import Rules
 from bayesbandits.data import waits
+from bayesbandits.data.batch import Batch
 from bayesbandits.data.history import History
 from bayesbandits.data.model import Model
-from bayesbandits.data.rows import NO_ARM
+from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.silence import Delay
 from bayesbandits.data.types import Array
 from bayesbandits.errors import warn
 from bayesbandits.inference.base import BaseEngine
-from bayesbandits.inference.censoring import CensoredRows, few_draws
+from bayesbandits.inference.censoring import CensoredRows, few_draws, weights_for_amounts
 from bayesbandits.inference.draws import Draws
 from bayesbandits.inference.waits import Decisions, bounded_laws, exponential_laws
 from bayesbandits.loop.silence import Mark, Silence
@@ -28,6 +29,7 @@ _GROWTH, _MOST_GROWTH = 0.02, 0.3
 _GROWTH_FOR_ONE_ROW, _ROWS_FOR_AN_ARM = 0.001, 50
 # Under an `Expiry`, only as many of the oldest young rows are fitted as hold this many numbers.
 _MOST_NUMBERS = 2**25
+_FADED = 0.2  # a weight
 _MOST_SHIFT = 4  # of a log wait from a `Delay`'s guess, in sds of its prior
 
 
@@ -46,13 +48,18 @@ class Young:
             now = min(now, start + _MOST_NUMBERS // history.width)
         self._rows, self._places = history.rows(start, now), slice(start - oldest, now - oldest)
         self._weights[[row - oldest for row in model.rows_beyond(self._rows, True)]] = 0
+        # Whether forgetting leaves little of a decision by the time that it has settled.
+        somewhat_older = max(self.settled - (len(history) - self.settled) // 4, 0) + 1
+        self.fades_unsettled = self.settled < len(history) and bool(
+            np.min(rules.weights(np.array([somewhat_older]), len(history), history)) < _FADED
+        )
 
-    @cached_property
-    def _timing(self) -> waits.Timing:
-        census, silence = self.census, self._silence
-        if silence.rule.seconds:
-            return waits.in_seconds(census.times[0], census.times[1], census.now)
-        return waits.in_rounds(census.rows, silence.awaited, silence.reported(census.rows))
+    def _timing(self, name: str) -> waits.Timing:
+        census, reported = self.census, self._silence.reported(self.census.rows, [name])
+        if self._silence.rule.seconds:
+            happened = np.where(reported, census.times[1], np.nan)
+            return waits.in_seconds(census.times[0], happened, census.now)
+        return waits.in_rounds(census.rows, [name], reported)
 
     @cached_property
     def _arms(self) -> Array:
@@ -61,33 +68,61 @@ class Young:
         return np.where(arms == NO_ARM, len(self._model.arms), arms)
 
     @cached_property
-    def _censored(self) -> CensoredRows | None:
-        """None for a count or an amount, whose wait may depend on its size."""
-        silence, schema, rows = self._silence, self._model.schema, self.census.rows
-        (name, silent), *others = silence.awaited.items()
-        if others or name not in self._model.binary_outcomes:
+    def _filled(self) -> Rows:
+        return self._silence.filled(self._rows)
+
+    def _decisions(self, name: str) -> Decisions | None:
+        """None if the young decisions lack an input that this outcome's likelihood reads."""
+        rows, kept = self.census.rows, self._rows.decided
+        if not all(self._filled.has(n)[kept].all() for n in self._model.schema.outcome_reads[name]):
             return None
-        kept, filled = self._rows.decided, silence.filled(self._rows)
-        reads = schema.outcome_reads[name]
-        if not all(filled.has(read)[kept].all() for read in reads):
-            return None
-        inputs = {n: filled.columns[n][kept].astype(schema.fields[n].dtype) for n in reads}
         young = np.zeros(len(rows), bool)
         young[self._places] = kept
-        reported = silence.reported(rows)
-        failed = reported & (rows.columns[name] == silent)
-        timing = waits.Timing(*(part / self._unit for part in self._timing))
-        decisions = Decisions(
+        reported, differs = (
+            self._silence.reported(rows, [name]),
+            self._silence.differs(rows, [name]),
+        )
+        return Decisions(
             self._arms.max(initial=len(self._model.arms) - 1) + 1,
             self._arms,
             self._weights,
-            timing,
-            reported & ~failed,
-            failed,
+            waits.Timing(*(part / self._unit for part in self._timing(name))),
+            reported & differs,
+            reported & ~differs,
             young,
         )
-        candidates = exponential_laws() if self._rules.delay else bounded_laws()
-        return CensoredRows(schema.fields[name], int(silent), inputs, decisions, candidates)
+
+    @cached_property
+    def _censored(self) -> dict[str, CensoredRows]:
+        """Each yes-or-no outcome is censored on its own, unless its chance reads another."""
+        schema, kept, awaited = self._model.schema, self._rows.decided, self._silence.awaited
+        laws, found = exponential_laws() if self._rules.delay else bounded_laws(), {}
+        for name, silent in awaited.items():
+            reads = schema.outcome_reads[name]
+            is_plain = name in self._model.binary_outcomes and awaited.keys().isdisjoint(reads)
+            if is_plain and (decisions := self._decisions(name)):
+                columns = self._filled.columns
+                inputs = {n: columns[n][kept].astype(schema.fields[n].dtype) for n in reads}
+                found[name] = CensoredRows(
+                    schema.fields[name], int(silent), inputs, decisions, laws
+                )
+        return found
+
+    def _amounts(self) -> list[Batch]:
+        """Return the other awaited outcomes, if they cannot be left until they settle.
+
+        They are left where they can be, as a wait may depend on its amount.
+        """
+        if not (self._rules.has_safety_rule or self.fades_unsettled):
+            return []
+        rows, batches = self.census.rows, []
+        for name in (name for name in self._silence.awaited if name not in self._censored):
+            if decisions := self._decisions(name):
+                settled = rows.decided & (rows.rounds <= self.settled)
+                weights = weights_for_amounts(decisions, settled, bounded_laws())[self._places]
+                every = self._filled.batches(self._model.schema, weights)
+                batches += [batch for batch in every if batch.outcome == name]
+        return batches
 
     @property
     def _unit(self) -> float:
@@ -108,14 +143,16 @@ class Young:
             from bayesbandits.inference.declared_waits import censored_batches  # imports PyMC
 
             model: Any = self._model
-            batches = censored_batches(model, rule.time, self._rows, weights, self._timing)
+            timing = self._timing(*self._silence.awaited)
+            batches = censored_batches(model, rule.time, self._rows, weights, timing)
             return agent.new_engine(agent.censored_model).fit(batches)
         batches = self._rows.batches(self._model.schema, weights * self._rows.decided)
         others = [batch for batch in batches if batch.outcome not in self._silence.awaited]
+        others, engine = others + self._amounts(), None
         try:
-            if self._censored:
-                return self._censored.fit(base, others, guess, rng)
-            return base.fit(others) if others else None
+            for censored in self._censored.values():
+                engine, others = censored.fit(engine or base, others, guess, rng) or engine, []
+            return base.fit(others) if others else engine
         except ValueError as error:  # the row at fault is found, and set aside, when it settles
             warn(f"the posterior leaves out the decisions that have not settled: {error}")
             return None
@@ -135,8 +172,8 @@ class Young:
         size = max(int(rows.decided.sum()), 1)
         span = min(size, 10 * forgetting._lag) if forgetting and self._rules.ages_by_round else size
         if growth is None:
-            fitted = vars(self).get("_censored")
-            work = fitted.size + _ROWS_FOR_AN_ARM * len(self._model.arms) if fitted else 0
+            fitted = vars(self).get("_censored", {}).values()
+            work = sum(own.size + _ROWS_FOR_AN_ARM * len(self._model.arms) for own in fitted)
             growth = _GROWTH_FOR_ONE_ROW * work**0.5 * min(work / size, 1)
             growth = min(max(growth, _GROWTH), _MOST_GROWTH)
         rounds, reports, now = self.mark
@@ -149,7 +186,7 @@ class Young:
                 first = np.fmin.reduce(self.census.times[0, self._places], initial=now)
                 seconds = min(seconds, max(growth * (now - first) * size / young, 1e-3))
         # A safety rule must go by every outcome that has been reported.
-        more = 1 if self._rules.has_constraint else max(growth * heard, 1)
+        more = 1 if self._rules.has_safety_rule else max(growth * heard, 1)
         return Mark(rounds + max(growth * span, 1), reports + more, now + seconds)
 
     @property
@@ -158,8 +195,8 @@ class Young:
 
     def mean_waits(self, draws: Draws, rng: np.random.Generator) -> Array:
         """Draw each arm's mean wait under a `Delay`, given each draw of the parameters."""
-        assert self._censored is not None
-        rates, evidence = self._censored.rates(draws), self._censored.evidence
+        (censored,) = self._censored.values()
+        rates, evidence = censored.rates(draws), censored.evidence
         arms = range(len(self._model.arms))
         return self._unit * np.transpose([evidence.draw_means(a, rates[:, a], rng) for a in arms])
 

@@ -1,6 +1,7 @@
 """Decisions that may yet be reported are censored data, whatever the engine."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from hypothesis import given, settings
@@ -282,6 +283,99 @@ def test_an_expiry_that_a_fast_clock_wrote_down_is_taken_back(clock, tmp_path):
     clock[0] -= 86_400
     statuses = bb.Bandit(COINS, journal=tmp_path / "ads.db").history()["status"]
     assert statuses.tolist() == ["pending"] * 3 + ["observed"]
+
+
+@pytest.mark.parametrize("rule", [{"expiry": HOUR}, {"delay": bb.Delay(seconds=60)}], ids=list)
+def test_reports_that_come_in_batches(rule, clock):
+    """Each batch brings all the successes so far, so the posterior is nearly the full one."""
+    bandit, rng = bb.Bandit(COINS, floor=0.5, seed=0, **rule), np.random.default_rng(0)
+    for _ in range(3):
+        buyers = []
+        for _ in range(10):
+            buyers += [visit for visit in bandit.select_many(200) if rng.random() < 0.2]
+            clock[0] += 60
+        for buyer in buyers:
+            clock[0] += 0.002
+            bandit.update(buyer, 1)
+        assert_holds(bandit.summary(), 0.2, 0.03)
+    clock[0] += 300
+    bandit.select_many(2000)
+    clock[0] += 200
+    assert_holds(bandit.summary(), 0.2, 0.01)
+
+
+def test_a_fixed_wait(clock):
+    bandit = bb.Bandit(COINS, expiry=HOUR, seed=0)
+    visit(bandit, clock, [0.2, 0.2], lambda rng, arm: 600, 12)
+    assert_holds(bandit.summary(), 0.2, 0.1)
+
+
+def test_a_new_arm_is_judged_soon_in_a_long_run():
+    bandit = bb.Bandit(COINS, expiry=bb.Expiry(outcome=0, rounds=50), seed=0)
+    bandit.select_many(60_000, available=[0])
+    bandit.learn({"arm": [0], "reward": [1], "n": [6000]}, count="n")
+    bandit.select()
+    assert sum(bandit.select().arm for _ in range(1000)) < 150
+
+
+def test_a_bulk_report_replaces_what_another_worker_expired(tmp_path):
+    expiry = bb.Expiry(outcome=0, rounds=5)
+    web, feed = (bb.Bandit(COINS, journal=tmp_path / "db", expiry=expiry) for _ in range(2))
+    early = web.select_many(10, available=[0])
+    for _ in range(10):
+        web.select(available=[1])
+    feed.update_many(early[:3], [1] * 3)
+    assert web.history()["status"].tolist()[:4] == ["observed"] * 3 + ["expired"]
+    assert web.summary()["mean"][0] == pytest.approx(4 / 12, abs=0.01)
+
+
+def test_a_quiet_spell_longer_than_the_memory(clock):
+    bandit = bb.Bandit(COINS, expiry=HOUR, forgetting=bb.Window(seconds=600), seed=0)
+    bandit.select_many(5)
+    clock[0] += 7200
+    bandit.select()
+    assert bandit.summary()["mean"].tolist() == pytest.approx([0.5, 0.5], abs=0.02)
+
+
+@pytest.mark.parametrize("family", [pm.Bernoulli, pm.Poisson])
+def test_a_safety_rule_heeds_reports_while_an_earlier_decision_is_silent(family, clock):
+    with pm.Model() as model:
+        harm = pm.Deterministic("harm", pm.Beta("h", 1, 9, shape=2)[index()])
+        family("events", harm, observed=[0])
+        pm.Bernoulli("cured", pm.Beta("c", 1, 1, shape=2)[model["arm"]], observed=[0])
+    bandit = bb.Bandit(
+        bb.RewardModel(model, {"arm": [0, 1]}, "harm"),
+        expiry=bb.Expiry(outcome={"events": 0, "cured": 0}, seconds=1e6),
+        constraints=[bb.Constraint("harm", at_most=0.3, chance=0.5)],
+        seed=0,
+    )
+    bandit.select(available=[0])
+    for patient in bandit.select_many(8, available=[0]):
+        clock[0] += 1000
+        bandit.update(patient, {"events": 1, "cured": 0})
+    with pytest.raises(bb.NoArmError):
+        bandit.select(available=[0])
+
+
+def test_counts_are_learned_though_the_memory_is_shorter_than_the_expiry(clock):
+    bandit = bb.Bandit(bb.poisson_model(2), expiry=HOUR, forgetting=bb.Window(seconds=900), seed=0)
+    visit(bandit, clock, [0.1, 0.6], lambda rng, arm: rng.exponential(60), 20)
+    assert_holds(bandit.summary(), [0.1, 0.6], 0.05)
+    counting = bb.Bandit(["A"], bb.UCB(), expiry=HOUR, forgetting=bb.Window(5))
+    counting.select_many(10)
+    with pytest.warns(bb.InferenceWarning, match="forgets decisions before they expire"):
+        counting.select()
+
+
+def test_a_history_says_what_has_settled_whatever_its_statuses(tmp_path):
+    """The second batch has outlasted the expiry, but nothing could be reported of it yet."""
+    bandit = bb.Bandit(COINS, expiry=bb.Expiry(outcome=0, rounds=20), seed=0)
+    bandit.update_many(bandit.select_many(100, available=[0])[:30], [1] * 30)
+    bandit.select_many(100, available=[0])
+    bandit.history().to_csv(tmp_path / "log.csv")
+    with pytest.warns(UserWarning, match="left out"):
+        (other := bb.Bandit(COINS)).learn(pd.read_csv(tmp_path / "log.csv"))
+    assert other.history()["reward"].agg(["sum", "count"]).tolist() == [30, 100]
 
 
 @pytest.mark.slow

@@ -126,7 +126,8 @@ def evaluate(
         if limits := view.loop.limits:
             limits.refuse_budget("evaluate")
         problem = problem.admitting(find_newcomers(problem.model.open_inputs, [log]))
-        rounds = read_log(log, problem.model, reward, bounds, limits.reads if limits else ())
+        constrained, expires = limits.reads if limits else (), bool(view.rules.silence)
+        rounds = read_log(log, problem.model, reward, bounds, constrained, expires)
         leaked = was_learned(rounds, view)
     if leaked:
         warn(

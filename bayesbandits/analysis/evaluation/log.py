@@ -78,9 +78,17 @@ class Log:
 
 
 def read_log(
-    table: Any, model: Model, reward: Any, bounds: Any, constrained: Collection[str] = ()
+    table: Any,
+    model: Model,
+    reward: Any,
+    bounds: Any,
+    constrained: Collection[str] = (),
+    expires: bool = False,
 ) -> Log:
-    """`constrained` names the inputs that the bandit's constraints read."""
+    """`constrained` names the inputs that the bandit's constraints read.
+
+    If the bandit `expires` its decisions, silence means failure in the log too.
+    """
     schema, (given, names) = model.schema, read_table(table, "the log")
     given = schema.read_columns(given, names, own_columns(given, schema))
     if is_history(given, schema):
@@ -99,10 +107,15 @@ def read_log(
     outcomes = {n: f.many_with_gaps(given[n], names) for n, f in schema.outcomes.items()}
     statuses = list(map(str, given.get(status, [""] * len(names))))
     decided = np.array([s not in ("past", "cancelled") for s in statuses], bool)
-    complete = np.all([present(column) for column in outcomes.values()], 0) & ~unsettled(statuses)
-    if len(kept := np.flatnonzero(decided & complete)) < 2:
-        raise ValueError("the log needs at least two decisions that have their outcomes")
+    complete = np.all([present(column) for column in outcomes.values()], 0)
+    filled = np.where(complete & np.equal(statuses, "pending"), "observed", statuses)
+    complete &= ~unsettled(filled, given, schema, expires)
     refuse_blank_failures(decided, outcomes.values())
+    if len(kept := np.flatnonzero(decided & complete)) < 2:
+        raise ValueError(
+            "the log needs at least two decisions that have their outcomes and have settled. "
+            "If silence means failure, give the pending ones an outcome of 0."
+        )
     names = pd.Index(names)[kept]
 
     def column(name: str, field: Field | None = None) -> Array:
