@@ -177,7 +177,9 @@ def _against_nuts(view: View, program: Program, theta: Theta, rng: np.random.Gen
     if reference.doubt:
         return "skipped", f"NUTS is no reference here: {reference.doubt}"
     if view.young and view.young.settled < view.rounds:  # NUTS has only the settled decisions
-        theta = view.agent.new_engine().fit(batches).draws(len(theta[0]), rng).theta
+        settled = view.agent.new_engine().fit(batches)
+        assert isinstance(settled, ModelEngine)
+        theta = settled.draws(len(theta[0]), rng).theta
     truth = reference.draws(6000, rng).theta
     (ours, names), (theirs, _) = _flat(program, theta), _flat(program, truth)
     # Quantiles stand up to heavy tails, where means and sds would not.
