@@ -73,7 +73,7 @@ def test_a_constraint_reads_its_context_from_the_log(learning):
     assert table.loc["replay", "estimate"] == pytest.approx(1.5)
 
 
-def test_blank_outcomes_beside_successes_alone_draw_a_warning():
+def test_blank_outcomes_beside_successes_alone_are_refused():
     rows = {"arm": ["A"] * 40, "reward": [1, None] * 20, "propensity": [1] * 40}
-    with pytest.warns(UserWarning, match="only successes"):
+    with pytest.raises(ValueError, match="only successes"):
         bb.evaluate(greedy(), rows, bounds=(0, 1))

@@ -85,6 +85,8 @@ def test_cancelled_decisions_and_lists_of_available_arms_are_read(recommend):
     assert warnings == []
 
 
-def test_a_log_whose_failures_are_blank_draws_a_warning(recommend):
+def test_a_log_whose_failures_are_blank_is_refused(recommend, capsys):
     log = pd.DataFrame({"arm": ["A", "B"] * 15, "reward": [1, None, None] * 10})
-    assert "only successes" in recommend(log, "")[1][0]
+    with pytest.raises(SystemExit):
+        recommend(log, "")
+    assert "only successes" in capsys.readouterr().err

@@ -69,6 +69,7 @@ def assert_exact(bandit, shared, noise):
         return np.c_[(1 - share[:, None] * (not shared)) * x, share[:, None] * x]
 
     rows, x = bandit.history().dropna(subset="y"), np.array([1.0, -2.0])
+    rows = rows[rows["settled"]] if "settled" in rows else rows
     past, weights = design(rows["share"].to_numpy(), np.stack(rows["x"])), rows["weight"].to_numpy()
     mean, root, misfit = regression(past, rows["y"].to_numpy() - 1.5, weights / 0.25, 2)
     variance = (2 + misfit / 2) / (3 + weights.sum() / 2 - 1) if noise else 1
@@ -83,10 +84,13 @@ def assert_exact(bandit, shared, noise):
     assert draws.std(0) == pytest.approx(sds, rel=0.09)
 
 
+@pytest.mark.parametrize("expiry", [None, bb.Expiry(outcome=0.0, rounds=2)])
 @pytest.mark.parametrize(("shared", "noise"), [(False, False), (False, True), (True, False)])
-def test_decisions_use_exact_weights_through_delays_batches_and_files(shared, noise, tmp_path):
+def test_decisions_use_exact_weights_through_delays_batches_and_files(
+    shared, noise, expiry, tmp_path
+):
     model, rng = blend(shared, noise), np.random.default_rng(0)
-    rules = {"forgetting": bb.Discount(0.9), "expiry": bb.Expiry(outcome=0.0, rounds=30)}
+    rules = {"forgetting": bb.Discount(0.9), "expiry": expiry}
     bandit = bb.Bandit(model, seed=0, journal=tmp_path / "log.db", **rules)
     assert isinstance(bandit.engine, DiscountedGaussianEngine)
     assert bandit.engine._z.aligned != shared

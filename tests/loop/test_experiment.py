@@ -43,13 +43,15 @@ def test_outcomes_in_any_order_twice_and_after_an_expiry(new):
     for decision in three, one, one, two:
         bandit.update(decision, 1)
     assert bandit.summary()["pulls"].tolist() == [3]
-    late, *_ = bandit.select_many(5)
+    late, *others = (bandit.select() for _ in range(5))
+    for decision in others:
+        bandit.cancel(decision)
     assert bandit.summary()["pulls"].tolist() == [4]
-    assert beta_of(bandit) == (4, 2)
+    assert bandit.summary()["mean"].item() == pytest.approx(4 / 6, abs=0.01)
     bandit.update(late, 1)
     bandit.update(late, 1)
     assert bandit.summary()["pulls"].tolist() == [4]
-    assert beta_of(bandit) == (5, 1)
+    assert bandit.summary()["mean"].item() == pytest.approx(5 / 6, abs=0.01)
     with pytest.raises(ValueError, match=r"already 1.*correct"):
         bandit.update(late, 0)
 

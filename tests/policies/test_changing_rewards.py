@@ -49,6 +49,7 @@ def test_exp3_weighs_a_late_loss_by_the_chance_that_its_decision_had(implicit, s
             bandit.update(decision, rng.random() * decision.arm / 2)
     bandit.correct(decision, 1)
     rows, eta = bandit.history()[1:].dropna(subset="reward"), np.sqrt(2 * np.log(3) / 150)
+    rows = rows[rows["settled"]] if "expiry" in settings else rows
     losses = (1 - rows["reward"]) / (rows["propensity"] + implicit * eta / 2)
     floor, weights = (
         settings.get("floor", 0),

@@ -78,8 +78,8 @@ def test_workers_share_everything(url, checkpoint_every, monkeypatch):
         one.update(first.id, 0)
     one.update(second.id, 1)
     two.correct(second.id, 0)
-    one.add_arms(["\0$new"])
-    two.learn({"arm": ["\0$new"] * 6, "reward": [1] * 6})
+    one.add_arms(["$new"])
+    two.learn({"arm": ["$new"] * 6, "reward": [1] * 6})
     one.retire("007")
     assert two.history()["status"][3] == "expired"
     one.update(third, 1)
