@@ -72,12 +72,12 @@ def coins():
     return bb.RewardModel(bb.bernoulli_model(3), {"arm_index": range(3)})
 
 
-def clicks(runs: int = 100) -> None:
+def clicks(runs: int = 40) -> None:
     model = coins()
     _show("An hour's expiry", [serve(model, CLICKS, seed) for seed in range(runs)])
 
 
-def waits(runs: int = 30) -> None:
+def waits(runs: int = 10) -> None:
     """Laws of the wait that are not in the bandit's list, or that differ by arm."""
     laws = {
         "log-normal": lambda rng, arms: rng.lognormal(5.2, 1, len(arms)),
@@ -124,7 +124,7 @@ def curve():
     return bb.RewardModel(model, {"size": sizes}), truth
 
 
-def models(runs: int = 30) -> None:
+def models(runs: int = 10) -> None:
     """Each run's rates are drawn from the model's prior."""
     for build in logistic, hierarchy, curve:
         (model, truth), start = build(), process_time()
@@ -148,7 +148,7 @@ def convert(bandit: bb.Bandit, log_normal: bool, seed: int) -> tuple[float, floa
     return regret, ((table["lower"] <= RATES) & (table["upper"] >= RATES)).mean()
 
 
-def delay(runs: int = 40) -> None:
+def delay(runs: int = 20) -> None:
     model = bb.RewardModel(MODEL, {"arm_index": range(3)})
     guess, expiry = {"delay": bb.Delay(rounds=500)}, {"expiry": bb.Expiry(outcome=0, rounds=2000)}
     cases = {"Delay": (guess, False), "Delay, log-normal waits": (guess, True)}

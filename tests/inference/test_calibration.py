@@ -15,9 +15,10 @@ from scipy.special import expit
 import bayesbandits as bb
 from tests.support import emax_model, index
 
-# Enough runs, and repeats of each outcome, for the planted error to show clearly.
+# Enough runs to show draws that are too narrow, by as much as counting each outcome twice, or four
+# times, would make them.
 RUNS = {"smc": 450, "laplace": 250, "collapsed": 120, "importance": 120}
-REPEATS = {"smc": 2, "laplace": 2, "collapsed": 4, "importance": 4}
+TOO_NARROW = {"smc": 2**-0.5, "laplace": 2**-0.5, "collapsed": 0.5, "importance": 0.5}
 
 
 @cache
@@ -66,9 +67,9 @@ def short_recommender(rng):
     return build, truth, contexts[:25], outcome
 
 
-def uniformity(experiment, engine, repeats):
-    """Return the least p-value over the parameters and their spread, corrected for their number."""
-    ranks, model = [], None
+def posteriors(experiment, engine):
+    """Yield each run's true θ, and its weighted draws."""
+    model = None
     for run in range(RUNS[engine]):
         rng = np.random.default_rng([1, run])
         build, truth, contexts, outcome = experiment(rng)
@@ -76,13 +77,19 @@ def uniformity(experiment, engine, repeats):
         bandit = bb.Bandit(model, inference=engine, seed=run)
         for context in contexts:
             decision = bandit.select(context)
-            bandit.update(decision, value := outcome(decision))
-            for _ in range(repeats - 1):
-                bandit.update(bandit.select(context, available=[decision.arm]), value)
+            bandit.update(decision, outcome(decision))
         sample = bandit.engine.draws(1000, rng)
         theta, weights = sample.theta, sample.weights
         draws = np.column_stack([values.reshape(len(weights), -1) for values in theta])
-        ranks.append(weights @ (draws < truth) / weights.sum())
+        yield truth, draws, weights / weights.sum()
+
+
+def uniformity(runs, width=1.0):
+    """Return the least p-value over the parameters and their spread, corrected for their number."""
+    ranks = []
+    for truth, draws, weights in runs:
+        mean = weights @ draws
+        ranks.append(weights @ (mean + width * (draws - mean) < truth))
     ranks = np.array(ranks)
     both = np.hstack([ranks, np.abs(2 * ranks - 1)])
     p_value = min(1, stats.kstest(both, "uniform", axis=0).pvalue.min() * both.shape[1])
@@ -98,11 +105,6 @@ CASES += [(hierarchy, "collapsed"), (short_recommender, "importance")]
 @pytest.mark.parametrize(("experiment", "engine"), CASES)
 @pytest.mark.slow
 def test_ranks_are_uniform(experiment, engine):
-    assert uniformity(experiment, engine, repeats=1) > 0.01
-
-
-@pytest.mark.filterwarnings("ignore::bayesbandits.errors.InferenceWarning")
-@pytest.mark.parametrize(("experiment", "engine"), CASES)
-@pytest.mark.slow
-def test_counting_each_outcome_again_is_caught(experiment, engine):
-    assert uniformity(experiment, engine, REPEATS[engine]) < 0.01
+    runs = list(posteriors(experiment, engine))
+    assert uniformity(runs) > 0.01
+    assert uniformity(runs, TOO_NARROW[engine]) < 0.01
