@@ -120,6 +120,7 @@ class Bandit:
         if propensities is None:
             propensities = journal is not None and not problem.model.arms.region
         rules = Rules(expiry, forgetting, propensities, floor, constraints, delay, ignore_extra)
+        problem = problem.reading(rules.limited)
         if journal is None:
             self._loop = Loop(problem, policy, inference, seed, rules, background=background)
             return
@@ -444,7 +445,7 @@ class Bandit:
         >>> bandit.summary()["mean"].round(2).tolist()
         [0.67, 0.33]
         """
-        changing.set_model(self._loop, Problem.of(model))
+        changing.set_model(self._loop, Problem.of(model).reading(self._loop.rules.limited))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the bandit's state as data, replacing any old file only once the new one is whole.
@@ -855,7 +856,7 @@ class Bandit:
             history = view.history.as_of(view.rounds)
         for name, model in models.items():
             try:
-                problem = Problem.of(model).with_members_of(history)
+                problem = Problem.of(model).reading(view.rules.limited).with_members_of(history)
                 own = translate(history, view.model.arms, problem.model)
                 loops[name] = self._refitted(problem, own, ThompsonSampling(), "auto")
             except ValueError as error:

@@ -1,15 +1,26 @@
 """A verdict under constraints, or over a region."""
 
+from functools import partial
 from typing import Any
 
-from bayesbandits.analysis.stopping import Stop, judge, require_sound_rule
-from bayesbandits.data.types import Array
+import numpy as np
+
+from bayesbandits.analysis.stopping import Stop, judge, refuse_short_expiry, require_sound_rule
+from bayesbandits.choice.chances import Chance
+from bayesbandits.choice.limits import LEAST_FOR_A_RIVAL
+from bayesbandits.choice.objectives import searched_names
+from bayesbandits.choice.search import Point, Search
+from bayesbandits.data.batch import as_columns
+from bayesbandits.data.types import Array, Columns
+from bayesbandits.inference.base import warn_of_doubt
+from bayesbandits.inference.censoring import few_draws
+from bayesbandits.inference.rewards import held_draws
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Look, View
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
 
-REGION_POINTS = 451  # among which a region's best point is sought
+_DRAWS_FOR_A_MEAN, _DRAWS_FOR_A_LOSS = 2000, 400
 
 
 def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdict:
@@ -17,18 +28,16 @@ def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -
     require_sound_rule(loop, rule)
     if loop.limits is None:
         return judge(loop, rule, context, available)
-    with Look(loop, posterior=bool(loop.limits.constraints)) as view:
-        asked, limits = view.request(context, available), loop.limits
-        if asked._arms.region and rule is not None and rule.expected_loss is None:
-            raise ValueError("no one point of a region is best. Use Stop(expected_loss=).")
-        arms = asked._arms.covering(REGION_POINTS)
-        situation = Situation(asked._agent, arms, asked.context)
+    with Look(loop, bool(loop.limits.constraints or loop.problem.model.arms.region)) as view:
+        situation, limits = view.request(context, available), loop.limits
+        if (arms := situation._arms).region:
+            return _judge_region(view, situation, rule)
         chances = limits.chances(view.exact, situation)
         with loop.locks.selection:
             nameable, rivals = limits.standing(situation, chances)
 
     def among(kept: Array) -> Verdict:
-        if kept.all() and not asked._arms.region:
+        if kept.all():
             return judge(loop, rule, context, available)
         return judge(loop, rule, context, arms.take(kept.nonzero()[0]).as_table(view.model.schema))
 
@@ -39,3 +48,65 @@ def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -
         wider = among(rivals)
         return wider if wider.arm == verdict.arm else Verdict(verdict.arm)
     return verdict
+
+
+def _judge_region(view: View, situation: Situation, rule: Stop | None) -> Verdict:
+    if rule is not None and rule.expected_loss is None:
+        raise ValueError("no one point of a region is best. Use Stop(expected_loss=).")
+    limits = view.loop.limits
+    assert limits is not None
+    limits.require_inputs(situation)
+    warn_of_doubt(view.engine)
+    with view.loop.locks.selection:
+        limits.ledger.update()
+        tried, reached = (limits.within_reach(situation, only) for only in (True, False))
+    search, point = best_point(view, situation.take(np.flatnonzero(tried)))
+    if not point.is_allowed:
+        rivals = situation.take(np.flatnonzero(reached))
+        return Verdict(None, not best_point(view, rivals, undecided=True)[1].is_allowed)
+    inputs = search.inputs(point)
+    label = search.arms.point_label(point.row, inputs)
+    if rule is None or rule.expected_loss is None:
+        return Verdict(label)
+    # The loss is against each draw's own best point within the limits, as in `optimal_*`.
+    draws: Any = few_draws(view.engine, _DRAWS_FOR_A_LOSS, view.rng())
+    named = view.agent.sign * draws.values(as_columns({**situation.context, **inputs}), 1)[:, 0]
+    best = np.array([point.rank for point in limits.best_points(situation, draws)[1]])
+    loss = float(draws.weights @ (best - named).clip(0))
+    if loss <= rule.expected_loss and view.young:
+        refuse_short_expiry(*view.young.census.late)
+    return Verdict(label, loss <= rule.expected_loss, loss, rule.expected_loss)
+
+
+def best_point(view: View, situation: Situation, undecided: bool = False) -> tuple[Search, Point]:
+    """Find the highest posterior mean among the points that are likely enough to meet the limits.
+
+    An equality has no chance of holding exactly, so it goes by the posterior mean too.
+    """
+    limits, engine = view.loop.limits, view.engine
+    assert limits is not None
+    known = {*situation._arms.columns, *situation.context}
+    usable = [rule for rule in limits.constraints if known >= limits.reads_of(rule)]
+    by_mean = [r for r in usable if r._is_equality or not limits.has_uncertain([r])]
+    draws = held_draws(engine, _DRAWS_FOR_A_MEAN, view.rng())
+    names = (None, *searched_names(view.model, by_mean))
+
+    def means(columns: Columns, n: int) -> list[Array]:
+        found = (draws.values(columns, n, name) for name in names)
+        return [_mean(values, draws.weights) for values in found]
+
+    costly = [
+        partial(
+            Chance(engine, rule, view.agent.look_seed).slack,
+            (rule.chance or LEAST_FOR_A_RIVAL) if undecided else rule._needed,
+        )
+        for rule in usable
+        if rule not in by_mean
+    ]
+    search = Search(situation._arms, situation.context)
+    return search, search.best(limits.objective(by_mean, means, costly))
+
+
+def _mean(values: Array, weights: Array) -> Array:
+    """Leave a quantity that reads no parameter exactly as it is."""
+    return values[0] if (values == values[0]).all() else np.tensordot(weights, values, 1)

@@ -78,7 +78,7 @@ class _Builder:
         assert limits is not None
         if context is None and not limits.reads <= view.arms.columns.keys():
             return {}
-        found = limits.optima(view.agent, view.request(context), self._draws)
+        found = limits.optima(view.request(context), self._draws)
         return {free_name(f"optimal_{n}", self._export.variables): v for n, v in found.items()}
 
     def _dataset(self, export: Export, engine: str) -> xr.Dataset:

@@ -121,11 +121,11 @@ def judge(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdic
         with Look(loop) as view:
             verdict = _by_posterior(view, view.engine, view.situation(context, available), rule)
     if verdict.stop and view.young:
-        _refuse_short_expiry(*view.young.census.late)
+        refuse_short_expiry(*view.young.census.late)
     return verdict
 
 
-def _refuse_short_expiry(late: int, reported: int) -> None:
+def refuse_short_expiry(late: int, reported: int) -> None:
     """A few late outcomes do not yet stretch the expiry, but more may be on their way."""
     if late:
         raise ValueError(

@@ -1,11 +1,17 @@
 """Limits on what a bandit may choose."""
 
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from math import inf
 from typing import Any
 
+import numpy as np
+
+from bayesbandits.data.regions import read_limits
 from bayesbandits.data.types import Array
-from bayesbandits.errors import is_number, require_chance, require_count, require_positive
+from bayesbandits.errors import require_chance, require_count, require_positive
+
+_ROUNDING, _EQUAL = 1e-14, 1e-7
 
 
 @dataclass(frozen=True)
@@ -15,9 +21,11 @@ class Constraint:
     Parameters
     ----------
     name : str
-        A `pm.Deterministic` with a value for each row, an input, or an outcome, for its mean.
-    at_most, at_least : float, optional
-        One or both.
+        A `pm.Deterministic` with a number or a vector for each row, an input, or an outcome, for
+        its mean. It may read a `pm.Data` that nothing else does, which the context then gives.
+    at_most, at_least : float or array, optional
+        One or both. Each is a number, or has one for each element of a vector. If they are the
+        same, the quantity must equal them, to a relative 1e-7.
     chance : float, optional
         The posterior probability with which an arm must meet the limit. Without it, an arm must
         do so under the draw that scores its reward, which explores more, and needs Thompson
@@ -35,35 +43,90 @@ class Constraint:
 
     name: str
     _: KW_ONLY
-    at_most: float | None = None
-    at_least: float | None = None
+    at_most: Any = None
+    at_least: Any = None
     chance: float | None = None
 
     def __post_init__(self) -> None:
         _require_name(self)
         if self.at_most is None and self.at_least is None:
             raise ValueError("a Constraint needs at_most= or at_least=")
-        for name, limit in {"at_most": self.at_most, "at_least": self.at_least}.items():
-            if limit is not None and not is_number(limit):
-                raise ValueError(f"{name} must be a finite number, not {limit!r}")
-        if self._limits[0] > self._limits[1]:
+        for name in "at_most", "at_least":
+            if (limit := getattr(self, name)) is not None:
+                object.__setattr__(self, name, read_limits(name, limit))
+        if len({np.shape(limit) for limit in (self.at_most, self.at_least)} - {()}) > 1:
+            raise ValueError("at_most and at_least have different lengths")
+        if np.any(self._limits[0] > self._limits[1]):
             raise ValueError(f"at_least={self.at_least} is above at_most={self.at_most}")
+        if not self._is_equality and np.any(np.equal(*self._given)):
+            raise ValueError(
+                "at_least equals at_most for only some elements. Give those a Constraint of "
+                "their own."
+            )
         if self.chance is not None:
             require_chance("chance", self.chance)
 
-    @property
-    def _limits(self) -> tuple[float, float]:
+    @cached_property
+    def _given(self) -> tuple[Array, Array]:
         lower, upper = self.at_least, self.at_most
-        return -inf if lower is None else lower, inf if upper is None else upper
+        return np.array(-inf if lower is None else lower), np.array(inf if upper is None else upper)
+
+    @cached_property
+    def _is_equality(self) -> bool:
+        return bool(np.equal(*self._given).all())
+
+    @cached_property
+    def _limits(self) -> tuple[Array, Array]:
+        """The limits, widened to allow for rounding."""
+        lower, upper = self._given
+        if self._is_equality:
+            return lower - self._tolerance, upper + self._tolerance
+        return lower - _ROUNDING * abs(lower), upper + _ROUNDING * abs(upper)
+
+    @cached_property
+    def _tolerance(self) -> Array:
+        return _EQUAL * np.where(self._given[0] == 0, 1, abs(self._given[0]))
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return np.broadcast(*self._given).shape
+
+    @property
+    def _side(self) -> int:
+        """1 if the only limit is one number at the top, -1 if it is at the bottom, and else 0."""
+        return 0 if self._shape else (self.at_least is None) - (self.at_most is None)
+
+    def _require_shape(self, shape: tuple[int, ...]) -> None:
+        if shape[-1:] != self._shape:
+            raise ValueError(
+                f"{self} has {self._shape[0]} limits, but a row of {self.name!r} has shape {shape}"
+            )
 
     @property
     def _needed(self) -> float:
         """The chance that an arm needs to be named. A limit with no chance must be likely."""
         return self.chance or 0.5
 
-    def _excess(self, values: Array) -> Array:
-        """Return how far each value lies outside the limits."""
-        return abs(values - values.clip(*self._limits))
+    def _slacks(self, values: Array, axes: int = 1) -> Array:
+        """Return the room within each limit, as a share of it, along a last axis.
+
+        The first `axes` of `values` run over draws or rows, and any others over the elements.
+        """
+        sides = zip((-1, 1), self._limits, (self.at_least, self.at_most), strict=True)
+        parts = [
+            side * (limit - values) / np.where(limit == 0, 1, abs(limit))
+            for side, limit, given in sides
+            if given is not None
+        ]
+        return np.concatenate([part.reshape(*values.shape[:axes], -1) for part in parts], -1)
+
+    def _gaps(self, values: Array) -> Array:
+        """Return the distances from an equality by row and element, in units of its tolerance."""
+        return ((values - self._given[0]) / self._tolerance).reshape(len(values), -1)
+
+    def _holds(self, values: Array, axes: int = 1) -> Array:
+        within = (values >= self._limits[0]) & (values <= self._limits[1])
+        return within.all(tuple(range(axes, values.ndim)))
 
 
 @dataclass(frozen=True)
@@ -71,7 +134,8 @@ class Budget:
     """Make a stock or a sum of money last: each round plays the best mix of arms that it allows.
 
     The mix is best under one posterior draw, and on average uses what is left divided by the rounds
-    that are left (Ferreira, Simchi-Levi and Wang, 2018). Only decisions count, and not past rows.
+    that are left (Ferreira, Simchi-Levi and Wang, 2018). That average is over the recent contexts,
+    so the better ones get more. Only decisions count, and not past rows.
 
     Parameters
     ----------
@@ -80,7 +144,8 @@ class Budget:
     total : float
         The most that it may sum to. No choice takes a cost, or an outcome with a bound, past it, as
         each pending decision reserves its most. One with no bound may pass it, and so may a
-        correction, or an outcome that replaces an expiry's.
+        correction. Under an `Expiry` or a `Delay`, silent decisions give their reserves back as
+        they age, and late outcomes pass the total with a chance under 1%.
     horizon : int
         The number of decisions that it must last for.
 
@@ -110,7 +175,8 @@ class Budget:
 class Escalation:
     """Start at an arm input's lowest value, and never skip an untried one on the way up.
 
-    A value has been tried once it has an outcome. Silence is none, so under a `Delay`, report a 0
+    A value has been tried once a row that was given it has an outcome, whatever its label.
+    Silence is none, so under a `Delay`, report a 0
     when a subject's follow-up ends.
 
     Parameters

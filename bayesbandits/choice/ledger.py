@@ -1,28 +1,95 @@
-"""What the history has spent of each budget, and which arms it has tried, kept current cheaply."""
+"""What the history has spent of each budget, and which values it has tried, kept current cheaply."""
 
 from array import array
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesbandits.choice.constraints import Budget
 from bayesbandits.data.batch import as_columns
 from bayesbandits.data.history import History
-from bayesbandits.data.rows import NO_ARM
-from bayesbandits.data.types import Array, Columns, Label
+from bayesbandits.data.types import Array, Columns, Row
+
+_RECENT = 512  # decisions, over whose contexts a budget is paced
+# The pace needs a new outlook after this share of the rounds so far, or of those that are left.
+_GROWTH, _FEWEST_ROUNDS = 0.05, 5
+# What a decision holds of each budget: its known use, its reserve, 1 if it is pending, and the
+# reserve that its expiry freed.
+_USED, _RESERVED, _PENDING, _FREED = range(_KINDS := 4)
+
+
+class Contexts:
+    """The contexts of the latest decisions, as tuples of numbers."""
+
+    def __init__(self, history: History, names: Sequence[str]) -> None:
+        self._fields, self._recent = (
+            [history.fields[name] for name in names],
+            deque[Any]([], _RECENT),
+        )
+
+    def copy(self) -> "Contexts":
+        new = Contexts.__new__(Contexts)
+        new._fields, new._recent = self._fields, self._recent.copy()
+        return new
+
+    def add(self, row: Row) -> None:
+        if self._fields and all(field.name in row for field in self._fields):
+            self._recent.append(self._key(row))
+
+    def _key(self, row: Row) -> tuple[float, ...]:
+        return tuple(x for field in self._fields for x in np.ravel(row[field.name]).tolist())
+
+    def counts(self, context: Row, most: int) -> Counter[Any]:
+        """Count the recent contexts, this one first. Take fewer if over `most` are distinct."""
+        if not (self._recent and all(field.name in context for field in self._fields)):
+            return Counter([()])
+        counts = Counter([own := self._key(context), *self._recent])
+        if len(counts) > most:
+            counts = Counter([own, *islice(reversed(self._recent), most - 1)])
+        return counts
+
+    def beside(self, context: Row, columns: Columns, n: int, most: int) -> tuple[Columns, Array]:
+        """Repeat some rows in each context that `counts` gives, and return those shares too."""
+        if len(counts := self.counts(context, most)) == 1:
+            return columns, np.ones(1)
+        table, at = np.array(list(counts)).repeat(n, 0), 0
+        every = {name: np.concatenate([column] * len(counts)) for name, column in columns.items()}
+        for field in self._fields:
+            width = int(np.prod(field.shape))
+            values = table[:, at : at + width].reshape(-1, *field.shape)
+            every[field.name], at = values.astype(field.dtype), at + width
+        return every, np.array(list(counts.values())) / counts.total()
+
+
+class Outlook(NamedTuple):
+    """What the silent decisions were likely to use of each budget, at some point."""
+
+    reserve: Array
+    expected: Array
+    entered: Array  # the sum of the entries as they were first made, up to that point
 
 
 class Ledger:
     """For each budget, a decision counts with its use if that is known, and else with its most."""
 
-    def __init__(self, budgets: Sequence[Budget], bounds: Sequence[Any], history: History) -> None:
+    def __init__(
+        self,
+        budgets: Sequence[Budget],
+        bounds: Sequence[Any],
+        history: History,
+        escalating: Sequence[str],
+        paced_by: Sequence[str],
+    ) -> None:
         """`bounds` holds each budget's kernel of the most that a row can use, or None."""
         self._budgets, self._bounds, self._history = budgets, bounds, history
-        self._totals = np.array([budget.total for budget in budgets], float)
+        self._escalating, self._paced_by = escalating, paced_by
+        self.totals = np.array([budget.total for budget in budgets], float)
         self._horizons = np.array([budget.horizon for budget in budgets])
+        self.even_rates = self.totals / self._horizons
         self._is_sound = False
 
     def most(self, columns: Columns, n: int) -> Array:
@@ -34,61 +101,111 @@ class Ledger:
         return found
 
     def update(self) -> None:
-        history, width = self._history, 1 + 3 * len(self._budgets)
+        history, width = self._history, 1 + _KINDS * len(self._budgets)
         if not self._is_sound:  # at first, and after an interrupt
-            self._tried, self._tried_in = Counter[int](), array("i")
+            self._tried, self._tried_in = Counter[Any](), dict[int, list[Any]]()
             self._entries, self._sums = array("d"), np.zeros(width)
-            self._read = len(history.watch())
+            self._read, self.contexts = len(history.watch()), Contexts(history, self._paced_by)
+            self._entered = np.zeros(width)
+            self.outlook: Outlook | None = None
+            self._refusals, self._refusals_before = 0, array("q")
         self._is_sound, known = False, len(self._entries) // width
-        changes = history.watch()[self._read :]
-        self._entries.extend(array("d", [0]) * (width * (len(history) - known)))
-        self._tried_in.extend([NO_ARM] * (len(history) - known))
-        for row in {*changes, *range(known, len(history))}:
-            self._count_trial(row)
-            own, entry = slice(row * width, (row + 1) * width), self._entry(row)
+        changes, new = history.watch()[self._read :], range(known, len(history))
+        self._entries.extend(array("d", [0]) * (width * len(new)))
+        self._refusals_before.extend([self._refusals] * len(new))
+        for row in [*{row for row in changes if row < known}, *new]:
+            values = history.known(row)
+            self._count_trial(row, values)
+            own, entry = slice(row * width, (row + 1) * width), self._entry(row, values)
             self._sums += entry - self._entries[own]
             self._entries[own] = array("d", entry)
+            if row >= known and entry[0]:
+                self.contexts.add(values)
+                self._entered = self._entered + entry
         self._read, self._is_sound = self._read + len(changes), True
 
-    def _count_trial(self, row: int) -> None:
-        """Count the rows with an outcome by arm. A cancellation can take one back."""
+    def _count_trial(self, row: int, known: Row) -> None:
+        """Count the rows with an outcome by the value given. A cancellation can take one back."""
         history = self._history
-        counts = history.count.get(row) and history.known(row).keys() & history.outcomes
-        self._tried[self._tried_in[row]] -= 1
-        self._tried_in[row] = history.arm[row] if counts else NO_ARM
-        self._tried[self._tried_in[row]] += 1
+        self._tried.subtract(self._tried_in.pop(row, ()))
+        if self._escalating and history.count.get(row) and known.keys() & history.outcomes:
+            names = known.keys() & self._escalating
+            self._tried_in[row] = [(name, np.float32(known[name])) for name in names]
+            self._tried.update(self._tried_in[row])
 
-    def has_tried(self, labels: set[Label]) -> bool:
-        names = self._history.labels
-        return any(n > 0 and arm >= 0 and names[arm] in labels for arm, n in self._tried.items())
+    def has_tried(self, name: str, value: float) -> bool:
+        """Values are compared in single precision, as a table may hold them so."""
+        return self._tried[name, np.float32(value)] > 0
 
-    def _entry(self, row: int) -> Array:
-        """Return 1 for a decision, then by budget its use, its reserve, and 1 if it is pending."""
-        history, entry = self._history, np.zeros((len(self._budgets), 3))
-        known = history.known(row)
+    def _entry(self, row: int, known: Row) -> Array:
+        """Return 1 for a decision, and then what it holds of each budget."""
+        history, entry = self._history, np.zeros((len(self._budgets), _KINDS))
         if not history.is_decision(row):
             return np.append(0, entry)
-        for i, budget in enumerate(self._budgets):
+        expired = history.assumptions(row) if history.has_expiries else ()
+        for own, (i, budget) in zip(entry, enumerate(self._budgets), strict=True):
             if budget.name in known:
-                entry[i, 0] = known[budget.name]
+                own[_USED] = known[budget.name]
+                if budget.name not in expired:
+                    continue
+            most = self.most(as_columns(known), 1)[i, 0]
+            if budget.name in known:
+                own[_FREED] = np.fmax(most - own[_USED], 0)
+            elif budget.name in history.outcomes:
+                own[_RESERVED], own[_PENDING] = np.nan_to_num(most), 1
             else:
-                most = self.most(as_columns(known), 1)[i, 0]
-                is_cost = budget.name not in history.outcomes
-                entry[i] = (most, 0, 0) if is_cost else (0, np.nan_to_num(most), 1)
+                own[_USED] = most
         return np.append(1, entry)
 
-    def balance(self, planned: Sequence[Array] = ()) -> tuple[Array, Array]:
-        """Return what is certainly left of each budget, and the rate at which it may be used.
+    def _by_kind(self, kind: int) -> Array:
+        return self._sums[1 + kind :: _KINDS]
 
-        `planned` holds the `most` of each choice that is about to be recorded.
-        """
-        used, reserved, pending = self._sums[1:].reshape(-1, 3).T
-        rounds, pending = self._sums[0] + len(planned), pending + len(planned)
-        left = self._totals - used - reserved - np.nansum(np.array(planned), 0)
+    @property
+    def unspent(self) -> Array:
+        return self.totals - self._by_kind(_USED)
+
+    def left(self, outlook: Outlook | None) -> Array:
+        """Return what is neither spent nor reserved."""
+        held = _held(self._sums)
+        if outlook:
+            held = np.minimum(held, outlook.reserve + _held(self._entered - outlook.entered))
+        return self.unspent - held
+
+    def rates(self, outlook: Outlook | None = None, planned: int = 0) -> Array:
+        """Return the rate at which each budget may be used, after some more decisions."""
         # A pending decision will seldom use its most, so the pace expects an even share of it.
-        expected = self._totals - used - pending * self._totals / self._horizons
-        return left, expected.clip(0) / np.maximum(self._horizons - rounds, 1)
+        awaited = self._by_kind(_PENDING) * self.even_rates
+        if outlook:
+            since = (self._entered - outlook.entered)[1 + _PENDING :: _KINDS]
+            awaited = np.minimum(awaited, outlook.expected + since * self.even_rates)
+        expected = self.unspent - awaited - planned * self.even_rates
+        return expected.clip(0) / np.maximum(self._horizons - self._sums[0] - planned, 1)
+
+    # Reserves that silent decisions give back
+
+    def note_refusal(self) -> None:
+        """A visitor who is turned away makes no round, but the silent decisions still age."""
+        self._refusals += 1
+
+    def silent(self) -> tuple[Array, Array]:
+        """Return by row: the most that it may yet use of each budget, and the refusals since."""
+        entries = np.array(self._entries).reshape(len(self._refusals_before), len(self._sums))
+        return _held(entries), self._refusals - np.array(self._refusals_before)
+
+    def outlook_of(self, reserve: Array, expected: Array) -> Outlook:
+        return Outlook(reserve, expected, self._entered)
+
+    @property
+    def needs_outlook(self) -> bool:
+        rounds = self._entered[0]
+        since = rounds - (self.outlook.entered[0] if self.outlook else 0)
+        to_go = self._horizons[self._horizons > rounds] - rounds
+        return bool(to_go.size) and since >= max(_GROWTH * min(rounds, *to_go), _FEWEST_ROUNDS)
 
     def describe(self) -> str:
-        left = self.balance()[0]
+        left = np.maximum(self.unspent - self._by_kind(_RESERVED), self.left(self.outlook)).clip(0)
         return ", ".join(f"{n:g} of {b.name}" for n, b in zip(left, self._budgets, strict=True))
+
+
+def _held(entries: Array) -> Array:
+    return entries[..., 1 + _RESERVED :: _KINDS] + entries[..., 1 + _FREED :: _KINDS]

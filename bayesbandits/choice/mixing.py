@@ -1,61 +1,100 @@
 """The linear programme of a budget, for many posterior draws at once.
 
-SciPy's `linprog` takes over a millisecond, and a logged propensity needs a thousand programmes.
+It chooses a mix of arms for each context. A *plan* gives each context one arm, and the best mixes
+blend at most one more plan than there are budgets. So the simplex method works on plans, and finds
+the next by the budgets' shadow prices. SciPy's `linprog` takes over a millisecond, and a logged
+propensity needs a thousand programmes.
 """
 
 import numpy as np
 
 from bayesbandits.data.types import Array
 
-# Overspending by the whole rate costs this many times the range of the scores.
-_PENALTY = 1e6
-_ZERO = 1e-9
+_ROUNDING, _MOST_PIVOTS = 1e-12, 100
+# What else a place in the basis can hold.
+_SLACK, _OVERSPENDING = -1, -2
 
 
-def best_mixes(scores: Array, uses: Array, rates: Array) -> Array:
-    """Return each draw's best chances of the arms whose mean uses keep within the rates.
+def best_mixes(scores: Array, uses: Array, shares: Array, rates: Array) -> tuple[Array, Array]:
+    """Return each draw's chances of the arms in the first context, and the rates left unused.
 
-    `scores` runs over draw and arm, and is -inf for an arm that may not be played. `uses` runs over
-    draw, budget and arm. Where no mix keeps within the rates, the one that comes closest is taken.
+    `scores` runs over draw, context and arm, and is -inf for an arm that may not be played. `uses`
+    runs over budget too, last. `shares` says how often each context comes. Where no mix keeps
+    within the rates, the best of those that come closest is taken.
     """
-    (draws, arms), budgets, each = scores.shape, len(rates), np.arange(len(scores))
-    top, allowed = scores.argmax(1), np.isfinite(scores)
-    losses = np.where(allowed, scores[each, top, None] - scores, 0)
-    uses = np.where(allowed[:, None], uses, 0)
-    scales = np.maximum(abs(uses).max(2), 1e-300)
-    uses, rates = uses / scales[..., None], rates / scales
-    excess = uses[each, :, top] - rates
-    worst = excess.max(1, keepdims=True).clip(0)
-    # The variables are the shares taken from the best arm, then the fall in its overspending, then
-    # the slacks. So playing the best arm alone is a corner to start the simplex method from.
-    table = np.zeros((draws, budgets + 3, arms + budgets + 4))
-    table[:, :budgets, :arms] = (uses - uses[each, :, top, None]) * allowed[:, None]
-    table[:, budgets + 1, :arms], table[:, : budgets + 1, arms] = 1, 1
-    table[:, :-1, arms + 1 : -1] = np.eye(budgets + 2)
-    table[:, :-1, -1] = np.hstack([worst - excess, worst, np.ones((draws, 1))])
-    table[:, -1, :arms] = losses / np.maximum(losses.max(1, keepdims=True), 1e-300)
-    table[:, -1, arms] = -_PENALTY
-    values = np.zeros((draws, table.shape[2]))
-    values[each[:, None], _pivot(table)] = table[:, :-1, -1]
-    mixes = values[:, :arms].clip(0) * allowed
-    mixes[each, top] += (1 - mixes.sum(1)).clip(0)
-    return mixes
+    units = np.where(rates > 0, rates, 1)
+    basis = _Basis(scores, uses / units, shares, rates / units)
+    basis.improve(feasible=False)
+    basis.accept_overspending()
+    basis.improve(feasible=True)
+    levels, mixes = basis.levels().clip(0), np.zeros((len(scores), scores.shape[2]))
+    draws, places = np.nonzero(basis.arms >= 0)
+    np.add.at(mixes, (draws, basis.arms[draws, places]), levels[draws, places])
+    spare = np.matmul(basis.columns[:, :-1], (levels * (basis.arms == _SLACK))[..., None])[..., 0]
+    return mixes / mixes.sum(1, keepdims=True), spare * units
 
 
-def _pivot(table: Array) -> Array:
-    """Run the simplex method in place, and return each constraint's basic variable."""
-    draws, rows, columns = table.shape
-    basis = np.tile(np.arange(columns - rows, columns - 1), (draws, 1))
-    for _ in range(20 * rows):  # ties could make it cycle, among corners that are all feasible
-        entering = table[:, -1, :-1].argmin(1)
-        if not (going := np.flatnonzero(table[np.arange(draws), -1, entering] < -_ZERO)).size:
-            break
-        own, entering, each = table[going], entering[going], np.arange(len(going))
-        column = own[each, :, entering]
-        room = own[:, :-1, -1] / column[:, :-1].clip(_ZERO)
-        leaving = np.where(column[:, :-1] > _ZERO, room, np.inf).argmin(1)
-        row = own[each, leaving] / column[each, leaving, None]
-        own -= column[:, :, None] * row[:, None]
-        own[each, leaving] = row
-        table[going], basis[going, leaving] = own, entering
-    return basis
+class _Basis:
+    """By draw and place: a column of uses and then 1 for a plan, its score, and its first arm."""
+
+    def __init__(self, scores: Array, uses: Array, shares: Array, rates: Array) -> None:
+        self._allowed, self._shares = np.isfinite(scores), shares
+        self._scores = np.where(self._allowed, scores, 0)
+        self._uses = np.where(self._allowed[..., None], uses, 0)
+        draws, size = len(scores), len(rates) + 1
+        self._targets = np.tile(np.append(rates, 1), (draws, 1))
+        # Start from the best plan of all, with as much overspending as it needs.
+        self.columns = np.tile(np.eye(size), (draws, 1, 1))
+        self._worth, self.arms = np.zeros((draws, size)), np.full((draws, size), _SLACK)
+        plan = self._plan(np.arange(draws), self._scores)
+        self.columns[..., -1], self._worth[:, -1], self.arms[:, -1] = plan
+        excess = self.columns[:, :-1, -1] - rates
+        self._going = over = np.flatnonzero(excess.max(1) > 0)
+        worst = excess[over].argmax(1)
+        self.columns[over, :-1, worst], self.arms[over, worst] = -1, _OVERSPENDING
+
+    def levels(self) -> Array:
+        return np.linalg.solve(self.columns, self._targets[..., None])[..., 0]
+
+    def _plan(self, draws: Array, gains: Array) -> tuple[Array, Array, Array]:
+        arms = np.where(self._allowed[draws], gains, -np.inf).argmax(2)
+        cells = draws[:, None], np.arange(len(self._shares)), arms
+        column = np.column_stack([self._shares @ self._uses[cells], np.ones(len(draws))])
+        return column, self._scores[cells] @ self._shares, arms[:, 0]
+
+    def improve(self, feasible: bool) -> None:
+        """Raise the score or, until the basis is `feasible`, lower the overspending."""
+        going = self._going
+        for _ in range(_MOST_PIVOTS * self.arms.shape[1]):  # ties could make it cycle
+            if not feasible:
+                going = going[(self.arms[going] == _OVERSPENDING).any(1)]
+            if not going.size:
+                return
+            inverse = np.linalg.inv(self.columns[going])
+            worth = self._worth[going] if feasible else -1.0 * (self.arms[going] == _OVERSPENDING)
+            prices = (worth[:, None] @ inverse)[:, 0]
+            costs = (self._uses[going] @ prices[:, None, :-1, None])[..., 0]
+            column, score, arm = self._plan(going, feasible * self._scores[going] - costs)
+            gain, cost = feasible * score, prices * column
+            gains = gain - cost.sum(1) > _ROUNDING * (abs(gain) + abs(cost).sum(1))
+            # A negative price shows a budget that had better not be used up.
+            loose = prices[:, :-1].min(1) < -_ROUNDING * abs(prices).max(1)
+            column[loose] = np.eye(column.shape[1])[prices[loose, :-1].argmin(1)]
+            score[loose], arm[loose] = 0, _SLACK
+            steps = (inverse @ column[..., None])[..., 0]
+            levels = (inverse @ self._targets[going, :, None])[..., 0].clip(0)
+            falls = steps > _ROUNDING * (abs(inverse) @ abs(column)[..., None])[..., 0]
+            places = np.where(falls, levels / np.where(falls, steps, 1), np.inf).argmin(1)
+            moves = (gains | loose) & falls.any(1)
+            going, places = going[moves], places[moves]
+            self.columns[going, :, places] = column[moves]
+            self._worth[going, places], self.arms[going, places] = score[moves], arm[moves]
+
+    def accept_overspending(self) -> None:
+        """Raise the rates by what cannot be avoided, and give that place to a slack."""
+        draws, places = np.nonzero(self.arms == _OVERSPENDING)
+        if draws.size:
+            rows = np.linalg.inv(self.columns[draws])[np.arange(len(draws)), places]
+            self._targets[draws, :-1] += np.vecdot(rows, self._targets[draws])[:, None]
+            slacks = np.eye(rows.shape[1])[abs(rows[:, :-1]).argmax(1)]
+            self.columns[draws, :, places], self.arms[draws, places] = slacks, _SLACK

@@ -1,6 +1,6 @@
 """The model, with the arms added to it and those retired."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,6 +29,11 @@ class Problem:
     def of(cls, model: Any) -> "Problem":
         model, sign = _read(model)
         return cls(model, sign, len(model.arms))
+
+    def reading(self, names: Iterable[str]) -> "Problem":
+        """Make inputs of the data that only these quantities read, such as a limit's."""
+        model = self.model.reading(names)
+        return self if model is self.model else replace(self, model=model)
 
     def active(self, arms: Arms) -> Arms:
         if not self.retired:

@@ -85,6 +85,11 @@ class Rules:
         return self.expiry or self.delay
 
     @property
+    def limited(self) -> list[str]:
+        """The names of the quantities that have limits."""
+        return [rule.name for rule in self.constraints]
+
+    @property
     def has_constraint(self) -> bool:
         return any(isinstance(rule, Constraint) for rule in self.constraints)
 

@@ -1,7 +1,8 @@
-"""Finds the highest point of a region."""
+"""Finds the best point of a region within limits: it scores a grid, and climbs from the best."""
 
-from collections.abc import Callable
-from math import ceil, log
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,58 +10,225 @@ from bayesbandits.data.arms import Arms
 from bayesbandits.data.regions import Region
 from bayesbandits.data.types import Array, Columns, Row
 
-# The grid is cut into blocks, and the best few blocks' best points are each climbed from.
+# The grid is cut into blocks, and the best few blocks' best points are the starts.
 _BLOCKS, _STARTS = 16, 4
-_PRECISION = 2e-4  # as a share of the region's width
-# A point that breaks a constraint scores below this, and less the further out it is.
+# A point that breaks a limit ranks below this, and lower the further out it is.
 BROKEN = -1e200
+# How often a bracket on a line is narrowed: with no limit, with one, and with an equality.
+_PASSES, _PASSES_TO_A_LIMIT, _PASSES_TO_AN_EQUALITY = 1, 3, 7
+_MOST_STEPS, _MOST_RESTARTS, _TOLERANCE = 200, 3, 1e-7
+# A climb aims this far inside each limit, in the region's units, so that rounding stays within it.
+_MARGIN = 1e-8
+# SLSQP has one tolerance. Limits are scaled up by this, so that it meets them more closely.
+_STRICTNESS = 1e3
 
-type Score = Callable[[Columns, int], Array]
+
+class Values(NamedTuple):
+    """What some points are worth. The lists hold arrays by point and limit."""
+
+    scores: Array
+    slacks: Sequence[Array] = ()  # each must be at least 0
+    gaps: Sequence[Array] = ()  # from equalities. Each must be between -1 and 1.
+
+    def excess(self) -> Array:
+        """Return how far each point is outside the limits. NaN counts as outside."""
+        over = [*(-slack for slack in self.slacks), *(abs(gap) - 1 for gap in self.gaps)]
+        return sum((part.clip(0).sum(1) for part in over), np.zeros(len(self.scores)))
+
+    def ranks(self) -> Array:
+        return penalised(self.scores, self.excess()) if self.slacks or self.gaps else self.scores
+
+
+@dataclass
+class Objective:
+    values: Callable[[Columns, int], Values]
+    # More slacks, by point. They take thousands of draws, so few points are asked about.
+    costly: Sequence[Callable[[Columns, int], Array]] = ()
+
+    def whole(self, columns: Columns, n: int) -> Values:
+        scores, slacks, gaps = self.values(columns, n)
+        return Values(scores, [*slacks, *(f(columns, n)[:, None] for f in self.costly)], gaps)
+
+    def ranks(self, columns: Columns, values: Values) -> Array:
+        """Check the costly limits from the best point down, until one point meets them all."""
+        if not self.costly:
+            return values.ranks()
+        excess = values.excess()
+        order, size = (-values.ranks()).argsort(kind="stable"), 4
+        while len(order):
+            some, order, size = order[:size], order[size:], 2 * size
+            own = {name: column[some] for name, column in columns.items()}
+            for slack in self.costly:
+                excess[some] -= slack(own, len(some)).clip(max=0)
+            if (excess[some] == 0).any():
+                break
+        return penalised(values.scores, excess)
+
+
+class Point(NamedTuple):
+    rank: float  # its score, unless it breaks a limit
+    row: int  # of the arms
+    units: Array
+
+    @property
+    def is_allowed(self) -> bool:
+        return self.rank > BROKEN
 
 
 def penalised(scores: Array, excess: Array) -> Array:
-    """Put the points that break a limit last, so that a search still climbs towards the others."""
+    """Put the points that break a limit last, so that a search still moves towards the others."""
     return np.where(excess == 0, scores, BROKEN * (1 + np.fmin(excess, 1e100)))
 
 
-def at_points(arms: Arms, context: Row, rows: Array, units: Array) -> dict[str, Array]:
-    """Return the inputs of some arms, each at its own point of the region's unit cube."""
-    assert arms.region is not None
-    columns = arms.region.columns(units)
-    for name, column in arms.columns.items():
-        if name not in columns:
-            columns[name] = column[rows]
-    for name, value in context.items():
-        columns[name] = np.asarray(value)[None].repeat(len(rows), 0)
-    return columns
-
-
 class Search:
-    """Scores a grid over every arm's region, then closes in on its best points, all in batches."""
+    """Searches every arm's region in one context."""
 
-    def __init__(self, arms: Arms, region: Region, context: Row) -> None:
-        self._arms, self._region, self._context = arms, region, context
-        self.rows = np.arange(len(arms)).repeat(len(region.grid))
-        self._units = np.tile(region.grid, (len(arms), 1))
-        self.columns = at_points(arms, context, self.rows, self._units)
-        self._blocks = np.arange(0, len(self.rows), len(region.grid) // _BLOCKS)
-        self._radii = [1 / (len(region.grid) - 1)]
-        if region.width > 1:
-            shrink = 1 - 0.8 / region.width
-            self._radii = (0.3 * shrink ** np.arange(ceil(log(_PRECISION / 0.3, shrink)))).tolist()
+    def __init__(self, arms: Arms, context: Row) -> None:
+        assert arms.region is not None
+        self.arms, self.region, self._context = arms, arms.region, context
+        grid = self.region.grid
+        self.rows = np.arange(len(arms)).repeat(len(grid))
+        self.units = np.tile(grid, (len(arms), 1))
+        self.columns = self.at(self.rows, self.units)
+        self._blocks = np.arange(0, len(self.rows), len(grid) // _BLOCKS)
 
-    def best(self, score: Score) -> tuple[int, Row, float]:
-        """Return the best arm's position, its inputs in the region, and its score."""
-        scores = score(self.columns, len(self.rows))
-        tops = scores.reshape(len(self._blocks), -1).argmax(1) + self._blocks
-        starts = tops[(-scores[tops]).argsort(kind="stable")[:_STARTS]]
-        stencil, units, each = self._region.stencil, self._units[starts], np.arange(_STARTS)
-        rows = self.rows[starts].repeat(len(stencil))
-        for radius in self._radii:
-            tried = np.minimum(np.maximum(units[:, None] + radius * stencil, 0), 1)
-            columns = at_points(self._arms, self._context, rows, tried.reshape(len(rows), -1))
-            scores = score(columns, len(rows))
-            units = tried[each, scores.reshape(_STARTS, -1).argmax(1)]
-        best = int(scores.argmax())
-        inputs = {name: columns[name][best] for name in self._region.parts}
-        return rows.item(best), inputs, scores.item(best)
+    def at(self, rows: Array, units: Array) -> dict[str, Array]:
+        """Return the inputs of some arms, each at its own point of the region's unit cube."""
+        columns = self.region.columns(units)
+        for name, column in self.arms.columns.items():
+            if name not in columns:
+                columns[name] = column[rows]
+        for name, value in self._context.items():
+            columns[name] = np.asarray(value)[None].repeat(len(rows), 0)
+        return columns
+
+    def inputs(self, point: Point) -> Row:
+        """Return all the arm inputs of a point."""
+        columns = self.region.columns(point.units[None])
+        return self.arms.row(point.row) | {name: column[0] for name, column in columns.items()}
+
+    def best(self, objective: Objective) -> Point:
+        values = objective.values(self.columns, len(self.rows))
+        ranks = objective.ranks(self.columns, values)
+        tops = ranks.reshape(len(self._blocks), -1).argmax(1) + self._blocks
+        starts = tops[(-ranks[tops]).argsort(kind="stable")[:_STARTS]]
+        if self.region.width == 1:
+            return self._narrow(objective, values, starts)
+        peaks: list[Point] = []
+        for start in starts.tolist():
+            if not any(self._leads_to(peak, start, objective, values) for peak in peaks):
+                peaks.append(_Climb(self, objective, values, start).run())
+        return max(peaks, key=lambda peak: peak.rank)
+
+    def _narrow(self, objective: Objective, values: Values, starts: Array) -> Point:
+        """On a line, fill the bracket around each start with points, and then the best one's."""
+        passes = _PASSES_TO_A_LIMIT if values.slacks or objective.costly else _PASSES
+        tried = self.region.brackets[starts % len(self.region.grid)]
+        rows = self.rows[starts].repeat(tried.shape[1])
+        for left in reversed(range(_PASSES_TO_AN_EQUALITY if values.gaps else passes)):
+            columns = self.at(rows, tried.reshape(-1, 1))
+            ranks = objective.ranks(columns, objective.values(columns, len(rows)))
+            if left:
+                tried = Region.around(tried, ranks.reshape(tried.shape).argmax(1))
+        best = int(ranks.argmax())
+        return Point(ranks.item(best), rows.item(best), tried.reshape(-1, 1)[best])
+
+    def _leads_to(self, peak: Point, start: int, objective: Objective, grid: Values) -> bool:
+        """A start needs no climb of its own if the way from it to a known peak has no valley."""
+        if not peak.is_allowed or peak.row != self.rows[start]:
+            return False
+        first = self.region.inside(self.units[start])
+        line = first + np.linspace(0, 1, 9)[:, None] * (peak.units - first)
+        scores = objective.values(self.at(np.full(9, peak.row), line), 9).scores
+        # A point is in a valley if there is higher ground on both sides of it.
+        left, right = np.maximum.accumulate(scores), np.maximum.accumulate(scores[::-1])[::-1]
+        return bool((np.minimum(left, right) - scores).max() <= 1e-4 * _spread(grid.scores))
+
+
+def _spread(scores: Array) -> float:
+    """Measure a difference that matters, by the best scores. The worst may be vast."""
+    finite = np.sort(scores[np.isfinite(scores)])
+    if not finite.size:
+        return 1.0
+    return float(np.ptp(finite[-32:]) or np.ptp(finite) or abs(finite[0]) or 1)
+
+
+class _Climb:
+    """SLSQP from one point of the grid. It keeps the best of all the points that it tries."""
+
+    def __init__(self, search: Search, objective: Objective, grid: Values, start: int) -> None:
+        self._search, self._objective, self._region = search, objective, search.region
+        self._best = Point(
+            -np.inf, search.rows.item(start), self._region.inside(search.units[start])
+        )
+        self._rows = np.full(self._region.width + 2, self._best.row)
+        self._scales = self._region.grid_scales[start % len(self._region.grid)]
+        self._spread = _spread(grid.scores)
+        # A limit that is the same everywhere, such as one on a Simplex's sum, gives no direction.
+        slacks = [~(np.ptp(part, axis=0) < 1e-12) for part in grid.slacks]
+        slacks.append(np.ones(len(objective.costly), bool))
+        gaps = [~(np.ptp(part, axis=0) < 1) for part in grid.gaps]
+        self._varies = np.concatenate([[True], *slacks, *gaps])
+        self._first_gap = 1 + sum(int(part.sum()) for part in slacks)
+        self._at, self._found = b"", (np.empty(0), np.empty(0))
+
+    def run(self) -> Point:
+        for restart in range(_MOST_RESTARTS):
+            before = self._best.rank
+            # Limits that only just meet leave no room for a margin.
+            self._climb(0 if restart and not self._best.is_allowed else _MARGIN)
+            if restart and not self._best.rank - before > 100 * _TOLERANCE * self._spread:
+                break
+        return self._best
+
+    def _climb(self, margin: float) -> None:
+        from scipy.optimize import minimize  # slow to import
+
+        region, split = self._region, self._first_gap
+        self._scales = scales = region.scales_near(self._best.units, self._scales)
+        self._at, start = b"", self._best.units / scales
+        slopes = abs(self._evaluate(start)[1]).max(1)
+        weights = _STRICTNESS / np.where(slopes > 0, slopes, 1)
+        weights[0] = -1 / self._spread
+
+        def part(rows: slice, offset: float = 0) -> dict[str, Callable[[Array], Array]]:
+            return {
+                "fun": lambda z: weights[rows] * self._evaluate(z)[0][rows] - offset,
+                "jac": lambda z: weights[rows, None] * self._evaluate(z)[1][rows],
+            }
+
+        limits: list[dict[str, object]] = []
+        if split > 1:
+            limits.append({"type": "ineq", **part(slice(1, split), _STRICTNESS * margin)})
+        if split < len(weights):
+            limits.append({"type": "eq", **part(slice(split, None))})
+        if len(region.sums):  # a Simplex's coordinates are never scaled
+            sums = region.sums
+            limits.append({"type": "eq", "fun": lambda z: sums @ z - 1, "jac": lambda z: sums})
+        minimize(
+            lambda z: weights[0] * self._evaluate(z)[0][0],
+            start,
+            method="SLSQP",
+            jac=lambda z: weights[0] * self._evaluate(z)[1][0],
+            bounds=np.column_stack([np.zeros(region.width), region.caps / scales]),
+            constraints=limits,
+            options={"maxiter": _MOST_STEPS, "ftol": _TOLERANCE},
+        )
+
+    def _evaluate(self, z: Array) -> tuple[Array, Array]:
+        """Return the score, slacks and gaps, and their slopes, from one batch of points."""
+        if z.tobytes() != self._at:
+            units = np.nan_to_num(z) * self._scales
+            points, lengths = self._region.neighbours(units, self._scales)
+            values = self._objective.whole(self._search.at(self._rows, points), len(points))
+            ranks = values.ranks()
+            # The point itself comes first, and a neighbour stands in only if that is outside.
+            best = 0 if ranks[0] > BROKEN else int(ranks.argmax())
+            if ranks[best] > self._best.rank:
+                self._best = Point(ranks.item(best), self._best.row, points[best])
+            table = np.column_stack([values.scores, *values.slacks, *values.gaps])[:, self._varies]
+            # A logarithm is infinite on the region's edge, and its neighbours are inside.
+            table = np.nan_to_num(np.where(np.isfinite(table), table, table[1]), False, 0, 0, 0)
+            slopes = (table[2:] - table[1]).T * (self._scales / lengths)
+            self._at, self._found = z.tobytes(), (table[0], slopes)
+        return self._found

@@ -97,6 +97,13 @@ class Arms:
         columns |= {name: np.concatenate([own] * len(rows)) for name, own in points.items()}
         return Arms([label if label[1:] else label[0] for label in labels], columns)
 
+    def point_label(self, position: int, inputs: Row) -> Label:
+        """Label one arm at one point of the region, as `covering` does."""
+        assert self.region is not None
+        values = np.hstack([inputs[name] for name in self.region.parts]).tolist()
+        label = (self.labels[position], *values) if self.fixed else tuple(values)
+        return label if label[1:] else label[0]
+
     def as_table(self, schema: Schema) -> pd.DataFrame:
         """Write the arms as `available` takes them."""
         columns = as_given(self.columns, schema.inputs)

@@ -1,6 +1,6 @@
 """What the loop needs to know about any kind of model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from operator import itemgetter
@@ -101,6 +101,10 @@ class Model:
     def in_spare_slots(self, newcomers: Members) -> Self:
         """Return a copy that differs only in having these labels for its next spare slots."""
         raise NotImplementedError
+
+    def reading(self, names: Iterable[str]) -> "Model":
+        """Return the model in which all that these quantities read row by row is an input."""
+        return self
 
     def has_same_slots(self, other: "Model") -> bool:
         """Tell whether the two differ at most in who has joined, so that one's fit serves both."""

@@ -1,16 +1,30 @@
 """Inputs that may take any value in a region, and the points that stand for one."""
 
-from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+from collections.abc import Mapping, Set
+from dataclasses import KW_ONLY, astuple, dataclass
 from functools import cached_property
 from itertools import combinations, product
-from math import comb
+from math import comb, prod
+from typing import Any
 
 import numpy as np
 
 from bayesbandits.data.fields import Field
 from bayesbandits.data.types import Array
 from bayesbandits.errors import is_number, require_positive, require_size
+
+# The shares of a region's width over which slopes are taken, and down to which a grid looks.
+_STEP, _SMALLEST = 1e-6, 1e-9
+
+
+def read_limits(name: str, given: Any) -> Any:
+    """Return a number as it is, and several as a tuple."""
+    if is_number(given):
+        return given
+    if np.iterable(given) and not isinstance(given, str | Mapping | Set):
+        if (values := list(given)) and all(map(is_number, values)):
+            return tuple(map(float, values))
+    raise ValueError(f"{name} must be a finite number, or a list of them, not {given!r}")
 
 
 @dataclass(frozen=True)
@@ -52,6 +66,11 @@ class Interval:
         """Map points of the unit cube, by point and coordinate, into the region."""
         return (1 - units[:, 0]) * self.lower + units[:, 0] * self.upper
 
+    @property
+    def _zero(self) -> float:
+        """The place in the unit interval that is nearest to a value of 0."""
+        return min(max(-self.lower / (self.upper - self.lower), 0), 1)
+
     def _contains(self, values: Array) -> bool:
         slack = 1e-9 * (self.upper - self.lower)
         return values.ndim == 1 and np.allclose(values, values.clip(*astuple(self)), 0, slack)
@@ -69,6 +88,8 @@ class Simplex:
     n : int
         The number of shares. One row of the input has shape ``(n,)``.
     total : float, default 1
+    lower, upper : float or array, optional
+        The least and the most of each share: one number, or one for each.
 
     Examples
     --------
@@ -78,19 +99,71 @@ class Simplex:
     >>> with pm.Model() as media:
     ...     returns = pm.math.log1p(pm.Data("spend", np.zeros((1, 3))))
     ...     sales = pm.Normal("sales", returns @ pm.Normal("gain", 1, shape=3), observed=[0.0])
-    >>> bandit = bb.Bandit(bb.RewardModel(media, {"spend": bb.Simplex(3, total=100)}))
-    >>> round(bandit.select().arm.sum())
-    100
+    >>> bandit = bb.Bandit(bb.RewardModel(media, {"spend": bb.Simplex(3, 100, upper=50)}))
+    >>> split = bandit.select().arm
+    >>> round(split.sum()), bool(split.max() <= 50)
+    (100, True)
     """
 
     n: int
     total: float = 1.0
+    _: KW_ONLY
+    lower: Any = 0
+    upper: Any = None
 
     def __post_init__(self) -> None:
         require_size("a Simplex's n", self.n, least=2)
         require_positive("a Simplex's total", self.total)
         object.__setattr__(self, "total", float(self.total))
         object.__setattr__(self, "n", int(self.n))
+        for name in ["lower"] if self.upper is None else ["lower", "upper"]:
+            limits = read_limits(f"a Simplex's {name}", getattr(self, name))
+            if np.shape(limits) not in ((), (self.n,)):
+                raise ValueError(f"{name} needs one number or {self.n}, and has {len(limits)}")
+            object.__setattr__(self, name, limits if np.ndim(limits) else float(limits))
+        lower, upper = self._limits
+        if lower.min() < 0:
+            raise ValueError(f"a share cannot be negative, but lower is {self.lower}")
+        if lower.sum() > self.total * (1 + 1e-12):
+            raise ValueError(
+                f"the lower limits add up to {lower.sum():g}, over the total of {self.total:g}"
+            )
+        if (lower > upper).any():
+            raise ValueError(f"lower={self.lower} is above upper={self.upper}")
+        if upper.sum() < self.total * (1 - 1e-12):
+            raise ValueError(
+                f"the upper limits add up to {upper.sum():g}, under the total of {self.total:g}"
+            )
+
+    def __repr__(self) -> str:
+        """Files hold this text, so it leaves out limits that are not set."""
+        lower = f", lower={self.lower}" if self.lower else ""
+        upper = "" if self.upper is None else f", upper={self.upper}"
+        return f"Simplex(n={self.n}, total={self.total}{lower}{upper})"
+
+    @cached_property
+    def _limits(self) -> tuple[Array, Array]:
+        upper = np.inf if self.upper is None else self.upper
+        return np.zeros(self.n) + self.lower, np.zeros(self.n) + upper
+
+    @cached_property
+    def _free(self) -> float:
+        """What is left to share out above the lower limits. The units are shares of this."""
+        return max(self.total - self._limits[0].sum(), 0.0)
+
+    @cached_property
+    def _caps(self) -> Array:
+        room = np.minimum(self._limits[1] - self._limits[0], self._free)
+        return room / self._free if self._free and room.sum() else np.ones(self.n)
+
+    def _inside(self, units: Array) -> Array:
+        """Scale units to a sum of 1, and give what is over a cap to the others, by their room."""
+        units = units + ~units.any(-1, keepdims=True)
+        units = np.minimum(units / units.sum(-1, keepdims=True), self._caps)
+        if self.upper is None:
+            return units
+        room, lacking = self._caps - units, (1 - units.sum(-1, keepdims=True)).clip(0)
+        return units + room * (lacking / room.sum(-1, keepdims=True).clip(1e-300)).clip(0, 1)
 
     @property
     def _shape(self) -> tuple[int, ...]:
@@ -101,12 +174,12 @@ class Simplex:
         return self.n
 
     def _values(self, units: Array) -> Array:
-        units = units + ~units.any(1, keepdims=True)
-        return self.total * units / units.sum(1, keepdims=True)
+        return np.minimum(self._limits[0] + self._free * self._inside(units), self._limits[1])
 
     def _contains(self, values: Array) -> bool:
-        fits = values.shape[1:] == self._shape and values.min() >= -1e-9 * self.total
-        return bool(fits) and np.allclose(values.sum(1), self.total)
+        if values.shape[1:] != self._shape or not np.allclose(values.sum(1), self.total):
+            return False
+        return np.allclose(values, values.clip(*self._limits), 0, 1e-9 * self.total)
 
     def _lattice(self, most: int) -> Array:
         """List the splits into equal parts, of which there are as many as `most` allows."""
@@ -150,23 +223,109 @@ class Region:
         """Return about `most` evenly spread points, corners included."""
         each = int(most ** (1 / len(self.parts)) + 1e-9)
         lattices = [part._lattice(each) for part in self.parts.values()]
+        if prod(map(len, lattices)) > max(4 * most, 1024):  # a large box has too many corners
+            return self._spread[:most]
         return np.array([np.concatenate(point) for point in product(*lattices)])
+
+    # Where a search starts
 
     @cached_property
     def grid(self) -> Array:
-        """The points from which a search starts. Some of them lie on each face."""
-        return np.linspace(0, 1, 256)[:, None] if self.width == 1 else self._spread(10, -0.1, 1.1)
+        """Points all over the region, and more near 0, as a wide interval may hide a small peak."""
+        if self.width > 1:
+            points = self._zeros + self.grid_scales * (self._spread - self._zeros)
+            corners = self.lattice(64)[:64]
+            return np.vstack([corners, points[len(corners) :]])
+        (zero,) = self._zeros
+        sides = [side for side in (-zero, 1 - zero) if side]
+        near = [zero + side * np.geomspace(_SMALLEST, 0.05, 48 // len(sides)) for side in sides]
+        return np.sort(np.concatenate([np.linspace(0, 1, 240), *near]))[:, None]
 
     @cached_property
-    def stencil(self) -> Array:
-        """Steps to try around a point, the first of which stays there."""
-        if self.width == 1:
-            return np.roll(np.linspace(-1, 1, 65), 33)[:, None]
-        axes = np.eye(self.width)
-        return np.vstack([0 * axes[:1], axes, -axes, 2 * self._spread(5, 0, 1) - 1])
+    def grid_scales(self) -> Array:
+        """By point and coordinate, the factor by which the grid was drawn in towards 0."""
+        powers = np.zeros(self._spread.shape)
+        powers[-256:] = np.linspace(0, 1, 256)[:, None]
+        powers[-256::2] *= np.random.default_rng(0).random((128, self.width)) < 0.5
+        return np.where(self.sums.any(0), 1, _SMALLEST**powers)
 
-    def _spread(self, doublings: int, low: float, high: float) -> Array:
+    @cached_property
+    def _spread(self) -> Array:
+        """Some of these points lie on each face."""
         from scipy.stats import qmc  # takes half a second to import
 
-        points = qmc.Sobol(self.width, seed=0).random_base2(doublings)
-        return (low + (high - low) * points).clip(0, 1)
+        return (1.2 * qmc.Sobol(self.width, seed=0).random_base2(10) - 0.1).clip(0, 1)
+
+    @cached_property
+    def _zeros(self) -> Array:
+        parts = self.parts.values()
+        return np.concatenate([[p._zero] if isinstance(p, Interval) else [0] * p.n for p in parts])
+
+    @cached_property
+    def brackets(self) -> Array:
+        """On a line, the points that fill the way from each grid point to its two neighbours."""
+        return self.around(np.tile(self.grid.T, (len(self.grid), 1)), np.arange(len(self.grid)))
+
+    @staticmethod
+    def around(lines: Array, places: Array) -> Array:
+        """Fill the way from one place in each sorted line to its two neighbours."""
+        near = (places[:, None] + [-1, 0, 1]).clip(0, lines.shape[1] - 1)
+        low, middle, high = np.take_along_axis(lines, near, 1).T[..., None]
+        steps = np.linspace(0, 1, 25)
+        sides = [middle - (middle - low) * steps[::-1], middle + (high - middle) * steps[1:]]
+        return np.hstack(sides).clip(0, 1)
+
+    # How a climb moves
+
+    @cached_property
+    def _simplexes(self) -> list[tuple[Simplex, slice]]:
+        pairs = zip(self.parts.values(), self._slices, strict=True)
+        return [(part, own) for part, own in pairs if isinstance(part, Simplex)]
+
+    @cached_property
+    def sums(self) -> Array:
+        """For each Simplex, a row that marks the coordinates whose sum is 1."""
+        sums = np.zeros((len(self._simplexes), self.width))
+        for row, (_, own) in zip(sums, self._simplexes, strict=True):
+            row[own] = 1
+        return sums
+
+    @cached_property
+    def caps(self) -> Array:
+        parts = self.parts.values()
+        return np.concatenate([part._caps if isinstance(part, Simplex) else [1] for part in parts])
+
+    def inside(self, units: Array) -> Array:
+        """Return the coordinates of the same point that keep to `caps` and `sums`."""
+        units = units.clip(0, 1)
+        for part, own in self._simplexes:
+            units[own] = part._inside(units[own])
+        return units
+
+    def scales_near(self, units: Array, scales: Array) -> Array:
+        """Widen the scales of a climb that has moved away from 0."""
+        return np.maximum(scales, abs(units - self._zeros))
+
+    def neighbours(self, units: Array, scales: Array) -> tuple[Array, Array]:
+        """Return a point, one just further inside, and one step from that for each coordinate.
+
+        All are in the region: a share's step is taken from the widest share. Also return the
+        steps' lengths, which are inf for a coordinate that cannot move.
+        """
+        centre, steps, lengths = self._steps
+        units = self.inside(units)
+        inner = units + _STEP * scales * np.where(
+            self.sums.any(0), centre - units, np.sign(centre - units)
+        )
+        return np.vstack([units, inner, inner + steps * scales]), lengths * scales
+
+    @cached_property
+    def _steps(self) -> tuple[Array, Array, Array]:
+        centre, directions = np.full(self.width, 0.5), np.eye(self.width)
+        room = centre.copy()
+        for part, own in self._simplexes:
+            centre[own] = part._caps / part._caps.sum()
+            room[own] = np.minimum(centre[own], part._caps - centre[own]).clip(0)
+            directions[own, own.start + room[own].argmax()] -= 1
+        lengths = _STEP * room
+        return centre, lengths[:, None] * directions, np.where(lengths > 1e-15, lengths, np.inf)

@@ -24,7 +24,7 @@ _ROWS_FOR_RATES, _ROWS_AT_ONCE = 512, 4096
 # An arm's failures are shared among its contexts by their chances, which the fit then changes. So
 # it is repeated until those shares move by less than this many standard errors.
 _SETTLED, _MOST_FITS = 0.3, 6
-_NEGLIGIBLE = 1e-6
+_NEGLIGIBLE, _NEWEST = 1e-6, 1000
 
 
 class CensoredRows:
@@ -73,6 +73,31 @@ class CensoredRows:
         rows = self._arms.astype(np.min_scalar_type(self._count)).argsort(kind="stable")[places]
         rates[:, present] = self._chances(draws, rows.ravel()).reshape(-1, *rows.shape).mean(2)
         return rates
+
+    def late_successes(
+        self, draws: Draws, silent: Array, older: Array, rng: np.random.Generator
+    ) -> tuple[int, Array]:
+        """Count the young decisions that are `silent`, and by draw the successes still to come.
+
+        The arrays run over all the decisions, and `older` is added to their ages.
+        """
+        young = self._decisions.young
+        rows, ages = np.flatnonzero(silent[young]), (self._decisions.timing.ages + older)[young]
+        # The newest rows matter most, so only the earlier ones are sampled.
+        earlier, newest = rows[:-_NEWEST], rows[-_NEWEST:]
+        sampled = earlier[:: 1 + len(earlier) // _NEWEST]
+        weights = np.append(
+            np.full(len(sampled), len(earlier) / max(len(sampled), 1)), np.ones(len(newest))
+        )
+        some, expected = np.append(sampled, newest), np.zeros(len(draws.weights))
+        if len(some):
+            rates, chances = self.rates(draws), self._chances(draws, some)
+        for arm in np.unique(self._arms[some]).tolist():
+            own = self._arms[some] == arm
+            arrived = self.evidence.draw_arrived(arm, rates[:, arm], ages[some[own]], rng)
+            p = chances[:, own]
+            expected += (p * (1 - arrived) / (1 - p * arrived)) @ weights[own]
+        return len(rows), expected
 
     def _pseudo_counts(self, draws: Draws) -> tuple[Array, Array, Array, Array]:
         """Return by arm: the weight of a success, that of all failures, the rate, and F by edge."""

@@ -1,18 +1,15 @@
 """What policies, limits and inspection ask about rewards, answered once for every engine."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.inference.base import BaseEngine, ModelEngine
-from bayesbandits.inference.draws import Draws
 
 # A sample of no given size has as many draws as fit in this many numbers.
 _SAMPLE_ELEMENTS = 4_000_000
 _FEWEST_DRAWS, _MOST_DRAWS = 2000, 100_000
-_DRAWS_FOR_A_CHANCE = 4000
 # Limits on the elements of θ that are held at one time: while streaming, and in one piece.
 _CHUNK_ELEMENTS, _MOST_ELEMENTS = 2**22, 2**24
 
@@ -83,23 +80,3 @@ def quantiles(
         return exact.quantile(level)
     rewards, weights = sample(engine, columns, n, rng, _FEWEST_DRAWS)
     return np.quantile(rewards, level, 0, weights=weights, method="inverted_cdf")
-
-
-def chances_within(
-    engine: BaseEngine, name: str, lower: float, upper: float, seed: Any
-) -> Callable[[Columns, int], Array]:
-    """Return a function from rows to the chance that a quantity lies within limits at each.
-
-    The same seed gives the same draws, so that an arm near a limit does not come and go.
-    """
-    drawn: list[Draws] = []
-
-    def chances(columns: Columns, n: int) -> Array:
-        if exact := engine.marginals(columns, n, name):
-            return exact.cdf(upper) - exact.cdf(lower)
-        if not drawn:
-            drawn.append(held_draws(engine, _DRAWS_FOR_A_CHANCE, np.random.default_rng(seed)))
-        values = drawn[0].values(columns, n, name)
-        return drawn[0].weights @ ((values >= lower) & (values <= upper))
-
-    return chances

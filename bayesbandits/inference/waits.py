@@ -200,10 +200,18 @@ class WaitEvidence:
         chances = ratios * ((1 - apart) * shared + apart * np.exp(log_prior))
         return chances / chances.sum(1, keepdims=True)
 
+    def _draw_laws(self, arm: int, rates: Array, rng: np.random.Generator) -> Array:
+        """Draw an arm's law once for each draw of its rate, from that arm's reports alone."""
+        rates = rates.clip(0, 1 - 1e-12)[:, None, None]
+        logp = self._of_quiet(slice(arm, arm + 1), slice(None), rates, 1 - rates)[:, 0]
+        logp = self._laws.log_prior + self._power[arm] * (logp + self._of_waits[arm])
+        return (logp + rng.gumbel(size=logp.shape)).argmax(1)
+
     def draw_means(self, arm: int, rates: Array, rng: np.random.Generator) -> Array:
         """Under `exponential_laws`, draw an arm's mean wait once for each draw of its rate."""
-        laws, rates = self._laws, rates.clip(0, 1 - 1e-12)[:, None, None]
-        logp = self._of_quiet(slice(arm, arm + 1), slice(None), rates, 1 - rates)[:, 0]
-        logp += laws.log_prior + self._of_waits[arm]
-        picks = (logp + rng.gumbel(size=logp.shape)).argmax(1)
+        picks = self._draw_laws(arm, rates, rng)
         return np.exp(_LOG_MEANS[picks] + rng.uniform(-1, 1, len(picks)) / 40)
+
+    def draw_arrived(self, arm: int, rates: Array, ages: Array, rng: np.random.Generator) -> Array:
+        """Draw F at some ages, by draw of the arm's rate and age."""
+        return self._laws.cdf[_edge(ages), self._draw_laws(arm, rates, rng)[:, None]]

@@ -6,10 +6,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from enum import Enum
+from functools import partial
 from typing import Any
 
 from bayesbandits.choice.agent import Apart
-from bayesbandits.choice.constraints import Budget, Escalation
+from bayesbandits.choice.constraints import Budget, Constraint, Escalation
 from bayesbandits.choice.limits import Limits
 from bayesbandits.choice.offer import Offer
 from bayesbandits.choice.problem import Problem
@@ -20,6 +21,7 @@ from bayesbandits.loop.background import Background, WouldWait, refuse_to_wait, 
 from bayesbandits.loop.events import ArmsChanged, Decided, DecidedInBulk, Event, Replaced
 from bayesbandits.loop.locks import Locks, guard_across_forks, with_both_locks
 from bayesbandits.loop.log import Checked, Log
+from bayesbandits.loop.reserves import late_use
 from bayesbandits.loop.silence import Silence
 from bayesbandits.loop.updater import Updater
 from bayesbandits.policies.base import Policy
@@ -113,7 +115,8 @@ class Loop:
         old = self._limits
         if old and old.problem is problem and old.history is self.history:
             return old
-        limits = Limits(self.rules, problem, self.updater.given_policy, self.history)
+        late = self.silence and partial(late_use, self.silence, self.rules, self.history)
+        limits = Limits(self.rules, problem, self.updater.given_policy, self.history, late)
         if old and old.history is self.history and old.problem.model.has_same_slots(problem.model):
             limits.ledger = old.ledger  # a new one would read the whole history
         self._limits = limits
@@ -268,11 +271,11 @@ class Loop:
         locks.fit.release()
 
     def _needs_every_event(self, available: Any) -> bool:
-        """An older agent may lack the arms asked for, or let a trial climb on outcomes it lacks."""
+        """An older agent may lack the arms asked for, and a safety rule needs every outcome."""
         lacks_arms = not self.updater.agent.model.has_same_slots(self.problem.model)
         if lacks_arms and (available is not None or not len(self.offer.arms)):
             return True
-        return any(isinstance(rule, Escalation) for rule in self.rules.constraints)
+        return any(isinstance(rule, Escalation | Constraint) for rule in self.rules.constraints)
 
     def _update_agent(self, apart: Apart, to_select: bool) -> None:
         failure = self.updater.update(self.history, self.problem, apart, to_select)

@@ -196,6 +196,8 @@ class Updater:
                 old = _report(history, row, before)
                 self.queue(replace(old, weight=-1.0, awaited=0), row)
                 self.queue(replace(new, awaited=int(not old.complete)), row)
+            elif self.rules.has_constraint:  # a safety rule cannot wait for more to gather
+                self.queue_refit()
             else:
                 self.progress.deferred += 1
 

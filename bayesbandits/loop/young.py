@@ -163,6 +163,15 @@ class Young:
         arms = range(len(self._model.arms))
         return self._unit * np.transpose([evidence.draw_means(a, rates[:, a], rng) for a in arms])
 
+    def late_successes(
+        self, engine: BaseEngine, silent: Array, refusals: Array, rng: np.random.Generator
+    ) -> tuple[int, Array] | None:
+        """See `CensoredRows`. In rounds, each visitor who was turned away adds to the ages."""
+        if self._censored is None or self._places.stop < len(silent):
+            return None
+        older = refusals * (not self._silence.rule.seconds) / self._unit
+        return self._censored.late_successes(few_draws(engine, 256, rng), silent, older, rng)
+
     def warn_of_guess(self, engine: BaseEngine, rng: np.random.Generator) -> None:
         """Far from its prior, a wait is traded against the rate, which is then wrong too."""
         shifts = np.log(self.mean_waits(few_draws(engine, 32, rng), rng) / self._unit).mean(0)

@@ -56,6 +56,10 @@ def reward_features(program: Program) -> Kernel:
     return Kernel(rebuild(outputs, origin), [], graph.columns, graph.n_rows)
 
 
+def reads_theta(program: Program, name: str) -> bool:
+    return depends_on(lift_shapes(program.quantities((name,)).outputs), program.graph.theta)
+
+
 def greatest_use(program: Program, name: str) -> Kernel | None:
     """Return the most that a row can use of a budget, if that has a bound. A cost is its own."""
     graph = program.graph

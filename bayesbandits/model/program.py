@@ -24,6 +24,7 @@ from bayesbandits.model.kernels.kernel import Kernel, attach_probes
 from bayesbandits.model.kernels.likelihood import Likelihood
 from bayesbandits.model.kernels.reference import WIDER, Reference
 from bayesbandits.model.kernels.space import ParameterSpace
+from bayesbandits.model.pieces import SUFFIXES, pieces
 from bayesbandits.model.reading.boundaries import Boxes
 from bayesbandits.model.reading.means import NoMean, mean_of
 from bayesbandits.model.reading.probe import (
@@ -141,6 +142,9 @@ class Program(Model):
             return graph.reward
         if name in graph.inputs:
             return graph.columns[name]
+        for side, suffix in SUFFIXES.items():
+            if name and name.endswith(suffix):
+                return pieces(self._quantity(name.removesuffix(suffix)), side)
         if name in graph.outcomes:
             try:
                 written = mean_of(graph.outcomes[name].dist)

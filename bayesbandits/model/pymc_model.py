@@ -1,6 +1,6 @@
 """A program, with what a changing experiment and the classical policies ask of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -45,6 +45,7 @@ class PyMCModel(Program):
         super().__init__(graph, arms)
         self._source, self._naming, self.exported_names = source, naming, naming.exported
         self._last_resized: tuple[Any, tuple[SourceModel, ModelGraph]] | None = None
+        self._readings: dict[frozenset[str], Any] = {}
         self._find_labelled_fields()
 
     @classmethod
@@ -60,14 +61,15 @@ class PyMCModel(Program):
     def _read(
         cls, model: Any, reward: str | None, arms: Any, open_dims: list[str], naming: Naming
     ) -> Self:
-        graph, source = read_model(model, reward), SourceModel(model)
+        named = [name for name in arms if isinstance(name, str)] if is_table(arms) else []
+        graph, source = read_model(model, reward, named), SourceModel(model)
         if not (members := read_open_dims(open_dims, graph)):
             return cls(with_labels(graph, {}, naming.levels), arms, source, naming)
         naming = replace(naming, declared=members)
 
         def padded(members: Members) -> tuple[SourceModel, ModelGraph]:
             slots = {d: with_slots(d, naming.declared[d], len(m)) for d, m in members.items()}
-            larger, graph = source.resized(reward, slots, {})
+            larger, graph = source.resized(reward, slots, {}, named)
             return larger, with_labels(graph, members, naming.levels)
 
         larger, open_graph = padded(members)
@@ -77,6 +79,20 @@ class PyMCModel(Program):
         program = cls(open_graph, arms, larger, naming)
         refuse_coupled_members(graph, program, open_dims)
         return program
+
+    def reading(self, names: Iterable[str]) -> Self:
+        graph = self.graph
+        wanted = {read for name in names for read in graph.frozen_inputs.get(name, [name])}
+        if not (wanted := wanted & graph.constants.keys()):
+            return self
+        if (key := frozenset(wanted)) not in self._readings:
+            source, new = self._source.resized(graph.reward_name, {}, {}, {*graph.inputs, *key})
+            new = with_labels(new, self._members, self._naming.levels)
+            is_same = list(new.inputs) == list(graph.inputs)
+            self._readings[key] = (
+                None if is_same else type(self)(new, self.arms, source, self._naming)
+            )
+        return self._readings[key] or self
 
     def _find_labelled_fields(self) -> None:
         self.has_labelled_fields = any(field.labelled for field in self.schema.fields.values())
@@ -182,7 +198,10 @@ class PyMCModel(Program):
             # One call of add_arms comes here several times, and reading a model is slow.
             key = repr(coords), {name: values.tobytes() for name, values in data.items()}
             if (last := self._last_resized) is None or last[0] != key:
-                last = key, self._source.resized(self.graph.reward_name, coords, data)
+                last = (
+                    key,
+                    self._source.resized(self.graph.reward_name, coords, data, self.graph.inputs),
+                )
                 self._last_resized = last
             source, graph = last[1]
         elif members == self._members:
@@ -218,7 +237,7 @@ class PyMCModel(Program):
 
     def _relabelled(self, graph: ModelGraph) -> Self:
         new = copy(self)
-        new.graph, new._derived = graph, self._derived
+        new.graph, new._derived, new._readings = graph, self._derived, {}
         new.schema = replace(self.schema, inputs={n: graph.fields[n] for n in self.schema.inputs})
         new._find_labelled_fields()
         return new

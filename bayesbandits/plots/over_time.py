@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesbandits.analysis.allowed import REGION_POINTS
 from bayesbandits.analysis.columns import crossed, typed
 from bayesbandits.bandit import Bandit
 from bayesbandits.data.rows import NO_ARM, Rows
@@ -217,16 +216,19 @@ def _regret_draws(view: View, rows: Rows, marks: Array) -> Array:
     if limits := view.loop.limits:
         limits.refuse_budget("a plot of regret")
     reads = sorted({*program.schema.reward_reads, *(limits.reads if limits else ())})
-    if not (context := [name for name in reads if name not in arms.columns]):
-        arms = view.loop.offer.arms.covering(REGION_POINTS)
+    context = [name for name in reads if name not in arms.columns]
 
     def best(played: Columns, n: int) -> Array:
+        if limits and not context and view.model.arms.region:
+            points = limits.best_points(view.request(), draws)[1]  # type: ignore[arg-type]
+            return np.array([[point.rank] for point in points])
         every = crossed(arms, {name: played[name] for name in context}, n), n * len(arms)
         scores = sign * draws.values(*every)
         for rule in limits.constraints if limits else ():
-            scores[rule._excess(draws.values(*every, rule.name)) > 0] = -inf
+            scores[~rule._holds(draws.values(*every, rule.name), 2)] = -inf
         return scores.reshape(_REGRET_DRAWS, n, len(arms)).max(2)
 
+    fixed = None if context else best({}, 1)
     scorable = np.flatnonzero(np.all([rows.has(name) for name in reads], 0))
     step = max(1, 2**14 // (len(arms) if context else 1))
     sums = np.zeros((len(marks), _REGRET_DRAWS))
@@ -234,6 +236,6 @@ def _regret_draws(view: View, rows: Rows, marks: Array) -> Array:
         kept = scorable[start : start + step]
         played = typed(rows, kept, reads, program.schema)
         got = sign * draws.values(played, len(kept))
-        gaps = np.maximum(best(played, len(kept) if context else 1) - got, 0)
+        gaps = np.maximum((best(played, len(kept)) if fixed is None else fixed) - got, 0)
         np.add.at(sums, marks.searchsorted(kept + 1), (gaps * rows.count[kept]).T)
     return sums.cumsum(0).T

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.analysis.allowed import REGION_POINTS
+from bayesbandits.analysis.allowed import best_point
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.regions import Simplex
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import listing
-from bayesbandits.inference.rewards import sample
 from bayesbandits.loop.view import View
 from bayesbandits.plots.style import plain
 from bayesbandits.policies.situation import Situation
@@ -29,7 +28,7 @@ class Path:
         (self.input, self._share), self.title = features[feature], plain(feature)
         self._part = arms.region.parts[self.input] if arms.region else None
         self.is_slice = bool(arms.region) and (len(features) > 1 or bool(arms.fixed))
-        self._best = _best_point(view, arms, context) if self.is_slice else {}
+        self._best = _best_inputs(view, context) if self.is_slice else {}
         self.listed, values = np.empty(0), self.values(view.arms.columns)
         if not arms.region:
             self.listed = values
@@ -51,10 +50,19 @@ class Path:
         columns = {name: np.asarray(v)[None].repeat(len(x), 0) for name, v in self._best.items()}
         if not isinstance(self._part, Simplex):
             return columns | {self.input: x}
-        own = np.arange(self._part.n) == self._share
-        others = np.where(own, 0, self._best[self.input] + 1e-12 * self._part.total)
-        shares = np.outer(x, own) + np.outer(self._part.total - x, others / others.sum())
-        return columns | {self.input: shares}
+        # The other shares keep their proportions above their floors, until they reach their caps.
+        (lower, upper), own = self._part._limits, np.arange(self._part.n) == self._share
+        rest = (self._part.total - x - lower[~own].sum()).clip(0)[:, None]
+        above, room = (
+            (self._best[self.input] - lower)[~own] + 1e-12 * self._part.total,
+            (upper - lower)[~own],
+        )
+        others = np.minimum(rest * above / above.sum(), room)
+        room = np.minimum(room, self._part.total) - others
+        others += (
+            room * (rest - others.sum(1, keepdims=True)) / room.sum(1, keepdims=True).clip(1e-300)
+        )
+        return columns | {self.input: np.insert(lower[~own] + others, self._share, x, 1)}
 
 
 def coordinates(arms: Arms) -> dict[str, tuple[str, int | None]]:
@@ -82,12 +90,9 @@ def ruled_out(view: View, arms: Arms, context: Any) -> Array:
     return (np.transpose(chances) < [rule._needed for rule in limits.constraints]).any(1)
 
 
-def _best_point(view: View, arms: Arms, context: Any) -> dict[str, Any]:
-    points = arms.covering(REGION_POINTS)
-    columns = view.columns(context, points)
-    rewards, weights = sample(view.engine, columns, len(points), view.rng(), size=500)
-    order = np.lexsort([-view.agent.sign * weights @ rewards, ruled_out(view, points, context)])
-    return points.row(order.item(0))
+def _best_inputs(view: View, context: Any) -> dict[str, Any]:
+    search, point = best_point(view, view.request(context))
+    return search.inputs(point)
 
 
 def _shown(value: Any) -> str:

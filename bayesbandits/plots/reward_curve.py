@@ -141,8 +141,8 @@ def _limits(view: View, name: str | None) -> list[float]:
         return []
     graph = view.program("a limit").graph
     name = name or graph.reward_name or next(iter(graph.outcomes))
-    ends = (end for c in view.loop.limits.constraints if c.name == name for end in c._limits)
-    return [end for end in ends if np.isfinite(end)]
+    ends = (end for c in view.loop.limits.constraints if c.name == name for end in c._given)
+    return [float(end) for end in ends if not end.ndim and np.isfinite(end)]
 
 
 def _observed(view: View, name: str | None, rows: Rows, usable: Array) -> tuple[Array, Array]:

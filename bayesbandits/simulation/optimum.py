@@ -8,10 +8,13 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from bayesbandits.choice.constraints import Budget, Constraint, Escalation
-from bayesbandits.choice.search import BROKEN, Search, penalised
+from bayesbandits.choice.objectives import searched_names, values_of, within_rates
+from bayesbandits.choice.search import BROKEN, Objective, Point, Search, Values
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.simulation.environment import Environment, Rounds
+
+_CONTEXTS_TO_CLIMB = 8
 
 
 def require_known(constraints: Sequence[Any], environment: Environment) -> None:
@@ -38,11 +41,12 @@ class Optimum:
         self._budgets = tuple(rule.name for rule in rules if isinstance(rule, Budget))
         self._program, self._sign, self._rates = environment._program, environment._sign, rates
 
+    def _values(self, truth: Any, columns: Columns, n: int) -> Values:
+        names = (None, *searched_names(self._program, self._constraints))
+        return values_of(self._constraints, self._sign, truth.values(names, columns, n))
+
     def _scores(self, truth: Any, columns: Columns, n: int) -> Array:
-        names = (None, *(rule.name for rule in self._constraints))
-        rewards, *others = truth.values(names, columns, n)
-        excess = (rule._excess(own) for rule, own in zip(self._constraints, others, strict=True))
-        return penalised(self._sign * rewards, sum(excess, np.zeros(n)))
+        return self._values(truth, columns, n).ranks()
 
     def breaks(self, rounds: Rounds, n: int) -> Array:
         """Mark, by round and arm, where a constraint is truly broken."""
@@ -57,11 +61,10 @@ class Optimum:
             return (self._sign * rounds.means[:n]).max(1)
         distinct = np.arange(n if truth.contexts else 1)
         if arms.region and not self._budgets:
-            found = np.array([self._search(truth, arms, t) for t in distinct.tolist()])
+            found = np.array([self._search(truth, arms, t)[1].rank for t in distinct.tolist()])
         else:
-            if arms.region:  # a bandit mixes the same points
-                grid = Search(arms, arms.region, {})
-                arms = Arms(range(len(grid.rows)), grid.columns)
+            if arms.region:
+                arms = self._points(truth, arms, distinct[:_CONTEXTS_TO_CLIMB].tolist())
             rows = truth.columns(arms, distinct)
             scores = self._scores(truth, *rows).reshape(len(distinct), -1)
             found = scores.max(1)
@@ -69,10 +72,26 @@ class Optimum:
                 found = self._mixed(scores, np.array(truth.values(self._budgets, *rows)))
         return np.broadcast_to(np.where(found > BROKEN, found, np.nan), n)
 
-    def _search(self, truth: Any, arms: Arms, t: int) -> float:
-        assert arms.region is not None
-        search = Search(arms, arms.region, {name: c[t] for name, c in truth.contexts.items()})
-        return search.best(lambda columns, n: self._scores(truth, columns, n))[2]
+    def _search(self, truth: Any, arms: Arms, t: int, pace: float = 0) -> tuple[Search, Point]:
+        """With a `pace`, the point may use only that multiple of the budgets' rates."""
+
+        def values(columns: Columns, n: int) -> Values:
+            found = self._values(truth, columns, n)
+            if not pace:
+                return found
+            uses = np.column_stack(truth.values(self._budgets, columns, n))
+            return within_rates(found, uses, pace * self._rates)
+
+        search = Search(arms, {name: c[t] for name, c in truth.contexts.items()})
+        return search, search.best(Objective(values))
+
+    def _points(self, truth: Any, arms: Arms, rounds: list[int]) -> Arms:
+        """List the points to mix: the grid, and the best ones at several paces."""
+        grid, paces = Search(arms, {}), (1, 0, 0.5, 2) if truth.contexts else (1, 0)
+        found = [self._search(truth, arms, t, pace)[1] for t in rounds for pace in paces]
+        rows = np.append(grid.rows, [point.row for point in found])
+        units = np.vstack([grid.units, *(point.units for point in found)])
+        return Arms(range(len(rows)), grid.at(rows, units))
 
     def _mixed(self, scores: Array, uses: Array) -> Array:
         """Solve the rounds' linear programme, which bounds what any policy earns on average."""

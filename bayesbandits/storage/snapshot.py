@@ -80,6 +80,8 @@ def load(
     with refusing_damage(what):
         document = upgraded(document, problem.model.schema)
         stored, state = Stored.read(document), document.get("state")
+    rules = Rules(**{name: read_arguments(rule) for name, rule in document["rules"].items()})
+    problem = problem.reading(rules.limited)
     try:
         problem, history = stored.matched(problem, what, "pass refit=True"), stored.history
     except ModelError:
@@ -91,7 +93,7 @@ def load(
         policy or read_arguments(document["policy"]),
         inference or read_arguments(document["inference"], "inference"),
         document["seed"] if seed is None else seed,
-        Rules(**{name: read_arguments(rule) for name, rule in document["rules"].items()}),
+        rules,
         background=document.get("background", False),
     )
     loop.is_seeded = seed is not None

@@ -64,7 +64,8 @@ class Stored:
 
     def matched(self, problem: Problem, what: str, remedy: str) -> Problem:
         """Return the problem with the stored growth, or say how its model is not the stored one."""
-        if not (found := differences(self.model, problem := grown(problem, self.model))):
+        problem = grown(problem.reading(self.history.fields), self.model)
+        if not (found := differences(self.model, problem)):
             return replace(problem, retired=tuple(self.retired))
         shown = found[:_MOST_DIFFERENCES] + ["..."] * (len(found) > _MOST_DIFFERENCES)
         raise ModelError(

@@ -10,7 +10,8 @@ from scipy import stats
 from scipy.special import expit
 
 import bayesbandits as bb
-from bayesbandits.inference.rewards import chances_within, sample
+from bayesbandits.choice.chances import Chance
+from bayesbandits.inference.rewards import sample
 from tests.problems import regression
 from tests.support import assert_moments, draws_of, index, quadrature
 
@@ -214,7 +215,7 @@ def test_named_quantities_follow_the_law_of_the_reward():
     assert noises.mean() == pytest.approx(draws_of(bandit, "sd").mean(), rel=0.03)
 
     upper = bandit.summary({"x": [1, 1, 1]})["upper"][0]
-    assert chances_within(engine, "y", -np.inf, upper, 0)(rows, 2)[0] == pytest.approx(
+    assert Chance(engine, bb.Constraint("y", at_most=upper), 0)(rows, 2)[0] == pytest.approx(
         0.95, abs=0.02
     )
     with pytest.raises(bb.ModelError, match=r"'sums' is not one real number.*nuts"):

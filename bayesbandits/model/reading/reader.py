@@ -1,5 +1,6 @@
 """Reads a PyMC model into a `ModelGraph`, leaving the model as it was."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -39,9 +40,10 @@ from bayesbandits.model.reading.observed import observed_transforms
 from bayesbandits.model.reading.trace import Trace, widened
 
 
-def read_model(model: pm.Model, reward: str | None) -> ModelGraph:
+def read_model(model: pm.Model, reward: str | None, wanted: Collection[str] = ()) -> ModelGraph:
+    """The `wanted` pm.Data are inputs too if they can be, though no outcome or reward reads them."""
     refusals.refuse_unreadable(model)
-    return _Freezer(Trace(model, reward)).graph()
+    return _Freezer(Trace(model, reward, wanted)).graph()
 
 
 class _Freezer:

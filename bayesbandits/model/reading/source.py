@@ -1,5 +1,6 @@
 """A private copy of the user's model, from which larger ones are read."""
 
+from collections.abc import Collection
 from typing import Any
 
 import cloudpickle
@@ -72,7 +73,11 @@ class SourceModel:
         return whole
 
     def resized(
-        self, reward: str | None, coords: dict[str, list[Any]], data: dict[str, Array]
+        self,
+        reward: str | None,
+        coords: dict[str, list[Any]],
+        data: dict[str, Array],
+        inputs: Collection[str],
     ) -> tuple["SourceModel", ModelGraph]:
         model = self._model()
         try:
@@ -83,7 +88,7 @@ class SourceModel:
                 model.set_dim(dim, len(labels), labels)
             for name, values in data.items():
                 model[name].set_value(continued(model[name].get_value(), values))
-            return SourceModel(model), read_model(model, reward)
+            return SourceModel(model), read_model(model, reward, inputs)
         except (ValueError, TypeError, AssertionError) as error:
             raise cannot_grow(error) from error
 

@@ -1,5 +1,6 @@
 """Tells a model's inputs from its constants, by tracing axes through its graph."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ _NAME_A_REWARD = "Pass reward=, the name of a pm.Deterministic with each row's e
 class Trace:
     """A model with a placeholder for each random variable, and its rows worked out."""
 
-    def __init__(self, model: pm.Model, reward: str | None) -> None:
+    def __init__(self, model: pm.Model, reward: str | None, wanted: Collection[str] = ()) -> None:
         self.model, self.reward_name = model, reward
         self.n_rows = pt.lscalar("n_rows")
         self.theta = {rv.name: rv.type(rv.name) for rv in model.free_RVs}
@@ -83,6 +84,7 @@ class Trace:
         for name in list(self.theta):
             self._sum_out(name)
         self.inputs, self.row_dims = self._read_rows()
+        self.inputs += [n for n in self.data if n in wanted and self._could_be_input(n)]
         has_data = any(map(varies, self.observed.values()))
         for name, potential in self.potentials.items():
             potentials.refuse_own_rows(name, potential, self.flow, self.theta.values(), has_data)
@@ -291,6 +293,17 @@ class Trace:
                 f"{listing(self.logps)}, whose mean may then differ from its distribution's. "
                 f"{_NAME_A_REWARD}"
             )
+
+    def _could_be_input(self, name: str) -> bool:
+        """Tell whether a pm.Data has an entry for each row, and only Deterministics read it."""
+        data, source = self.data[name], Source("data", name)
+        learned = [*self.log_priors.values(), *self.logps.values(), *self.potentials.values()]
+        if not data.ndim or data in ancestors([*learned, self.reward]):
+            return False
+        lengths = {len(self.data[other].get_value(borrow=True)) for other in self.inputs}
+        readers = [v for v in self.deterministics.values() if data in ancestors([v])]
+        by_row = all(v.ndim and source in self.flow.axes(v)[0] for v in readers)
+        return by_row and len(data.get_value(borrow=True)) in lengths
 
     def _read_rows(self) -> tuple[list[str], list[str]]:
         """Find the inputs, and the dimensions whose length is the number of rows."""

@@ -1,0 +1,220 @@
+"""The choices of one call within limits. Each sees what the earlier ones may spend."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import nan
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesbandits.choice import choosing
+from bayesbandits.choice.agent import Agent
+from bayesbandits.choice.chances import Chance
+from bayesbandits.choice.choosing import Choice
+from bayesbandits.choice.mixing import best_mixes
+from bayesbandits.choice.objectives import defined, values_of, within_rates
+from bayesbandits.choice.rules import Rules
+from bayesbandits.choice.search import BROKEN, Objective, Point, Search, Values
+from bayesbandits.choice.spending import Spending
+from bayesbandits.data.arms import Arms
+from bayesbandits.data.types import Array, Columns, Label, Row
+from bayesbandits.errors import NoArmError
+from bayesbandits.inference.base import Drawn
+from bayesbandits.inference.draws import Draws
+from bayesbandits.inference.rewards import held_draws
+from bayesbandits.policies.base import PROPENSITY_DRAWS, drawn_from
+from bayesbandits.policies.situation import Situation
+
+if TYPE_CHECKING:
+    from bayesbandits.choice.limits import Limits
+
+# A draw under which no arm meets the constraints is drawn again, up to this many times.
+TRIES = 200
+_MOST_CONTEXTS, _MOST_CELLS = 128, 2**19  # in one programme, whose cells are by draw and arm too
+_POINTS_TO_PACE = 2**14  # of a region's grid, in all the recent contexts together
+
+
+class Request:
+    def __init__(
+        self, limits: "Limits", agent: Agent, rules: Rules, copies: int = 1, plays: bool = False
+    ) -> None:
+        """Each choice is played `copies` times. Unless it `plays`, the request leaves no trace."""
+        self._limits, self._agent, self._rules = limits, agent, rules
+        engine: Any = agent.censored or agent.engines.get("posterior")
+        self._chances = [Chance(engine, rule, agent.look_seed) for rule in limits.by_chance]
+        if limits.budgets or limits.ladders:
+            limits.ledger.update()
+        self._spending = Spending(limits, agent, copies, plays) if limits.budgets else None
+
+    def choose(self, situation: Situation) -> Choice:
+        if situation._arms.region:
+            return self._choose_point(situation)
+        kept = self.candidates(situation)
+        some = situation if len(kept) == len(situation) else situation.take(kept)
+        if not self._limits.drawn:
+            return some, *choosing.choose(self._agent, some, self._rules)
+        position, chance = self._choose_by_draw(some)
+        if self._spending:
+            self._spending.plan(some._inputs(position))
+        return some, position, chance
+
+    def candidates(self, situation: Situation) -> Array:
+        self._limits.require_inputs(situation)
+        allowed, rows = self._within_reach(situation), (situation.inputs, len(situation))
+        for chance in self._chances:
+            _require_any(allowed := allowed & (chance(*rows) >= chance.rule.chance), chance.rule)
+        if self._spending:
+            allowed = self._spending.affordable(situation.inputs, allowed)
+        return np.flatnonzero(allowed)
+
+    def _within_reach(self, situation: Situation) -> Array:
+        _require_any(allowed := self._limits.within_reach(situation), *self._limits.ladders)
+        return allowed
+
+    # Listed arms
+
+    def _choose_by_draw(self, situation: Situation) -> tuple[int, float]:
+        limits, agent = self._limits, self._agent
+        engine: Any = agent.posterior
+        if self._rules.propensities:
+            chances = self.mean_mix(held_draws(engine, PROPENSITY_DRAWS, agent.rng), situation)
+        else:
+            columns, shares = self._paced(situation.context, situation.inputs, len(situation))
+            for _ in range(TRIES):
+                values = engine.draw_quantities(limits.names)(columns, len(shares) * len(situation))
+                chances = self._mixes([v[None] for v in values], shares, situation.labels)[0]
+                if chances.any():
+                    break
+            _require_any(chances, *limits.by_draw)
+        position = drawn_from(chances, agent.rng)[0]
+        return position, min(chances.item(position), 1.0) if self._rules.propensities else nan
+
+    def mean_mix(self, draws: Draws, situation: Situation) -> Array:
+        most = _MOST_CELLS // (len(draws.weights) * len(situation))
+        columns, shares = self._paced(situation.context, situation.inputs, len(situation), most)
+        n = len(shares) * len(situation)
+        values = [draws.values(columns, n, name) for name in self._limits.names]
+        chances = draws.weights @ self._mixes(values, shares, situation.labels)
+        _require_any(chances, *self._limits.by_draw)
+        return chances / chances.sum()
+
+    def _paced(
+        self, context: Row, columns: Columns, n: int, most: int = _MOST_CONTEXTS
+    ) -> tuple[Columns, Array]:
+        """A budget is shared with the recent contexts, so its programme needs their rows too."""
+        if self._spending is None:
+            return columns, np.ones(1)
+        return self._spending.contexts.beside(
+            context, columns, n, min(max(most, 16), _MOST_CONTEXTS)
+        )
+
+    def _mixes(self, values: Sequence[Array], shares: Array, labels: Sequence[Label]) -> Array:
+        """Return the chances of the candidates by draw, all 0 if none meets the constraints."""
+        limits, (rewards, *others) = self._limits, values
+        allowed = np.ones(rewards.shape, bool)
+        for rule, own in zip(limits.by_draw, others, strict=False):
+            allowed &= rule._holds(own, 2)
+        shape = len(rewards), len(shares), len(labels)
+        scores = np.where(allowed, self._agent.sign * defined(rewards), -np.inf).reshape(shape)
+        allowed = allowed[:, : len(labels)]
+        some, mixes = allowed.any(1), np.zeros(allowed.shape)
+        if self._spending:
+            uses = defined(np.stack(others[len(limits.by_draw) :], 2).reshape(*shape, -1)[some])
+            mixes[some] = best_mixes(scores[some], uses, shares, self._spending.rates)[0]
+        else:
+            tops = scores[some, 0] == scores[some, 0].max(1, keepdims=True)
+            mixes[some] = tops / tops.sum(1, keepdims=True)
+        if not self._rules.floor:
+            return mixes
+        return choosing.with_floors(mixes, self._rules.floors(labels) * allowed)
+
+    # Regions
+
+    def _choose_point(self, situation: Situation) -> Choice:
+        limits, agent = self._limits, self._agent
+        limits.require_inputs(situation)
+        if limits.ladders:
+            situation = situation.take(np.flatnonzero(self._within_reach(situation)))
+        arms, cache = situation._arms, situation._cached()
+        if (search := cache.get("search")) is None:
+            search = cache["search"] = Search(arms, situation.context)
+        point = self._search(search, situation.context)
+        inputs = search.inputs(point)
+        if self._spending:
+            self._spending.plan({**situation.context, **inputs})
+        columns = {name: np.array([value]) for name, value in inputs.items()}
+        chosen = Situation(agent, Arms([arms.labels[point.row]], columns), situation.context)
+        if limits.model.computes_indices:
+            limits.model.check_indices(chosen.inputs, 1)
+        return chosen, 0, nan
+
+    def _search(self, search: Search, context: Row) -> Point:
+        limits, engine = self._limits, self._agent.posterior
+        rules, names = limits.searched
+        costly = [partial(c.slack, c.rule._needed) for c in self._chances if c.rule not in rules]
+        if self._spending:
+            self._spending.affordable(search.columns, np.ones(len(search.rows), bool))
+        for _ in range(TRIES if limits.has_uncertain(rules) else 1):
+            drawn = engine.draw_quantities(names)  # type: ignore[attr-defined]
+            if self._spending:
+                point = self._search_at_pace(search, context, drawn, costly)
+            else:
+                point = search.best(limits.objective(rules, drawn, costly))
+            if point.is_allowed:
+                return point
+        raise NoArmError(f"no arm is left by {_named([*limits.constraints, *limits.budgets])}")
+
+    def _search_at_pace(
+        self, search: Search, context: Row, drawn: Drawn, costly: Sequence[Callable[..., Array]]
+    ) -> Point:
+        """Play the best point within this context's rate, unless a mix of the grid earns more."""
+        spending, rules, sign = self._spending, self._limits.searched[0], self._agent.sign
+        assert spending is not None
+
+        def measure(columns: Columns, n: int) -> tuple[Values, Array]:
+            found = drawn(columns, n)
+            values = values_of(rules, sign, found)
+            values = values._replace(slacks=[*values.slacks, spending.slacks(columns, n)])
+            return values, defined(np.column_stack(found[1 + len(rules) :]))
+
+        def paced(columns: Columns, n: int) -> Values:
+            return within_rates(*measure(columns, n), rates)
+
+        def thrifty(columns: Columns, n: int) -> Values:
+            values, uses = measure(columns, n)
+            return values._replace(scores=-uses @ (1 / spending.even_rates))
+
+        # The grid's programme gives this context its share of the rate.
+        contexts = len(spending.contexts.counts(context, _MOST_CONTEXTS))
+        picks = np.arange(
+            0, len(search.rows), 1 + len(search.rows) * (contexts - 1) // _POINTS_TO_PACE
+        )
+        own = {name: column[picks] for name, column in search.columns.items()}
+        columns, shares = self._paced(context, own, len(picks))
+        values, uses = measure(columns, len(shares) * len(picks))
+        scores = np.where(values.ranks() > BROKEN, values.scores, -np.inf).reshape(len(shares), -1)
+        for slack in costly:
+            scores[0, slack(own, len(picks)) < 0] = -np.inf
+        rates, mixed, mix = spending.rates, -np.inf, None
+        if np.isfinite(scores[0]).any():
+            uses = uses.reshape(*scores.shape, -1)
+            (mix,), (spare,) = best_mixes(scores[None], uses[None], shares, rates)
+            used = mix > 0
+            rates, mixed = (
+                mix[used] @ uses[0, used] + spare / shares[0],
+                mix[used] @ scores[0, used],
+            )
+        point = search.best(Objective(paced, costly))
+        if mix is not None and not (point.is_allowed and point.rank >= mixed):
+            pick = picks[drawn_from(mix, self._agent.rng)[0]]
+            return Point(mixed, search.rows.item(pick), search.units[pick])
+        return point if point.is_allowed else search.best(Objective(thrifty, costly))
+
+
+def _require_any(allowed: Array, *rules: Any) -> None:
+    if not allowed.any():
+        raise NoArmError(f"no arm is left by {_named(rules)}")
+
+
+def _named(rules: Sequence[Any]) -> str:
+    return " and ".join(map(repr, rules))

@@ -1,0 +1,56 @@
+"""How much of a budget the silent decisions may still use."""
+
+import numpy as np
+from scipy.special import bdtrc
+
+from bayesbandits.choice.agent import Agent
+from bayesbandits.choice.rules import Rules
+from bayesbandits.data.history import History
+from bayesbandits.data.silence import Expiry
+from bayesbandits.data.types import Array
+from bayesbandits.loop.silence import Silence
+from bayesbandits.loop.young import Young
+
+# The chance that late successes pass a reserve. The last few units are each a fresh risk, so this
+# is well below the 1% that a whole run may have.
+_RISK = 0.001
+
+
+def late_use(
+    silence: Silence,
+    rules: Rules,
+    history: History,
+    agent: Agent,
+    name: str,
+    held: Array,
+    refusals: Array,
+) -> tuple[float, float]:
+    """Return a reserve for an outcome's late values, and their expected sum, or inf if unknown.
+
+    `held` is the most that each row may yet use, and `refusals` counts the visitors turned away
+    since its round.
+    """
+    if name not in silence.awaited:
+        return held.sum(), np.inf
+    young = Young(silence, history, agent.model, rules)
+    census, rule = young.census, silence.rule
+    start = census.rows.start
+    if "posterior" in agent.engines and silence.awaited[name] == 0:
+        rng = np.random.default_rng(agent.look_seed)
+        if late := young.late_successes(agent.posterior, held[start:] > 0, refusals[start:], rng):
+            return _reserve(*late), late[1].mean()
+    if isinstance(rule, Expiry):  # with no law for the wait, each keeps its most until its time
+        rounds = len(history) - census.rows.rounds + refusals[start:]
+        is_open = rule._share(census.now - census.times[0], rounds) < census.horizon
+        return held[start:] @ is_open, np.inf
+    return held.sum(), np.inf
+
+
+def _reserve(silent: int, expected: Array) -> int:
+    """A Binomial's tail bounds that of a sum of unequal chances with its mean (Hoeffding, 1956)."""
+    low, high, chances = 0, silent, (expected / max(silent, 1)).clip(0, 1)
+    while low < high:
+        middle = (low + high) // 2
+        is_safe = bdtrc(middle, silent, chances).mean() <= _RISK
+        low, high = (low, middle) if is_safe else (middle + 1, high)
+    return low

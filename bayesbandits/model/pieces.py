@@ -1,0 +1,49 @@
+"""Splits a maximum or a minimum into its terms, as a search cannot follow a limit round a kink."""
+
+from typing import TYPE_CHECKING
+
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.tensor.elemwise import CAReduce, DimShuffle
+
+from bayesbandits.model.expressions import op_of, scalar_op_of, unwrap
+
+if TYPE_CHECKING:
+    from bayesbandits.model.program import Program
+
+# Added to a quantity's name, these ask for the terms of its maximum, or of its minimum.
+SUFFIXES = {1: "::below", -1: "::above"}
+
+
+def smooth_name(program: "Program", name: str, side: int) -> str:
+    """`side` is 1 for a quantity that has only an upper limit, -1 for a lower, and else 0."""
+    (quantity,) = program.quantities((name,)).outputs
+    return name + SUFFIXES[side] if side and _terms(quantity, side) != [quantity] else name
+
+
+def pieces(quantity: Variable, side: int) -> Variable:
+    """Return the terms by row. They are all within a limit just when the quantity is."""
+    terms = [
+        term + pt.zeros_like(quantity) if term.ndim < 2 else term for term in _terms(quantity, side)
+    ]
+    return pt.concatenate(
+        [term[:, None] if term.ndim == 1 else term.flatten(2) for term in terms], 1
+    )
+
+
+def _terms(quantity: Variable, side: int) -> list[Variable]:
+    inner = quantity if isinstance(op_of(quantity), DimShuffle) else unwrap(quantity)
+    op, extreme = op_of(inner), ps.Maximum if side > 0 else ps.Minimum
+    if inner.ndim != quantity.ndim or inner.dtype != quantity.dtype:
+        return [quantity]
+    if isinstance(op, CAReduce):
+        over_rows = op.axis is None or 0 in op.axis
+        is_extreme = isinstance(op.scalar_op, extreme) and not over_rows
+        return _terms(inner.owner.inputs[0], side) if is_extreme else [quantity]
+    if isinstance(scalar_op_of(inner), extreme) and inner.ndim == 1:
+        return [term for part in inner.owner.inputs for term in _terms(part, side)]
+    if isinstance(scalar_op_of(inner), ps.Neg):
+        terms = _terms(negated := inner.owner.inputs[0], -side)
+        return [quantity] if terms == [negated] else [-term for term in terms]
+    return [quantity]
