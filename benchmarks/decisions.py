@@ -1,6 +1,9 @@
-"""Continuous actions and budgets. Run one study by name: interval, split or stock."""
+"""Continuous actions and budgets. Run one study by name, such as interval or stock."""
 
 import sys
+from collections import defaultdict
+from contextlib import suppress
+from itertools import islice, product
 from time import process_time
 
 import numpy as np
@@ -9,6 +12,7 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 import bayesbandits as bb
+from benchmarks.concave import Concave
 
 
 def estimate(values: np.ndarray, form: str = ".1f") -> str:
@@ -97,6 +101,94 @@ def stock(horizon: int = 2000, runs: int = 20) -> None:
             print(f"  {name}: {share}% of it, and at most {sold.sum(1).max():.0f} sold")
 
 
+def concave(seeds: int = 2) -> None:
+    """Compare `select` and `verdict` with SciPy, in boxes and on simplexes of 1 to 20 inputs."""
+    gaps, broken = [], 0
+    for n, seed, simplex in product(range(1, 21), range(1, seeds + 1), (False, True)):
+        if n > 1 or not simplex:
+            problem = Concave(n, seed, simplex)
+            points, best = problem.points(), problem.best()
+            gaps += [(best - problem.reward(point)) / abs(best) for point in points]
+            broken += not all(map(problem.allows, points))
+    print(f"{len(gaps) // 2} problems: at worst {max(gaps):.1e} short, and {broken} broke a limit")
+
+
+def visitors(horizon: int = 1500, runs: int = 8) -> None:
+    """Half the visitors are worth three times the others, and a third of all can be served."""
+    with pm.Model() as offers:
+        served, kind = pm.Data("served", [0.0]), pm.Data("kind", np.array([0]))
+        pm.Normal("y", served * pm.Normal("worth", 0, 5, shape=2)[kind], 1, observed=[0.0])
+    model, worths = bb.RewardModel(offers, {"served": [0.0, 1.0]}), np.array([1.0, 3.0])
+    budget, shares = bb.Budget("served", horizon // 3, horizon=horizon), []
+    for seed in range(runs):
+        rng, earned = np.random.default_rng(seed), 0
+        bandit = bb.Bandit(model, constraints=[budget], seed=seed)
+        for kind in rng.integers(2, size=horizon):
+            decision = bandit.select({"kind": kind})
+            mean = decision.arm * worths[kind]
+            bandit.update(decision, rng.normal(mean))
+            earned += mean
+        shares.append(100 * earned / (budget.total * worths.max()))
+    print(f"Two kinds of visitor: {estimate(shares)}% of the bound")
+
+
+def cost(rounds: int = 200) -> None:
+    """A round on ten capped channels, in units of bayesianbandits' linear round."""
+    from benchmarks.real_size import unit_rounds
+
+    with pm.Model() as media:
+        returns = pm.math.log1p(pm.Data("spend", np.ones((1, 10))))
+        pm.Normal("sales", returns @ pm.Normal("gain", 2, 1, shape=10), 1, observed=[0.0])
+    model = bb.RewardModel(media, {"spend": bb.Simplex(10, 100, upper=14)})
+    bandit, peer, rng = bb.Bandit(model, seed=0), unit_rounds(), np.random.default_rng(0)
+    gains, times, units = np.linspace(0.5, 4, 10), [], []
+    for t in range(rounds + 1):
+        start = process_time()
+        decision = bandit.select()
+        bandit.update(decision, rng.normal(np.log1p(decision.arm) @ gains))
+        times.append(process_time() - start)
+        if t % 20 == 0:
+            units += islice(peer, 5, 45)
+    own, unit = np.mean(times[1:]) * 1e6, np.mean(units) * 1e6
+    print(f"Ten capped channels: {own:,.0f} µs a round, or {own / unit:.1f} units of {unit:.0f} µs")
+
+
+def batches() -> None:
+    """The time of one `select_many` under a budget."""
+    for n in 1000, 4000, 8000:
+        budget = bb.Budget("reward", 2 * n, horizon=8 * n)
+        bandit = bb.Bandit(bb.bernoulli_model(4), constraints=[budget], seed=0)
+        start = process_time()
+        bandit.select_many(n)
+        print(f"{n} decisions: {process_time() - start:.2f} s")
+
+
+def late(runs: int = 100, total: int = 30, horizon: int = 200, wait: int = 10) -> None:
+    """Sales come after exponential waits, counted in visitors, and no failure is reported."""
+    model, stock = bb.bernoulli_model(2), bb.Budget("reward", total, horizon=horizon)
+    rules = {"expiry": bb.Expiry(outcome=0, rounds=6 * wait), "delay": bb.Delay(rounds=wait)}
+    for name, rule in rules.items():
+        sold = np.zeros((runs, 2 * horizon))
+        for seed, own in enumerate(sold):
+            rng, due = np.random.default_rng(seed), defaultdict(list)
+            bandit = bb.Bandit(model, constraints=[stock], seed=seed, **{name: rule})
+            for visitor in range(len(own)):
+                with suppress(bb.NoArmError):
+                    decision = bandit.select()
+                    own[visitor] = rng.random() < (0.1, 0.3)[decision.arm]
+                    if own[visitor]:
+                        due[visitor + int(rng.exponential(wait))].append(decision)
+                for decision in due.pop(visitor, ()):
+                    bandit.update(decision, 1)
+        shares = [sold[:, : k * horizon // 2].sum(1).mean() / total for k in (1, 2, 4)]
+        print(
+            f"{name}: oversold in {(sold.sum(1) > total).sum()} of {runs} runs. Sold by half, once "
+            f"and twice the horizon: {', '.join(f'{share:.0%}' for share in shares)}",
+            flush=True,
+        )
+
+
 if __name__ == "__main__":
-    for study in sys.argv[1:] or ["interval", "split", "stock"]:
-        {"interval": interval, "split": split, "stock": stock}[study]()
+    studies = [interval, split, stock, concave, visitors, cost, batches, late]
+    for name in sys.argv[1:] or [study.__name__ for study in studies]:
+        {study.__name__: study for study in studies}[name]()

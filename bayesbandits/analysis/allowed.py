@@ -60,10 +60,17 @@ def _judge_region(view: View, situation: Situation, rule: Stop | None) -> Verdic
     with view.loop.locks.selection:
         limits.ledger.update()
         tried, reached = (limits.within_reach(situation, only) for only in (True, False))
-    search, point = best_point(view, situation.take(np.flatnonzero(tried)))
-    if not point.is_allowed:
-        rivals = situation.take(np.flatnonzero(reached))
-        return Verdict(None, not best_point(view, rivals, undecided=True)[1].is_allowed)
+
+    def best_among(kept: Array, undecided: bool) -> tuple[Search, Point] | None:
+        if not kept.any():
+            return None
+        search, point = best_point(view, situation.take(np.flatnonzero(kept)), undecided)
+        return (search, point) if point.is_allowed else None
+
+    found = best_among(tried, False)
+    if found is None:
+        return Verdict(None, best_among(reached, True) is None)
+    search, point = found
     inputs = search.inputs(point)
     label = search.arms.point_label(point.row, inputs)
     if rule is None or rule.expected_loss is None:

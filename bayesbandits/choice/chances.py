@@ -25,7 +25,8 @@ class Chance:
 
     def __call__(self, columns: Columns, n: int) -> Array:
         """Return each row's chance of meeting all the rule's limits."""
-        if exact := self._marginals(columns, n):
+        exact = self._marginals(columns, n)
+        if exact:
             lower, upper = self.rule._limits
             return exact.cdf(upper) - exact.cdf(lower)
         return self._draws.weights @ (self._slacks(columns, n) >= 0)
@@ -36,14 +37,15 @@ class Chance:
         A chance from draws moves in steps, and is flat far from the limit. A quantile of the
         draws' slacks is neither, so a search can follow it.
         """
-        if self._marginals(columns, n) and None not in (self.rule.at_most, self.rule.at_least):
+        exact = self._marginals(columns, n)
+        if exact and None not in (self.rule.at_most, self.rule.at_least):
             return self(columns, n) - needed
-        if exact := self._marginals(columns, n):
+        if exact:
             level = needed if self.rule.at_least is None else 1 - needed
             return self.rule._slacks(exact.quantile(level))[:, 0]
         slacks, weights = self._slacks(columns, n), self._draws.weights
         order = (-slacks).argsort(0)
-        place = (weights[order].cumsum(0) >= needed).argmax(0)
+        place = (weights[order].cumsum(0)[:-1] < needed).sum(0)
         return slacks[order[place, np.arange(n)], np.arange(n)]
 
     def _marginals(self, columns: Columns, n: int) -> Any:

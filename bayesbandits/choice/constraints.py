@@ -176,8 +176,7 @@ class Escalation:
     """Start at an arm input's lowest value, and never skip an untried one on the way up.
 
     A value has been tried once a row that was given it has an outcome, whatever its label.
-    Silence is none, so under a `Delay`, report a 0
-    when a subject's follow-up ends.
+    Silence is no outcome, so under a `Delay`, report a 0 when a subject's follow-up ends.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""What the history has spent of each budget, and which values it has tried, kept current cheaply."""
+"""What the history has spent of each budget, and which values it has tried, kept up to date."""
 
 from array import array
 from collections import Counter, deque
@@ -26,10 +26,11 @@ class Contexts:
     """The contexts of the latest decisions, as tuples of numbers."""
 
     def __init__(self, history: History, names: Sequence[str]) -> None:
-        self._fields, self._recent = (
-            [history.fields[name] for name in names],
-            deque[Any]([], _RECENT),
-        )
+        self._fields = [history.fields[name] for name in names]
+        self._recent = deque[Any]([], _RECENT)
+
+    def __len__(self) -> int:
+        return len(self._recent)
 
     def copy(self) -> "Contexts":
         new = Contexts.__new__(Contexts)
@@ -47,14 +48,16 @@ class Contexts:
         """Count the recent contexts, this one first. Take fewer if over `most` are distinct."""
         if not (self._recent and all(field.name in context for field in self._fields)):
             return Counter([()])
-        counts = Counter([own := self._key(context), *self._recent])
+        own = self._key(context)
+        counts = Counter([own, *self._recent])
         if len(counts) > most:
             counts = Counter([own, *islice(reversed(self._recent), most - 1)])
         return counts
 
     def beside(self, context: Row, columns: Columns, n: int, most: int) -> tuple[Columns, Array]:
         """Repeat some rows in each context that `counts` gives, and return those shares too."""
-        if len(counts := self.counts(context, most)) == 1:
+        counts = self.counts(context, most)
+        if len(counts) == 1:
             return columns, np.ones(1)
         table, at = np.array(list(counts)).repeat(n, 0), 0
         every = {name: np.concatenate([column] * len(counts)) for name, column in columns.items()}

@@ -188,6 +188,8 @@ class Limits:
         kept, chances = request.candidates(situation), np.zeros(len(situation))
         some = situation.take(kept)
         if self.drawn:
+            if self.budgets and len(self.ledger.contexts):  # each draw has rows in many contexts
+                size = min(size, 4 * PROPENSITY_DRAWS)
             draws = held_draws(agent.posterior, size, rng)
             chances[kept] = request.mean_mix(draws, some)
         else:

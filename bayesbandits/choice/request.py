@@ -30,8 +30,9 @@ if TYPE_CHECKING:
 
 # A draw under which no arm meets the constraints is drawn again, up to this many times.
 TRIES = 200
-_MOST_CONTEXTS, _MOST_CELLS = 128, 2**19  # in one programme, whose cells are by draw and arm too
-_POINTS_TO_PACE = 2**14  # of a region's grid, in all the recent contexts together
+# A budget's programme has fewer contexts where there are many arms, or many draws to solve it for.
+_FEWEST_CONTEXTS, _MOST_CONTEXTS = 16, 128
+_MOST_ROWS, _MOST_CELLS = 2**14, 2**19  # by context and arm, and by draw too
 
 
 class Request:
@@ -79,7 +80,8 @@ class Request:
         if self._rules.propensities:
             chances = self.mean_mix(held_draws(engine, PROPENSITY_DRAWS, agent.rng), situation)
         else:
-            columns, shares = self._paced(situation.context, situation.inputs, len(situation))
+            most = _MOST_ROWS // len(situation)
+            columns, shares = self._paced(situation.context, situation.inputs, len(situation), most)
             for _ in range(TRIES):
                 values = engine.draw_quantities(limits.names)(columns, len(shares) * len(situation))
                 chances = self._mixes([v[None] for v in values], shares, situation.labels)[0]
@@ -104,9 +106,8 @@ class Request:
         """A budget is shared with the recent contexts, so its programme needs their rows too."""
         if self._spending is None:
             return columns, np.ones(1)
-        return self._spending.contexts.beside(
-            context, columns, n, min(max(most, 16), _MOST_CONTEXTS)
-        )
+        most = min(max(most, _FEWEST_CONTEXTS), _MOST_CONTEXTS)
+        return self._spending.contexts.beside(context, columns, n, most)
 
     def _mixes(self, values: Sequence[Array], shares: Array, labels: Sequence[Label]) -> Array:
         """Return the chances of the candidates by draw, all 0 if none meets the constraints."""
@@ -187,7 +188,7 @@ class Request:
         # The grid's programme gives this context its share of the rate.
         contexts = len(spending.contexts.counts(context, _MOST_CONTEXTS))
         picks = np.arange(
-            0, len(search.rows), 1 + len(search.rows) * (contexts - 1) // _POINTS_TO_PACE
+            0, len(search.rows), 1 + len(search.rows) * (contexts - 1) // _MOST_ROWS
         )
         own = {name: column[picks] for name, column in search.columns.items()}
         columns, shares = self._paced(context, own, len(picks))
@@ -200,10 +201,8 @@ class Request:
             uses = uses.reshape(*scores.shape, -1)
             (mix,), (spare,) = best_mixes(scores[None], uses[None], shares, rates)
             used = mix > 0
-            rates, mixed = (
-                mix[used] @ uses[0, used] + spare / shares[0],
-                mix[used] @ scores[0, used],
-            )
+            rates = mix[used] @ uses[0, used] + spare / shares[0]
+            mixed = mix[used] @ scores[0, used]
         point = search.best(Objective(paced, costly))
         if mix is not None and not (point.is_allowed and point.rank >= mixed):
             pick = picks[drawn_from(mix, self._agent.rng)[0]]

@@ -88,9 +88,13 @@ class Arms:
         """Return arms at evenly spread points of the region, labelled by their values."""
         if self.region is None:
             return self
-        points = self.region.columns(units := self.region.lattice(most))
-        parts = [np.reshape(values, (len(units), -1)) for values in points.values()]
-        values = [[float(f"{x:.12g}") for x in point] for point in np.hstack(parts).tolist()]
+        units = self.region.lattice(most)
+        parts = [np.reshape(own, (len(units), -1)) for own in self.region.columns(units).values()]
+        rounded = (tuple(float(f"{x:.12g}") for x in point) for point in np.hstack(parts).tolist())
+        # The limits of a Simplex may move several points to the same place.
+        values = dict(zip(rounded, units, strict=True))
+        units = np.array(list(values.values()))
+        points = self.region.columns(units)
         rows = [(label,) for label in self.labels] if self.fixed else [()]
         labels = [(*row, *point) for row in rows for point in values]
         columns = {name: column.repeat(len(units), 0) for name, column in self.fixed.items()}

@@ -21,9 +21,10 @@ def read_limits(name: str, given: Any) -> Any:
     """Return a number as it is, and several as a tuple."""
     if is_number(given):
         return given
-    if np.iterable(given) and not isinstance(given, str | Mapping | Set):
-        if (values := list(given)) and all(map(is_number, values)):
-            return tuple(map(float, values))
+    is_list = np.iterable(given) and not isinstance(given, str | Mapping | Set)
+    values = list(given) if is_list else []
+    if values and all(map(is_number, values)):
+        return tuple(map(float, values))
     raise ValueError(f"{name} must be a finite number, or a list of them, not {given!r}")
 
 

@@ -115,7 +115,7 @@ class Loop:
         old = self._limits
         if old and old.problem is problem and old.history is self.history:
             return old
-        late = self.silence and partial(late_use, self.silence, self.rules, self.history)
+        late = partial(late_use, self.silence, self.rules, self.history) if self.silence else None
         limits = Limits(self.rules, problem, self.updater.given_policy, self.history, late)
         if old and old.history is self.history and old.problem.model.has_same_slots(problem.model):
             limits.ledger = old.ledger  # a new one would read the whole history

@@ -37,7 +37,8 @@ def late_use(
     start = census.rows.start
     if "posterior" in agent.engines and silence.awaited[name] == 0:
         rng = np.random.default_rng(agent.look_seed)
-        if late := young.late_successes(agent.posterior, held[start:] > 0, refusals[start:], rng):
+        late = young.late_successes(agent.posterior, held[start:] > 0, refusals[start:], rng)
+        if late:
             return _reserve(*late), late[1].mean()
     if isinstance(rule, Expiry):  # with no law for the wait, each keeps its most until its time
         rounds = len(history) - census.rows.rounds + refusals[start:]

@@ -83,9 +83,10 @@ class PyMCModel(Program):
     def reading(self, names: Iterable[str]) -> Self:
         graph = self.graph
         wanted = {read for name in names for read in graph.frozen_inputs.get(name, [name])}
-        if not (wanted := wanted & graph.constants.keys()):
+        key = frozenset(wanted & graph.constants.keys())
+        if not key:
             return self
-        if (key := frozenset(wanted)) not in self._readings:
+        if key not in self._readings:
             source, new = self._source.resized(graph.reward_name, {}, {}, {*graph.inputs, *key})
             new = with_labels(new, self._members, self._naming.levels)
             is_same = list(new.inputs) == list(graph.inputs)

@@ -48,15 +48,13 @@ class Path:
     def at(self, x: Array) -> dict[str, Array]:
         """Return the arm inputs of a smooth path, at some values of its feature."""
         columns = {name: np.asarray(v)[None].repeat(len(x), 0) for name, v in self._best.items()}
-        if not isinstance(self._part, Simplex):
+        if not isinstance(self._part, Simplex) or self._share is None:
             return columns | {self.input: x}
         # The other shares keep their proportions above their floors, until they reach their caps.
         (lower, upper), own = self._part._limits, np.arange(self._part.n) == self._share
         rest = (self._part.total - x - lower[~own].sum()).clip(0)[:, None]
-        above, room = (
-            (self._best[self.input] - lower)[~own] + 1e-12 * self._part.total,
-            (upper - lower)[~own],
-        )
+        above = (self._best[self.input] - lower)[~own] + 1e-12 * self._part.total
+        room = (upper - lower)[~own]
         others = np.minimum(rest * above / above.sum(), room)
         room = np.minimum(room, self._part.total) - others
         others += (

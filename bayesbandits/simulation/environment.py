@@ -105,7 +105,8 @@ class Environment:
             The true value of each free variable. None draws them from the prior for each run.
         contexts : DataFrame, dict of columns or function, optional
             The inputs that the arms do not set: a table, whose rows are drawn with replacement, or
-            a function of a generator and n that returns a table of n rows.
+            a function of a generator and n that returns a table of n rows. Include any input that
+            only a `Constraint` reads.
 
         Examples
         --------

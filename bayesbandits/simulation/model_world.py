@@ -32,8 +32,9 @@ class ModelWorlds:
             raise ModelError(f"the model's outcomes cannot be drawn: {error}") from error
 
     def _read(self, table: Any) -> dict[str, Array]:
-        schema, set_by_arms = self.program.schema, self.program.arms.columns
         given, rows = read_table(table, "the contexts")
+        self.program = self.program.reading(given)  # they may hold what only a limit reads
+        schema, set_by_arms = self.program.schema, self.program.arms.columns
         columns = {n: schema.input(n, "the contexts").many(v, rows) for n, v in given.items()}
         needed = [name for name in schema.inputs if name not in set_by_arms]
         if set(columns) != set(needed) or (needed and not len(rows)):
@@ -51,7 +52,8 @@ class ModelWorlds:
         own = rng.spawn(1)[0] if self.program.arms.region else rng
 
         def rounds(n: int) -> Rounds:
-            truth = Truth(self.program, theta, self._draw_contexts(n, rng), own)
+            contexts = self._draw_contexts(n, rng)
+            truth = Truth(self.program, theta, contexts, own)
             return truth.rounds(self.program.arms, np.arange(n))
 
         return rounds

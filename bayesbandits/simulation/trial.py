@@ -34,7 +34,8 @@ class Trial(Live):
         rules, rates = loop.rules.constraints, np.empty(0)
         self._budgets = [rule for rule in rules if isinstance(rule, Budget)]
         if self._budgets and loop.limits:
-            (ledger := loop.limits.ledger).update()
+            ledger = loop.limits.ledger
+            ledger.update()
             rates = np.minimum(ledger.rates(), ledger.left(None) / plan.horizon)
         self._optimum, self._in_region = Optimum(rules, environment, rates), environment._region
         self._names, self._violations = outcome_names(environment), np.zeros(len(self.pulls))

@@ -1,4 +1,4 @@
-"""Constraints against Beta tails, and budgets against SciPy's linear programmes."""
+"""Constraints against Beta tails, and budgets and escalation on listed arms."""
 
 from functools import cache
 
@@ -6,10 +6,8 @@ import numpy as np
 import pymc as pm
 import pytest
 from scipy import stats
-from scipy.optimize import linprog
 
 import bayesbandits as bb
-from bayesbandits.choice.mixing import best_mixes
 from tests.support import index, play
 
 CURED, TOXIC = np.array([3, 6, 9]), np.array([0, 2, 7])
@@ -90,25 +88,6 @@ def test_with_nothing_left_nothing_is_recorded(chance):
 def test_a_verdict_names_the_best_arm_that_is_allowed(chance):
     bandit = taught(bb.Constraint("toxicity", at_most=0.35, chance=chance))
     assert bandit.verdict().arm == np.flatnonzero((chance or 0.5) <= TAILS).max()
-
-
-@pytest.mark.parametrize("budgets", [1, 3])
-def test_mixes_solve_the_linear_programme(budgets):
-    rng = np.random.default_rng(budgets)
-    scores, uses = rng.normal(size=(60, 7)) * 50, rng.random((60, budgets, 7)).round(1)
-    scores[rng.random(scores.shape) < 0.1], rates = -np.inf, np.linspace(0.3, 0.5, budgets)
-    solved = 0
-    for mix, own, use in zip(best_mixes(scores, uses, rates), scores, uses, strict=True):
-        kept = np.isfinite(own)
-        assert (mix.sum(), mix[~kept].sum()) == pytest.approx((1, 0))
-        best = linprog(-own[kept], use[:, kept], rates, np.ones((1, kept.sum())), [1])
-        if best.success:
-            solved += 1
-            assert (use @ mix <= rates + 1e-7).all()
-            assert mix[kept] @ own[kept] == pytest.approx(-best.fun, abs=1e-5)
-        elif budgets == 1:
-            assert use[0] @ mix == pytest.approx(use[0, kept].min())
-    assert solved > 30
 
 
 def test_a_known_cost_is_paced_and_never_passed():

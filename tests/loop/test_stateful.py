@@ -267,7 +267,7 @@ class Experiment(RuleBasedStateMachine):
             if loop.limits:
                 held = [self.value(at) != 0 for at, row in enumerate(self.rows) if stands(row)]
                 loop.limits.ledger.update()
-                assert loop.limits.ledger.balance()[0].tolist() == [STOCK.total - sum(held)]
+                assert loop.limits.ledger.left(None).tolist() == [STOCK.total - sum(held)]
 
     def check_settled(self, settled, young):
         """Decisions settle in order, and in time unless outcomes have come late."""

@@ -41,7 +41,7 @@ from bayesbandits.model.reading.trace import Trace, widened
 
 
 def read_model(model: pm.Model, reward: str | None, wanted: Collection[str] = ()) -> ModelGraph:
-    """The `wanted` pm.Data are inputs too if they can be, though no outcome or reward reads them."""
+    """Each `wanted` pm.Data is an input if it can be, though no outcome or reward reads it."""
     refusals.refuse_unreadable(model)
     return _Freezer(Trace(model, reward, wanted)).graph()
 
