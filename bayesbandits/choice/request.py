@@ -155,14 +155,20 @@ class Request:
         costly = [partial(c.slack, c.rule._needed) for c in self._chances if c.rule not in rules]
         if self._spending:
             self._spending.affordable(search.columns, np.ones(len(search.rows), bool))
+        closest = None
         for _ in range(TRIES if limits.has_uncertain(rules) else 1):
             drawn = engine.draw_quantities(names)  # type: ignore[attr-defined]
+            objective = limits.objective(rules, drawn, costly)
+            # A climb that fails is slow, so only draws with more room than any so far get one.
+            if closest and not search.comes_closer(objective, closest):
+                continue
             if self._spending:
                 point = self._search_at_pace(search, context, drawn, costly)
             else:
-                point = search.best(limits.objective(rules, drawn, costly))
+                point = search.best(objective)
             if point.is_allowed:
                 return point
+            closest = closest if closest and closest.rank > point.rank else point
         raise NoArmError(f"no arm is left by {_named([*limits.constraints, *limits.budgets])}")
 
     def _search_at_pace(
@@ -187,9 +193,7 @@ class Request:
 
         # The grid's programme gives this context its share of the rate.
         contexts = len(spending.contexts.counts(context, _MOST_CONTEXTS))
-        picks = np.arange(
-            0, len(search.rows), 1 + len(search.rows) * (contexts - 1) // _MOST_ROWS
-        )
+        picks = np.arange(0, len(search.rows), 1 + len(search.rows) * (contexts - 1) // _MOST_ROWS)
         own = {name: column[picks] for name, column in search.columns.items()}
         columns, shares = self._paced(context, own, len(picks))
         values, uses = measure(columns, len(shares) * len(picks))

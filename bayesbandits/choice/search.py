@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ BROKEN = -1e200
 # How often a bracket on a line is narrowed: with no limit, with one, and with an equality.
 _PASSES, _PASSES_TO_A_LIMIT, _PASSES_TO_AN_EQUALITY = 1, 3, 7
 _MOST_STEPS, _MOST_RESTARTS, _TOLERANCE = 200, 3, 1e-7
+# Once a jump has found higher ground, this many batches of them in a row must fail.
+_MOST_JUMPS, _PATIENCE = 100, 8
 # A climb aims this far inside each limit, in the region's units, so that rounding stays within it.
 _MARGIN = 1e-8
 # SLSQP has one tolerance. Limits are scaled up by this, so that it meets them more closely.
@@ -120,6 +123,12 @@ class Search:
                 peaks.append(_Climb(self, objective, values, start).run())
         return max(peaks, key=lambda peak: peak.rank)
 
+    def comes_closer(self, objective: Objective, point: Point) -> bool:
+        """Tell, with no climb, whether the grid or this point now ranks above what it did."""
+        own = objective.whole(self.at(np.array([point.row]), point.units[None]), 1).ranks()
+        grid = objective.ranks(self.columns, objective.values(self.columns, len(self.rows)))
+        return bool(max(own.item(), grid.max()) > point.rank)
+
     def _narrow(self, objective: Objective, values: Values, starts: Array) -> Point:
         """On a line, fill the bracket around each start with points, and then the best one's."""
         passes = _PASSES_TO_A_LIMIT if values.slacks or objective.costly else _PASSES
@@ -154,7 +163,7 @@ def _spread(scores: Array) -> float:
 
 
 class _Climb:
-    """SLSQP from one point of the grid. It keeps the best of all the points that it tries."""
+    """SLSQP and jumps, from one point of the grid. It keeps the best of all the points that it tries."""
 
     def __init__(self, search: Search, objective: Objective, grid: Values, start: int) -> None:
         self._search, self._objective, self._region = search, objective, search.region
@@ -177,9 +186,28 @@ class _Climb:
             before = self._best.rank
             # Limits that only just meet leave no room for a margin.
             self._climb(0 if restart and not self._best.is_allowed else _MARGIN)
-            if restart and not self._best.rank - before > 100 * _TOLERANCE * self._spread:
+            if restart and not self._has_risen_from(before):
                 break
+            self._jump()
         return self._best
+
+    def _has_risen_from(self, rank: float) -> bool:
+        return self._best.rank - rank > 100 * _TOLERANCE * self._spread
+
+    def _jump(self) -> None:
+        """Slopes say nothing at a kink or a step, so try points near and far without them."""
+        region, objective, tries = self._region, self._objective, 1
+        rows = np.full(region.jumps.shape[1], self._best.row)
+        for moves in islice(cycle(region.jumps), _MOST_JUMPS):
+            before, points = self._best.rank, (self._best.units + moves * self._scales).clip(0, 1)
+            columns = self._search.at(rows, points)
+            ranks = objective.ranks(columns, objective.values(columns, len(rows)))
+            best = int(ranks.argmax())
+            if ranks[best] > before:
+                self._best = Point(ranks.item(best), self._best.row, region.inside(points[best]))
+            tries = _PATIENCE if self._has_risen_from(before) else tries - 1
+            if not tries:
+                return
 
     def _climb(self, margin: float) -> None:
         from scipy.optimize import minimize  # slow to import

@@ -321,6 +321,14 @@ class Region:
         return np.vstack([units, inner, inner + steps * scales]), lengths * scales
 
     @cached_property
+    def jumps(self) -> Array:
+        """Batches of moves of many lengths, some along a few coordinates and some along all."""
+        rng, shape = np.random.default_rng(0), (16, 384, self.width)
+        order, each = rng.random(shape).argsort(2), (*shape[:2], 1)
+        moves = rng.normal(size=shape) * (order < self.width ** rng.uniform(-0.2, 1.5, each))
+        return moves * 10 ** rng.uniform(-3.5, -0.3, each)
+
+    @cached_property
     def _steps(self) -> tuple[Array, Array, Array]:
         centre, directions = np.full(self.width, 0.5), np.eye(self.width)
         room = centre.copy()

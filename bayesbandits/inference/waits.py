@@ -205,7 +205,8 @@ class WaitEvidence:
         rates = rates.clip(0, 1 - 1e-12)[:, None, None]
         logp = self._of_quiet(slice(arm, arm + 1), slice(None), rates, 1 - rates)[:, 0]
         logp = self._laws.log_prior + self._power[arm] * (logp + self._of_waits[arm])
-        return (logp + rng.gumbel(size=logp.shape)).argmax(1)
+        sums = np.exp((logp - logp.max(1, keepdims=True)).clip(-50)).cumsum(1)
+        return (sums < sums[:, -1:] * rng.random((len(sums), 1))).sum(1)
 
     def draw_means(self, arm: int, rates: Array, rng: np.random.Generator) -> Array:
         """Under `exponential_laws`, draw an arm's mean wait once for each draw of its rate."""

@@ -133,6 +133,28 @@ def test_a_peak_on_a_kink():
     assert chosen == pytest.approx({"x": 0.3, "z": 0.3, "w": 0.8}, abs=1e-3)
 
 
+def test_a_reward_that_moves_in_steps():
+    tops = np.array([0.25, 0.65, 0.15, 0.85, 0.45])
+
+    def stairs(**inputs):
+        return -(
+            (pm.math.floor(10 * pm.math.stack(list(inputs.values()), 1)) - 10 * tops + 0.5) ** 2
+        ).sum(1)
+
+    chosen = known(stairs, dict.fromkeys("abcde", bb.Interval(0, 1))).select().inputs
+    np.testing.assert_allclose([chosen[name] for name in "abcde"], tops, atol=0.05)
+
+
+def test_a_limit_that_few_draws_meet_is_drawn_again():
+    """The rate must be two standard deviations below its mean, and then ten."""
+    region = bb.Simplex(4, 100, lower=[50, 1, 1, 1])
+    _, bandit = channels(region, bb.Constraint("risk", at_most=40))
+    assert region._contains(bandit.select().arm[None])
+    _, bandit = channels(region, bb.Constraint("risk", at_most=0))
+    with pytest.raises(bb.NoArmError, match="risk"):
+        bandit.select()
+
+
 def test_a_verdict_among_steps_that_escalation_has_not_reached():
     arms = {"x": bb.Interval(0, 1), "step": [1.0, 2.0, 3.0]}
     bandit = known(lambda x, step: x + step, arms, constraints=[bb.Escalation("step")])
