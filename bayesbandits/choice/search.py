@@ -163,7 +163,7 @@ def _spread(scores: Array) -> float:
 
 
 class _Climb:
-    """SLSQP and jumps, from one point of the grid. It keeps the best of all the points that it tries."""
+    """SLSQP and jumps, from one point of the grid. It keeps the best point that it tries."""
 
     def __init__(self, search: Search, objective: Objective, grid: Values, start: int) -> None:
         self._search, self._objective, self._region = search, objective, search.region
