@@ -1,6 +1,7 @@
 """Finds the best point of a region within limits: it scores a grid, and climbs from the best."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import NamedTuple
@@ -18,6 +19,7 @@ BROKEN = -1e200
 # How often a bracket on a line is narrowed: with no limit, with one, and with an equality.
 _PASSES, _PASSES_TO_A_LIMIT, _PASSES_TO_AN_EQUALITY = 1, 3, 7
 _MOST_STEPS, _MOST_RESTARTS, _TOLERANCE = 200, 3, 1e-7
+_MOST_IDLE = 30  # points in a row that come no closer to the limits
 # Once a jump has found higher ground, this many batches of them in a row must fail.
 _MOST_JUMPS, _PATIENCE = 100, 8
 # A climb aims this far inside each limit, in the region's units, so that rounding stays within it.
@@ -162,6 +164,10 @@ def _spread(scores: Array) -> float:
     return float(np.ptp(finite[-32:]) or np.ptp(finite) or abs(finite[0]) or 1)
 
 
+class _StuckError(Exception):
+    """SLSQP uses all its steps where the limits cannot be met, unless it is stopped."""
+
+
 class _Climb:
     """SLSQP and jumps, from one point of the grid. It keeps the best point that it tries."""
 
@@ -179,19 +185,22 @@ class _Climb:
         gaps = [~(np.ptp(part, axis=0) < 1) for part in grid.gaps]
         self._varies = np.concatenate([[True], *slacks, *gaps])
         self._first_gap = 1 + sum(int(part.sum()) for part in slacks)
-        self._at, self._found = b"", (np.empty(0), np.empty(0))
+        self._at, self._found, self._idle = b"", (np.empty(0), np.empty(0)), 0
 
     def run(self) -> Point:
         for restart in range(_MOST_RESTARTS):
             before = self._best.rank
             # Limits that only just meet leave no room for a margin.
-            self._climb(0 if restart and not self._best.is_allowed else _MARGIN)
+            with suppress(_StuckError):
+                self._climb(0 if restart and not self._best.is_allowed else _MARGIN)
             if restart and not self._has_risen_from(before):
                 break
             self._jump()
         return self._best
 
     def _has_risen_from(self, rank: float) -> bool:
+        if not self._best.is_allowed:  # it must have come a hundredth of the way to the limits
+            return self._best.rank - BROKEN > 0.99 * (rank - BROKEN)
         return self._best.rank - rank > 100 * _TOLERANCE * self._spread
 
     def _jump(self) -> None:
@@ -214,7 +223,7 @@ class _Climb:
 
         region, split = self._region, self._first_gap
         self._scales = scales = region.scales_near(self._best.units, self._scales)
-        self._at, start = b"", self._best.units / scales
+        self._at, self._idle, start = b"", 0, self._best.units / scales
         slopes = abs(self._evaluate(start)[1]).max(1)
         weights = _STRICTNESS / np.where(slopes > 0, slopes, 1)
         weights[0] = -1 / self._spread
@@ -252,8 +261,13 @@ class _Climb:
             ranks = values.ranks()
             # The point itself comes first, and a neighbour stands in only if that is outside.
             best = 0 if ranks[0] > BROKEN else int(ranks.argmax())
-            if ranks[best] > self._best.rank:
+            before = self._best.rank
+            if ranks[best] > before:
                 self._best = Point(ranks.item(best), self._best.row, points[best])
+            is_idle = not (self._best.is_allowed or self._has_risen_from(before))
+            self._idle = self._idle + 1 if is_idle else 0
+            if self._idle > _MOST_IDLE:
+                raise _StuckError
             table = np.column_stack([values.scores, *values.slacks, *values.gaps])[:, self._varies]
             # A logarithm is infinite on the region's edge, and its neighbours are inside.
             table = np.nan_to_num(np.where(np.isfinite(table), table, table[1]), False, 0, 0, 0)
