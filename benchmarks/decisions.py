@@ -101,7 +101,7 @@ def stock(horizon: int = 2000, runs: int = 20) -> None:
             print(f"  {name}: {share}% of it, and at most {sold.sum(1).max():.0f} sold")
 
 
-def concave(seeds: int = 2) -> None:
+def concave(seeds: int = 3) -> None:
     """Compare `select` and `verdict` with SciPy, in boxes and on simplexes of 1 to 20 inputs."""
     gaps, broken = [], 0
     for n, seed, simplex in product(range(1, 21), range(1, seeds + 1), (False, True)):

@@ -19,6 +19,7 @@ BROKEN = -1e200
 # How often a bracket on a line is narrowed: with no limit, with one, and with an equality.
 _PASSES, _PASSES_TO_A_LIMIT, _PASSES_TO_AN_EQUALITY = 1, 3, 7
 _MOST_STEPS, _MOST_RESTARTS, _TOLERANCE = 200, 3, 1e-7
+_WIDER_SCALES = 1e-6, 1e-4, 1e-2, 1
 _MOST_IDLE = 30  # points in a row that come no closer to the limits
 # Once a jump has found higher ground, this many batches of them in a row must fail.
 _MOST_JUMPS, _PATIENCE = 100, 8
@@ -188,6 +189,21 @@ class _Climb:
         self._at, self._found, self._idle = b"", (np.empty(0), np.empty(0)), 0
 
     def run(self) -> Point:
+        self._settle()
+        # A start near 0 takes small steps, which may be too small for some coordinates to move.
+        for least in _WIDER_SCALES:
+            scales, before = self._scales, self._best.rank
+            if scales.min() < least:
+                self._scales = np.maximum(scales, least)
+                with suppress(_StuckError):
+                    self._climb(_MARGIN)
+                if self._has_risen_from(before):
+                    self._settle()
+                else:
+                    self._scales = scales
+        return self._best
+
+    def _settle(self) -> None:
         for restart in range(_MOST_RESTARTS):
             before = self._best.rank
             # Limits that only just meet leave no room for a margin.
@@ -196,7 +212,6 @@ class _Climb:
             if restart and not self._has_risen_from(before):
                 break
             self._jump()
-        return self._best
 
     def _has_risen_from(self, rank: float) -> bool:
         if not self._best.is_allowed:  # it must have come a hundredth of the way to the limits

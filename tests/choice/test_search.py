@@ -30,10 +30,11 @@ def assert_both(bandit, expected, atol=0.02):
 
 
 @pytest.mark.parametrize(
-    ("n", "simplex"), [(1, False), (2, False), (3, True), (6, False), (11, True), (20, True)]
+    ("n", "simplex"),
+    [(1, False), (2, False), (3, True), (6, False), (11, True), (20, False), (20, True)],
 )
 def test_concave_rewards_within_random_limits(n, simplex):
-    problem = Concave(n, 0, simplex)
+    problem = Concave(n, 1, simplex)
     for point in problem.points():
         assert problem.allows(point)
         assert problem.reward(point) == pytest.approx(problem.best(), rel=1e-3)
