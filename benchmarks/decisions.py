@@ -163,7 +163,7 @@ def batches() -> None:
         print(f"{n} decisions: {process_time() - start:.2f} s")
 
 
-def late(runs: int = 100, total: int = 30, horizon: int = 200, wait: int = 10) -> None:
+def late(runs: int = 30, total: int = 30, horizon: int = 200, wait: int = 10) -> None:
     """Sales come after exponential waits, counted in visitors, and no failure is reported."""
     model, stock = bb.bernoulli_model(2), bb.Budget("reward", total, horizon=horizon)
     rules = {"expiry": bb.Expiry(outcome=0, rounds=6 * wait), "delay": bb.Delay(rounds=wait)}
