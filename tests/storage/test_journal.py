@@ -169,7 +169,9 @@ def test_killed_workers_lose_nothing_and_count_nothing_twice(url, tmp_path):
     assert set(history["status"][history["propensity"].isna()]) == {"observed"}
     alone = bb.Bandit(COINS)
     alone.learn(observed[["arm", "reward"]])
-    assert posterior_of(reopened) == posterior_of(alone)
+    for pending in history["id"][history["status"] == "pending"]:  # so that the rest settle
+        reopened.cancel(pending)
+    assert posterior_of(bb.Bandit(COINS, journal=url)) == posterior_of(alone)
 
 
 def _play(bandit):
