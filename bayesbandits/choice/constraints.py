@@ -145,7 +145,7 @@ class Budget:
         The most that it may sum to. No choice takes a cost, or an outcome with a bound, past it, as
         each pending decision reserves its most. One with no bound may pass it, and so may a
         correction. Under an `Expiry` or a `Delay`, silent decisions give their reserves back as
-        they age, and late outcomes pass the total with a chance under 1%.
+        they age. Enough is held back that late outcomes should pass it in under 1% of runs.
     horizon : int
         The number of decisions that it must last for.
 
