@@ -49,7 +49,6 @@ def work(seed):
     bandit = bb.Bandit(model, journal=url, seed=seed, background=seed % 3 == 0, **RULES)
     log = os.open(folder / "acknowledged", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     rng, history = random.Random(seed), bandit._loop.history
-    (folder / f"ready-{os.getpid()}").touch()
     while True:
         if rng.random() < 0.3:  # an id that other workers may be asking for too
             ids = [bandit.select(id=f"order-{len(history) // 4}").id]
@@ -59,6 +58,7 @@ def work(seed):
         ids.append(history.ids.of(max(0, len(history) - rng.randint(1, 6))))
         report(bandit, ids, rng.random() < 0.5)
         os.write(log, "".join(f"{each}\n" for each in ids).encode())
+        (folder / f"ready-{os.getpid()}").touch()
         time.sleep(rng.choice([0, 0, 0, 0.04]))  # keeps the journal short, and reopening quick
 
 
