@@ -2,6 +2,7 @@ PYTHON ?= $(shell for python in python3 python3.12 python3.13 python3.14 python;
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null \
 	&& echo $$python && break; done)
 BIN := .venv/bin
+SLOW ?= slow
 # For two or more processes at once: one BLAS thread each, and no handing freed memory back.
 SIDE_BY_SIDE := OPENBLAS_NUM_THREADS=1 MALLOC_TOP_PAD_=268435456 MALLOC_MMAP_THRESHOLD_=33554432
 
@@ -14,7 +15,7 @@ test: .venv/installed-dev
 	$(SIDE_BY_SIDE) $(BIN)/python -m pytest -q -n auto -m "not slow"
 
 test-slow: .venv/installed-dev
-	$(SIDE_BY_SIDE) $(BIN)/python -m pytest -q -n auto --dist worksteal -m slow
+	$(SIDE_BY_SIDE) $(BIN)/python -m pytest -q -n auto --dist worksteal -m "$(SLOW)"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

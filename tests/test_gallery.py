@@ -18,6 +18,7 @@ RUNS = {"ad_clicks": 5, "store_offers": 5, "user_type": 30}
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("models/*.py")), ids=lambda path: path.stem)
 @pytest.mark.slow
+@pytest.mark.study
 def test_a_worked_model_beats_independent_arms(script):
     scope = runpy.run_path(str(script))
     assert isinstance(scope["model"], bb.RewardModel)

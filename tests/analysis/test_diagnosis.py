@@ -89,11 +89,13 @@ def seldom_warns(name, runs=60):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["bernoulli", "200_normal_arms"])
+@pytest.mark.study
 def test_right_models_seldom_warn(name):
     assert seldom_warns(name)
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_checks_that_are_too_eager_would_be_caught(monkeypatch):
     finding = Extremes.finding
     monkeypatch.setattr(Extremes, "finding", lambda self, level: finding(self, 25 * level))

@@ -40,6 +40,7 @@ def test_the_number_of_competitive_arms():
 
 @pytest.mark.parametrize("theta", REFERENCE)
 @pytest.mark.slow
+@pytest.mark.study
 def test_regret_matches_an_independent_implementation(theta):
     model = three_curves()
     environment = bb.Environment.from_model(model, {"theta": theta})

@@ -44,6 +44,7 @@ def test_regret_is_in_expected_rewards():
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_published_regrets():
     model = bb.RewardModel(bb.bernoulli_model(10), {"arm_index": range(10)})
     policies = [bb.ThompsonSampling(), bb.BayesUCB(), bb.InformationDirected(), bb.UCB()]
