@@ -261,8 +261,10 @@ def test_the_open_bandit_sample_cannot_rank_items():
 def test_clicks_do_not_count_before_the_silence_around_them_has_expired():
     model = bb.bernoulli_model(1)
     live = bb.Bandit(model, propensities=True, expiry=bb.Expiry(outcome=0, rounds=100))
-    for decision in live.select_many(200)[9::10]:
-        live.update(decision, 1)
+    for visit in range(200):
+        decision = live.select()
+        if visit % 10 == 9:
+            live.update(decision, 1)
     table = bb.evaluate(bb.Bandit(model), live.history())
     assert table.loc["snips", "estimate"] == pytest.approx(0.1)
     assert table.attrs["pending"] == 100

@@ -84,9 +84,9 @@ def test_waits_in_seconds(tmp_path, clock):
     decisions = bandit.select_many(40)
     clock[0] += 500
     bandit.update(decisions[0], 1)
-    bandit.update_many(decisions[1:10], [1] * 9, at=1e9 + 100)
+    bandit.update_many(decisions[1:10], [1] * 9, at=1e9 + np.linspace(60, 140, 9))
     clock[0] += 400
-    waits = np.array([500] + [100] * 9 + [np.inf] * 30)
+    waits = np.array([500, *np.linspace(60, 140, 9)] + [np.inf] * 30)
 
     def logp(p, log_wait):
         law = stats.expon(scale=np.exp(log_wait)[..., None])

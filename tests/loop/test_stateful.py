@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import bayesbandits as bb
+from bayesbandits.choice.ledger import _RESERVED
 from bayesbandits.loop.view import Look
 from bayesbandits.model.reward_model import as_reward_model
 from tests.support import DATABASES, interrupted, new_journal
@@ -267,7 +268,9 @@ class Experiment(RuleBasedStateMachine):
             if loop.limits:
                 held = [self.value(at) != 0 for at, row in enumerate(self.rows) if stands(row)]
                 loop.limits.ledger.update()
-                assert loop.limits.ledger.left(None).tolist() == [STOCK.total - sum(held)]
+                ledger = loop.limits.ledger
+                left = ledger.unspent - ledger._by_kind(_RESERVED)
+                assert left.tolist() == [STOCK.total - sum(held)]
 
     def check_settled(self, settled, young):
         """Decisions settle in order, and in time unless outcomes have come late."""
