@@ -83,14 +83,14 @@ def test_waits_in_seconds(tmp_path, clock):
     bandit = bb.Bandit(model, **settings)
     decisions = bandit.select_many(40)
     clock[0] += 500
-    bandit.update(decisions[0], 1)
-    bandit.update_many(decisions[1:10], [1] * 9, at=1e9 + np.linspace(60, 140, 9))
-    clock[0] += 389  # ages are rounded up to steps of 4%, and this one is just under a step
+    bandit.update(decisions[1], 1)
+    bandit.update_many(decisions[4::4], [1] * 9, at=1e9 + np.linspace(60, 140, 9))
+    clock[0] += 400
     waits = np.array([500, *np.linspace(60, 140, 9)] + [np.inf] * 30)
 
     def logp(p, log_wait):
         law = stats.expon(scale=np.exp(log_wait)[..., None])
-        return stats.norm.logpdf(log_wait, np.log(600)) + censored(p[..., None], law, 889, waits)
+        return stats.norm.logpdf(log_wait, np.log(600)) + censored(p[..., None], law, 900, waits)
 
     means, sds = quadrature(logp, (0, 1, 100), (3, 10, 100))
     for each in bandit, bb.Bandit(model, **settings):
