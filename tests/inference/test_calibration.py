@@ -104,6 +104,7 @@ CASES += [(hierarchy, "collapsed"), (short_recommender, "importance")]
 @pytest.mark.filterwarnings("ignore::bayesbandits.errors.InferenceWarning")
 @pytest.mark.parametrize(("experiment", "engine"), CASES)
 @pytest.mark.slow
+@pytest.mark.study
 def test_ranks_are_uniform(experiment, engine):
     runs = list(posteriors(experiment, engine))
     assert uniformity(runs) > 0.01
