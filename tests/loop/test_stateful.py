@@ -19,6 +19,9 @@ from bayesbandits.loop.view import Look
 from bayesbandits.model.reward_model import as_reward_model
 from tests.support import DATABASES, interrupted, new_journal
 
+# Some pairings have a memory barely longer than the expiry, on purpose.
+pytestmark = pytest.mark.filterwarnings("ignore:.*forgets decisions before they expire")
+
 MODEL = as_reward_model(bb.bernoulli_model(["A", "B"]))
 WAIT = 4
 STOCK = bb.Budget("reward", 500, horizon=1000)
