@@ -22,6 +22,7 @@ from bayesbandits.analysis.prediction import predict
 from bayesbandits.analysis.stopping import Stop
 from bayesbandits.choice import choosing
 from bayesbandits.choice.constraints import Budget, Constraint, Escalation
+from bayesbandits.choice.pending import awaiting, pending_rows
 from bayesbandits.choice.problem import Problem
 from bayesbandits.choice.rules import Rules
 from bayesbandits.data.arms import arm_index
@@ -666,6 +667,8 @@ class Bandit:
         """
         with Look(self._loop, posterior=False, agent=True) as view:
             situation = view.request(context, available)
+            if view.agent.policy._reads_pending_rows:
+                situation = awaiting(situation, pending_rows(view.history, view.agent.settled))
             if limits := view.loop.limits:
                 chances = limits.probabilities(view.agent, situation, view.rng())
             else:

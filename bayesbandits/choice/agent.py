@@ -52,6 +52,9 @@ class Agent:
     They return the steps that install the result, which are quick and cannot fail.
     """
 
+    # The inputs of the decisions that wait for an outcome. Only a request's stand-in has any.
+    pending_rows: Sequence[Row] = ()
+
     def __init__(
         self,
         model: Model,

@@ -25,6 +25,7 @@ from bayesbandits.inference.base import Drawn
 from bayesbandits.inference.draws import ThetaDraws
 from bayesbandits.inference.rewards import held_draws
 from bayesbandits.policies.base import PROPENSITY_DRAWS, Policy
+from bayesbandits.policies.scoring import ScoringPolicy
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.thompson import ThompsonSampling
 
@@ -40,7 +41,7 @@ class Limits:
 
     Chances, escalation and what is left of a budget rule arms out before any policy chooses. Other
     constraints, the pace of a budget and a region need the posterior draw, so Thompson sampling's
-    choice is then made here.
+    choice is then made here. So is that of a `ScoringPolicy`, whose scores replace the rewards.
     """
 
     def __init__(
@@ -65,8 +66,10 @@ class Limits:
             self._check_quantity(rule)
         self.drawn = [*(arms.region.parts.values() if arms.region else ()), *self.by_draw]
         self.drawn += self.budgets
-        if self.drawn and not (type(policy) is ThompsonSampling and policy.scale == 1):
-            raise ValueError(f"{self.drawn[0]} needs ThompsonSampling(), and not {policy!r}")
+        # A budget is paced by what the arms earn, and a policy's own scores do not say that.
+        refused = self.budgets if isinstance(policy, ScoringPolicy) else self.drawn
+        if refused and not (type(policy) is ThompsonSampling and policy.scale == 1):
+            raise ValueError(f"{refused[0]} needs ThompsonSampling(), and not {policy!r}")
         if arms.region and (rules.propensities or rules.floor):
             raise ValueError(
                 f"a point of {self.drawn[0]} has no chance of its own, so there can be no "
@@ -191,7 +194,7 @@ class Limits:
             if self.budgets and len(self.ledger.contexts):  # each draw has rows in many contexts
                 size = min(size, 4 * PROPENSITY_DRAWS)
             draws = held_draws(agent.posterior, size, rng)
-            chances[kept] = request.mean_mix(draws, some)
+            chances[kept] = request.mean_mix(draws, some, rng)
         else:
             chances[kept] = choosing.probabilities(agent, some, self._rules, rng)
         return chances

@@ -23,6 +23,7 @@ from bayesbandits.inference.base import Drawn
 from bayesbandits.inference.draws import Draws
 from bayesbandits.inference.rewards import held_draws
 from bayesbandits.policies.base import PROPENSITY_DRAWS, drawn_from
+from bayesbandits.policies.scoring import Scorer, ScoringPolicy
 from bayesbandits.policies.situation import Situation
 
 if TYPE_CHECKING:
@@ -72,18 +73,33 @@ class Request:
         _require_any(allowed := self._limits.within_reach(situation), *self._limits.ladders)
         return allowed
 
+    def _scorer(
+        self, situation: Situation, rng: np.random.Generator, repeats: int = 1
+    ) -> Scorer | None:
+        """Return the policy's own scores with the sign of rewards, or None if it plays a draw."""
+        policy, sign = self._agent.policy, self._agent.sign
+        if not isinstance(policy, ScoringPolicy):
+            return None
+        scorer = policy._scorer(situation, rng, repeats)
+        return lambda columns, n: sign * scorer(columns, n)
+
     # Listed arms
 
     def _choose_by_draw(self, situation: Situation) -> tuple[int, float]:
         limits, agent = self._limits, self._agent
         engine: Any = agent.posterior
         if self._rules.propensities:
-            chances = self.mean_mix(held_draws(engine, PROPENSITY_DRAWS, agent.rng), situation)
+            draws = held_draws(engine, PROPENSITY_DRAWS, agent.rng)
+            chances = self.mean_mix(draws, situation, agent.rng)
         else:
             most = _MOST_ROWS // len(situation)
             columns, shares = self._paced(situation.context, situation.inputs, len(situation), most)
+            n, scorer = len(shares) * len(situation), self._scorer(situation, agent.rng)
+            own = scorer(columns, n)[0] if scorer else None
             for _ in range(TRIES):
-                values = engine.draw_quantities(limits.names)(columns, len(shares) * len(situation))
+                values = engine.draw_quantities(limits.names)(columns, n)
+                if own is not None:
+                    values = [own, *values[1:]]
                 chances = self._mixes([v[None] for v in values], shares, situation.labels)[0]
                 if chances.any():
                     break
@@ -91,11 +107,14 @@ class Request:
         position = drawn_from(chances, agent.rng)[0]
         return position, min(chances.item(position), 1.0) if self._rules.propensities else nan
 
-    def mean_mix(self, draws: Draws, situation: Situation) -> Array:
+    def mean_mix(self, draws: Draws, situation: Situation, rng: np.random.Generator) -> Array:
         most = _MOST_CELLS // (len(draws.weights) * len(situation))
         columns, shares = self._paced(situation.context, situation.inputs, len(situation), most)
         n = len(shares) * len(situation)
         values = [draws.values(columns, n, name) for name in self._limits.names]
+        scorer = self._scorer(situation, rng, min(len(draws.weights), PROPENSITY_DRAWS))
+        if scorer:  # its repeats are used again if there are more draws
+            values[0] = np.resize(scorer(columns, n), values[0].shape)
         chances = draws.weights @ self._mixes(values, shares, situation.labels)
         _require_any(chances, *self._limits.by_draw)
         return chances / chances.sum()
@@ -139,7 +158,7 @@ class Request:
         arms, cache = situation._arms, situation._cached()
         if (search := cache.get("search")) is None:
             search = cache["search"] = Search(arms, situation.context)
-        point = self._search(search, situation.context)
+        point = self._search(search, situation.context, self._scorer(situation, agent.rng))
         inputs = search.inputs(point)
         if self._spending:
             self._spending.plan({**situation.context, **inputs})
@@ -149,7 +168,7 @@ class Request:
             limits.model.check_indices(chosen.inputs, 1)
         return chosen, 0, nan
 
-    def _search(self, search: Search, context: Row) -> Point:
+    def _search(self, search: Search, context: Row, scorer: Scorer | None) -> Point:
         limits, engine = self._limits, self._agent.posterior
         rules, names = limits.searched
         costly = [partial(c.slack, c.rule._needed) for c in self._chances if c.rule not in rules]
@@ -158,6 +177,8 @@ class Request:
         closest = None
         for _ in range(TRIES if limits.has_uncertain(rules) else 1):
             drawn = engine.draw_quantities(names)  # type: ignore[attr-defined]
+            if scorer:
+                drawn = partial(_rescored, scorer, drawn)
             objective = limits.objective(rules, drawn, costly)
             # A climb that fails is slow, so only draws with more room than any so far get one.
             if closest and not search.comes_closer(objective, closest):
@@ -212,6 +233,10 @@ class Request:
             pick = picks[drawn_from(mix, self._agent.rng)[0]]
             return Point(mixed, search.rows.item(pick), search.units[pick])
         return point if point.is_allowed else search.best(Objective(thrifty, costly))
+
+
+def _rescored(scorer: Scorer, drawn: Drawn, columns: Columns, n: int) -> list[Array]:
+    return [scorer(columns, n)[0], *drawn(columns, n)[1:]]
 
 
 def _require_any(allowed: Array, *rules: Any) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 from bayesbandits.choice import choosing
 from bayesbandits.choice.choosing import Choice
 from bayesbandits.choice.offer import Offer
+from bayesbandits.choice.pending import pending_rows, with_pending
 from bayesbandits.choice.rules import Rules
 from bayesbandits.data.tables import is_table, read_contexts
 from bayesbandits.data.types import Label, Row
@@ -100,12 +101,16 @@ def decide(loop: Loop, choices: Sequence[Choice]) -> list[Decision]:
 def _chooser(
     loop: Loop, offer: Offer, rules: Rules, copies: int = 1
 ) -> Callable[[Situation], Choice]:
-    limits = loop.limits_of(offer.problem)
+    limits, agent = loop.limits_of(offer.problem), offer.agent
     if limits is None:
-        return choosing.chooser(offer.agent, rules)
-    if loop.silence:  # an expired decision holds none of a budget, and its dose has been tried
-        loop.silence.expire_if_due(loop.history, loop.problem.model)
-    return limits.chooser(offer.agent, rules, copies)
+        choose = choosing.chooser(agent, rules)
+    else:
+        if loop.silence:  # an expired decision holds none of a budget, and its dose has been tried
+            loop.silence.expire_if_due(loop.history, loop.problem.model)
+        choose = limits.chooser(agent, rules, copies)
+    if agent.policy._reads_pending_rows:
+        return with_pending(choose, pending_rows(loop.history, agent.settled))
+    return choose
 
 
 def _decided(

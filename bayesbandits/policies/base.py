@@ -62,6 +62,8 @@ class Policy(ABC):
     needs: Collection[str] = ("statistics",)
     # Whether the arm with the highest mean reward is the one that it is after.
     _seeks_highest_mean = True
+    # Whether the agent of its situations must list the `pending_rows`.
+    _reads_pending_rows = False
     # The attributes that `_bind` derives from the model, and caches. A subclass lists only its own.
     # A saved bandit holds all the others, which must be plain data, functions or policies.
     _from_model: tuple[str, ...] = ()

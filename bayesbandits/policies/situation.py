@@ -31,6 +31,7 @@ class Agent(Protocol):
     statistics: ArmStatistics | None
     ignores_extra: bool
     settled: int | None
+    pending_rows: Sequence[Row]
 
     @property
     def tally(self) -> ArmStatistics:
