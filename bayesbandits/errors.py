@@ -178,6 +178,11 @@ def require_positive(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a positive number below {_LARGEST:g}, not {value!r}")
 
 
+def require_positive_or_none(name: str, value: Any) -> None:
+    if value is not None:
+        require_positive(name, value)
+
+
 def require_chance(name: str, value: Any) -> None:
     if not is_number(value) or not 0 < float(value) < 1:
         raise ValueError(f"{name} must be a number between 0 and 1, not {value!r}")

@@ -9,14 +9,14 @@ from scipy.special import ndtri
 
 from bayesbandits.analysis.diagnosis import Diagnosis
 from bayesbandits.analysis.extremes import Finding
-from bayesbandits.analysis.observations import observations, prior_theta
+from bayesbandits.analysis.observations import observations
 from bayesbandits.analysis.predictive import PredictiveChecks
 from bayesbandits.data.rows import NO_ARM
 from bayesbandits.data.types import Array, Label, Theta
-from bayesbandits.errors import Unsuitable, collecting_doubts, listing
+from bayesbandits.errors import ModelError, collecting_doubts, listing
 from bayesbandits.inference.base import EXACT, ModelEngine
+from bayesbandits.inference.choice import choose_engine
 from bayesbandits.inference.draws import CHAINS
-from bayesbandits.inference.refit.nuts import NUTSEngine
 from bayesbandits.inference.settings import NUTS
 from bayesbandits.loop.view import View
 from bayesbandits.model.program import Program
@@ -45,7 +45,7 @@ def diagnose(view: View, nuts: bool) -> Diagnosis:
     theta, trouble = _sample(engine, length, rng)
     results = {"engine": _engine(engine, program, theta, trouble)}
     results |= _predictive(view, program, theta, rng)
-    results["prior"] = _prior(program, theta, rng)
+    results["prior"] = _prior(program, theta, engine.prior_theta(2 * len(theta[0]), rng))
     if nuts:
         results["nuts"] = _against_nuts(view, program, theta, rng)
     if results["fit"][0] == "ok" and view.model.arms.region:
@@ -137,13 +137,13 @@ def _worded(finding: Finding | None, good: str, advice: str) -> Result:
     return "warning", f"{'; '.join(worst[:4])}{more} (p ≤ {finding.chance:.2g}). {advice}"
 
 
-def _prior(program: Program, theta: Theta, rng: np.random.Generator) -> Result:
+def _prior(program: Program, theta: Theta, prior_theta: Theta) -> Result:
     """Ask how far each posterior mean has moved, against how far a right prior lets it move.
 
     On a scale where the prior is Normal(0, 1), that is the root of the variance that was lost.
     """
     draws, names = _flat(program, theta)
-    prior, _ = _flat(program, prior_theta(program, 2 * len(theta[0]), rng))
+    prior, _ = _flat(program, prior_theta)
     prior.sort()
     smooth = [i for i, row in enumerate(prior) if len(np.unique(row)) > len(row) / 4]
     if not smooth:
@@ -169,9 +169,10 @@ def _prior(program: Program, theta: Theta, rng: np.random.Generator) -> Result:
 
 def _against_nuts(view: View, program: Program, theta: Theta, rng: np.random.Generator) -> Result:
     try:
-        reference = NUTSEngine(program, copy(rng), NUTS(draws=6000, target_accept=0.95))
-    except Unsuitable as reason:
-        return "skipped", f"NUTS does not apply, because {reason}."
+        reference = choose_engine(program, NUTS(draws=6000, target_accept=0.95), copy(rng))
+    except ModelError as error:
+        return "skipped", f"NUTS is no reference here: {error}"
+    assert isinstance(reference, ModelEngine)
     rows, weights = view.remembered()
     reference = reference.fit(batches := rows.batches(program.schema, weights))
     if reference.doubt:

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from bayesbandits.analysis.export import to_dataset
-from bayesbandits.analysis.observations import Observations, observations, prior_theta
+from bayesbandits.analysis.observations import Observations, observations
 from bayesbandits.data.tables import free_name
 from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import listing
@@ -111,7 +111,8 @@ class _Builder:
 
     @cached_property
     def _prior(self) -> ThetaDraws:
-        return ThetaDraws(self._program, prior_theta(self._program, self._size, self._rng))
+        engine: Any = self._view.engine
+        return ThetaDraws(self._program, engine.prior_theta(self._size, self._rng))
 
     @cached_property
     def _seen(self) -> dict[str, Observations]:
@@ -175,7 +176,9 @@ class _Builder:
             raise _Lacking("while decisions are silent, the density also reads the waits")
         program, (rows, weights) = self._program, self._view.remembered()
         with np.errstate(all="ignore"):
-            _, log_prior, potential = program.space.unpack(program.space.pack(self._theta))
+            _, log_prior, potential = program.space.unpack(
+                program.space.pack(self._draws.in_prior_units)
+            )
         lp = log_prior + potential
         for batch in rows.batches(program.schema, weights):
             lp = lp + program.likelihoods[batch.outcome].total(self._theta, batch.grouped())

@@ -49,9 +49,3 @@ def observations(
             Batch(batch.outcome, columns, weights[source[picks]]), source[picks]
         )
     return found
-
-
-def prior_theta(program: "Program", size: int, rng: np.random.Generator) -> Theta:
-    from bayesbandits.inference.particles.tempering import prior_points  # imports PyMC
-
-    return program.space.theta(prior_points(program, size, rng))

@@ -22,7 +22,7 @@ def kl(p: Any, q: Any, family: str, sigma: float) -> Array:
     return kl_div(p, q) if family == "poisson" else rel_entr(p, q) + rel_entr(1 - p, 1 - q)
 
 
-def kl_bound(means: Array, level: Array, family: str, sigma: float, direction: int) -> Array:
+def kl_bound(means: Array, level: Array, family: str, sigma: Any, direction: int) -> Array:
     """Return the farthest q, above or below each mean, with kl(mean, q) <= level."""
     if family == "gaussian":
         return means + direction * sigma * np.sqrt(2 * level)

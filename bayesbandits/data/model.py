@@ -22,7 +22,7 @@ from bayesbandits.errors import Unsuitable
 ARM, OUTCOME = "arm_index", "reward"
 
 # Engines square their inputs, and past this a float overflows.
-_LARGEST_SQUARED = 1e150
+LARGEST_SQUARED = 1e150
 
 
 class Model:
@@ -36,6 +36,7 @@ class Model:
     open_inputs: Sequence[Field] = ()  # those that index an open dimension
     has_labelled_fields = False
     binary_outcomes: Sequence[str] = ()  # those that are one yes or no
+    learned_settings: Sequence[str] = ()  # a builder's arguments that the rows decide
     exported_names: Mapping[str, str] = MappingProxyType({})  # where ArviZ is to see another
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -133,7 +134,7 @@ class Model:
         """Describe a row that the model rules out."""
         given = [f"{name} = {_show(row[name])}" for name in self.schema.outcome_reads[outcome]]
         for name in (*self.schema.outcome_reads[outcome], outcome):
-            if np.abs(np.asarray(row[name], float)).max(initial=0) > _LARGEST_SQUARED:
+            if np.abs(np.asarray(row[name], float)).max(initial=0) > LARGEST_SQUARED:
                 return ValueError(f"{name!r}{where} is too large to learn: {_show(row[name])}")
         return ValueError(
             f"{outcome!r}{where} is {_show(row[outcome])}, which is outside "

@@ -38,6 +38,9 @@ class Marginals(Protocol):
     def independent(self) -> Any:
         """Return the rows' joint posterior as `Cells` if they are independent, or else None."""
 
+    def rescaled(self, factor: float, offsets: Any) -> "Marginals":
+        """Return the posterior of the quantity times a positive factor, plus some offsets."""
+
 
 class BaseEngine(Stateful, ABC):
     """Holds one posterior, which both decisions and inspection read.
@@ -114,6 +117,11 @@ class ModelEngine(BaseEngine):
 
     @abstractmethod
     def chains(self, length: int, rng: np.random.Generator) -> ThetaDraws: ...
+
+    def prior_theta(self, size: int, rng: np.random.Generator) -> Theta:
+        from bayesbandits.inference.particles.tempering import prior_points  # imports PyMC
+
+        return self._program.space.theta(prior_points(self._program, size, rng))
 
     def draw_quantities(self, names: tuple[str | None, ...]) -> Drawn:
         """Draw once, for a decision that reads several quantities. None is the reward."""

@@ -27,6 +27,7 @@ from bayesbandits.inference.refit.laplace import LaplaceEngine
 from bayesbandits.inference.refit.likelihood_fit import LikelihoodFit
 from bayesbandits.inference.refit.own import OwnEngine
 from bayesbandits.inference.settings import ADVI, NUTS, SMC, Bootstrap, Laplace
+from bayesbandits.inference.units.engine import with_learned_units
 from bayesbandits.model.closed_forms.network import NetworkForm
 from bayesbandits.model.program import Program
 from bayesbandits.threads import globals_lock
@@ -154,11 +155,25 @@ def choose_engine(
             f"inference must be one of {listing(names)} or an engine's settings, such as SMC(), "
             f"or an Engine of your own, not {inference!r}"
         )
-    why = "it was asked for"
     if not isinstance(program, Program):
         engine = _for_estimator(program, inference, rng)
-        why = "an estimator gives only point estimates"
-    elif inference == "auto":
+        engine.why = "an estimator gives only point estimates"
+        return engine
+    # The gaussian engine is the conjugate one for a Normal whose variance or prior is learned.
+    is_normal = any(outcome.family == "Normal" for outcome in program.graph.outcomes.values())
+    standard = "gaussian" if is_normal and inference == "conjugate" else inference
+    try:
+        build = partial(_for_program, inference=standard, discounts=discounts)
+        return with_learned_units(program, rng, build)
+    except Unsuitable:
+        return _for_program(program, rng, inference, discounts)
+
+
+def _for_program(
+    program: Program, rng: np.random.Generator, inference: Any, discounts: bool
+) -> BaseEngine:
+    why = "it was asked for"
+    if inference == "auto":
         engine, why = _automatic(program, rng)
     elif isinstance(inference, Engine):
         engine = OwnEngine(program, rng, inference)
@@ -215,7 +230,10 @@ def _automatic(program: Program, rng: np.random.Generator) -> tuple[BaseEngine, 
 
 def likelihood_fit(model: Any, rng: np.random.Generator) -> BaseEngine:
     if isinstance(model, Program):
-        return LikelihoodFit(model, rng)
+        try:
+            return with_learned_units(model, rng, LikelihoodFit)
+        except Unsuitable:
+            return LikelihoodFit(model, rng)
     from bayesbandits.inference.estimators.engine import EstimatorFit  # imports scikit-learn
 
     return EstimatorFit(model, rng)

@@ -73,6 +73,8 @@ class ThetaDraws(Draws):
     ) -> None:
         self.program, self.theta, self._centre = program, theta, centre
         self.is_whole = weights is not None
+        # The same draws in the units for which the model's priors are written.
+        self.in_prior_units = theta
         weights = np.ones(len(theta[0])) if weights is None else weights
         self.weights = weights / weights.sum()
         self.attrs: dict[str, Any] = {}

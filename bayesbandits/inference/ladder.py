@@ -43,7 +43,7 @@ class Ladder(ModelEngine):
         self._program, self._rungs, self._rung = program, rungs, 0
         self._next_climb = self._next_descent = 0.0
         self._handover, self._attrs, self._why = "", dict[str, float](), ""
-        self._rng, self.current = _jumped(rng), self._build(0, rng)
+        self._rng, self.current = jumped(rng), self._build(0, rng)
         self._settle()
 
     def _build(self, rung: int, rng: np.random.Generator) -> ModelEngine:
@@ -94,7 +94,7 @@ class Ladder(ModelEngine):
         self, rungs: Iterable[int], rows: Sequence[Batch], despite_doubt: bool
     ) -> bool:
         for rung in rungs:
-            rng, self._rng = deepcopy(self._rng), _jumped(self._rng)
+            rng, self._rng = deepcopy(self._rng), jumped(self._rng)
             try:
                 engine = self._build(rung, rng)
                 engine = engine.fit(rows) if rows else engine
@@ -128,7 +128,7 @@ class Ladder(ModelEngine):
         return self.current.doubt
 
     def reseed(self, rng: np.random.Generator) -> None:
-        self._rng = _jumped(rng)
+        self._rng = jumped(rng)
         self.current.reseed(rng)
 
     def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
@@ -153,6 +153,6 @@ class Ladder(ModelEngine):
         return chains
 
 
-def _jumped(rng: np.random.Generator) -> np.random.Generator:
+def jumped(rng: np.random.Generator) -> np.random.Generator:
     """Return a stream for the next engine, far from this one, which is left as it is."""
     return np.random.Generator(cast("np.random.PCG64", rng.bit_generator).jumped())

@@ -3,6 +3,9 @@
 They share a layout, which lets `Bandit` take one directly: a dimension "arm" whose coords are the
 labels, an input "arm_index" into it, a context "x" if there is one, and an outcome "reward".
 Only `preference_model`, whose arms are pairs, comes wrapped in a `RewardModel`.
+
+A setting that is left as "auto" is written into the model as a 0 or a 1, and its name is listed in
+the coords under `LEARNED`. The bandit then works in units that it learns from the rows.
 """
 
 from collections.abc import Iterable
@@ -17,6 +20,7 @@ import pymc as pm
 from bayesbandits.data.arms import arm_index, read_arm_labels
 from bayesbandits.data.types import Label
 from bayesbandits.errors import require_size
+from bayesbandits.model.program import LEARNED
 from bayesbandits.model.reward_model import RewardModel
 
 
@@ -47,15 +51,18 @@ def bernoulli_model(arms: int | Iterable[Label], *, alpha: Any = 1, beta: Any = 
     return model
 
 
-def poisson_model(arms: int | Iterable[Label], *, alpha: Any = 1, beta: Any = 1) -> pm.Model:
+def poisson_model(arms: int | Iterable[Label], *, alpha: Any = 1, beta: Any = "auto") -> pm.Model:
     """Build independent event rates `rate`, with Gamma priors.
 
     Parameters
     ----------
     arms : int or list of labels
         The labels, or their number.
-    alpha, beta : float or array, default 1
-        The prior's shape and rate, for all arms or for each. Its mean is alpha / beta.
+    alpha : float or array, default 1
+        The prior's shape, for all arms or for each.
+    beta : float or array, default "auto"
+        The prior's rate, so that its mean is alpha / beta. By default that mean is learned: it is
+        the average of the arms' mean counts.
 
     Returns
     -------
@@ -68,6 +75,8 @@ def poisson_model(arms: int | Iterable[Label], *, alpha: Any = 1, beta: Any = 1)
     >>> bandit.update(bandit.select(), 7)
     """
     with _model(arms) as model:
+        if "beta" in _mark_learned(model, beta=beta):
+            beta = alpha
         _check((len(model.coords["arm"]),), alpha=alpha, beta=beta)
         rate = pm.Gamma("rate", alpha, beta, dims="arm")
         pm.Poisson("reward", rate[model["arm_index"]], observed=[0])
@@ -77,21 +86,25 @@ def poisson_model(arms: int | Iterable[Label], *, alpha: Any = 1, beta: Any = 1)
 def gaussian_model(
     arms: int | Iterable[Label],
     *,
-    prior_mean: Any = 0,
-    prior_sd: Any = 1,
-    noise_sd: float | None = 1,
+    prior_mean: Any = "auto",
+    prior_sd: Any = "auto",
+    noise_sd: float | str | None = "auto",
 ) -> pm.Model:
     """Build independent means `mu`, with Normal priors and Normal noise.
+
+    Whatever you leave out is learned from the rewards, so they may be in any unit.
 
     Parameters
     ----------
     arms : int or list of labels
         The labels, or their number.
-    prior_mean, prior_sd : float or array, default 0 and 1
-        For all arms or for each.
-    noise_sd : float or None, default 1
-        None learns one `variance` for all arms, from an InverseGamma(2, 1) prior. `prior_sd` is
-        then in units of the noise sd.
+    prior_mean, prior_sd : float or array, default "auto"
+        For all arms or for each. By default the prior is centred on the rewards so far, and is
+        twice as wide as they are.
+    noise_sd : float or None, default "auto"
+        By default the model learns one `variance` for all arms. None does too, but a `prior_sd`
+        that you give is then in units of the noise sd, and the variance's prior is
+        InverseGamma(2, 1).
 
     Returns
     -------
@@ -100,21 +113,30 @@ def gaussian_model(
     Examples
     --------
     >>> import bayesbandits as bb
-    >>> bandit = bb.Bandit(bb.gaussian_model(3, prior_sd=10, noise_sd=None), seed=0)
-    >>> bandit.update(bandit.select(), -2.5)
+    >>> bandit = bb.Bandit(bb.gaussian_model(3), seed=0)
+    >>> bandit.update(bandit.select(), 54.9)
     """
     with _model(arms) as model:
+        learned = _mark_learned(model, prior_mean=prior_mean, prior_sd=prior_sd, noise_sd=noise_sd)
+        prior_mean = 0 if "prior_mean" in learned else prior_mean
+        prior_sd = 1 if "prior_sd" in learned else prior_sd
         _check((len(model.coords["arm"]),), prior_mean=prior_mean, prior_sd=prior_sd)
-        noise, unit = _noise(noise_sd)
+        noise, unit = _noise(noise_sd, learned)
         mu = pm.Normal("mu", prior_mean, unit * np.asarray(prior_sd, float), dims="arm")
         pm.Normal("reward", mu[model["arm_index"]], noise, observed=[0.0])
     return model
 
 
 def linear_model(
-    arms: int | Iterable[Label], n_features: int, *, prior_sd: Any = 1, noise_sd: float | None = 1
+    arms: int | Iterable[Label],
+    n_features: int,
+    *,
+    prior_sd: Any = "auto",
+    noise_sd: float | str | None = "auto",
 ) -> pm.Model:
     """Build a linear regression on the context `x` for each arm.
+
+    Whatever you leave out is learned from the rows, so rewards and features may be in any units.
 
     Parameters
     ----------
@@ -122,9 +144,11 @@ def linear_model(
         The labels, or their number.
     n_features : int
         The length of `x`. There is no intercept: give `x` a constant entry for one.
-    prior_sd : float or array, default 1
-        The sd of the `weights`, whose prior mean is 0.
-    noise_sd : float or None, default 1
+    prior_sd : float or array, default "auto"
+        The sd of the `weights`, whose prior mean is then 0. By default the prior lets the features
+        together move the reward by twice its spread, and is centred on the rewards so far if `x`
+        has a constant entry.
+    noise_sd : float or None, default "auto"
         As in `gaussian_model`.
 
     Returns
@@ -138,13 +162,18 @@ def linear_model(
     >>> bandit.update(bandit.select({"x": [1.0, 0.3]}), 0.8)
     """
     with _model(arms) as model:
-        noise, unit = _noise(noise_sd)
+        learned = _mark_learned(model, prior_sd=prior_sd, noise_sd=noise_sd)
+        noise, unit = _noise(noise_sd, learned)
         pm.Normal("reward", _predictor(model, n_features, prior_sd, unit), noise, observed=[0.0])
     return model
 
 
-def logistic_model(arms: int | Iterable[Label], n_features: int, *, prior_sd: Any = 1) -> pm.Model:
+def logistic_model(
+    arms: int | Iterable[Label], n_features: int, *, prior_sd: Any = "auto"
+) -> pm.Model:
     """Build a logistic regression on the context `x` for each arm.
+
+    Whatever you leave out is learned from the rows, so the features may be in any units.
 
     Parameters
     ----------
@@ -152,8 +181,9 @@ def logistic_model(arms: int | Iterable[Label], n_features: int, *, prior_sd: An
         The labels, or their number.
     n_features : int
         The length of `x`. There is no intercept: give `x` a constant entry for one.
-    prior_sd : float or array, default 1
-        The sd of the `weights`, whose prior mean is 0.
+    prior_sd : float or array, default "auto"
+        The sd of the `weights`, whose prior mean is 0. By default, a typical change in one feature
+        moves the log odds by about 1.
 
     Returns
     -------
@@ -166,6 +196,7 @@ def logistic_model(arms: int | Iterable[Label], n_features: int, *, prior_sd: An
     >>> bandit.update(bandit.select({"x": [1.0, 0.3]}), 1)
     """
     with _model(arms) as model:
+        _mark_learned(model, prior_sd=prior_sd)
         pm.Bernoulli("reward", logit_p=_predictor(model, n_features, prior_sd), observed=[0])
     return model
 
@@ -213,19 +244,34 @@ def _model(arms: Any) -> pm.Model:
     return model
 
 
-def _noise(noise_sd: float | None) -> tuple[Any, Any]:
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _mark_learned(model: pm.Model, **settings: Any) -> list[str]:
+    """List the settings that are left to be learned in the model's coords, which copies keep."""
+    if "noise_sd" in settings and settings["noise_sd"] is None and _is_auto(settings["prior_sd"]):
+        settings["noise_sd"] = "auto"
+    learned = [name for name, value in settings.items() if _is_auto(value)]
+    if learned:
+        model.add_coord(LEARNED, learned)
+    return learned
+
+
+def _noise(noise_sd: Any, learned: list[str]) -> tuple[Any, Any]:
     """Return the noise sd, and the unit of the prior sds."""
-    if noise_sd is not None:
+    if noise_sd is not None and "noise_sd" not in learned:
         _check((), noise_sd=noise_sd)
         return noise_sd, 1.0
     noise = pm.math.sqrt(pm.InverseGamma("variance", 2, 1))
-    return noise, noise
+    return noise, noise if noise_sd is None or "prior_sd" in learned else 1.0
 
 
 def _predictor(model: pm.Model, n_features: int, prior_sd: Any, unit: Any = 1.0) -> Any:
     if not isinstance(n_features, Integral) or n_features < 1:
         raise ValueError(f"n_features must be a positive whole number, not {n_features!r}")
     require_size("the number of weights", len(model.coords["arm"]) * int(n_features))
+    prior_sd = 1 if _is_auto(prior_sd) else prior_sd
     _check((len(model.coords["arm"]), n_features), prior_sd=prior_sd)
     model.add_coord("feature", range(n_features))
     x = pm.Data("x", np.zeros((1, n_features)))

@@ -37,6 +37,9 @@ from bayesbandits.model.reading.probe import (
 from bayesbandits.model.reading.refusals import ROW_REMEDY, refuse_stray_randomness
 from bayesbandits.model.reading.trials import trials_of
 
+# The coords under this name list the settings that a builder has left to be learned from the rows.
+LEARNED = "learned_from_rows"
+
 
 def schema_of(graph: ModelGraph) -> Schema:
     return Schema(
@@ -83,6 +86,7 @@ class Program(Model):
         self.space = ParameterSpace(graph)
         self.forward = ForwardSampler(graph)
         self.reward = self.kernel([graph.reward])
+        self.learned_settings = graph.coords.get(LEARNED, ())
         self.theta_size = sum(prod(parameter.shape) for parameter in graph.parameters)
         self.computes_indices = bool(graph.computed_indices or graph.boundaries)
         self._boxes = Boxes(graph)

@@ -7,7 +7,7 @@ from scipy.special import entr
 
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array, Label, Row
-from bayesbandits.errors import require_positive, require_range
+from bayesbandits.errors import require_positive, require_positive_or_none, require_range
 from bayesbandits.policies.base import Origin, Policy, chance_of_best
 from bayesbandits.policies.lucb import LUCB
 from bayesbandits.policies.situation import Situation
@@ -34,7 +34,7 @@ class Competitive(Confident):
         Any policy, a user's own included.
     alpha : float, default 3
     sigma : float, optional
-        The noise's sub-Gaussian scale. The default is the policy's own `sigma`, or else 1.
+        The noise's sub-Gaussian scale. The default is the policy's own `sigma`, or else as in `UCB`.
     gamma, decay : float, default 0 and 1.1
         With chance gamma / t^decay, play the most informative arm instead. The paper uses 30.
     information : {"variance", "entropy"}, default "variance"
@@ -71,12 +71,12 @@ class Competitive(Confident):
             raise ValueError(f'information is "variance" or "entropy", not {self.information!r}')
         if self.sigma is None:
             bounded = getattr(self.policy, "family", None) == "bernoulli"
-            self.sigma = 0.5 if bounded else getattr(self.policy, "sigma", 1.0)
+            self.sigma = 0.5 if bounded else getattr(self.policy, "sigma", None)
         require_positive("alpha", self.alpha)
-        require_positive("sigma", self.sigma)
+        require_positive_or_none("sigma", self.sigma)
         require_range("gamma", self.gamma, 0)
         require_range("decay", self.decay, 0)
-        self._spread = 2 * self.alpha * float(self.sigma or 1) ** 2
+        self._level = 2 * self.alpha
 
     def _bind(self, model: Model, sign: int) -> None:
         super()._bind(model, sign)

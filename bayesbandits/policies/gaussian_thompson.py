@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesbandits.data.types import Array
-from bayesbandits.errors import require_positive
+from bayesbandits.errors import require_positive_or_none
 from bayesbandits.policies.base import (
     PROPENSITY_DRAWS,
     Policy,
@@ -23,8 +23,8 @@ class GaussianThompson(Policy):
 
     Parameters
     ----------
-    sigma : float, default 1
-        The noise sd.
+    sigma : float, optional
+        The noise sd. By default it is estimated for each arm.
 
     Examples
     --------
@@ -33,14 +33,15 @@ class GaussianThompson(Policy):
     >>> bandit.update(bandit.select(), -0.7)
     """
 
-    sigma: float = 1.0
+    sigma: float | None = None
 
     def __post_init__(self) -> None:
-        require_positive("sigma", self.sigma)
+        require_positive_or_none("sigma", self.sigma)
 
     def _drawn(self, situation: Situation, rng: np.random.Generator, *draws: int) -> Array:
         noise = rng.standard_normal((*draws, len(situation)))
-        return situation.means + noise * self.sigma / np.sqrt(situation.pulls)
+        sigma = self.sigma or situation.noise_sds
+        return situation.means + noise * sigma / np.sqrt(situation.pulls)
 
     def _scores(self, situation: Situation, rng: np.random.Generator, *draws: int) -> Array:
         pulls, pending = situation.pulls, situation.pending

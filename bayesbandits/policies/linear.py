@@ -9,7 +9,7 @@ import numpy as np
 from bayesbandits.data.batch import as_columns
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array, Columns, Label
-from bayesbandits.errors import require_positive, require_range
+from bayesbandits.errors import require_positive, require_positive_or_none, require_range
 from bayesbandits.inference.gaussian.core.base import Slopes
 from bayesbandits.inference.gaussian.core.blocks import BlockGaussian
 from bayesbandits.policies.base import ValuingPolicy
@@ -74,12 +74,15 @@ class LinUCB(_Ridge):
 
     Parameters
     ----------
-    width : float or "oful", default 1
-        "oful" is the radius of Abbasi-Yadkori, Pál and Szepesvári (2011), which holds at all
-        rounds with chance 1 - `delta`, for noise of scale `sigma` and weights no longer than
-        `norm`.
+    width : float or "oful", optional
+        The default is the rewards' root mean square plus their sd, which covers both the ridge's
+        pull toward 0 and the noise. "oful" is the radius of Abbasi-Yadkori, Pál and Szepesvári
+        (2011), which holds at all rounds with chance 1 - `delta`, for noise of scale `sigma` and
+        weights no longer than `norm`.
     ridge : float, default 1
-    sigma, norm, delta : float, default 1, 1 and 0.05
+    sigma, norm : float, optional
+        By default, the rewards' sd and their root mean square.
+    delta : float, default 0.05
 
     Examples
     --------
@@ -88,28 +91,32 @@ class LinUCB(_Ridge):
     >>> bandit.update(bandit.select({"x": [1.0, 0.3]}), 0.8)
     """
 
-    width: float | str = 1.0
+    width: float | str | None = None
     ridge: float = 1.0
-    sigma: float = 1.0
-    norm: float = 1.0
+    sigma: float | None = None
+    norm: float | None = None
     delta: float = 0.05
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.width != "oful":
+        if self.width not in ("oful", None):
             require_range('width, unless "oful",', self.width, 0)
-        for name in ("sigma", "norm", "delta"):
-            require_positive(name, getattr(self, name))
+        require_positive_or_none("sigma", self.sigma)
+        require_positive_or_none("norm", self.norm)
+        require_positive("delta", self.delta)
         require_range("delta", self.delta, 0, 1)
 
-    def _radius(self) -> float:
-        if not isinstance(self.width, str):
+    def _radius(self, situation: Situation) -> float:
+        if not isinstance(self.width, str | None):
             return self.width
-        return self.sigma * sqrt(self._log_det - 2 * log(self.delta)) + sqrt(self.ridge) * self.norm
+        mean, variance = situation._agent.tally.moments()
+        sigma, norm = self.sigma or sqrt(variance), self.norm or sqrt(mean**2 + variance) or 1.0
+        deviations = sqrt(self._log_det - 2 * log(self.delta)) if self.width else 1.0
+        return sigma * deviations + sqrt(self.ridge) * norm
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
         estimates, norms = self._estimates(situation)
-        return estimates + self._radius() * norms
+        return estimates + self._radius(situation) * norms
 
 
 @dataclass(kw_only=True)
@@ -121,8 +128,8 @@ class GLMUCB(_Ridge):
 
     Parameters
     ----------
-    rho : float, default 0.25
-        In units of the reward.
+    rho : float, optional
+        In units of the reward. The default is half of `UCB`'s sigma, so 0.25 for rewards from 0 to 1.
     ridge : float, default 1
 
     Examples
@@ -133,13 +140,15 @@ class GLMUCB(_Ridge):
     """
 
     needs = ("statistics", "fit")
-    rho: float = 0.25
+    rho: float | None = None
     ridge: float = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_range("rho", self.rho, 0)
+        if self.rho is not None:
+            require_range("rho", self.rho, 0)
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
-        radius = self.rho * sqrt(log(situation.round + 2))
+        rho = situation._sub_gaussian_scales(None) / 2 if self.rho is None else self.rho
+        radius = rho * sqrt(log(situation.round + 2))
         return situation.fitted_scores() + radius * self._estimates(situation)[1]

@@ -6,7 +6,11 @@ import numpy as np
 
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array
-from bayesbandits.errors import require_chance, require_positive, require_range
+from bayesbandits.errors import (
+    require_chance,
+    require_positive_or_none,
+    require_range,
+)
 from bayesbandits.policies.base import IndexPolicy, untried_first
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
@@ -28,8 +32,8 @@ class LUCB(IndexPolicy):
     epsilon : float, default 0
         Accept an arm that is within this much of the best.
     sigma : float, optional
-        As in `UCB`. The default is 0.5, for rewards from 0 to 1, and the verdict then refuses a
-        mean that is clearly beyond ±1.
+        As in `UCB`. The guarantee cannot rest on an estimate, so rewards that span more than 1
+        need `sigma` for a verdict.
 
     Notes
     -----
@@ -54,8 +58,7 @@ class LUCB(IndexPolicy):
     def __post_init__(self) -> None:
         require_chance("delta", self.delta)
         require_range("epsilon", self.epsilon, 0)
-        self._scale = 0.5 if self.sigma is None else self.sigma
-        require_positive("sigma", self._scale)
+        require_positive_or_none("sigma", self.sigma)
         # `Competitive` reads this, as it does `KLUCB`'s, where there is no sigma.
         self.family = "bernoulli" if self.sigma is None else "gaussian"
 
@@ -65,10 +68,14 @@ class LUCB(IndexPolicy):
     def _check_forgetting(self) -> None:
         raise ValueError("LUCB's intervals need fixed means, so it takes no forgetting")
 
+    def _span(self, situation: Situation) -> float:
+        return situation._agent.tally.high - situation._agent.tally.low
+
     def _radii(self, situation: Situation, counts: Array) -> Array:
         arms, n = len(situation.all_arms), np.maximum(counts, 1)
         level = np.log(2 * arms * n * (n + 1) / self.delta)
-        return self._scale * np.sqrt(2 * level / (counts + 1e-100))
+        sigma = self.sigma or (situation.noise_sds if self._span(situation) > 1 else 0.5)
+        return sigma * np.sqrt(2 * level / (counts + 1e-100))
 
     def _contest(self, situation: Situation, counts: Array) -> tuple[int, int, float]:
         """Return the leader, its rival, and how far their intervals overlap."""
@@ -92,12 +99,11 @@ class LUCB(IndexPolicy):
         return indices if indices.max() > -np.inf else np.where(pulls > 0, -pulls, -np.inf)
 
     def _verdict(self, situation: Situation, rng: np.random.Generator) -> Verdict:
-        sizes = np.abs(situation.means)
         if self._contextual:
             raise ValueError("LUCB pools all contexts, so it has no verdict for one of them")
-        if self.sigma is None and (sizes > 1 + 2 * self._radii(situation, situation.pulls)).any():
+        if self.sigma is None and self._span(situation) > 1:
             raise ValueError(
-                f"an arm's mean reward has the size {sizes.max():g}, so LUCB needs sigma=: the "
+                f"the rewards span {self._span(situation):g}, so LUCB needs sigma=: the "
                 "noise's sd if it is Normal, or half the rewards' range"
             )
         leader, _, overlap = self._contest(situation, situation.pulls)

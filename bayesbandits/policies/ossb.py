@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import log
+from typing import Any
 
 import numpy as np
 from scipy.optimize import linprog
@@ -9,7 +10,11 @@ from scipy.optimize import linprog
 from bayesbandits.data.divergence import FAMILIES, kl, require_family
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array
-from bayesbandits.errors import Unsuitable, require_positive, require_range
+from bayesbandits.errors import (
+    Unsuitable,
+    require_positive_or_none,
+    require_range,
+)
 from bayesbandits.policies.base import IndexPolicy, untried_first
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.structured import Structured
@@ -25,7 +30,7 @@ class OSSB(Structured, IndexPolicy):
 
     Parameters
     ----------
-    family, sigma : default "gaussian" and 1
+    family, sigma : default "gaussian", with an estimated sd
         The rewards' law, as in `KLUCB`.
     epsilon, gamma : float, default 0
         The share of exploring rounds that go to the least played arm, and the excess over the rate.
@@ -42,15 +47,15 @@ class OSSB(Structured, IndexPolicy):
     >>> bandit.update(bandit.select(), 0.9)
     """
 
-    _from_model = ("_sign", "_solved")
+    _from_model = ("_sign", "_solved", "_unit")
     family: str = "gaussian"
-    sigma: float = 1.0
+    sigma: float | None = None
     epsilon: float = 0.0
     gamma: float = 0.0
 
     def __post_init__(self) -> None:
         require_family(self.family)
-        require_positive("sigma", self.sigma)
+        require_positive_or_none("sigma", self.sigma)
         require_range("epsilon", self.epsilon, 0, 1)
         require_range("gamma", self.gamma, 0)
         self._explorations = 0
@@ -61,6 +66,8 @@ class OSSB(Structured, IndexPolicy):
         if (means != means.clip(*FAMILIES[self.family])).any():
             raise Unsuitable(f"some means lie outside the {self.family} family's range")
         self._sign, self._solved = sign, dict[tuple[int, bytes], Array]()
+        # The rates are solved once for this sd, and grow with the square of the real one.
+        self._unit = float(np.ptp(means)) or 1.0
 
     def _rates(self, point: int, arms: Array) -> Array:
         """Find the cheapest pulls per ln t that rule out each θ which the best arm cannot."""
@@ -73,11 +80,11 @@ class OSSB(Structured, IndexPolicy):
             alike = (low <= level + _TINY) & (high >= level - _TINY)
             # A neighbouring cell may already have another winner, by less than the grid can tell.
             rivals = alike & (structure.low[arms].max(0) > high + _TINY)
-            rates = np.zeros(len(arms))
+            rates, unit = np.zeros(len(arms)), self._unit
             if rivals.any() and (worse := gaps > _TINY).any():
                 laws = self._sign * means[worse, None], self._sign * table[worse][:, rivals]
-                evidence = np.nan_to_num(kl(*laws, self.family, self.sigma)).clip(1 / _HUGE, _HUGE)
-                rates[worse] = linprog(gaps[worse], -evidence.T, -np.ones(rivals.sum())).x
+                evidence = np.nan_to_num(kl(*laws, self.family, unit)).clip(1 / _HUGE, _HUGE)
+                rates[worse] = linprog(gaps[worse] / unit, -evidence.T, -np.ones(rivals.sum())).x
             self._solved[key] = rates
         return self._solved[key]
 
@@ -89,9 +96,12 @@ class OSSB(Structured, IndexPolicy):
             pulls, means = self._observed(situation)
             point = int((pulls @ (structure.means - means[:, None]) ** 2).argmin())
             rates, counts = self._rates(point, arms), situation.pulls + situation.pending
+            sigma: Any = self.sigma or situation.noise_sds
+            if self.family == "gaussian":
+                rates = rates * (sigma / self._unit) ** 2
             if (counts >= (1 + self.gamma) * rates * (level := log(situation.round))).all():
                 # Optimism settles which arm is best within a cell of the grid.
-                hopes = situation.means + self.sigma * np.sqrt(2 * level / counts)
+                hopes = situation.means + sigma * np.sqrt(2 * level / counts)
                 return hopes.clip(structure.low[arms, point], structure.high[arms, point])
             behind = counts.min() <= self.epsilon * (self._explorations + 1)
             self._explorations += choosing

@@ -6,7 +6,11 @@ from math import log, sqrt
 import numpy as np
 
 from bayesbandits.data.types import Array, Label, Row
-from bayesbandits.errors import require_count, require_positive, require_range
+from bayesbandits.errors import (
+    require_count,
+    require_positive_or_none,
+    require_range,
+)
 from bayesbandits.policies.base import CountingPolicy, Sequential
 from bayesbandits.policies.situation import Situation
 
@@ -49,7 +53,7 @@ class RAWUCB(Sequential, CountingPolicy):
     ----------
     alpha : float, default 1
         The theory uses 4.
-    sigma : float, default 0.5
+    sigma : float, optional
         As in `UCB`.
     windows : int, default 2
         The most windows for each doubling of h. Every h below this is used.
@@ -72,12 +76,12 @@ class RAWUCB(Sequential, CountingPolicy):
     """
 
     alpha: float = 1.0
-    sigma: float = 0.5
+    sigma: float | None = None
     windows: int = 2
 
     def __post_init__(self) -> None:
         require_range("alpha", self.alpha, 0)
-        require_positive("sigma", self.sigma)
+        require_positive_or_none("sigma", self.sigma)
         require_count("windows", self.windows, least=2)
         self._recent: dict[Label, Blocks] = {}
 
@@ -85,6 +89,9 @@ class RAWUCB(Sequential, CountingPolicy):
         add_score(self._recent.setdefault(arm, ([], [])), score, self.windows)
 
     def _rule(self, situation: Situation) -> Array:
-        width = self.sigma * sqrt(2 * self.alpha * log(situation.round))
-        arms = zip(situation.labels, situation.pending.tolist(), strict=True)
-        return np.array([tightest_bound(self._recent.get(a, ([], [])), width, n) for a, n in arms])
+        sigmas = np.broadcast_to(situation._sub_gaussian_scales(self.sigma), len(situation))
+        widths = sigmas * sqrt(2 * self.alpha * log(situation.round))
+        blocks = [self._recent.get(arm, ([], [])) for arm in situation.labels]
+        return np.array(
+            list(map(tightest_bound, blocks, widths.tolist(), situation.pending.tolist()))
+        )

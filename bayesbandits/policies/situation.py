@@ -67,6 +67,8 @@ class Situation:
         Each candidate's outcomes seen, and its decisions that wait for one.
     means : numpy.ndarray
         Each candidate's mean score so far, or 0 with no pulls.
+    noise_sds : numpy.ndarray
+        An estimate of the sd of each candidate's scores, which errs high while it has few pulls.
     total_pulls, total_pending : float
         The same counts over all arms, candidates or not.
     round : int
@@ -150,6 +152,17 @@ class Situation:
     @property
     def means(self) -> Array:
         return self._agent.tally.means[self._codes]
+
+    @property
+    def noise_sds(self) -> Array:
+        return self._agent.tally.noise_sds()[self._codes]
+
+    def _sub_gaussian_scales(self, sigma: float | None) -> Any:
+        """Return a given `sigma`, or 0.5 while all rewards are from 0 to 1, or else `noise_sds`."""
+        if sigma is not None:
+            return sigma
+        tally, least = self._agent.tally, min(self._agent.sign, 0)
+        return 0.5 if least <= tally.low and tally.high <= least + 1 else self.noise_sds
 
     @property
     def total_pulls(self) -> float:

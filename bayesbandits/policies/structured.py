@@ -67,15 +67,17 @@ class Structured(Policy):
 class Confident(Structured):
     """A policy with a confidence set: the θ whose means lie within `_widths` of those seen."""
 
-    _spread: float
+    sigma: float | None
+    _level: float  # the squared width after one pull, over sigma² ln t
 
     def _widths(self, situation: Situation, pulls: Array) -> Array:
-        level = self._spread * log(max(situation.total_pulls, 2))
-        return np.sqrt(level / (pulls + 1e-100))
+        """`pulls` runs over the situation's candidates."""
+        level = self._level * log(max(situation.total_pulls, 2))
+        return situation._sub_gaussian_scales(self.sigma) * np.sqrt(level / (pulls + 1e-100))
 
     def _confidence_set(self, situation: Situation) -> Array:
         pulls, means = self._observed(situation)
-        return self._structure.consistent(means, self._widths(situation, pulls))
+        return self._structure.consistent(means, self._widths(situation.all_arms, pulls))
 
     def _competitive(self, situation: Situation) -> Array:
         """Mark the candidates that are best somewhere in the set; all of them if it is empty."""

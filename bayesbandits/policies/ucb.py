@@ -9,7 +9,11 @@ import numpy as np
 from bayesbandits.data.divergence import FAMILIES, kl_bound, require_family
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array
-from bayesbandits.errors import require_count, require_positive, require_range
+from bayesbandits.errors import (
+    require_count,
+    require_positive_or_none,
+    require_range,
+)
 from bayesbandits.policies.base import CountingPolicy
 from bayesbandits.policies.situation import Situation
 
@@ -30,9 +34,11 @@ class UCB(_Optimistic):
 
     Parameters
     ----------
-    alpha, sigma : float, default 4 and 0.5
-        `sigma` is the noise's sub-Gaussian scale: its sd if Normal, or half its range. The
-        defaults are UCB1, for rewards in [0, 1]. alpha=3, sigma=1 gives sqrt(2 ln t³ / n).
+    alpha : float, default 4
+    sigma : float, optional
+        The noise's sub-Gaussian scale: its sd if Normal, or half its range. The default is 0.5
+        while all rewards are from 0 to 1, which gives UCB1. For other rewards it is each arm's
+        estimated sd. alpha=3, sigma=1 gives sqrt(2 ln t³ / n).
 
     Examples
     --------
@@ -44,14 +50,15 @@ class UCB(_Optimistic):
     """
 
     alpha: float = 4.0
-    sigma: float = 0.5
+    sigma: float | None = None
 
     def __post_init__(self) -> None:
         require_range("alpha", self.alpha, 0)
-        require_positive("sigma", self.sigma)
+        require_positive_or_none("sigma", self.sigma)
 
     def _bound(self, means: Array, counts: Array, situation: Situation) -> Array:
-        return means + np.sqrt(2 * self.alpha * self.sigma**2 * log(situation.round) / counts)
+        sigma = situation._sub_gaussian_scales(self.sigma)
+        return means + np.sqrt(2 * self.alpha * sigma**2 * log(situation.round) / counts)
 
 
 @dataclass(kw_only=True)
@@ -62,8 +69,8 @@ class KLUCB(_Optimistic):
     ----------
     family : {"bernoulli", "gaussian", "poisson"}, default "bernoulli"
         "bernoulli" suits any rewards in [0, 1]. A reward outside the family's range is an error.
-    sigma : float, default 1
-        The Gaussian family's sd.
+    sigma : float, optional
+        The Gaussian family's sd. By default it is estimated for each arm.
     c : float, default 0
         The theory uses 3.
 
@@ -76,12 +83,12 @@ class KLUCB(_Optimistic):
 
     _from_model = ("_sign",)
     family: str = "bernoulli"
-    sigma: float = 1.0
+    sigma: float | None = None
     c: float = 0.0
 
     def __post_init__(self) -> None:
         require_family(self.family)
-        require_positive("sigma", self.sigma)
+        require_positive_or_none("sigma", self.sigma)
         require_range("c", self.c, 0)
 
     def _bind(self, model: Model, sign: int) -> None:
@@ -95,7 +102,8 @@ class KLUCB(_Optimistic):
     def _bound(self, means: Array, counts: Array, situation: Situation) -> Array:
         log_t = log(situation.round)
         level = (log_t + self.c * log(max(log_t, 1))) / counts
-        return self._sign * kl_bound(self._sign * means, level, self.family, self.sigma, self._sign)
+        sigma = self.sigma or (situation.noise_sds if self.family == "gaussian" else 1.0)
+        return self._sign * kl_bound(self._sign * means, level, self.family, sigma, self._sign)
 
 
 @dataclass(kw_only=True)
@@ -106,7 +114,7 @@ class MOSS(_Optimistic):
     ----------
     horizon : int
         The number of rounds, T.
-    sigma : float, default 0.5
+    sigma : float, optional
         As in `UCB`.
 
     Examples
@@ -117,12 +125,12 @@ class MOSS(_Optimistic):
     """
 
     horizon: int
-    sigma: float = 0.5
+    sigma: float | None = None
 
     def __post_init__(self) -> None:
         require_count("horizon", self.horizon)
-        require_positive("sigma", self.sigma)
+        require_positive_or_none("sigma", self.sigma)
 
     def _bound(self, means: Array, counts: Array, situation: Situation) -> Array:
         shortfall = np.log(np.maximum(self.horizon / len(situation.all_arms) / counts, 1))
-        return means + 2 * self.sigma * np.sqrt(shortfall / counts)
+        return means + 2 * situation._sub_gaussian_scales(self.sigma) * np.sqrt(shortfall / counts)

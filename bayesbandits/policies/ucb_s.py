@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesbandits.data.types import Array
-from bayesbandits.errors import require_positive
+from bayesbandits.errors import require_positive, require_positive_or_none
 from bayesbandits.policies.base import IndexPolicy
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.structured import Confident
@@ -20,8 +20,10 @@ class UCBS(Confident, IndexPolicy):
 
     Parameters
     ----------
-    alpha, sigma : float, default 4 and 1
+    alpha : float, default 4
         Unlike `UCB`'s width, this has no factor 2.
+    sigma : float, optional
+        As in `UCB`.
 
     Examples
     --------
@@ -32,12 +34,12 @@ class UCBS(Confident, IndexPolicy):
     """
 
     alpha: float = 4.0
-    sigma: float = 1.0
+    sigma: float | None = None
 
     def __post_init__(self) -> None:
         require_positive("alpha", self.alpha)
-        require_positive("sigma", self.sigma)
-        self._spread = self.alpha * self.sigma**2
+        require_positive_or_none("sigma", self.sigma)
+        self._level = self.alpha
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
         candidates, plausible = self._candidates(situation), self._confidence_set(situation)

@@ -10,6 +10,7 @@ from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import Field
 from bayesbandits.errors import listing
 from bayesbandits.model.scales import scales_of
+from bayesbandits.storage.upgrade import with_learned_settings
 
 type Description = dict[str, Any]
 
@@ -23,6 +24,7 @@ def describe(problem: Problem) -> Description:
         "probes": probes,
         "readings": model.readings(probes),
         "scales": scales_of(model.schema),
+        "learned": list(model.learned_settings),
         "declared": problem.declared,
         "coords": problem.coords,
         "data": problem.data,
@@ -43,7 +45,11 @@ def _outline(problem: Problem) -> dict[str, Any]:
 
 
 def differences(old: Description, problem: Problem) -> list[str]:
+    old = with_learned_settings(old, problem.model)
     before, now, found = old["outline"], _outline(problem), []
+    for name in sorted({*old["learned"]} ^ {*problem.model.learned_settings}):
+        was, now_is = ("learned", "given") if name in old["learned"] else ("given", "learned")
+        found.append(f"{name} was {was} and is {now_is}")
     for part in before | now:
         if part not in now:
             found.append(f"{part} is missing")

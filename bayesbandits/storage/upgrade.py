@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.data.history import History
+from bayesbandits.data.model import Model
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.types import Row
 from bayesbandits.loop.events import HasHistory
@@ -38,6 +39,26 @@ def _from_2(document: Document, schema: Schema | None) -> None:
         outcome = expiry["outcome"]
         if not isinstance(outcome["value"], dict):
             outcome["value"] = {schema.conversions[0].outcome: outcome["value"]}
+
+
+def with_learned_settings(description: Document, model: Model) -> Document:
+    """Bring up to date the description of a model from before builders learned their units.
+
+    A builder's defaults were then 0 and 1, which is how it still writes the settings that it learns.
+    Only a learned noise adds a parameter, so the old model is today's at a variance of 1.
+    """
+    if "learned" in description:
+        return description
+    new = description | {"learned": list(model.learned_settings)}
+    if "noise_sd" in model.learned_settings and "variance" not in new["probes"].get(
+        "theta", ["variance"]
+    ):
+        theta = new["probes"]["theta"]
+        ones = np.ones(len(next(iter(theta.values()))))
+        new["probes"] = new["probes"] | {"theta": theta | {"variance": ones}}
+        new["outline"] = new["outline"] | {"the parameter 'variance'": "of shape ()"}
+        new["readings"] = new["readings"] | {"the prior of 'variance'": None}
+    return new
 
 
 @dataclass

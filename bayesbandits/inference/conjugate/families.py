@@ -53,6 +53,9 @@ class Cells(Stateful, ABC):
         """Return a frozen SciPy distribution, with all its parameters given by position."""
         raise NotImplementedError
 
+    def rescaled(self, factor: float, offsets: Any) -> Self:
+        raise NotImplementedError
+
     def moments(self) -> tuple[Array, Array]:
         return self.mean(), self.sd()
 
@@ -166,6 +169,12 @@ class GammaCells(Cells):
 
     def frozen(self) -> Any:
         return stats.gamma(self.a, 0, 1 / self.b)
+
+    def rescaled(self, factor: float, offsets: Any) -> Self:
+        """A rate has no offset."""
+        new = copy(self)
+        new.b = self.b / factor
+        return new
 
     def mean(self) -> Array:
         return self.a / self.b

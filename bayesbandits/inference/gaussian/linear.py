@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from copy import copy
-from dataclasses import dataclass
 from functools import partial
 from math import isfinite, nan
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from bayesbandits.data.batch import Batch, as_columns
 from bayesbandits.data.types import Array, Columns, Row, Theta
@@ -17,10 +15,10 @@ from bayesbandits.inference.draws import CHAINS, ThetaDraws
 from bayesbandits.inference.gaussian.arms import design_at_arm, draw_predictors
 from bayesbandits.inference.gaussian.core.base import Gaussian, Slopes, Term
 from bayesbandits.inference.gaussian.core.blocks import LARGE_BLOCK, BlockGaussian
+from bayesbandits.inference.gaussian.marginals import StudentMarginals
 from bayesbandits.inference.gaussian.noise import Variance
 from bayesbandits.model.closed_forms.gaussian import gaussian_form
 from bayesbandits.model.closed_forms.glm import reward_slopes
-from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.program import Program
 
 
@@ -128,10 +126,24 @@ class GaussianEngine(ModelEngine):
             scale = scale * np.sqrt(self._variance().draw(n, self._rng))
         return draw_predictors(table, self._z, contexts, n, scale, self._rng)
 
-    def marginals(self, columns: Columns, n: int, name: str | None = None) -> "_Normals | None":
-        if name is not None or self._form.reward is None:
+    def marginals(
+        self, columns: Columns, n: int, name: str | None = None
+    ) -> StudentMarginals | None:
+        variance = self._variance()
+        if name is not None or self._form.reward is None or variance.freedom <= 2:
             return None
-        return _Normals(self._form.reward, self._z, columns, n)
+        means, variances = np.empty((2, n))
+        for position in range(n):
+            row = {name: column[position] for name, column in columns.items()}
+            at_arm = design_at_arm(self._form.table, row)
+            if at_arm:
+                slopes, offset = at_arm
+            else:
+                dense, offsets = self._form.reward.row((), as_columns(row))
+                slopes, offset = Slopes.of(dense), offsets.item()
+            means[position], variances[position] = self._z.moments(slopes)
+            means[position] += offset
+        return StudentMarginals(means, np.sqrt(variances * variance.centre()), variance.freedom)
 
     def _centre(self) -> Theta:
         return self._form.theta.one([self._z.mean, self._variance().centre()])
@@ -141,33 +153,3 @@ class GaussianEngine(ModelEngine):
 
     def chains(self, length: int, rng: np.random.Generator) -> ThetaDraws:
         return self.draws(CHAINS * length, rng)
-
-
-@dataclass
-class _Normals:
-    """The `Marginals` of rewards that are affine in the weights."""
-
-    design: Kernel
-    z: Gaussian
-    columns: Columns
-    n: int
-
-    def moments(self) -> tuple[Array, Array]:
-        means, variances = np.empty((2, self.n))
-        for row in range(self.n):
-            own = {name: column[row : row + 1] for name, column in self.columns.items()}
-            slopes, offset = self.design.row((), own)
-            means[row], variances[row] = self.z.moments(Slopes.of(slopes))
-            means[row] += offset.item()
-        return means, np.sqrt(variances)
-
-    def quantile(self, level: float) -> Array:
-        means, sds = self.moments()
-        return means + ndtri(level) * sds
-
-    def cdf(self, value: float) -> Array:
-        means, sds = self.moments()
-        return ndtr((value - means) / sds)
-
-    def independent(self) -> None:
-        return None

@@ -29,6 +29,10 @@ class Variance(NamedTuple):
         shape, scale = self._posterior() if self.prior else (1, 1)
         return np.float64(scale / shape)
 
+    @property
+    def freedom(self) -> float:
+        return 2 * self._posterior()[0] if self.prior else np.inf
+
     def after(self, rows: float, misfit: Any) -> tuple[Self, Any]:
         """Add more rows. Also return the part of their log evidence that their misfit decides."""
         new = type(self)(self.prior, self.rows + rows, self.misfit + misfit)

@@ -82,7 +82,8 @@ def _form(program: Program, graph: ModelGraph) -> GaussianForm:
     designs = {name: whitener.normal_design(outcome) for name, outcome in graph.outcomes.items()}
     spreads = [part for d in designs.values() for part in (d.outputs[0], d.outputs[2])]
     shared = not depends_on(spreads, graph.given)
-    affine = not whitener.noise and not graph.given and is_affine(graph.reward, graph.theta)
+    affine = not graph.given and not depends_on([graph.reward], whitener.unit)
+    affine = affine and is_affine(graph.reward, graph.theta)
     reward = whitener.design(graph.reward) if affine else None
     form = GaussianForm(
         whitener.size, whitener.variance(), whitener.theta(), designs, reward, shared

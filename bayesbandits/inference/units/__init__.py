@@ -1,0 +1,1 @@
+"""Learns the units of a builder's model from the rows, around any other engine."""
