@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from bayesbandits.policies.greedy import EpsilonGreedy as EpsilonGreedy
     from bayesbandits.policies.halving import SuccessiveHalving as SuccessiveHalving
     from bayesbandits.policies.information import InformationDirected as InformationDirected
+    from bayesbandits.policies.information_gain import InformationGain as InformationGain
     from bayesbandits.policies.inversion import UCBG as UCBG
     from bayesbandits.policies.inversion import WAGP as WAGP
     from bayesbandits.policies.linear import GLMUCB as GLMUCB
@@ -110,6 +111,7 @@ _MODULES = {
     "Gittins": "policies.gittins",
     "InferenceWarning": "errors",
     "InformationDirected": "policies.information",
+    "InformationGain": "policies.information_gain",
     "Interval": "data.regions",
     "Journal": "storage.settings",
     "JournalError": "errors",

@@ -1,11 +1,18 @@
 """A verdict under constraints, or over a region."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bayesbandits.analysis.stopping import Stop, judge, refuse_short_expiry, require_sound_rule
+from bayesbandits.analysis.stopping import (
+    Stop,
+    judge,
+    judge_sds,
+    refuse_short_expiry,
+    require_sound_rule,
+)
 from bayesbandits.choice.chances import Chance
 from bayesbandits.choice.limits import LEAST_FOR_A_RIVAL
 from bayesbandits.choice.objectives import searched_names
@@ -26,6 +33,13 @@ _DRAWS_FOR_A_MEAN, _DRAWS_FOR_A_LOSS = 2000, 400
 def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdict:
     """Name the best arm that the limits allow, and stop only if it also beats the undecided."""
     require_sound_rule(loop, rule)
+    if rule is not None and rule.sd is not None:
+        with Look(loop) as view:
+            verdict = judge_sds(view, rule.sd)
+        if context is None and available is None and not can_name_arm(loop):
+            return verdict
+        best = judge_allowed(loop, None, context, available)
+        return replace(verdict, arm=best.arm, stop=verdict.stop or (best.arm is None and best.stop))
     if loop.limits is None:
         return judge(loop, rule, context, available)
     with Look(loop, bool(loop.limits.constraints or loop.problem.model.arms.region)) as view:
@@ -48,6 +62,13 @@ def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -
         wider = among(rivals)
         return wider if wider.arm == verdict.arm else Verdict(verdict.arm)
     return verdict
+
+
+def can_name_arm(loop: Loop) -> bool:
+    """Tell whether a verdict with no context has a best arm to name."""
+    model, limits = loop.problem.model, loop.limits
+    reads = {*model.schema.reward_reads, *(limits.reads if limits else ())}
+    return loop.updater.agent.policy._seeks_highest_mean and reads <= model.arms.columns.keys()
 
 
 def _judge_region(view: View, situation: Situation, rule: Stop | None) -> Verdict:

@@ -1,7 +1,8 @@
 """Rules for ending an experiment. They only look."""
 
-from dataclasses import dataclass
-from math import inf, log
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import inf, log, sqrt
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,19 @@ from bayesbandits.data.schema import Schema
 from bayesbandits.data.types import Array
 from bayesbandits.errors import Unsuitable, require_chance, require_positive
 from bayesbandits.inference.base import BaseEngine, warn_of_doubt
-from bayesbandits.inference.rewards import sample
+from bayesbandits.inference.rewards import held_draws, sample
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Look, View
 from bayesbandits.policies.base import Policy, chance_of_best
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
 
+_DRAWS_FOR_AN_SD = 10_000
+
 
 @dataclass(frozen=True, kw_only=True)
 class Stop:
-    """A stopping rule for `Bandit.verdict`, under any policy. Give one of the first three settings.
+    """A stopping rule for `Bandit.verdict`, under any policy. Give one of the first four settings.
 
     No rule holds under forgetting, so that pairing is refused.
 
@@ -37,6 +40,10 @@ class Stop:
         The Chernoff rule (Garivier and Kaufmann, 2016), which ignores the model's priors. Whatever
         the arms' means, and however often you look, it stops on a wrong arm with chance at most
         `delta`. The posterior rules promise that only on average over the prior.
+    sd : dict, optional
+        Stop once the posterior sd of each variable named here is this small, in every element.
+        Each is a free variable, or a Deterministic that reads no input. The verdict's `value` and
+        `threshold` are those of the one that is furthest from its goal.
     sigma : float, optional
         For `delta`, the noise's sub-Gaussian scale, as in `UCB`. Without it, rewards must be 0 or
         1. The paper proves no threshold for this case, so it takes one from a mixture martingale.
@@ -54,20 +61,32 @@ class Stop:
     >>> bandit.learn(counts, count="n")
     >>> bandit.verdict(bb.Stop(p_best=0.95)).stop, bandit.verdict(bb.Stop(expected_loss=1e-3)).stop
     (False, True)
+    >>> bandit.verdict(bb.Stop(sd={"p": 0.02})).stop
+    True
     """
 
     p_best: float | None = None
     expected_loss: float | None = None
     delta: float | None = None
+    sd: Mapping[str, float] | None = field(default=None, hash=False)
     sigma: float | None = None
 
     def __post_init__(self) -> None:
-        if sum(value is not None for value in (self.p_best, self.expected_loss, self.delta)) != 1:
-            raise ValueError("Stop needs exactly one of p_best=, expected_loss= and delta=")
+        rules = self.p_best, self.expected_loss, self.delta, self.sd
+        if sum(value is not None for value in rules) != 1:
+            raise ValueError("Stop needs exactly one of p_best=, expected_loss=, delta= and sd=")
         if self.sigma is not None and self.delta is None:
             raise ValueError("sigma= goes only with delta=")
+        if self.sd is not None:
+            if not (isinstance(self.sd, Mapping) and self.sd):
+                raise ValueError(
+                    f'sd must be a dict by variable, such as {{"threshold": 0.1}}, not {self.sd!r}'
+                )
+            object.__setattr__(self, "sd", dict(self.sd))
+            for name, value in self.sd.items():
+                require_positive(f"the sd of {name!r}", value)
         for name, value in vars(self).items():
-            if value is not None:
+            if value is not None and name != "sd":
                 (require_chance if name in ("p_best", "delta") else require_positive)(name, value)
 
 
@@ -79,7 +98,7 @@ _BROKEN_BY = {
         "it goes by the outcomes seen, which are all successes. Use Stop(p_best=)",
     ),
     "forgetting": (
-        ("delta", "p_best", "expected_loss"),
+        ("delta", "p_best", "expected_loss", "sd"),
         "it needs fixed means, and forgetting makes each look a fresh chance to stop wrongly",
     ),
 }
@@ -91,8 +110,8 @@ def _refuse_pairing(rules: Rules, rule: Stop | None, policy: Policy) -> None:
         name = f"Stop({kind}=)"
     else:
         kind, name = "policy", f"{type(policy).__name__}'s verdict"
-    for field, (kinds, reason) in _BROKEN_BY.items():
-        if kind in kinds and (setting := getattr(rules, field)):
+    for attribute, (kinds, reason) in _BROKEN_BY.items():
+        if kind in kinds and (setting := getattr(rules, attribute)):
             raise ValueError(f"{name} does not hold under {setting!r}: {reason}")
 
 
@@ -106,7 +125,24 @@ def require_sound_rule(loop: Loop, rule: Any) -> None:
     require_rule(rule)
     if rule is not None:
         _refuse_pairing(loop.rules, rule, loop.updater.agent.policy)
-        _require_highest_mean(loop.updater.agent.policy)
+        if rule.sd is None:
+            _require_highest_mean(loop.updater.agent.policy)
+
+
+def judge_sds(view: View, goals: Mapping[str, float]) -> Verdict:
+    """Compare the posterior sds of some variables with their goals. It names no arm."""
+    view.program("Stop(sd=)")
+    warn_of_doubt(view.engine)
+    draws = held_draws(view.engine, _DRAWS_FOR_AN_SD, view.rng())
+    sds = {}
+    for name, values in draws.named(list(goals), "Stop(sd=)").items():
+        variances = draws.weights @ (values - draws.weights @ values) ** 2
+        sds[name] = sqrt(np.nan_to_num(variances, nan=inf, posinf=inf).max(initial=0))
+    furthest = max(goals, key=lambda name: sds[name] / goals[name])
+    sd, goal = sds[furthest], goals[furthest]
+    if sd <= goal and view.young:
+        refuse_short_expiry(*view.young.census.late)
+    return Verdict(None, sd <= goal, sd, goal)
 
 
 def judge(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdict:

@@ -214,4 +214,4 @@ def few_draws(engine: BaseEngine, size: int, rng: np.random.Generator) -> Draws:
     if not (draws.is_whole and isinstance(draws, ThetaDraws)):
         return draws
     picks = rng.choice(len(draws.weights), size, p=draws.weights)
-    return ThetaDraws(draws.program, [values[picks] for values in draws.theta])
+    return draws.take(picks)

@@ -1,7 +1,7 @@
 """Weighted draws from a posterior, and the quantities that they imply."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Theta
+from bayesbandits.errors import ModelError
 
 if TYPE_CHECKING:
     from bayesbandits.inference.base import Drawn
@@ -100,9 +101,28 @@ class ThetaDraws(Draws):
         draws = zip(*self.theta, strict=True)
         return np.array([sampler.one(one, batch.columns, len(batch), rng)[0] for one in draws])
 
+    def take(self, picks: Array) -> "ThetaDraws":
+        """Return some of the draws, with equal weights."""
+        return ThetaDraws(self.program, [values[picks] for values in self.theta])
+
+    def log_likelihood(self, outcome: str, columns: Columns, n: int) -> Array:
+        """Return an outcome's logp, by draw and row."""
+        return self.program.likelihoods[outcome].by_row(self.theta, columns, n)
+
+    def parameters(self, outcome: str, columns: Columns, n: int) -> list[Array]:
+        """Return the parameters of an outcome's distribution, each by draw and row."""
+        return self.program.likelihoods[outcome].params.batch(self.theta, columns, n)
+
+    def named(self, names: Sequence[str], where: str = "about") -> dict[str, Array]:
+        """Return some free variables or Deterministics, each by draw and element."""
+        variables, graph = self._variables(), self.program.graph
+        lacking = {*(p.name for p in graph.parameters), *graph.deterministics} - variables.keys()
+        if lacking.intersection(names):
+            raise ModelError(f"{where} names a network's weights, but {self.lacks_theta}.")
+        return self.program.named(variables, names, where)
+
     def _variables(self) -> dict[str, Array]:
-        pairs = zip(self.program.graph.parameters, self.theta, strict=True)
-        return {p.name: own for p, own in pairs} | self.program.deterministics(self.theta)
+        return self.program.variables(self.theta)
 
     def export(self, columns: Columns | None, n: int) -> Export:
         graph = self.program.graph

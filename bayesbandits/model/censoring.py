@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from bayesbandits.data.fields import Field
+from bayesbandits.data.types import Columns
 from bayesbandits.errors import ModelError, listing
 from bayesbandits.model.graph import ModelGraph, Outcome, for_any_rows
 from bayesbandits.model.program import Program
@@ -53,6 +54,11 @@ def censored(program: Program, time: str) -> Program:
             "decision might lack it. Let the reward read it too."
         )
     return censored
+
+
+def as_final(columns: Columns, n: int) -> Columns:
+    """Mark some rows as final, so that a censored program reads them as the plain one does."""
+    return {**columns, AFTER: np.zeros(n), AGE: np.ones(n), STATE: np.full(n, FINAL)}
 
 
 def _own_law(dist: Variable, age: Variable, graph: ModelGraph) -> tuple[Variable, Variable]:

@@ -1,6 +1,6 @@
 """A reward model as array functions: all that bandits and engines see of it."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from math import prod
@@ -245,6 +245,30 @@ class Program(Model):
     def deterministics(self, theta: Theta) -> dict[str, Array]:
         values = self._deterministics.batch(theta) if self.graph.deterministics else []
         return dict(zip(self.graph.deterministics, values, strict=True))
+
+    def variables(self, theta: Theta) -> dict[str, Array]:
+        """Return the draws of each free variable, and of each Deterministic that reads no row."""
+        pairs = zip(self.graph.parameters, theta, strict=True)
+        return {p.name: own for p, own in pairs} | self.deterministics(theta)
+
+    def named(
+        self, variables: dict[str, Array], names: Iterable[str], where: str
+    ) -> dict[str, Array]:
+        """Pick some `variables`, by draw and element, without an open dimension's spare slots."""
+        graph, found = self.graph, {}
+        for name in names:
+            if name not in variables:
+                is_by_row = name in graph.row_deterministics or name in graph.columns
+                problem = "has a value for each row" if is_by_row else "is not in the model"
+                raise ValueError(
+                    f"{name!r} in {where} {problem}. Name a free variable, or a pm.Deterministic "
+                    f"that reads no input. The model's are: {listing(variables)}."
+                )
+            dims = graph.dims.get(name) or ()
+            kept = [slice(len(graph.coords[d]) if d in graph.coords else None) for d in dims]
+            values = np.asarray(variables[name], float)[(slice(None), *kept)]
+            found[name] = values.reshape(len(values), -1)
+        return found
 
     @cached_property
     def _deterministics(self) -> Kernel:

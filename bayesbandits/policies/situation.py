@@ -30,6 +30,7 @@ class Agent(Protocol):
     rng: np.random.Generator
     statistics: ArmStatistics | None
     ignores_extra: bool
+    look_seed: Any
     settled: int | None
     pending_rows: Sequence[Row]
 

@@ -12,7 +12,8 @@ class Verdict:
     Attributes
     ----------
     arm : label
-        The arm to keep. For duels, the winning item. None if no arm meets the constraints.
+        The arm to keep. For duels, the winning item. None if no arm meets the constraints, or
+        if `Stop(sd=)` is asked without a context that the reward needs.
     stop : bool
         Whether the stopping rule is met, or the constraints leave no arm to play.
     value, threshold : float or None

@@ -94,15 +94,16 @@ class Environment:
         return np.array([positions[label] for label in labels])
 
     @classmethod
-    def from_model(cls, model: Any, theta: Mapping[str, Any] | None, contexts: Any = None) -> Self:
+    def from_model(cls, model: Any, theta: Any, contexts: Any = None) -> Self:
         """Simulate a reward model.
 
         Parameters
         ----------
         model : RewardModel
             Or a builder's PyMC model. If its arms have a region, a bandit may have any arms in it.
-        theta : dict or None
-            The true value of each free variable. None draws them from the prior for each run.
+        theta : dict, xarray.DataTree or None
+            The true value of each free variable. Given a posterior, as from `Bandit.posterior` or
+            `pm.sample`, each run takes one of its draws. None draws from the prior for each run.
         contexts : DataFrame, dict of columns or function, optional
             The inputs that the arms do not set: a table, whose rows are drawn with replacement, or
             a function of a generator and n that returns a table of n rows. Include any input that

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandits.analysis.stopping import Stop
 from bayesbandits.data.fields import Field, as_given
 from bayesbandits.data.types import Array, Label, Row
 from bayesbandits.errors import listing
@@ -24,6 +25,7 @@ class Plan:
     together: bool = False
     successes_only: bool = False
     characteristics: bool = False
+    stop: Stop | None = None
 
 
 def play(episode: "Episode", environment: Environment, plan: Plan, seed: Any) -> dict[str, Array]:

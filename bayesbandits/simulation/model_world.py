@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from bayesbandits.analysis.columns import crossed
-from bayesbandits.data.arms import Arms
+from bayesbandits.data.arms import Arms, arm_index
 from bayesbandits.data.fields import as_given
 from bayesbandits.data.tables import read_table
 from bayesbandits.data.types import Array, Columns, Theta
@@ -22,7 +23,8 @@ class ModelWorlds:
     def __init__(self, model: Any, theta: Any, contexts: Any) -> None:
         model = as_reward_model(model)
         self.program, self.sign = model._model, model._sign
-        self._theta = None if theta is None else read_theta(self.program, theta)
+        self._draws = _read_posterior(self.program, theta) if _is_posterior(theta) else None
+        self._theta = None if theta is None or self._draws else read_theta(self.program, theta)
         self._contexts = contexts
         if not callable(contexts):
             self._contexts = self._read({} if contexts is None else contexts)
@@ -45,7 +47,10 @@ class ModelWorlds:
 
     def start(self, rng: np.random.Generator) -> World:
         theta = self._theta
-        if theta is None:
+        if self._draws:
+            draw = rng.integers(len(next(iter(self._draws.values()))))
+            theta = read_theta(self.program, {name: v[draw] for name, v in self._draws.items()})
+        elif theta is None:
             point = prior_points(self.program, 1, rng)
             theta = [values[0] for values in self.program.space.theta(point)]
         # Draws at chosen points have their own stream, so that no choice moves the contexts.
@@ -66,6 +71,39 @@ class ModelWorlds:
         if any(len(column) != n for column in contexts.values()):
             raise ValueError(f"the contexts function was asked for {n} rows, and gave others")
         return contexts
+
+
+def _is_posterior(theta: Any) -> bool:
+    return isinstance(theta, xr.DataTree | xr.Dataset)
+
+
+def _read_posterior(program: Program, given: xr.DataTree | xr.Dataset) -> dict[str, Array]:
+    """Return each free variable's draws along a first axis, in the order of the model's coords."""
+    if isinstance(given, xr.DataTree):
+        given = given.children.get("posterior", given).to_dataset()
+    graph, found = program.graph, {}
+    if missing := [p.name for p in graph.parameters if p.name not in given]:
+        raise ValueError(
+            f"the posterior in theta lacks {listing(missing)}. It has {listing(given.data_vars)}."
+        )
+    # `az.extract` stacks the chains and draws into one dimension.
+    sampled = [*given.attrs.get("sample_dims", ["chain", "draw"]), "sample"]
+    for parameter in graph.parameters:
+        values = given[parameter.name]
+        first = [dim for dim in dict.fromkeys(sampled) if dim in values.dims]
+        declared = [dim for dim in graph.dims.get(parameter.name) or () if dim and dim in values.dims]
+        if not first or not values.size:
+            raise ValueError(f"{parameter.name!r} in theta has no draws, by 'chain' and 'draw'")
+        for dim in set(declared) & graph.coords.keys():
+            places = values.get_index(dim).get_indexer(arm_index(graph.coords[dim]))
+            if (places < 0).any():
+                lacking = [c for c, at in zip(graph.coords[dim], places, strict=True) if at < 0]
+                raise ValueError(f"{parameter.name!r} in theta lacks the {dim} {listing(lacking)}")
+            values = values.isel({dim: places})
+        order = declared if len(declared) == len(parameter.shape) else [...]
+        array = values.transpose(*first, *order).to_numpy()
+        found[parameter.name] = array.reshape(-1, *array.shape[len(first) :])
+    return found
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.progress import track
 from threadpoolctl import threadpool_limits
 
+from bayesbandits.analysis.stopping import Stop, require_sound_rule
 from bayesbandits.bandit import Bandit
 from bayesbandits.data.types import Array
 from bayesbandits.errors import listing, require_count, require_size
@@ -42,6 +43,7 @@ def simulate(
     together: bool = False,
     successes_only: bool = False,
     characteristics: bool | None = None,
+    stop: Stop | None = None,
 ) -> SimulationResult:
     """Play bandits against an environment, many times.
 
@@ -79,6 +81,9 @@ def simulate(
     characteristics : bool, optional
         Keep what `SimulationResult.characteristics` needs, which takes longer. The default is to do
         so with `together`, or if any bandit has constraints.
+    stop : Stop, optional
+        End a run once `Bandit.verdict` says to stop. It is asked at the start and at each
+        checkpoint. The result's `pulls` then add up to the rounds that a run needed.
 
     Returns
     -------
@@ -99,6 +104,8 @@ def simulate(
     require_size("runs", runs)
     agents = _simulated(environment, bandits)
     _check_delay(delay, environment)
+    for bandit in bandits.values():
+        require_sound_rule(bandit._loop, stop)
     if characteristics is None:
         characteristics = together or any(agent.constraints for agent in agents.values())
     switches = {
@@ -109,10 +116,10 @@ def simulate(
     for name, switch in switches.items():
         if switch not in (True, False):
             raise ValueError(f"{name} must be True or False, not {switch!r}")
-    if environment._game and (characteristics or together or environment._region):
+    if environment._game and (characteristics or together or stop or environment._region):
         raise ValueError(
             "an environment from problems has its own turns and regret, so it takes no "
-            "constraints, region, together= or characteristics="
+            "constraints, region, together=, characteristics= or stop="
         )
     if n_jobs is not None and (
         not isinstance(n_jobs, Integral) or not 0 < abs(int(n_jobs)) < 10**4
@@ -124,7 +131,7 @@ def simulate(
         require_count("seed", seed, least=0, most=np.inf)
     elif resume is not None:
         raise ValueError("resume= needs a seed, so that the later runs go on from the earlier ones")
-    plan = Plan(horizon, _checkpoints(checkpoints, horizon), delay, batch, **switches)
+    plan = Plan(horizon, _checkpoints(checkpoints, horizon), delay, batch, **switches, stop=stop)
     study = Study(environment, agents, plan, np.random.SeedSequence(seed).entropy)
     signature = study.signature() if resume is not None else None
     played = finished_runs(resume, study, signature) if resume is not None and signature else []

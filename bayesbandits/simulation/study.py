@@ -39,7 +39,8 @@ class Study:
 
     def _play(self, agent: SimulatedBandit, number: int) -> dict[str, Array]:
         environment, plan, game = self.environment, self.plan, game_of(self.environment)
-        if plan.characteristics or plan.together or agent.constraints or environment._region:
+        is_trial = plan.characteristics or plan.together or plan.stop
+        if is_trial or agent.constraints or environment._region:
             game = replace(game, episode=Trial, live=True)
         episode = game.episode(agent.start([self.seed, number, 1], game.live), environment, plan)
         return play(episode, environment, plan, [self.seed, number, 0])
@@ -78,6 +79,7 @@ class Study:
             "set of bandits": [[name, agent.signature()] for name, agent in self.agents.items()],
             "environment": [f"{run['regret'].item():.6g}" for run in play_runs(pilot, [0])[0]],
             "kind of run": [name for name in switches if getattr(plan, name)] or None,
+            "stopping rule": plan.stop and repr(plan.stop),
         }
         return json.dumps(parts)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandits.analysis.allowed import can_name_arm
 from bayesbandits.choice.constraints import Budget
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.model import OUTCOME
@@ -26,7 +27,10 @@ def outcome_names(environment: Environment) -> list[str]:
 
 
 class Trial(Live):
-    """Against the best that the bandit's own constraints allow. It ends when no arm is left."""
+    """Against the best that the bandit's own constraints allow.
+
+    It ends when no arm is left, or when the plan's stopping rule is met.
+    """
 
     def __init__(self, run: Run, environment: Environment, plan: Plan) -> None:
         super().__init__(run, environment, plan)
@@ -41,7 +45,8 @@ class Trial(Live):
         self._names, self._violations = outcome_names(environment), np.zeros(len(self.pulls))
         self._sums = np.zeros((len(self.pulls), len(self._names)))
         self._cohort: list[Decision] = []
-        self._has_ended = False
+        self._looks = set(plan.checkpoints.tolist() if plan.stop else ())
+        self._has_ended = bool(plan.stop and self._bandit.verdict(plan.stop).stop)
 
     def run(self, rounds: Rounds, start: int, arrivals: Array) -> Array:
         earned = np.full(n := len(arrivals), np.nan)
@@ -60,6 +65,8 @@ class Trial(Live):
                     outcome, earned[t] = self._record(arm, self._table(own, [0], 1), 0, 0)
                 self._send(decision, outcome, arrivals.item(t, arm))
             self._deliver(start + t)
+            if start + t + 1 in self._looks and not self._has_ended:
+                self._has_ended = self._bandit.verdict(self._plan.stop).stop
         best = self._optimum.best(rounds, n)
         if not self._budgets:  # an arm that breaks a limit gains nothing by it
             return self._added(np.fmax(best - earned, 0))
@@ -102,9 +109,8 @@ class Trial(Live):
         return super().totals() | own
 
     def _named(self) -> Array:
-        named, agent, limits = np.zeros(len(self.pulls)), self._agent, self._loop.limits
-        reads = {*agent.model.schema.reward_reads, *(limits.reads if limits else ())}
-        if not (agent.policy._seeks_highest_mean and reads <= self._arms.columns.keys()):
+        named = np.zeros(len(self.pulls))
+        if not can_name_arm(self._loop):
             return named + np.nan
         if (label := self._bandit.verdict().arm) is not None:
             if self._arms.region:  # the label is a point's

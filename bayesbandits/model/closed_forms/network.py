@@ -103,7 +103,7 @@ class NetworkForm:
             raise Unsuitable("the reward reads the learned noise")
         self._program = program
         self._quantities: dict[Names, Quantities] = {(None,): self._split_named((None,))}
-        self._samplers: dict[str, Quantities] = {}
+        self._parts: dict[tuple[str, str], Quantities] = {}
         self.layers = self._find_layers(list(predictors.values()))
         self.hidden_weights = self._count_hidden(program, predictors)
 
@@ -161,12 +161,13 @@ class NetworkForm:
             return {}
         return dict(zip(self._unweighted, self._from_noise.batch(noises), strict=True))
 
-    def sampler(self, name: str) -> Quantities:
-        """Return the form of an outcome's random value."""
-        if name not in self._samplers:
-            outputs = [self._graph.outcomes[name].dist]
-            self._samplers[name] = self._split_quantities((name,), outputs)
-        return self._samplers[name]
+    def part(self, name: str, part: Literal["dist", "logp", "params"]) -> Quantities:
+        """Return the form of an outcome's random value, its logp or its parameters."""
+        if (name, part) not in self._parts:
+            found = getattr(self._graph.outcomes[name], part)
+            outputs = found if part == "params" else [found]
+            self._parts[name, part] = self._split_quantities((name,) * len(outputs), outputs)
+        return self._parts[name, part]
 
     def _split_named(self, names: Names) -> Quantities:
         return self._split_quantities(names, self._program.quantities(names).outputs)

@@ -227,16 +227,33 @@ class _TangentDraws(ThetaDraws):
     def values(
         self, columns: Columns, n: int, name: str | None = None, scale: float = 1.0
     ) -> Array:
-        parts = self._engine._form.quantities((name,))
+        return self._evaluate(self._engine._form.quantities((name,)), columns, n, scale)[0]
+
+    def log_likelihood(self, outcome: str, columns: Columns, n: int) -> Array:
+        return self._evaluate(self._engine._form.part(outcome, "logp"), columns, n)[0]
+
+    def parameters(self, outcome: str, columns: Columns, n: int) -> list[Array]:
+        return self._evaluate(self._engine._form.part(outcome, "params"), columns, n)
+
+    def _evaluate(
+        self, parts: Quantities, columns: Columns, n: int, scale: float = 1.0
+    ) -> list[Array]:
         drawn = self._predictors(parts, columns, n, scale)
-        return parts.outer.batch([drawn, *self._noises], columns, n)[0]
+        return parts.outer.batch([drawn, *self._noises], columns, n)
+
+    def take(self, picks: Array) -> ThetaDraws:
+        """They agree with these draws only along the directions that have been asked about."""
+        new = copy(self)
+        new.weights, new._normals = np.full(len(picks), 1 / len(picks)), self._normals[picks]
+        new._noises = [values[picks] for values in self._noises]
+        return new
 
     def __iter__(self) -> Iterator[Draw]:
         for normals, *noises in zip(self._whole(), *self._noises, strict=True):
             yield partial(self._engine._drawn, normals, noises)
 
     def replicate(self, batch: Batch, rng: np.random.Generator) -> Array:
-        parts, n = self._engine._form.sampler(batch.outcome), len(batch)
+        parts, n = self._engine._form.part(batch.outcome, "dist"), len(batch)
         draws = zip(self._predictors(parts, batch.columns, n), *self._noises, strict=True)
         return np.array([parts.outer.one(one, batch.columns, n, rng)[0] for one in draws])
 

@@ -1,0 +1,54 @@
+"""The posteriors that there might be, once the pending decisions have their outcomes."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesbandits.data.batch import Batch
+from bayesbandits.data.types import Columns
+from bayesbandits.errors import collecting_doubts
+from bayesbandits.inference.draws import ThetaDraws
+from bayesbandits.inference.information.outcomes import log_likelihood, simulated, where_valid
+from bayesbandits.inference.rewards import held_draws
+from bayesbandits.inference.weights import effective_size, relative, resample
+
+# The sets of outcomes that are imagined, if weights can stand for each, and if each needs a fit.
+_WEIGHED, _FITTED = 8, 2
+_FEWEST_DRAWS = 100
+
+
+def even_draws(engine: Any, size: int, rng: np.random.Generator) -> ThetaDraws:
+    """Return about `size` draws of equal weight, in a random order."""
+    draws = held_draws(engine, size, rng)
+    if np.ptp(draws.weights) == 0 and not draws.is_whole:
+        return draws
+    return draws.take(rng.permutation(resample(np.log(draws.weights + 1e-300)[None], size, rng)))
+
+
+def futures(
+    engine: Any, pending: Columns, n: int, size: int, rng: np.random.Generator
+) -> list[ThetaDraws]:
+    """Imagine outcomes for `n` pending rows several times, and return draws given each set.
+
+    The mean of a row's gain under them estimates what that row would add to the pending ones.
+    """
+    draws, each = held_draws(engine, 2 * size, rng), max(size // 4, _FEWEST_DRAWS)
+    # A network's draws are made as rows ask for them, so they must meet these before any is taken.
+    draws.values(pending, n)
+    truths = rng.choice(len(draws.weights), (_WEIGHED, 1), p=draws.weights)
+    parts = where_valid(
+        lambda kept: [simulated(draws.take(one), pending, n, rng) for one in truths[kept]], _WEIGHED
+    )
+    tables = [table for part in parts for table in part]
+    priors = np.log(draws.weights + 1e-300)
+    log_weights = [priors + log_likelihood(draws, table, n).sum(1) for table in tables]
+    sizes = [effective_size(relative(own[None])) for own in log_weights]
+    if np.median(sizes) >= min(each, effective_size(draws.weights[None]) / 4):
+        return [draws.take(rng.permutation(resample(own[None], each, rng))) for own in log_weights]
+    reads = draws.program.schema.outcome_reads
+    found = []
+    for table in tables[:_FITTED]:
+        batches = [Batch(y, {x: table[x] for x in (*reads[y], y)}, np.ones(n)) for y in reads]
+        with collecting_doubts():  # they would be about outcomes that never happened
+            found.append(even_draws(engine.fit(batches), size, rng))
+    return found

@@ -1,0 +1,174 @@
+"""A few values that stand for all that a row's outcomes might be, and their likelihoods."""
+
+from collections.abc import Callable
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from pytensor.tensor.random.op import RandomVariable
+from scipy.special import ndtr, softmax
+
+from bayesbandits.data.batch import Batch
+from bayesbandits.data.types import Array, Columns
+from bayesbandits.errors import ModelError
+from bayesbandits.inference.draws import ThetaDraws
+from bayesbandits.model.expressions import family_of
+from bayesbandits.model.kernels.likelihood import finite
+from bayesbandits.model.program import Program
+
+# One number is taken at the quantiles of these normal scores, which reach into both tails.
+_SCORES = np.linspace(-2.7, 2.7, 16)
+_LEVELS, _MASSES = ndtr(_SCORES), softmax(-(_SCORES**2) / 2)
+# Whole numbers with up to this many values are listed. Several real numbers get this many samples.
+_MOST_LISTED, _SAMPLES = 24, 64
+_MOST_BINARY = 5
+# A law that only PyTensor can simulate takes one draw of θ at a time, so each gives many copies.
+_LOOPED_DRAWS, _COPIES = 32, 64
+
+
+class Nodes(NamedTuple):
+    """Arrays run over node, and then row. A row with fewer nodes has spare ones, with no mass."""
+
+    values: dict[str, Array]
+    masses: Array
+    is_listed: Array  # by row: whether these are all its values, so that each has its own chance
+
+
+def nodes_of(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> Nodes:
+    """Place each row's nodes. All rows use the same random numbers, so near rows get near nodes."""
+    program = draws.program
+    fields = program.schema.outcomes
+    laws = [family_of(outcome.dist) for outcome in program.graph.outcomes.values()]
+    shapes = {field.shape for field in fields.values()}
+    if set(laws) == {"Bernoulli"} and shapes == {()} and len(laws) <= _MOST_BINARY:
+        table = np.array(list(product((0, 1), repeat=len(laws))))
+        table, masses, is_listed = table[:, None].repeat(n, 1), np.ones((len(table), n)), [True] * n
+    else:
+        sample, is_whole = _sampler(draws, columns, n), all(f.whole for f in fields.values())
+        found = [_place(sample(row, np.random.default_rng(seed)), is_whole) for row in range(n)]
+        most = max(len(own) for own, _, _ in found)
+        table = np.stack([np.resize(own, (most, own.shape[1])) for own, _, _ in found], 1)
+        masses = np.stack([np.append(own, np.zeros(most - len(own))) for _, own, _ in found], 1)
+        is_listed = [listed for _, _, listed in found]
+    ends = np.cumsum([np.prod(field.shape, dtype=int) for field in fields.values()])
+    values = {
+        name: own.reshape(len(table), n, *field.shape).astype(field.dtype)
+        for (name, field), own in zip(fields.items(), np.split(table, ends[:-1], 2), strict=True)
+    }
+    return Nodes(values, masses, np.array(is_listed))
+
+
+@np.errstate(all="ignore")
+def log_likelihood(draws: ThetaDraws, columns: Columns, n: int) -> Array:
+    """Return the joint logp of all the outcomes, by draw and row. It is always finite."""
+    parts = [draws.log_likelihood(name, columns, n) for name in draws.program.graph.outcomes]
+    return finite(sum(parts[1:], parts[0]))
+
+
+def simulated(one: ThetaDraws, columns: Columns, n: int, rng: np.random.Generator) -> Columns:
+    """Add outcomes from a single draw to some rows. An outcome may read the earlier ones."""
+    rows = dict(columns)
+    for name in one.program.graph.outcomes:
+        try:
+            (drawn,) = one.replicate(Batch(name, rows, np.ones(n)), rng)
+        except NotImplementedError:
+            raise ModelError(
+                f"InformationGain must simulate {name!r}, which has only a logp. Give its "
+                "CustomDist dist= or random=."
+            ) from None
+        rows[name] = drawn.astype(one.program.schema.outcomes[name].dtype)
+    return rows
+
+
+def _place(sample: Array, is_whole: bool) -> tuple[Array, Array, bool]:
+    """Turn one row's outcomes, by sample and element, into nodes and their masses."""
+    is_scalar = sample.shape[1] == 1
+    if is_whole:
+        values = np.unique(sample)[:, None] if is_scalar else np.unique(sample, axis=0)
+        if len(values) <= _MOST_LISTED:
+            if is_scalar:  # a value that is too rare to have been drawn may still tell most
+                values = np.vstack([values[:1] - 1, values, values[-1:] + 1])
+            return values, np.ones(len(values)), True
+    if is_scalar:
+        return np.sort(sample, 0)[(_LEVELS * len(sample)).astype(int)], _MASSES, False
+    picks = np.linspace(0, len(sample) - 1, _SAMPLES).astype(int)
+    return sample[picks], np.ones(_SAMPLES), False
+
+
+def _sampler(
+    draws: ThetaDraws, columns: Columns, n: int
+) -> Callable[[int, np.random.Generator], Array]:
+    """Return a function that simulates one of the rows, by sample and element."""
+    program, size = draws.program, len(draws.weights)
+    fields = program.schema.outcomes
+    if not program.derive(_are_plain):
+        singles = [draws.take(np.array([i])) for i in range(min(size, _LOOPED_DRAWS))]
+
+        def looped(row: int, rng: np.random.Generator) -> Array:
+            copies = {name: own[row : row + 1].repeat(_COPIES, 0) for name, own in columns.items()}
+
+            def under(kept: slice) -> Array:
+                found = [simulated(one, copies, _COPIES, rng) for one in singles[kept]]
+                return np.vstack([np.hstack([_flat(f[name]) for name in fields]) for f in found])
+
+            return np.vstack(where_valid(under, len(singles)))
+
+        return looped
+    laws = [
+        (outcome.dist.owner.op, fields[name].shape, draws.parameters(name, columns, n))
+        for name, outcome in program.graph.outcomes.items()
+    ]
+
+    def at_once(row: int, rng: np.random.Generator) -> Array:
+        def under(kept: slice) -> Array:
+            parts = []
+            for op, shape, parameters in laws:
+                own = [values[kept, row % values.shape[1]] for values in parameters]
+                count = (len(own[0]), *shape[: len(shape) - op.ndim_supp])
+                parts.append(_flat(op.rng_fn(rng, *own, count)))
+            return np.hstack(parts)
+
+        return np.vstack(where_valid(under, size))
+
+    return at_once
+
+
+def _are_plain(program: Program) -> bool:
+    """Tell whether NumPy can simulate each outcome from its parameters, for all draws at once."""
+    graph = program.graph
+    return all(
+        isinstance(outcome.dist.owner.op, RandomVariable)
+        and outcome.family != "CustomDist"
+        and outcome.params
+        and graph.outcomes.keys().isdisjoint(graph.reads(outcome.params))
+        for outcome in graph.outcomes.values()
+    )
+
+
+def where_valid[T](under: Callable[[slice], T], size: int) -> list[T]:
+    """Simulate under the draws that allow it. NumPy refuses all of them for one vast rate."""
+    parts, waiting = [], [slice(0, size)]
+    while waiting:
+        kept = waiting.pop()
+        try:
+            parts.append(under(kept))
+        except ModelError:
+            raise
+        except ValueError:
+            middle = (kept.start + kept.stop) // 2
+            if middle > kept.start:
+                waiting += [slice(middle, kept.stop), slice(kept.start, middle)]
+    if not parts:
+        raise undefined()
+    return parts
+
+
+def undefined() -> ValueError:
+    return ValueError(
+        "the outcome at some arm has no valid distribution. Look in the model for 0/0, the log or "
+        "root of a negative number, or a scale that is not positive."
+    )
+
+
+def _flat(values: Array) -> Array:
+    return np.reshape(values, (len(values), -1))
