@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from bayesbandits.model.builders import preference_model as preference_model
     from bayesbandits.model.estimator_model import EstimatorModel as EstimatorModel
     from bayesbandits.model.reward_model import RewardModel as RewardModel
+    from bayesbandits.model.tabular import tabular_model as tabular_model
     from bayesbandits.policies.base import Policy as Policy
     from bayesbandits.policies.competitive import Competitive as Competitive
     from bayesbandits.policies.duels import DoubleThompson as DoubleThompson
@@ -68,6 +69,7 @@ if TYPE_CHECKING:
     from bayesbandits.policies.situation import Situation as Situation
     from bayesbandits.policies.thompson import ThompsonSampling as ThompsonSampling
     from bayesbandits.policies.top_two import TopTwoThompson as TopTwoThompson
+    from bayesbandits.policies.ts_ucb import TSUCB as TSUCB
     from bayesbandits.policies.ucb import KLUCB as KLUCB
     from bayesbandits.policies.ucb import MOSS as MOSS
     from bayesbandits.policies.ucb import UCB as UCB
@@ -136,6 +138,7 @@ _MODULES = {
     "Situation": "policies.situation",
     "Stop": "analysis.stopping",
     "SuccessiveHalving": "policies.halving",
+    "TSUCB": "policies.ts_ucb",
     "ThompsonDuels": "policies.duels",
     "ThompsonSampling": "policies.thompson",
     "TopTwoThompson": "policies.top_two",
@@ -155,6 +158,7 @@ _MODULES = {
     "poisson_model": "model.builders",
     "preference_model": "model.builders",
     "simulate": "simulation.runner",
+    "tabular_model": "model.tabular",
 }
 __all__ = ["bounds", "oracles", "plots", "problems"]
 __all__ += list(_MODULES)

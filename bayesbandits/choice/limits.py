@@ -66,10 +66,13 @@ class Limits:
             self._check_quantity(rule)
         self.drawn = [*(arms.region.parts.values() if arms.region else ()), *self.by_draw]
         self.drawn += self.budgets
-        # A budget is paced by what the arms earn, and a policy's own scores do not say that.
-        refused = self.budgets if isinstance(policy, ScoringPolicy) else self.drawn
+        refused = self.drawn
+        if isinstance(policy, ScoringPolicy):  # a budget is paced by what the arms earn
+            refused = [] if policy._scores_are_rewards else [*self.budgets]
         if refused and not (type(policy) is ThompsonSampling and policy.scale == 1):
-            raise ValueError(f"{refused[0]} needs ThompsonSampling(), and not {policy!r}")
+            raise ValueError(
+                f"{refused[0]} needs ThompsonSampling() or TSUCB(), and not {policy!r}"
+            )
         if arms.region and (rules.propensities or rules.floor):
             raise ValueError(
                 f"a point of {self.drawn[0]} has no chance of its own, so there can be no "

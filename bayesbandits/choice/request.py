@@ -80,7 +80,8 @@ class Request:
         policy, sign = self._agent.policy, self._agent.sign
         if not isinstance(policy, ScoringPolicy):
             return None
-        scorer = policy._scorer(situation, rng, repeats)
+        thompson = self._thompson_points if situation._arms.region else self._thompson_mixes
+        scorer = policy._scorer(situation, rng, repeats, partial(thompson, situation, rng))
         return lambda columns, n: sign * scorer(columns, n)
 
     # Listed arms
@@ -119,6 +120,19 @@ class Request:
         _require_any(chances, *self._limits.by_draw)
         return chances / chances.sum()
 
+    def _thompson_mixes(
+        self, situation: Situation, rng: np.random.Generator, size: int
+    ) -> tuple[Columns, Array, Array]:
+        draws, n = held_draws(self._agent.posterior, size, rng), len(situation)
+        picks = rng.choice(len(draws.weights), size, p=draws.weights) if draws.is_whole else None
+        columns, shares = self._paced(
+            situation.context, situation.inputs, n, _MOST_CELLS // (size * n)
+        )
+        values = [draws.values(columns, len(shares) * n, name) for name in self._limits.names]
+        values = values if picks is None else [own[picks] for own in values]
+        mixes = self._mixes(values, shares, situation.labels)
+        return situation.inputs, mixes, self._agent.sign * values[0][:, :n]
+
     def _paced(
         self, context: Row, columns: Columns, n: int, most: int = _MOST_CONTEXTS
     ) -> tuple[Columns, Array]:
@@ -155,10 +169,8 @@ class Request:
         limits.require_inputs(situation)
         if limits.ladders:
             situation = situation.take(np.flatnonzero(self._within_reach(situation)))
-        arms, cache = situation._arms, situation._cached()
-        if (search := cache.get("search")) is None:
-            search = cache["search"] = Search(arms, situation.context)
-        point = self._search(search, situation.context, self._scorer(situation, agent.rng))
+        arms, search = situation._arms, _search_of(situation)
+        point, _ = self._search(search, situation.context, self._scorer(situation, agent.rng))
         inputs = search.inputs(point)
         if self._spending:
             self._spending.plan({**situation.context, **inputs})
@@ -168,7 +180,22 @@ class Request:
             limits.model.check_indices(chosen.inputs, 1)
         return chosen, 0, nan
 
-    def _search(self, search: Search, context: Row, scorer: Scorer | None) -> Point:
+    def _thompson_points(
+        self, situation: Situation, rng: np.random.Generator, size: int
+    ) -> tuple[Columns, Array, Array]:
+        search = _search_of(situation)
+        points, draws = zip(
+            *(self._search(search, situation.context) for _ in range(size)), strict=True
+        )
+        rows, units = np.array([p.row for p in points]), np.array([p.units for p in points])
+        columns = search.at(rows, units)
+        rewards = np.array([drawn(columns, size)[0] for drawn in draws])
+        return columns, np.eye(size), self._agent.sign * rewards
+
+    def _search(
+        self, search: Search, context: Row, scorer: Scorer | None = None
+    ) -> tuple[Point, Drawn]:
+        """Also return the draw under which the point was found."""
         limits, engine = self._limits, self._agent.posterior
         rules, names = limits.searched
         costly = [partial(c.slack, c.rule._needed) for c in self._chances if c.rule not in rules]
@@ -188,7 +215,7 @@ class Request:
             else:
                 point = search.best(objective)
             if point.is_allowed:
-                return point
+                return point, drawn
             closest = closest if closest and closest.rank > point.rank else point
         raise NoArmError(f"no arm is left by {_named([*limits.constraints, *limits.budgets])}")
 
@@ -233,6 +260,13 @@ class Request:
             pick = picks[drawn_from(mix, self._agent.rng)[0]]
             return Point(mixed, search.rows.item(pick), search.units[pick])
         return point if point.is_allowed else search.best(Objective(thrifty, costly))
+
+
+def _search_of(situation: Situation) -> Search:
+    cache = situation._cached()
+    if "search" not in cache:
+        cache["search"] = Search(situation._arms, situation.context)
+    return cache["search"]
 
 
 def _rescored(scorer: Scorer, drawn: Drawn, columns: Columns, n: int) -> list[Array]:

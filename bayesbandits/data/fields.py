@@ -19,6 +19,8 @@ from bayesbandits.errors import listing
 
 PLAIN_NUMBERS = frozenset([float, int, bool, np.float64, np.int64, np.int32, np.bool_])
 _LARGEST, _LARGEST_WHOLE = 1e308, 2**53
+# In a field that allows gaps, any label that the model has never heard of becomes this one.
+OTHER = "(other)"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Field:
     codes: Mapping[Any, int] = field(default_factory=dict)  # that axis's string coords
     labelled: bool = False  # `codes` has labels of any kind, and users never give a position
     open_dim: str | None = None  # the dimension, if a new label joins it
+    gap: float | None = None  # what a missing value is kept as, if the model allows one
 
     @cached_property
     def scalar(self) -> type:
@@ -51,7 +54,9 @@ class Field:
 
     def as_given(self, values: Any) -> Any:
         """Turn a checked value, or a column of them, back into what a user would give."""
-        return self._labels[np.asarray(values, int)] if self.labelled else values
+        if self.labelled:
+            return self._labels[np.asarray(values, int)]
+        return values if self.gap is None else np.where(values == self.gap, np.nan, values)[()]
 
     def one(self, value: Any) -> Any:
         """Check one row's value, and return it as a Python number or a new array."""
@@ -89,6 +94,10 @@ class Field:
         return ValueError(f"{self.name!r}{where} {problem}")
 
     def _numbers(self, values: Any, rows: Sequence[Any] | None) -> Array:
+        numbers = self._numbers_or_nan(values, rows)
+        return numbers if self.gap is None else np.where(np.isnan(numbers), self.gap, numbers)
+
+    def _numbers_or_nan(self, values: Any, rows: Sequence[Any] | None) -> Array:
         if sparse.issparse(values):
             values = values.toarray()
         elif isinstance(values := as_pandas(values), pd.Series | pd.Index | pd.DataFrame):
@@ -151,6 +160,8 @@ class Field:
             return self.codes[value]
         if pd.isna(value) is True:
             return np.nan
+        if self.gap is not None and isinstance(value, Hashable):
+            return self.codes[OTHER]
         like = "a label like" if self.open_dim else "one of"
         raise ValueError(f"is {value!r}; it must be {like} {listing(self.codes)}")
 

@@ -1,4 +1,4 @@
-"""Each arm's count, and the mean and spread of its scores, for the policies that need no posterior."""
+"""Each arm's count, mean and spread, for the policies that need no posterior."""
 
 from collections.abc import Sequence
 from math import inf
@@ -71,7 +71,7 @@ class ArmStatistics(Stateful):
                 self.add(code, min(max(mean, self.low), self.high), weight)
 
     def moments(self) -> tuple[float, float]:
-        """Return the mean and variance of the scores, where each arm that was tried counts alike."""
+        """Return the scores' mean and variance, where each arm that was tried counts alike."""
         shares = np.minimum(self.pulls, 1)
         total = shares.sum() or 1.0
         mean = shares.dot(self.means) / total

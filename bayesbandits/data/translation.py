@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from bayesbandits.data.arms import Arms
-from bayesbandits.data.fields import Field
+from bayesbandits.data.fields import OTHER, Field
 from bayesbandits.data.history import History
 from bayesbandits.data.model import Model
 from bayesbandits.data.past import refuse_impossible
@@ -66,7 +66,7 @@ def _rounded_labels(labels: list[Label], arms: Arms) -> dict[Label, Label]:
 
 def _recoded(values: Array, old: Field, new: Field) -> Array:
     """An index follows its label, wherever the new model lists it, or becomes NaN."""
-    moved = np.full(values.shape, np.nan)
+    moved = np.where(np.isnan(values), np.nan, np.nan if new.gap is None else new.codes[OTHER])
     for text in old.codes.keys() & new.codes.keys():
         moved[values == old.codes[text]] = new.codes[text]
     return moved
@@ -76,7 +76,11 @@ def _recode_labels(rows: Rows, fields: dict[str, Field], model: Model) -> None:
     for name, field in model.schema.fields.items():
         if name in fields and name not in model.arms.columns and field.codes and fields[name].codes:
             for text, code in fields[name].codes.items():
-                if text not in field.codes and (rows.columns[name] == code).any():
+                if (
+                    text not in field.codes
+                    and field.gap is None
+                    and (rows.columns[name] == code).any()
+                ):
                     raise ValueError(f"the history has {name} = {text!r}, which the model lacks")
             pairs = {
                 (code, field.codes[a]) for a, code in fields[name].codes.items() if a in field.codes

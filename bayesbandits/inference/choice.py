@@ -1,6 +1,7 @@
 """Chooses the fastest engine that is right for a model. docs/speed.md states the rule."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from bayesbandits.inference.gaussian.discounted import gaussian_engine
 from bayesbandits.inference.gaussian.glm import GLMEngine
 from bayesbandits.inference.gaussian.kalman.engine import KalmanEngine
 from bayesbandits.inference.gaussian.linear import GaussianEngine
+from bayesbandits.inference.gaussian.tabular import TabularEngine
 from bayesbandits.inference.ladder import Ladder
 from bayesbandits.inference.particles.engine import ImportanceEngine, SMCEngine
 from bayesbandits.inference.refit.advi import ADVIEngine
@@ -159,6 +161,8 @@ def choose_engine(
         engine = _for_estimator(program, inference, rng)
         engine.why = "an estimator gives only point estimates"
         return engine
+    with suppress(Unsuitable):
+        return _for_table(program, inference, rng)
     # The gaussian engine is the conjugate one for a Normal whose variance or prior is learned.
     is_normal = any(outcome.family == "Normal" for outcome in program.graph.outcomes.values())
     standard = "gaussian" if is_normal and inference == "conjugate" else inference
@@ -167,6 +171,14 @@ def choose_engine(
         return with_learned_units(program, rng, build)
     except Unsuitable:
         return _for_program(program, rng, inference, discounts)
+
+
+def _for_table(program: Program, inference: Any, rng: np.random.Generator) -> BaseEngine:
+    engine = TabularEngine(program, rng)
+    if inference not in ("auto", "gaussian"):
+        raise ModelError("only the gaussian engine learns the scales of tabular_model()")
+    engine.why = "the model is that of tabular_model()"
+    return engine
 
 
 def _for_program(

@@ -6,10 +6,14 @@ import numpy as np
 
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.inference.base import BaseEngine, ModelEngine
+from bayesbandits.inference.draws import Draws, ThetaDraws
+from bayesbandits.inference.weights import systematic
 
 # A sample of no given size has as many draws as fit in this many numbers.
 _SAMPLE_ELEMENTS = 4_000_000
 _FEWEST_DRAWS, _MOST_DRAWS = 2000, 100_000
+# With this many draws, a mean is off by a sixteenth of its sd.
+_DRAWS_FOR_MOMENTS = 256
 # Limits on the elements of θ that are held at one time: while streaming, and in one piece.
 _CHUNK_ELEMENTS, _MOST_ELEMENTS = 2**22, 2**24
 
@@ -68,7 +72,34 @@ def moments(
     """Return each row's posterior mean and sd."""
     if exact := engine.marginals(columns, n):
         return exact.moments()
-    rewards, weights = sample(engine, columns, n, rng, _FEWEST_DRAWS)
+    return _sample_moments(*sample(engine, columns, n, rng, _FEWEST_DRAWS))
+
+
+def few_draws(engine: BaseEngine, rng: np.random.Generator) -> Draws:
+    """Return just enough draws for a reward's mean and sd, even if the engine holds more."""
+    draws = engine.draws(_DRAWS_FOR_MOMENTS, rng)
+    if isinstance(draws, ThetaDraws) and len(draws.weights) > 2 * _DRAWS_FOR_MOMENTS:
+        return draws.take(systematic(draws.weights[None], _DRAWS_FOR_MOMENTS, rng))
+    return draws
+
+
+def moments_and_draws(
+    engine: BaseEngine, columns: Columns, n: int, rng: np.random.Generator, size: int
+) -> tuple[Array, Array, Array]:
+    """Return each row's mean and sd, and `size` equally weighted draws of all the rows."""
+    exact = engine.marginals(columns, n)
+    cells = exact.independent() if exact else None
+    if cells is not None:
+        return *cells.moments(), cells.sample(size, rng)
+    wanted = size if exact else max(size, _DRAWS_FOR_MOMENTS)
+    rewards, weights = sample(engine, columns, n, rng, wanted)
+    means, sds = exact.moments() if exact else _sample_moments(rewards, weights)
+    if len(rewards) != size or np.ptp(weights):
+        rewards = rewards[rng.choice(len(weights), size, p=weights / weights.sum())]
+    return means, sds, rewards
+
+
+def _sample_moments(rewards: Array, weights: Array) -> tuple[Array, Array]:
     means = weights @ rewards
     return means, np.sqrt(weights @ (rewards - means) ** 2)
 

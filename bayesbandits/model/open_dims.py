@@ -49,13 +49,18 @@ def with_slots(dim: str, declared: Sequence[Label], members: int) -> list[Label]
 
 
 def with_labels(
-    graph: ModelGraph, members: Members, levels: Mapping[str, Mapping[Label, int]]
+    graph: ModelGraph,
+    members: Members,
+    levels: Mapping[str, Mapping[Label, int]],
+    gaps: Mapping[str, float],
 ) -> ModelGraph:
     """Make the inputs that index an open dimension, and those with `levels`, take only labels."""
     fields = dict(graph.fields)
     for name in levels.keys() & fields.keys():
         length = max(levels[name].values()) + 1
         fields[name] = replace(fields[name], codes=levels[name], length=length, labelled=True)
+    for name in gaps.keys() & fields.keys():
+        fields[name] = replace(fields[name], gap=gaps[name])
     for dim, labels in members.items():
         codes = dict(zip(labels, range(len(labels)), strict=True))
         if not (

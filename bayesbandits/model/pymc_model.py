@@ -38,6 +38,7 @@ class Naming:
     levels: Mapping[str, Mapping[Label, int]] = field(default_factory=dict)  # by input or outcome
     declared: Members = field(default_factory=dict)  # the open dimensions' first members
     exported: Mapping[str, str] = field(default_factory=dict)  # variables' names in `posterior`
+    gaps: Mapping[str, float] = field(default_factory=dict)  # by input, a missing value's stand-in
 
 
 class PyMCModel(Program):
@@ -64,13 +65,13 @@ class PyMCModel(Program):
         named = [name for name in arms if isinstance(name, str)] if is_table(arms) else []
         graph, source = read_model(model, reward, named), SourceModel(model)
         if not (members := read_open_dims(open_dims, graph)):
-            return cls(with_labels(graph, {}, naming.levels), arms, source, naming)
+            return cls(with_labels(graph, {}, naming.levels, naming.gaps), arms, source, naming)
         naming = replace(naming, declared=members)
 
         def padded(members: Members) -> tuple[SourceModel, ModelGraph]:
             slots = {d: with_slots(d, naming.declared[d], len(m)) for d, m in members.items()}
             larger, graph = source.resized(reward, slots, {}, named)
-            return larger, with_labels(graph, members, naming.levels)
+            return larger, with_labels(graph, members, naming.levels, naming.gaps)
 
         larger, open_graph = padded(members)
         indices = [field for field in open_graph.fields.values() if field.open_dim]
@@ -80,6 +81,9 @@ class PyMCModel(Program):
         refuse_coupled_members(graph, program, open_dims)
         return program
 
+    def pymc_model(self) -> Any:
+        return self._source.copy()
+
     def reading(self, names: Iterable[str]) -> Self:
         graph = self.graph
         wanted = {read for name in names for read in graph.frozen_inputs.get(name, [name])}
@@ -88,7 +92,7 @@ class PyMCModel(Program):
             return self
         if key not in self._readings:
             source, new = self._source.resized(graph.reward_name, {}, {}, {*graph.inputs, *key})
-            new = with_labels(new, self._members, self._naming.levels)
+            new = with_labels(new, self._members, self._naming.levels, self._naming.gaps)
             is_same = list(new.inputs) == list(graph.inputs)
             self._readings[key] = (
                 None if is_same else type(self)(new, self.arms, source, self._naming)
@@ -207,7 +211,7 @@ class PyMCModel(Program):
             source, graph = last[1]
         elif members == self._members:
             return source, graph
-        return source, with_labels(graph, members, self._naming.levels)
+        return source, with_labels(graph, members, self._naming.levels, self._naming.gaps)
 
     def grown(self, growth: Growth) -> Self:
         source, graph = self._resized(growth.coords, growth.data)
@@ -234,7 +238,9 @@ class PyMCModel(Program):
                     f"for only {spare} just now. Take fewer at a time, or select with them first."
                 )
             members[dim] = [*members[dim], *labels]
-        return self._relabelled(with_labels(self.graph, members, self._naming.levels))
+        return self._relabelled(
+            with_labels(self.graph, members, self._naming.levels, self._naming.gaps)
+        )
 
     def _relabelled(self, graph: ModelGraph) -> Self:
         new = copy(self)

@@ -103,6 +103,25 @@ class RewardModel:
         self._model = PyMCModel.read(model, name, arms, list(dims), naming)
         self._sign = sign_of(minimize)
 
+    @classmethod
+    def _named(cls, pymc_model: pm.Model, arms: Any, naming: Naming) -> "RewardModel":
+        """Read a model of the library's own, whose inputs take labels or missing values."""
+        new = object.__new__(cls)
+        new._model, new._sign = PyMCModel.read(pymc_model, None, arms, [], naming), 1
+        return new
+
+    @property
+    def pymc_model(self) -> pm.Model:
+        """A copy of the PyMC model, to print, draw, sample or extend.
+
+        Examples
+        --------
+        >>> import bayesbandits as bb
+        >>> bb.preference_model(["tea", "coffee"]).pymc_model.free_RVs
+        [strength]
+        """
+        return self._model.pymc_model()
+
     @property
     def rows(self) -> pd.DataFrame:
         """The data that the model was built on, as a table for `Bandit.learn`.
@@ -184,10 +203,14 @@ def as_reward_model(model: Any) -> RewardModel:
     if not isinstance(model, pm.Model):
         wrap = ". Wrap it: RewardModel(model, arms)." * _is_bambi(model)
         raise ValueError(f"expected a RewardModel, not {type(model).__name__}{wrap}")
-    labels = model.coords.get("arm")
-    if labels is None or "arm_index" not in model.named_vars:
+    if model.coords.get("arm") is None or "arm_index" not in model.named_vars:
         raise ModelError(
             "a PyMC model does not say what its arms are. Wrap it: "
             'RewardModel(model, arms={"dose": [0, 5, 10]}).'
         )
-    return RewardModel(model, pd.DataFrame({"arm_index": range(len(labels))}, arm_index(labels)))
+    return RewardModel(model, indexed_arms(model))
+
+
+def indexed_arms(model: pm.Model) -> pd.DataFrame:
+    labels = model.coords["arm"]
+    return pd.DataFrame({"arm_index": range(len(labels))}, arm_index(labels))

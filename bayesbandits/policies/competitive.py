@@ -34,7 +34,7 @@ class Competitive(Confident):
         Any policy, a user's own included.
     alpha : float, default 3
     sigma : float, optional
-        The noise's sub-Gaussian scale. The default is the policy's own `sigma`, or else as in `UCB`.
+        The noise's sub-Gaussian scale. The default is the policy's own `sigma`, or else `UCB`'s.
     gamma, decay : float, default 0 and 1.1
         With chance gamma / t^decay, play the most informative arm instead. The paper uses 30.
     information : {"variance", "entropy"}, default "variance"

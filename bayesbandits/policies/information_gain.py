@@ -88,7 +88,7 @@ class InformationGain(ScoringPolicy):
             )
         self._subset = self.about
 
-    def _scorer(self, situation: Situation, rng: np.random.Generator, repeats: int) -> Scorer:
+    def _scorer(self, situation: Situation, *_: Any) -> Scorer:
         from bayesbandits.inference.information.futures import even_draws, futures  # imports PyMC
         from bayesbandits.inference.information.gain import Gain
         from bayesbandits.model.censoring import as_final

@@ -129,7 +129,7 @@ class GLMUCB(_Ridge):
     Parameters
     ----------
     rho : float, optional
-        In units of the reward. The default is half of `UCB`'s sigma, so 0.25 for rewards from 0 to 1.
+        In units of the reward. The default is half of `UCB`'s sigma: 0.25 for rewards in [0, 1].
     ridge : float, default 1
 
     Examples

@@ -11,6 +11,9 @@ from bayesbandits.policies.situation import Situation
 
 # Given some rows and their number, it returns scores by repeat and row. The highest is played.
 type Scorer = Callable[[Columns, int], Array]
+# Makes about this many Thompson choices within the limits. It returns the rows that they are among
+# and, by choice and row, the chance of playing the row and the score that was drawn for it.
+type ThompsonChoices = Callable[[int], tuple[Columns, Array, Array]]
 
 
 class ScoringPolicy(Policy):
@@ -20,8 +23,17 @@ class ScoringPolicy(Policy):
     constraint with no chance is settled by one posterior draw, as it is for Thompson sampling.
     """
 
+    # Whether `_scorer` is on the scale of the rewards, so that a budget can be paced by it.
+    _scores_are_rewards = False
+
     @abstractmethod
-    def _scorer(self, situation: Situation, rng: np.random.Generator, repeats: int) -> Scorer:
+    def _scorer(
+        self,
+        situation: Situation,
+        rng: np.random.Generator,
+        repeats: int,
+        thompson: ThompsonChoices | None,
+    ) -> Scorer:
         """Make the random draws of `repeats` independent choices, and return their scores.
 
         The function must always give a row the same score, as a search calls it many times. It
@@ -30,7 +42,8 @@ class ScoringPolicy(Policy):
         """
 
     def _scores(self, situation: Situation, rng: np.random.Generator, repeats: int) -> Array:
-        return self._scorer(situation, rng, repeats)(*situation._rows())
+        """Score listed candidates that no limit restricts, by repeat and candidate."""
+        return self._scorer(situation, rng, repeats, None)(*situation._rows())
 
     def choose(self, situation: Situation, rng: np.random.Generator) -> int:
         return situation.best(self._scores(situation, rng, 1)[0], rng)

@@ -44,7 +44,7 @@ def _from_2(document: Document, schema: Schema | None) -> None:
 def with_learned_settings(description: Document, model: Model) -> Document:
     """Bring up to date the description of a model from before builders learned their units.
 
-    A builder's defaults were then 0 and 1, which is how it still writes the settings that it learns.
+    A builder's defaults were then 0 and 1, and it still writes those for what it learns.
     Only a learned noise adds a parameter, so the old model is today's at a variance of 1.
     """
     if "learned" in description:

@@ -14,7 +14,7 @@ class Near(ScoringPolicy):
     needs = ("posterior",)
     _reads_pending_rows = True
 
-    def _scorer(self, situation, rng, repeats):
+    def _scorer(self, situation, rng, repeats, thompson):
         aim = 3 - len(situation._agent.pending_rows)
         return lambda columns, n: -((columns["x"][None] - aim) ** 2)
 

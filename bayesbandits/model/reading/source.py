@@ -26,7 +26,7 @@ class SourceModel:
         except Exception as error:  # a model that cannot be copied is still fine until it grows
             self._copy = error.with_traceback(None)
 
-    def _model(self) -> pm.Model:
+    def copy(self) -> pm.Model:
         if isinstance(self._copy, Exception):
             raise ModelError(
                 f"the model could not be copied ({self._copy}), so it cannot grow. Build the "
@@ -36,7 +36,7 @@ class SourceModel:
 
     def whole_coords(self, coords: dict[str, Any]) -> dict[str, list[Any]]:
         """Accept each dimension's new labels, with or without the old ones before them."""
-        known, whole = self._model().coords if coords else {}, {}
+        known, whole = self.copy().coords if coords else {}, {}
         for dim, given in coords.items():
             if known.get(dim) is None:
                 labelled = [name for name, labels in known.items() if labels is not None]
@@ -55,7 +55,7 @@ class SourceModel:
         self, graph: ModelGraph, coords: dict[str, list[Any]], data: dict[str, Any]
     ) -> dict[str, Array]:
         """Accept each constant's new entries, with or without the old ones before them."""
-        model, whole = self._model() if coords or data else None, {}
+        model, whole = self.copy() if coords or data else None, {}
         if unknown := [name for name in data if name not in graph.constants]:
             raise ValueError(
                 f"{listing(unknown)} in data is not among the model's constants: "
@@ -79,7 +79,7 @@ class SourceModel:
         data: dict[str, Array],
         inputs: Collection[str],
     ) -> tuple["SourceModel", ModelGraph]:
-        model = self._model()
+        model = self.copy()
         try:
             for dim, labels in coords.items():
                 # Only a file's coords can fail this, if they were another model's.

@@ -1,0 +1,118 @@
+"""A Gaussian over the weights of exchangeable arms, which all read the same basis.
+
+Each arm's weights start as standard normals, but their mean over the arms gets a prior variance of
+its own: more if the arms are alike, and less if one's gain is another's loss. The posterior is that
+of independent arms plus one correction for the mean (the Woodbury identity), so a row costs the
+number of arms times the square of the basis.
+"""
+
+from copy import copy
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.linalg.blas import dger
+from scipy.linalg.lapack import dpotrf, dpotri
+
+from bayesbandits.data.state import Stateful
+from bayesbandits.data.types import Array
+
+
+class Projection(NamedTuple):
+    """All the arms' predictors at one value of the basis."""
+
+    basis: Array
+    gains: Array  # by arm, its own covariance times the basis
+    corrections: Array  # those, times the correction
+    means: Array
+    covariance: Array
+
+
+class ExchangeableGaussian(Stateful):
+    """With noise of variance 1. Arrays run over the arms first."""
+
+    learned = ("_covariances", "_means", "_correction", "excess", "misfit")
+
+    def __init__(self, grams: Array, sums: Array, squares: float, excess: Array) -> None:
+        """Fit each arm's X'X and X'y, and the y'y of all. `grams` is overwritten.
+
+        `excess` is the prior precision of √arms × the mean weights, less 1.
+        """
+        identity = np.eye(grams.shape[1])
+        for gram in grams:
+            gram += identity
+            upper = dpotri(dpotrf(gram.T, overwrite_a=True)[0], overwrite_c=True)[0]
+            gram[:] = upper + np.triu(upper, 1).T
+        # These two are as if the arms were independent.
+        self._covariances, self._means = grams, np.vecdot(grams, sums[:, None])
+        correction = np.linalg.solve(identity + excess[:, None] * grams.mean(0), np.diag(excess))
+        self._correction, self.excess = np.ascontiguousarray(correction), excess
+        self.misfit = max(squares - float(np.vdot(self.mean, sums)), 0.0)
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        vars(self).pop("_roots", None)
+
+    def copy(self) -> Self:
+        new = copy(self)
+        new.restore({name: copy(part) for name, part in self.state().items()})
+        return new
+
+    @property
+    def mean(self) -> Array:
+        return self._means - self._covariances @ (self._correction @ self._means.mean(0))
+
+    def project(self, basis: Array) -> Projection:
+        arms, size = self._means.shape
+        gains = self._covariances.reshape(-1, size).dot(basis).reshape(arms, size)
+        corrections = gains.dot(self._correction)
+        covariance = corrections.dot(gains.T) / -arms
+        covariance.flat[:: arms + 1] += gains.dot(basis)
+        means = self._means.dot(basis) - corrections.dot(self._means.sum(0)) / arms
+        return Projection(basis, gains, corrections, means, covariance)
+
+    def add_row(self, at: Projection, arm: int, y: float, weight: float) -> None:
+        gain, correction = at.gains[arm], at.corrections[arm]
+        total = 1 / weight + gain.dot(at.basis)
+        self.misfit += (y - at.means.item(arm)) ** 2 / (1 / weight + at.covariance.item(arm, arm))
+        self._means[arm] += gain * ((y - self._means[arm].dot(at.basis)) / total)
+        dger(-1 / total, gain, gain, a=self._covariances[arm].T, overwrite_a=True)
+        step = 1 / (len(self._means) * total - correction.dot(gain))
+        dger(step, correction, correction, a=self._correction.T, overwrite_a=True)
+        vars(self).pop("_roots", None)
+
+    def moments(self, basis: Array, arms: Array) -> tuple[Array, Array]:
+        """Return the mean and variance of some rows' predictors, each at its own arm."""
+        variances = np.empty(len(arms))
+        for arm in np.unique(arms):
+            own = basis[arms == arm]
+            gains = own @ self._covariances[arm]
+            variances[arms == arm] = np.vecdot(
+                gains, own - gains @ self._correction / len(self._means)
+            )
+        return np.vecdot(basis, self.mean[arms]), variances
+
+    def variances(self) -> tuple[Array, Array]:
+        """By weight: the sum of the arms' variances, and the variance of √arms × their mean."""
+        own, average = self._covariances, self._covariances.mean(0)
+        lost = np.vecdot((own.reshape(-1, len(average)) @ self._correction).reshape(own.shape), own)
+        common = average.diagonal() - np.vecdot(average @ self._correction, average)
+        return own.diagonal(0, 1, 2).sum(0) - lost.mean(0), common
+
+    @cached_property
+    def _roots(self) -> tuple[Array, Array, Array]:
+        precision = np.linalg.inv(self._covariances.mean(0))
+        common = np.linalg.inv(np.linalg.cholesky(precision + np.diag(self.excess))).T
+        return np.linalg.cholesky(self._covariances), precision, common
+
+    def deviations(self, size: int, rng: np.random.Generator) -> Array:
+        """Draw the weights less their means, by draw, arm and function.
+
+        It draws the arms as if independent, and their mean from its true posterior. It then moves
+        the arms to that mean as conditioning would.
+        """
+        roots, precision, common = self._roots
+        apart = roots @ rng.standard_normal((*self._means.shape, size))
+        mean = common @ rng.standard_normal((len(common), size)) / np.sqrt(len(roots))
+        apart += self._covariances @ (precision @ (mean - apart.mean(0)))
+        return apart.transpose(2, 0, 1)
