@@ -73,4 +73,4 @@ def _column(field: Field, values: Array) -> object:
         return [
             value if known else None for value, known in zip(values, present(values), strict=True)
         ]
-    return pd.array(values, "Int64") if field.whole else values
+    return pd.array(values, "Int64") if field.whole else field.as_given(values)

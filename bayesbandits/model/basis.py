@@ -12,6 +12,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from scipy.linalg import solve_triangular
 from scipy.spatial.distance import cdist
+from scipy.special import ndtr, ndtri
 
 from bayesbandits.data.types import Array
 from bayesbandits.model.kernels.oracle import evaluate
@@ -19,8 +20,8 @@ from bayesbandits.model.kernels.oracle import evaluate
 # A history keeps NaN for what is not known yet, so a missing number is kept as this.
 MISSING = -1e100
 _KNOTS = 17
-# A number's score blends its rank, which no skew upsets, with its standardised value.
-_SHARE_OF_RANK, _FARTHEST = 0.35, 3.0
+# A number's score blends its rank's normal score, which no skew upsets, with its standardised value.
+_SHARE_OF_RANK, _FARTHEST = 0.5, 3.0
 _CURVES_IN_ALL, _MOST_CURVES = 60, 8
 _INDICATOR_SCALE = 1.5  # beside a score, in the distance between two rows
 _LENGTH_SCALE = 0.7  # as a share of the typical distance between two rows
@@ -95,7 +96,8 @@ def _scores(numbers: dict[str, tuple[Variable, Array]]) -> Any:
 def _knots(ordered: Array) -> tuple[Array, Array]:
     low, high = ordered[0], ordered[-1]
     mean, sd = ordered.mean(), ordered.std()
-    quantiles = ordered[np.linspace(0, len(ordered) - 1, _KNOTS).astype(int)]
+    levels = np.array([0, *ndtr(np.linspace(-2.5, 2.5, _KNOTS - 2)), 1])
+    quantiles = ordered[(levels * (len(ordered) - 1)).astype(int)]
     bends = np.clip(mean + sd * np.array([-_FARTHEST, _FARTHEST]), low, high)
     knots = np.unique([*quantiles, *bends])
 
@@ -103,7 +105,8 @@ def _knots(ordered: Array) -> tuple[Array, Array]:
         at_rows = np.interp(ordered, knots, scores)
         return (scores - at_rows.mean()) / at_rows.std()
 
-    ranks = standardised(ordered.searchsorted(knots) + ordered.searchsorted(knots, "right"))
+    below = (ordered.searchsorted(knots) + ordered.searchsorted(knots, "right")) / 2
+    ranks = standardised(ndtri((below + 0.5) / (len(ordered) + 1)))
     values = standardised(knots.clip(*bends))
     return knots, standardised(_SHARE_OF_RANK * ranks + (1 - _SHARE_OF_RANK) * values)
 

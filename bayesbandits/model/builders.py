@@ -61,8 +61,8 @@ def poisson_model(arms: int | Iterable[Label], *, alpha: Any = 1, beta: Any = "a
     alpha : float or array, default 1
         The prior's shape, for all arms or for each.
     beta : float or array, default "auto"
-        The prior's rate, so that its mean is alpha / beta. By default that mean is learned: it is
-        the average of the arms' mean counts.
+        The prior's rate, so that its mean is alpha / beta. By default it is learned, so that this
+        is the average of the arms' mean counts.
 
     Returns
     -------
@@ -76,7 +76,7 @@ def poisson_model(arms: int | Iterable[Label], *, alpha: Any = 1, beta: Any = "a
     """
     with _model(arms) as model:
         if "beta" in _mark_learned(model, beta=beta):
-            beta = alpha
+            beta = 1
         _check((len(model.coords["arm"]),), alpha=alpha, beta=beta)
         rate = pm.Gamma("rate", alpha, beta, dims="arm")
         pm.Poisson("reward", rate[model["arm_index"]], observed=[0])
@@ -183,7 +183,7 @@ def logistic_model(
         The length of `x`. There is no intercept: give `x` a constant entry for one.
     prior_sd : float or array, default "auto"
         The sd of the `weights`, whose prior mean is 0. By default, a typical change in one feature
-        moves the log odds by about 1.
+        moves the log odds by about 1, or by less where there are many.
 
     Returns
     -------

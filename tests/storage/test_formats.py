@@ -172,3 +172,40 @@ def test_format_3(name, tmp_path):
     assert (bandit._loop.rules.expiry, bandit.history()["status"].tolist()) == (SHORT, statuses)
     assert bandit._loop.history.rows().follows.tolist() == [0, 1, 1, 1, 0, 1, 1, 1, 1]
     assert bandit.summary()["mean"].tolist() == pytest.approx([2 / 6, 1 / 2], abs=0.01)
+
+
+BUILDERS = {
+    "gaussian": lambda **given: bb.gaussian_model(["a", "b"], **given),
+    "learned_noise": lambda: bb.gaussian_model(["a", "b"], noise_sd=None),
+    "poisson": lambda: bb.poisson_model(["a", "b"], alpha=2),
+    "linear": lambda: bb.linear_model(["a", "b"], 2),
+    "logistic": lambda: bb.logistic_model(["a", "b"], 2),
+}
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_a_builder_from_before_it_learned_its_units(name, tmp_path):
+    """Each file has 40 rows, an added arm and a pending decision."""
+    journal = bb.Journal(shutil.copy(FIXTURES / "format2_defaults.db", tmp_path), name=name)
+    model, context = BUILDERS[name](), {"x": [1.0, 0.0]} if name in ("linear", "logistic") else None
+    loaded = bb.Bandit.load(FIXTURES / f"format2_defaults_{name}.bandit", model)
+    for bandit in loaded, bb.Bandit(model, journal=journal):
+        assert bandit.history()["status"].tolist() == ["past"] * 40 + ["pending"]
+        means = bandit.summary(context)["mean"]
+        assert means.index.tolist() == ["a", "b", "c"]
+        wanted = (
+            pytest.approx([0.5, 0.95], abs=0.05)
+            if name == "logistic"
+            else pytest.approx([50, 60], abs=0.4)
+        )
+        assert means[:2].tolist() == wanted
+        bandit.update(bandit.history()["id"].iloc[-1], 1)
+
+
+def test_the_old_priors_are_had_by_giving_them(tmp_path):
+    model = BUILDERS["gaussian"](prior_mean=0, prior_sd=1, noise_sd=1)
+    bandit = bb.Bandit.load(FIXTURES / "format2_defaults_gaussian.bandit", model)
+    assert bandit.summary().loc["a", "mean"] == pytest.approx(50 * 20 / 21, abs=0.01)
+    bandit.save(tmp_path / "given.bandit")
+    with pytest.raises(bb.ModelError, match="prior_sd was given and is learned"):
+        bb.Bandit.load(tmp_path / "given.bandit", BUILDERS["gaussian"](prior_mean=0, noise_sd=1))

@@ -123,7 +123,7 @@ class GaussianEngine(ModelEngine):
         if not table or not self._z.aligned:
             return None
         if self._form.variance:
-            scale = scale * np.sqrt(self._variance().draw(n, self._rng))
+            scale = scale * self._variance().draw(n, self._rng) ** 0.5
         return draw_predictors(table, self._z, contexts, n, scale, self._rng)
 
     def marginals(

@@ -23,7 +23,7 @@ class Variance(NamedTuple):
         if self.prior is None:
             return np.ones(() if size is None else size)[()]
         shape, scale = self._posterior()
-        return scale / np.maximum(rng.standard_gamma(shape, size), _SMALLEST_GAMMA)
+        return scale / (rng.standard_gamma(shape, size) + _SMALLEST_GAMMA)
 
     def centre(self) -> np.float64:
         shape, scale = self._posterior() if self.prior else (1, 1)

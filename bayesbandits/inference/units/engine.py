@@ -1,7 +1,7 @@
 """Runs an engine on rows in standard units, and puts its answers back in the user's units.
 
 The units follow the rows, so the prior is partly learned from them (empirical Bayes). They are
-estimated again whenever the rows have grown by half, and after a row that lies far outside them.
+estimated again whenever the rows have doubled, and after a row that lies far outside them.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,7 +24,6 @@ from bayesbandits.inference.units.estimates import Units, estimate
 from bayesbandits.model.closed_forms.standard import standard_form
 from bayesbandits.model.program import Program
 
-_GROWTH = 0.5
 # Under a discount the rows stop growing, so the units are estimated again after this many.
 _MOST_BETWEEN_ESTIMATES = 100
 # A row is far out if its squared size is this many times the usual one, and twice the record.
@@ -71,14 +70,12 @@ class UnitsEngine(ModelEngine):
             x = rows["x"]
             features, offsets = units.features(x), units.offsets(x, arms)
         else:
-            features = units.gains if isinstance(y, int | float) else self._gains(len(y))
-            offsets = units.zeros[arms]
+            is_one = type(arms) is int
+            features = units.gains if is_one else np.full((*np.shape(y), 1), units.gains)
+            offsets = units.zeros.item(arms) if is_one else units.zeros[arms]
         if self._form.family == "Normal":
             y = (y - offsets) / units.unit
         return {ARM: arms, "x": features, OUTCOME: y}
-
-    def _gains(self, n: int) -> Array:
-        return np.full((n, 1), self._units.gains.item())
 
     def _size(self, squared_length: Any, y: Any) -> Any:
         """Return how far out a standard row lies, as a multiple of the usual squared size."""
@@ -154,8 +151,7 @@ class UnitsEngine(ModelEngine):
             new._usual = float(np.average(np.vecdot(x, x), weights=rows.weights)) or 1.0
         record = new._largest_size(new._converted(added))
         new._far = max(new._far, 2 * record if record < inf else 0)
-        at_least = min(_GROWTH * new._seen, _MOST_BETWEEN_ESTIMATES)
-        new._due = new._seen + max(_GROWTH * rows.weights.sum(), at_least)
+        new._due = new._seen + max(rows.weights.sum(), min(new._seen, _MOST_BETWEEN_ESTIMATES))
         return new
 
     # Drawing

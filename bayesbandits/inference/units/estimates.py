@@ -1,6 +1,7 @@
 """The units of rewards and features, as some rows suggest them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import inf, sqrt
 from typing import Any, Self
 
@@ -13,7 +14,8 @@ from bayesbandits.model.closed_forms.standard import StandardForm
 
 # The prior is this many times as wide as the rewards, so that it pulls an unusual arm only gently.
 _WIDTH = 2.0
-_LOG_ODDS_INTERCEPT_SD = 2.5
+# The prior sd of an intercept in log odds, and the most that all the other features add to it.
+_LOG_ODDS_SD = 2.5
 # New units are worth a refit once they differ by these factors.
 _REWARD_TOLERANCE, _FEATURE_TOLERANCE = 1.15, 1.5
 # The noise sd is sought among these shares of the rewards' spread.
@@ -39,14 +41,19 @@ class Units:
 
     @classmethod
     def as_written(cls, form: StandardForm) -> Self:
-        width = form.prior_sds.shape[1]
+        width = form.prior_scales.shape[1]
         return cls(np.ones(width), np.zeros(width), 0, form.prior_means, 1.0)
 
+    @cached_property
+    def _is_centred(self) -> bool:
+        return bool(self.shifts.any())
+
     def features(self, x: Array) -> Array:
-        return x * self.gains - x[..., self.anchor, None] * self.shifts
+        scaled = x * self.gains
+        return scaled - x[..., self.anchor, None] * self.shifts if self._is_centred else scaled
 
     def offsets(self, x: Array, arms: Any) -> Any:
-        return x[..., self.anchor] * self.zeros[arms]
+        return x.T[self.anchor] * self.zeros[arms]
 
     def weights(self, standard: Array) -> Array:
         """Put weights back in the user's units. The last two axes run over arm and feature."""
@@ -80,7 +87,7 @@ def estimate(form: StandardForm, rows: Batch) -> Units:
     units = Units.as_written(form)
     if form.family == "Poisson":
         mean = float(shares @ y) + 0.5 / float(rows.weights.sum())
-        return replace(units, gains=np.array([mean]), spread=mean)
+        return replace(units, gains=np.array([mean / form.prior_scales.mean()]), spread=mean)
     x = rows.columns["x"] if form.has_features else np.ones((len(rows), 1))
     level = 0.0 if form.has_features else 1.0  # the anchor's value, if the prior is centred
     if form.has_features and "prior_sd" in form.learned:
@@ -100,7 +107,7 @@ def estimate(form: StandardForm, rows: Batch) -> Units:
     if "noise_sd" not in form.learned:
         return units
     if units.spread:
-        design = units.features(x) * form.prior_sds[arms]
+        design = units.features(x) * form.prior_scales[arms]
         scale = _noise_sd(design, deviations, arms, rows.weights, spread)
     # An InverseGamma(2, 1) prior counts as four rows whose variance is a half.
     return replace(_widened(units, 1 / scale), unit=scale * sqrt(2))
@@ -131,12 +138,13 @@ def _feature_units(
     # Only the rows in which a feature has moved count, so an indicator's unit is 1 however rare.
     gains = (shares @ (distances > 0)) / (shares @ distances)
     others = np.arange(len(read)) != (anchor if level else -1)
+    # The features share the prior's width between them.
+    length = sqrt(shares @ ((distances * gains)[:, others] ** 2).sum(1))
     if form.family == "Bernoulli":
-        gains[~others] *= _LOG_ODDS_INTERCEPT_SD
-        unread = 1.0
-    else:  # the features share the rewards' spread between them
-        unread = 1 / sqrt(max(shares @ ((distances * gains)[:, others] ** 2).sum(1), 1))
-        gains[others] *= unread
+        gains[~others] *= _LOG_ODDS_SD
+        length /= _LOG_ODDS_SD
+    unread = 1 / max(length, 1)
+    gains[others] *= unread
     all_gains, shifts = units.gains * unread, units.shifts.copy()
     all_gains[read], shifts[read] = gains, gains * centres / (level or inf)
     return replace(units, gains=all_gains, shifts=shifts, anchor=int(read[anchor])), level
@@ -144,18 +152,18 @@ def _feature_units(
 
 def _noise_sd(design: Array, y: Array, arms: Array, weights: Array, spread: float) -> float:
     """Find the noise sd with the most evidence, if each arm's weights are standard normals."""
-    variances = (spread * _NOISE_SHARES) ** 2
-    # Two rows' worth of doubt keeps a few equal outcomes from passing for no noise at all.
-    deviance = -2 * np.log(variances)
     groups = np.split(arms.argsort(), np.bincount(arms).cumsum()[:-1])
-    pulls = np.bincount(arms, weights)
-    for arm in np.argsort(-pulls, kind="stable")[: min(_ARMS_FOR_THE_NOISE, (pulls > 0).sum())]:
-        rows = groups[arm]
-        roots, own = np.sqrt(weights[rows]), design[rows]
-        axes, lengths, _ = np.linalg.svd(own[:, own.any(0)] * roots[:, None], full_matrices=False)
-        explained = (y[rows] * roots) @ axes
-        residuals = y[rows] * roots - axes @ explained
-        totals = variances[:, None] + lengths**2
-        deviance += (np.log(totals / variances[:, None]) + explained**2 / totals).sum(1)
-        deviance += pulls[arm] * np.log(variances) + residuals @ residuals / variances
+    pulls, roots = np.bincount(arms, weights), np.sqrt(weights)
+    chosen = np.argsort(-pulls, kind="stable")[: min(_ARMS_FOR_THE_NOISE, (pulls > 0).sum())]
+    design, y, parts, residual = design * roots[:, None], y * roots, [], 0.0
+    for arm in chosen:
+        own, outcomes = design[groups[arm]], y[groups[arm]]
+        axes, lengths, _ = np.linalg.svd(own[:, own.any(0)], full_matrices=False)
+        parts.append([lengths, outcomes @ axes])
+        residual += ((outcomes - axes @ parts[-1][1]) ** 2).sum()
+    (signals, explained), variances = np.hstack(parts) ** 2, (spread * _NOISE_SHARES) ** 2
+    totals = variances[:, None] + signals
+    deviance = (np.log(totals) + explained / totals).sum(1) + residual / variances
+    # Two rows' worth of doubt keeps a few equal outcomes from passing for no noise at all.
+    deviance += (pulls[chosen].sum() - len(signals) - 2) * np.log(variances)
     return sqrt(variances[deviance.argmin()])

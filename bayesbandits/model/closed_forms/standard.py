@@ -39,7 +39,7 @@ class StandardForm:
     learned: frozenset[str]
     has_features: bool  # if not, x is one number that the units supply
     prior_means: Array  # by arm
-    prior_sds: Array  # by arm and feature
+    prior_scales: Array  # by arm and feature: the prior's sds or, for counts, its shapes
     noise_sd: float | None  # None if the variance is a parameter
     is_plain: bool  # whether the arms and the reward are still those of the builder
 
@@ -71,7 +71,7 @@ def standard_form(program: Program) -> StandardForm:
         frozenset(program.learned_settings),
         has_features,
         np.zeros(arms) if has_features or is_counts else first,
-        sds.reshape(arms, -1),
+        fixed.reshape(arms, -1),
         noise_sd,
         graph.reward_name is None
         and len(program.arms.columns) == 1
@@ -83,13 +83,13 @@ def standard_form(program: Program) -> StandardForm:
 def _standard(
     family: str, names: tuple[str, ...], shape: tuple[int, ...], fixed: bytes, noise_sd: float
 ) -> Program:
-    """`fixed` holds the weights' prior sds or, for counts, their prior shapes."""
+    """`fixed` holds the `prior_scales`, as bytes that can be a key."""
     prior = np.frombuffer(fixed).reshape(shape)
     with pm.Model(model=None) as model:
         arm = pm.Data(ARM, np.array([0]))
         x = pm.Data("x", np.ones((1, shape[1] if len(shape) > 1 else 1)))
         if family == "Poisson":
-            rate = pm.Deterministic("mean", pm.Gamma("rate", prior, prior)[arm])
+            rate = pm.Deterministic("mean", pm.Gamma("rate", prior, 1)[arm])
             pm.Poisson(OUTCOME, rate * x[:, 0], observed=[0])
         else:
             unit = pm.math.sqrt(pm.InverseGamma("variance", 2, 1)) if "variance" in names else 1

@@ -1,0 +1,148 @@
+"""The model for a table of contexts, and its engine against a dense Gaussian."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy import stats
+
+import bayesbandits as bb
+from bayesbandits.inference.gaussian.core.exchangeable import ExchangeableGaussian
+
+
+def visitors(n, seed=0):
+    rng = np.random.default_rng(seed)
+    age = np.where(rng.random(n) < 0.1, np.nan, rng.uniform(18, 80, n))
+    town = [f"town {code}" for code in rng.zipf(1.3, n) % 5000]
+    table = {"age": age, "income": rng.lognormal(10, 1.5, n), "town": town, "version": 3}
+    return pd.DataFrame(table | {"member": rng.random(n) < 0.5})
+
+
+def means(table):
+    """The arms share a large effect of income. Age, a gap in it and one town tell them apart."""
+    shared = 3 * np.log(table["income"])
+    young = np.where(table["age"].isna(), -2, 2 * np.cos(table["age"] / 12))
+    return np.c_[shared, shared + young, shared + 4 * (table["town"] == "town 1") - 1]
+
+
+@cache
+def model():
+    return bb.tabular_model(["none", "coupon", "gift"], visitors(3000))
+
+
+def trained(n=1500, factor=1.0, zero=0.0, **settings):
+    table, arms = visitors(n, 1), np.arange(n) % 3
+    y = np.random.default_rng(2).normal(means(table)[np.arange(n), arms])
+    bandit = bb.Bandit(model(), seed=0, **settings)
+    bandit.learn(table.assign(arm_index=arms, reward=zero + factor * y))
+    return bandit
+
+
+@pytest.mark.parametrize("excess", [-0.9, 0.0, 30.0])
+def test_the_storage_is_the_dense_posterior(excess):
+    rng, arms, size = np.random.default_rng(0), np.arange(30) % 3, 4
+    x, y, weights = rng.normal(size=(30, size)), rng.normal(size=30), rng.uniform(0.2, 2, 30)
+    design = (np.eye(3)[arms][:, :, None] * x[:, None]).reshape(30, -1)
+    prior = np.eye(12) + np.kron(np.full((3, 3), 1 / 3), excess * np.eye(size))
+    covariance = np.linalg.inv(prior + design.T * weights @ design)
+    mean = covariance @ (design.T @ (weights * y))
+    z = ExchangeableGaussian(
+        np.zeros((3, size, size)), np.zeros((3, size)), 0, np.full(size, excess)
+    )
+    for row in range(30):
+        z.add_row(z.project(x[row]), arms[row], y[row], weights[row])
+    at = np.kron(np.eye(3), x[0])
+    assert z.mean.ravel() == pytest.approx(mean)
+    assert z.misfit == pytest.approx(weights @ (y * (y - design @ mean)))
+    assert z.project(x[0]).covariance == pytest.approx(at @ covariance @ at.T)
+    assert z.moments(x, arms)[1] == pytest.approx(np.diag(design @ covariance @ design.T))
+    assert z.variances()[0] == pytest.approx(covariance.diagonal().reshape(3, -1).sum(0))
+    drawn = np.cov(z.deviations(20_000, rng).reshape(-1, 12).T)
+    assert drawn == pytest.approx(covariance, abs=0.05 * covariance.max())
+
+
+def test_it_learns_a_messy_table_and_its_intervals_cover():
+    bandit, new = trained(), visitors(60, 3)
+    assert bandit.engine.name == "gaussian"
+    tables = [bandit.summary(context) for context in new.to_dict("records")]
+    found, truth = (np.array([t[name] for t in tables]) for name in ("mean", "sd")), means(new)
+    centres, sds = found
+    assert np.mean(truth.max(1) - truth[np.arange(60), centres.argmax(1)]) < 0.05
+    assert np.mean(abs(centres - truth) < stats.norm.ppf(0.95) * sds) > 0.8
+
+
+def test_it_plays_the_posterior_that_it_shows():
+    bandit, context = trained(60), visitors(1, 4).iloc[0].to_dict()
+    for _ in range(5):
+        bandit.update(bandit.select(context), 30.0)
+    rewards = bandit.posterior(context=context).posterior["reward"].to_numpy().reshape(-1, 3)
+    played = pd.Series([bandit.select(context).arm for _ in range(600)]).value_counts() / 600
+    wanted = np.bincount(rewards.argmax(1), minlength=3) / len(rewards)
+    assert played.reindex(["none", "coupon", "gift"], fill_value=0).tolist() == pytest.approx(
+        wanted, abs=0.07
+    )
+    assert bandit.summary(context)["sd"].to_numpy() == pytest.approx(rewards.std(0), rel=0.06)
+
+
+@pytest.mark.parametrize(("factor", "zero"), [(1e-6, 0), (1e6, 0), (1, 1e6)])
+def test_the_rewards_unit_changes_no_choice(factor, zero):
+    def arms(factor, zero):
+        bandit, table, played = bb.Bandit(model(), bb.TSUCB(), seed=0), visitors(40, 5), []
+        for context, own in zip(table.to_dict("records"), means(table), strict=True):
+            decision = bandit.select(context)
+            bandit.update(decision, zero + factor * own[decision.inputs["arm_index"]])
+            played.append(decision.arm)
+        return played
+
+    assert arms(factor, zero) == arms(1, 0)
+
+
+def test_gaps_and_new_labels_through_a_file_and_a_journal(tmp_path):
+    odd = {"age": None, "income": pd.NA, "town": "Atlantis", "version": 4, "member": True}
+    bandit = bb.Bandit(model(), journal=tmp_path / "journal.db", seed=0)
+    for reward, context in enumerate([odd, odd | {"town": np.nan, "income": 1e300}]):
+        bandit.update(bandit.select(context), reward)
+    bandit.add_arms(["voucher"])
+    bandit.save(tmp_path / "bandit")
+    rebuilt = bb.tabular_model(["none", "coupon", "gift"], visitors(3000))
+    relearned = bb.Bandit(model())
+    relearned.add_arms(["voucher"])
+    relearned.learn(bandit.history())
+    for other in (
+        bb.Bandit.load(tmp_path / "bandit", rebuilt),
+        bb.Bandit(model(), journal=tmp_path / "journal.db"),
+        relearned,
+    ):
+        assert other.history()["town"].tolist() == ["(other)", "(missing)"]
+        assert other.history()["age"].isna().all()
+        assert other.summary(odd)["mean"].tolist() == pytest.approx(
+            bandit.summary(odd)["mean"].tolist(), abs=0.1
+        )
+    bandit.set_model(bb.tabular_model(["none", "coupon", "gift", "voucher"], visitors(50, 9)))
+    assert len(bandit.history()) == 2
+
+
+def test_it_can_be_inspected_and_copied():
+    copied = model().pymc_model
+    assert np.isfinite(pm.draw(copied["reward"], random_seed=0, mode="FAST_COMPILE")).all()
+    assert bb.Bandit(copied).engine.name == "gaussian"
+    assert trained(300, 1e4).diagnose().checks.loc["prior", "status"] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({"x": [1, 2], "reward": [0, 1]}, "Leave out the arms and the outcomes"),
+        ({"x": [1, 1]}, "no column of the contexts varies"),
+        ({"x": [1, np.inf]}, "finite"),
+        ({"x": [[1], [2]]}, "one number or label"),
+        ({0: [1, 2]}, "rename"),
+        ({"x": pd.to_datetime(["2020-01-01", "2021-01-01"])}, "weekday"),
+        ({"x": []}, "some rows"),
+    ],
+)
+def test_a_table_that_cannot_serve(table, message):
+    with pytest.raises(ValueError, match=message):
+        bb.tabular_model(2, pd.DataFrame(table))
