@@ -27,14 +27,14 @@ class InformationGain(ScoringPolicy):
     about : str or list of str, optional
         Free variables, or Deterministics that read no input. The other parameters are averaged
         over. The default is all of θ.
-    draws : int, default 2000
-        The posterior draws behind each choice. A region uses half as many. There must be 10 for
-        each number in `about`, unless that is all of θ.
+    draws : int, default 1000
+        The posterior draws behind each choice. There must be 10 for each number in `about`, unless
+        that is all of θ.
 
     Notes
     -----
     The choice is not random, so one arm has a propensity of 1 unless there is a `floor`. Arms whose
-    gains are within a few percent of each other may be played in either order.
+    gains are within about 10% of each other may be played in either order.
 
     Examples
     --------
@@ -50,7 +50,7 @@ class InformationGain(ScoringPolicy):
     _from_model = ("_subset",)
     about: str | Sequence[str] | None = None
     _: KW_ONLY
-    draws: int = 2000
+    draws: int = 1000
 
     def __post_init__(self) -> None:
         require_size("draws", self.draws, least=200)
@@ -103,14 +103,13 @@ class InformationGain(ScoringPolicy):
             )
         # The draws depend only on the round, so that `probabilities` tells what `select` will do.
         rng = np.random.default_rng([*agent.look_seed, situation.round])
-        size = self.draws // 2 if situation._arms.region else self.draws
         rows = [row for row in agent.pending_rows if row.keys() >= set(needed)]
         if rows:
             fields = agent.model.schema.inputs
             pending = {x: np.array([row[x] for row in rows], fields[x].dtype) for x in needed}
-            worlds = futures(engine, as_final(pending, len(rows)), len(rows), size, rng)
+            worlds = futures(engine, as_final(pending, len(rows)), len(rows), self.draws, rng)
         else:
-            worlds = [even_draws(engine, size, rng)]
+            worlds = [even_draws(engine, self.draws, rng)]
         gains = [Gain(draws, self._subset, rng) for draws in worlds]
 
         def scores(columns: Columns, n: int) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.data.batch import Batch
-from bayesbandits.data.types import Columns
+from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import collecting_doubts
 from bayesbandits.inference.draws import ThetaDraws
 from bayesbandits.inference.information.outcomes import log_likelihood, simulated, where_valid
@@ -14,7 +14,6 @@ from bayesbandits.inference.weights import effective_size, relative, resample
 
 # The sets of outcomes that are imagined, if weights can stand for each, and if each needs a fit.
 _WEIGHED, _FITTED = 8, 2
-_FEWEST_DRAWS = 100
 
 
 def even_draws(engine: Any, size: int, rng: np.random.Generator) -> ThetaDraws:
@@ -22,7 +21,7 @@ def even_draws(engine: Any, size: int, rng: np.random.Generator) -> ThetaDraws:
     draws = held_draws(engine, size, rng)
     if np.ptp(draws.weights) == 0 and not draws.is_whole:
         return draws
-    return draws.take(rng.permutation(resample(np.log(draws.weights + 1e-300)[None], size, rng)))
+    return _resampled(draws, np.log(draws.weights + 1e-300), size, rng)
 
 
 def futures(
@@ -32,7 +31,7 @@ def futures(
 
     The mean of a row's gain under them estimates what that row would add to the pending ones.
     """
-    draws, each = held_draws(engine, 2 * size, rng), max(size // 4, _FEWEST_DRAWS)
+    draws, each = held_draws(engine, 4 * size, rng), size // 2
     # A network's draws are made as rows ask for them, so they must meet these before any is taken.
     draws.values(pending, n)
     truths = rng.choice(len(draws.weights), (_WEIGHED, 1), p=draws.weights)
@@ -43,12 +42,21 @@ def futures(
     priors = np.log(draws.weights + 1e-300)
     log_weights = [priors + log_likelihood(draws, table, n).sum(1) for table in tables]
     sizes = [effective_size(relative(own[None])) for own in log_weights]
-    if np.median(sizes) >= min(each, effective_size(draws.weights[None]) / 4):
-        return [draws.take(rng.permutation(resample(own[None], each, rng))) for own in log_weights]
+    needed = min(each, effective_size(draws.weights[None]) / 4)
+    if np.median(sizes) >= needed:
+        # Copies of a draw would pass for evidence, so thin weights give fewer draws.
+        counts = (each * np.clip(np.array(sizes) / needed, 0.1, 1)).astype(int).tolist()
+        return [_resampled(draws, *own, rng) for own in zip(log_weights, counts, strict=True)]
     reads = draws.program.schema.outcome_reads
     found = []
     for table in tables[:_FITTED]:
         batches = [Batch(y, {x: table[x] for x in (*reads[y], y)}, np.ones(n)) for y in reads]
         with collecting_doubts():  # they would be about outcomes that never happened
-            found.append(even_draws(engine.fit(batches), size, rng))
+            found.append(even_draws(engine.fit(batches), 2 * size, rng))
     return found
+
+
+def _resampled(
+    draws: ThetaDraws, log_weights: Array, size: int, rng: np.random.Generator
+) -> ThetaDraws:
+    return draws.take(rng.permutation(resample(log_weights[None], size, rng)))

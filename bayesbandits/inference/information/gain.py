@@ -11,7 +11,7 @@ from bayesbandits.inference.draws import ThetaDraws
 from bayesbandits.inference.information.outcomes import log_likelihood, nodes_of, undefined
 from bayesbandits.model.kernels.likelihood import is_possible
 
-_CELLS_AT_ONCE = 2**16  # draws times rows
+_CELLS_AT_ONCE = 2**15  # draws times rows
 # A likelihood is sharper than the draws can show if this many of them span this fall in it.
 _NEIGHBOURS, _SHARP, _SHARPEST = 16, 8.0, 1e16
 # The bins along each axis, for one named number and for two.
@@ -55,7 +55,8 @@ class Gain:
         is_sharp = (sums < _NEIGHBOURS) & ~nodes.is_listed[:, None]
         if is_sharp.any():
             divergences[is_sharp] = _beyond_the_draws(logs[is_sharp], divergences[is_sharp])
-        chances = np.where(nodes.is_listed[:, None], np.exp(top) * sums, is_possible(top))
+        importance = is_possible(top) * sums / likelihoods[..., : nodes.sources].sum(2).clip(1e-3)
+        chances = np.where(nodes.is_listed[:, None], np.exp(top) * sums, importance)
         masses = nodes.masses.T * chances
         masses /= masses.sum(1, keepdims=True)
         if np.isnan(masses).any():

@@ -32,6 +32,7 @@ class Nodes(NamedTuple):
     values: dict[str, Array]
     masses: Array
     is_listed: Array  # by row: whether these are all its values, so that each has its own chance
+    sources: int  # the masses of the other rows are those under this many of the first draws
 
 
 def nodes_of(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> Nodes:
@@ -55,7 +56,8 @@ def nodes_of(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> Nodes:
         name: own.reshape(len(table), n, *field.shape).astype(field.dtype)
         for (name, field), own in zip(fields.items(), np.split(table, ends[:-1], 2), strict=True)
     }
-    return Nodes(values, masses, np.array(is_listed))
+    sources = len(draws.weights) if program.derive(_are_plain) else _LOOPED_DRAWS
+    return Nodes(values, masses, np.array(is_listed), sources)
 
 
 @np.errstate(all="ignore")
