@@ -15,6 +15,7 @@ nav:
   - How to:
       - decisions.md
       - doses.md
+      - learning.md
       - conversions.md
       - personalise.md
       - serving.md

@@ -30,6 +30,13 @@ def model() -> bb.RewardModel:
     return bb.RewardModel(curve, {"x": XS})
 
 
+def observer(seed: int) -> tuple[float, np.ndarray]:
+    """Return a true threshold, and the answer that each x would get in each trial."""
+    rng = np.random.default_rng(seed)
+    threshold, slope = rng.normal(), rng.lognormal(0.7, 0.6)
+    return threshold, 1 * (rng.random((TRIALS, 1)) < chance(XS, threshold, slope))
+
+
 def library(curve: bb.RewardModel, answers: np.ndarray, seed: int) -> tuple[float, float]:
     """Return the threshold's posterior mean, and the mean CPU time of a choice in ms."""
     bandit, spent = bb.Bandit(curve, bb.InformationGain("threshold"), seed=seed), 0.0
@@ -63,9 +70,7 @@ def entropy(chances: np.ndarray) -> np.ndarray:
 def main(runs: int = 400) -> None:
     curve, errors, times = model(), [], []
     for run in range(runs):
-        rng = np.random.default_rng(run)
-        threshold, slope = rng.normal(), rng.lognormal(0.7, 0.6)
-        answers = 1 * (rng.random((TRIALS, 1)) < chance(XS, threshold, slope))
+        threshold, answers = observer(run)
         found, time = library(curve, answers, run)
         errors.append(np.array([found, grid(answers, False), grid(answers, True)]) - threshold)
         times.append(time)

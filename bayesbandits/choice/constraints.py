@@ -29,7 +29,7 @@ class Constraint:
     chance : float, optional
         The posterior probability with which an arm must meet the limit. Without it, an arm must
         do so under the draw that scores its reward, which explores more, and needs Thompson
-        sampling.
+        sampling or `InformationGain`.
 
     Examples
     --------

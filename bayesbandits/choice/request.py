@@ -169,7 +169,7 @@ class Request:
         return chosen, 0, nan
 
     def _search(self, search: Search, context: Row, scorer: Scorer | None) -> Point:
-        limits, engine = self._limits, self._agent.posterior
+        limits, engine, policy = self._limits, self._agent.posterior, self._agent.policy
         rules, names = limits.searched
         costly = [partial(c.slack, c.rule._needed) for c in self._chances if c.rule not in rules]
         if self._spending:
@@ -180,6 +180,7 @@ class Request:
             if scorer:
                 drawn = partial(_rescored, scorer, drawn)
             objective = limits.objective(rules, drawn, costly)
+            objective.is_rough = isinstance(policy, ScoringPolicy) and policy._is_rough
             # A climb that fails is slow, so only draws with more room than any so far get one.
             if closest and not search.comes_closer(objective, closest):
                 continue

@@ -19,6 +19,7 @@ BROKEN = -1e200
 # How often a bracket on a line is narrowed: with no limit, with one, and with an equality.
 _PASSES, _PASSES_TO_A_LIMIT, _PASSES_TO_AN_EQUALITY = 1, 3, 7
 _MOST_STEPS, _MOST_RESTARTS, _TOLERANCE = 200, 3, 1e-7
+_MOST_ROUGH_STEPS = 10
 _WIDER_SCALES = 1e-6, 1e-4, 1e-2, 1
 _MOST_IDLE = 30  # points in a row that come no closer to the limits
 # Once a jump has found higher ground, this many batches of them in a row must fail.
@@ -50,6 +51,8 @@ class Objective:
     values: Callable[[Columns, int], Values]
     # More slacks, by point. They take thousands of draws, so few points are asked about.
     costly: Sequence[Callable[[Columns, int], Array]] = ()
+    # Whether the scores are estimates. Once within the limits, a search then climbs only once.
+    is_rough: bool = False
 
     def whole(self, columns: Columns, n: int) -> Values:
         scores, slacks, gaps = self.values(columns, n)
@@ -209,9 +212,13 @@ class _Climb:
             # Limits that only just meet leave no room for a margin.
             with suppress(_StuckError):
                 self._climb(0 if restart and not self._best.is_allowed else _MARGIN)
-            if restart and not self._has_risen_from(before):
+            if self._is_near_enough or (restart and not self._has_risen_from(before)):
                 break
             self._jump()
+
+    @property
+    def _is_near_enough(self) -> bool:
+        return self._objective.is_rough and self._best.is_allowed
 
     def _has_risen_from(self, rank: float) -> bool:
         if not self._best.is_allowed:  # it must have come a hundredth of the way to the limits
@@ -257,6 +264,7 @@ class _Climb:
         if len(region.sums):  # a Simplex's coordinates are never scaled
             sums = region.sums
             limits.append({"type": "eq", "fun": lambda z: sums @ z - 1, "jac": lambda z: sums})
+        steps = _MOST_ROUGH_STEPS if self._is_near_enough else _MOST_STEPS
         minimize(
             lambda z: weights[0] * self._evaluate(z)[0][0],
             start,
@@ -264,7 +272,7 @@ class _Climb:
             jac=lambda z: weights[0] * self._evaluate(z)[1][0],
             bounds=np.column_stack([np.zeros(region.width), region.caps / scales]),
             constraints=limits,
-            options={"maxiter": _MOST_STEPS, "ftol": _TOLERANCE},
+            options={"maxiter": steps, "ftol": _TOLERANCE},
         )
 
     def _evaluate(self, z: Array) -> tuple[Array, Array]:

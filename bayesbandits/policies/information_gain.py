@@ -46,7 +46,7 @@ class InformationGain(ScoringPolicy):
     """
 
     needs = ("posterior", "counts")
-    _reads_pending_rows = True
+    _reads_pending_rows = _is_rough = True
     _from_model = ("_subset",)
     about: str | Sequence[str] | None = None
     _: KW_ONLY

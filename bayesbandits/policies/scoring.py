@@ -20,13 +20,16 @@ class ScoringPolicy(Policy):
     constraint with no chance is settled by one posterior draw, as it is for Thompson sampling.
     """
 
+    # Whether its scores are costly estimates, which a search should not take to many digits.
+    _is_rough = False
+
     @abstractmethod
     def _scorer(self, situation: Situation, rng: np.random.Generator, repeats: int) -> Scorer:
         """Make the random draws of `repeats` independent choices, and return their scores.
 
-        The function must always give a row the same score, as a search calls it many times. It
-        may return a single repeat that stands for them all. If the situation's arms have a
-        region, its `inputs` hold only one point of each arm.
+        A search calls the function many times, so each call must use the same draws. It may
+        return a single repeat that stands for them all. If the situation's arms have a region,
+        its `inputs` hold only one point of each arm.
         """
 
     def _scores(self, situation: Situation, rng: np.random.Generator, repeats: int) -> Array:

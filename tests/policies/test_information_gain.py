@@ -207,6 +207,21 @@ def test_each_engine_gives_the_closed_form(engine):
     np.testing.assert_allclose(gains(bandit), truth, atol=0.2 * truth.max())
 
 
+def test_an_engine_with_few_draws_still_averages_over_a_nuisance():
+    model = curve(lambda x, u, v: pm.Normal("y", u * x + v, 0.1, observed=[0.0]))
+    found = gains(start(model, "u", 1000, inference=bb.Bootstrap(replicates=200)))
+    # With 200 draws, a variance has a standard error of 10%.
+    np.testing.assert_allclose(found, np.log1p(XS**2 / 1.01) / 2, rtol=0.25, atol=0.04)
+
+
+def test_a_box_is_searched_for_the_point_that_leaves_the_nuisance_out():
+    with pm.Model() as model:
+        logit = pm.Normal("u") * pm.Data("x", [0.0]) + pm.Normal("v") * pm.Data("z", [0.0])
+        pm.Bernoulli("y", logit_p=logit, observed=[0])
+    model = bb.RewardModel(model, {"x": bb.Interval(-1, 2), "z": bb.Interval(-1, 3)})
+    assert start(model, "u", 1000).select().inputs == pytest.approx({"x": 2, "z": 0}, abs=0.25)
+
+
 def test_a_network_seeks_the_arm_that_it_has_not_seen():
     bandit, context = start(network("learned"), draws=200), {"x": [0.5, 0, -1]}
     bandit.learn({"arm": [0] * 8, "x": [context["x"]] * 8, "y": np.linspace(0, 1, 8)})
@@ -219,7 +234,8 @@ def test_pending_rows_count_in_their_own_contexts():
     bandit = start(bb.linear_model(["A", "B"], n_features=2), draws=1000)
     bandit.learn({"arm": ["A", "B"] * 20, "x": [[0, 0]] * 40, "reward": [0, 0, 1, 1] * 10})
     arms = [d.arm for d in bandit.select_many([{"x": x} for x in [[9, 0], [0, 9]] * 2])]
-    assert arms[0] != arms[2] and arms[1] != arms[3]
+    assert arms[0] != arms[2]
+    assert arms[1] != arms[3]
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,11 @@ from bayesbandits.inference.weights import effective_size, relative, resample
 
 # The sets of outcomes that are imagined, if weights can stand for each, and if each needs a fit.
 _WEIGHED, _FITTED = 8, 2
+_FEWEST_DRAWS = 32
 
 
 def even_draws(engine: Any, size: int, rng: np.random.Generator) -> ThetaDraws:
-    """Return about `size` draws of equal weight, in a random order."""
+    """Return up to `size` draws of equal weight, in a random order."""
     draws = held_draws(engine, size, rng)
     if np.ptp(draws.weights) == 0 and not draws.is_whole:
         return draws
@@ -42,11 +43,8 @@ def futures(
     priors = np.log(draws.weights + 1e-300)
     log_weights = [priors + log_likelihood(draws, table, n).sum(1) for table in tables]
     sizes = [effective_size(relative(own[None])) for own in log_weights]
-    needed = min(each, effective_size(draws.weights[None]) / 4)
-    if np.median(sizes) >= needed:
-        # Copies of a draw would pass for evidence, so thin weights give fewer draws.
-        counts = (each * np.clip(np.array(sizes) / needed, 0.1, 1)).astype(int).tolist()
-        return [_resampled(draws, *own, rng) for own in zip(log_weights, counts, strict=True)]
+    if np.median(sizes) >= min(each, effective_size(draws.weights[None]) / 4):
+        return [_resampled(draws, own, each, rng) for own in log_weights]
     reads = draws.program.schema.outcome_reads
     found = []
     for table in tables[:_FITTED]:
@@ -59,4 +57,7 @@ def futures(
 def _resampled(
     draws: ThetaDraws, log_weights: Array, size: int, rng: np.random.Generator
 ) -> ThetaDraws:
+    """Copies of a continuous draw would pass for evidence, so thin weights give fewer draws."""
+    if not draws.program.space.discrete.all():
+        size = min(size, max(round(effective_size(relative(log_weights[None]))), _FEWEST_DRAWS))
     return draws.take(rng.permutation(resample(log_weights[None], size, rng)))

@@ -22,7 +22,7 @@ _TIE = 1e-4
 
 
 class Gain:
-    """Scores rows under one set of equally weighted draws. A row always gets the same score."""
+    """Scores rows under one set of equally weighted draws."""
 
     def __init__(
         self, draws: ThetaDraws, about: Sequence[str] | None, rng: np.random.Generator

@@ -1,6 +1,7 @@
 """A few values that stand for all that a row's outcomes might be, and their likelihoods."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -36,17 +37,17 @@ class Nodes(NamedTuple):
 
 
 def nodes_of(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> Nodes:
-    """Place each row's nodes. All rows use the same random numbers, so near rows get near nodes."""
+    """Place each row's nodes where the draws expect its outcomes to be."""
     program = draws.program
-    fields = program.schema.outcomes
+    fields, is_plain = program.schema.outcomes, program.derive(_are_plain)
     laws = [family_of(outcome.dist) for outcome in program.graph.outcomes.values()]
     shapes = {field.shape for field in fields.values()}
     if set(laws) == {"Bernoulli"} and shapes == {()} and len(laws) <= _MOST_BINARY:
         table = np.array(list(product((0, 1), repeat=len(laws))))
         table, masses, is_listed = table[:, None].repeat(n, 1), np.ones((len(table), n)), [True] * n
     else:
-        sample, is_whole = _sampler(draws, columns, n), all(f.whole for f in fields.values())
-        found = [_place(sample(row, np.random.default_rng(seed)), is_whole) for row in range(n)]
+        samples = (_plain_samples if is_plain else _looped_samples)(draws, columns, n, seed)
+        found = [_place(own, all(field.whole for field in fields.values())) for own in samples]
         most = max(len(own) for own, _, _ in found)
         table = np.stack([np.resize(own, (most, own.shape[1])) for own, _, _ in found], 1)
         masses = np.stack([np.append(own, np.zeros(most - len(own))) for _, own, _ in found], 1)
@@ -56,7 +57,7 @@ def nodes_of(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> Nodes:
         name: own.reshape(len(table), n, *field.shape).astype(field.dtype)
         for (name, field), own in zip(fields.items(), np.split(table, ends[:-1], 2), strict=True)
     }
-    sources = len(draws.weights) if program.derive(_are_plain) else _LOOPED_DRAWS
+    sources = len(draws.weights) if is_plain else _LOOPED_DRAWS
     return Nodes(values, masses, np.array(is_listed), sources)
 
 
@@ -97,42 +98,41 @@ def _place(sample: Array, is_whole: bool) -> tuple[Array, Array, bool]:
     return sample[picks], np.ones(_SAMPLES), False
 
 
-def _sampler(
-    draws: ThetaDraws, columns: Columns, n: int
-) -> Callable[[int, np.random.Generator], Array]:
-    """Return a function that simulates one of the rows, by sample and element."""
-    program, size = draws.program, len(draws.weights)
-    fields = program.schema.outcomes
-    if not program.derive(_are_plain):
-        singles = [draws.take(np.array([i])) for i in range(min(size, _LOOPED_DRAWS))]
+def _plain_samples(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> Iterator[Array]:
+    """Yield each row's outcomes, by draw and element.
 
-        def looped(row: int, rng: np.random.Generator) -> Array:
-            copies = {name: own[row : row + 1].repeat(_COPIES, 0) for name, own in columns.items()}
-
-            def under(kept: slice) -> Array:
-                found = [simulated(one, copies, _COPIES, rng) for one in singles[kept]]
-                return np.vstack([np.hstack([_flat(f[name]) for name in fields]) for f in found])
-
-            return np.vstack(where_valid(under, len(singles)))
-
-        return looped
+    All rows use the same random numbers, so the scores of a region are smooth.
+    """
+    program = draws.program
     laws = [
-        (outcome.dist.owner.op, fields[name].shape, draws.parameters(name, columns, n))
-        for name, outcome in program.graph.outcomes.items()
+        (own.dist.owner.op, program.schema.outcomes[name].shape, draws.parameters(name, columns, n))
+        for name, own in program.graph.outcomes.items()
     ]
 
-    def at_once(row: int, rng: np.random.Generator) -> Array:
-        def under(kept: slice) -> Array:
-            parts = []
-            for op, shape, parameters in laws:
-                own = [values[kept, row % values.shape[1]] for values in parameters]
-                count = (len(own[0]), *shape[: len(shape) - op.ndim_supp])
-                parts.append(_flat(op.rng_fn(rng, *own, count)))
-            return np.hstack(parts)
+    def under(row: int, rng: np.random.Generator, kept: slice) -> Array:
+        parts = []
+        for op, shape, parameters in laws:
+            own = [values[kept, row % values.shape[1]] for values in parameters]
+            size = (len(own[0]), *shape[: len(shape) - op.ndim_supp])
+            parts.append(op.rng_fn(rng, *own, size).reshape(size[0], -1))
+        return np.hstack(parts)
 
-        return np.vstack(where_valid(under, size))
+    for row in range(n):
+        simulate = partial(under, row, np.random.default_rng(seed))
+        yield np.vstack(where_valid(simulate, len(draws.weights)))
 
-    return at_once
+
+def _looped_samples(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> Iterator[Array]:
+    """`_plain_samples` for any law. A call is slow, so each serves all the rows."""
+    rng, names = np.random.default_rng(seed), draws.program.schema.outcomes
+    copies = {name: column.repeat(_COPIES, 0) for name, column in columns.items()}
+    singles = [draws.take(np.array([i])) for i in range(min(len(draws.weights), _LOOPED_DRAWS))]
+
+    def under(kept: slice) -> Array:
+        tables = [simulated(one, copies, n * _COPIES, rng) for one in singles[kept]]
+        return np.hstack([np.dstack([t[y].reshape(n, _COPIES, -1) for y in names]) for t in tables])
+
+    yield from np.hstack(where_valid(under, len(singles)))
 
 
 def _are_plain(program: Program) -> bool:
@@ -170,7 +170,3 @@ def undefined() -> ValueError:
         "the outcome at some arm has no valid distribution. Look in the model for 0/0, the log or "
         "root of a negative number, or a scale that is not positive."
     )
-
-
-def _flat(values: Array) -> Array:
-    return np.reshape(values, (len(values), -1))
