@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import grad
+from pytensor.tensor.random.op import RandomVariable
 
 from bayesbandits.data.fields import Field
 from bayesbandits.data.types import Array, Columns, Theta
@@ -101,6 +102,19 @@ def read_theta(program: Program, values: Any) -> Theta:
 
 def outcome_samplers(program: Program) -> dict[str, Kernel]:
     return {name: program.kernel([o.dist]) for name, o in program.graph.outcomes.items()}
+
+
+def plain_laws(program: Program) -> dict[str, Any]:
+    """Return the outcomes' ops if NumPy can simulate each from its parameters, or else none."""
+    graph = program.graph
+    is_plain = all(
+        isinstance(outcome.dist.owner.op, RandomVariable)
+        and outcome.family != "CustomDist"
+        and outcome.params
+        and graph.outcomes.keys().isdisjoint(graph.reads(outcome.params))
+        for outcome in graph.outcomes.values()
+    )
+    return {name: own.dist.owner.op for name, own in graph.outcomes.items()} if is_plain else {}
 
 
 def draw_outcomes(

@@ -6,7 +6,6 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from pytensor.tensor.random.op import RandomVariable
 from scipy.special import ndtr, softmax
 
 from bayesbandits.data.batch import Batch
@@ -14,8 +13,8 @@ from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import ModelError
 from bayesbandits.inference.draws import ThetaDraws
 from bayesbandits.model.expressions import family_of
+from bayesbandits.model.for_policies import plain_laws
 from bayesbandits.model.kernels.likelihood import finite
-from bayesbandits.model.program import Program
 
 # One number is taken at the quantiles of these normal scores, which reach into both tails.
 _SCORES = np.linspace(-2.7, 2.7, 16)
@@ -39,7 +38,7 @@ class Nodes(NamedTuple):
 def nodes_of(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> Nodes:
     """Place each row's nodes where the draws expect its outcomes to be."""
     program = draws.program
-    fields, is_plain = program.schema.outcomes, program.derive(_are_plain)
+    fields, is_plain = program.schema.outcomes, program.derive(plain_laws)
     laws = [family_of(outcome.dist) for outcome in program.graph.outcomes.values()]
     shapes = {field.shape for field in fields.values()}
     if set(laws) == {"Bernoulli"} and shapes == {()} and len(laws) <= _MOST_BINARY:
@@ -105,8 +104,8 @@ def _plain_samples(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> It
     """
     program = draws.program
     laws = [
-        (own.dist.owner.op, program.schema.outcomes[name].shape, draws.parameters(name, columns, n))
-        for name, own in program.graph.outcomes.items()
+        (op, program.schema.outcomes[name].shape, draws.parameters(name, columns, n))
+        for name, op in program.derive(plain_laws).items()
     ]
 
     def under(row: int, rng: np.random.Generator, kept: slice) -> Array:
@@ -133,18 +132,6 @@ def _looped_samples(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> I
         return np.hstack([np.dstack([t[y].reshape(n, _COPIES, -1) for y in names]) for t in tables])
 
     yield from np.hstack(where_valid(under, len(singles)))
-
-
-def _are_plain(program: Program) -> bool:
-    """Tell whether NumPy can simulate each outcome from its parameters, for all draws at once."""
-    graph = program.graph
-    return all(
-        isinstance(outcome.dist.owner.op, RandomVariable)
-        and outcome.family != "CustomDist"
-        and outcome.params
-        and graph.outcomes.keys().isdisjoint(graph.reads(outcome.params))
-        for outcome in graph.outcomes.values()
-    )
 
 
 def where_valid[T](under: Callable[[slice], T], size: int) -> list[T]:
