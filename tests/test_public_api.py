@@ -71,6 +71,17 @@ def surface():
     return dict(sorted([*found, *flags()]))
 
 
+# The defaults that became learned from the rows, as CHANGELOG.md says.
+SCALED = "gaussian_model poisson_model linear_model logistic_model UCB KLUCB MOSS GaussianThompson"
+SCALED = [*SCALED.split(), "RAWUCB", "UCBS", "OSSB", "LinUCB", "GLMUCB"]
+SCALES = ("prior_mean", "prior_sd", "noise_sd", "beta", "sigma", "width", "norm", "rho")
+
+
+def with_learned_scales(call, old):
+    learned = "'auto'" if call.endswith("_model") else "None"
+    return [[n, kind, learned if call in SCALED and n in SCALES else d] for n, kind, d in old]
+
+
 def takes_every_call(new, old):
     """Whether each old argument keeps its place and default, and each new one is optional."""
     by_name = {name: (kind, default) for name, kind, default in new}
@@ -87,7 +98,8 @@ def takes_every_call(new, old):
 def test_released_names_and_signatures_stay(release):
     now, released = surface(), json.loads(release.read_text("utf-8"))
     assert released.keys() - now.keys() == set()
-    changed = [n for n, old in released.items() if old and not takes_every_call(now[n], old)]
+    released = {name: with_learned_scales(name, old) for name, old in released.items() if old}
+    changed = [n for n, old in released.items() if not takes_every_call(now[n], old)]
     assert changed == []
 
 

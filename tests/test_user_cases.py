@@ -160,7 +160,7 @@ def test_impossible_outcomes_change_nothing(engine):
 
 
 def test_a_negative_normal_outcome_is_fine():
-    bandit = bb.Bandit(bb.gaussian_model(1), seed=0)
+    bandit = bb.Bandit(bb.gaussian_model(1, prior_mean=0, prior_sd=1, noise_sd=1), seed=0)
     bandit.update(bandit.select(), -2.5)
     assert_moments(draws_of(bandit, "mu"), -1.25, np.sqrt(0.5))
 

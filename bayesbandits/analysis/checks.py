@@ -88,8 +88,8 @@ def _flat(program: Program, theta: Theta) -> tuple[Array, list[str]]:
 def _engine(engine: ModelEngine, program: Program, theta: Theta, trouble: list[str]) -> Result:
     if trouble:
         return "warning", " ".join(dict.fromkeys(trouble))
-    if engine.assurance == EXACT:
-        return "ok", f"{engine.name} {EXACT}."
+    if engine.assurance.startswith(EXACT):
+        return "ok", f"{engine.name} {engine.assurance}."
     if not engine.assurance:
         return "skipped", f"Nothing has checked {engine.name} against the model. Try nuts=True."
     draws, _ = _flat(program, theta)

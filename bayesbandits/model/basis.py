@@ -20,7 +20,7 @@ from bayesbandits.model.kernels.oracle import evaluate
 # A history keeps NaN for what is not known yet, so a missing number is kept as this.
 MISSING = -1e100
 _KNOTS = 17
-# A number's score blends its rank's normal score, which no skew upsets, with its standardised value.
+# A number's score blends its normal score, which no skew upsets, with its standardised value.
 _SHARE_OF_RANK, _FARTHEST = 0.5, 3.0
 _CURVES_IN_ALL, _MOST_CURVES = 60, 8
 _INDICATOR_SCALE = 1.5  # beside a score, in the distance between two rows

@@ -109,7 +109,7 @@ class LinUCB(_Ridge):
     def _radius(self, situation: Situation) -> float:
         if not isinstance(self.width, str | None):
             return self.width
-        mean, variance = situation._agent.tally.moments()
+        mean, variance = situation.observed_moments
         sigma, norm = self.sigma or sqrt(variance), self.norm or sqrt(mean**2 + variance) or 1.0
         deviations = sqrt(self._log_det - 2 * log(self.delta)) if self.width else 1.0
         return sigma * deviations + sqrt(self.ridge) * norm
@@ -149,6 +149,6 @@ class GLMUCB(_Ridge):
             require_range("rho", self.rho, 0)
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
-        rho = situation._sub_gaussian_scales(None) / 2 if self.rho is None else self.rho
+        rho = situation.sub_gaussian_scales / 2 if self.rho is None else self.rho
         radius = rho * sqrt(log(situation.round + 2))
         return situation.fitted_scores() + radius * self._estimates(situation)[1]

@@ -68,13 +68,10 @@ class LUCB(IndexPolicy):
     def _check_forgetting(self) -> None:
         raise ValueError("LUCB's intervals need fixed means, so it takes no forgetting")
 
-    def _span(self, situation: Situation) -> float:
-        return situation._agent.tally.high - situation._agent.tally.low
-
     def _radii(self, situation: Situation, counts: Array) -> Array:
         arms, n = len(situation.all_arms), np.maximum(counts, 1)
         level = np.log(2 * arms * n * (n + 1) / self.delta)
-        sigma = self.sigma or (situation.noise_sds if self._span(situation) > 1 else 0.5)
+        sigma = self.sigma or (situation.noise_sds if situation.observed_span > 1 else 0.5)
         return sigma * np.sqrt(2 * level / (counts + 1e-100))
 
     def _contest(self, situation: Situation, counts: Array) -> tuple[int, int, float]:
@@ -101,9 +98,9 @@ class LUCB(IndexPolicy):
     def _verdict(self, situation: Situation, rng: np.random.Generator) -> Verdict:
         if self._contextual:
             raise ValueError("LUCB pools all contexts, so it has no verdict for one of them")
-        if self.sigma is None and self._span(situation) > 1:
+        if self.sigma is None and situation.observed_span > 1:
             raise ValueError(
-                f"the rewards span {self._span(situation):g}, so LUCB needs sigma=: the "
+                f"the rewards span {situation.observed_span:g}, so LUCB needs sigma=: the "
                 "noise's sd if it is Normal, or half the rewards' range"
             )
         leader, _, overlap = self._contest(situation, situation.pulls)

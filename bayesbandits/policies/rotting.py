@@ -89,7 +89,7 @@ class RAWUCB(Sequential, CountingPolicy):
         add_score(self._recent.setdefault(arm, ([], [])), score, self.windows)
 
     def _rule(self, situation: Situation) -> Array:
-        sigmas = np.broadcast_to(situation._sub_gaussian_scales(self.sigma), len(situation))
+        sigmas = np.broadcast_to(self.sigma or situation.sub_gaussian_scales, len(situation))
         widths = sigmas * sqrt(2 * self.alpha * log(situation.round))
         blocks = [self._recent.get(arm, ([], [])) for arm in situation.labels]
         return np.array(

@@ -70,6 +70,12 @@ class Situation:
         Each candidate's mean score so far, or 0 with no pulls.
     noise_sds : numpy.ndarray
         An estimate of the sd of each candidate's scores, which errs high while it has few pulls.
+    sub_gaussian_scales : float or numpy.ndarray
+        0.5 while every reward has been from 0 to 1, and otherwise `noise_sds`.
+    observed_span : float
+        The highest score so far, less the lowest.
+    observed_moments : tuple of float
+        The mean and variance of the scores so far, where each arm that was tried counts alike.
     total_pulls, total_pending : float
         The same counts over all arms, candidates or not.
     round : int
@@ -158,12 +164,18 @@ class Situation:
     def noise_sds(self) -> Array:
         return self._agent.tally.noise_sds()[self._codes]
 
-    def _sub_gaussian_scales(self, sigma: float | None) -> Any:
-        """Return a given `sigma`, or 0.5 while all rewards are from 0 to 1, or else `noise_sds`."""
-        if sigma is not None:
-            return sigma
+    @property
+    def sub_gaussian_scales(self) -> Any:
         tally, least = self._agent.tally, min(self._agent.sign, 0)
         return 0.5 if least <= tally.low and tally.high <= least + 1 else self.noise_sds
+
+    @property
+    def observed_span(self) -> float:
+        return max(self._agent.tally.high - self._agent.tally.low, 0.0)
+
+    @property
+    def observed_moments(self) -> tuple[float, float]:
+        return self._agent.tally.moments()
 
     @property
     def total_pulls(self) -> float:

@@ -73,7 +73,7 @@ class Confident(Structured):
     def _widths(self, situation: Situation, pulls: Array) -> Array:
         """`pulls` runs over the situation's candidates."""
         level = self._level * log(max(situation.total_pulls, 2))
-        return situation._sub_gaussian_scales(self.sigma) * np.sqrt(level / (pulls + 1e-100))
+        return (self.sigma or situation.sub_gaussian_scales) * np.sqrt(level / (pulls + 1e-100))
 
     def _confidence_set(self, situation: Situation) -> Array:
         pulls, means = self._observed(situation)

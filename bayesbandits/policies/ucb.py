@@ -57,7 +57,7 @@ class UCB(_Optimistic):
         require_positive_or_none("sigma", self.sigma)
 
     def _bound(self, means: Array, counts: Array, situation: Situation) -> Array:
-        sigma = situation._sub_gaussian_scales(self.sigma)
+        sigma = self.sigma or situation.sub_gaussian_scales
         return means + np.sqrt(2 * self.alpha * sigma**2 * log(situation.round) / counts)
 
 
@@ -133,4 +133,6 @@ class MOSS(_Optimistic):
 
     def _bound(self, means: Array, counts: Array, situation: Situation) -> Array:
         shortfall = np.log(np.maximum(self.horizon / len(situation.all_arms) / counts, 1))
-        return means + 2 * situation._sub_gaussian_scales(self.sigma) * np.sqrt(shortfall / counts)
+        return means + 2 * (self.sigma or situation.sub_gaussian_scales) * np.sqrt(
+            shortfall / counts
+        )

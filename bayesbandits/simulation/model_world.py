@@ -1,5 +1,6 @@
 """Simulates a reward model at a true θ."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,8 @@ class ModelWorlds:
         model = as_reward_model(model)
         self.program, self.sign = model._model, model._sign
         self._draws = _read_posterior(self.program, theta) if _is_posterior(theta) else None
+        if isinstance(theta, Mapping) and "noise_sd" in self.program.learned_settings:
+            theta = {"variance": 1.0, **theta}
         self._theta = None if theta is None or self._draws else read_theta(self.program, theta)
         self._contexts = contexts
         if not callable(contexts):

@@ -49,7 +49,7 @@ def with_learned_settings(description: Document, model: Model) -> Document:
     """
     if "learned" in description:
         return description
-    new = description | {"learned": list(model.learned_settings)}
+    new: Document = description | {"learned": list(model.learned_settings)}
     if "noise_sd" in model.learned_settings and "variance" not in new["probes"].get(
         "theta", ["variance"]
     ):

@@ -37,7 +37,8 @@ def test_many_independent_arms_match_quadrature(family, sign):
         "poisson": (stats.gamma(1 + total, scale=1 / (1 + pulls)), np.linspace(0, 11, 1000)),
         "gaussian": (stats.norm(total / (1 + pulls), (1 + pulls) ** -0.5), np.linspace(-3, 4, 999)),
     }[family]
-    model = getattr(bb, f"{family}_model")(ARMS)
+    priors = {"poisson": {"beta": 1}, "gaussian": {"prior_mean": 0, "prior_sd": 1, "noise_sd": 1}}
+    model = getattr(bb, f"{family}_model")(ARMS, **priors.get(family, {}))
     bandit = bb.Bandit(bb.RewardModel(model, {"arm_index": range(ARMS)}, minimize=sign < 0), seed=0)
     bandit.learn({"arm": arm, "reward": y})
     table = bandit.summary()
@@ -55,7 +56,7 @@ def test_many_independent_arms_match_quadrature(family, sign):
 
 
 def test_a_sure_winner_has_no_loss():
-    bandit = bb.Bandit(bb.gaussian_model(ARMS), seed=0)
+    bandit = bb.Bandit(bb.gaussian_model(ARMS, prior_mean=0, prior_sd=1, noise_sd=1), seed=0)
     bandit.learn({"arm": [7], "reward": [100.0]})
     assert bandit.summary().loc[7, ["p_best", "expected_loss"]].tolist() == [1, 0]
 

@@ -132,7 +132,7 @@ def test_counted_rows_are_repeated(rows):
 
 @cache
 def counts_model():
-    return bb.RewardModel(bb.poisson_model(1), {"arm_index": [0]})
+    return bb.RewardModel(bb.poisson_model(1, beta=1), {"arm_index": [0]})
 
 
 def test_groups_that_do_not_exist():

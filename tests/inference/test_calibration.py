@@ -23,7 +23,7 @@ TOO_NARROW = {"smc": 2**-0.5, "laplace": 2**-0.5, "collapsed": 0.5, "importance"
 
 @cache
 def logistic():
-    return bb.RewardModel(bb.logistic_model(3, 3), {"arm_index": range(3)})
+    return bb.RewardModel(bb.logistic_model(3, 3, prior_sd=1), {"arm_index": range(3)})
 
 
 def dose_trial(rng):

@@ -184,7 +184,7 @@ def test_a_good_fit_of_many_linked_weights_passes_with_no_warning():
     rng = np.random.default_rng(0)
     x = rng.normal(0, 0.1, (1500, 120))
     y = rng.random(1500) < np.exp(log_expit(x @ rng.normal(size=120)))
-    bandit = bb.Bandit(bb.logistic_model(2, 120), seed=0)
+    bandit = bb.Bandit(bb.logistic_model(2, 120, prior_sd=1), seed=0)
     with warnings.catch_warnings(action="error"):
         bandit.learn({"arm": [0] * 1500, "x": x, "reward": y})
         bandit.posterior(400)

@@ -134,7 +134,9 @@ def test_it_stays_exact_in_the_background():
 
 
 def test_playing_needs_no_refit():
-    bandit = bb.Bandit(bb.linear_model(3, 2), seed=0, forgetting=bb.Discount(0.5))
+    bandit = bb.Bandit(
+        bb.linear_model(3, 2, prior_sd=1, noise_sd=1), seed=0, forgetting=bb.Discount(0.5)
+    )
     engine = bandit.engine
     for xs in np.random.default_rng(0).normal(size=(100, 2, 2)):
         for decision in bandit.select_many({"x": xs}):  # the first has aged by its update

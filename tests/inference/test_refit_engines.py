@@ -62,7 +62,7 @@ def test_logistic_weights_match_nuts_even_with_few_rows():
     truth = nuts(_fitted(table))["weights"]
     mean, sd = truth.mean(("chain", "draw")).data, truth.std(("chain", "draw")).data
     for how in ("rows", "batch"):
-        bandit = feed(bb.Bandit(bb.logistic_model(2, 20), seed=0), table, how)
+        bandit = feed(bb.Bandit(bb.logistic_model(2, 20, prior_sd=1), seed=0), table, how)
         assert bandit.engine.name == "laplace"
         assert_near(draws_of(bandit, "weights"), mean, sd)
         live = np.array([bandit.engine.draw()[0] for _ in range(2000)])
@@ -79,7 +79,7 @@ def _fitted(table):
 
 
 def test_pareto_k_tells_a_good_fit_from_a_poor_one():
-    bandit = bb.Bandit(bb.logistic_model(2, 3), inference="laplace", seed=0)
+    bandit = bb.Bandit(bb.logistic_model(2, 3, prior_sd=1), inference="laplace", seed=0)
     bandit.learn(logistic_data(2000, 2, 3))
     assert bandit.posterior().posterior.attrs["importance_efficiency"] > 0.95
     separable = bb.Bandit(bb.logistic_model(1, 3, prior_sd=50), inference="laplace", seed=0)
@@ -101,7 +101,9 @@ def test_thousands_of_weights_with_sparse_contexts():
     rng, size, n = np.random.default_rng(0), 2000, 600
     x = sparse.random_array((n, size), density=0.004, rng=rng, format="csr")
     y = rng.normal(x @ rng.normal(size=size))
-    bandit = bb.Bandit(bb.linear_model(1, size), inference="laplace", seed=0)
+    bandit = bb.Bandit(
+        bb.linear_model(1, size, prior_sd=1, noise_sd=1), inference="laplace", seed=0
+    )
     bandit.learn({"arm": [0] * (n - 1), "x": x[:-1], "reward": y[:-1]})
     bandit.update(bandit.select({"x": x[[n - 1]]}), y[-1])
     gram = (x @ x.T).toarray()
@@ -168,7 +170,7 @@ def test_each_row_reaches_the_decisions_whatever_the_schedule(settings):
 @pytest.mark.parametrize("engine", ["laplace", "advi", "nuts", "bootstrap"])
 @pytest.mark.parametrize("glm", [False, True])
 def test_looking_and_bad_outcomes_change_no_choice(engine, glm):
-    source = bb.logistic_model(2, 1) if glm else bb.bernoulli_model(2)
+    source = bb.logistic_model(2, 1, prior_sd=1) if glm else bb.bernoulli_model(2)
     model, context = bb.RewardModel(source, {"arm_index": [0, 1]}), {"x": [1.0]} if glm else None
     runs = []
     for disturbed in (False, True):
@@ -244,7 +246,9 @@ def test_smc_stands_in_for_laplace_until_the_rows_have_a_mode():
 @pytest.mark.parametrize("features", [4, 3000])
 def test_a_glms_check_sees_the_rewards_of_the_whole_model(features):
     """The check leaves out the weights that no row has read, and must keep their variance."""
-    bandit = bb.Bandit(bb.linear_model(3, features), inference="laplace", seed=0)
+    bandit = bb.Bandit(
+        bb.linear_model(3, features, prior_sd=1, noise_sd=1), inference="laplace", seed=0
+    )
     x = np.eye(2, features) + np.eye(2, features, 1)
     bandit.learn({"arm": [0, 1], "x": x, "reward": [4.0, -3.0]})
     joint, requests = held(bandit)._to_check()

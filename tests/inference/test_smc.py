@@ -165,7 +165,12 @@ def test_a_policy_cannot_spoil_the_rewards_that_are_kept():
             return 0
 
     with pytest.raises(ValueError, match="read-only"):
-        bb.Bandit(bb.gaussian_model(2), Bonus(), inference="smc", seed=0).select()
+        bb.Bandit(
+            bb.gaussian_model(2, prior_mean=0, prior_sd=1, noise_sd=1),
+            Bonus(),
+            inference="smc",
+            seed=0,
+        ).select()
 
 
 @pytest.mark.parametrize("count", [2, 3, 6])

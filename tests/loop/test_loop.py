@@ -16,7 +16,7 @@ from tests.support import assert_moments, draws_of, emax_model, index
 
 @pytest.fixture
 def linear():
-    return bb.Bandit(bb.linear_model(["A", "B"], 2), seed=0)
+    return bb.Bandit(bb.linear_model(["A", "B"], 2, prior_sd=1, noise_sd=1), seed=0)
 
 
 def test_outcomes_arrive_in_any_order_and_count_once():
@@ -212,7 +212,9 @@ def test_ties_break_at_random():
 
 def test_minimising_keeps_the_sign():
     costs = bb.RewardModel(
-        bb.gaussian_model(2, prior_mean=[5, 6]), {"arm_index": [0, 1]}, minimize=True
+        bb.gaussian_model(2, prior_mean=[5, 6], prior_sd=1, noise_sd=1),
+        {"arm_index": [0, 1]},
+        minimize=True,
     )
     bandit = bb.Bandit(costs, seed=0)
     cheaper, gap = stats.norm.cdf(1 / np.sqrt(2)), stats.norm(-1, np.sqrt(2))
@@ -235,7 +237,10 @@ def test_an_undefined_reward_is_an_error():
 
 
 def test_each_arms_weights_form_their_own_block():
-    bandit, rng = bb.Bandit(bb.linear_model(1000, 5), seed=0), np.random.default_rng(0)
+    bandit, rng = (
+        bb.Bandit(bb.linear_model(1000, 5, prior_sd=1, noise_sd=1), seed=0),
+        np.random.default_rng(0),
+    )
     arms = np.tile(np.arange(1000), 2)
     bandit.learn({"arm": arms, "x": rng.normal(size=(2000, 5)), "reward": rng.normal(size=2000)})
     assert np.bincount(bandit.engine._z.labels()).tolist() == [5] * 1000

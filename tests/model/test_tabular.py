@@ -4,7 +4,6 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import pytest
 from scipy import stats
 
@@ -29,7 +28,7 @@ def means(table):
 
 @cache
 def model():
-    return bb.tabular_model(["none", "coupon", "gift"], visitors(3000))
+    return bb.tabular_model(["none", "coupon", "gift"], visitors(400))
 
 
 def trained(n=1500, factor=1.0, zero=0.0, **settings):
@@ -106,7 +105,7 @@ def test_gaps_and_new_labels_through_a_file_and_a_journal(tmp_path):
         bandit.update(bandit.select(context), reward)
     bandit.add_arms(["voucher"])
     bandit.save(tmp_path / "bandit")
-    rebuilt = bb.tabular_model(["none", "coupon", "gift"], visitors(3000))
+    rebuilt = model.__wrapped__()
     relearned = bb.Bandit(model())
     relearned.add_arms(["voucher"])
     relearned.learn(bandit.history())
@@ -125,10 +124,13 @@ def test_gaps_and_new_labels_through_a_file_and_a_journal(tmp_path):
 
 
 def test_it_can_be_inspected_and_copied():
-    copied = model().pymc_model
-    assert np.isfinite(pm.draw(copied["reward"], random_seed=0, mode="FAST_COMPILE")).all()
-    assert bb.Bandit(copied).engine.name == "gaussian"
-    assert trained(300, 1e4).diagnose().checks.loc["prior", "status"] == "ok"
+    table = visitors(30)[["age", "member"]]
+    copied = bb.tabular_model(2, table).pymc_model
+    assert "ZeroSumNormal" in copied.str_repr()
+    bandit = bb.Bandit(copied, seed=0)
+    rewards = np.random.default_rng(0).normal(5e6, 1e4, 30)
+    bandit.learn(table.fillna(40).assign(arm_index=[0, 1] * 15, reward=rewards))
+    assert set(bandit.diagnose().checks.loc[["engine", "fit", "prior"], "status"]) == {"ok"}
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def test_rules_that_promise_delta_seldom_stop_on_arms_that_all_but_tie(policy, s
 def test_lucb_stops_on_the_best_arm_and_structure_saves_samples():
     types = pd.DataFrame([[1, 0.7, 0.6, 0], [0, 1, 0.2, 0.5], [0.2, 0.1, 1, 0.9]])
     world = bb.Environment.from_distributions([stats.norm(mean, 0.5) for mean in types.loc[0]])
-    policies = {"plain": bb.LUCB(), "structured": bb.Competitive(bb.LUCB())}
+    policies = {"plain": bb.LUCB(sigma=0.5), "structured": bb.Competitive(bb.LUCB(sigma=0.5))}
     result = run(bb.problems.best_arm(world), policies, types, horizon=5000, runs=8, delay=3)
     table = samples_and_errors(result)
     assert table["wrong"].sum() == table["unfinished"].sum() == 0
@@ -176,7 +176,7 @@ def test_lucb_takes_large_rewards_once_it_has_their_scale():
         (lambda: learned(1).verdict(bb.Stop(p_best=0.9)), "no posterior"),
         (lambda: learned(0.5).verdict(bb.Stop(delta=0.1)), "needs sigma"),
         (lambda: learned(1, forgetting=bb.Window(9)).verdict(bb.Stop(delta=0.1)), "fixed means"),
-        (lambda: learned(50, bb.LUCB()).verdict(), "size 50, so LUCB needs sigma"),
+        (lambda: learned(50, bb.LUCB()).verdict(), "span 50, so LUCB needs sigma"),
         (lambda: learned(1, bb.LUCB(), forgetting=bb.Window(9)), "no forgetting"),
         (lambda: bb.Bandit(bb.linear_model(2, 1), bb.LUCB()).verdict(None, {"x": [1]}), "pools"),
         (lambda: bb.Bandit(range(8), bb.SuccessiveHalving(budget=23)), "at least 24"),

@@ -14,6 +14,8 @@ from tests.support import play
 
 CASES = {name: (shared_slope, policy) for name, policy in EVERY.items()} | FAMILY
 CASES["thompson"] = shared_slope, bb.ThompsonSampling()
+CASES["ts_ucb"] = shared_slope, bb.TSUCB()
+CASES["information_gain"] = shared_slope, bb.InformationGain(draws=200)
 DUELS = ("double", "duels")
 
 

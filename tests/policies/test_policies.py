@@ -163,7 +163,10 @@ def test_posterior_indices():
     precision, beta = np.array([11, 91]), 2 * np.log(2 * (101 * np.pi) ** 2 / 0.6)
     with pm.Model() as diagonal:
         pm.Normal("reward", pm.MvNormal("f", np.zeros(2), np.eye(2))[index("k")], observed=[0.0])
-    for model in (bb.gaussian_model(2), bb.RewardModel(diagonal, {"k": [0, 1]})):
+    for model in (
+        bb.gaussian_model(2, prior_mean=0, prior_sd=1, noise_sd=1),
+        bb.RewardModel(diagonal, {"k": [0, 1]}),
+    ):
         expected = np.array([5, 18]) / precision + np.sqrt(beta / precision)
         assert indices(after(bb.GPUCB(), model)) == pytest.approx(expected)
 
@@ -182,7 +185,7 @@ def test_linucb_and_glm_ucb_are_ridge_and_least_squares():
     radius = np.sqrt(2 * np.log(20) + np.log(np.linalg.det(gram) / 8)) + np.sqrt(2) * 4
     for policy, expected in [
         (
-            bb.LinUCB(width="oful", ridge=2, norm=4),
+            bb.LinUCB(width="oful", ridge=2, sigma=1, norm=4),
             probe @ np.linalg.solve(gram, x.T @ y) + radius * norm,
         ),
         (bb.GLMUCB(rho=1, ridge=2), probe @ np.linalg.lstsq(x, y)[0] + np.sqrt(np.log(42)) * norm),

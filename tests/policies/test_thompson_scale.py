@@ -11,7 +11,7 @@ import bayesbandits as bb
 @pytest.mark.parametrize("engine", ["conjugate", "gaussian", "smc", "laplace", "advi", "nuts"])
 @pytest.mark.parametrize("scale", [0, 0.5, 1])
 def test_scale_shrinks_the_draws_and_not_the_posterior(engine, scale):
-    model = bb.gaussian_model(2, prior_mean=[0, 0.7])
+    model = bb.gaussian_model(2, prior_mean=[0, 0.7], prior_sd=1, noise_sd=1)
     bandit = bb.Bandit(model, bb.ThompsonSampling(scale=scale), inference=engine, seed=0)
     expected = stats.norm.cdf(0.7 / (scale * np.sqrt(2))) if scale else 1
     error = 4.5 * np.sqrt(expected * (1 - expected) / 500) + 1e-9

@@ -16,7 +16,7 @@ from bayesbandits.data.batch import Batch, as_columns
 from bayesbandits.data.model import ARM, LARGEST_SQUARED, OUTCOME
 from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import ModelError
-from bayesbandits.inference.base import Install, ModelEngine
+from bayesbandits.inference.base import EXACT, Install, ModelEngine
 from bayesbandits.inference.draws import CHAINS, Draws, Export, ThetaDraws
 from bayesbandits.inference.gaussian.core.exchangeable import ExchangeableGaussian, Projection
 from bayesbandits.inference.gaussian.marginals import StudentMarginals
@@ -40,7 +40,7 @@ _PRIOR_ROWS = 4
 
 class TabularEngine(ModelEngine):
     name = "gaussian"
-    assurance = "is exact, given the prior scales that it has learned from the rows"
+    assurance = f"{EXACT}, given the prior scales that it has learned from the rows"
     learned = (
         "_rng",
         "_z",
@@ -119,7 +119,7 @@ class TabularEngine(ModelEngine):
         rows, new = Batch.join(*batches), copy(self)
         too_large = ~(abs(rows.columns[OUTCOME]) < LARGEST_SQUARED)
         if too_large.any():
-            raise self._program.impossible(OUTCOME, rows.row(too_large.argmax()))
+            raise self._program.impossible(OUTCOME, rows.row(int(too_large.argmax())))
         new._zero = self._zero if self._rows else float(rows.columns[OUTCOME][0])
         new._backlog, total = list(self._backlog), self._rows + float(rows.weights.sum())
         if total < self._due and len(rows) <= _MOST_ONE_BY_ONE:
@@ -265,12 +265,10 @@ class TabularEngine(ModelEngine):
         return draws
 
     def prior_theta(self, size: int, rng: np.random.Generator) -> Theta:
-        variances, common, own = super().prior_theta(size, rng)
-        unit = sqrt(2 * self._variance().centre())
-        factors = unit * np.exp(self._logs / 2)[:, self._form.block_of]
-        common = common * factors[1]
-        common[:, 0] += self._zero
-        return [variances * unit**2, common, own * factors[0, :, None]]
+        variances = Variance((2, 2 * self._variance().centre()), 0, 0).draw(size, rng)
+        z = rng.standard_normal((size, self._form.arms, len(self._scales)))
+        z += z.mean(1, keepdims=True) * ((self._z.excess + 1) ** -0.5 - 1)
+        return self._theta(variances, z * np.sqrt(variances)[:, None, None])
 
     def draw(self) -> Theta:
         return [values[0] for values in self.draws(1, self._rng).theta]

@@ -63,7 +63,7 @@ class UnitsEngine(ModelEngine):
 
     # Learning
 
-    def _standard(self, rows: Columns) -> Columns:
+    def _standard(self, rows: Row) -> Row:
         """Convert one row, or columns of them."""
         units, arms, y = self._units, rows[ARM], rows[OUTCOME]
         if self._form.has_features:
@@ -119,7 +119,7 @@ class UnitsEngine(ModelEngine):
         if self._form.family != "Normal":
             bad |= (y < 0) | (y > (1 if self._form.family == "Bernoulli" else inf))
         if bad.any():
-            raise self._program.impossible(OUTCOME, batch.row(bad.argmax()))
+            raise self._program.impossible(OUTCOME, batch.row(int(bad.argmax())))
 
     def _converted(self, batch: Batch) -> Batch:
         return Batch(OUTCOME, self._standard(batch.columns), batch.weights)

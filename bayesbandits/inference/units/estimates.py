@@ -106,11 +106,15 @@ def estimate(form: StandardForm, rows: Batch) -> Units:
         units = _widened(units, _WIDTH * scale)
     if "noise_sd" not in form.learned:
         return units
+    count, misfit = float(rows.weights.sum()), 0.0
     if units.spread:
         design = units.features(x) * form.prior_scales[arms]
-        scale = _noise_sd(design, deviations, arms, rows.weights, spread)
-    # An InverseGamma(2, 1) prior counts as four rows whose variance is a half.
-    return replace(_widened(units, 1 / scale), unit=scale * sqrt(2))
+        scale, count, misfit = _noise(design, deviations, arms, rows.weights, spread)
+    # An InverseGamma(2, 1) prior counts as four rows whose variance is half the unit's square.
+    unit = scale * sqrt(2)
+    # The variance also scales the weights' prior, which must keep its width.
+    variance = (unit**2 + misfit / 2) / (1 + count / 2)
+    return replace(_widened(units, 1 / sqrt(variance)), unit=unit)
 
 
 def _widened(units: Units, factor: float) -> Units:
@@ -150,8 +154,13 @@ def _feature_units(
     return replace(units, gains=all_gains, shifts=shifts, anchor=int(read[anchor])), level
 
 
-def _noise_sd(design: Array, y: Array, arms: Array, weights: Array, spread: float) -> float:
-    """Find the noise sd with the most evidence, if each arm's weights are standard normals."""
+def _noise(
+    design: Array, y: Array, arms: Array, weights: Array, spread: float
+) -> tuple[float, float, float]:
+    """Find the noise sd with the most evidence, if each arm's weights are standard normals.
+
+    Also return the number of rows that it rests on, and the sum of squares that they leave.
+    """
     groups = np.split(arms.argsort(), np.bincount(arms).cumsum()[:-1])
     pulls, roots = np.bincount(arms, weights), np.sqrt(weights)
     chosen = np.argsort(-pulls, kind="stable")[: min(_ARMS_FOR_THE_NOISE, (pulls > 0).sum())]
@@ -163,7 +172,8 @@ def _noise_sd(design: Array, y: Array, arms: Array, weights: Array, spread: floa
         residual += ((outcomes - axes @ parts[-1][1]) ** 2).sum()
     (signals, explained), variances = np.hstack(parts) ** 2, (spread * _NOISE_SHARES) ** 2
     totals = variances[:, None] + signals
-    deviance = (np.log(totals) + explained / totals).sum(1) + residual / variances
+    misfits, count = (explained / totals).sum(1) + residual / variances, pulls[chosen].sum()
     # Two rows' worth of doubt keeps a few equal outcomes from passing for no noise at all.
-    deviance += (pulls[chosen].sum() - len(signals) - 2) * np.log(variances)
-    return sqrt(variances[deviance.argmin()])
+    deviance = misfits + np.log(totals).sum(1) + (count - len(signals) - 2) * np.log(variances)
+    best = deviance.argmin()
+    return sqrt(variances[best]), count, misfits[best] * variances[best]
