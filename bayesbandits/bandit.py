@@ -562,7 +562,7 @@ class Bandit:
         20
         """
         require_size("draws", draws)
-        with Look(self._loop) as view:
+        with Look(changing.reaching(self._loop, context)) as view:
             return to_datatree(view, draws, context, groups)
 
     def summary(
@@ -603,7 +603,7 @@ class Bandit:
         A        1  0.67    0.83
         B        1  0.33    0.17
         """
-        with Look(self._loop) as view:
+        with Look(changing.reaching(self._loop, context, available)) as view:
             return summarise(view, context, available)
 
     def predict(
@@ -640,7 +640,7 @@ class Bandit:
         {'chain': 4, 'draw': 250, 'arm': 2}
         """
         require_size("draws", draws)
-        with Look(self._loop) as view:
+        with Look(changing.reaching(self._loop, context, at)) as view:
             return predict(view, name, context, at, draws)
 
     def probabilities(
@@ -665,7 +665,8 @@ class Bandit:
         >>> bandit.probabilities(available=["A", "B"]).round(1).to_dict()
         {'A': 0.5, 'B': 0.5}
         """
-        with Look(self._loop, posterior=False, agent=True) as view:
+        loop = changing.reaching(self._loop, context, available)
+        with Look(loop, posterior=False, agent=True) as view:
             situation = view.request(context, available)
             if view.agent.policy._reads_pending_rows:
                 situation = awaiting(situation, pending_rows(view.history, view.agent.settled))
@@ -709,7 +710,9 @@ class Bandit:
         >>> verdict.arm
         'B'
         """
-        return judge_allowed(self._loop, rule, context, available)
+        return judge_allowed(
+            changing.reaching(self._loop, context, available), rule, context, available
+        )
 
     def lift(
         self,
@@ -755,7 +758,7 @@ class Bandit:
         >>> bool(bandit.lift("A").loc["B", "valid_lower"] > 0.5)
         True
         """
-        with Look(self._loop) as view:
+        with Look(changing.reaching(self._loop, context)) as view:
             return Lift(view, control, context, level, bounds).table()
 
     def history(self, *, labels: bool = False) -> pd.DataFrame:

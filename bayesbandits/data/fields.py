@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.linalg.blas import dasum
 
+from bayesbandits.data.calendar import LONGEST_GAP, Step, as_time
 from bayesbandits.data.tables import as_list, as_pandas, row_name
 from bayesbandits.data.types import Array, Row
 from bayesbandits.errors import listing
@@ -35,6 +36,7 @@ class Field:
     codes: Mapping[Any, int] = field(default_factory=dict)  # that axis's string coords
     labelled: bool = False  # `codes` has labels of any kind, and users never give a position
     open_dim: str | None = None  # the dimension, if a new label joins it
+    step: Step | None = None  # between its labels, if that dimension is one of time
     gap: float | None = None  # what a missing value is kept as, if the model allows one
 
     @cached_property
@@ -160,10 +162,22 @@ class Field:
             return self.codes[value]
         if pd.isna(value) is True:
             return np.nan
+        if self.step:
+            return self._position_in_time(value)
         if self.gap is not None and isinstance(value, Hashable):
             return self.codes[OTHER]
         like = "a label like" if self.open_dim else "one of"
         raise ValueError(f"is {value!r}; it must be {like} {listing(self.codes)}")
+
+    def _position_in_time(self, value: Any) -> int:
+        first = next(iter(self.codes))
+        label = as_time(value, first)
+        if label not in self.codes:
+            raise ValueError(
+                f"is {value!r}; it must be {first} or a whole number of steps of {self.step} after "
+                f"that, and at most {LONGEST_GAP:,} steps past the newest label"
+            )
+        return self.codes[label]
 
     def _check(self, numbers: Array, rows: Sequence[Any] | None) -> Array:
         rules = [(np.isfinite(numbers), "a finite number")]

@@ -1,5 +1,7 @@
 """The members of open dimensions: stores, users or products that join as they are met.
 
+In a dimension of time the members are days, and a later day brings those before it along.
+
 An open dimension has more slots than members. A spare slot has had no row, so its posterior is
 that of a new member of the population, and a newcomer can take it with no refit.
 """
@@ -12,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bayesbandits.data.arms import is_label, read_labels
+from bayesbandits.data.calendar import as_time, labels_after
 from bayesbandits.data.fields import Field
 from bayesbandits.data.tables import as_list, as_pandas, is_frame
 from bayesbandits.data.types import Label
@@ -36,10 +39,22 @@ def find_newcomers(fields: Iterable[Field], given: Iterable[Any]) -> Members:
             if not isinstance(table, Mapping | pd.Series | pd.DataFrame):
                 continue
         for field in fields:
-            for cell in _cells(table[field.name]) if field.name in table else ():
-                if cell not in field.codes and (label := as_member(cell, field)) is not None:
+            cells = _cells(table[field.name]) if field.name in table else ()
+            unknown = dict.fromkeys(cell for cell in cells if cell not in field.codes)
+            labels = _days(unknown, field) if field.step else [as_member(c, field) for c in unknown]
+            for label in labels:
+                if label is not None:
                     found.setdefault(field.open_dim, {})[label] = None
     return {dim: list(labels) for dim, labels in found.items()}
+
+
+def _days(cells: Iterable[Label], field: Field) -> list[Any]:
+    """List every label from the newest known one to the latest of the cells."""
+    days: list[Any] = [next(reversed(field.codes))]  # type: ignore[call-overload]
+    labels: set[Any] = {as_time(cell, days[0]) for cell in cells} - {None}
+    for label in sorted(labels):
+        days += labels_after(days[-1], label, field.step or 1)
+    return days[1:]
 
 
 def _cells(values: Any) -> Iterator[Label]:

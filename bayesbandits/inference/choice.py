@@ -30,14 +30,17 @@ from bayesbandits.inference.refit.likelihood_fit import LikelihoodFit
 from bayesbandits.inference.refit.own import OwnEngine
 from bayesbandits.inference.settings import ADVI, NUTS, SMC, Bootstrap, Laplace
 from bayesbandits.inference.units.engine import with_learned_units
+from bayesbandits.model.closed_forms.chain import ChainForm
 from bayesbandits.model.closed_forms.network import NetworkForm
 from bayesbandits.model.program import Program
+from bayesbandits.model.time_dims import has_time
 from bayesbandits.threads import globals_lock
 
 type Build = Callable[[Program, np.random.Generator], BaseEngine]
 
 _MANY_FOR_GROUPED_ROWS, _MANY_FOR_UNGROUPED_ROWS = 8, 20
 _MOST_FOR_SMC = 250
+_MOST_FOR_A_DENSE_PATH = 150
 _MOST_FOR_NUTS = 20_000
 _HIDDEN_IN_A_NETWORK = 16
 
@@ -56,7 +59,19 @@ def _nuts(program: Program, rng: np.random.Generator, settings: NUTS) -> BaseEng
     return NUTSEngine(program, rng, settings)
 
 
+def _exact_gaussian(program: Program, rng: np.random.Generator) -> BaseEngine:
+    if has_time(program.graph) and program.theta_size > _MOST_FOR_A_DENSE_PATH:
+        try:
+            program.derive(ChainForm)
+        except Unsuitable:
+            return GaussianEngine(program, rng)
+        raise Unsuitable("a long path is quicker with a banded precision")
+    return GaussianEngine(program, rng)
+
+
 def _mostly_gaussian(program: Program, rng: np.random.Generator) -> BaseEngine:
+    if has_time(program.graph):
+        return CollapsedEngine(program, rng)
     if program.space.size < _MANY_FOR_GROUPED_ROWS and has_few_distinct_rows(program):
         raise Unsuitable("the model is small enough for smc")
     is_normal = all(outcome.family == "Normal" for outcome in program.graph.outcomes.values())
@@ -129,7 +144,7 @@ _DEFAULTS: dict[str, Any] = {kind.engine: kind() for kind in _WITH_SETTINGS}
 _DEFAULTS["nuts"] = NUTS(draws=DRAWS)
 _AUTO: list[tuple[str, Build, str]] = [
     ("conjugate", ConjugateEngine, "each row informs one element of a conjugate prior"),
-    ("gaussian", GaussianEngine, "the priors and outcomes are Normal, with affine means"),
+    ("gaussian", _exact_gaussian, "the priors and outcomes are Normal, with affine means"),
     ("enumeration", EnumerationEngine, "the discrete parameters have few enough values to list"),
     ("collapsed", _mostly_gaussian, "the model is a GLM, given a few hyperparameters"),
     ("laplace", _large_glm, "the model is a GLM with many weights"),

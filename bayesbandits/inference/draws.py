@@ -59,6 +59,22 @@ class Draws(ABC):
         return mean + scale * (values - mean)
 
 
+class RewardDraws(Draws):
+    """Draws of some rows' rewards, which can be asked about nothing else."""
+
+    def __init__(self, rewards: Array) -> None:
+        self._rewards, self.weights = rewards, np.full(len(rewards), 1 / len(rewards))
+
+    def values(
+        self, columns: Columns, n: int, name: str | None = None, scale: float = 1.0
+    ) -> Array:
+        assert name is None
+        return self._shrunk(self._rewards, scale)
+
+    def export(self, columns: Columns | None, n: int) -> Export:
+        return Export(None if columns is None else self._rewards)
+
+
 class ThetaDraws(Draws):
     """Draws of a PyMC model's parameters. With `weights`, they are an engine's particles."""
 

@@ -8,12 +8,15 @@ from typing import Any
 from bayesbandits.choice.offer import Offer
 from bayesbandits.choice.problem import Problem
 from bayesbandits.data.history import History
+from bayesbandits.data.members import find_newcomers, slots_for
 from bayesbandits.data.past import read_past
+from bayesbandits.data.translation import translate
 from bayesbandits.errors import StaleModelError
 from bayesbandits.loop.events import Event, Learned, Replaced
 from bayesbandits.loop.locks import with_both_locks
 from bayesbandits.loop.loop import Loop, Reads
 from bayesbandits.loop.silence import Silence
+from bayesbandits.loop.view import Look
 
 
 @with_both_locks
@@ -62,6 +65,26 @@ def resume(loop: Loop, history: History) -> None:
     """Take the history that the agent's restored state was fitted to."""
     event = Replaced(loop.problem, history, is_new=False, silence=loop.silence)
     loop.transact(lambda offer, fits: [event], Reads.ARMS)
+
+
+def reaching(loop: Loop, *given: Any) -> Loop:
+    """Return a bandit that has room for the new labels in some rows, as a forecast needs.
+
+    That is this one if it has the slots to spare, and otherwise a larger copy, so that a look
+    changes nothing.
+    """
+    if not loop.problem.model.open_inputs:
+        return loop
+    newcomers = find_newcomers(loop.problem.model.open_inputs, given)
+    known = {field.open_dim: len(field.codes) for field in loop.problem.model.open_inputs}
+    if all(known[dim] + len(new) <= slots_for(known[dim]) for dim, new in newcomers.items()):
+        return loop
+    with Look(loop, posterior=False) as view:
+        problem, history, agent = loop.problem, view.history.as_of(view.rounds), view.agent
+    larger = problem.admitting(find_newcomers(problem.model.open_inputs, given))
+    other = Loop(larger, loop.updater.given_policy, agent.inference, agent.look_seed, loop.rules)
+    restore(other, translate(history, problem.model.arms, larger.model))
+    return other
 
 
 def _replace(loop: Loop, read: Callable[[], Replaced]) -> None:

@@ -1,21 +1,36 @@
 """Gives a model's open dimensions their spare slots, and checks that those change nothing."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from pytensor.gradient import grad
+from pytensor.graph.basic import Variable
 
 from bayesbandits.data.arms import read_labels
+from bayesbandits.data.calendar import Step
 from bayesbandits.data.fields import Field
 from bayesbandits.data.members import Members, slots_for
 from bayesbandits.data.types import Label
 from bayesbandits.errors import ModelError, listing
-from bayesbandits.model.expressions import lift_shapes, without_checks
-from bayesbandits.model.graph import ModelGraph
+from bayesbandits.model.expressions import inline, lift_shapes, without_checks
+from bayesbandits.model.graph import ModelGraph, Parameter
 from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.program import Program
 from bayesbandits.model.reading.probe import PROBE_ROWS, each
+from bayesbandits.model.time_dims import TIME_REMEDY, time_axis
+
+
+@dataclass(frozen=True)
+class Naming:
+    """What users call things, where the PyMC model does not say."""
+
+    levels: Mapping[str, Mapping[Label, int]] = field(default_factory=dict)  # by input or outcome
+    declared: Members = field(default_factory=dict)  # the open dimensions' first members
+    exported: Mapping[str, str] = field(default_factory=dict)  # variables' names in `posterior`
+    gaps: Mapping[str, float] = field(default_factory=dict)  # by input, a missing value's stand-in
+    steps: Mapping[str, Step] = field(default_factory=dict)  # of the open dimensions of time
 
 
 def read_open_dims(given: Any, graph: ModelGraph) -> Members:
@@ -48,14 +63,9 @@ def with_slots(dim: str, declared: Sequence[Label], members: int) -> list[Label]
     return [*declared, *(_spare(dim, slot) for slot in range(len(declared), slots_for(members)))]
 
 
-def with_labels(
-    graph: ModelGraph,
-    members: Members,
-    levels: Mapping[str, Mapping[Label, int]],
-    gaps: Mapping[str, float],
-) -> ModelGraph:
-    """Make the inputs that index an open dimension, and those with `levels`, take only labels."""
-    fields = dict(graph.fields)
+def with_labels(graph: ModelGraph, members: Members, naming: Naming) -> ModelGraph:
+    """Make the inputs that index an open dimension, and those with levels, take only labels."""
+    fields, levels, gaps = dict(graph.fields), naming.levels, naming.gaps
     for name in levels.keys() & fields.keys():
         length = max(levels[name].values()) + 1
         fields[name] = replace(fields[name], codes=levels[name], length=length, labelled=True)
@@ -63,33 +73,44 @@ def with_labels(
         fields[name] = replace(fields[name], gap=gaps[name])
     for dim, labels in members.items():
         codes = dict(zip(labels, range(len(labels)), strict=True))
-        if not (
-            indices := [field for field in graph.fields.values() if _indexes(field, dim, graph)]
-        ):
+        if not (indices := [f for f in graph.fields.values() if _indexes(f, dim, graph)]):
             raise ModelError(
                 f"{dim!r} cannot be open, as no input indexes it alone. Index it directly, as in "
                 f"level[store], and give dims={dim!r} to every array that the input indexes."
             )
-        fields |= {f.name: replace(f, codes=codes, labelled=True, open_dim=dim) for f in indices}
+        step = naming.steps.get(dim)
+        for index in indices:
+            fields[index.name] = replace(index, codes=codes, labelled=True, open_dim=dim, step=step)
     return replace(
         graph, fields=fields, coords=graph.coords | {d: tuple(m) for d, m in members.items()}
     )
 
 
-def _indexes(field: Field, dim: str, graph: ModelGraph) -> bool:
-    return field.open_dim == dim or _spare(dim, len(graph.coords[dim]) - 1) in field.codes
+def _indexes(index: Field, dim: str, graph: ModelGraph) -> bool:
+    return index.open_dim == dim or _spare(dim, len(graph.coords[dim]) - 1) in index.codes
+
+
+def _prior_term(parameter: Parameter, declared: ModelGraph) -> Variable:
+    """A process has one logp for all its days. Its slope on the first day stands for that."""
+    axis = time_axis(parameter)
+    if axis is None:
+        return parameter.logp
+    days = next(p.shape[axis] for p in declared.parameters if p.name == parameter.name)
+    (logp,) = without_checks(lift_shapes(inline([parameter.logp])))
+    slopes: Any = grad(logp.sum(), parameter.value)
+    return slopes[(slice(None),) * axis + (0,)] * float(days > 1)
 
 
 @np.errstate(all="ignore")
 def refuse_coupled_members(declared: ModelGraph, padded: Program, dims: Collection[str]) -> None:
     """Compare the model with and without its spare slots, at the same values for its members."""
     graph, columns = padded.graph, dict(padded.probe)
-    for name, field in graph.fields.items():
-        if field.open_dim:
-            columns[name] = columns[name] % len(declared.coords[field.open_dim])
+    for name, index in graph.fields.items():
+        if index.open_dim:
+            columns[name] = columns[name] % len(declared.coords[index.open_dim])
 
     def parts(graph: ModelGraph) -> tuple[list[str], Kernel]:
-        terms = {f"the prior of {p.name!r}": p.logp for p in graph.parameters}
+        terms = {f"the prior of {p.name!r}": _prior_term(p, declared) for p in graph.parameters}
         terms |= {f"the Potential {name!r}": term for name, term in graph.potentials.items()}
         terms = dict(zip(terms, without_checks(lift_shapes(list(terms.values()))), strict=True))
         terms |= {f"the likelihood of {o.name!r}": o.logp for o in graph.outcomes.values()}
@@ -111,5 +132,6 @@ def refuse_coupled_members(declared: ModelGraph, padded: Program, dims: Collecti
                 raise ModelError(
                     f"{listing(dims)} cannot be open, as {name} changes with the number of its "
                     "members. They must be independent given the shared parameters: use a Normal "
-                    "for a ZeroSumNormal, and take no sum, mean or softmax over them."
+                    "for a ZeroSumNormal, and take no sum, mean or softmax over them. "
+                    f"{TIME_REMEDY}"
                 )

@@ -1,8 +1,8 @@
 """A program, with what a changing experiment and the classical policies ask of it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import pandas as pd
@@ -14,12 +14,13 @@ from bayesbandits.data.members import Members, find_newcomers, slots_for
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.tables import is_table
-from bayesbandits.data.types import Array, Columns, Label, Row
-from bayesbandits.errors import listing
+from bayesbandits.data.types import Array, Columns, Row
+from bayesbandits.errors import ModelError, listing
 from bayesbandits.model import fingerprint
 from bayesbandits.model.for_policies import observed_reward, reward_features
 from bayesbandits.model.graph import ModelGraph
 from bayesbandits.model.open_dims import (
+    Naming,
     read_open_dims,
     refuse_coupled_members,
     with_labels,
@@ -29,16 +30,7 @@ from bayesbandits.model.program import Program, schema_of
 from bayesbandits.model.reading.boundaries import Boxes
 from bayesbandits.model.reading.reader import read_model
 from bayesbandits.model.reading.source import SourceModel, cannot_grow
-
-
-@dataclass(frozen=True)
-class Naming:
-    """What users call things, where the PyMC model does not say."""
-
-    levels: Mapping[str, Mapping[Label, int]] = field(default_factory=dict)  # by input or outcome
-    declared: Members = field(default_factory=dict)  # the open dimensions' first members
-    exported: Mapping[str, str] = field(default_factory=dict)  # variables' names in `posterior`
-    gaps: Mapping[str, float] = field(default_factory=dict)  # by input, a missing value's stand-in
+from bayesbandits.model.time_dims import read_steps
 
 
 class PyMCModel(Program):
@@ -65,13 +57,13 @@ class PyMCModel(Program):
         named = [name for name in arms if isinstance(name, str)] if is_table(arms) else []
         graph, source = read_model(model, reward, named), SourceModel(model)
         if not (members := read_open_dims(open_dims, graph)):
-            return cls(with_labels(graph, {}, naming.levels, naming.gaps), arms, source, naming)
+            return cls(with_labels(graph, {}, naming), arms, source, naming)
         naming = replace(naming, declared=members)
 
         def padded(members: Members) -> tuple[SourceModel, ModelGraph]:
             slots = {d: with_slots(d, naming.declared[d], len(m)) for d, m in members.items()}
             larger, graph = source.resized(reward, slots, {}, named)
-            return larger, with_labels(graph, members, naming.levels, naming.gaps)
+            return larger, with_labels(graph, members, naming)
 
         larger, open_graph = padded(members)
         indices = [field for field in open_graph.fields.values() if field.open_dim]
@@ -79,7 +71,10 @@ class PyMCModel(Program):
             larger, open_graph = padded({d: [*m, *new.get(d, ())] for d, m in members.items()})
         program = cls(open_graph, arms, larger, naming)
         refuse_coupled_members(graph, program, open_dims)
-        return program
+        program._naming = replace(naming, steps=read_steps(graph, program, members))
+        if any(dim in program._naming.steps for dim in new):
+            raise ModelError("the arms name a day that the model lacks. Add it to the coords.")
+        return program._relabelled(with_labels(open_graph, program._members, program._naming))
 
     def pymc_model(self) -> Any:
         return self._source.copy()
@@ -92,7 +87,7 @@ class PyMCModel(Program):
             return self
         if key not in self._readings:
             source, new = self._source.resized(graph.reward_name, {}, {}, {*graph.inputs, *key})
-            new = with_labels(new, self._members, self._naming.levels, self._naming.gaps)
+            new = with_labels(new, self._members, self._naming)
             is_same = list(new.inputs) == list(graph.inputs)
             self._readings[key] = (
                 None if is_same else type(self)(new, self.arms, source, self._naming)
@@ -211,7 +206,7 @@ class PyMCModel(Program):
             source, graph = last[1]
         elif members == self._members:
             return source, graph
-        return source, with_labels(graph, members, self._naming.levels, self._naming.gaps)
+        return source, with_labels(graph, members, self._naming)
 
     def grown(self, growth: Growth) -> Self:
         source, graph = self._resized(growth.coords, growth.data)
@@ -238,9 +233,7 @@ class PyMCModel(Program):
                     f"for only {spare} just now. Take fewer at a time, or select with them first."
                 )
             members[dim] = [*members[dim], *labels]
-        return self._relabelled(
-            with_labels(self.graph, members, self._naming.levels, self._naming.gaps)
-        )
+        return self._relabelled(with_labels(self.graph, members, self._naming))
 
     def _relabelled(self, graph: ModelGraph) -> Self:
         new = copy(self)

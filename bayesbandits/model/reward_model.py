@@ -11,7 +11,8 @@ from bayesbandits.data.html import card
 from bayesbandits.data.own_rows import own_table
 from bayesbandits.errors import ModelError, listing, sign_of
 from bayesbandits.model.editing import edited
-from bayesbandits.model.pymc_model import Naming, PyMCModel
+from bayesbandits.model.open_dims import Naming
+from bayesbandits.model.pymc_model import PyMCModel
 
 
 class RewardModel:
@@ -41,7 +42,9 @@ class RewardModel:
     open_dims : list of str, optional
         Dimensions that take new labels. A label not yet in one is a new member of the population,
         and is learned from then on. Elsewhere a new label is refused, as it may be a typo.
-        For a Bambi model, name the grouping columns.
+        For a Bambi model, name the grouping columns. If the prior along a dimension is a random
+        walk, an AR process or a cumulative sum, its labels are whole numbers or dates, and a later
+        one continues the process, gaps included.
 
     Raises
     ------

@@ -17,8 +17,8 @@ from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import listing
 from bayesbandits.model.basis import MISSING, basis_of
 from bayesbandits.model.closed_forms.tabular import BLOCK_OF, BLOCK_SD, BLOCKS, PARAMETERS, VALUES
+from bayesbandits.model.open_dims import Naming
 from bayesbandits.model.program import LEARNED
-from bayesbandits.model.pymc_model import Naming
 from bayesbandits.model.reward_model import RewardModel, indexed_arms
 
 _FUNCTIONS, _NO_LABEL = "basis_function", "(missing)"

@@ -41,6 +41,7 @@ from bayesbandits.storage.events import (
 )
 from bayesbandits.storage.settings import Journal
 from bayesbandits.storage.stored import Stored
+from bayesbandits.storage.upgrade import skips_days
 from bayesbandits.storage.values import json_reader
 
 _TRIES_WITHOUT_A_LOCK = 3
@@ -181,7 +182,7 @@ class JournalLog(Log):
                 problem = stored.matched(problem, self._database.what, _REFIT)
                 return Replaced(problem, stored.history, is_new=False)
             except ModelError:
-                if opening and not self._refit:
+                if opening and not (self._refit or skips_days(stored.model, problem.model)):
                     raise
                 problem = stored.with_added_arms(problem) if opening else problem
         problem, history = stored.translated(problem)

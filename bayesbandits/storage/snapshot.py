@@ -22,7 +22,7 @@ from bayesbandits.storage.atomic import replacing
 from bayesbandits.storage.description import describe
 from bayesbandits.storage.state import read_state, write_state
 from bayesbandits.storage.stored import Stored
-from bayesbandits.storage.upgrade import upgraded
+from bayesbandits.storage.upgrade import skips_days, upgraded
 
 _INEXACT = "the saved bandit will relearn from its history when loaded, and not resume exactly"
 _SQLITE = b"SQLite format 3\0"
@@ -85,7 +85,7 @@ def load(
     try:
         problem, history = stored.matched(problem, what, "pass refit=True"), stored.history
     except ModelError:
-        if not refit:
+        if not (refit or skips_days(stored.model, problem.model)):
             raise
         (problem, history), state = stored.translated(stored.with_added_arms(problem)), None
     loop = Loop(

@@ -24,6 +24,7 @@ from bayesbandits.storage.description import (
     differences,
     read_fields,
 )
+from bayesbandits.storage.upgrade import skips_days
 
 _MOST_DIFFERENCES = 6
 
@@ -64,6 +65,8 @@ class Stored:
 
     def matched(self, problem: Problem, what: str, remedy: str) -> Problem:
         """Return the problem with the stored growth, or say how its model is not the stored one."""
+        if skips_days(self.model, problem.model):
+            raise ModelError(f"{what} numbers its days in an older way")
         problem = grown(problem.reading(self.history.fields), self.model)
         if not (found := differences(self.model, problem)):
             return replace(problem, retired=tuple(self.retired))
@@ -79,7 +82,10 @@ class Stored:
         arms = problem.model.arms
         same = declared.columns.keys() == arms.columns.keys()
         if same and not arm_differences(declared, arms):
-            return grown(problem, self.model)
+            # The history's own labels bring the days back, in their right places.
+            days = [field.open_dim for field in problem.model.open_inputs if field.step]
+            coords = {dim: own for dim, own in self.model["coords"].items() if dim not in days}
+            return grown(problem, self.model | {"coords": coords})
         return problem
 
     def translated(self, problem: Problem) -> tuple[Problem, History]:

@@ -61,6 +61,14 @@ def with_learned_settings(description: Document, model: Model) -> Document:
     return new
 
 
+def skips_days(description: Document, model: Model) -> bool:
+    """Tell whether a file numbered the days of a cumulative sum as they came, ignoring gaps."""
+    steps = {
+        field["name"]: field.get("step") for field in description["fields"] if field.get("open_dim")
+    }
+    return any(field.step and steps.get(field.name, 1) is None for field in model.open_inputs)
+
+
 @dataclass
 class Expired:
     """A journal's `expiry` event, up to format 2. Each worker now expires decisions itself."""

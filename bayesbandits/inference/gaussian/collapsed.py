@@ -7,6 +7,7 @@ hyperparameters, the more values are kept, and the more often they are weighed a
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from math import isfinite, sqrt
 from typing import Any, Self, cast
@@ -16,10 +17,11 @@ import numpy as np
 from bayesbandits.data.batch import Batch, as_columns
 from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import ModelError, Unsuitable
-from bayesbandits.inference.draws import ThetaDraws
+from bayesbandits.inference.draws import Draws, RewardDraws, ThetaDraws
 from bayesbandits.inference.gaussian import checks
 from bayesbandits.inference.gaussian.checked import LONGEST_WEIGHING, CheckedGaussian, Step
-from bayesbandits.inference.gaussian.core.precision import Conditional, Sums
+from bayesbandits.inference.gaussian.core.banded import ChainSums
+from bayesbandits.inference.gaussian.core.precision import Conditional
 from bayesbandits.inference.gaussian.hyperparameters import Hyperparameters, Marginal
 from bayesbandits.inference.gaussian.joint import Joint
 from bayesbandits.inference.gaussian.latent import (
@@ -27,12 +29,15 @@ from bayesbandits.inference.gaussian.latent import (
     SHIFT,
     LatentApproximation,
     fit_rows,
-    in_model_order,
+    no_sums,
 )
 from bayesbandits.inference.gaussian.sites import match_site
-from bayesbandits.model.closed_forms.latent import LatentForm
+from bayesbandits.model.closed_forms.chain import ChainForm
+from bayesbandits.model.closed_forms.latent import MOST_SHARED, GroupedForm, LatentForm
 from bayesbandits.model.closed_forms.links import ConcaveLink, NormalLink
+from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.program import Program
+from bayesbandits.model.time_dims import has_time
 
 # Growth g moves an arm's chance by about 0.4 √(g × pace × sensitivity). That is kept to 0.02.
 _STALENESS, _SHORTEST_WEIGHING = 0.0025, 0.0025
@@ -45,6 +50,20 @@ _VALUES_FOR_SENSITIVITY = 24
 _INFLUENTIAL, _JUMP = 0.2, 0.7
 _SURPRISE_FOR_A_DISPERSION = 2
 _MOST_ROUNDING = 0.1
+
+
+def latent_form(program: Program) -> LatentForm:
+    """Lay the weights out along a chain if the model has time in it, or too many for groups."""
+    first, second = (
+        (ChainForm, GroupedForm) if has_time(program.graph) else (GroupedForm, ChainForm)
+    )
+    try:
+        return program.derive(first)
+    except Unsuitable as reason:
+        if first is ChainForm or program.theta_size > MOST_SHARED:
+            with suppress(Unsuitable):
+                return program.derive(second)
+        raise Unsuitable(*reason.args) from None
 
 
 class CollapsedEngine(CheckedGaussian):
@@ -62,10 +81,10 @@ class CollapsedEngine(CheckedGaussian):
     )
 
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
-        self._form = form = program.derive(LatentForm)
+        self._form = form = latent_form(program)
         super().__init__(program, rng, form.space.names)
         self._has_sites = form.has_sites
-        self._sums, self._noise_size = Sums(form), form.normals.padded
+        self._sums, self._noise_size = no_sums(form), form.noise_size
         self._hyper = Hyperparameters(form, self._sums, rng)
         self._sensitivity, self._informed, self._is_rounded = 1.0, 0, False
         self._pace = 1.0  # how fast the hyperparameters' weights change, for a unit of growth
@@ -85,7 +104,7 @@ class CollapsedEngine(CheckedGaussian):
         super().restore(state)
         self._typical = self._form.prior(self._form.space.theta(self._middle[:, None]))
         self._sited, latest = [Batch(**batch) for batch in state["sited"]], state["latest"]
-        self._latest = latest and Conditional(self._form.prior(latest), self._sums)
+        self._latest = latest and self._sums.given(self._form.prior(latest))
 
     def _copy(self) -> Self:
         new = super()._copy()
@@ -100,7 +119,7 @@ class CollapsedEngine(CheckedGaussian):
     @np.errstate(all="ignore")
     def _step(self, outcome: str, row: Row, weight: float) -> Step | None:
         form, link, columns = self._form, self._form.links[outcome], as_columns(row)
-        slopes, groups = form.slopes(outcome, columns, 1), form.groups(columns, 1)
+        slopes, groups = form.design(outcome, columns, 1)
         noise = form.first_noise[outcome] + (columns[link.column].item() if link.column else 0)
         gaussian = self._latest or self._typical_gaussian()
         if isinstance(link, NormalLink):
@@ -125,7 +144,7 @@ class CollapsedEngine(CheckedGaussian):
                 )
         if not (gaussian.is_factored[0] and isfinite(surprise + variance + precision)):
             return None
-        group = groups.item()
+        group: Any = groups.T[0]
         novelty = self._sums.novelty(slopes[:, 0], group, noise, precision) / (self._informed + 1)
 
         def install() -> None:
@@ -158,7 +177,7 @@ class CollapsedEngine(CheckedGaussian):
     def _keep_for_refit(self, batches: Sequence[Batch]) -> None:
         for batch in batches:
             link, n = self._form.links[batch.outcome], len(batch)
-            slopes = self._form.slopes(batch.outcome, batch.columns, n)
+            slopes, _ = self._form.design(batch.outcome, batch.columns, n)
             sizes = np.vecdot(slopes.T, slopes.T)
             if isinstance(link, NormalLink):
                 multiples = link.multiples(batch.columns, n)
@@ -176,6 +195,11 @@ class CollapsedEngine(CheckedGaussian):
     def _weighing_interval(self) -> float:
         interval = _STALENESS / max(self._sensitivity * self._pace, 1e-9)
         return min(max(interval, _SHORTEST_WEIGHING), LONGEST_WEIGHING)
+
+    def _plan_weighing(self) -> None:
+        super()._plan_weighing()
+        if not self._particles:  # their noise has a meaning only while the window stays put
+            self._sums.focus()
 
     def _weigh_hyperparameters(self) -> bool:
         earlier, self._hyper = self._hyper, self._hyper.reweighed(self._sums)
@@ -233,7 +257,7 @@ class CollapsedEngine(CheckedGaussian):
     def _corrections(self, values: Array) -> Array:
         assert self._marginal.correction is not None
         prior = self._form.prior(self._form.space.theta(values))
-        return self._marginal.correction(Conditional(prior, self._sums))
+        return self._marginal.correction(self._sums.given(prior))
 
     def _size_hyperparameters(self, requests: checks.Requests, in_use: bool) -> None:
         self._sensitivity = self._measure_sensitivity(requests)
@@ -257,7 +281,7 @@ class CollapsedEngine(CheckedGaussian):
         return self._hyper.points[:, self._hyper.picks(size, rng)]
 
     def _typical_gaussian(self) -> Conditional:
-        return Conditional(self._typical, self._sums)
+        return self._sums.given(self._typical)
 
     @np.errstate(all="ignore")
     def _set_typical(self, point: Array) -> None:
@@ -266,7 +290,7 @@ class CollapsedEngine(CheckedGaussian):
         self._fitted_mean = self._typical_gaussian().normals(np.zeros((1, self._noise_size)))
 
     def _theta(self, gaussian: Conditional, noise: Array) -> Theta:
-        z = in_model_order(self._form, gaussian.split_normals(noise[None]))[0]
+        z = gaussian.weights(noise[None])[0]
         return self._form.theta(z, [values[0] for values in gaussian.prior.hyper])
 
     @np.errstate(all="ignore")
@@ -277,11 +301,48 @@ class CollapsedEngine(CheckedGaussian):
         else:
             prior = self._hyper.prior(self._hyper.pick(self._rng))
             noise = self._rng.standard_normal(self._noise_size)
-        gaussian = Conditional(prior, self._sums)
+        gaussian = self._sums.given(prior)
         if not gaussian.is_factored[0]:  # the newest rows have ruled out an extreme value
             gaussian = self._typical_gaussian()
         self._latest = gaussian
         return self._theta(gaussian, noise)
+
+    def _in_front(self, columns: Columns, n: int) -> tuple[Kernel, Array] | None:
+        """Return the reward's kernel and the rows' slopes, if they read only a chain's front."""
+        form, sums = self._form, cast("ChainSums", self._sums)
+        if self._particles or not (isinstance(form, ChainForm) and form.reward):
+            return None
+        rows = sums.front.rows(*form.design(form.reward.outcome, columns, n))
+        return None if rows is None else (form.reward.kernel, rows)
+
+    def _front_gaussian(self, position: int) -> Any:
+        gaussian = self._sums.given(self._hyper.prior(position))
+        return gaussian if gaussian.is_factored[0] else self._typical_gaussian()
+
+    @np.errstate(all="ignore")
+    def draw_rewards(self, columns: Columns, n: int, scale: float = 1.0) -> Array:
+        found = self._in_front(columns, n) if scale == 1 else None
+        if found is None:
+            return super().draw_rewards(columns, n, scale)
+        self._latest = gaussian = self._front_gaussian(self._hyper.pick(self._rng))
+        (predictors,) = gaussian.draw_in_front(found[1], 1, self._rng)
+        return found[0].one([predictors, *(own[0] for own in gaussian.prior.hyper)], columns, n)[0]
+
+    @np.errstate(all="ignore")
+    def draws_for_rewards(
+        self, columns: Columns, n: int, size: int, rng: np.random.Generator
+    ) -> Draws:
+        found = self._in_front(columns, n)
+        if found is None:
+            return self.draws(size, rng)
+        positions, counts = np.unique(self._hyper.picks(size, rng), return_counts=True)
+        gaussians = [self._front_gaussian(position) for position in positions.tolist()]
+        predictors = [
+            g.draw_in_front(found[1], k, rng) for g, k in zip(gaussians, counts, strict=True)
+        ]
+        hyper = zip(*(gaussian.prior.hyper for gaussian in gaussians), strict=True)
+        given = [np.vstack(predictors), *(np.concatenate(own).repeat(counts, 0) for own in hyper)]
+        return RewardDraws(rng.permutation(found[0].batch(given, columns, n)[0]))
 
     @np.errstate(all="ignore")
     def _centre(self) -> Theta | None:

@@ -57,7 +57,7 @@ class Marginal:
         """Return the log likelihood without its correction and with it."""
         own, totals = [], []
         for prior in priors:
-            gaussian = Conditional(prior, self.sums)
+            gaussian = self.sums.given(prior)
             own.append(gaussian.log_marginal)
             totals.append(own[-1] + (self.correction(gaussian) if self.correction else 0))
         return finite(np.concatenate(own)), finite(np.concatenate(totals))

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.inference.gaussian import sites as expectation_propagation
-from bayesbandits.inference.gaussian.core.precision import Conditional, Design, Sums, predictors
+from bayesbandits.inference.gaussian.core.banded import ChainSums
+from bayesbandits.inference.gaussian.core.precision import Conditional, Design, Sums
 from bayesbandits.inference.gaussian.joint import (
     SHARED,
     UNREAD,
@@ -18,7 +19,8 @@ from bayesbandits.inference.gaussian.joint import (
     SitedRows,
 )
 from bayesbandits.inference.gaussian.sites import WIDE_NODES, Sites, misfits
-from bayesbandits.model.closed_forms.latent import LatentForm
+from bayesbandits.model.closed_forms.chain import ChainForm
+from bayesbandits.model.closed_forms.latent import GroupedForm, LatentForm
 from bayesbandits.model.closed_forms.links import ConcaveLink, NormalLink
 
 # A batch of rows that are not Normal holds their sites in two more columns.
@@ -30,8 +32,16 @@ _INFLUENTIAL, _MOST_INFLUENTIAL = 0.06, 256
 def _design(form: LatentForm, outcome: str, columns: Columns, n: int) -> Design:
     link = form.links[outcome]
     classes = columns[link.column] if link.column else np.zeros(n, int)
-    slopes = form.slopes(outcome, columns, n)
-    return Design(slopes, form.groups(columns, n), form.first_noise[outcome] + classes)
+    return Design(*form.design(outcome, columns, n), form.first_noise[outcome] + classes)
+
+
+def no_sums(form: LatentForm) -> Sums:
+    """`ChainSums` answers the same calls as `Sums`."""
+    return (
+        cast("Sums", ChainSums(form))
+        if isinstance(form, ChainForm)
+        else Sums(cast("GroupedForm", form))
+    )
 
 
 class ConcaveRows:
@@ -44,7 +54,7 @@ class ConcaveRows:
         self._links = [form.links[batch.outcome] for batch in batches]
         if design is None:
             designs = [_design(form, batch.outcome, batch.columns, len(batch)) for batch in batches]
-            design = Design(*map(np.hstack, zip(*(vars(d).values() for d in designs), strict=True)))
+            design = Design.join(designs)
         self.design, self.weights = design, np.concatenate([batch.weights for batch in batches])
         ends = np.cumsum([len(batch) for batch in batches]).tolist()
         self.places = list(map(slice, [0, *ends], ends))
@@ -62,6 +72,8 @@ class ConcaveRows:
 
     @cached_property
     def sited(self) -> SitedRows:
+        if not isinstance(self._form, GroupedForm):
+            return SitedRows(self.logp, self.sites, np.zeros(len(self.weights), int), 1)
         count = self._form.coefficients.own.shape[1]
         return SitedRows(self.logp, self.sites, self.design.groups, count)
 
@@ -128,14 +140,14 @@ def fit_rows(
 
     Also return the rows that have sites, and their correction.
     """
-    sums, others = Sums(form), []
+    sums, others = no_sums(form), []
     for batch in batches:
         link, columns, n = form.links[batch.outcome], batch.columns, len(batch)
         if not isinstance(link, NormalLink):
             others.append(batch)
             continue
         design = _design(form, batch.outcome, columns, n)
-        form.confirm(batch.outcome, columns, design.slopes)
+        form.confirm(batch.outcome, columns, design.slopes, design.groups)
         design.slopes[-1] -= link.values(columns)
         precisions = batch.weights / link.multiples(columns, n) ** 2
         sums.add_rows(design, precisions, np.zeros(n), batch.weights)
@@ -143,7 +155,9 @@ def fit_rows(
         return sums, [], None
     rows = ConcaveRows(form, others)
     for batch, own in zip(others, rows.places, strict=True):
-        form.confirm(batch.outcome, batch.columns, rows.design.slopes[:, own])
+        form.confirm(
+            batch.outcome, batch.columns, rows.design.slopes[:, own], rows.design.groups[..., own]
+        )
     field = _Field(form, sums, rows, form.space.theta(point[:, None]))
     offsets = field.centre()
     fitted = expectation_propagation.fit(field, offsets, field.logp, None)
@@ -175,10 +189,10 @@ class _Field:
     def solve(self, precisions: Array, shifts: Array) -> Array:
         rows, whole = self._concave, self.shifted(Sites(precisions, shifts))
         self.sums = self._normal.copy().add_rows(rows.design, *whole, rows.weights)
-        self.gaussian = Conditional(self._prior, self.sums)
-        mean = self.gaussian.coefficients(np.zeros((1, self._form.normals.padded)))
+        self.gaussian = self.sums.given(self._prior)
+        (means,) = self.gaussian.predictors(np.zeros((1, self._form.noise_size)), rows.design)
         failed = self.gaussian.log_marginal[0] == -np.inf
-        return predictors(mean, rows.design)[0] - (np.nan if failed else self._offsets)
+        return means - (np.nan if failed else self._offsets)
 
     def variances(self) -> Array:
         design = self._concave.design
@@ -188,7 +202,7 @@ class _Field:
 class LatentApproximation(Approximation):
     def __init__(self, form: LatentForm, sums: Sums, sited: Sequence[Batch]) -> None:
         self.form, self.sums, self._sited = form, sums, sited
-        self.hyper_size, self.size = form.space.size, form.normals.padded
+        self.hyper_size, self.size = form.space.size, form.noise_size
         self.value_size = form.value_size
 
     def given(self, values: Array, counts: Array) -> "LatentGaussians":
@@ -206,6 +220,8 @@ class LatentApproximation(Approximation):
 
     @cached_property
     def groups(self) -> Array:
+        if not isinstance(self.form, GroupedForm):
+            return np.full(self.size, SHARED)
         slots, count = self.form.normals.own.shape
         # A Normal outcome's rows count too, as they also shape their group's noise.
         is_read = self.sums.own.any((0, 1, 2)) if slots else np.ones(count, bool)
@@ -217,7 +233,7 @@ class LatentGaussians:
     def __init__(self, approximation: LatentApproximation, values: Array, counts: Array) -> None:
         self._approximation, form = approximation, approximation.form
         hyper, self._log_prior, _ = form.space.unpack(values)
-        self._gaussian = Conditional(form.prior(hyper), approximation.sums, counts)
+        self._gaussian = approximation.sums.given(form.prior(hyper), counts)
         self.hyper = [own.repeat(counts, 0) for own in hyper]
 
     @property
@@ -235,7 +251,7 @@ class LatentGaussians:
         return self._gaussian.noise_for(normals)
 
     def predictors(self, noise: Array) -> Array:
-        return predictors(self._gaussian.coefficients(noise), self._approximation.concave.design)
+        return self._gaussian.predictors(noise, self._approximation.concave.design)
 
     def moments(self) -> tuple[Array, Array]:
         design = self._approximation.concave.design
@@ -243,15 +259,4 @@ class LatentGaussians:
         return means[0], variances[0]
 
     def theta(self, noise: Array) -> Theta:
-        form = self._approximation.form
-        return form.theta(in_model_order(form, self._gaussian.split_normals(noise)), self.hyper)
-
-
-def in_model_order(form: LatentForm, normals: tuple[Any, Array]) -> Array:
-    """Put normals in the order of the model's own weights."""
-    own, shared = normals
-    if own is None:
-        return shared[:, :-1]
-    z = np.empty((len(shared), form.normals.size + 1))
-    z[:, form.normals.own], z[:, form.normals.shared] = own, shared[:, :-1]
-    return z[:, :-1]
+        return self._approximation.form.theta(self._gaussian.weights(noise), self.hyper)

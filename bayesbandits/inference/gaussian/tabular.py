@@ -17,7 +17,7 @@ from bayesbandits.data.model import ARM, LARGEST_SQUARED, OUTCOME
 from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import ModelError
 from bayesbandits.inference.base import EXACT, Install, ModelEngine
-from bayesbandits.inference.draws import CHAINS, Draws, Export, ThetaDraws
+from bayesbandits.inference.draws import CHAINS, Draws, RewardDraws, ThetaDraws
 from bayesbandits.inference.gaussian.core.exchangeable import ExchangeableGaussian, Projection
 from bayesbandits.inference.gaussian.marginals import StudentMarginals
 from bayesbandits.inference.gaussian.noise import Variance
@@ -222,7 +222,7 @@ class TabularEngine(ModelEngine):
         at = self._at_one_context(columns, n)
         if at is None:
             return self.draws(size, rng)
-        return _ArmDraws(self._draw_at(at, size, rng, 1.0), self._zero + at.means)
+        return RewardDraws(self._draw_at(at, size, rng, 1.0)[:, columns[ARM]])
 
     def marginals(
         self, columns: Columns, n: int, name: str | None = None
@@ -275,20 +275,3 @@ class TabularEngine(ModelEngine):
 
     def chains(self, length: int, rng: np.random.Generator) -> ThetaDraws:
         return self.draws(CHAINS * length, rng)
-
-
-class _ArmDraws(Draws):
-    """Draws of the arms' rewards in one context, and of nothing else."""
-
-    def __init__(self, rewards: Array, means: Array) -> None:
-        self._rewards, self._means = rewards, means
-        self.weights = np.full(len(rewards), 1 / len(rewards))
-
-    def values(
-        self, columns: Columns, n: int, name: str | None = None, scale: float = 1.0
-    ) -> Array:
-        assert name is None
-        return (self._means + scale * (self._rewards - self._means))[:, columns[ARM]]
-
-    def export(self, columns: Columns | None, n: int) -> Export:
-        return Export(None if columns is None else self.values(columns, n))

@@ -27,6 +27,7 @@ from bayesbandits.model.kernels.rewrites import simplify
 # an input such as (timestamp - 1.7e12) / 3.6e6.
 STEP = 2.0**70
 SHARED = -1
+_NUMBERS_AT_ONCE = 2**21
 _NOT_SCALES = "the hyperparameters do more than scale the weights"
 
 
@@ -63,11 +64,15 @@ class Layout:
         return steps[:, :-1]
 
 
-def slopes_from(probed: Array) -> Array:
-    """Turn an affine function's values at `Layout.probes` into its slopes, and then its offset."""
-    slopes = (probed - probed[-1]) * (1 / STEP)
-    slopes[-1] = probed[-1]
-    return slopes
+def probed_slopes(predictor: Kernel, probes: list[Array], columns: Columns, n: int) -> Array:
+    """Return the rows' slopes along each probe but the last, which is 0, and then their offsets."""
+    step, parts = max(1, _NUMBERS_AT_ONCE // len(probes[0]) ** 2), []
+    for start in range(0, n, step):
+        some = {name: column[start : start + step] for name, column in columns.items()}
+        (probed,) = predictor.batch(probes, some if n > step else columns, min(step, n - start))
+        parts.append((probed - probed[-1]) * (1 / STEP))
+        parts[-1][-1] = probed[-1]
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 
 def split(flat: Array, variables: Sequence[Variable]) -> list[Array]:

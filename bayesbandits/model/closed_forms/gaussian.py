@@ -128,7 +128,7 @@ def _confirm(form: GaussianForm, program: Program, graph: ModelGraph) -> None:
 
 
 def is_gaussian(parameter: Parameter) -> bool:
-    if parameter.family not in _FIELDS or prod(parameter.shape) > _LARGEST_FIELD:
+    if parameter.family not in _FIELDS:
         return parameter.family in _NORMALS
     parts = [v for v in ancestors(parameter.dist.owner.inputs) if isinstance(op_of(v), RANDOM_OPS)]
     return all(family_of(part) in ("Normal", "MvNormal") for part in parts)
@@ -196,6 +196,8 @@ class Whitener:
 
     def _colour_field(self, parameter: Parameter, z: Variable) -> Variable:
         """Read the precision and mean off the prior's own logp, whose gradient is affine."""
+        if prod(parameter.shape) > _LARGEST_FIELD:
+            raise Unsuitable(f"{parameter.name!r} has over {_LARGEST_FIELD:,} elements")
         (logp,) = without_checks(lift_shapes(rebuild(inline([parameter.logp]), visit=_dense_dot)))
         others = [value for value in self.graph.theta if value is not parameter.value]
         if self.noise or depends_on([logp], others):

@@ -4,9 +4,10 @@ Those are noises, spreads, correlations, length scales, and any other parameter 
 Gaussian weight.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -37,7 +38,6 @@ MOST_SHARED, _MOST_OWN = 300, 32
 _GROUPS_PAY_FROM = 64
 # Unless outcomes are Normal, small groups always pay: the moves of a correction take each alone.
 _SMALL_GROUP = 2
-_NUMBERS_AT_ONCE = 2**21
 
 type Maps = tuple[Array | None, Array | None]
 
@@ -68,16 +68,25 @@ class HyperModel(NamedTuple):
     forward: ForwardSampler
 
 
-class LatentForm:
-    """A model as hyperparameters, standard normals, and each row's slopes on the coefficients."""
+class LatentForm(ABC):
+    """A model as hyperparameters, Gaussian weights, and each row's slopes on some coefficients.
+
+    Given the hyperparameters, the coefficients are an affine function of the weights.
+    """
+
+    _whitener_kind = Whitener
+    noise_size: int  # the standard normals that one draw of the weights takes
+    value_size: int  # roughly, the numbers in the Gaussian at one value of the hyperparameters
 
     @np.errstate(all="ignore")
     def __init__(self, program: Program) -> None:
-        graph, predictors = _choose_weights(program.graph)
-        hyper = replace(program.graph, parameters=_others(program.graph, graph.parameters))
+        graph, predictors = _choose_weights(program.graph, self._whitener_kind)
+        others = _others(program.graph, graph.parameters) or [self._stand_in()]
+        graph = replace(graph, given=[parameter.value for parameter in others])
+        hyper = replace(program.graph, parameters=others)
         self.space = ParameterSpace(hyper)
         self.hyper = HyperModel(hyper, self.space, ForwardSampler(hyper))
-        self._whitener = whitener = Whitener(graph)
+        self._whitener = whitener = self._whitener_kind(graph)
         self.size = whitener.size
         if self.space.size > MOST_HYPERPARAMETERS:
             raise Unsuitable(f"over {MOST_HYPERPARAMETERS} parameters are not Gaussian weights")
@@ -85,7 +94,6 @@ class LatentForm:
         # A vague prior's own draws are too wild to test anything with.
         self.ordinary = np.median(self._draw_prior(64, rng), 1, keepdims=True).clip(-3, 3)
         self._trials = self.space.theta(self.ordinary + rng.normal(0, 0.3, (self.space.size, 3)))
-        self._whole = self._theta_kernel(program.graph)
         self.links = {
             name: link_of(program, graph, outcome, predictors[name], self._trials)
             for name, outcome in graph.outcomes.items()
@@ -94,24 +102,90 @@ class LatentForm:
         counts = [link.noises for link in self.links.values()]
         self.noises = sum(counts)
         self.first_noise = dict(zip(self.links, np.cumsum([0, *counts]).tolist(), strict=False))
-        self._lay_out(graph, predictors, program.probe)
+        self._lay_out(program, graph, predictors)
+        z, natural = self._flattened()
+        theta = simplify([natural.get(value, value) for value in program.graph.theta])
+        self._whole = Kernel(theta, [z, *graph.given])
         self._stated = {name: program.kernel([p]) for name, p in predictors.items()}
         self._trial_z = rng.standard_normal((3, self.size))
         self._trial_theta = self.theta(self._trial_z, self._trials)
         for name in self.links:
-            self.confirm(name, program.probe, self.slopes(name, program.probe, PROBE_ROWS))
+            self.confirm(name, program.probe, *self.design(name, program.probe, PROBE_ROWS))
 
-    def _theta_kernel(self, whole: ModelGraph) -> Kernel:
-        whitener = self._whitener
-        z, natural = whitener.flattened()
-        return Kernel(
-            simplify([natural.get(v, v) for v in whole.theta]), [z, *whitener.graph.given]
-        )
+    @abstractmethod
+    def _lay_out(
+        self, program: Program, graph: ModelGraph, predictors: dict[str, Variable]
+    ) -> None: ...
 
-    def _lay_out(self, graph: ModelGraph, predictors: dict[str, Variable], probe: Columns) -> None:
+    @abstractmethod
+    def prior(self, hyper: Theta) -> Any:
+        """Return the prior of the coefficients at some values of the hyperparameters."""
+
+    @abstractmethod
+    def design(self, outcome: str, columns: Columns, n: int) -> tuple[Array, Array]:
+        """Return some rows' slopes and then their offsets, and which coefficients those are on.
+
+        Both arrays have the rows on their last axis.
+        """
+
+    @abstractmethod
+    def _terms(self, trial: int, slopes: Array, places: Array) -> Array:
+        """Return the terms of some rows' predictors, at one of the trial values of θ."""
+
+    def _stand_in(self) -> Parameter:
+        """Return a hyperparameter that nothing reads, for a model that has none."""
+        raise Unsuitable("the model has no hyperparameter")
+
+    def _flattened(self) -> tuple[Variable, dict[Variable, Variable]]:
+        return self._whitener.flattened()
+
+    def _sds(self, hyper: Theta) -> Array:
+        return np.hstack([link.sds(hyper) for link in self.links.values()])
+
+    def _draw_prior(self, size: int, rng: np.random.Generator) -> Array:
+        """Draw the hyperparameters. Dropping those that a transform rules out keeps that exact."""
+        draws = self.hyper.forward.draw(8 * size, rng)
+        points = self.space.pack(draws.theta, draws.unconstrained)
+        points = points[:, np.isfinite(self.space.unpack(points)[1] + points.sum(0))]
+        if not draws.genuine or points.shape[1] < size // 2:
+            raise Unsuitable("the hyperparameters' prior is hard to draw from")
+        return points[:, np.arange(size) % points.shape[1]]
+
+    def theta(self, z: Array, hyper: Theta) -> Theta:
+        """Return all the model's parameters, for one vector of normals or for a batch."""
+        return (self._whole.one if z.ndim == 1 else self._whole.batch)([z, *hyper])
+
+    @np.errstate(all="ignore")
+    def confirm(self, outcome: str, columns: Columns, slopes: Array, places: Array) -> None:
+        """Hold the split against the model's own predictor and noise, on these rows."""
+        n, link = slopes.shape[1], self.links[outcome]
+        (stated,) = self._stated[outcome].batch(self._trial_theta, columns, n)
+        agrees = not isinstance(link, NormalLink) or link.holds(self._trials, columns, n)
+        for trial, own in enumerate(stated):
+            terms = self._terms(trial, slopes, places)
+            agrees &= bool((abs(terms.sum(0) - own) <= 1e-6 * abs(terms).sum(0) + 1e-12).all())
+        if not agrees:
+            raise Unsuitable(f"the hyperparameters do more than scale the weights of {outcome!r}")
+
+
+class GroupedForm(LatentForm):
+    """The weights are standard normals. Some belong to one group each, and the rest are shared."""
+
+    @property
+    def noise_size(self) -> int:  # type: ignore[override]
+        return self.normals.padded
+
+    @property
+    def value_size(self) -> int:  # type: ignore[override]
+        width = len(self.normals.own) + len(self.normals.shared) + 1
+        return 4 * width * max(self.coefficients.padded, self.normals.padded)
+
+    def _lay_out(
+        self, program: Program, graph: ModelGraph, predictors: dict[str, Variable]
+    ) -> None:
         whitener, given = self._whitener, [values[0] for values in self._trials]
         weights = [np.ones(parameter.shape) for parameter in graph.parameters]
-        found = Coefficients(graph, list(predictors.values()), [*weights, *given], probe)
+        found = Coefficients(graph, list(predictors.values()), [*weights, *given], program.probe)
         (values,) = inline(lift_shapes(rebuild([found.values], whitener.natural)))
         self.column, self.coefficients, self.normals = _group(
             found, values, whitener, given, self.has_sites
@@ -136,28 +210,9 @@ class LatentForm:
             self._probes = linear.split(at_probes, found.leaves)
             self._fixed, self.coefficients = (None, None), self.normals
 
-    def _draw_prior(self, size: int, rng: np.random.Generator) -> Array:
-        """Draw the hyperparameters. Dropping those that a transform rules out keeps that exact."""
-        draws = self.hyper.forward.draw(8 * size, rng)
-        points = self.space.pack(draws.theta, draws.unconstrained)
-        points = points[:, np.isfinite(self.space.unpack(points)[1] + points.sum(0))]
-        if not draws.genuine or points.shape[1] < size // 2:
-            raise Unsuitable("the hyperparameters' prior is hard to draw from")
-        return points[:, np.arange(size) % points.shape[1]]
-
-    def theta(self, z: Array, hyper: Theta) -> Theta:
-        """Return all the model's parameters, for one vector of normals or for a batch."""
-        return (self._whole.one if z.ndim == 1 else self._whole.batch)([z, *hyper])
-
-    @property
-    def value_size(self) -> int:
-        """Roughly how many numbers the Gaussian at one value of the hyperparameters takes."""
-        width = len(self.normals.own) + len(self.normals.shared) + 1
-        return 4 * width * max(self.coefficients.padded, self.normals.padded)
-
     def prior(self, hyper: Theta) -> Prior:
-        sds = np.hstack([link.sds(hyper) for link in self.links.values()])
-        return Prior(*self._fixed or self._maps(self._probed.batch(hyper)[0]), sds, hyper)
+        maps = self._fixed or self._maps(self._probed.batch(hyper)[0])
+        return Prior(*maps, self._sds(hyper), hyper)
 
     def _maps(self, probed: Array) -> Maps:
         """`probed` runs over value of the hyperparameters, probe and coefficient."""
@@ -171,42 +226,23 @@ class LatentForm:
         shared = slopes[:, slots:].take(np.append(layout.shared, -1), 2) if self.column else slopes
         return shared.swapaxes(1, 2), own
 
-    def slopes(self, outcome: str, columns: Columns, n: int) -> Array:
-        """Return slopes on the group's coefficients, then on the shared ones, then the offset."""
-        kernel = self._predictors[outcome]
-        step = max(1, _NUMBERS_AT_ONCE // len(self._probes[0]) ** 2)
-        if n <= step:
-            return linear.slopes_from(kernel.batch(self._probes, columns, n)[0])
-        parts = []
-        for start in range(0, n, step):
-            some = {name: column[start : start + step] for name, column in columns.items()}
-            parts.append(self.slopes(outcome, some, min(step, n - start)))
-        return np.hstack(parts)
+    def design(self, outcome: str, columns: Columns, n: int) -> tuple[Array, Array]:
+        """The slopes are on the row's group's coefficients, and then on the shared ones."""
+        slopes = linear.probed_slopes(self._predictors[outcome], self._probes, columns, n)
+        is_grouped = self.column and self.column in columns
+        return slopes, columns[self.column] if is_grouped else np.zeros(n, int)  # type: ignore[index]
 
-    def groups(self, columns: Columns, n: int) -> Array:
-        return columns[self.column] if self.column and self.column in columns else np.zeros(n, int)
-
-    @np.errstate(all="ignore")
-    def confirm(self, outcome: str, columns: Columns, slopes: Array) -> None:
-        """Hold the split against the model's own predictor and noise, on these rows."""
-        n, link, layout = slopes.shape[1], self.links[outcome], self.normals
-        (stated,) = self._stated[outcome].batch(self._trial_theta, columns, n)
-        agrees = not isinstance(link, NormalLink) or link.holds(self._trials, columns, n)
-        priors = self.prior(self._trials)
-        for trial, (z, own) in enumerate(zip(self._trial_z, stated, strict=True)):
-            prior, normals = priors.take(trial), np.append(z[layout.shared], 1)
-            shared = normals if prior.shared is None else prior.shared[0].dot(normals)
-            terms = slopes[-len(shared) :] * shared[:, None]
-            if prior.own is not None:
-                maps, slots = prior.own[0], len(layout.own)
-                grouped = (maps[:, :slots] * np.append(z, 0)[layout.own]).sum(1)
-                grouped += normals @ maps[:, slots:]
-                terms = np.vstack(
-                    [terms, slopes[: len(grouped)] * grouped[:, self.groups(columns, n)]]
-                )
-            agrees &= bool((abs(terms.sum(0) - own) <= 1e-6 * abs(terms).sum(0) + 1e-12).all())
-        if not agrees:
-            raise Unsuitable(f"the hyperparameters do more than scale the weights of {outcome!r}")
+    def _terms(self, trial: int, slopes: Array, places: Array) -> Array:
+        prior, z, layout = self.prior(self._trials).take(trial), self._trial_z[trial], self.normals
+        normals = np.append(z[layout.shared], 1)
+        shared = normals if prior.shared is None else prior.shared[0].dot(normals)
+        terms = slopes[-len(shared) :] * shared[:, None]
+        if prior.own is None:
+            return terms
+        maps, slots = prior.own[0], len(layout.own)
+        grouped = (maps[:, :slots] * np.append(z, 0)[layout.own]).sum(1)
+        grouped += normals @ maps[:, slots:]
+        return np.vstack([terms, slopes[: len(grouped)] * grouped[:, places]])
 
 
 def _others(graph: ModelGraph, weights: list[Parameter]) -> list[Parameter]:
@@ -214,7 +250,9 @@ def _others(graph: ModelGraph, weights: list[Parameter]) -> list[Parameter]:
     return [parameter for parameter in graph.parameters if parameter.name not in names]
 
 
-def _choose_weights(graph: ModelGraph) -> tuple[ModelGraph, dict[str, Variable]]:
+def _choose_weights(
+    graph: ModelGraph, whitener: type[Whitener]
+) -> tuple[ModelGraph, dict[str, Variable]]:
     """Take as weights all the Gaussian parameters that stay affine together, the largest first."""
     if graph.potentials:
         raise Unsuitable(f"the Potential {listing(graph.potentials)} changes the prior")
@@ -227,12 +265,10 @@ def _choose_weights(graph: ModelGraph) -> tuple[ModelGraph, dict[str, Variable]]
     while len(weights) > before:
         before = len(weights)
         for parameter in _others(replace(graph, parameters=waiting), weights):
-            if _stays_gaussian(graph, [*weights, parameter]):
+            if _stays_gaussian(graph, [*weights, parameter], whitener):
                 weights.append(parameter)
     if not weights:
         raise Unsuitable("no Gaussian parameter enters each outcome through one affine predictor")
-    if len(weights) == len(graph.parameters):
-        raise Unsuitable("the model has no hyperparameter")
     given, predictors = _given_the_rest(graph, weights), {}
     for name, outcome in graph.outcomes.items():
         if (found := find_predictor([outcome.logp], outcome.params, given)) is None:
@@ -246,13 +282,13 @@ def _given_the_rest(graph: ModelGraph, weights: list[Parameter]) -> ModelGraph:
     return replace(graph, parameters=_others(graph, others), given=[p.value for p in others])
 
 
-def _stays_gaussian(graph: ModelGraph, weights: list[Parameter]) -> bool:
+def _stays_gaussian(graph: ModelGraph, weights: list[Parameter], whitener: type[Whitener]) -> bool:
     given = _given_the_rest(graph, weights)
     if depends_on(lift_shapes([p.logp for p in _others(graph, weights)]), given.theta):
         return False
     try:
         require_plain_priors(given)
-        Whitener(given)
+        whitener(given)
     except Unsuitable:
         return False
     return all(

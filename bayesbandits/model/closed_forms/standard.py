@@ -15,8 +15,9 @@ from bayesbandits.data.types import Array
 from bayesbandits.errors import Unsuitable
 from bayesbandits.model.closed_forms.exactness import confirm, probe_draws
 from bayesbandits.model.expressions import lift_shapes, without_checks
+from bayesbandits.model.open_dims import Naming
 from bayesbandits.model.program import Program
-from bayesbandits.model.pymc_model import Naming, PyMCModel
+from bayesbandits.model.pymc_model import PyMCModel
 from bayesbandits.model.reading.probe import PROBE_ROWS
 
 # The outcome's family and the parameters, for each builder.

@@ -27,7 +27,7 @@ from bayesbandits.model.editing import copy_model
 from bayesbandits.model.expressions import params_of
 from bayesbandits.model.formulas.design import Design
 from bayesbandits.model.kernels.oracle import evaluate
-from bayesbandits.model.pymc_model import Naming
+from bayesbandits.model.open_dims import Naming
 
 # Bambi's own keep the chance from 0 and 1 with switches, which would hide that this is a GLM.
 _LINKS = {"logit": pt.sigmoid, "probit": pm.math.invprobit}

@@ -11,8 +11,6 @@ There are two storages. A *covariance root* takes in a row in O(size²), but can
 it serves fixed hyperparameters. `root.py` has it, `blocks.py` keeps one for each block of linked
 weights, and `solver.py` finds those roots from many rows at once. A *precision* can be rescaled,
 and is factored again before each use. `precision.py` keeps it by group, for learned
-hyperparameters, and `fading.py` keeps it tridiagonal, for a discount in every round.
-
-A banded precision, as a random walk has, belongs in `precision.py`: `Sums` would keep the bands,
-and `Conditional` would factor them in place of its dense matrix over the shared weights.
+hyperparameters, `banded.py` along a chain of days or levels, and `fading.py` keeps it tridiagonal,
+for a discount in every round. `exchangeable.py` serves arms that all read one wide basis.
 """

@@ -2,15 +2,15 @@
 
 The rows are kept as sums, from which a precision matrix is built and factored for each value.
 Groups are independent given the shared weights, so each is eliminated alone, and the cost is linear
-in their number. Only `Conditional` knows how a precision is stored and factored.
+in their number. `banded.py` has the same two classes for weights that form a chain.
 
 Arrays hold the values on their first axis, and the groups on their last for NumPy to run along.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -19,11 +19,11 @@ from scipy.linalg.lapack import dpotrf
 
 from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
-from bayesbandits.model.closed_forms.latent import LatentForm, Prior
+from bayesbandits.model.closed_forms.latent import GroupedForm, Prior
 
 # A pivot this small beside its diagonal is mostly rounding error.
 _SMALLEST_PIVOT = 1e-13
-_ROUNDING, _HOPELESS_ROUNDING = 4e-16, 1.0
+ROUNDING, _HOPELESS_ROUNDING = 4e-16, 1.0
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,17 @@ class Design:
     groups: Array
     noises: Array
 
+    @classmethod
+    def join(cls, designs: Sequence[Self]) -> Self:
+        """Sparse rows list their slopes, so some designs may need more zeros before the offsets."""
+        height = max(len(design.slopes) for design in designs)
+        parts = []
+        for own in designs:
+            lacking = [len(own.slopes) - 1] * (height - len(own.slopes))
+            groups = np.insert(own.groups, lacking, -1, 0) if lacking else own.groups
+            parts.append((np.insert(own.slopes, lacking, 0, 0), groups, own.noises))
+        return cls(*map(np.hstack, zip(*parts, strict=True)))
+
 
 class Sums(Stateful):
     """The rows' log likelihood as a quadratic form in the coefficients, by class of noise.
@@ -43,9 +54,9 @@ class Sums(Stateful):
 
     learned = ("shared", "own", "counts")
 
-    def __init__(self, form: LatentForm) -> None:
+    def __init__(self, form: GroupedForm) -> None:
         slots, groups = form.coefficients.own.shape
-        width = len(form.coefficients.shared) + 1
+        width, self.layout = len(form.coefficients.shared) + 1, form.normals
         self.shared = np.zeros((form.noises, width, width))
         self.own = np.zeros((form.noises, slots, slots + width, groups))
         self.counts = np.zeros(form.noises)
@@ -83,6 +94,12 @@ class Sums(Stateful):
         self.counts += np.bincount(design.noises, weights, classes)
         return self
 
+    def focus(self) -> None:
+        """Only a chain has a part that rounds read more than the rest."""
+
+    def given(self, prior: Prior, counts: Array | None = None) -> "Conditional":
+        return Conditional(prior, self, counts)
+
     def informed(self) -> int:
         """Count the coefficients that some row has read, once for each class of noise."""
         shared, own = self.shared.diagonal(0, 1, 2)[:, :-1], self.own.diagonal(0, 1, 2)
@@ -105,6 +122,7 @@ class Conditional:
 
     def __init__(self, prior: Prior, sums: Sums, counts: Array | None = None) -> None:
         self.prior, self._rows_by_noise, self._own = prior, sums.counts, None
+        self._layout = sums.layout
         # With none, there is one value for all the vectors, or one for each.
         self._counts = None if counts is None or len(counts) in (1, counts.sum()) else counts
         precisions = prior.sds**-2
@@ -151,7 +169,7 @@ class Conditional:
     @property
     def rounding(self) -> Array:
         """How much rounding may have taken off the sum of squares."""
-        return _ROUNDING * abs(self._diagonal[:, -1])
+        return ROUNDING * abs(self._diagonal[:, -1])
 
     @property
     def log_determinant(self) -> Array:
@@ -163,12 +181,8 @@ class Conditional:
     def log_marginal(self) -> Array:
         """The sums' log likelihood with the weights integrated out, or -inf if that is lost."""
         pulled = self._roots[:, -1, :-1]
-        # The rounding is put back, so that noise never wins.
-        total = (np.vecdot(pulled, pulled) - self._left - self.rounding) / 2
-        total -= self.log_determinant + np.log(self.prior.sds) @ self._rows_by_noise
-        lost = (self._pivots**2 < _SMALLEST_PIVOT * self._diagonal)[:, :-1].any(1)
-        lost |= np.maximum(self.rounding, _ROUNDING * total) > _HOPELESS_ROUNDING
-        return np.where(self.is_factored & ~lost & np.isfinite(total), total, -np.inf)
+        misfits = self._left - np.vecdot(pulled, pulled)
+        return log_marginal(self, misfits, self._pivots, self._diagonal, self._rows_by_noise)
 
     def by_vector(self, by_value: Array) -> Array:
         """Repeat an array for each value's vectors, unless it broadcasts against them already."""
@@ -216,6 +230,15 @@ class Conditional:
             return shared[:, :-1]
         return np.hstack([own.reshape(len(own), -1), shared[:, :-1]])
 
+    def weights(self, noise: Array) -> Array:
+        """`normals`, in the order of the model's own weights."""
+        own, shared = self.split_normals(noise)
+        if own is None:
+            return shared[:, :-1]
+        z = np.empty((len(shared), self._layout.size + 1))
+        z[:, self._layout.own], z[:, self._layout.shared] = own, shared[:, :-1]
+        return z[:, :-1]
+
     def noise_for(self, normals: Array) -> Array:
         """Invert `normals`."""
         start = normals.shape[1] - self._roots.shape[1] + 1
@@ -230,15 +253,18 @@ class Conditional:
             each[:, j] += (rows[:, j, j:slots] * own[:, j:]).sum(1)
         return np.hstack([each.reshape(len(own), -1), noise])
 
-    def coefficients(self, noise: Array) -> tuple[Array | None, Array]:
-        """Return the groups' coefficients and the shared ones, laid out as in `split_normals`."""
+    def predictors(self, noise: Array, design: Design) -> Array:
+        """Return the predictors by vector and row."""
         own, shared = self.split_normals(noise)
         if own is not None and self.prior.own is not None:
             maps, slots = self.by_vector(self.prior.own), own.shape[1]
             own = (maps[:, :, :slots] * own[:, None]).sum(2) + _across(shared, maps[:, :, slots:])
         if self.prior.shared is not None:
             shared = self._times(shared, self.prior.shared.mT)
-        return own, shared
+        values = shared @ design.slopes[-shared.shape[1] :]
+        for slot in range(0 if own is None else own.shape[1]):
+            values += own[:, slot, design.groups] * design.slopes[slot]  # type: ignore[index]
+        return values
 
     def moments(self, slopes: Array, groups: Array) -> tuple[Array, Array]:
         """Return the mean and variance of some rows' predictors, by value and row."""
@@ -263,13 +289,16 @@ class Conditional:
         return solved[:, -1], variances + np.vecdot(spread, spread)
 
 
-def predictors(coefficients: tuple[Array | None, Array], design: Design) -> Array:
-    """Return the predictors by vector of coefficients and row."""
-    own, shared = coefficients
-    values = shared @ design.slopes[-shared.shape[1] :]
-    for slot in range(0 if own is None else own.shape[1]):
-        values += own[:, slot, design.groups] * design.slopes[slot]  # type: ignore[index]
-    return values
+def log_marginal(
+    gaussian: Any, misfits: Array, pivots: Array, diagonals: Array, rows: Array
+) -> Array:
+    """`misfits` are the sums of squares that are left, and `rows` counts each class of noise."""
+    # The rounding is put back, so that noise never wins.
+    total = -(misfits + gaussian.rounding) / 2
+    total -= gaussian.log_determinant + np.log(gaussian.prior.sds) @ rows
+    lost = (pivots**2 < _SMALLEST_PIVOT * diagonals)[:, :-1].any(1)
+    lost |= np.maximum(gaussian.rounding, ROUNDING * total) > _HOPELESS_ROUNDING
+    return np.where(gaussian.is_factored & ~lost & np.isfinite(total), total, -np.inf)
 
 
 def _combine(precisions: Array, by_class: Array) -> Array:

@@ -1,0 +1,79 @@
+"""Reads a sparse Jacobian off an affine function, with a few probes for any number of inputs.
+
+Inputs that reach different outputs can be stepped in one probe (Curtis, Powell and Reid, 1974).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from bayesbandits.data.types import Array
+from bayesbandits.model.closed_forms.coefficients import STEP
+
+# A response this small beside the probe's largest is rounding.
+_NEGLIGIBLE = 1e-11
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Where a Jacobian is not zero, with one more column for the function's value at 0."""
+
+    probes: Array  # by probe and input. The last is all zeros.
+    starts: Array  # of each output's entries
+    inputs: Array  # by entry
+    outputs: Array
+    probe_of: Array
+
+    @classmethod
+    def find(cls, function: Callable[[Array], Array], classes: Array) -> Self | None:
+        """Return None if two inputs of one class reach the same output.
+
+        `function` takes and returns a matrix, with one row for each probe.
+        """
+        size, rng = len(classes), np.random.default_rng(0)
+        members = classes == np.arange(classes.max() + 1)[:, None]
+        marks, (base,) = rng.uniform(1, 2, size), function(np.zeros((1, size)))
+        plain, placed, marked = (
+            (function(members * (STEP * weights)) - base) / STEP
+            for weights in (1.0, np.arange(size) + 1.0, marks)
+        )
+        reached = abs(marked) > _NEGLIGIBLE * abs(marked).max(1, keepdims=True)
+        owners, outputs = reached.nonzero()
+        inputs = (
+            np.nan_to_num(placed[reached] / plain[reached]).round().clip(1, size).astype(int) - 1
+        )
+        if not np.allclose(plain[reached] * marks[inputs], marked[reached], 1e-6, 0):
+            return None
+        colours = _colours(reached)
+        count = colours.max() + 1
+        inputs = np.append(inputs, np.full(len(base), size))
+        outputs = np.append(outputs, np.arange(len(base)))
+        probe_of = np.append(colours[owners], np.full(len(base), count))
+        order = np.lexsort([inputs, outputs])
+        probes = STEP * (colours[classes] == np.arange(count + 1)[:, None])
+        starts = np.append(0, np.bincount(outputs).cumsum())
+        return cls(probes, starts, inputs[order], outputs[order], probe_of[order])
+
+    def matrix(self, probed: Array) -> sparse.csr_array:
+        """Turn the function's values at `probes` into the matrix that multiplies [inputs, 1]."""
+        slopes = (probed - probed[-1]) * (1 / STEP)
+        slopes[-1] = probed[-1]
+        shape = probed.shape[1], self.probes.shape[1] + 1
+        return sparse.csr_array(
+            (slopes[self.probe_of, self.outputs], self.inputs, self.starts), shape
+        )
+
+
+def _colours(reached: Array) -> Array:
+    """Give each class the first probe in which no other class reaches its outputs."""
+    taken, colours = list[Array](), []
+    for own in reached:
+        colour = next((c for c, other in enumerate(taken) if not other[own].any()), len(taken))
+        if colour == len(taken):
+            taken.append(np.zeros_like(own))
+        taken[colour] |= own
+        colours.append(colour)
+    return np.array(colours)
