@@ -39,7 +39,6 @@ def true_rates(steps: tuple[float, float], days: int, rng: np.random.Generator) 
 
 def play_day(bandit: bb.Bandit, day: int, rates: np.ndarray, rng: np.random.Generator) -> float:
     """Share out the day's visitors by the policy's chances, and report each arm's total."""
-    bandit.learn({"arm_index": [0], "today": [day], "shown": [0], "clicks": [0]})
     shown = rng.multinomial(VISITORS, bandit.probabilities({"today": day}))
     arms = np.flatnonzero(shown)
     clicks = rng.binomial(shown, rates)[arms]

@@ -14,7 +14,7 @@ from bayesbandits.inference.conjugate.engine import ConjugateEngine
 from bayesbandits.inference.conjugate.enumeration import EnumerationEngine
 from bayesbandits.inference.engine import Engine
 from bayesbandits.inference.evidence import has_few_distinct_rows
-from bayesbandits.inference.gaussian.collapsed import CollapsedEngine
+from bayesbandits.inference.gaussian.collapsed import LONGEST_DENSE_PATH, CollapsedEngine
 from bayesbandits.inference.gaussian.discounted import gaussian_engine
 from bayesbandits.inference.gaussian.glm import GLMEngine
 from bayesbandits.inference.gaussian.kalman.engine import KalmanEngine
@@ -40,7 +40,6 @@ type Build = Callable[[Program, np.random.Generator], BaseEngine]
 
 _MANY_FOR_GROUPED_ROWS, _MANY_FOR_UNGROUPED_ROWS = 8, 20
 _MOST_FOR_SMC = 250
-_MOST_FOR_A_DENSE_PATH = 150
 _MOST_FOR_NUTS = 20_000
 _HIDDEN_IN_A_NETWORK = 16
 
@@ -60,7 +59,7 @@ def _nuts(program: Program, rng: np.random.Generator, settings: NUTS) -> BaseEng
 
 
 def _exact_gaussian(program: Program, rng: np.random.Generator) -> BaseEngine:
-    if has_time(program.graph) and program.theta_size > _MOST_FOR_A_DENSE_PATH:
+    if has_time(program.graph) and program.theta_size > LONGEST_DENSE_PATH:
         try:
             program.derive(ChainForm)
         except Unsuitable:

@@ -10,7 +10,7 @@ from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import ModelError, Unsuitable
 from bayesbandits.inference.base import BaseEngine, Install, ModelEngine, warn_of_doubt
-from bayesbandits.inference.draws import ThetaDraws
+from bayesbandits.inference.draws import Draws, ThetaDraws
 from bayesbandits.inference.evidence import Evidence
 from bayesbandits.model.program import Program
 
@@ -145,6 +145,11 @@ class Ladder(ModelEngine):
 
     def draws(self, size: int, rng: np.random.Generator) -> ThetaDraws:
         return self.current.draws(size, rng)
+
+    def draws_for_rewards(
+        self, columns: Columns, n: int, size: int, rng: np.random.Generator
+    ) -> Draws:
+        return self.current.draws_for_rewards(columns, n, size, rng)
 
     def chains(self, length: int, rng: np.random.Generator) -> ThetaDraws:
         warn_of_doubt(self)

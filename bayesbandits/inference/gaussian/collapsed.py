@@ -20,7 +20,7 @@ from bayesbandits.errors import ModelError, Unsuitable
 from bayesbandits.inference.draws import Draws, RewardDraws, ThetaDraws
 from bayesbandits.inference.gaussian import checks
 from bayesbandits.inference.gaussian.checked import LONGEST_WEIGHING, CheckedGaussian, Step
-from bayesbandits.inference.gaussian.core.banded import ChainSums
+from bayesbandits.inference.gaussian.core.chain_sums import ChainSums
 from bayesbandits.inference.gaussian.core.precision import Conditional
 from bayesbandits.inference.gaussian.hyperparameters import Hyperparameters, Marginal
 from bayesbandits.inference.gaussian.joint import Joint
@@ -50,17 +50,19 @@ _VALUES_FOR_SENSITIVITY = 24
 _INFLUENTIAL, _JUMP = 0.2, 0.7
 _SURPRISE_FOR_A_DISPERSION = 2
 _MOST_ROUNDING = 0.1
+LONGEST_DENSE_PATH = 100  # in weights. Past this, a banded precision is quicker.
 
 
 def latent_form(program: Program) -> LatentForm:
-    """Lay the weights out along a chain if the model has time in it, or too many for groups."""
-    first, second = (
-        (ChainForm, GroupedForm) if has_time(program.graph) else (GroupedForm, ChainForm)
-    )
+    """Lay the weights out along a chain if they are a long path, or too many for groups."""
+    timed, size = has_time(program.graph), program.theta_size
+    first, second = GroupedForm, ChainForm
+    if timed and size > LONGEST_DENSE_PATH:
+        first, second = second, first  # type: ignore[assignment]
     try:
         return program.derive(first)
     except Unsuitable as reason:
-        if first is ChainForm or program.theta_size > MOST_SHARED:
+        if timed or size > MOST_SHARED:
             with suppress(Unsuitable):
                 return program.derive(second)
         raise Unsuitable(*reason.args) from None

@@ -10,7 +10,7 @@ import numpy as np
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.inference.gaussian import sites as expectation_propagation
-from bayesbandits.inference.gaussian.core.banded import ChainSums
+from bayesbandits.inference.gaussian.core.chain_sums import ChainSums
 from bayesbandits.inference.gaussian.core.precision import Conditional, Design, Sums
 from bayesbandits.inference.gaussian.joint import (
     SHARED,

@@ -1,7 +1,7 @@
 """Recognises a latent Gaussian model whose weights are mostly linked only to their neighbours.
 
 Those weights form a *chain* along one dimension: the days of a process, or the levels of a long
-index. The other weights are its *border*. The posterior precision is then banded but for the border.
+index. The other weights are its *border*, and but for those the posterior precision is banded.
 A cumulative sum is written in its path, and not in its steps, so that a row reads only its own day.
 """
 
@@ -15,7 +15,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.gradient import grad
 from pytensor.graph.basic import Variable
-from scipy import sparse
+from pytensor.graph.replace import vectorize_graph
 
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import Unsuitable
@@ -55,28 +55,6 @@ class _ProcessWhitener(Whitener):
         return z
 
 
-class Value:
-    """One value of the hyperparameters. Its matrices are large, so they are not kept."""
-
-    def __init__(self, form: "ChainForm", hyper: Theta) -> None:
-        self._form, self._hyper = form, hyper
-        self.cache: dict[str, Any] = {}  # for the engine
-
-    def coefficients(self) -> sparse.csr_array:
-        """Return the matrix that turns [weights, 1] into [coefficients, 1]."""
-        form = self._form
-        (probed,) = _at(form.values, form.values_pattern.probes, self._hyper)
-        return form.values_pattern.matrix(probed)
-
-    def precision(self) -> sparse.csr_array:
-        """Return the matrix Q for which the log prior is -[weights, 1]' Q [weights, 1] / 2."""
-        form = self._form
-        slopes, logps = _at(form.log_prior, form.prior_pattern.probes, self._hyper)
-        rows = form.prior_pattern.matrix(-slopes)
-        last = np.append(-slopes[-1], -2 * logps[-1])
-        return sparse.vstack([rows, sparse.csr_array(last[None])], "csr")
-
-
 def _at(kernel: Kernel, weights: Array, hyper: Theta) -> list[Array]:
     return kernel.batch(
         [weights, *(np.broadcast_to(v, (len(weights), *np.shape(v))) for v in hyper)]
@@ -84,13 +62,13 @@ def _at(kernel: Kernel, weights: Array, hyper: Theta) -> list[Array]:
 
 
 class ChainPrior(NamedTuple):
-    values: list[Value]
+    caches: list[dict[str, Any]]  # by value of the hyperparameters, for the engine's use
     sds: Array  # by value and class of noise
     hyper: Theta
 
     def take(self, position: int) -> "ChainPrior":
         one = slice(position, position + 1)
-        return ChainPrior(self.values[one], self.sds[one], [own[one] for own in self.hyper])
+        return ChainPrior(self.caches[one], self.sds[one], [own[one] for own in self.hyper])
 
 
 @dataclass(frozen=True)
@@ -127,8 +105,9 @@ class ChainForm(LatentForm):
         self.reward = _reward(graph, predictors)
         self.noise_size, border = self.size, int((self.days == BORDER).sum())
         self.value_size = 2 * self.size * (border + 16)
-        self._fixed = Value(self, trial) if is_fixed else None
-        self._trial_coefficients: list[Array] = []
+        self.is_fixed = is_fixed
+        matrices = map(self.values_pattern.matrix, self.values(self._trials))
+        self._trial_matrices = list(matrices)
 
     def _sort_weights(self, weights: list[Parameter]) -> None:
         days = [
@@ -173,7 +152,10 @@ class ChainForm(LatentForm):
             classes = _classes(self.days, 2 * _DAYS_IN_A_ROW - 1)
             pattern = Pattern.find(lambda probes: _at(kernel, probes, trial)[0], classes)  # noqa: B023
             if pattern:
-                self.values, self.values_pattern = kernel, pattern
+                self.values_pattern, self._values = (
+                    pattern,
+                    _probed(outputs[0], flat, pattern, graph),
+                )
                 return
         raise Unsuitable("a weight of the longest dimension reaches far along it")
 
@@ -191,23 +173,23 @@ class ChainForm(LatentForm):
                 terms.append(-(z * z).sum() / 2)
             reach = max(reach, memory + order)
         (total,) = lift_shapes([pt.add(np.float64(0), *terms)])
-        self.log_prior = Kernel(
-            simplify(lift_shapes([grad(total, flat), total])), [flat, *graph.given]
-        )
+        slopes, total = simplify(lift_shapes([grad(total, flat), total]))
+        log_prior = Kernel([slopes, total], [flat, *graph.given])
         classes = _classes(self.days, 2 * reach + 1)
-        pattern = Pattern.find(lambda probes: _at(self.log_prior, probes, trial)[0], classes)
+        pattern = Pattern.find(lambda probes: _at(log_prior, probes, trial)[0], classes)
         if pattern is None:
             raise Unsuitable("the prior has no banded precision")
-        self.prior_pattern = pattern
+        self.prior_pattern, self._slopes = pattern, _probed(slopes, flat, pattern, graph)
+        self._at_zero = Kernel(rebuild([total], {flat: pt.zeros(self.size)}), graph.given)
         linked = pattern.inputs < self.size
         # Whether the days come in order, so that the rows keep to the latest few.
         self.is_ordered = bool(
             (self.days[pattern.inputs[linked]] != self.days[pattern.outputs[linked]]).any()
         )
-        z, hyper = np.random.default_rng(0).standard_normal(self.size), [v[1] for v in self._trials]
-        whole = np.append(z, 1)
-        claimed = -whole @ (Value(self, hyper).precision() @ whole) / 2
-        if not np.isclose(claimed, _at(self.log_prior, z[None], hyper)[1].item(), 1e-8):
+        z, other = np.random.default_rng(0).standard_normal(self.size), [v[1] for v in self._trials]
+        entries, constant = (part[1] for part in self.precisions(self._trials))
+        claimed = -(z @ (pattern.matrix(entries) @ np.append(z, 2)) + constant) / 2
+        if not np.isclose(claimed, _at(log_prior, z[None], other)[1].item(), 1e-8):
             raise Unsuitable("the prior of the weights is not Gaussian")
 
     def _probe_rows(
@@ -235,8 +217,22 @@ class ChainForm(LatentForm):
         }
 
     def prior(self, hyper: Theta) -> ChainPrior:
-        values = [self._fixed or Value(self, list(own)) for own in zip(*hyper, strict=True)]
-        return ChainPrior(values, self._sds(hyper), hyper)
+        """The prior's matrices are large, so they are worked out when they are needed."""
+        count = len(hyper[0])
+        caches: list[Any] = [{}] * count if self.is_fixed else [{} for _ in range(count)]
+        return ChainPrior(caches, self._sds(hyper), hyper)
+
+    def values(self, hyper: Theta) -> Array:
+        """Return, by value, the entries of the map from [weights, 1] to [coefficients, 1]."""
+        return self.values_pattern.entries(self._values.batch(hyper)[0])
+
+    def precisions(self, hyper: Theta) -> tuple[Array, Array]:
+        """Return, by value, the Q for which the log prior is -[weights, 1]' Q [weights, 1] / 2.
+
+        That is the entries of its rows for the weights, and then its last diagonal entry.
+        """
+        slopes = self.prior_pattern.entries(self._slopes.batch(hyper)[0])
+        return -slopes, -2 * self._at_zero.batch(hyper)[0]
 
     def design(self, outcome: str, columns: Columns, n: int) -> tuple[Array, Array]:
         """Only the slopes that are not zero are listed. A row with few has zeros at the end."""
@@ -255,12 +251,14 @@ class ChainForm(LatentForm):
         return slopes, indices
 
     def _terms(self, trial: int, slopes: Array, places: Array) -> Array:
-        if not self._trial_coefficients:
-            pairs = zip(self.prior(self._trials).values, self._trial_z, strict=True)
-            self._trial_coefficients = [
-                value.coefficients() @ np.append(z, 1) for value, z in pairs
-            ]
-        return np.vstack([slopes[:-1] * self._trial_coefficients[trial][places], slopes[-1]])
+        coefficients = self._trial_matrices[trial] @ np.append(self._trial_z[trial], 1)
+        return np.vstack([slopes[:-1] * coefficients[places], slopes[-1]])
+
+
+def _probed(output: Variable, flat: Variable, pattern: Pattern, graph: ModelGraph) -> Kernel:
+    """Return an expression's values at the probes, as a function of the hyperparameters."""
+    probed = vectorize_graph(output, {flat: pt.constant(pattern.probes)})
+    return Kernel(lift_shapes([probed]), graph.given)
 
 
 def _chain_axes(graph: ModelGraph, weights: list[Parameter]) -> list[int | None]:

@@ -19,7 +19,7 @@ _NEGLIGIBLE = 1e-11
 
 @dataclass(frozen=True)
 class Pattern:
-    """Where a Jacobian is not zero, with one more column for the function's value at 0."""
+    """Where a Jacobian is not zero, row by row. A last column holds the function's value at 0."""
 
     probes: Array  # by probe and input. The last is all zeros.
     starts: Array  # of each output's entries
@@ -49,22 +49,34 @@ class Pattern:
             return None
         colours = _colours(reached)
         count = colours.max() + 1
-        inputs = np.append(inputs, np.full(len(base), size))
-        outputs = np.append(outputs, np.arange(len(base)))
-        probe_of = np.append(colours[owners], np.full(len(base), count))
+        # Every output gets an entry, if only for its constant.
+        constants = np.flatnonzero((base != 0) | ~reached.any(0))
+        inputs = np.append(inputs, np.full(len(constants), size))
+        outputs = np.append(outputs, constants)
+        probe_of = np.append(colours[owners], np.full(len(constants), count))
         order = np.lexsort([inputs, outputs])
         probes = STEP * (colours[classes] == np.arange(count + 1)[:, None])
         starts = np.append(0, np.bincount(outputs).cumsum())
         return cls(probes, starts, inputs[order], outputs[order], probe_of[order])
 
-    def matrix(self, probed: Array) -> sparse.csr_array:
-        """Turn the function's values at `probes` into the matrix that multiplies [inputs, 1]."""
-        slopes = (probed - probed[-1]) * (1 / STEP)
-        slopes[-1] = probed[-1]
-        shape = probed.shape[1], self.probes.shape[1] + 1
-        return sparse.csr_array(
-            (slopes[self.probe_of, self.outputs], self.inputs, self.starts), shape
-        )
+    def entries(self, probed: Array) -> Array:
+        """Turn a function's values, by case, probe and output, into entries by case."""
+        slopes = (probed - probed[:, -1:]) * (1 / STEP)
+        slopes[:, -1] = probed[:, -1]
+        return slopes[:, self.probe_of, self.outputs]
+
+    def matrix(self, entries: Array) -> sparse.csr_array:
+        """Return the matrix that multiplies the inputs followed by a 1."""
+        shape = len(self.starts) - 1, self.probes.shape[1] + 1
+        return sparse.csr_array((entries, self.inputs, self.starts), shape)
+
+    def expand(self, outputs: Array) -> tuple[Array, Array]:
+        """List the entries of some outputs. Also return which of the outputs each belongs to."""
+        lengths = np.diff(self.starts)[outputs]
+        owners = np.repeat(np.arange(len(outputs)), lengths)
+        return np.arange(len(owners)) + (self.starts[outputs + 1] - lengths.cumsum())[
+            owners
+        ], owners
 
 
 def _colours(reached: Array) -> Array:
