@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import time
@@ -7,11 +8,21 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+# PyTensor otherwise copies the stack into every variable, which takes a tenth of its time.
+os.environ.setdefault("PYTENSOR_FLAGS", "traceback__limit=0")
+
+from tests.sharing import shared_readings  # noqa: F401
 
 collect_ignore = ["journal_worker.py"]  # a script, which doctest would run by importing it
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from walking all the imported modules, time after time."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

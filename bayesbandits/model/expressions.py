@@ -1,7 +1,8 @@
 """Walking and rebuilding PyTensor expressions."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ from pymc.distributions.distribution import SymbolicRandomVariable
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph, SymbolicOp
+from pytensor.compile.mode import optdb
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Constant, Variable, equal_computations
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.rewriting import utils as rewriting
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import GE, LE, Cast, Identity, Second, Sigmoid
@@ -187,14 +190,27 @@ def lift_shapes(outputs: Sequence[Variable]) -> list[Variable]:
     shapes = [v for v in ancestors(outputs) if isinstance(op_of(v), Shape | Shape_i)]
     if not shapes:
         return list(outputs)
-    lifted = rewrite_graph(shapes, include=("ShapeOpt", "canonicalize"), clone=True)
+    lifted = rewrite_graph(shapes, include=("ShapeOpt", "canonicalize"))
     return rebuild(outputs, dict(zip(shapes, lifted, strict=True)))
 
 
-def rewrite_graph(graph: Any, *arguments: Any, **options: Any) -> Any:
-    """PyTensor's own swaps the warning filters whenever it compares two constants."""
+def rewrite_graph(
+    outputs: Sequence[Variable], include: tuple[str, ...], custom_rewrite: Any = None
+) -> list[Variable]:
+    """Apply some stages of PyTensor's rewrites, and then one of ours, to a copy of a graph."""
+    # PyTensor swaps the warning filters whenever it compares two constants.
     with globals_lock:
-        return rewriting.rewrite_graph(graph, *arguments, **options)
+        graph = FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False)
+        _rewriter(include, len(sys.modules)).rewrite(graph)
+        if custom_rewrite is not None:
+            custom_rewrite.rewrite(graph)
+        return graph.outputs
+
+
+@lru_cache(8)
+def _rewriter(include: tuple[str, ...], modules: int) -> Any:
+    """Collecting rewrites can take longer than applying them. Only an import registers more."""
+    return optdb.query(RewriteDatabaseQuery(include=include))
 
 
 def value_ancestors(outputs: Iterable[Variable]) -> list[Variable]:

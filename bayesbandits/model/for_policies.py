@@ -33,7 +33,7 @@ def observed_reward(program: Program, quantity: str | None = None) -> Kernel:
             means.append(outcome.params[_MEAN[outcome.family]])
             seen.append(value)
     (wanted,) = program.quantities((quantity,)).outputs
-    reward, *means = rewrite_graph([wanted, *means], include=("merge",), clone=True)
+    reward, *means = rewrite_graph([wanted, *means], include=("merge",))
     (observed,) = rebuild([reward], dict(zip(means, seen, strict=True)))
     if depends_on([observed], graph.theta) or not all(is_affine(reward, [mean]) for mean in means):
         raise Unsuitable(

@@ -43,7 +43,7 @@ def on_generic_rows(
     rng, levels = np.random.default_rng(0), index_columns(graph)
     free = [column for name, column in graph.columns.items() if name not in levels]
     # A feature that is written twice must take the same values in both places.
-    predictors = rewrite_graph(predictors, include=("merge",), clone=True)
+    predictors = rewrite_graph(predictors, include=("merge",))
     uses = index_uses(predictors)
     features = _features(predictors, unknowns, free, [use.index for use in uses], graph)
     uses = [use for use in uses if use.index in features]

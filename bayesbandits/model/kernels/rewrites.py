@@ -49,7 +49,7 @@ def _choose_first(fgraph: Any, node: Apply) -> list[Variable] | None:
 
 
 def simplify(outputs: Sequence[Variable]) -> list[Variable]:
-    return without_checks(rewrite_graph(list(outputs), ("ShapeOpt", "canonicalize"), clone=True))
+    return without_checks(rewrite_graph(list(outputs), ("ShapeOpt", "canonicalize")))
 
 
 def stabilize(outputs: Sequence[Variable]) -> list[Variable]:
@@ -58,7 +58,7 @@ def stabilize(outputs: Sequence[Variable]) -> list[Variable]:
     # The whole "specialize" stage would look for a C compiler's BLAS. These are what matter in it.
     chosen = [local_mul_specialize, local_pow_specialize, log1p_neg_sigmoid, _choose_first]
     last = EquilibriumGraphRewriter(chosen, max_use_ratio=10)
-    return rewrite_graph(list(outputs), stages, custom_rewrite=last, clone=True)
+    return rewrite_graph(list(outputs), stages, custom_rewrite=last)
 
 
 def trim_loops(outputs: Sequence[Variable]) -> list[Variable]:
@@ -66,7 +66,7 @@ def trim_loops(outputs: Sequence[Variable]) -> list[Variable]:
     loops = [node for node in applys_between([], outputs) if isinstance(node.op, Scan)]
     if not any(isinstance(v.type, RandomType) for node in loops for v in node.inputs):
         return list(outputs)
-    return rewrite_graph(list(outputs), ("ShapeOpt", "canonicalize", "scan_save_mem"), clone=True)
+    return rewrite_graph(list(outputs), ("ShapeOpt", "canonicalize", "scan_save_mem"))
 
 
 def vectorize(
@@ -89,7 +89,7 @@ def vectorize(
     ]
     # Slices have no batched form of their own until this rewrite runs.
     lower = out2in(local_blockwise_of_subtensor)
-    return many, rewrite_graph(batched, include=("merge",), custom_rewrite=lower, clone=True)
+    return many, rewrite_graph(batched, include=("merge",), custom_rewrite=lower)
 
 
 def _batchable(node: Apply, inputs: list[Variable]) -> list[Variable] | None:

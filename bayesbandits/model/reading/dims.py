@@ -75,7 +75,7 @@ def _lower(expression: Variable) -> Variable:
         if has_dims(v) and isinstance(v, Constant)
     }
     (tensor,) = rebuild([tensor], constants, _before_lowering)
-    tensor = rewrite_graph(tensor, include=("lower_xtensor",), clone=True)
+    (tensor,) = rewrite_graph([tensor], include=("lower_xtensor",))
     # Each generator is still one of pymc.dims, behind a cast.
     generators = [v for v in ancestors([tensor]) if isinstance(v.type, RandomType)]
     fresh = {

@@ -215,5 +215,7 @@ class _Freezer:
 
 
 def _shape_of(variable: Variable) -> tuple[int, ...]:
+    if None not in variable.type.shape:
+        return tuple(map(int, variable.type.shape))
     # Model.eval_rv_shapes would build a C extension, which takes a second when its cache is cold.
     return tuple(evaluate(*lift_shapes([variable.shape])).tolist())
