@@ -2,6 +2,7 @@ import gc
 import os
 import sys
 import time
+from fnmatch import fnmatchcase
 from importlib import import_module
 
 import pytest
@@ -17,6 +18,15 @@ collect_ignore = ["journal_worker.py"]  # a script, which doctest would run by i
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Leave to the slow suite the cases of a `sweep` whose ids match none of its patterns."""
+    for item in items:
+        sweep = item.get_closest_marker("sweep")
+        if sweep and not any(fnmatchcase(item.callspec.id, kept) for kept in sweep.args):
+            item.add_marker("slow")
 
 
 def pytest_collection_finish():

@@ -51,9 +51,8 @@ def shared_readings(request):
     """A test that patches the package shares nothing, as a reading keeps what it has derived."""
     from bayesbandits.model.pymc_model import PyMCModel
 
-    is_apart = request.node.get_closest_marker("unshared") or "monkeypatch" in request.fixturenames
     with pytest.MonkeyPatch.context() as patch:
-        if not is_apart:
+        if "monkeypatch" not in request.fixturenames:
             patch.setattr(PyMCModel, "read", _sharing(PyMCModel.read))
             for name in BUILDERS:
                 patch.setattr(bb, name, _noting(getattr(bb, name)))

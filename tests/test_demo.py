@@ -42,6 +42,7 @@ PAGES = [
 ]
 
 
+@pytest.mark.sweep("README.md", "tutorial.md", "loop.md")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_code_in_the_docs_runs(page):
     scope = {}

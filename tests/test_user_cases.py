@@ -184,6 +184,7 @@ def test_a_seed_fixes_the_choices(engine):
     np.testing.assert_equal(np.random.get_state(), before)  # noqa: NPY002
 
 
+@pytest.mark.slow
 def test_compiling_changes_no_choice():
     runs = []
     for compiled in (False, True):

@@ -44,6 +44,7 @@ def assert_arviz_plots(tree, name):
     pyplot.close("all")
 
 
+@pytest.mark.sweep("smc")
 @pytest.mark.parametrize(
     "engine", ["conjugate", "gaussian", "smc", "laplace", "advi", "nuts", "bootstrap"]
 )

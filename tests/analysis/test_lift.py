@@ -72,6 +72,7 @@ def test_the_posterior_is_that_of_a_difference_of_betas(minimize):
     assert table.loc["A"].iloc[:4].tolist() == [0, 0, 0, 0]
 
 
+@pytest.mark.sweep("gaussian")
 @no_sequence
 @pytest.mark.filterwarnings("ignore:.*Only the confidence sequence")
 @pytest.mark.parametrize("inference", ["gaussian", "kalman"])
@@ -98,6 +99,7 @@ def test_contexts_are_averaged_under_shared_draws(inference):
         assert found.tolist() == pytest.approx(expected, abs=0.25 * sd)
 
 
+@pytest.mark.slow
 def test_the_sequence_survives_a_wrong_model_and_the_posterior_does_not():
     means = np.array(study.WORLDS["a wrong contextual model"])
     model = bb.RewardModel(bb.linear_model(3, 2), {"arm_index": [0, 1, 2]})

@@ -87,6 +87,7 @@ def test_constant_rewards_of_unknown_scale_give_no_finite_interval():
     assert bb.evaluate(bandit, log, bounds=(0, 50))["upper"].between(10, 20).all()
 
 
+@pytest.mark.sweep("*-means2-*")
 @pytest.mark.parametrize(
     ("make", "means", "chances", "widest"),
     [
@@ -109,6 +110,7 @@ def contextual_log(n, rng):
     return table.assign(x=list(np.column_stack([np.ones(n), x])))
 
 
+@pytest.mark.sweep("pymc")
 @pytest.mark.parametrize("kind", ["pymc", "estimator"])
 def test_a_contextual_policy_is_valued_and_the_model_narrows_the_interval(kind):
     rng = np.random.default_rng(2)

@@ -53,6 +53,7 @@ def test_any_number_of_draws(draws):
     assert posterior.sizes["draw"] == -(-draws // 4)
 
 
+@pytest.mark.sweep("plot_dist")
 @pytest.mark.parametrize("plot", ["plot_dist", "plot_forest", "plot_trace", "plot_pair"])
 def test_arviz_plots(plot):
     from matplotlib import pyplot

@@ -63,6 +63,7 @@ def test_with_nothing_pending_every_decision_counts():
     assert (bandit.verdict(CHERNOFF).arm, bandit.verdict(CHERNOFF).stop) == (1, True)
 
 
+@pytest.mark.slow
 def test_equal_arms_have_no_winner_and_unequal_ones_do():
     """Counting the successes early named a winner in most such runs."""
     equal = [experiment(expiring(1000, seed=s), [0.1] * 2, CHERNOFF, s, 2000) for s in range(20)]

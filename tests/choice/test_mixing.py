@@ -46,6 +46,7 @@ def programmes(contexts, budgets):
     return scores, rng.random((*scores.shape, budgets)).round(1), rng.dirichlet([2] * contexts)
 
 
+@pytest.mark.sweep("1-1-0", "1-3-0.1", "6-1-0.3", "6-3-2")
 @pytest.mark.parametrize("rate", [0, 0.1, 0.3, 2])
 @pytest.mark.parametrize(("contexts", "budgets"), [(1, 1), (1, 3), (6, 1), (6, 3)])
 def test_the_first_mix_is_part_of_a_best_solution(contexts, budgets, rate):

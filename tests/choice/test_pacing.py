@@ -59,6 +59,7 @@ def sell(bandit, visitors, look=False):
     return arms, len(due)
 
 
+@pytest.mark.sweep("silence0")
 @pytest.mark.parametrize(
     "silence", [{"expiry": bb.Expiry(outcome=0, rounds=8)}, {"delay": bb.Delay(rounds=2)}]
 )

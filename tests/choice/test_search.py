@@ -29,6 +29,7 @@ def assert_both(bandit, expected, atol=0.02):
     np.testing.assert_allclose(bandit.verdict().arm, expected, atol=atol)
 
 
+@pytest.mark.sweep("1-False", "3-True")
 @pytest.mark.parametrize(
     ("n", "simplex"),
     [(1, False), (2, False), (3, True), (6, False), (11, True), (20, False), (20, True)],

@@ -27,6 +27,7 @@ def vague():
     return bb.RewardModel(model, {"arm": [0, 1, 2]})
 
 
+@pytest.mark.slow
 def test_vague_precisions(vague):
     bandit = bb.Bandit(vague, inference="smc", seed=0)
     with warnings.catch_warnings(action="error", category=RuntimeWarning):
@@ -40,6 +41,7 @@ def test_vague_precisions(vague):
     assert_moments(posterior["level"].to_numpy().T, [10, 20, 30], (30 / 25 / 10) ** 0.5)
 
 
+@pytest.mark.sweep("laplace")
 @pytest.mark.parametrize(
     "engine", ["laplace", "advi", "bootstrap", pytest.param("nuts", marks=pytest.mark.slow)]
 )
@@ -109,6 +111,7 @@ def test_an_engine_that_fails_hands_over_or_names_one_that_works(engine):
     assert_moments(fitted(advice), mean, sd)
 
 
+@pytest.mark.slow
 def test_smc_advises_no_other_engine_and_its_advice_works():
     """Each root may have either sign, which makes too many modes for 64 particles."""
     with pm.Model() as model:

@@ -28,6 +28,7 @@ from tests.problems import hidden_type
 from tests.support import DOSES, assert_moments, draws_of, emax_model, index, play
 
 
+@pytest.mark.sweep("1-estimator0")
 @pytest.mark.parametrize("estimator", [DummyRegressor(), DummyClassifier()])
 @pytest.mark.parametrize("warmup", [1, 100])
 def test_a_weighted_mean_is_exactly_beta(estimator, warmup):
@@ -53,6 +54,7 @@ def test_the_naive_bootstrap_starves_the_best_arm():
     assert len(seen[0]) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -124,6 +126,7 @@ ESTIMATORS = [
 ]
 
 
+@pytest.mark.sweep("GaussianNB", "SGDRegressor")
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda e: type(e).__name__)
 def test_estimators_start_cold_learn_and_stay_untouched(estimator):
     before, rng = pickle.dumps(estimator), np.random.default_rng(0)

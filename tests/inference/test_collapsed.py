@@ -138,6 +138,13 @@ PROBLEMS = [learned_noise, centred, many_groups_not_centred, noise_by_arm, poole
 PROBLEMS = [pytest.param(cache(p), id=p.__name__) for p in [*PROBLEMS, many_pooled_clicks]]
 
 
+@pytest.mark.sweep(
+    "learned_noise-rows",
+    "centred-batch",
+    "many_groups_not_centred-batch",
+    "noise_by_arm-batch",
+    "pooled_clicks-rows",
+)
 @pytest.mark.parametrize("how", ["rows", "batch"])
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_the_posterior_and_the_decisions_match_quadrature(problem, how):

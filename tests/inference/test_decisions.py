@@ -68,6 +68,7 @@ def test_a_wide_prior_does_not_stay_in_the_sites():
     assert_plays_and_shows(with_a_perfect_record(), 0, 0.50)
 
 
+@pytest.mark.sweep("bulk")
 @pytest.mark.parametrize("how", ["bulk", "late"])
 def test_arms_with_no_successes_have_no_false_tail(how):
     bandit = with_many_blanks(how)
@@ -102,6 +103,7 @@ def test_a_corrected_posterior_resumes_from_a_file_and_meets_limits(tmp_path):
     assert runs[0] == runs[1]
 
 
+@pytest.mark.sweep("0")
 @pytest.mark.parametrize("seed", range(3))
 def test_flat_priors_on_a_trend(seed):
     powers = np.vander(np.linspace(-1.5, 1.5, 12), 4)
@@ -126,6 +128,7 @@ def test_a_spread_returns_to_its_low_tail():
     assert_plays_and_shows(bandit, 0, 0.41)
 
 
+@pytest.mark.slow
 def test_overdispersed_groups_that_come_late():
     arms = np.r_[np.arange(6).repeat(100), [6, 7] * 15]
     means = np.array([5] * 6 + [9, 8])[arms]
@@ -140,6 +143,7 @@ def test_overdispersed_groups_that_come_late():
     assert_plays_and_shows(bandit, 6, 0.82)
 
 
+@pytest.mark.slow
 def test_a_glm_with_vague_priors_corrects_itself():
     """Three hundred ads that nobody clicked must not share out the traffic of one that works."""
     with pm.Model() as model:
@@ -154,6 +158,7 @@ def test_a_glm_with_vague_priors_corrects_itself():
     assert_plays_and_shows(bandit, 0, good @ blank.cumsum() ** 300)
 
 
+@pytest.mark.slow
 def test_one_sparse_context_among_a_thousand_is_checked():
     with pm.Model() as model:
         logit = pm.Normal("logit", 0, 10, shape=(1000, 3))[index("site"), index()]

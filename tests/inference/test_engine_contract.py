@@ -35,6 +35,9 @@ MANY, BOOTSTRAP = (
     bb.Bootstrap(refit_every=240, replicates=3000),
 )
 PAIRS += [pytest.param(MANY, BOOTSTRAP, id="bootstrap", marks=pytest.mark.slow)]
+one_of_each = pytest.mark.sweep(
+    "beta_bernoulli-*", "normal_inverse_gamma-*", "hidden_type-*", "linear*-kalman", "laplace"
+)
 
 
 def assert_exact(bandit, truth):
@@ -51,6 +54,18 @@ def test_auto_takes_the_fastest_engine(problem):
     assert bb.Bandit(problem().model).engine.name == PROBLEMS[problem][0]
 
 
+@pytest.mark.sweep(
+    "*-conjugate-rows",
+    "*-gaussian-batch",
+    "*-enumeration-batch",
+    "beta_bernoulli-*",
+    "normal_inverse_gamma-*-rows",
+    "hidden_type-*-rows",
+    "linear_per_arm-*-sorted",
+    "laplace-rows",
+    "advi-batch",
+    "the-manual*-batch",
+)
 @pytest.mark.parametrize("how", ["rows", "batch", "sorted"])
 @pytest.mark.parametrize(("problem", "engine"), PAIRS)
 def test_posterior_is_exact(problem, engine, how):
@@ -58,6 +73,7 @@ def test_posterior_is_exact(problem, engine, how):
     assert_exact(feed(bandit, problem().table, how), problem().truth)
 
 
+@one_of_each
 @pytest.mark.parametrize(("problem", "engine"), PAIRS)
 def test_single_draws_follow_the_posterior(problem, engine):
     bandit = bb.Bandit(problem().model, inference=engine, seed=2)
@@ -71,6 +87,7 @@ def test_single_draws_follow_the_posterior(problem, engine):
         )
 
 
+@one_of_each
 @pytest.mark.parametrize(("problem", "engine"), PAIRS)
 def test_weighted_history_rebuilds_the_posterior(problem, engine):
     source = feed(bb.Bandit(problem().model, seed=3), problem().table, "rows")
@@ -83,6 +100,7 @@ def test_weighted_history_rebuilds_the_posterior(problem, engine):
     assert_exact(rebuilt, problem().truth)
 
 
+@one_of_each
 @pytest.mark.parametrize(("problem", "engine"), PAIRS)
 def test_copies_carry_on_alike(problem, engine):
     table = problem().table

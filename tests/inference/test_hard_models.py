@@ -57,6 +57,7 @@ def test_two_hundred_pooled_effects():
     assert_moments(draws, *quadrature(logp, (0.7, 1.3, 100), (0.1, 0.6, 100)))
 
 
+@pytest.mark.slow
 def test_strong_correlations_in_forty_dimensions():
     rng = np.random.default_rng(0)
     x = (rng.normal(size=(60, 1)) + 0.01 * rng.normal(size=(60, 40))) * np.logspace(-1, 2, 40)
@@ -96,6 +97,7 @@ def test_a_mode_that_died_early_comes_back():
     assert_moments(draws_of(bandit, "pace")[:, None], *wave_truth(table))
 
 
+@pytest.mark.sweep("laplace", "advi")
 @pytest.mark.parametrize("engine", ["laplace", "advi", "nuts"])
 def test_one_mode_engines_hand_over_or_warn_of_a_second(engine):
     with pm.Model() as model:
@@ -112,6 +114,7 @@ def test_one_mode_engines_hand_over_or_warn_of_a_second(engine):
     assert_moments(draws_of(bandit, "x"), 0, 1)
 
 
+@pytest.mark.sweep("rows")
 @pytest.mark.parametrize("how", ["rows", "batch"])
 def test_a_discrete_threshold_with_a_continuous_lift(how):
     rng = np.random.default_rng(0)
@@ -181,6 +184,7 @@ def test_a_gaussian_process_with_a_learned_length(centred):
     assert_moments(draws_of(bandit, "length")[:, None], *quadrature(logp, (0, 5, 200)))
 
 
+@pytest.mark.slow
 def test_efficacy_and_toxicity_with_gaps():
     rng = np.random.default_rng(0)
     dose = rng.integers(5, size=120).astype(float)

@@ -118,6 +118,7 @@ def test_links_and_noises_come_near_quadrature(outcome):
         assert draws.std() == pytest.approx(own_sd, rel=0.15)
 
 
+@pytest.mark.sweep("fixed-tanh")
 @pytest.mark.parametrize(
     ("outcome", "shape"), [*((outcome, "tanh") for outcome in OUTCOMES), ("fixed", "deep relu")]
 )
@@ -148,6 +149,7 @@ def from_the_prior(rng, widths=(3, 50), activation=np.tanh):
     return mean
 
 
+@pytest.mark.slow
 def test_intervals_cover_networks_drawn_from_the_prior():
     rng, covered = np.random.default_rng(0), []
     deep = {"widths": (3, 16, 16), "activation": lambda a: a.clip(0)}
@@ -163,6 +165,7 @@ def test_intervals_cover_networks_drawn_from_the_prior():
     assert 0.85 < np.mean(covered) < 0.95
 
 
+@pytest.mark.sweep("1000000000.0-*")
 @pytest.mark.parametrize(
     ("unit", "prior"),
     [
@@ -267,6 +270,7 @@ def test_weights_are_left_out_with_a_pointer_to_nuts():
     assert "the engine was not checked" in str(diagnosis)
 
 
+@pytest.mark.sweep("bernoulli")
 @pytest.mark.parametrize("outcome", ["learned", "bernoulli"])
 def test_outcomes_are_predicted_from_the_rewards_that_are_played(outcome):
     # There are more rows than weights, and than are read at once.
@@ -339,6 +343,7 @@ def test_a_row_that_overflows_is_refused_and_leaves_no_trace():
     np.testing.assert_array_equal(means(bandit, table), before)
 
 
+@pytest.mark.sweep("forgetting0")
 @pytest.mark.parametrize("forgetting", [bb.Window(500), bb.Discount(0.996)])
 def test_forgetting_follows_a_change(forgetting):
     bandit, (table, truth) = taught(400, forgetting=forgetting), saddle(800, seed=1)

@@ -33,6 +33,7 @@ def click_rate(prior):
     return bb.RewardModel(model, {"arm": [0]})
 
 
+@pytest.mark.sweep("general-*-sorted")
 @pytest.mark.parametrize("how", ["rows", "batch", "sorted"])
 @pytest.mark.parametrize("engine", ["laplace", "advi", "smc"])
 @pytest.mark.parametrize(
@@ -57,6 +58,7 @@ def logistic_data(n, arms, features, seed=0):
     return {"arm_index": arm, "x": x, "reward": 1 * (rng.random(n) < chance)}
 
 
+@pytest.mark.slow
 def test_logistic_weights_match_nuts_even_with_few_rows():
     table = logistic_data(200, 2, 20)
     truth = nuts(_fitted(table))["weights"]
@@ -96,6 +98,7 @@ def test_pareto_k_tells_a_good_fit_from_a_poor_one():
     assert np.mean(abs(posterior["x"]) > 2) == pytest.approx(2 * stats.cauchy.sf(10), abs=0.02)
 
 
+@pytest.mark.slow
 def test_thousands_of_weights_with_sparse_contexts():
     """A Normal outcome makes the exact answer known, and takes the same path as any GLM."""
     rng, size, n = np.random.default_rng(0), 2000, 600
@@ -129,6 +132,7 @@ def test_large_counts_do_not_overflow_a_log_link():
     assert_moments(draws_of(bandit, "x"), truth.mean(), truth.std())
 
 
+@pytest.mark.sweep("linear*-laplace-rows", "linear*-advi-batch", "gamma*-nuts-batch")
 @pytest.mark.parametrize("how", ["rows", "batch", "sorted"])
 @pytest.mark.parametrize(
     ("problem", "engine"),
@@ -150,6 +154,7 @@ class Seldom(documented("engines.md", "Metropolis")):
     refit_every = 1000
 
 
+@pytest.mark.sweep("Laplace", "Seldom")
 @pytest.mark.parametrize("settings", [bb.Laplace, bb.ADVI, bb.NUTS, bb.Bootstrap, Seldom])
 def test_each_row_reaches_the_decisions_whatever_the_schedule(settings):
     inference = Seldom() if settings is Seldom else settings(refit_every=1000)
@@ -166,6 +171,7 @@ def test_each_row_reaches_the_decisions_whatever_the_schedule(settings):
             assert bandit.summary()["p_best"][0] == pytest.approx(bandit.probabilities()[0])
 
 
+@pytest.mark.sweep("*-laplace", "False-bootstrap")
 @pytest.mark.filterwarnings("ignore::bayesbandits.errors.InferenceWarning")
 @pytest.mark.parametrize("engine", ["laplace", "advi", "nuts", "bootstrap"])
 @pytest.mark.parametrize("glm", [False, True])
@@ -186,6 +192,7 @@ def test_looking_and_bad_outcomes_change_no_choice(engine, glm):
     assert runs[0] == runs[1]
 
 
+@pytest.mark.slow
 def test_nuts_compiles_once(monkeypatch):
     import nutpie
 
@@ -243,6 +250,7 @@ def test_smc_stands_in_for_laplace_until_the_rows_have_a_mode():
     assert bandit.engine.name == "laplace"
 
 
+@pytest.mark.sweep("4")
 @pytest.mark.parametrize("features", [4, 3000])
 def test_a_glms_check_sees_the_rewards_of_the_whole_model(features):
     """The check leaves out the weights that no row has read, and must keep their variance."""

@@ -34,6 +34,7 @@ def assert_diverse(bandit):
     assert np.unique(held(bandit)._points).size > 0.7 * held(bandit)._points.size
 
 
+@pytest.mark.sweep("40.0-*", "0.3-*")
 @pytest.mark.parametrize(("value", "noise"), [(40.0, 1.0), (0.3, 1e-6), (-500.0, 1.0)])
 def test_a_surprising_row(value, noise):
     bandit = one_parameter(
@@ -52,6 +53,7 @@ def test_a_huge_batch():
     assert_moments(draws_of(bandit, "p"), truth.mean(), truth.std())
 
 
+@pytest.mark.sweep("rows")
 @pytest.mark.parametrize("how", ["rows", "batch", "sorted"])
 def test_a_likelihood_with_hard_edges(how):
     y = np.random.default_rng(0).uniform(0.7, 1.7, 300)
@@ -124,6 +126,7 @@ def test_stuck_particles_warn_and_can_stop_the_update(monkeypatch):
     assert caught[0].filename == __file__
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:the particles could not move")
 def test_rates_that_round_to_one_keep_their_mass():
     wins = np.array([5, 5, 5, 5, 5, 5, 0, 0, 5, 4])
@@ -235,6 +238,7 @@ def long_shot(kind):
     return rewards, bandit, chance
 
 
+@pytest.mark.sweep("discrete")
 @pytest.mark.parametrize("kind", ["discrete", "large"])
 def test_an_arm_below_one_particle_gets_its_share_of_the_decisions(kind):
     (_, bandit, chance), count = long_shot(kind), 40_000

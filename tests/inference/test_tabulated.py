@@ -31,6 +31,7 @@ def own_weights(shape, **options):
     return bb.RewardModel(model, {"arm": [2, 0, 1]}, **options)
 
 
+@pytest.mark.sweep("intercept-laplace", "far kink-gaussian")
 @pytest.mark.parametrize("engine", ["gaussian", "laplace"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_posterior_and_the_draws_are_exact(shape, engine):

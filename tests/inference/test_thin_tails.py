@@ -57,6 +57,7 @@ def mean_stretch(model, y, truth, exported=True):
 LIMIT = 4 * 0.025 / np.sqrt(RUNS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exported", [True, False])
 def test_thin_tails_have_their_full_width(decays, exported):
     assert mean_stretch(*decays, exported) < LIMIT

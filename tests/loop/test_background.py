@@ -140,6 +140,7 @@ def test_a_child_forked_during_a_fit_makes_its_own(gated):
     assert os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.sweep("smc", "expiry", "own-policy")
 @pytest.mark.parametrize("name", ["smc", "collapsed", "expiry", "window", "own-policy", "ucb"])
 def test_the_posterior_is_that_of_the_history_and_can_be_saved(name, tmp_path):
     build, settings, _, context = SETUPS[name]

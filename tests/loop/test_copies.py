@@ -47,6 +47,7 @@ def eventful_run(bandit, context_of):
     return bandit.history().drop(columns=["id", "time"])
 
 
+@pytest.mark.sweep("conjugate", "linear")
 @pytest.mark.parametrize("case", CASES)
 def test_a_deep_copy_goes_on_as_the_original_does(case):
     build, context_of = CASES[case]

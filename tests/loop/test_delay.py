@@ -54,6 +54,7 @@ def test_the_rate_and_the_wait(tmp_path):
     assert bandit.diagnose().checks["status"].tolist() == ["ok"] + ["skipped"] * 3
 
 
+@pytest.mark.slow
 def test_a_context_and_the_models_own_law_of_the_wait():
     with pm.Model() as model:
         logit = pm.Normal("slope") * pm.Data("x", [0.0]) - index()

@@ -88,6 +88,7 @@ def assert_posterior(bandit, arm, truth):
     assert_moments(draws_of(bandit, "mu")[:, arm], *truth, ess=1000)
 
 
+@pytest.mark.sweep("conjugate", "gaussian", "smc", "laplace")
 @pytest.mark.parametrize("engine", ENGINES, ids=str)
 def test_every_engine_follows_late_outcomes_corrections_and_new_arms(engine):
     bandit = bb.Bandit(
@@ -105,6 +106,7 @@ def test_every_engine_follows_late_outcomes_corrections_and_new_arms(engine):
     assert {decision.arm for decision in bandit.select_many(100)} == {"B", "C"}
 
 
+@pytest.mark.sweep("conjugate-*", "gaussian-*", "smc-*", "laplace-*")
 @pytest.mark.parametrize("rule", [bb.Discount(0.9), bb.Window(8)], ids=str)
 @pytest.mark.parametrize("engine", ENGINES, ids=str)
 def test_every_engine_ages_rows_from_their_decision(engine, rule):
@@ -206,6 +208,7 @@ def test_ucb_plays_a_new_arm_next(new):
     assert bandit.select().arm == "C"
 
 
+@pytest.mark.sweep("ucb", "linucb", "ts-c", "raw")
 @pytest.mark.parametrize("name", POLICIES)
 def test_every_policy_takes_new_arms_and_drops_retired_ones(name):
     bandit, rng = bb.Bandit(shared_slope(), POLICIES[name], seed=0), np.random.default_rng(0)
@@ -290,6 +293,7 @@ def test_propensities_are_the_chances_that_choices_had(floor):
     assert bb.Bandit(bb.bernoulli_model(2)).select().propensity is None
 
 
+@pytest.mark.sweep("memory")
 def test_threads_lose_nothing(new):
     bandit, done = new(bb.bernoulli_model(1), propensities=False), threading.Event()
 
@@ -312,6 +316,7 @@ def test_threads_lose_nothing(new):
     assert bandit.history()["id"].is_unique
 
 
+@pytest.mark.sweep("memory-None-*", "journal-Window*-correct")
 @pytest.mark.parametrize("work", ["learn", "add_arms", "correct"])
 @pytest.mark.parametrize("forgetting", [None, bb.Window(1000)], ids=repr)
 def test_select_answers_during_a_refit(new, work, forgetting, monkeypatch):

@@ -94,6 +94,7 @@ def sweep(call, settings, database=None, folder=None, places=25):
         assert_follows_its_history(bandit, context)
 
 
+@pytest.mark.sweep("*-conjugate", "update-*")
 @pytest.mark.parametrize("settings", SETTINGS)
 @pytest.mark.parametrize("call", CALLS)
 def test_an_interrupted_call_is_done_or_not_done(call, settings):
@@ -107,6 +108,7 @@ def test_at_every_line(call, journal, tmp_path):
     sweep(CALLS[call], "gaussian", journal, tmp_path, places=None)
 
 
+@pytest.mark.sweep("select-*", "update-*", "correct-*")
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 @pytest.mark.parametrize("call", CALLS)
 def test_on_a_journal(call, database, tmp_path):

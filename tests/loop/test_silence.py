@@ -52,6 +52,7 @@ ENGINES = {
 }
 
 
+@pytest.mark.sweep("conjugate-*", "smc-rule0")
 @pytest.mark.parametrize("rule", [{"expiry": HOUR}, {"delay": bb.Delay(seconds=200)}], ids=list)
 @pytest.mark.parametrize("engine", ENGINES)
 def test_the_first_hour_is_unbiased(engine, rule, clock, tmp_path):
@@ -85,6 +86,7 @@ def test_failures_may_be_reported_too(failures, clock):
     assert_holds(bandit.summary(), [0.1, 0.4], [0.025, 0.06])
 
 
+@pytest.mark.sweep("two humps", "by arm")
 @pytest.mark.parametrize(
     "waits",
     [
@@ -116,6 +118,7 @@ def test_silence_may_mean_success(clock):
     assert_holds(bandit.summary(), [0.8, 0.8], 0.025)
 
 
+@pytest.mark.sweep("logistic")
 @pytest.mark.parametrize("model", ["logistic", "estimator"])
 def test_each_context_keeps_its_own_rate(model, clock, tmp_path):
     """At these rates, weights that ignored each row's own chance would be off by over 0.05."""

@@ -81,6 +81,16 @@ LIKELIHOODS = {
 }
 
 
+@pytest.mark.sweep(
+    "StudentT",
+    "Binomial",
+    "ZeroInflatedPoisson",
+    "HurdleGamma",
+    "OrderedLogistic",
+    "CensoredNormal",
+    "TruncatedPoisson",
+    "NormalMixture",
+)
 @pytest.mark.parametrize("name", LIKELIHOODS)
 def test_likelihood_and_default_reward(name):
     doses, slope = np.array([-0.5, 0.3, 1.2]), 0.8
@@ -148,6 +158,7 @@ PRIORS = {
 }
 
 
+@pytest.mark.sweep("HalfCauchy", "SpikyBeta", "Simplex", "LogpOnly")
 @pytest.mark.parametrize("name", PRIORS)
 def test_prior_is_the_models_own(name):
     build, truth = PRIORS[name]
@@ -197,6 +208,7 @@ MEANS = {
 }
 
 
+@pytest.mark.sweep("dot", "paired-index", "network")
 @pytest.mark.parametrize("name", MEANS)
 def test_density_and_gradient_match_pymc(name):
     rng = np.random.default_rng(0)

@@ -33,6 +33,7 @@ def check(model, outcomes, logp, axes, names=("theta",)):
             bb.Bandit(bb.RewardModel(model, {"arm": [0, 1]}), inference=engine)
 
 
+@pytest.mark.sweep("scaled", "clipped")
 @pytest.mark.parametrize(
     ("link", "truth"),
     [
@@ -54,6 +55,7 @@ def test_altered_chance(link, truth):
     )
 
 
+@pytest.mark.sweep("potential")
 @pytest.mark.parametrize(
     ("prior", "log_prior"),
     [
@@ -92,6 +94,7 @@ def test_altered_beta_prior(prior, log_prior):
     check(model, CLICKS, logp, [UNIT] * 2)
 
 
+@pytest.mark.sweep("clipped", "far-clip", "square")
 @pytest.mark.parametrize(
     ("link", "truth"),
     [
@@ -164,6 +167,7 @@ def test_learned_prior_scale():
     check(model, VALUES, logp, [LINE, (0, 6, 600)], ["slope", "scale"])
 
 
+@pytest.mark.sweep("unscaled-prior", "noise-floor")
 @pytest.mark.parametrize(
     ("prior_sd", "noise_sd"),
     [

@@ -187,6 +187,7 @@ BEYOND = {
 }
 
 
+@pytest.mark.sweep("context")
 @pytest.mark.parametrize("call", BEYOND.values(), ids=BEYOND)
 def test_what_lies_beyond_an_hsgps_boundary_is_refused_until_it_is_widened(call):
     """The boundaries are the middle of the placeholder, plus or minus c times half its range."""
@@ -201,6 +202,7 @@ def test_what_lies_beyond_an_hsgps_boundary_is_refused_until_it_is_widened(call)
     call(bandit, decision)
 
 
+@pytest.mark.sweep("arms0")
 @pytest.mark.parametrize("arms", [[0.0, 5.5], bb.Interval(0, 5.5)])
 def test_arms_are_checked_before_any_context_is_known(arms):
     with pytest.raises(bb.ModelError, match=r"is 5\.\d+, which is outside its boundary, -1 to 5"):
@@ -225,6 +227,7 @@ def test_a_model_too_narrow_for_the_history_is_refused():
     bandit.select({"age": 80})
 
 
+@pytest.mark.sweep("bandit")
 @pytest.mark.parametrize("kind", ["bandit", "db"])
 def test_stored_rows_and_arms_beyond_an_hsgps_boundary_still_open(kind, tmp_path):
     path = shutil.copy(FIXTURES / f"format2_beyond.{kind}", tmp_path)

@@ -60,6 +60,7 @@ def play(bandit, stores):
         bandit.update(bandit.select({"store": store}), 4.0 * np.sin(sum(map(ord, str(store)))))
 
 
+@pytest.mark.sweep("None")
 @pytest.mark.parametrize("forgetting", [None, bb.Discount(0.9)])
 def test_newcomers_are_learned_apart_with_late_outcomes_and_in_batches(model, forgetting):
     bandit = bb.Bandit(model, seed=0, forgetting=forgetting)

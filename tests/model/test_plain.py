@@ -28,6 +28,7 @@ def outliers(size):
     return model
 
 
+@pytest.mark.sweep("<lambda>0")
 @pytest.mark.parametrize(
     "build",
     [

@@ -71,6 +71,7 @@ def test_a_random_model_is_read_as_pymc_reads_it(seed, caplog):
     assert not fallbacks(caplog), random
 
 
+@pytest.mark.slow
 def test_the_parts_that_were_once_misread():
     random = RandomModel(
         0,

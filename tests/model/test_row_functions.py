@@ -69,6 +69,7 @@ def assert_agrees(function, rows=1):
     np.testing.assert_allclose(logp, stats.norm.logpdf(1, means), 1e-6)
 
 
+@pytest.mark.sweep("median", "choose", "reshape", "lstsq")
 @pytest.mark.parametrize("name", sample(WITHIN))
 def test_a_function_within_a_row_agrees_with_pytensor(name):
     assert_agrees(WITHIN[name])

@@ -80,6 +80,7 @@ def cases(**named):
     return pytest.mark.parametrize("write", named.values(), ids=named.keys())
 
 
+@pytest.mark.sweep("threshold", "hinge", "learned_index", "steep_sigmoid")
 @cases(
     threshold=lambda p: normal(p.w[p.g] + p.lift * pt.switch(p.x + 50 > p.far, 1.0, 0.0)),
     cap_on_a_feature=lambda p: normal(p.w[p.g] * pt.minimum(p.x, p.far)),
@@ -102,6 +103,7 @@ def test_a_hyperparameter_that_does_more_than_scale_is_declined(write):
         LatentForm(read(write))
 
 
+@pytest.mark.sweep("learned_cap", "soft_cap", "rare_floor")
 @cases(
     learned_cap=lambda p: normal(pt.minimum(p.eta, 1e6 + p.far)),
     fixed_cap=lambda p: normal(pt.minimum(p.eta, 1e6)),
@@ -157,6 +159,7 @@ def assert_split_holds(program):
     return link
 
 
+@pytest.mark.sweep("rare_feature", "bins", "scale_used_twice")
 @cases(
     rare_feature=lambda p: normal(p.w[p.g] + p.tau * p.z[p.g] * (p.x > 100)),
     rare_flag=lambda p: normal(p.w[p.g] + p.tau * p.z[p.g] * p.flag),

@@ -62,6 +62,7 @@ def test_rules_follow_minimize_and_only_look(rule):
     assert not bb.Bandit(model).verdict(rule).stop
 
 
+@pytest.mark.sweep("policy0-*")
 @pytest.mark.parametrize(
     ("policy", "stop", "law"),
     [

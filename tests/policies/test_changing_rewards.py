@@ -134,6 +134,7 @@ def test_firing_worths_match_the_beta_binomial():
     assert np.where(outcomes, outcomes, [2, 3, 10, 50]).mean(0) == pytest.approx(trials, rel=0.01)
 
 
+@pytest.mark.sweep("1-0.9")
 @pytest.mark.parametrize(("threshold", "share"), [(1, 0.9), (3, 0.8)])
 def test_firing_ucb_approaches_the_best_budgets_rate(threshold, share):
     law, budgets = stats.beta(0.2, 2), np.arange(threshold, 130)[::-1]

@@ -15,6 +15,7 @@ from tests.support import play
 RANKED = special.expit(np.subtract.outer(*2 * [np.linspace(1.5, -1.5, 4)]))
 
 
+@pytest.mark.sweep("Copeland")
 @pytest.mark.parametrize(
     ("table", "policy", "model"),
     [

@@ -62,6 +62,7 @@ def test_the_history_alone_gives_the_same_chances(name):
     assert rebuilt.to_numpy() == pytest.approx(chances.to_numpy(), abs=0.06)
 
 
+@pytest.mark.sweep("False-*", "True-top-two", "True-exp3", "True-double")
 @each
 @pytest.mark.parametrize("logs", [False, True])
 def test_choices_have_the_chances_that_are_reported(name, logs):
@@ -88,6 +89,7 @@ def test_resumes_exactly_from_a_file(name, tmp_path):
     assert played(resumed, 8) == played(bandit, 8)
 
 
+@pytest.mark.sweep("exp3", "halving", "*whittle", "raw", "firing", "double")
 @pytest.mark.parametrize(
     "name", ["exp3", "halving", "learning whittle", "raw", "firing", "double", "safe"]
 )

@@ -84,6 +84,7 @@ def test_value_iteration_is_indifferent_at_the_whittle_index(chance, p01, p11, d
     assert playing[0, 2] == pytest.approx(resting[0, 2], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_whittle_beats_the_myopic_policy_with_known_or_learned_transitions():
     policies = {
         "known": bb.Whittle(p01=P01, p11=P11),

@@ -56,6 +56,7 @@ EARNERS = POLICIES | {"documented": SafeThompson("y", limit=-1)}
 EVERY = EARNERS | SEEKERS
 
 
+@pytest.mark.sweep("etc-True", "ucb-*", "linucb-False", "bayes-True", "ts-c-False")
 @pytest.mark.parametrize("minimize", [False, True])
 @pytest.mark.parametrize("name", EARNERS)
 def test_finds_the_best_arm_with_late_negative_rewards_in_batches(name, minimize):
@@ -74,6 +75,7 @@ def test_finds_the_best_arm_with_late_negative_rewards_in_batches(name, minimize
     assert bandit.summary()["mean"][1] == pytest.approx(-1.5, abs=0.15)
 
 
+@pytest.mark.sweep("etc", "ucb", "gaussian", "linucb", "ts-c")
 @pytest.mark.parametrize("name", EVERY)
 def test_keeps_to_the_available_arms_and_reports_its_chances(name):
     def started(seed):
@@ -88,6 +90,7 @@ def test_keeps_to_the_available_arms_and_reports_its_chances(name):
     assert {d.arm for d in bandit.select_many(20, available=[0.5, -1])} <= {0.5, -1}
 
 
+@pytest.mark.sweep("etc", "ucb", "gaussian", "linucb", "ts-c", "top-two")
 @pytest.mark.parametrize("name", EVERY)
 def test_looking_changes_no_choice_and_bandits_share_no_policy(name):
     runs = []

@@ -113,6 +113,7 @@ def test_the_informative_arm_need_not_be_competitive():
     assert bb.Bandit(means, bb.Competitive(bb.UCB())).probabilities()["probe"] == 0
 
 
+@pytest.mark.slow
 def test_ucb_s_on_opposite_arms():
     model = curves(lambda: pm.Uniform("theta", -1, 1), lambda t: [t, -t])
     regret, error, _ = regrets(model, 0.2, bb.UCBS(), 3000, 60).summary().iloc[0]
@@ -127,6 +128,7 @@ def test_ossb_has_the_classical_rates_without_structure():
     assert policy._rates(3, np.arange(2)) == pytest.approx([0, 1 / divergence], rel=0.002)
 
 
+@pytest.mark.sweep("policy0")
 @pytest.mark.parametrize("policy", [bb.WAGP(), bb.UCBG()])
 def test_one_shared_theta_gives_bounded_regret(policy):
     model = curves(lambda: pm.Uniform("theta", 0, 1), lambda t: [1 - t**0.5, 0.8 * t, t**2], 0.5)

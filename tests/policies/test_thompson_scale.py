@@ -8,6 +8,7 @@ from sklearn.dummy import DummyRegressor
 import bayesbandits as bb
 
 
+@pytest.mark.sweep("0-conjugate", "0.5-*")
 @pytest.mark.parametrize("engine", ["conjugate", "gaussian", "smc", "laplace", "advi", "nuts"])
 @pytest.mark.parametrize("scale", [0, 0.5, 1])
 def test_scale_shrinks_the_draws_and_not_the_posterior(engine, scale):

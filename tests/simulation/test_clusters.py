@@ -46,6 +46,7 @@ def studies():
     return [(call, call()) for call in calls]
 
 
+@pytest.mark.sweep("threading")
 @pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 @pytest.mark.parametrize("backend", ["sequential", "threading", "loky", "multiprocessing"])
 def test_each_backend_gives_the_serial_result(backend, studies):
@@ -101,6 +102,7 @@ def test_a_stopped_study_goes_on_where_it_left_off(tmp_path, monkeypatch):
     assert played == [0, 1, 2, 3, 4, 5, 5, 6, 7, 8, 9]
 
 
+@pytest.mark.sweep("change0-*", "change4-*")
 @pytest.mark.parametrize(
     ("change", "message"),
     [

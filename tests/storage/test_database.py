@@ -354,6 +354,7 @@ def test_an_interrupt_at_any_line_leaves_the_database_usable(url, call, size):
     assert line > 20
 
 
+@pytest.mark.sweep("sqlite")
 @everywhere
 def test_an_interrupt_while_creating_the_tables(url):
     database = Database(bb.Journal(url, fsync=False))

@@ -65,6 +65,7 @@ def assert_agree(*bandits):
         assert list(other.probabilities().index) == list(bandits[0].probabilities().index)
 
 
+@pytest.mark.sweep("*-3")
 @pytest.mark.parametrize("checkpoint_every", [3, 1000])
 def test_workers_share_everything(url, checkpoint_every, monkeypatch):
     monkeypatch.setattr(journal_log, "_CHECKPOINT_EVENTS", checkpoint_every)

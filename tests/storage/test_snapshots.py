@@ -30,7 +30,8 @@ import bayesbandits as bb, bayesbandits.bandit
 from tests.setups import HOLDS_CODE, SETUPS, run
 bb.bandit.Loop.restore = None  # a refit could make the same choices by luck
 choices = {}
-for name, (model, settings, *_) in SETUPS.items():
+for name in sys.argv[2:]:
+    model, settings, *_ = SETUPS[name]
     policy = settings["policy"] if name in HOLDS_CODE else None
     bandit = bb.Bandit.load(f"{sys.argv[1]}/{name}", model(), policy=policy)
     choices[name] = run(bandit, name, 100, 200)
@@ -38,18 +39,24 @@ print(json.dumps(choices))
 """
 
 
-def test_every_policy_and_engine_resumes_exactly_in_a_new_process(tmp_path):
+FEW = ["conjugate", "smc", "own-policy", "propensities", "expiry", "discount"]
+
+
+@pytest.mark.sweep("few")
+@pytest.mark.parametrize("names", [FEW, [n for n in SETUPS if n not in FEW]], ids=["few", "rest"])
+def test_every_policy_and_engine_resumes_exactly_in_a_new_process(names, tmp_path):
     straight = {}
-    for name, (model, settings, *_) in SETUPS.items():
+    for name in names:
+        model, settings, *_ = SETUPS[name]
         bandit = bb.Bandit(model(), **settings, seed=0)
         run(bandit, name, 0, 100)
         bandit.save(tmp_path / name)
         straight[name] = run(bandit, name, 100, 200)
-    command = [sys.executable, "-W", "error::UserWarning", "-c", RESUME, tmp_path]
+    command = [sys.executable, "-W", "error::UserWarning", "-c", RESUME, tmp_path, *names]
     result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert result.returncode == 0, result.stderr
     resumed = json.loads(result.stdout)
-    assert [name for name in SETUPS if resumed[name] != straight[name]] == []
+    assert [name for name in names if resumed[name] != straight[name]] == []
 
 
 @pytest.mark.parametrize("name", ["conjugate", "smc", "discount", "ucb", "propensities"])
@@ -120,6 +127,7 @@ def dose_model(sd=0.5, top=2, cost=0.004, doses=(0, 5, 10), kink=1e6, penalty=0,
     return bb.RewardModel(model, {"dose": list(doses)}, "utility", **options)
 
 
+@pytest.mark.sweep("change0-*", "change1-*", "change4-*")
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -106,6 +106,7 @@ assert bandit.history()["id"].is_unique
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs os.fork")
 def test_children_forked_beside_a_busy_thread_explore_independently(tmp_path):
     command = [sys.executable, "-c", FORKS, tmp_path / "ads.db"]
