@@ -1,5 +1,6 @@
 """A verdict under constraints, or over a region."""
 
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -45,7 +46,11 @@ def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -
     with Look(loop, bool(loop.limits.constraints or loop.problem.model.arms.region)) as view:
         situation, limits = view.request(context, available), loop.limits
         if (arms := situation._arms).region:
-            return _judge_region(view, situation, rule)
+            work = partial(_judge_region, view, situation, rule)
+            if limits.constraints or available is not None:  # more than the posterior matters
+                return work()
+            question = "verdict", rule, situation.context, list(arms.labels)
+            return deepcopy(view.answers.get(question, 0, work))
         chances = limits.chances(view.exact, situation)
         with loop.locks.selection:
             nameable, rivals = limits.standing(situation, chances)

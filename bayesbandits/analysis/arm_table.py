@@ -1,6 +1,7 @@
 """The table of arms."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def summarise(view: View, context: Any, available: Any) -> pd.DataFrame:
     pulls = _nearby_pulls(view, situation) if region else view.history.pulls(labels)
     if view.exact is None:
         return sample_table(labels, pulls, situation.means)
-    table = arm_table(view.exact, situation, pulls, view.rng())
+    table = _labelled(posterior_columns(view, situation), situation, pulls)
     if limits := view.loop.limits:
         chances = limits.chances(view.exact, situation)
         for rule, own in zip(limits.constraints, chances, strict=True):
@@ -54,14 +55,30 @@ def _nearby_pulls(view: View, situation: Situation) -> Array:
 def arm_table(
     engine: BaseEngine, situation: Situation, pulls: Array, rng: np.random.Generator
 ) -> pd.DataFrame:
+    return _labelled(_columns(engine, situation, rng), situation, pulls)
+
+
+def posterior_columns(view: View, situation: Situation) -> dict[str, Array]:
+    """Return each candidate's figures by name, which `summary` and `verdict` both read."""
+    question = "arms", situation.inputs, len(situation)
+    work = partial(_columns, view.engine, situation, view.rng())
+    return view.answers.get(question, len(_COLUMNS) * len(situation), work)
+
+
+def _labelled(columns: dict[str, Array], situation: Situation, pulls: Array) -> pd.DataFrame:
+    return pd.DataFrame({"pulls": pulls} | columns, arm_index(situation.labels), copy=True)
+
+
+def _columns(
+    engine: BaseEngine, situation: Situation, rng: np.random.Generator
+) -> dict[str, Array]:
     rows, sign = (situation.inputs, len(situation)), situation.sign
     warn_of_doubt(engine)
     exact = engine.marginals(*rows) if len(situation) > _MANY else None
     cells = exact and exact.independent()
     columns = cells and _from_marginals(cells.frozen(), sign, rng)
     columns = columns or _from_draws(*situation._scores(*sample(engine, *rows, rng)), sign)
-    table = {"pulls": pulls} | dict(zip(_COLUMNS, columns, strict=True))
-    return pd.DataFrame(table, index=arm_index(situation.labels))
+    return dict(zip(_COLUMNS, columns, strict=True))
 
 
 def _from_marginals(marginals: Any, sign: int, rng: np.random.Generator) -> list[Array] | None:

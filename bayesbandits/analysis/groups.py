@@ -62,9 +62,9 @@ class _Lacking(Exception):
 
 class _Builder:
     def __init__(self, view: View, length: int, context: Any) -> None:
-        self._view, self._size, self._rng = view, CHAINS * length, view.rng()
+        self._view, self._size = view, CHAINS * length
         self._columns = view.columns_if_known(context)
-        self._chains = view.engine.chains(length, self._rng)
+        self._chains, self._rng = view.chains(length)
         self._export = export = self._chains.export(self._columns, len(view.arms))
         if view.young and view.young.learns_mean_waits:
             export = _with_waits(export, view.young.mean_waits(self._chains, self._rng), view)

@@ -30,7 +30,7 @@ def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.Data
             f"context={{{missing[0]!r}: ...}}" + (", or a column of at." if at is not None else ".")
         )
     view.model.check_indices(columns, len(arms))
-    values = view.engine.chains(length, view.rng()).values(columns, len(arms), name)
+    values = view.chains(length)[0].values(columns, len(arms), name)
     name = name or free_name("expected_reward", view.model.schema.fields)
     dims = ["chain", "draw", "arm", *(f"{name}_dim_{axis}" for axis in range(values.ndim - 2))]
     values = values.reshape(CHAINS, -1, *values.shape[1:])

@@ -9,7 +9,6 @@ extreme group with each replicate's most extreme. So its level holds however man
 import numpy as np
 from scipy import sparse
 from scipy.special import ndtri
-from scipy.stats import rankdata
 
 from bayesbandits.analysis.extremes import Extremes, Subject, standardised
 from bayesbandits.analysis.observations import Observations
@@ -17,9 +16,12 @@ from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Theta
 from bayesbandits.inference.draws import ThetaDraws
 from bayesbandits.model.program import Program
+from bayesbandits.progress import report
 
 _DRAWS, _COPIES = 9, 111  # of θ, and of the outcomes under each
-_BLOCK, _BINS, _FEWEST_TO_SPLIT = 2**21, 4, 20
+_BLOCK, _BINS, _FEWEST_TO_SPLIT = 2**19, 4, 20
+# The normal score of a rank among an outcome and its copies. Ties give ranks in steps of a half.
+_SCORES = ndtri(np.arange(2 * _COPIES + 3) / (2 * _COPIES + 4))
 
 
 class PredictiveChecks:
@@ -27,7 +29,7 @@ class PredictiveChecks:
         self, program: Program, theta: Theta, rows: Rows, rng: np.random.Generator
     ) -> None:
         picks = rng.choice(len(theta[0]), _DRAWS, replace=False)
-        self._draws = ThetaDraws(program, [values[picks].repeat(_COPIES, 0) for values in theta])
+        self._draws = ThetaDraws(program, [values[picks] for values in theta])
         self._program, self._rows, self._rng = program, rows, rng
         self.misfit, self.drift = Extremes(), Extremes()
 
@@ -104,22 +106,48 @@ class PredictiveChecks:
         The observed outcomes come first, averaged over the draws of θ.
         """
         parts = seen.values[0].size
-        sums = np.zeros((2, parts, groups.shape[0], 1 + _DRAWS * _COPIES))
-        step = max(1, _BLOCK // (sums.shape[-1] * parts))
+        sums = np.zeros((2, parts, groups.shape[0], _DRAWS * (1 + _COPIES)))
+        width = sum(column[0].size for column in seen.batch.columns.values())
+        step = max(1, _BLOCK // (_COPIES * max(_DRAWS * parts, width // 8)))
         for start in range(0, len(seen.rows), step):
-            block = seen.take(slice(start, start + step))
-            values = np.empty((parts, len(block.rows), _DRAWS, 1 + _COPIES))
+            report("Checking the fit", start / len(seen.rows))
+            block, members = seen.take(slice(start, start + step)), groups[:, start : start + step]
+            n = len(block.rows)
+            values = np.empty((parts, n, _DRAWS, 1 + _COPIES))
             values[..., 0] = block.values.reshape(-1, parts).T[..., None]
-            replicates = self._draws.replicate(block.batch, self._rng)
-            values[..., 1:] = replicates.reshape(_DRAWS, _COPIES, -1, parts).transpose(3, 2, 0, 1)
-            scores = ndtri(rankdata(values, axis=-1) / (_COPIES + 2))
+            copies = self._draws.replicate(
+                block.batch.take(np.arange(n).repeat(_COPIES)), self._rng
+            )
+            values[..., 1:] = copies.reshape(_DRAWS, n, _COPIES, parts).transpose(3, 1, 0, 2)
+            scores, distinct = normal_scores(values)
             # For an outcome of two values, the spread says no more than the level.
-            varied = (np.diff(np.sort(scores)) > 0).sum(-1, keepdims=True) > 1
-            for total, terms in zip(sums, (scores, scores**2 * varied), strict=True):
-                for part, term in enumerate(terms - terms.mean(-1, keepdims=True)):
-                    columns = np.c_[term[..., 0].mean(1), term[..., 1:].reshape(len(term), -1)]
-                    total[part] += groups[:, start : start + step] @ columns
-        return sums
+            is_varied = distinct > 2
+            kinds = [scores, scores**2 * is_varied] if is_varied.any() else [scores]
+            for total, terms in zip(sums, kinds, strict=False):
+                for part, term in enumerate(terms):
+                    total[part] += members @ term.reshape(n, -1)
+        sums = sums.reshape(*sums.shape[:3], _DRAWS, 1 + _COPIES)
+        sums -= sums.mean(-1, keepdims=True)
+        observed = sums[..., 0].mean(-1, keepdims=True)
+        return np.concatenate([observed, sums[..., 1:].reshape(*sums.shape[:3], -1)], -1)
+
+
+def normal_scores(values: Array) -> tuple[Array, Array]:
+    """Score the ranks along the last axis, where ties share a rank, and count the distinct values.
+
+    SciPy's `rankdata` and a quantile for each element take several times as long.
+    """
+    size = values.shape[-1]
+    order = values.reshape(-1, size).argsort()
+    order += np.arange(0, values.size, size)[:, None]
+    ordered = values.take(order)
+    is_first = np.ones(order.shape, bool)
+    np.not_equal(ordered[:, 1:], ordered[:, :-1], out=is_first[:, 1:])
+    firsts = np.flatnonzero(is_first)
+    ties, scores = np.diff(firsts, append=values.size), np.empty(values.size)
+    scores[order.ravel()] = _SCORES[2 * (firsts % size) + ties + 1].repeat(ties)
+    distinct = np.count_nonzero(is_first, axis=1).reshape(*values.shape[:-1], 1)
+    return scores.reshape(values.shape), distinct
 
 
 def _groups(codes: Array) -> dict[int, Array]:

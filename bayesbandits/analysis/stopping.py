@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from bayesbandits.analysis.arm_table import posterior_columns
 from bayesbandits.choice.rules import Rules
 from bayesbandits.data.divergence import kl
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.types import Array
 from bayesbandits.errors import Unsuitable, require_chance, require_positive
-from bayesbandits.inference.base import BaseEngine, warn_of_doubt
-from bayesbandits.inference.rewards import held_draws, sample
+from bayesbandits.inference.base import warn_of_doubt
+from bayesbandits.inference.rewards import held_draws
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Look, View
-from bayesbandits.policies.base import Policy, chance_of_best
+from bayesbandits.policies.base import Policy
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
 
@@ -155,7 +156,7 @@ def judge(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdic
             verdict = None if rule else _without_posterior(view, situation, rows)
     if verdict is None:
         with Look(loop) as view:
-            verdict = _by_posterior(view, view.engine, view.situation(context, available), rule)
+            verdict = _by_posterior(view, view.situation(context, available), rule)
     if verdict.stop and view.young:
         refuse_short_expiry(*view.young.census.late)
     return verdict
@@ -205,15 +206,12 @@ def _leader(pulls: Array, means: Array) -> int:
     return int(np.where(pulls > 0, means, -inf).argmax())
 
 
-def _by_posterior(view: View, engine: BaseEngine, situation: Situation, rule: Any) -> Verdict:
-    warn_of_doubt(engine)
-    rewards = sample(engine, situation.inputs, len(situation), view.rng())
-    scores, weights = situation._scores(*rewards)
+def _by_posterior(view: View, situation: Situation, rule: Any) -> Verdict:
+    columns = posterior_columns(view, situation)
+    chances, losses = columns["p_best"], columns["expected_loss"]
     if rule is not None and rule.p_best is not None:
-        chances = chance_of_best(scores, weights)
         chance = chances.item(best := int(chances.argmax()))
         return Verdict(situation.labels[best], chance >= rule.p_best, chance, rule.p_best)
-    losses = weights @ (scores.max(1, keepdims=True) - scores)
     loss = losses.item(best := int(losses.argmin()))
     if rule is None:
         return Verdict(situation.labels[best])

@@ -90,6 +90,14 @@ class BaseEngine(Stateful, ABC):
         """`draws`, which need be right only for the rewards of these rows."""
         return self.draws(size, rng)
 
+    def lasting_draws(self, size: int, rng: np.random.Generator) -> Draws | None:
+        """Return `draws` for a decision, if the engine keeps them for later decisions."""
+        return None
+
+    def would_be_slow(self, batches: Sequence[Batch]) -> bool:
+        """Tell whether NUTS should learn these rows much sooner than `fit` would."""
+        return False
+
     def marginals(self, columns: Columns, n: int, name: str | None = None) -> Marginals | None:
         """Return the exact posterior of the reward or a named quantity, if it has a closed form."""
         return None

@@ -10,11 +10,13 @@ from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Row, Theta
 from bayesbandits.errors import ModelError, Unsuitable
 from bayesbandits.inference.base import BaseEngine, Install, ModelEngine, warn_of_doubt
-from bayesbandits.inference.draws import ThetaDraws
+from bayesbandits.inference.draws import Draws, ThetaDraws
 from bayesbandits.inference.evidence import Evidence
 from bayesbandits.model.program import Program
 
 type Build = Callable[[Program, np.random.Generator], BaseEngine]
+
+_TOO_SLOW = "smc would have been slow to learn so many rows at once"
 
 
 class KeepsRows(Protocol):
@@ -60,18 +62,29 @@ class Ladder(ModelEngine):
 
     def fit(self, batches: Sequence[Batch]) -> Self:
         new = copy(self)
+        is_slow = self._rung + 1 < len(self._rungs) and self.current.would_be_slow(batches)
         try:
-            new.current = self.current.fit(batches)
+            if not (is_slow and new._climb(self._with(batches), _TOO_SLOW, despite_doubt=False)):
+                new.current = self.current.fit(batches)
         except Unsuitable as reason:
-            failure = f"{self.name} could not learn the rows, because {reason}"
-            rows = self._kept.evidence and self._kept.evidence.extended(batches).batches()
+            failure, rows = (
+                f"{self.name} could not learn the rows, because {reason}",
+                self._with(batches),
+            )
             if not (rows and new._climb(rows, failure, despite_doubt=True)):
                 raise ModelError(f'{failure}. Try inference="smc".') from None
         new._settle()
         return new
 
+    def _with(self, batches: Sequence[Batch]) -> list[Batch]:
+        """Return all the rows, these included, or none if they are too large to keep."""
+        evidence = self._kept.evidence
+        return evidence.extended(batches).batches() if evidence else []
+
     def _settle(self) -> None:
         engine = self._kept
+        if self.doubt and self._handover == _TOO_SLOW:  # a slow answer is better than a wrong one
+            self._handover, self._next_descent = "smc failed its check", 0.0
         if engine.evidence and self._rung and engine.seen >= self._next_descent:
             self._next_descent = 2 * engine.seen + 1
             self._take_first_sound(range(self._rung), engine.evidence.batches(), False)
@@ -97,6 +110,8 @@ class Ladder(ModelEngine):
             rng, self._rng = deepcopy(self._rng), jumped(self._rng)
             try:
                 engine = self._build(rung, rng)
+                if rung < self._rung and rows and not self.doubt and engine.would_be_slow(rows):
+                    continue
                 engine = engine.fit(rows) if rows else engine
             except (Unsuitable, ValueError):
                 continue
@@ -145,6 +160,9 @@ class Ladder(ModelEngine):
 
     def draws(self, size: int, rng: np.random.Generator) -> ThetaDraws:
         return self.current.draws(size, rng)
+
+    def lasting_draws(self, size: int, rng: np.random.Generator) -> Draws | None:
+        return self.current.lasting_draws(size, rng)
 
     def chains(self, length: int, rng: np.random.Generator) -> ThetaDraws:
         warn_of_doubt(self)

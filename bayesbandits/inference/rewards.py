@@ -58,12 +58,15 @@ def sample_again(
     size: int,
     cache: dict[str, Any],
 ) -> tuple[Array, Array]:
-    """`sample` for every round. Independent rewards that have not changed reuse their draws."""
+    """`sample` for every round. Draws are reused for as long as they hold."""
     exact = engine.marginals(columns, n)
     cells = exact.independent() if exact else None
-    if cells is None:
+    if cells is not None:
+        return cells.sample_again(size, rng, cache), np.full(size, 1 / size)
+    draws = engine.lasting_draws(size, rng)
+    if draws is None:
         return sample(engine, columns, n, rng, size)
-    return cells.sample_again(size, rng, cache), np.full(size, 1 / size)
+    return draws.values(columns, n), draws.weights
 
 
 def moments(

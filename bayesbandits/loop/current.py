@@ -4,13 +4,14 @@ Decisions may go by weights that are a little out of date. Bringing those up to 
 inspection change later choices, so any such fit is kept apart from the agent that plays.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 
 from bayesbandits.choice.agent import Agent
 from bayesbandits.data.model import Model
 from bayesbandits.inference.base import BaseEngine
+from bayesbandits.loop.answers import Answers
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.refitting import Frozen, fit_agent, fit_engine, kept
 from bayesbandits.loop.silence import Mark
@@ -27,9 +28,10 @@ class _Fitted:
     young: Young | None
     agent: Agent | None = None
     engine: BaseEngine | None = None
+    answers: Answers = field(default_factory=Answers)
 
 
-def current(loop: Loop, posterior: bool) -> tuple[Agent, BaseEngine | None, Young | None]:
+def current(loop: Loop, posterior: bool) -> tuple[Agent, BaseEngine | None, Young | None, Answers]:
     """Call with both locks held, once the loop has caught up."""
     updater, rules, rounds = loop.updater, loop.rules, len(loop.history)
     fitted = updater.current = _fitted(loop)
@@ -44,7 +46,9 @@ def current(loop: Loop, posterior: bool) -> tuple[Agent, BaseEngine | None, Youn
     if frozen:
         fitted.engine = loop.locks.apart(partial(fit_engine, agent, frozen, updater.set_aside))
     engine = agent.posterior if is_exact else fitted.engine
-    return agent, engine if posterior else None, young
+    if fitted.answers.engine is not engine:
+        fitted.answers = Answers(engine)
+    return agent, engine if posterior else None, young, fitted.answers
 
 
 def _fitted(loop: Loop) -> _Fitted:

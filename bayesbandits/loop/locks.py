@@ -6,6 +6,7 @@ from functools import wraps
 from threading import RLock
 from typing import Any, cast
 
+from bayesbandits.progress import Watch
 from bayesbandits.threads import Shared
 from bayesbandits.threads import guard_across_forks as guard_across_forks
 
@@ -27,7 +28,8 @@ class Locks:
         """Let other threads select during some work, which must change nothing that they use."""
         self.selection.release()
         try:
-            return work()
+            with Watch():
+                return work()
         finally:
             self.selection.acquire()
 

@@ -1,6 +1,8 @@
 """Inspecting a bandit: what an analysis may read, while the posterior is held still."""
 
+from copy import deepcopy
 from dataclasses import dataclass
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,11 +16,14 @@ from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.inference.base import BaseEngine, ModelEngine
+from bayesbandits.inference.draws import CHAINS, Draws
+from bayesbandits.loop.answers import Answers
 from bayesbandits.loop.current import current
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.refitting import kept
 from bayesbandits.loop.young import Young
 from bayesbandits.policies.situation import Situation
+from bayesbandits.progress import Watch
 
 if TYPE_CHECKING:
     from bayesbandits.model.program import Program
@@ -33,7 +38,8 @@ class View:
     rounds: int
     rules: Rules
     exact: BaseEngine | None
-    young: Young | None = None
+    young: Young | None
+    answers: Answers
 
     @property
     def model(self) -> Model:
@@ -53,6 +59,17 @@ class View:
     def rng(self) -> np.random.Generator:
         """Looking has its own stream, so that it never changes later choices."""
         return np.random.default_rng(self.agent.look_seed)
+
+    def chains(self, length: int) -> tuple[Draws, np.random.Generator]:
+        """Return the engine's chains, and the random stream where they have left it."""
+        engine, rng = self.engine, self.rng()
+        size = (
+            CHAINS * length * engine._program.theta_size if isinstance(engine, ModelEngine) else inf
+        )
+        chains, rng = self.answers.get(
+            ("chains", length), size, lambda: (engine.chains(length, rng), rng)
+        )
+        return chains, deepcopy(rng)
 
     def remembered(self) -> tuple[Rows, Array]:
         """Return the rows that are not forgotten, and their weights."""
@@ -98,6 +115,7 @@ class Look:
 
     def __init__(self, loop: Loop, posterior: bool = True, agent: bool = False) -> None:
         self._loop, self._posterior, self._agent = loop, posterior, agent
+        self._watch = Watch()
 
     def __enter__(self) -> View:
         loop, locks = self._loop, self._loop.locks
@@ -107,22 +125,27 @@ class Look:
             loop.catch_up()
             loop.expire()
             history, agent, engine, young = loop.history, loop.updater.agent, None, None
-            rounds = len(history)
+            rounds, answers = len(history), Answers()
             if self._posterior:
                 loop.updater.warn_of_rows_set_aside(history)
             if self._posterior or self._agent:
-                agent, engine, young = current(loop, self._posterior)
+                agent, engine, young, answers = current(loop, self._posterior)
                 loop.recover()
             if engine and young and young.learns_mean_waits:
                 young.warn_of_guess(engine, np.random.default_rng(agent.look_seed))
-            view = View(loop, agent, loop.offer.shown, history, rounds, loop.rules, engine, young)
+            view = View(
+                loop, agent, loop.offer.shown, history, rounds, loop.rules, engine, young, answers
+            )
             # An estimator is fitted as it is drawn from, so no other thread may draw meanwhile.
             if isinstance(engine, ModelEngine):
                 locks.selection.release()
+            self._watch.__enter__()
             return view
         except BaseException:
+            self._watch.__exit__()
             locks.release_all()
             raise
 
     def __exit__(self, *error: object) -> None:
         self._loop.locks.release_all()
+        self._watch.__exit__()

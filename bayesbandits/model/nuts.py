@@ -1,6 +1,7 @@
 """The model's density as nutpie takes it: compiled once, with rows that can be swapped."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from bayesbandits.data.types import Array, Theta
 from bayesbandits.model.expressions import rebuild
 from bayesbandits.model.kernels.gradient import guarded
 from bayesbandits.model.program import Program
+from bayesbandits.progress import report
 from bayesbandits.threads import globals_lock
 
 
@@ -52,6 +54,7 @@ class CompiledDensity:
                 (logp,) = rebuild([program.likelihoods[batch.outcome].logp], leaves)
                 total += pt.sum(logp * weights)
             pm.Potential("density", guarded(total, [point]) if careful else total)
+        report("Compiling the model for NUTS", is_long=True)
         self._compiled = nutpie.compile_pymc_model(flat)
         self._used = {variable.name for variable in self._compiled.shared_var_keys}
 
@@ -75,7 +78,11 @@ class CompiledDensity:
             swapped, blocking=False, progress_bar=False, save_warmup=False, **settings
         )
         try:
-            trace = sampler.wait()
+            trace = None
+            while trace is None:
+                report("Sampling by NUTS")
+                with suppress(TimeoutError):
+                    trace = sampler.wait(timeout=0.2)
         finally:
             sampler.cancel()  # stops the threads, if they still run
         return np.asarray(trace.posterior["point"]), np.asarray(trace.sample_stats["diverging"])

@@ -211,8 +211,8 @@ def regret(bandit: Bandit, *, ax: Any = None) -> Any:
 
 
 def _regret_draws(view: View, rows: Rows, marks: Array) -> Array:
-    program, engine, arms, sign = view.program("regret"), view.engine, view.arms, view.agent.sign
-    draws = engine.chains(_REGRET_DRAWS // CHAINS, view.rng())
+    program, arms, sign = view.program("regret"), view.arms, view.agent.sign
+    draws, _ = view.chains(_REGRET_DRAWS // CHAINS)
     if limits := view.loop.limits:
         limits.refuse_budget("a plot of regret")
     reads = sorted({*program.schema.reward_reads, *(limits.reads if limits else ())})

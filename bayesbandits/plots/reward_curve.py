@@ -1,6 +1,7 @@
 """The reward, or another quantity, over an arm input and against the data."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,15 +78,12 @@ def curve(
         path = Path(view, feature, context)
         columns, n = view.columns(context, path.points), len(path.points)
         reads = _reads(view, name, columns)
-        if name is None:
-            draws = sample(view.engine, columns, n, view.rng())
-        else:
-            held = held_draws(view.engine, _DRAWS, view.rng())
-            draws = held.values(columns, n, name), held.weights
+        band = partial(_band, view, name, columns, n)
+        mean, lower, upper = view.answers.get(("curve", name, columns, n), 3 * n, band)
         setting = {read: columns[read][:1] for read in reads if read not in path.points.columns}
         seen = _seen(view, name, reads, path, setting)
         barred, limits = ruled_out(view, path.points, context), _limits(view, name)
-    ax, x, (mean, lower, upper) = axes(ax), path.x, interval(*draws)
+    ax, x = axes(ax), path.x
     if joined := np.diff(x).all() and len(x) > 1:
         handles = {
             "Posterior mean": ax.plot(x, mean, color=BLUE)[0],
@@ -121,6 +119,13 @@ def curve(
     title = plain(name) if name else reward_title("Expected reward", view.agent.sign)
     ax.set(xlabel=path.title, ylabel=title)
     return ax
+
+
+def _band(view: View, name: str | None, columns: Columns, n: int) -> Any:
+    if name is None:
+        return interval(*sample(view.engine, columns, n, view.rng()))
+    held = held_draws(view.engine, _DRAWS, view.rng())
+    return interval(held.values(columns, n, name), held.weights)
 
 
 def _reads(view: View, name: str | None, columns: Columns) -> list[str]:
@@ -211,6 +216,6 @@ def _shifts(view: View, name: str | None, played: Columns, moved: Columns, n: in
 
     Each arm is played in the contexts that suit it, so its plain mean can miss a right curve.
     """
-    draws = view.engine.chains(25, view.rng())
+    draws, _ = view.chains(25)
     after, before = (draws.values(columns, n, name) for columns in ({**played, **moved}, played))
     return draws.weights @ (after - before)

@@ -319,7 +319,7 @@ class Situation:
             As in `draw_scores`.
         cache : dict, optional
             Pass the same dict, empty at first, in every round, and a sample of a given `size` may
-            reuse the draws of arms whose posterior has not changed.
+            reuse earlier draws that still hold. Pass it only in `choose`.
 
         Returns
         -------
@@ -331,7 +331,8 @@ class Situation:
         if size is not None:
             require_size("size", size)
         engine, rows = self._agent.posterior, self._rows()
-        if size is None or cache is None or scale != 1:
+        # Reuse changes the engine's state, which a rehearsal must leave alone.
+        if size is None or cache is None or scale != 1 or isinstance(self, Rehearsal):
             return self._scores(*posterior.sample(engine, *rows, rng, size, scale))
         return self._scores(*posterior.sample_again(engine, *rows, rng, size, cache))
 

@@ -9,6 +9,7 @@ from scipy import stats
 
 import bayesbandits as bb
 from bayesbandits.analysis.extremes import Extremes, Subject
+from bayesbandits.analysis.predictive import normal_scores
 from benchmarks import diagnosis
 from tests.support import index
 
@@ -24,6 +25,7 @@ def warnings_of(found):
     return found.checks["finding"][found.checks["status"] == "warning"].to_dict()
 
 
+@pytest.mark.sweep("best_arm*", "overdispersed*", "prior*")
 @pytest.mark.parametrize(
     ("name", "check", "words"),
     [
@@ -53,6 +55,7 @@ TRIALS = {
 }
 
 
+@pytest.mark.sweep("Binomial", "Multinomial")
 @pytest.mark.parametrize(
     "family", [pytest.param(f, marks=[pytest.mark.slow] * (f == "truncated")) for f in TRIALS]
 )
@@ -159,6 +162,7 @@ def test_an_engine_that_nothing_checks_is_not_vouched_for():
         assert "the engine was not checked" in str(diagnosis)
 
 
+@pytest.mark.slow
 def test_nuts_catches_a_wrong_engine_and_agrees_with_a_corrected_one():
     table = {"dose": [0, 160] * 10, "response": [0.1, 1.4, -0.2, 1.1] * 5}
     with pm.Model() as model:
@@ -172,3 +176,10 @@ def test_nuts_catches_a_wrong_engine_and_agrees_with_a_corrected_one():
     assert found["smc"].checks.loc[["engine", "nuts"], "status"].eq("ok").all()
     assert found["laplace"].checks.loc[["engine", "nuts"], "status"].eq("ok").all()
     assert "NUTS disagrees" in warnings_of(found["own"])["nuts"]
+
+
+def test_normal_scores_are_those_of_scipys_ranks():
+    values = np.random.default_rng(0).normal(size=(4, 112)) * np.c_[[0, 0.3, 3, 1e9]]
+    scores, distinct = normal_scores(values.round())
+    np.testing.assert_allclose(scores, stats.norm.ppf(stats.rankdata(values.round(), axis=1) / 113))
+    assert distinct.ravel().tolist() == [len(set(row)) for row in values.round()]

@@ -29,6 +29,7 @@ from bayesbandits.inference.gaussian.latent import (
     fit_rows,
     in_model_order,
 )
+from bayesbandits.inference.gaussian.pool import SPARE, Pool
 from bayesbandits.inference.gaussian.sites import match_site
 from bayesbandits.model.closed_forms.latent import LatentForm
 from bayesbandits.model.closed_forms.links import ConcaveLink, NormalLink
@@ -45,6 +46,7 @@ _VALUES_FOR_SENSITIVITY = 24
 _INFLUENTIAL, _JUMP = 0.2, 0.7
 _SURPRISE_FOR_A_DISPERSION = 2
 _MOST_ROUNDING = 0.1
+_MOST_IN_A_POOL = 2**21  # numbers
 
 
 class CollapsedEngine(CheckedGaussian):
@@ -74,11 +76,13 @@ class CollapsedEngine(CheckedGaussian):
         self._sited: list[Batch] = []
         # The Gaussian of the last draw, which the next row can reuse.
         self._latest: Conditional | None = None
+        self._pool: Pool | None = None
 
     def state(self) -> dict[str, Any]:
         sited = [vars(batch) for batch in self._sited] if self._particles else []
         latest = self._latest and self._latest.prior.hyper
-        return super().state() | {"sited": sited, "latest": latest}
+        pool = self._pool and vars(self._pool)
+        return super().state() | {"sited": sited, "latest": latest, "pool": pool}
 
     @np.errstate(all="ignore")
     def restore(self, state: dict[str, Any]) -> None:
@@ -86,6 +90,10 @@ class CollapsedEngine(CheckedGaussian):
         self._typical = self._form.prior(self._form.space.theta(self._middle[:, None]))
         self._sited, latest = [Batch(**batch) for batch in state["sited"]], state["latest"]
         self._latest = latest and Conditional(self._form.prior(latest), self._sums)
+        self._pool = state["pool"] and Pool(**state["pool"])
+
+    def reseed(self, rng: np.random.Generator) -> None:
+        self._rng, self._pool = rng, None
 
     def _copy(self) -> Self:
         new = super()._copy()
@@ -130,7 +138,7 @@ class CollapsedEngine(CheckedGaussian):
 
         def install() -> None:
             self._sums.add_row(slopes[:, 0], group, noise, precision, shift, weight)
-            self._latest = None
+            self._latest, self._pool = None, self._pool and self._pool.plus(outcome, row, weight)
             if self._particles and not isinstance(link, NormalLink):
                 own = self._program.as_batch(outcome, [row]).columns
                 own |= {PRECISION: np.array([precision]), SHIFT: np.array([shift])}
@@ -168,6 +176,10 @@ class CollapsedEngine(CheckedGaussian):
                 bad = self._program.impossible_rows(batch)
             if bad.size:
                 raise self._program.impossible(batch.outcome, batch.row(bad[0]))
+
+    def _refit_and_check(self) -> None:
+        self._pool = None
+        super()._refit_and_check()
 
     def _refit_interval(self) -> float:
         """Refit after a few percent more rows at first, and after 70% more in the end."""
@@ -255,6 +267,14 @@ class CollapsedEngine(CheckedGaussian):
 
     def _hyper_draws(self, size: int, rng: np.random.Generator) -> Array:
         return self._hyper.points[:, self._hyper.picks(size, rng)]
+
+    def lasting_draws(self, size: int, rng: np.random.Generator) -> ThetaDraws | None:
+        program = self._program
+        if SPARE * size * program.theta_size > _MOST_IN_A_POOL:
+            return None
+        pool = self._pool and self._pool.used(program, size)
+        self._pool = pool = pool or Pool.of(partial(self.draws, rng=rng), size)
+        return pool.draws(program)
 
     def _typical_gaussian(self) -> Conditional:
         return Conditional(self._typical, self._sums)

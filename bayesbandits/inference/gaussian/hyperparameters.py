@@ -24,6 +24,7 @@ from bayesbandits.inference.weights import (
 )
 from bayesbandits.model.closed_forms.latent import LatentForm, Prior
 from bayesbandits.model.kernels.likelihood import finite, is_possible
+from bayesbandits.progress import report
 
 # A search, for a far tail or from the prior, uses at least this many values.
 _FOR_A_SEARCH = 160
@@ -57,6 +58,7 @@ class Marginal:
         """Return the log likelihood without its correction and with it."""
         own, totals = [], []
         for prior in priors:
+            report("Learning the rows")
             gaussian = Conditional(prior, self.sums)
             own.append(gaussian.log_marginal)
             totals.append(own[-1] + (self.correction(gaussian) if self.correction else 0))

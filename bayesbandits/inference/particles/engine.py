@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import copy, deepcopy
-from math import inf
+from math import inf, log, sqrt
 from typing import Any, Self
 
 import numpy as np
@@ -17,10 +17,22 @@ from bayesbandits.inference.particles.mixing import continue_chains
 from bayesbandits.inference.particles.prior import is_vast
 from bayesbandits.inference.particles.proposal import MOST_COORDINATES
 from bayesbandits.inference.particles.target import Posterior
-from bayesbandits.inference.particles.tempering import Sampler, Stranded, can_propose, prior_points
+from bayesbandits.inference.particles.tempering import (
+    THIN,
+    Sampler,
+    Stranded,
+    can_propose,
+    prior_points,
+)
 from bayesbandits.inference.particles.weighted import WeightedEngine
 from bayesbandits.inference.settings import SMC
-from bayesbandits.inference.weights import relative, resample, without_the_dead
+from bayesbandits.inference.weights import (
+    effective_size,
+    largest_rise,
+    relative,
+    resample,
+    without_the_dead,
+)
 from bayesbandits.model.kernels.likelihood import is_possible
 from bayesbandits.model.program import Program
 
@@ -32,6 +44,9 @@ _DRIFT = 5
 _BETWEEN_STARTS = 1.25
 # A move reads every distinct row, so particles last for at least this share of their number.
 _LIFE_BY_ROW = 1 / 8
+# NUTS samples in the time of this many stages of tempering. It compiles in the time that one stage
+# takes on this many particles times rows.
+_STAGES_FOR_NUTS, _WORK_TO_COMPILE = 3, 1.5e7
 
 
 class SMCEngine(WeightedEngine):
@@ -105,6 +120,20 @@ class SMCEngine(WeightedEngine):
 
     def _is_thin(self, weights: Array) -> bool:
         return self._sampler.is_thin(weights)
+
+    def would_be_slow(self, batches: Sequence[Batch]) -> bool:
+        """Foretell the stages of tempering from the first. Only a large model needs many moves."""
+        program = self._program
+        if can_propose(program) or program.space.discrete.any() or max(map(len, batches)) == 1:
+            return False
+        added = merge(program, batches)
+        extra = np.reshape(Posterior(program).likelihood(self._theta, added), self._weights.shape)
+        extra -= extra.max(1, keepdims=True)
+        first = largest_rise(self._log_weights, extra, 1.0, THIN * effective_size(self._weights))
+        # In d dimensions, each stage raises the power by a factor of about 1 + 2 / √d.
+        stages = -log(first) * sqrt(program.space.size) / 2
+        rows = sum(map(len, merge(program, [*self.evidence.batches(), *added])))
+        return (stages - _STAGES_FOR_NUTS) * self._sampler.n_moved * rows > _WORK_TO_COMPILE
 
     def fit(self, batches: Sequence[Batch]) -> Self:
         program, old = self._program, self.evidence.batches()

@@ -23,6 +23,7 @@ from bayesbandits.inference.particles.target import Cloud, Posterior, Target
 from bayesbandits.inference.weights import resample, systematic
 from bayesbandits.model.program import Program
 from bayesbandits.model.recentring import Recentring
+from bayesbandits.progress import report
 
 # All in evaluations of the density.
 _REFIT_AFTER = 12
@@ -129,6 +130,7 @@ class Mixer(Stateful, ABC):
                     del moves[name]
                     continue
                 fitted[name] = work
+            report("Sampling the posterior")
             cost, previous = move.cost, current
             cloud = move.step(cloud, target, rng)
             current, new_centres, new_spreads = self._standardised(cloud, target, tails)

@@ -23,6 +23,7 @@ from bayesbandits.inference.particles.target import Cloud, Posterior
 from bayesbandits.inference.weights import effective_size, largest_rise, relative, resample
 from bayesbandits.model.kernels.likelihood import is_possible
 from bayesbandits.model.kernels.reference import WIDER, Reference
+from bayesbandits.progress import report
 
 # Renew the points once their effective size falls to this share of what fresh ones have.
 THIN = 0.5
@@ -101,6 +102,7 @@ class Sampler(Stateful):
             kept = min(THIN * self._fresh, 0.9 * effective_size(relative(log_weights)))
             step = largest_rise(log_weights, rise, 1 - power, kept)
             power += step
+            report("Learning the rows", power**0.25)  # early stages are the shortest
             cloud, log_weights = self._renew(points, log_weights + step * rise, path.at(power))
             points, extra = cloud.points, cloud.extra
         raise Stranded

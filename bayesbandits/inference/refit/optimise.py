@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bayesbandits.data.types import Array
+from bayesbandits.progress import report
 
 _MEMORY = 12
 
@@ -32,6 +33,7 @@ def maximise(
     active = np.ones(len(height), bool)
     idle = np.zeros(len(height), int)
     for _ in range(steps):
+        report("Finding the posterior's peaks")
         direction = _direction(slope, history, scale)
         promise, length = _dot(direction, slope), 1.0 * active
         pending, gain = active & (promise > 0), np.zeros(len(height))

@@ -1,0 +1,61 @@
+"""The draws behind propensities, which last for many rounds.
+
+Fresh draws factor a matrix for each value of the hyperparameters. A new row only reweights these.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from bayesbandits.data.batch import as_columns
+from bayesbandits.data.types import Array, Row, Theta
+from bayesbandits.inference.draws import ThetaDraws
+from bayesbandits.inference.weights import effective_size, relative
+from bayesbandits.model.kernels.likelihood import finite, is_possible
+from bayesbandits.model.program import Program
+
+# A pool starts with this many times the draws that are asked for, and may thin to that number.
+SPARE = 2
+# An arm that is best at none of the draws has no chance, so they serve only this many decisions.
+# They also wait for no more rows than this.
+_LIFE = 256
+
+
+@dataclass(frozen=True)
+class Pool:
+    theta: Theta
+    log_weights: Array
+    size: int  # the number of draws that it stands in for
+    least: float  # the effective sample size that it must keep
+    rows: tuple[tuple[str, Row, float], ...] = ()  # those that the weights still lack
+    uses: int = 0
+
+    @classmethod
+    def of(cls, draw: Callable[[int], ThetaDraws], size: int) -> Self:
+        draws = draw(SPARE * size)
+        return cls(
+            draws.theta, np.log(draws.weights), size, effective_size(draws.weights[None]) / SPARE
+        )
+
+    def plus(self, outcome: str, row: Row, weight: float) -> Self | None:
+        rows = (*self.rows, (outcome, row, weight))
+        return replace(self, rows=rows) if len(rows) < _LIFE else None
+
+    @np.errstate(all="ignore")
+    def used(self, program: Program, size: int) -> Self | None:
+        """Weigh in the new rows for one more decision. None means that fresh draws are needed."""
+        if size != self.size or self.uses >= _LIFE:
+            return None
+        log_weights = self.log_weights
+        for outcome, row, weight in self.rows:
+            logp = program.likelihoods[outcome].by_row(self.theta, as_columns(row), 1)
+            log_weights = log_weights + weight * finite(logp.ravel())
+        is_sound = is_possible(log_weights.max())
+        if not (is_sound and effective_size(relative(log_weights)[None]) >= self.least):
+            return None
+        return replace(self, log_weights=log_weights, rows=(), uses=self.uses + 1)
+
+    def draws(self, program: Program) -> ThetaDraws:
+        return ThetaDraws(program, self.theta, relative(self.log_weights))

@@ -1,0 +1,41 @@
+"""What inspection has worked out from one posterior, kept until there is news."""
+
+import pickle
+from collections.abc import Callable
+from hashlib import blake2b
+from typing import Any
+
+from bayesbandits.errors import collecting_doubts, warn
+
+# The oldest answers make way past this many answers, or this many numbers in all.
+_MOST_ANSWERS, _MOST_NUMBERS = 256, 2**21
+
+
+class Answers:
+    """Inspection has a fixed seed, so a kept answer is the one that the work would give again."""
+
+    def __init__(self, engine: object = None) -> None:
+        self.engine = engine
+        self._kept: dict[bytes, tuple[Any, list[str], float]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Answers, ()
+
+    def get[T](self, question: Any, size: float, work: Callable[[], T]) -> T:
+        """Return `work()`, which holds about `size` numbers and must not be changed.
+
+        The `question` is plain data that names the work and all that it reads but the posterior.
+        """
+        key, kept = blake2b(pickle.dumps(question)).digest(), self._kept
+        if key in kept:
+            answer, doubts, _ = kept.pop(key)
+        else:
+            with collecting_doubts() as doubts:
+                answer = work()
+        if size <= _MOST_NUMBERS:
+            kept[key] = answer, doubts, size
+        while len(kept) > _MOST_ANSWERS or sum(each[2] for each in kept.values()) > _MOST_NUMBERS:
+            del kept[next(iter(kept))]
+        for doubt in doubts:
+            warn(doubt)
+        return answer

@@ -1,0 +1,71 @@
+"""A progress bar that appears only once a call has taken two seconds.
+
+Slow loops report their steps, and the bar is drawn at those. So there is no thread to outlive a
+fork, and a quick call pays next to nothing.
+"""
+
+import sys
+from contextvars import ContextVar
+from importlib.util import find_spec
+from threading import current_thread, main_thread
+from time import monotonic
+from typing import Any
+
+_PATIENCE, _BETWEEN_DRAWINGS = 2.0, 0.1  # seconds
+
+_watch: ContextVar["Watch | None"] = ContextVar("watch", default=None)
+
+
+class Watch:
+    """Times a call that may be slow. One within another leaves the bar to the outer one."""
+
+    _bar: Any = None
+
+    def __enter__(self) -> None:
+        self._started = monotonic()
+        self._due = self._started + _PATIENCE
+        if _watch.get() is None:
+            _watch.set(self)
+
+    def __exit__(self, *error: object) -> None:
+        if _watch.get() is self:
+            _watch.set(None)
+        if self._bar is not None:
+            self._bar.stop()
+
+    def show(self, text: str, share: float | None, is_long: bool) -> None:
+        now = monotonic()
+        if now < self._due and not is_long:
+            return
+        self._due = now + _BETWEEN_DRAWINGS
+        if self._bar is None:
+            self._bar = _new_bar()
+        if self._bar is not None:
+            for task in self._bar.task_ids:
+                self._bar.remove_task(task)
+            text = f"{text} ({now - self._started:.0f} s)"
+            self._bar.add_task(text, total=share and 1, completed=share or 0)
+            self._bar.refresh()
+
+
+def report(text: str, share: float | None = None, is_long: bool = False) -> None:
+    """Say what is being done, and what `share` is finished. A step that `is_long` shows at once."""
+    watch = _watch.get()
+    if watch is not None:
+        watch.show(text, share, is_long)
+
+
+def _new_bar() -> Any:
+    """Return None where nobody is watching: in a log, a pipe or another thread."""
+    if current_thread() is not main_thread() or sys.stderr is None:
+        return None
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress
+
+    console = Console(stderr=True)
+    if not (find_spec("ipywidgets") if console.is_jupyter else console.is_terminal):
+        return None
+    quiet: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False, "transient": True}
+    bar = Progress("{task.description}", BarColumn(), console=console, auto_refresh=False, **quiet)
+    bar.start()
+    return bar
