@@ -111,9 +111,10 @@ class IndependenceMove(Metropolis):
         """
         super().__init__(coordinates, tuning)
         self._clusters, self._distinct = clusters, distinct
-        self._cost = 1 + 5 * len(coordinates) * max(clusters, 2) / (
-            rows + 30 + 5 * len(coordinates)
-        )
+        # Past a dozen coordinates, most of the work is to fit and evaluate their products.
+        width = len(coordinates)
+        for_a_map = 5 * width * max(1, width / 12) ** 3
+        self._cost = 1 + for_a_map * max(clusters, 2) / (rows + 30 + 5 * width)
 
     @property
     def cost(self) -> float:
