@@ -59,7 +59,7 @@ class Marginal:
         own, totals = [], []
         for prior in priors:
             report("Learning the rows")
-            gaussian = Conditional(prior, self.sums)
+            gaussian = self.sums.given(prior)
             own.append(gaussian.log_marginal)
             totals.append(own[-1] + (self.correction(gaussian) if self.correction else 0))
         return finite(np.concatenate(own)), finite(np.concatenate(totals))
