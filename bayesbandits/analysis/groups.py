@@ -175,13 +175,14 @@ class _Builder:
         if self._view.rules.delay or self._view.agent.censored:
             raise _Lacking("while decisions are silent, the density also reads the waits")
         program, (rows, weights) = self._program, self._view.remembered()
+        theta = self._theta
         with np.errstate(all="ignore"):
             _, log_prior, potential = program.space.unpack(
                 program.space.pack(self._draws.in_prior_units)
             )
         lp = log_prior + potential
         for batch in rows.batches(program.schema, weights):
-            lp = lp + program.likelihoods[batch.outcome].total(self._theta, batch.grouped())
+            lp = lp + program.likelihoods[batch.outcome].total(theta, batch.grouped())
         stats = {"lp": lp, **self._export.stats}
         variables = {name: (self._sample_dims, v.reshape(CHAINS, -1)) for name, v in stats.items()}
         coords = {dim: self.posterior[dim] for dim in self._sample_dims}

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from bayesbandits.inference.gaussian.core.chain_sums import ChainSums
 
 _SMALL_FRONT = 200
-_BLOCK = 24
+_BLOCK = 12
 
 
 class Front:
