@@ -4,6 +4,7 @@ Colours are Okabe and Ito's, with dashes, markers or order as a second cue. Long
 the part that tells them apart.
 """
 
+from bayesbandits.plots.drift import rewards_over_time
 from bayesbandits.plots.lift_path import lift
 from bayesbandits.plots.over_time import allocation, posterior_over_time, regret
 from bayesbandits.plots.posteriors import arms
@@ -18,5 +19,6 @@ __all__ = [
     "lift",
     "posterior_over_time",
     "regret",
+    "rewards_over_time",
     "structure",
 ]

@@ -64,10 +64,10 @@ class SimulatedBandit:
         """Return text that changes with the model, the settings or what has been learned."""
         return self.digest(repr(self.given_rules()))
 
-    def digest(self, rules: str) -> str:
+    def digest(self, rules: str, policy: Any = None) -> str:
         """Hash some text that stands for the rules, and all else that makes up the bandit."""
         settings = [
-            *map(write_arguments, (self._given_policy, self._inference)),
+            *map(write_arguments, (policy or self._given_policy, self._inference)),
             rules,
             self.sign,
             *(self.arms.region.parts.values() if self.arms.region else ()),

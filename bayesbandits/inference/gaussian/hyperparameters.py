@@ -33,6 +33,8 @@ _FEWEST_MOVED = 512
 _BUDGET = 50
 # With fewer effective values for each hyperparameter, no proposal can be fitted to them.
 _FEWEST_TO_FOLLOW = 5
+# Past this many numbers in a value's Gaussian, log weights are interpolated, to within this error.
+_COSTLY, _INTERPOLATION_ERROR, _VALUES_FOR_A_TERM = 60_000, 0.06, 3
 _MOST_SIZE, _MOST_AT_ONCE = 2048, 512
 
 
@@ -76,7 +78,7 @@ class _MarginalPosterior(Posterior):
 class Hyperparameters(Stateful):
     """Its methods that take new sums return a new object."""
 
-    learned = ("_sampler", "points", "log_weights", "corrections", "_marginals")
+    learned = ("_sampler", "points", "log_weights", "corrections", "_marginals", "_exact")
 
     @np.errstate(all="ignore")
     def __init__(self, form: LatentForm, sums: Sums, rng: np.random.Generator) -> None:
@@ -99,6 +101,7 @@ class Hyperparameters(Stateful):
         marginal, totals = target.old[0], cloud.base - self._form.space.unpack(self.points)[1]
         self._marginals = self._uncorrected(marginal.sums) if marginal.correction else totals
         self.corrections = totals - self._marginals
+        self._exact = self._marginals  # as they were when last evaluated at every value
 
     def _uncorrected(self, sums: Sums) -> Array:
         return Marginal(self._form, sums, None)(self._all_priors())
@@ -146,9 +149,40 @@ class Hyperparameters(Stateful):
     def reweighed(self, sums: Sums) -> Self:
         """Weigh the same values by new sums. The corrections wait for the next refit."""
         new = copy(self)
-        new._marginals = self._uncorrected(sums)
+        guess = self._interpolated(sums)
+        new._marginals = self._uncorrected(sums) if guess is None else guess
+        new._exact = new._marginals if guess is None else self._exact
         new._set(self.log_weights + (new._marginals - self._marginals))
         return new
+
+    def _interpolated(self, sums: Sums) -> Array | None:
+        """Where each value is costly, evaluate a few, and fit a quadratic to what the rows add.
+
+        Return None unless the fit is close, at the likely values and at the others alike.
+        """
+        live = np.flatnonzero(is_possible(self._exact) & (self.log_weights[0] > -np.inf))
+        first, second = np.triu_indices(len(self.points) + 1)
+        count = _VALUES_FOR_A_TERM * len(first)
+        if self._form.value_size < _COSTLY or len(live) < 2 * count:
+            return None
+        order = live[self.log_weights[0, live].argsort()]
+        likely = relative(self.log_weights[0, order]).cumsum()
+        levels = (np.arange(count // 2) + 0.5) / (count // 2)
+        by_weight, evenly = (
+            likely.searchsorted(levels * likely[-1]),
+            (levels * len(order)).astype(int),
+        )
+        some = order[np.union1d(by_weight, evenly)]
+        gains = Marginal(self._form, sums, None)(map(self.prior, some.tolist())) - self._exact[some]
+        scaled = (self.points.T - self.points[:, some].mean(1)) / (
+            self.points[:, some].std(1) + 1e-12
+        )
+        scaled = np.column_stack([np.ones(len(scaled)), scaled])
+        terms = scaled[:, first] * scaled[:, second]
+        fitted = terms @ np.linalg.lstsq(terms[some], gains)[0]
+        if not (len(some) > count / 2 and np.std(fitted[some] - gains) < _INTERPOLATION_ERROR):
+            return None
+        return self._exact + fitted.clip(gains.min(), gains.max())
 
     def change_from(self, earlier: Self) -> float:
         """Return the chi-squared distance from earlier weights on the same values."""
@@ -164,6 +198,7 @@ class Hyperparameters(Stateful):
         """Follow new sums. A `search` draws many values, to find tails that have gained weight."""
         new, target = copy(self), _MarginalPosterior(self._form.hyper, [marginal])
         new._marginals, totals = marginal.parts(self._all_priors())
+        new._exact = new._marginals
         if marginal.correction:
             new.corrections = totals - new._marginals
         gains = (new._marginals - self._marginals) + (new.corrections - self.corrections)

@@ -15,7 +15,7 @@ from scipy.linalg.lapack import dpbtrf, dpotrf, dtbtrs, dtrtrs
 
 from bayesbandits.data.types import Array
 from bayesbandits.inference.gaussian.core.precision import ROUNDING, Design, log_marginal
-from bayesbandits.model.closed_forms.chain import BORDER, ChainForm, ChainPrior
+from bayesbandits.model.closed_forms.chain import ChainForm, ChainPrior
 
 if TYPE_CHECKING:
     from bayesbandits.inference.gaussian.core.chain_sums import ChainSums
@@ -25,20 +25,21 @@ _BLOCK = 12
 
 
 class Front:
-    """The weights and coefficients of the border, and of the days from `start` to before `stop`."""
+    """The days from `start` to before `stop`, and the `border`, which marks weights."""
 
-    def __init__(self, form: ChainForm, start: int, stop: int) -> None:
-        self.start, self.stop, days = start, stop, np.append(form.days, BORDER)
-        self.inside = inside = (days == BORDER) | ((days >= start) & (days < stop))
+    def __init__(self, form: ChainForm, start: int, stop: int, border: Array) -> None:
+        self.start, self.stop, self.border = start, stop, border
+        self.inside = inside = np.append(border | ((form.days >= start) & (form.days < stop)), True)
         self.weights, self.chain = np.flatnonzero(inside), np.flatnonzero(~inside)
         self.places = np.where(inside, inside.cumsum(), (~inside).cumsum()) - 1
-        is_read = (form.first_days >= start) & (form.last_days < stop)
+        values = form.values_pattern
+        is_read = np.logical_and.reduceat(inside[values.inputs], values.starts[:-1])
         self.coefficients = np.flatnonzero(is_read)
         self.slots = np.where(is_read, is_read.cumsum() - 1, -1)
         # The part of the map from weights to coefficients that lies in the front.
-        self.entries, owners = form.values_pattern.expand(self.coefficients)
+        self.entries, owners = values.expand(self.coefficients)
         starts = owners.searchsorted(np.arange(len(self.coefficients) + 1))
-        self._pattern = self.places[form.values_pattern.inputs[self.entries]], starts
+        self._pattern = self.places[values.inputs[self.entries]], starts
         prior = form.prior_pattern
         self.prior_entries = np.flatnonzero(prior.outputs <= prior.inputs)
         self.prior = _Places(

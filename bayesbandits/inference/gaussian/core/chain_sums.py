@@ -15,10 +15,12 @@ from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
 from bayesbandits.inference.gaussian.core.banded import ChainConditional, Front, Terms, sparse_rows
 from bayesbandits.inference.gaussian.core.precision import Design
-from bayesbandits.model.closed_forms.chain import ChainForm, ChainPrior
+from bayesbandits.model.closed_forms.chain import BORDER, ChainForm, ChainPrior
 
 # A window holds about this many weights of days to come, and at most this many of past days.
 _WEIGHTS_AHEAD, _MOST_WEIGHTS_BEHIND = 72, 300
+_SMALL_BORDER = 32
+_READ = 1e-300  # marks a coefficient as read, even by a row that tells nothing
 
 
 class ChainSums(Stateful):
@@ -33,7 +35,7 @@ class ChainSums(Stateful):
             np.zeros((form.noises, len(form.last_days))),
         )
         self._newest, self._behind = 0, 2  # the latest day read, and how late rows have come
-        self._settle([], Front(form, 0, 0))
+        self._settle([], Front(form, 0, 0, self._border()))
 
     def _settle(self, settled: list[Terms], front: Front) -> None:
         """A new list, or a new version, tells that what was worked out before is outdated."""
@@ -44,12 +46,33 @@ class ChainSums(Stateful):
         self.recent = np.zeros((len(self.counts), *[len(front.coefficients)] * 2))
         self.has_recent = False
 
+    def _border(self) -> Array:
+        """Leave out the weights that no row has read, while they are most of a large border."""
+        is_border, pattern = self.form.days == BORDER, self.form.values_pattern
+        is_read = np.zeros(len(is_border) + 1, bool)
+        is_read[pattern.inputs[self._diagonal.any(0)[pattern.outputs]]] = True
+        read = is_border & is_read[:-1]
+        is_few = is_border.sum() > max(_SMALL_BORDER, 1.5 * read.sum())
+        return read if is_few else is_border
+
+    def _widened(self) -> Front:
+        """Return the front, with any weights of the border that rows have now read."""
+        front = self.front
+        if front.border.sum() == np.count_nonzero(self.form.days == BORDER):
+            return front
+        border = self._border()
+        is_same = np.array_equal(border, front.border)
+        return front if is_same else Front(self.form, front.start, front.stop, border)
+
     def state(self) -> dict[str, Any]:
         settled = [[own.noises, own.rows, own.columns, own.values] for own in self.settled]
-        return super().state() | {"settled": settled, "window": [self.front.start, self.front.stop]}
+        return super().state() | {
+            "settled": settled,
+            "front": [self.front.start, self.front.stop, self.front.border],
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._settle([Terms(*own) for own in state["settled"]], Front(self.form, *state["window"]))
+        self._settle([Terms(*own) for own in state["settled"]], Front(self.form, *state["front"]))
         super().restore(state)
         self.has_recent = bool(self.recent.any())
 
@@ -75,7 +98,10 @@ class ChainSums(Stateful):
         each = np.count_nonzero(self.form.days == 0)
         behind = min(self._behind, max(_MOST_WEIGHTS_BEHIND // each, 2))
         stop = self._newest + 3 + max(_WEIGHTS_AHEAD // each, 1)
-        self._settle(self._with_recent(), Front(self.form, max(self._newest - behind, 0), stop))
+        self._settle(
+            self._with_recent(),
+            Front(self.form, max(self._newest - behind, 0), stop, self.front.border),
+        )
 
     def add_row(
         self,
@@ -87,7 +113,7 @@ class ChainSums(Stateful):
         weight: float,
     ) -> None:
         self._newest = max(self._newest, int(self.form.last_days[places].max()))
-        self._diagonal[noise, places] += precision * slopes[:-1] ** 2
+        self._diagonal[noise, places] += precision * slopes[:-1] ** 2 + _READ
         self.counts[noise] += weight
         read, terms = np.append(places, -1), np.outer(slopes, slopes * precision)
         terms[-1] -= shift * slopes
@@ -99,10 +125,11 @@ class ChainSums(Stateful):
             return self.focus() if self.front.stop else None
         rows, columns = (read % len(self.form.last_days))[np.indices(terms.shape).reshape(2, -1)]
         added = Terms(np.full(terms.size, noise), rows, columns, terms.ravel())
-        self._settle([*self._with_recent(), added], self.front)
+        self._settle([*self._with_recent(), added], self._widened())
         lateness = self._newest - int(self.form.first_days[places].min())
         self._behind = max(self._behind, 2 * lateness)
-        return self._move_window() if self.front.stop else None
+        is_outside = lateness > self._newest - self.front.start or self._newest >= self.front.stop
+        return self._move_window() if self.front.stop and is_outside else None
 
     def add_rows(self, design: Design, precisions: Array, shifts: Array, weights: Array) -> Self:
         parts, size = self._with_recent(), len(self.form.last_days)
@@ -118,10 +145,10 @@ class ChainSums(Stateful):
             entries = np.append(total.row, np.full(len(read), size - 1)), np.append(total.col, read)
             values = np.append(total.data, last[read])
             parts.append(Terms(np.full(len(values), noise), *entries, values))
-            np.add.at(self._diagonal[noise], places, precisions[own] * slopes[:-1] ** 2)
+            np.add.at(self._diagonal[noise], places, precisions[own] * slopes[:-1] ** 2 + _READ)
         self.counts += np.bincount(design.noises, weights, len(self.counts))
         self._newest = max(self._newest, int(self.form.last_days[design.groups].max()))
-        self._settle(parts, self.front)
+        self._settle(parts, self._widened())
         return self
 
     def informed(self) -> int:
