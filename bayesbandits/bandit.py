@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesbandits.analysis.allocation import allocation
 from bayesbandits.analysis.allowed import judge_allowed
 from bayesbandits.analysis.arm_table import summarise
 from bayesbandits.analysis.comparison import compare
@@ -20,12 +21,9 @@ from bayesbandits.analysis.log_table import log_table
 from bayesbandits.analysis.overview import overview
 from bayesbandits.analysis.prediction import predict
 from bayesbandits.analysis.stopping import Stop
-from bayesbandits.choice import choosing
 from bayesbandits.choice.constraints import Budget, Constraint, Escalation
-from bayesbandits.choice.pending import awaiting, pending_rows
 from bayesbandits.choice.problem import Problem
 from bayesbandits.choice.rules import Rules
-from bayesbandits.data.arms import arm_index
 from bayesbandits.data.forgetting import Discount, Window
 from bayesbandits.data.history import History
 from bayesbandits.data.html import card
@@ -364,8 +362,9 @@ class Bandit:
         A row counts among an arm's pulls if it has that arm's label, or its inputs up to the
         rounding of float64 or float32. Whole numbers must be equal, and so must values where two
         arms are within about a millionth of their size. An input's own column comes before "arm";
-        if it is an index, the two must agree. Without `count`, a column named "count" is ignored,
-        with a warning.
+        if it is an index, the two must agree. Without `count`, a column named "count" or
+        "frequency" is ignored, with a warning. Labels that differ only in the kind of a space, or
+        in spaces around them, are the same.
 
         A history is known by its "status" beside "propensity" or "weight". It may have been through
         a CSV file, where a vector keeps only the digits that NumPy prints.
@@ -539,7 +538,8 @@ class Bandit:
             The context for `expected_reward`, which is left out if it needs one and has none.
         groups : "all" or list of str, optional
             Also build any of "prior", "prior_predictive", "observed_data", "posterior_predictive",
-            "log_likelihood" and "sample_stats". "all" leaves out those that do not exist.
+            "constant_data", "log_likelihood", "log_prior" and "sample_stats". "all" leaves out
+            those that do not exist.
 
         Returns
         -------
@@ -643,20 +643,19 @@ class Bandit:
         with Look(self._loop) as view:
             return predict(view, name, context, at, draws)
 
-    def probabilities(
-        self, context: Mapping[str, Any] | None = None, *, available: Any = None
-    ) -> pd.Series:
+    def probabilities(self, context: Any = None, *, available: Any = None) -> Any:
         """Return the chance that `select` returns each arm now.
 
         Parameters
         ----------
-        context, available : optional
+        context : dict, or a table of contexts as in `select_many`, optional
+        available : optional
             As in `select`.
 
         Returns
         -------
-        pandas.Series
-            By arm.
+        pandas.Series or pandas.DataFrame
+            By arm. A table gives a row for each of its own, and a column for each arm.
 
         Examples
         --------
@@ -664,16 +663,12 @@ class Bandit:
         >>> bandit = bb.Bandit(bb.bernoulli_model(["A", "B", "C"]), seed=0)
         >>> bandit.probabilities(available=["A", "B"]).round(1).to_dict()
         {'A': 0.5, 'B': 0.5}
+        >>> bandit = bb.Bandit(bb.linear_model(3, n_features=1), seed=0)
+        >>> bandit.probabilities({"x": [[1.0], [-1.0]]}).shape
+        (2, 3)
         """
         with Look(self._loop, posterior=False, agent=True) as view:
-            situation = view.request(context, available)
-            if view.agent.policy._reads_pending_rows:
-                situation = awaiting(situation, pending_rows(view.history, view.agent.settled))
-            if limits := view.loop.limits:
-                chances = limits.probabilities(view.agent, situation, view.rng())
-            else:
-                chances = choosing.probabilities(view.agent, situation, view.rules, view.rng())
-        return pd.Series(chances, index=arm_index(situation.labels), name="probability")
+            return allocation(view, context, available)
 
     def verdict(
         self,

@@ -21,8 +21,10 @@ GROUPS = (
     "prior",
     "prior_predictive",
     "observed_data",
+    "constant_data",
     "posterior_predictive",
     "log_likelihood",
+    "log_prior",
     "sample_stats",
 )
 _MOST_NUMBERS = 2**28
@@ -155,6 +157,28 @@ class _Builder:
     @property
     def observed_data(self) -> xr.Dataset:
         return self._by_row({name: seen.values for name, seen in self._seen.items()}, False)
+
+    @property
+    def constant_data(self) -> xr.Dataset:
+        """Each outcome has rows of its own, so an input that several read is there for each."""
+        schema, variables = self._view.model.schema, {}
+        reads = [(n, outcome) for outcome in self._seen for n in schema.outcome_reads[outcome]]
+        for name, outcome in reads:
+            if name in schema.inputs:
+                values = schema.inputs[name].as_given(self._seen[outcome].batch.columns[name])
+                dims = [f"{outcome}_row", *(f"{name}_dim_{i}" for i in range(1, values.ndim))]
+                shared = [read for read, _ in reads].count(name) > 1
+                variables[f"{name}_{outcome}" if shared else name] = (dims, values)
+        dataset = xr.Dataset(variables, attrs={"sample_dims": []})
+        return dataset.assign_coords({dim: np.arange(n) for dim, n in dataset.sizes.items()})
+
+    @property
+    def log_prior(self) -> xr.Dataset:
+        values = self._program.space.log_priors(self._theta)
+        # A multivariate prior has one density for the whole of its last axes.
+        dims = {n: self._export.dims.get(n, ())[: v.ndim - 1] for n, v in values.items()}
+        export = Export(None, values, dims, self._export.coords)
+        return self._dataset(export, self._view.engine.name)
 
     @property
     def prior_predictive(self) -> xr.Dataset:

@@ -1,6 +1,6 @@
 """Each arm's reward less a control's: by the posterior, and by a confidence sequence."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +12,8 @@ from bayesbandits.analysis.evaluation.log import checked_bounds, distinct_contex
 from bayesbandits.analysis.valid_lift import Band, Trial, read_trial, valid_bands
 from bayesbandits.choice.offer import Offer
 from bayesbandits.data.arms import Arms, arm_index
-from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
-from bayesbandits.data.tables import is_frame, read_contexts
+from bayesbandits.data.tables import is_many, read_contexts
 from bayesbandits.data.types import Array, Columns, Label
 from bayesbandits.errors import Unsuitable, listing, require_chance, warn
 from bayesbandits.inference.base import warn_of_doubt
@@ -42,7 +41,7 @@ class Lift:
         bounds = None if bounds is None else checked_bounds(bounds, np.empty(0), ())
         if (arms := view.model.arms).region:
             raise ValueError("lift compares listed arms. For a region, use predict(at=...).")
-        self.control = arms.labels[arms.position(arms.own_labels([control])[0], "control")]
+        self.control = arms.labels[arms.position(arms.lookup.own([control])[0], "control")]
         self.retired = self.control not in view.arms.positions
         self.labels = [label for label in view.arms.labels if label != self.control]
         self._view, self._level, self._bounds, self._log = view, level, bounds, log
@@ -62,7 +61,7 @@ class Lift:
     def _checked(self, context: Any) -> Columns:
         """Return the inputs that the reward reads, from one context or a table of them."""
         view = self._view
-        if not _is_many(context, view.model):
+        if not is_many(context, view.model.schema.inputs):
             context = [context]
         rows = [row for _, row in read_contexts(context)]
         if not rows:
@@ -164,15 +163,6 @@ class Lift:
         floor, labels = view.rules.floor, view.model.arms.labels
         floors = [floor.get(a, 0) if isinstance(floor, dict) else floor for a in labels]
         return read_trial(rows, chosen, view.model, np.array(floors, float), self._bounds, offers)
-
-
-def _is_many(context: Any, model: Model) -> bool:
-    """A dict is a table if its values have one more axis than their inputs."""
-    if not isinstance(context, Mapping):
-        return is_frame(context) or isinstance(context, list | tuple)
-    inputs = model.schema.inputs
-    axes = {name: np.array(values, object).ndim for name, values in context.items()}
-    return any(name in inputs and axes[name] > len(inputs[name].shape) for name in axes)
 
 
 def _mean_rewards(view: View, arms: Arms, contexts: Columns, shares: Array) -> tuple[Array, Array]:

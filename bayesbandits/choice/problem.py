@@ -12,7 +12,7 @@ from bayesbandits.data.growth import Growth, is_table, read_new_labels
 from bayesbandits.data.history import History
 from bayesbandits.data.members import Members, find_newcomers
 from bayesbandits.data.model import Model
-from bayesbandits.data.model_free import Labels, MeansTable
+from bayesbandits.data.model_free import Labels, MeansTable, refuse_several_models
 from bayesbandits.data.types import Label
 
 
@@ -98,6 +98,7 @@ class Problem:
 
 
 def _read(model: Any) -> tuple[Model, int]:
+    refuse_several_models(model)
     if isinstance(model, pd.DataFrame):
         return MeansTable(model), 1
     if isinstance(model, list | tuple | range | np.ndarray | pd.Index | pd.Series):

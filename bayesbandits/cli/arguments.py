@@ -39,9 +39,14 @@ def parse(argv: Sequence[str] | None) -> Namespace:
             add(command)
         command.add_argument("--seed", type=_within(int, 0), default=0, help="(default: 0)")
     arguments, rest = parser.parse_known_args(argv)
-    # argparse gives up on an optional positional when an option follows it.
-    if len(rest) == 1 and rest[0][:1] != "-" and getattr(arguments, "model", True) is None:
-        arguments.model, arguments.log = arguments.log, Path(rest.pop())
+    if hasattr(arguments, "logs"):
+        # argparse gives up on positionals once an option comes between them.
+        paths = [*arguments.logs, *(Path(word) for word in rest if word[:1] != "-")]
+        rest = rest if any(word[:1] == "-" for word in rest) else []
+        has_model = len(paths) > 1 and paths[0].suffix.lower() == ".py"
+        arguments.model, arguments.logs = (paths[0], paths[1:]) if has_model else (None, paths)
+        if len({path.resolve() for path in paths}) < len(paths):
+            parser.error("a log is given twice, so its rows would count twice")
     if rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     _check_outputs(parser, arguments)
@@ -49,7 +54,8 @@ def parse(argv: Sequence[str] | None) -> Namespace:
 
 
 def _check_outputs(parser: ArgumentParser, arguments: Namespace) -> None:
-    taken = [path.resolve() for name in ("model", "log") if (path := vars(arguments).get(name))]
+    given = [vars(arguments).get("model"), *vars(arguments).get("logs", ())]
+    taken = [path.resolve() for path in given if path]
     for name in ("csv", "report"):
         if path := vars(arguments).get(name):
             if path.resolve() in taken:
@@ -67,6 +73,7 @@ def _recommend(command: ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="an input that the reward depends on; a vector is NAME=1,0.5",
     )
+    command.add_argument("--by", metavar="COLUMN", help="give an allocation for each segment")
     add = command.add_argument_group("lift").add_argument
     add("--control", metavar="ARM", help="also show each arm's reward less this one's")
     add("--propensity", metavar="COLUMN", help="each choice's chance, for a confidence sequence")
@@ -100,19 +107,21 @@ def _simulate(command: ArgumentParser) -> None:
 
 def _log(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("model", type=Path, nargs="?", metavar="MODEL.py", help="defines `model`; optional")
-    add("log", type=Path, metavar="LOG", help="a CSV, TSV, xlsx or Parquet file")
+    files = "CSV, TSV, xlsx or Parquet files. A MODEL.py that defines `model` may come first."
+    add("logs", type=Path, nargs="+", metavar="LOG", help=files)
     add("--floor", type=_within(float, 0, 1), default=0.0, help="the least share for each arm")
     add = command.add_argument_group("reading the log").add_argument
     add("--arm", metavar="COLUMN", help="the arms' labels")
     add("--outcome", metavar="COLUMN", help="the outcomes, or counts of successes")
     add("--count", metavar="COLUMN", help="how many times each row occurred")
+    add("--no-counts", action="store_true", help="each row is one outcome, whatever else it holds")
+    add("--no-totals", action="store_true", help="no row is a total, even if it looks like one")
     add("--sheet", help="of a workbook")
     add("--decimal", choices=["point", "comma"], help="settles numbers such as 1,234")
     add("--encoding", default="utf-8", help="of a text file (default: utf-8)")
     add = command.add_argument_group("with no model file").add_argument
     add("--trials", metavar="COLUMN", help="the trials behind each count of successes")
-    add("--no-totals", action="store_true", help="no row is a total, even if it looks like one")
+    add("--wide", action="store_true", help="each arm has its own column of outcomes")
     add("--family", choices=["bernoulli", "poisson", "normal"], help="the kind of outcome")
     add("--minimize", action="store_true", help="lower outcomes are better")
 

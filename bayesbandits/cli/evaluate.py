@@ -20,11 +20,12 @@ _LEGEND = (
 
 
 def run(arguments: Namespace) -> Result:
-    study, learning = prepare(arguments), arguments.learning
+    learning = arguments.learning
     share = (0.0 if learning else 0.5) if arguments.train is None else arguments.train
+    study = prepare(arguments, share)
     early = np.arange(len(study.table)) < int(share * len(study.table))
-    with blaming(arguments.log):
-        seen = study.seen()
+    with blaming(*arguments.logs):
+        seen = study.seen
         study.learn(early & seen)
         table = bb.evaluate(
             study.bandit,
@@ -39,7 +40,7 @@ def run(arguments: Namespace) -> Result:
     facts = study.facts | {
         "policy": f"{policy!r}, {'learning as it goes' if learning else 'frozen after training'}",
         "trained_on": study.tally(early & seen),
-        "evaluated_on": study.tally(~early & study.decided) - table.attrs["pending"],
+        "evaluated_on": study.tally(~early & study.log.decided) - table.attrs["pending"],
         "pending": study.tally(early & ~seen) + table.attrs["pending"],
         "logged": table.attrs["logged"],
     }

@@ -10,7 +10,6 @@ import pandas as pd
 from bayesbandits.analysis.evaluation.log import checked_propensities
 from bayesbandits.analysis.evaluation.offers import read_offers
 from bayesbandits.analysis.lift import Lift
-from bayesbandits.cli.logs.cells import read_label
 from bayesbandits.cli.output import Result
 from bayesbandits.cli.study import Study, blaming
 from bayesbandits.data.past import read_past
@@ -41,47 +40,49 @@ def check_options(arguments: Namespace) -> None:
         raise ValueError(
             "--propensity needs --control, and the --floor that the log was made under"
         )
+    if arguments.propensity is not None and arguments.by is not None:
+        raise ValueError("a confidence sequence is for the whole log, so it cannot go with --by")
 
 
 def read_control(text: str | None, study: Study) -> Label | None:
     if text is None:
         return None
     arms = study.model.arms
-    return arms.labels[arms.position(read_label(text, arms.labels), "--control")]
+    return arms.labels[arms.position(arms.lookup.parse(text, "."), "--control")]
 
 
-def add_to(
-    result: Result, study: Study, control: Label, context: Any, arguments: Namespace
-) -> None:
-    with blaming(arguments.log):
+def lift_table(study: Study, control: Label, context: Any, arguments: Namespace) -> pd.DataFrame:
+    with blaming(*arguments.logs):
         log = None if arguments.propensity is None else _decisions(study)
     with Look(study.bandit._loop) as view:
         request = Lift(view, control, context, 0.95, arguments.bounds, log)
-        table = request.posterior() if log is None else request.table()
-    result.table = result.table.join(table.rename(columns=_NAMES))
+        return (request.posterior() if log is None else request.table()).rename(columns=_NAMES)
+
+
+def explain(result: Result, control: Label, arguments: Namespace) -> None:
     result.facts["control"] = str(control)
-    result.legend += _LEGEND + (_NOT_VALID if log is None else _VALID)
+    result.legend += _LEGEND + (_NOT_VALID if arguments.propensity is None else _VALID)
     result.shares = (*result.shares, "p_better")
 
 
 def _decisions(study: Study) -> tuple[Rows, list[tuple[Label, ...]]]:
     """Read the decisions before the first pending one, as the quickest outcomes are not typical."""
-    decided, model = study.decided, study.model
-    early = ~np.logical_or.accumulate(decided & ~study.seen())
+    decided, model = study.log.decided, study.model
+    early = ~np.logical_or.accumulate(decided & ~study.seen)
     if not (decided & early).any():
         raise ValueError("a confidence sequence needs the first decision to have its outcome")
-    cancelled = np.equal(study.statuses, "cancelled") & early
+    cancelled = study.log.has_status("cancelled") & early
     kept = cancelled | decided & early
     table = _with_stand_ins(study, cancelled, decided & early)[kept]
-    if ((rows := read_past(table, study.count, model)).count != 1).any():
+    if ((rows := read_past(table, study.log.own("count"), model)).count != 1).any():
         raise ValueError("propensities need a row for each decision, not counts of rows")
     chances = table[free_name("propensity", model.schema.fields)].to_numpy()
     chances = checked_propensities(chances, table.index)
     rows = replace(rows, propensity=chances, count=1.0 - cancelled[kept])
-    if (cells := table.get(free_name("available", model.schema.fields))) is None:
+    if not study.log.own("available"):
         return rows, []
     played, labels = rows.positions(model.arms.positions), model.arms.labels
-    codes, offers = read_offers(cells.tolist(), played, table.index, model.arms)
+    codes, offers = read_offers(study.log.take(kept), played)
     listed = [tuple(labels if offer is None else (labels[at] for at in offer)) for offer in offers]
     return replace(rows, offer=codes), listed
 
@@ -91,12 +92,13 @@ def _with_stand_ins(study: Study, cancelled: Array, seen: Array) -> pd.DataFrame
     table, fields = study.table.copy(), study.model.schema.fields
     if not cancelled.any():
         return table
-    least = study.outcomes()[0][seen].reshape(seen.sum(), -1).sum(1).argmin()
+    outcomes = study.log.values(next(iter(study.model.schema.outcomes)))
+    least = outcomes[seen].reshape(seen.sum(), -1).sum(1).argmin()
     stand_in = np.flatnonzero(seen)[least]
     for name in [name for name in fields if name in table]:
         gaps = cancelled & table[name].isna().to_numpy()
         table[name] = table[name].array[np.where(gaps, stand_in, np.arange(len(table)))]
     table[free_name("status", fields)] = "observed"
-    if study.count:
-        table.loc[cancelled, study.count] = 1
+    if count := study.log.own("count"):
+        table.loc[cancelled, count] = 1
     return table

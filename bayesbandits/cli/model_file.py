@@ -13,7 +13,7 @@ from bayesbandits.errors import listing
 def load(path: Path, *required: str) -> dict[str, Any]:
     """Return the file's globals. As for a script, it can import the modules beside it."""
     if path.suffix.lower() != ".py":
-        raise ValueError(f"{path}: a model file must end in .py, and comes before the log")
+        raise ValueError(f"{path}: a model file must end in .py")
     path.stat()
     sys.path.insert(0, folder := str(path.resolve().parent))
     try:

@@ -13,7 +13,7 @@ from warnings import WarningMessage
 
 import numpy as np
 import pandas as pd
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
 from bayesbandits.analysis.diagnosis import Diagnosis
 
@@ -38,7 +38,8 @@ class Result:
 
     def shown_rows(self) -> list[list[str]]:
         """Return the header, and then each row."""
-        columns = [[str(self.table.index.name), *map(str, self.table.index)]]
+        labels = self.table.index.to_frame()
+        columns = [[str(name), *map(str, values)] for name, values in labels.items()]
         for name, values in self.table.items():
             shown = map(_percent, values) if name in self.shares else _numbers(values.tolist())
             columns.append([name, *shown])
@@ -87,9 +88,10 @@ def _text(result: Result) -> str:
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     indent = max(map(len, facts)) + 2
     lines = [*(f"{name + ':':<{indent}}{text}" for name, text in facts.items()), ""]
-    for label, *cells in rows:
-        padded = label + " " * (widths[0] - cell_len(label))
-        lines.append("  ".join([padded, *map(str.rjust, cells, widths[1:])]))
+    labels = result.table.index.nlevels
+    for row in rows:
+        padded = map(set_cell_size, row[:labels], widths)
+        lines.append("  ".join([*padded, *map(str.rjust, row[labels:], widths[labels:])]))
     lines += ["", fill(result.legend, 88)]
     return "\n".join(lines + (["", repr(result.diagnosis)] if result.diagnosis else []))
 

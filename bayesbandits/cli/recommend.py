@@ -6,14 +6,20 @@ from typing import Any
 from warnings import warn
 
 import numpy as np
+import pandas as pd
 
 import bayesbandits as bb
-from bayesbandits.analysis.evaluation.log import refuse_blank_failures
 from bayesbandits.cli import lift
-from bayesbandits.cli.logs.cells import read_label
+from bayesbandits.cli.families import SEGMENT
+from bayesbandits.cli.logs.columns import MOST_LABELS
+from bayesbandits.cli.logs.file import heading
 from bayesbandits.cli.output import Result
 from bayesbandits.cli.study import Study, blaming, prepare
+from bayesbandits.data.arms import arm_index
 from bayesbandits.data.model import Model
+from bayesbandits.data.rows import NO_ARM
+from bayesbandits.data.tables import distinct
+from bayesbandits.data.written import parse_field
 from bayesbandits.errors import listing
 from bayesbandits.loop.view import Look
 
@@ -22,31 +28,82 @@ _LEGEND = (
     "with a 90% interval from lower to upper. p_best is the chance that it is the best, and "
     "expected_loss what settling on it would cost per round."
 )
+_MOST_PLOTTED = 6  # segments
 
 
 def run(arguments: Namespace) -> Result:
     lift.check_options(arguments)
     study = prepare(arguments)
-    bandit, context = study.bandit, _context(arguments.context, study.model)
+    bandit, by = study.bandit, _segment_column(study, arguments)
+    context = _context(arguments.context, study.model, by)
+    with blaming(*arguments.logs):
+        segments = _segments(study, by)
+    contexts = {label: context | {by: label} if by else context or None for label in segments}
     with Look(bandit._loop, posterior=False) as view:
-        view.situation(context)  # refuses a bad context before the long fit
+        view.situation(next(iter(contexts.values())))  # refuses a bad context before the long fit
     control = lift.read_control(arguments.control, study)
-    with blaming(arguments.log):
-        refuse_blank_failures(study.decided, study.outcomes())
-        study.learn(seen := study.seen())
-    table = bandit.summary(context).assign(allocation=_allocation(bandit, context))
-    if arguments.model is None and (new := table.index[table["pulls"] == 0].tolist()):
+    with blaming(*arguments.logs):
+        study.log.refuse_successes_alone(study.log.decided)
+        study.learn(study.seen)
+    tables = {}
+    for label, own in contexts.items():
+        table = bandit.summary(own).assign(allocation=_allocation(bandit, own))
+        if by and not study.model.arms.region:
+            table["pulls"] = _pulls(study, segments[label])[table.index]
+        if control is not None:
+            table = table.join(lift.lift_table(study, control, own, arguments))
+        tables[label] = table
+    table = pd.concat(tables, names=[SEGMENT]) if by else tables[None]
+    pulls = table["pulls"].groupby("arm", sort=False).sum()
+    if arguments.model is None and (new := pulls.index[pulls == 0].tolist()):
         warn(f"the share of {listing(new)} rests on no outcome, only on the prior", stacklevel=1)
     facts = study.facts | {"engine": bandit.engine.name if bandit.engine else "none"}
     facts |= {"context": ", ".join(arguments.context)} if context else {}
-    facts |= {"outcomes": study.tally(seen), "pending": study.tally(~seen)}
+    facts |= {"outcomes": study.tally(study.seen), "pending": study.tally(~study.seen)}
     result = Result("The next allocation", facts, "arms", table, _LEGEND, ("p_best", "allocation"))
     if arguments.report:
-        result.plots = _plots(study, context)
+        result.plots = _plots(study, contexts)
         result.diagnosis = bandit.diagnose() if hasattr(study.model, "graph") else None
     if control is not None:
-        lift.add_to(result, study, control, context, arguments)
+        lift.explain(result, control, arguments)
     return result
+
+
+def _segment_column(study: Study, arguments: Namespace) -> Any:
+    if arguments.by is None or arguments.model is None:
+        return arguments.by and SEGMENT
+    inputs = study.model.schema.inputs
+    free = [n for n in inputs if n not in study.model.arms.columns and not inputs[n].shape]
+    for name in sorted(free, key=lambda name: name != arguments.by):
+        if heading(name) == heading(arguments.by):
+            return name
+    raise ValueError(
+        f"with a model file, --by must name a context of the model: {listing(free)}. With none, "
+        "the command builds a model that pools across any column."
+    )
+
+
+def _segments(study: Study, by: str | None) -> dict[Any, Any]:
+    """Give each segment's label, and the positions of its rows."""
+    if by is None:
+        return {None: None}
+    study.log.require(by)
+    field, (codes, cells) = study.model.schema.inputs[by], distinct(study.table[by])
+    if len(cells) > MOST_LABELS:
+        raise ValueError(f"it has {len(cells):,} segments, and the limit is {MOST_LABELS:,}")
+    coords = {} if field.labelled else {code: label for label, code in field.codes.items()}
+    rows = pd.Series(codes).groupby(codes).indices
+    return {coords.get(cell, cell): rows[code] for code, cell in enumerate(cells) if pd.notna(cell)}
+
+
+def _pulls(study: Study, rows: Any) -> pd.Series:
+    """Count each arm's outcomes among some rows."""
+    log, arms = study.log.take(rows[study.seen[rows]]), study.model.arms
+    inputs = {name: log.values(name) for name in arms.columns if name in log.columns}
+    count = log.own("count")
+    positions, weights = log.played(inputs, known=False)[1], log.values(count) if count else None
+    pulls = np.bincount(positions - NO_ARM, weights, len(arms) + 1)[1:]
+    return pd.Series(pulls.astype(int), arm_index(arms.labels))
 
 
 def _allocation(bandit: "bb.Bandit", context: Any) -> Any:
@@ -62,40 +119,37 @@ def _allocation(bandit: "bb.Bandit", context: Any) -> Any:
     return bandit.probabilities(context, available=points)
 
 
-def _context(pairs: list[str], model: Model) -> dict[str, Any] | None:
+def _context(pairs: list[str], model: Model, by: str | None) -> dict[str, Any]:
     context: dict[str, Any] = {}
     for pair in pairs:
         name, _, text = pair.partition("=")
         field = model.schema.input(name, "--context")
-        if field.labelled and not field.shape:
-            context[name] = read_label(text, field.codes)
-            continue
+        if name == by:
+            raise ValueError(f"--context cannot set {name!r}, as --by gives all its values")
+        if not text.strip():
+            raise ValueError(f"--context {name}= needs a value")
         try:
-            coded = text in field.codes
-            context[name] = text if coded else np.array(text.split(","), float).reshape(field.shape)
+            (context[name],) = parse_field(pd.Series([text], name=name), field, ".")
         except ValueError:
-            if field.codes:
-                field.one(text)
-            size = int(np.prod(field.shape))
-            needed = f"{size} numbers, with commas between them" if field.shape else "a number"
+            needed = f"one of {listing(field.codes)}" if field.codes else "a number"
             raise ValueError(f"--context {name}= needs {needed}, not {text!r}") from None
-    given = context.keys() | model.arms.columns.keys()
+    given = context.keys() | model.arms.columns.keys() | {by}
     if missing := [name for name in model.schema.reward_reads if name not in given]:
         options = " ".join(f"--context {name}=VALUE" for name in missing)
         raise ValueError(f"the reward depends on {listing(missing)}. Give {options}.")
-    return context or None
+    return context
 
 
-def _plots(study: Study, context: Any) -> dict[str, Any]:
-    bandit, model = study.bandit, study.model
-    plots = {"Expected reward by arm": partial(bb.plots.arms, bandit, context)}
+def _plots(study: Study, contexts: dict[Any, Any]) -> dict[str, Any]:
+    bandit, model, plots = study.bandit, study.model, {}
     inputs = [model.schema.inputs[name] for name in model.arms.columns]
-    if model.has_posterior and len(inputs) == 1 and not (inputs[0].shape or inputs[0].length):
-        plots[f"Expected reward by {inputs[0].name}"] = partial(
-            bb.plots.curve, bandit, None, context
-        )
+    for label, context in list(contexts.items())[:_MOST_PLOTTED]:
+        where = "" if label is None else f", in {label}"
+        plots[f"Expected reward by arm{where}"] = partial(bb.plots.arms, bandit, context)
+        if model.has_posterior and len(inputs) == 1 and not (inputs[0].shape or inputs[0].length):
+            curve = partial(bb.plots.curve, bandit, None, context)
+            plots[f"Expected reward by {inputs[0].name}{where}"] = curve
     # Rows of totals have no order to show.
-    single = study.count is None or study.table[study.count].max() <= 1
-    if single and study.seen().sum() > 20:
+    if 20 < study.seen.sum() == study.tally(study.seen) and None in contexts:
         plots["Allocation so far, in the order of the log"] = partial(bb.plots.allocation, bandit)
     return plots

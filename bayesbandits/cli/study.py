@@ -1,36 +1,33 @@
 """A bandit and a log for it, from a model file or from the log alone."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any
-from warnings import warn
 
 import numpy as np
 import pandas as pd
 
 import bayesbandits as bb
 from bayesbandits.cli import model_file
-from bayesbandits.cli.logs.cells import cell_error
-from bayesbandits.cli.logs.columns import USUAL_NAMES, LogFile, names_successes
-from bayesbandits.cli.logs.file import check_size
+from bayesbandits.cli.families import SEGMENT, choose_family, own_model
+from bayesbandits.cli.logs.columns import USUAL_NAMES, LogFile
+from bayesbandits.cli.logs.file import check_size, heading
 from bayesbandits.cli.logs.tables import read_for_model, read_plain
-from bayesbandits.data.history_table import unsettled
+from bayesbandits.data.cells import cell_error
 from bayesbandits.data.model import OUTCOME, Model
-from bayesbandits.data.rows import present
-from bayesbandits.data.tables import free_name
+from bayesbandits.data.reader import Table
 from bayesbandits.data.types import Array
-from bayesbandits.errors import listing
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def blaming(*paths: Any) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise ValueError(f"{', '.join(map(str, paths))}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -43,181 +40,126 @@ class Study:
     def model(self) -> Model:
         return self.bandit._loop.problem.model
 
-    @property
-    def count(self) -> str | None:
-        name = free_name("count", self.model.schema.fields)
-        return name if name in self.table else None
+    @cached_property
+    def log(self) -> Table:
+        return Table(self.table, self.model, "the log")
 
-    @property
-    def statuses(self) -> list[str]:
-        name = free_name("status", self.model.schema.fields)
-        return self.table[name].tolist() if name in self.table else [""] * len(self.table)
-
-    @property
-    def decided(self) -> Array:
-        return ~np.isin(self.statuses, ["past", "cancelled"])
-
-    def outcomes(self) -> list[Array]:
-        fields, rows = self.model.schema.outcomes, self.table.index
-        return [field.many_with_gaps(self.table[name], rows) for name, field in fields.items()]
-
+    @cached_property
     def seen(self) -> Array:
-        seen = np.any(list(map(present, self.outcomes())), 0)
-        statuses = np.where(self.decided & ~seen, "pending", self.statuses)
-        expires, columns = bool(self.bandit._loop.rules.silence), dict(self.table.items())
-        return seen & ~unsettled(statuses, columns, self.model.schema, expires)
+        seen = self.log.seen()
+        return seen & ~self.log.unsettled(seen, bool(self.bandit._loop.rules.silence))
 
     def tally(self, rows: Array) -> int:
-        return int(self.table[self.count][rows].fillna(1).sum() if self.count else rows.sum())
+        count = self.log.own("count")
+        return int(self.table[count][rows].fillna(1).sum() if count else rows.sum())
 
     def learn(self, rows: Array) -> None:
         if rows.any():
-            self.bandit.learn(self.table[rows], count=self.count)
+            self.bandit.learn(self.table[rows], count=self.log.own("count"))
 
 
-def prepare(arguments: Namespace) -> Study:
-    options, path = vars(arguments), arguments.log
-    named = {role: options[role] for role in USUAL_NAMES if options.get(role) is not None}
-    evaluating = arguments.command == "evaluate" or "propensity" in named
-    mark = {"point": ".", "comma": ","}.get(arguments.decimal)
-    file = LogFile(
-        path, named, arguments.encoding, mark, arguments.sheet, evaluating, arguments.no_totals
-    )
+def prepare(arguments: Namespace, train: float = 1.0) -> Study:
+    """The bandit is to `train` on that share of the log."""
+    options, paths = vars(arguments), arguments.logs
+    for path in paths:
+        with blaming(path):
+            if path.suffix.lower() == ".py":
+                raise ValueError("a log must follow the model file")
+            check_size(path)
     settings = {"seed": arguments.seed, "floor": arguments.floor}
-    with blaming(path):
-        if path.suffix.lower() == ".py":
-            raise ValueError("a log must follow the model file")
-        check_size(path)
-        if arguments.model is None:
-            if options.get("reward"):
-                raise ValueError("with no model file, the outcome is the reward. Use --outcome.")
-            table = read_plain(file)
-            if evaluating and "trials" in table:
-                raise ValueError("propensities need a row for each decision, not counts of trials")
-            unread = table.attrs.pop("unread", [])
-            model, words = _conjugate(table, arguments.family, arguments.minimize)
-            _check_unread(table, unread, arguments.family)
-    if arguments.model is None:
-        columns = ", ".join(f"{role} = {name}" for role, name in table.attrs.items())
-        facts = {"log": path.name, "columns": columns, "model": words}
-        return Study(bb.Bandit(model, **settings), _as_rounds(table), facts)
-    if flags := [f"--{name}" for name in ("trials", "family", "minimize") if options[name]]:
-        raise ValueError(f"{flags[0]} applies only with no model file")
-    names = model_file.load(arguments.model, "model")
-    with blaming(arguments.model):
-        bandit = model_file.bandit(names, **settings)
-    with blaming(path):
+    facts = {"log": ", ".join(path.name for path in paths)}
+    if arguments.model:
+        for name in ("trials", "family", "minimize", "wide"):
+            if options[name]:
+                raise ValueError(f"--{name} applies only with no model file")
+        names = model_file.load(arguments.model, "model")
+        with blaming(arguments.model):
+            bandit = model_file.bandit(names, **settings)
         extra = [options["reward"]] if options.get("reward") else []
-        table = read_for_model(file, bandit._loop.problem.model, extra)
-    return Study(bandit, table, {"log": path.name, "model": arguments.model.name})
+        read = partial(read_for_model, model=bandit._loop.problem.model, extra=extra)
+        return Study(bandit, _read_all(arguments, read), facts | {"model": arguments.model.name})
+    if options.get("reward"):
+        raise ValueError("with no model file, the outcome is the reward. Use --outcome.")
+    table = _read_all(arguments, read_plain)
+    facts["columns"] = ", ".join(f"{role} = {name}" for role, name in table.attrs.items())
+    with blaming(*paths):
+        if "propensity" in table and "trials" in table:
+            raise ValueError("propensities need a row for each decision, not counts of trials")
+        family, rounds = choose_family(table, arguments.family), _as_rounds(table)
+        early = np.arange(len(rounds)) < int(train * len(rounds))
+        model, facts["model"] = own_model(rounds, family, arguments.minimize, early)
+    if not ({"propensity", "status"} & set(rounds) or arguments.report):
+        rounds = _merged(rounds, family)  # nothing will ask for their order
+    return Study(bb.Bandit(model, **settings), rounds, facts)
 
 
-def _check_unread(table: pd.DataFrame, unread: list[str], family: str | None) -> None:
-    """Counts from unequal numbers of trials must not be compared as if they were measurements."""
-    name, binary = table.attrs["outcome"], table["outcome"].dropna().isin((0, 1)).all()
-    doubt = f"{listing(unread)} may be the trials" if unread else f"{name!r} may count successes"
-    remedy = "If so, name the trials' column with --trials."
-    if (
-        family is None
-        and not binary
-        and "trials" not in table
-        and (unread or names_successes(name))
-    ):
-        raise ValueError(f"{doubt}. {remedy} If each row is one trial, pass --family normal.")
-    if unread:
-        warn(f"each row counts as one trial, but {doubt}. {remedy}", stacklevel=1)
-
-
-def _family(table: pd.DataFrame, family: str | None) -> str:
-    outcomes = table["outcome"].dropna().rename(table.attrs["outcome"])
-    if "trials" in table:
-        if family not in (None, "bernoulli"):
-            raise ValueError(
-                f"--family {family} takes a row for each outcome, not counts of trials"
-            )
-        if not family and (odd := outcomes % 1 != 0).any() and not names_successes(outcomes.name):
-            raise cell_error(
-                outcomes,
-                odd.argmax(),
-                "is not a whole number. If it counts successes, pass --family bernoulli. A rate, "
-                "a mean or a total says nothing of the noise, so give a row for each outcome.",
-            )
-        return "bernoulli"
-    binary, counts = outcomes.isin((0, 1)), (outcomes >= 0) & (outcomes % 1 == 0)
-    # A stray 2 or 0.5 among clicks is likelier a slip than a sign of another family.
-    if family is None and not counts.all() and outcomes.eq(1).mean() <= (~binary).mean():
-        family = "normal"
-    if family in (None, "bernoulli") and not binary.all():
-        raise cell_error(
-            outcomes,
-            binary.argmin(),
-            "is not 0 or 1. For counts of successes, name the trials' column with --trials. "
-            "For events or measurements, pass --family poisson or --family normal.",
-        )
-    if family == "poisson" and not counts.all():
-        raise cell_error(outcomes, counts.argmin(), "must be a whole number from 0")
-    return family or "bernoulli"
-
-
-def _conjugate(table: pd.DataFrame, family: str | None, minimize: bool) -> tuple[Any, str]:
-    """Build independent arms, with priors that are weak on the scale of the outcomes."""
-    family, labels = _family(table, family), table["arm"].unique()
-    seen = table.dropna(subset="outcome")
-    folded = pd.Series([label.casefold() for label in labels])
-    if alike := labels[folded.duplicated(keep=False)].tolist():
-        warn(
-            f"the labels {listing(alike)} differ only in case, and count as separate arms",
-            stacklevel=1,
-        )
-    weights = seen.get("count", pd.Series(1.0, seen.index))
-    mean = weights @ seen["outcome"] / max(weights.sum(), 1)
-    if family == "bernoulli":
-        model, words = bb.bernoulli_model(labels), "a success rate for each arm"
-    elif family == "poisson":
-        model = bb.poisson_model(labels, beta=1 / (mean or 1))
-        words = "a Poisson rate for each arm"
-    else:
-        if not (seen.groupby("arm")["outcome"].nunique() > 1).any():
-            raise ValueError(
-                "no arm has two different outcomes, so there is no noise to judge by. Give one row "
-                "for each outcome, and not a mean or a total for each arm. For counts of "
-                "successes, name the trials' column with --trials."
-            )
-        spread = weights @ (seen["outcome"] - mean) ** 2 / max(weights.sum(), 1)
-        if not 0 < spread < np.inf:
-            raise ValueError("a Normal model needs outcomes that differ, by a finite amount")
-        model = _normal_model(labels, mean, spread)
-        words = "a Normal mean for each arm, equal noise"
-    arms = pd.DataFrame({"arm_index": range(len(labels))}, pd.Index(labels, name="arm"))
-    goal = "lowest" if minimize else "highest"
-    return bb.RewardModel(model, arms, minimize=minimize), f"{words}; the {goal} is best"
-
-
-def _normal_model(labels: Any, mean: float, spread: float) -> Any:
-    import pymc as pm
-
-    with pm.Model(coords={"arm": list(labels)}) as model:
-        noise = pm.math.sqrt(pm.InverseGamma("variance", 1.5, np.float64(spread / 2)))
-        mu = pm.Normal("mu", np.float64(mean), 5 * noise, dims="arm")
-        pm.Normal(OUTCOME, mu[pm.Data("arm_index", np.array([0]))], noise, observed=[0.0])
-    return model
+def _read_all(arguments: Namespace, read: Callable[[LogFile], pd.DataFrame]) -> pd.DataFrame:
+    """Read each file by itself, as it may have its own separator, decimal mark and totals."""
+    options, paths, tables = vars(arguments), arguments.logs, {}
+    named = {role: options[role] for role in USUAL_NAMES if options.get(role) is not None}
+    said = {
+        n: options[n] for n in ("encoding", "sheet", "no_totals", "no_counts", "wide", "family")
+    }
+    said["decimal"] = {"point": ".", "comma": ","}.get(arguments.decimal)
+    said["propensities"] = arguments.command == "evaluate" or "propensity" in named
+    unique = len({path.stem for path in paths}) == len(paths)
+    for path in paths:
+        # Propensities go with the order of the decisions, which a file for each arm has lost.
+        lends_name = len(paths) > 1 and not said["propensities"]
+        arm = (path.stem if unique else str(path)) if lends_name else None
+        with blaming(path):
+            table = tables[str(path)] = read(LogFile(path, named, arm=arm, **said))
+            first = next(iter(tables.values()))
+            one, other = (heading(t.attrs.get("outcome", "")) for t in (first, table))
+            if one != other or set(first) != set(table):
+                one, other = (", ".join(t.attrs.values() or t.columns) for t in (first, table))
+                raise ValueError(f"it has {other}, but {paths[0]} has {one}. Make them alike.")
+    if len(paths) > 1:
+        table = pd.concat(tables)
+        table.attrs = first.attrs
+    return table
 
 
 def _as_rounds(table: pd.DataFrame) -> pd.DataFrame:
-    """Split each row of counts into its successes and its failures."""
+    """Name the columns as the model does, and split counts into successes and failures."""
+    name, trials_name = table.attrs["outcome"], table.attrs.get("trials")
+    table = table.rename(columns={"outcome": OUTCOME, "by": SEGMENT})
+    keys = [key for key in ("arm", SEGMENT) if key in table]
+    for key in keys:
+        if table[key].dtype != "category":
+            table[key] = pd.Categorical(table[key], table[key].unique())
     if "trials" not in table:
-        return table.rename(columns={"outcome": OUTCOME})
-    repeats, rest = table.get("count", 1), table.drop(columns=["outcome", "trials"])
-    wins, trials = table["outcome"] * repeats, table["trials"] * repeats
-    # Shared credit gives fractions. Rounding each arm's running total loses at most half of one.
-    running = np.floor(wins.fillna(0).groupby(table["arm"]).cumsum().round(6) + 0.5)
-    wins = (running - running.groupby(table["arm"]).shift(fill_value=0)).where(wins.notna())
+        return table
+    repeats, written = table.get("count", 1), table[OUTCOME].rename(name)
+    wins, trials = written * repeats, table["trials"] * repeats
+    if (wins < 0).any():
+        raise cell_error(written, (wins < 0).argmax(), "counts successes, and cannot be negative")
+    cells = table.groupby(keys, observed=True).ngroup().to_numpy()
+    # Shared credit gives fractions. Rounding each running total loses at most half of one.
+    won = np.floor(wins.fillna(0).groupby(cells).cumsum().round(6) + 0.5)
+    lost = trials.where(wins.notna(), 0).groupby(cells).cumsum() - won
+    if (over := (lost.groupby(cells).transform("last") < 0) & (wins > trials)).any():
+        problem = f"is more than its {trials_name!r}, and so is the total of its {keys[-1]}"
+        raise cell_error(written, over.argmax(), problem)
+    # A success may be booked on another day than its trial, and then cancels a failure there.
+    lost = lost[::-1].groupby(cells[::-1]).cummin()[::-1].clip(lower=0)
+    won, lost = (total - total.groupby(cells).shift(fill_value=0) for total in (won, lost))
     parts = [
-        rest.assign(**{OUTCOME: value, "count": count})[rows]
+        table.drop(columns="trials").assign(**{OUTCOME: value, "count": count})[rows]
         for value, count, rows in [
-            (1.0, wins, wins > 0),
-            (0.0, trials - wins, trials > wins),
-            (np.nan, trials, wins.isna()),
+            (1.0, won, won > 0),
+            (0.0, lost, lost > 0),
+            (np.nan, trials, wins.isna() | (trials == 0)),
         ]
     ]
     return pd.concat(parts).sort_index(kind="stable")
+
+
+def _merged(rounds: pd.DataFrame, family: str) -> pd.DataFrame:
+    """Count the rows that are alike. A Normal of known noise reads only the outcomes' mean."""
+    keys = [rounds[key] for key in ("arm", SEGMENT) if key in rounds]
+    outcomes, counts = rounds[OUTCOME], rounds.get("count", pd.Series(1.0, rounds.index)).fillna(1)
+    keys.append((outcomes.isna() if family == "normal" else outcomes).rename("kind"))
+    table = pd.DataFrame({OUTCOME: outcomes * counts, "count": counts})
+    sums = table.groupby(keys, observed=True, dropna=False).sum(min_count=1).reset_index()
+    return sums.assign(**{OUTCOME: sums[OUTCOME] / sums["count"]}).drop(columns="kind")

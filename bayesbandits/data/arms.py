@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from decimal import Decimal
 from functools import cached_property
 from itertools import count
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from bayesbandits.data.fields import as_given
+from bayesbandits.data.labels import Lookup
 from bayesbandits.data.regions import Interval, Region, Simplex
 from bayesbandits.data.rounding import find_rows, same_rows
 from bayesbandits.data.schema import Schema
@@ -136,23 +136,9 @@ class Arms:
             return self.positions[label]
         raise ValueError(f"unknown arm {label!r} in {where}; the arms are {listing(self.labels)}")
 
-    def own_labels(self, labels: Sequence[Any]) -> list[Any]:
-        """Replace each number that is an arm's label but for rounding with that label."""
-        own, whole = self._numeric_labels
-        suspects = (a for a in labels if type(a) is not str and not (whole and type(a) is int))
-        if not own or not (
-            loose := list(set(filter(_is_number, suspects)) - self.positions.keys())
-        ):
-            return list(labels)
-        found = find_rows([np.array(loose, float)], [np.array(own, float)])
-        near = {label: own[i] for label, i in zip(loose, found.tolist(), strict=True) if i >= 0}
-        return [near.get(label, label) if _is_number(label) else label for label in labels]
-
     @cached_property
-    def _numeric_labels(self) -> tuple[list[Label], bool]:
-        """List the labels that are numbers, and tell whether they are all integers."""
-        numbers = list(filter(_is_number, self.labels))
-        return numbers, all(type(number) is int for number in numbers)
+    def lookup(self) -> Lookup:
+        return Lookup(self.positions)
 
     def matching(self, columns: Columns, n: int) -> list[Label | None]:
         """Name, for each row, the one arm that has its inputs, if there is one."""
@@ -179,13 +165,13 @@ class Arms:
             )
         elif isinstance(available, set | frozenset):
             # A set's order changes from one process to the next, and choices must not.
-            labels = self.own_labels(list(available))
+            labels = self.lookup.own(list(available))
             given, labels = {}, sorted(labels, key=lambda a: self.position(a, "available"))
         else:
             given = {}
         labels = read_labels(labels, "available")
         if not all(map(self.positions.__contains__, labels)):
-            labels = self.own_labels(labels)
+            labels = self.lookup.own(labels)
         if any(type(a) is bool for a in labels) and bool not in map(type, self.labels):
             raise ValueError("available must list the arms' labels, and cannot be a boolean mask")
         if not labels:
@@ -230,12 +216,6 @@ class Arms:
 
 def _is_region(value: Any) -> bool:
     return isinstance(value, Interval | Simplex)
-
-
-def _is_number(label: Any) -> bool:
-    """Leave out what a float cannot hold, such as a long id."""
-    number = isinstance(label, Real | Decimal) and not isinstance(label, bool | np.timedelta64)
-    return number and label == label and abs(label) < 2**53
 
 
 def arm_index(labels: Sequence[Label], name: str = "arm") -> pd.Index:

@@ -13,7 +13,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.linalg.blas import dasum
 
-from bayesbandits.data.tables import as_list, as_pandas, row_name
+from bayesbandits.data.labels import Lookup
+from bayesbandits.data.tables import as_list, as_pandas, distinct, row_name
 from bayesbandits.data.types import Array, Row
 from bayesbandits.errors import listing
 
@@ -43,6 +44,10 @@ class Field:
     def by_position(self) -> "Field":
         """The field for values that have been checked once, and so are labels no longer."""
         return replace(self, labelled=False) if self.labelled else self
+
+    @cached_property
+    def lookup(self) -> Lookup:
+        return Lookup(self.codes)
 
     @cached_property
     def _labels(self) -> Array:
@@ -89,23 +94,26 @@ class Field:
         return ValueError(f"{self.name!r}{where} {problem}")
 
     def _numbers(self, values: Any, rows: Sequence[Any] | None) -> Array:
-        if sparse.issparse(values):
-            values = values.toarray()
-        elif isinstance(values := as_pandas(values), pd.Series | pd.Index | pd.DataFrame):
+        values = values.toarray() if sparse.issparse(values) else as_pandas(values)
+        if isinstance(values, pd.DataFrame):
             values = values.to_numpy()
-        numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
-        if self.labelled:
-            values = as_list(values)
-        elif numeric and values.shape[1:] == self.shape:
-            return np.ma.filled(values.astype(float), np.nan)
-        numbers = np.empty((len(values), *self.shape))
-        for position, value in enumerate(values):
+        numeric = getattr(getattr(values, "dtype", None), "kind", "O") in "biuf"
+        if numeric and not self.labelled and values.shape[1:] == self.shape:
+            if isinstance(values, np.ndarray):
+                return np.ma.filled(values.astype(float), np.nan)
+            return pd.Series(values).to_numpy(float, True, np.nan)
+        if rows is None or self.shape:
+            codes, cells = np.arange(len(values)), as_list(values) if self.labelled else values
+        else:
+            codes, cells = distinct(values)
+        numbers = np.empty((len(cells), *self.shape))
+        for code, value in enumerate(cells):
             try:
-                numbers[position] = self._convert(value)
+                numbers[code] = self._convert(value)
             except (ValueError, OverflowError) as problem:
                 reason = "is too large" if isinstance(problem, OverflowError) else str(problem)
-                raise self._error(reason, rows, position) from None
-        return numbers
+                raise self._error(reason, rows, int((codes == code).argmax())) from None
+        return numbers if self.shape else numbers[codes]
 
     def _convert(self, value: Any) -> Any:
         if value is None or value is pd.NA or np.ma.is_masked(value):
@@ -119,8 +127,9 @@ class Field:
         ):
             return value
         if isinstance(value, str):
-            if value in self.codes and not self.shape:
-                return self.codes[value]
+            (label,) = self.lookup.own([value])
+            if label in self.codes and not self.shape:
+                return self.codes[label]
             expected = f"one of {listing(self.codes)}" if self.codes else "a number"
             raise ValueError(f"is the text {str(value)!r}; it must be {expected}")
         if sparse.issparse(value):
@@ -147,8 +156,9 @@ class Field:
             if isinstance(value, str) or not np.iterable(value) or len(value) != shape[0]:  # type: ignore[arg-type]
                 raise ValueError(f"must be labels in an array of shape {self.shape}")
             return [self._positions(item, shape[1:]) for item in as_list(value)]
-        if isinstance(value, Hashable) and value in self.codes:
-            return self.codes[value]
+        (label,) = self.lookup.own([value])
+        if isinstance(label, Hashable) and label in self.codes:
+            return self.codes[label]
         if pd.isna(value) is True:
             return np.nan
         like = "a label like" if self.open_dim else "one of"

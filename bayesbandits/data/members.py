@@ -13,6 +13,7 @@ import pandas as pd
 
 from bayesbandits.data.arms import is_label, read_labels
 from bayesbandits.data.fields import Field
+from bayesbandits.data.labels import label_text
 from bayesbandits.data.tables import as_list, as_pandas, is_frame
 from bayesbandits.data.types import Label
 from bayesbandits.errors import is_storable
@@ -29,17 +30,18 @@ def slots_for(members: int) -> int:
 
 def find_newcomers(fields: Iterable[Field], given: Iterable[Any]) -> Members:
     """Look through users' rows and tables, and leave whatever is wrong in them to their checks."""
-    found: dict[Any, dict[Label, None]] = {}
+    found: dict[Any, dict[Label, Label]] = {}
     for table in given:
         if type(table) is not dict:
             table = as_pandas(table) if is_frame(table) else table
             if not isinstance(table, Mapping | pd.Series | pd.DataFrame):
                 continue
         for field in fields:
-            for cell in _cells(table[field.name]) if field.name in table else ():
+            cells = _cells(table[field.name]) if field.name in table else ()
+            for cell in field.lookup.own(dict.fromkeys(cells)):
                 if cell not in field.codes and (label := as_member(cell, field)) is not None:
-                    found.setdefault(field.open_dim, {})[label] = None
-    return {dim: list(labels) for dim, labels in found.items()}
+                    found.setdefault(field.open_dim, {}).setdefault(label_text(label), label)
+    return {dim: list(labels.values()) for dim, labels in found.items()}
 
 
 def _cells(values: Any) -> Iterator[Label]:

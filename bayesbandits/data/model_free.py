@@ -1,5 +1,6 @@
 """Problems with no PyMC model: bare labels, or a table of mean rewards by hidden type."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from hashlib import sha256
 from typing import Any, Self
@@ -14,6 +15,22 @@ from bayesbandits.data.model import ARM, OUTCOME, Model
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.structure import Structure
 from bayesbandits.data.types import Array
+from bayesbandits.errors import ModelError
+
+_MODELS = frozenset(["Model", "RewardModel", "EstimatorModel"])  # by name, so as to import none
+
+
+def refuse_several_models(given: Any) -> None:
+    """Models can be hashed, so a list of them would pass for labels."""
+    items = given.values() if isinstance(given, Mapping) else given
+    kinds = set(map(type, items)) if isinstance(given, Mapping | list | tuple) else ()
+    if any(base.__name__ in _MODELS for kind in kinds for base in kind.__mro__):
+        raise ModelError(
+            "a bandit takes one model for all its arms, and not a model for each. Give each "
+            "parameter an entry for each arm, and index it by an input, as in "
+            'pm.Normal("mean", shape=2)[pm.Data("which", np.array([0]))]. Then pass '
+            'RewardModel(model, {"which": [0, 1]}).'
+        )
 
 
 class Labels(Model):

@@ -6,73 +6,52 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesbandits.data.arms import Arms, is_label
+from bayesbandits.data.cells import readings
 from bayesbandits.data.fields import Field
-from bayesbandits.data.history_table import (
-    is_history,
-    own_column,
-    own_columns,
-    refuse_successes_alone,
-    restored,
-    unsettled,
-)
 from bayesbandits.data.model import Model
+from bayesbandits.data.reader import Table
 from bayesbandits.data.rows import NO_ARM, Rows, present
-from bayesbandits.data.schema import Schema
-from bayesbandits.data.tables import as_list, read_table, row_name, take
-from bayesbandits.data.types import Array, Label
-from bayesbandits.errors import listing, require_storable, warn
+from bayesbandits.data.tables import marked, row_name
+from bayesbandits.data.types import Array, Columns
+from bayesbandits.errors import listing, warn
+
+COUNT_NAMES = ("count", "counts", "frequency", "freq")
 
 
-def read_past(table: Any, count: Any, model: Model, censored: bool = False) -> Rows:
+def read_past(given: Any, count: Any, model: Model, censored: bool = False) -> Rows:
     """If silence is `censored`, a history's pending rows may be its failures."""
-    schema, arms = model.schema, model.arms
-    given, rows = read_table(table, "the table")
-    given = schema.read_columns(given, rows, own_columns(given, schema))
-    outcomes = [name for name in schema.outcomes if name in given]
+    schema, arms, table = model.schema, model.arms, Table(given, model, "the table")
+    outcomes = [name for name in schema.outcomes if name in table.columns]
     if not outcomes:
         raise ValueError(
             f"the table has no column for the outcome {listing(schema.outcomes)}; "
-            f"its columns are {listing(given)}"
+            f"its columns are {listing(table.columns)}"
         )
-    arm = "arm" if "arm" in given and "arm" not in schema.fields else None
-    if is_history(given, schema):
-        given, rows = _without_pending(
-            restored(given, rows, model), rows, outcomes, schema, censored
-        )
-        arm = own_column("arm", given, schema)
-        count = own_column("count", given, schema) if count is None else count
-    elif count is None:
-        _warn_of_count(given, schema)
-    if arm and (lone := arms.lone_region):
-        given, arm = {lone: given[arm]} | given, None
-    counts = _counts(given, count, rows, schema)
-    columns = {
-        name: field.many_with_gaps(given[name], rows)
-        for name, field in schema.fields.items()
-        if name in given
-    }
+    if table.is_history:
+        table = _without_pending(table, censored)
+        count = table.own("count") if count is None else count
+    counts, arm = _counts(table, count), table.own("arm")
+    if arm and arms.lone_region:
+        table.columns.setdefault(arms.lone_region, table.columns.pop(arm))
+        arm = None
+    columns = {name: table.values(name) for name in schema.fields if name in table.columns}
+    # An arm input that has a column is taken as given, and a label supplies the others.
+    lacking = [name for name in arms.fixed if arm and name not in columns]
+    labels, positions = table.played(columns, known=bool(lacking))
     if arm:
-        labels = _fill_from_labels(as_list(given[arm]), columns, rows, arms)
-        _refuse_other_index(labels, columns, rows, model, given)
-    else:
-        labels = arms.matching(columns, len(rows))
+        _refuse_other_index(table, labels, positions, columns)
+    columns |= {name: arms.columns[name][positions].astype(float) for name in lacking}
     seen = {name: present(columns[name]) for name in outcomes}
     if (empty := ~np.any(list(seen.values()), axis=0)).any():
-        raise ValueError(
-            f"{listing(outcomes)} in {row_name(rows, empty.argmax())} is missing (NaN)"
-        )
+        raise ValueError(f"{listing(outcomes)} in {table.where(empty)} is missing (NaN)")
     for outcome in outcomes:
         for name in schema.outcome_reads[outcome] if seen[outcome].any() else ():
             if name not in columns:
-                instead = ", or a column 'arm' of labels" if name in arms.fixed else ""
-                raise ValueError(
-                    f"the table needs a column {name!r}{instead}; its columns are {listing(given)}"
-                )
+                table.require(name, ", or a column 'arm' of labels" * (name in arms.fixed))
             if (gaps := seen[outcome] & ~present(columns[name])).any():
-                raise ValueError(f"{name!r} in {row_name(rows, gaps.argmax())} is missing (NaN)")
+                raise ValueError(f"{name!r} in {table.where(gaps)} is missing (NaN)")
     past = Rows.past(labels, columns, counts)
-    refuse_impossible(past, model, rows)
+    refuse_impossible(past, model, table.rows)
     return past
 
 
@@ -88,22 +67,16 @@ def refuse_impossible(past: Rows, model: Model, names: Sequence[Any]) -> None:
             raise model.impossible(batch.outcome, batch.row(bad[0]), f" in {name(bad[0])}")
 
 
-def _without_pending(
-    given: dict[Any, Any], rows: Sequence[Any], outcomes: list[str], schema: Schema, censored: bool
-) -> tuple[dict[Any, Any], Sequence[Any]]:
+def _without_pending(table: Table, censored: bool) -> Table:
     """Leave out a history's decisions that still wait, unless the user has filled them in."""
-    statuses = np.array(as_list(given[own_column("status", given, schema)]), str)
-    taught = ~np.isin(statuses, ["pending", "cancelled"])
-    if taught.all() and not own_column("settled", given, schema):
-        return given, rows
-    values = [schema.outcomes[name].many_with_gaps(given[name], rows) for name in outcomes]
-    taught |= np.any(list(map(present, values)), 0)
-    statuses = np.where(taught & (statuses == "pending"), "observed", statuses)
-    refuse_successes_alone(statuses, values)
-    if (early := taught & unsettled(statuses, given, schema, censored)).any():
-        if censored and "expired" not in statuses:
+    seen = table.seen()
+    pending = table.has_status("pending") & ~seen
+    taught = ~pending & ~table.has_status("cancelled")
+    table.refuse_successes_alone(pending)
+    if (early := taught & table.unsettled(seen, censored)).any():
+        if censored and not table.has_status("expired").any():
             raise ValueError(
-                f"the history has {(statuses == 'pending').sum():,} pending decisions, and learn() "
+                f"the history has {pending.sum():,} pending decisions, and learn() "
                 "cannot keep their ages. Give them their outcomes or, to go on with the "
                 "experiment, use save() and load(), or set_model()."
             )
@@ -112,94 +85,55 @@ def _without_pending(
             "only the successes of those rounds are known. To keep them, use save() and load().",
             UserWarning,
         )
-        taught &= ~early
-    kept = np.flatnonzero(taught & (statuses != "cancelled"))
-    return {name: take(column, kept) for name, column in given.items()}, pd.Index(rows)[kept]
+    return table.take(taught & ~early)
 
 
-def _warn_of_count(given: dict[Any, Any], schema: Schema) -> None:
-    name = own_column("count", given, schema)
-    if name and set(map(str, as_list(given[name]))) - {"1", "1.0"}:
-        warn(
-            f"the column {name!r} is ignored. If it says how many times each row occurred, pass "
-            f"count={name!r}. If not, drop it.",
-            UserWarning,
-        )
-
-
-def _counts(given: dict[Any, Any], count: Any, rows: Sequence[Any], schema: Schema) -> Array:
+def _counts(table: Table, count: Any) -> Array:
+    given, fields = table.columns, table.model.schema.fields
     if count is None:
-        return np.ones(len(rows))
+        for name in given.keys() - fields.keys():
+            like_count = str(name).lower().rstrip("_") in COUNT_NAMES
+            if like_count and marked(given[name], lambda cell: readings(cell) != {1}).any():
+                warn(
+                    f"the column {name!r} is ignored. If it says how many times each row occurred, "
+                    f"pass count={name!r}. If not, drop it.",
+                    UserWarning,
+                )
+        return np.ones(len(table))
     if not isinstance(count, str) or count not in given:
         raise ValueError(f"count must name a column of the table ({listing(given)}), not {count!r}")
-    if count in schema.inputs or count in schema.outcomes:
+    if count in fields:
         raise ValueError(
             f"count={count!r} is a variable of the model, which already reads it. count is for a "
             "column that says how many times each row occurred."
         )
-    counts = Field(count, whole=True).many(given[count], rows)
+    counts = Field(count, whole=True).many(given[count], table.rows)
     if (counts < 0).any():
-        raise ValueError(f"{count!r} in {row_name(rows, int(counts.argmin()))} is negative")
+        raise ValueError(f"{count!r} in {table.where(counts < 0)} is negative")
     return counts
 
 
-def _fill_from_labels(
-    labels: list[Any], columns: dict[str, Array], rows: Sequence[Any], arms: Arms
-) -> list[Label | None]:
-    """Supply the arm inputs that have no column. One that has a column is taken as given."""
-    try:
-        known = arms.positions.keys() >= set(labels)
-    except TypeError:  # a cell that cannot be a label
-        known = False
-    labels = labels if known else arms.own_labels(labels)
-    for label in () if known else labels:
-        require_storable("a label in the table", label)
-    if lacking := [name for name in arms.fixed if name not in columns]:
-        if known:
-            positions = [arms.positions[label] for label in labels]
-        else:
-            positions = [arms.position(a, row_name(rows, i)) for i, a in enumerate(labels)]
-        columns |= {name: arms.columns[name][positions].astype(float) for name in lacking}
-    elif not known and not all(map(is_label, labels)):
-        pairs = zip(labels, arms.matching(columns, len(rows)), strict=True)
-        return [label if is_label(label) else match for label, match in pairs]
-    return labels
-
-
-def _refuse_other_index(
-    labels: list[Label | None],
-    columns: dict[str, Array],
-    rows: Sequence[Any],
-    model: Model,
-    given: Any,
-) -> None:
+def _refuse_other_index(table: Table, labels: Array, positions: Array, columns: Columns) -> None:
     """A dose may differ from its arm's. An index that differs would teach another arm."""
-    for name, own in model.arms.columns.items():
-        if name in given and own.ndim == 1 and model.schema.inputs[name].length is not None:
-            positions = np.array([model.arms.positions.get(a, NO_ARM) for a in labels], int)
-            differs = (positions != NO_ARM) & (np.abs(columns[name] - own[positions]) > 0)
-            if differs.any():
-                row = int(differs.argmax())
-                raise ValueError(
-                    f"{name!r} in {row_name(rows, row)} is {columns[name][row]:g}, but arm "
-                    f"{labels[row]!r} has {own[positions[row]]}. Drop the column that is wrong; "
-                    f"if the table comes from a model with other arms, that is {name!r}."
-                )
-            if len(model.arms.columns) == 1 and (positions == NO_ARM).any():
-                _warn_of_other_label(labels, name, columns[name], rows, model.arms)
-
-
-def _warn_of_other_label(
-    labels: list[Label | None], name: str, index: Array, rows: Sequence[Any], arms: Arms
-) -> None:
-    """An arm that this model lacks may have had the index that one of its own has."""
-    strange = [i for i, a in enumerate(labels) if a is not None and a not in arms.positions]
-    for row, match in zip(
-        strange, arms.matching({name: index[strange]}, len(strange)), strict=True
-    ):
-        if match is not None:
-            return warn(
-                f"{labels[row]!r} in {row_name(rows, row)} is not an arm, but by its {name!r} the "
-                f"row teaches arm {match!r}. If they are different arms, leave such rows out.",
+    arms, inputs = table.model.arms, table.model.schema.inputs
+    for name, own in arms.columns.items():
+        if name not in columns or own.ndim > 1 or inputs[name].length is None:
+            continue
+        differs = (positions != NO_ARM) & (np.abs(columns[name] - own[positions]) > 0)
+        if differs.any():
+            row = int(differs.argmax())
+            raise ValueError(
+                f"{name!r} in {table.where(differs)} is {columns[name][row]:g}, but arm "
+                f"{labels[row]!r} has {own[positions[row]]}. Drop the column that is wrong; "
+                f"if the table comes from a model with other arms, that is {name!r}."
+            )
+        # An arm that this model lacks may have had the index that one of its own has.
+        strange = (positions == NO_ARM) & pd.notna(labels) & np.isin(columns[name], own)
+        if len(arms.columns) == 1 and strange.any():
+            row = int(strange.argmax())
+            taught = arms.labels[(own == columns[name][row]).argmax()]
+            warn(
+                f"{labels[row]!r} in {table.where(strange)} is not an arm, but by its {name!r} the "
+                f"row teaches arm {taught!r}. If they are different arms, leave such rows out.",
                 UserWarning,
             )

@@ -9,8 +9,10 @@ import pandas as pd
 
 from bayesbandits.data.fields import PLAIN_NUMBERS
 from bayesbandits.data.ids import is_id
+from bayesbandits.data.model import Model
+from bayesbandits.data.reader import Table
 from bayesbandits.data.schema import Schema
-from bayesbandits.data.tables import is_table, read_table
+from bayesbandits.data.tables import is_table
 from bayesbandits.data.types import Columns, Row
 from bayesbandits.errors import listing
 
@@ -71,9 +73,9 @@ def read_values(report: Any, schema: Schema, known: Row | None = None) -> Row:
     }
 
 
-def read_many(reports: Any, n: int, schema: Schema) -> Columns:
+def read_many(reports: Any, n: int, model: Model) -> Columns:
     """Check the reports on n decisions, and return floats, with NaN where one lacks a value."""
-    outcomes = listing(schema.outcomes)
+    schema, outcomes = model.schema, listing(model.schema.outcomes)
     if isinstance(reports, list | tuple) and reports and isinstance(reports[0], Mapping):
         if not all(isinstance(report, Mapping) for report in reports):
             raise ValueError("some of the outcomes are dicts, and others are not")
@@ -88,15 +90,14 @@ def read_many(reports: Any, n: int, schema: Schema) -> Columns:
         reports = dict.fromkeys(schema.outcomes, reports)
         for conversion in schema.conversions if n else ():
             conversion.refuse_bare_number()
-    given, rows = read_table(reports, "the outcomes")
-    if len(rows) != n:
-        raise ValueError(f"there are {len(rows)} outcomes for {n} decisions")
-    given = schema.read_columns(given, rows)
-    if n and given.keys().isdisjoint(schema.outcomes):
-        raise ValueError(f"the table has {listing(given)}, but no outcome: {outcomes}")
-    kept = (name for name in given if name not in schema.raw_outcomes)
+    table = Table(reports, model, "the outcomes")
+    if len(table) != n:
+        raise ValueError(f"there are {len(table)} outcomes for {n} decisions")
+    if n and table.columns.keys().isdisjoint(schema.outcomes):
+        raise ValueError(f"the table has {listing(table.columns)}, but no outcome: {outcomes}")
+    kept = (name for name in table.columns if name not in schema.raw_outcomes)
     fields = (schema.outcomes.get(name) or schema.input(name, "the outcomes") for name in kept)
-    return {field.name: field.many_with_gaps(given[field.name], rows) for field in fields}
+    return {field.name: table.values(field.name) for field in fields}
 
 
 def require_same_order(decisions: Any, ids: list[Any], reports: Any) -> None:

@@ -13,13 +13,13 @@ def same_rows(values: Array, own: Array, positions: Array) -> Array:
     values, own = values.astype(float), own.astype(float)
     wanted = own[positions]
     gap, size = np.abs(values - wanted), np.maximum(np.abs(values), np.abs(wanted))
-    close = gap <= size * np.where(_is_single(values) | _is_single(wanted), _SINGLE, _DOUBLE)
+    close = gap <= size * np.where(is_single(values) | is_single(wanted), _SINGLE, _DOUBLE)
     close &= (values != values.round()) | (wanted != wanted.round())  # ids and counts are exact
     close |= ((values == 0) | (wanted == 0)) & (gap <= _noise_at_zero(own))
     return (close | (gap == 0)).all(tuple(range(1, values.ndim)))
 
 
-def _is_single(values: Array) -> Array:
+def is_single(values: Array) -> Array:
     """A float32 is known by its value, as it has long since been widened."""
     with np.errstate(over="ignore"):
         return values.astype(np.float32) == values

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import nan
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.schema import Schema
+from bayesbandits.data.tables import distinct
 from bayesbandits.data.types import Array, Label, Row
 
 NO_ARM = -1
@@ -34,11 +35,13 @@ class Rows:
     places: Array | None = None  # in the history, if they do not follow on from `start`
 
     @classmethod
-    def past(cls, labels: Sequence[Label | None], columns: dict[str, Array], count: Array) -> Self:
-        codes: dict[Label, int] = {}
-        arm = [NO_ARM if a is None else codes.setdefault(a, len(codes)) for a in labels]
-        unknown = np.full(len(count), nan)
-        return cls(list(codes), np.array(arm, int), columns, count.astype(float), unknown, unknown)
+    def past(cls, labels: Any, columns: dict[str, Array], count: Array) -> Self:
+        """`labels` has None for a row that is of no arm."""
+        codes, cells = distinct(labels)
+        named = np.array([label is not None for label in cells], bool)
+        arm, unknown = np.where(named, named.cumsum() - 1, NO_ARM), np.full(len(count), nan)
+        labels = [label for label in cells if label is not None]
+        return cls(labels, arm[codes], columns, count.astype(float), unknown, unknown)
 
     def __len__(self) -> int:
         return len(self.arm)

@@ -1,6 +1,6 @@
 """One view of the tables that users pass: pandas, polars, Arrow, or a dict of columns."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Sized
 from numbers import Integral
 from typing import Any
 
@@ -19,7 +19,10 @@ def _is_arrow(value: Any) -> bool:
 
 def as_pandas(value: Any) -> Any:
     """Convert a table or column of polars or pyarrow, and leave anything else as it is."""
-    return value.to_pandas(date_as_object=True) if _is_arrow(value) else value
+    if not _is_arrow(value):
+        return value
+    # Whole numbers with gaps would become floats, which round long ids.
+    return value.to_pandas(date_as_object=True, integer_object_nulls=True)
 
 
 def is_frame(value: Any) -> bool:
@@ -92,9 +95,43 @@ def as_list(column: Any) -> list[Any]:
     return column.tolist() if hasattr(column, "tolist") else list(column)
 
 
+def objects(values: Sequence[Any]) -> Array:
+    """Make a 1-D array, even of tuples."""
+    return np.fromiter(values, object, len(values))
+
+
+def distinct(column: Any) -> tuple[Array, list[Any]]:
+    """Return a code for each row, and the cell for each code, so that each is read only once."""
+    column = as_pandas(column)
+    if isinstance(column, pd.Series) and column.dtype != object:
+        codes, found = pd.factorize(column, use_na_sentinel=False)
+        return codes, found.tolist()
+    cells = as_list(column)
+    try:
+        places = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+    except TypeError:  # lists and arrays cannot be looked up
+        return np.arange(len(cells)), cells
+    return np.fromiter(map(places.get, cells), int, len(cells)), list(places)
+
+
+def marked(column: Any, test: Callable[[Any], Any]) -> Array:
+    codes, cells = distinct(column)
+    return np.array([bool(test(cell)) for cell in cells], bool)[codes]
+
+
 def row_name(rows: Sequence[Any], position: Any) -> str:
     name = rows[position]
-    return f"row {name.item() if isinstance(name, np.generic) else name!r}"
+    parts = name if isinstance(name, tuple) else [name]
+    plain = tuple(part.item() if isinstance(part, np.generic) else part for part in parts)
+    return f"row {plain if isinstance(name, tuple) else plain[0]!r}"
+
+
+def is_many(context: Any, inputs: Mapping[str, Any]) -> bool:
+    """Tell a table of contexts from one. A dict's values then have one axis more than an input."""
+    if not isinstance(context, Mapping):
+        return is_frame(context) or isinstance(context, list | tuple)
+    axes = {name: np.array(values, object).ndim for name, values in context.items()}
+    return any(name in inputs and axes[name] > len(inputs[name].shape) for name in axes)
 
 
 def require_few_contexts(given: Any) -> None:
@@ -112,7 +149,7 @@ def read_contexts(contexts: Any) -> Iterator[tuple[str, Any]]:
     """Yield the name and the values of each row, from a table or a list of dicts."""
     if is_table(contexts):
         given, rows = read_table(contexts, "the contexts")
-        columns = {n: np.asarray(c) if hasattr(c, "to_numpy") else c for n, c in given.items()}
+        columns = {name: _by_position(column) for name, column in given.items()}
         for position in range(len(rows)):
             yield row_name(rows, position), {n: c[position] for n, c in columns.items()}
     elif isinstance(contexts, str) or not np.iterable(contexts):
@@ -125,6 +162,12 @@ def read_contexts(contexts: Any) -> Iterator[tuple[str, Any]]:
             if position == MOST_AT_ONCE:
                 require_few_contexts(position + 1)
             yield f"row {position}", context
+
+
+def _by_position(column: Any) -> Any:
+    if isinstance(column, pd.Series):
+        return column.tolist()
+    return np.asarray(column) if hasattr(column, "to_numpy") else column
 
 
 def free_name(name: str, taken: Collection[str]) -> str:

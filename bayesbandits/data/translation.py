@@ -59,7 +59,7 @@ def translate(history: History, arms: Arms, model: Model) -> History:
 
 def _rounded_labels(labels: list[Label], arms: Arms) -> dict[Label, Label]:
     """Follow each label to the new arm that has it but for rounding, unless two would merge."""
-    moved = dict(zip(labels, arms.own_labels(labels), strict=True))
+    moved = dict(zip(labels, arms.lookup.own(labels), strict=True))
     claims = Counter(moved.values())
     return {old: new for old, new in moved.items() if claims[new] == 1}
 

@@ -176,7 +176,7 @@ def _check_played(loop: Loop, offer: Offer, row: int, played: Any, outcome: Any)
     elif is_label(played) and played == label:  # `available=` may have given it other inputs
         return None
     else:
-        position = arms.position(arms.own_labels([played])[0], "played")
+        position = arms.position(arms.lookup.own([played])[0], "played")
         _require_no_outcome(loop, row, "its arm cannot change")
         label, inputs = (
             arms.labels[position],
@@ -221,7 +221,7 @@ def cancel(loop: Loop, decision_id: Any) -> None:
 def update_many(loop: Loop, ids: list[Any], outcomes: Any, at: Any) -> None:
     def check(offer: Offer, fits: bool) -> list[Event]:
         history, model = loop.history, offer.problem.model
-        values = read_many(outcomes, len(ids), model.schema)
+        values = read_many(outcomes, len(ids), model)
         if not ids:
             return []
         when = _moment(loop, rows := history.find_many(ids), at)

@@ -163,7 +163,10 @@ def test_simulate(answer):
         ("recommend doses.py doses.csv --minimize", "only with no model file"),
         ("recommend linear.py rows.csv --outcome outcome", "row 2, column 'arm': 'A' is not among"),
         ("recommend coins.py events.csv --count n", "no column 'n'"),
-        ("recommend events.csv", "events.csv: row 3, column 'outcome': 5.* is not 0 or 1"),
+        (
+            "recommend events.csv --family bernoulli",
+            "events.csv: row 3, column 'outcome': 5.* is not 0 or 1",
+        ),
         ("recommend rows.csv --floor 0.7", "more than 1"),
         ("recommend rows.csv --seed -1", "--seed: must be a whole number"),
         ("recommend rows.csv --encoding klingon", "not a known text encoding"),

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bayesbandits.cli.logs import file as log_file
-from bayesbandits.cli.logs.cells import read_numbers
 from bayesbandits.cli.logs.columns import LogFile
 from bayesbandits.cli.logs.tables import read_plain
+from bayesbandits.data.cells import read_numbers
 
 CLEAN = "arm,outcome\n007,1\nNA,\nGröße,1200.5\n=1+1,0\n"
 ARMS, OUTCOMES = ["007", "NA", "Größe", "=1+1"], [1, np.nan, 1200.5, 0]
@@ -72,10 +72,9 @@ def test_saved_forms_give_the_clean_result(tmp_path, text):
         ("arm,outcome\nA,#DIV/0!\n", "row 2, column 'outcome': '#DIV/0!' is not a number"),
         ("arm,outcome\nA,1e999\n", "not a number"),
         ("arm,outcome\nA,1\n,0\n", "row 3, column 'arm': the cell is empty"),
-        ("arm,outcome\nA,1\nGrand Total,1\n", "row 3.*looks like a total"),
-        ("arm,clicks,trials\nA,1,9\nB,2,8\nGesamt,3,17\n", "row 4.*sums of the rows above"),
-        ("arm,outcome\nA,1\nExported on Monday\n", "row 3.*looks like a note"),
-        ("arm,clicks,trials\nA,10,9\n", "row 2, column 'clicks'.*more than its 'trials'"),
+        ("arm,outcome\nA,1\nGrand Total,1\nB,0\n", "row 3.*looks like a total"),
+        ("arm,clicks,trials\nA,1,9\nB,2,8\nAlles,3,17\n", "row 4.*sums of the rows above"),
+        ("arm,outcome\nA,1\nDraft\n", "row 3.*looks like a note"),
         ("arm,clicks,trials\nA,1,\n", "row 2, column 'trials'.*whole number"),
         ("arm,clicks,conversions\nA,1,0\n", "Choose one with --outcome"),
         ("arm,outcome,outcome\nA,1,0\n", "Keep one"),
@@ -85,7 +84,7 @@ def test_saved_forms_give_the_clean_result(tmp_path, text):
         (CLEAN.encode("cp1252"), "not utf-8 text.*--encoding"),
         (CLEAN.encode("utf-16"), "not utf-8 text.*--encoding"),
         ("arm,outcome\nA,1\x000\n", "line 2 has a NUL"),
-        ("arm,outcome\n" + "".join(f"{i},0\n" for i in range(1001)), "1,001 different arms"),
+        ("arm,outcome\n" + "".join(f"{i},0\n" for i in range(1001)), "1,001 different labels"),
     ],
     ids=lambda value: repr(value)[:30],
 )

@@ -1,28 +1,21 @@
 """Checks a log for off-policy evaluation."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bayesbandits.analysis.columns import crossed
 from bayesbandits.analysis.evaluation.offers import read_offers
 from bayesbandits.data.fields import Field, as_given
-from bayesbandits.data.history_table import (
-    is_history,
-    own_columns,
-    refuse_successes_alone,
-    restored,
-    unsettled,
-)
 from bayesbandits.data.model import Model
 from bayesbandits.data.past import refuse_impossible
+from bayesbandits.data.reader import Table
 from bayesbandits.data.rounding import find_rows, same_rows
-from bayesbandits.data.rows import Rows, present
-from bayesbandits.data.tables import as_list, free_name, read_table, row_name, take
+from bayesbandits.data.rows import Rows
+from bayesbandits.data.tables import free_name, row_name
 from bayesbandits.data.types import Array, Columns, Label, Row
 from bayesbandits.errors import Unsuitable, listing
 from bayesbandits.loop.view import View
@@ -78,7 +71,7 @@ class Log:
 
 
 def read_log(
-    table: Any,
+    given: Any,
     model: Model,
     reward: Any,
     bounds: Any,
@@ -89,67 +82,46 @@ def read_log(
 
     If the bandit `expires` its decisions, silence means failure in the log too.
     """
-    schema, (given, names) = model.schema, read_table(table, "the log")
-    given = schema.read_columns(given, names, own_columns(given, schema))
-    if is_history(given, schema):
-        given = restored(given, names, model)
-    arm, chance, status, count = (
-        free_name(name, schema.fields) for name in ("arm", "propensity", "status", "count")
-    )
+    schema, table = model.schema, Table(given, model, "the log")
     deciding = {*schema.reward_reads, *constrained}
     reads = {*deciding, *(n for ns in schema.outcome_reads.values() for n in ns)}
     inputs = [name for name in schema.inputs if name in reads and name not in model.arms.columns]
     if not isinstance(reward, str | None):
         raise ValueError(f"reward must name a column of the log, not {reward!r}")
+    chance = free_name("propensity", schema.fields)
     for name in [*schema.outcomes, *inputs, chance, *filter(None, [reward])]:
-        if name not in given:
-            raise ValueError(f"the log needs a column {name!r}; its columns are {listing(given)}")
-    outcomes = {n: f.many_with_gaps(given[n], names) for n, f in schema.outcomes.items()}
-    statuses = list(map(str, given.get(status, [""] * len(names))))
-    decided = np.array([s not in ("past", "cancelled") for s in statuses], bool)
-    complete = np.all([present(column) for column in outcomes.values()], 0)
-    filled = np.where(complete & np.equal(statuses, "pending"), "observed", statuses)
-    complete &= ~unsettled(filled, given, schema, expires)
-    refuse_blank_failures(decided, outcomes.values())
-    if len(kept := np.flatnonzero(decided & complete)) < 2:
+        table.require(name)
+    decided, complete = table.decided, table.seen(every=True)
+    complete &= ~table.unsettled(complete, expires)
+    table.refuse_successes_alone(decided)
+    table = table.take(decided & complete)
+    if len(table) < 2:
         raise ValueError(
             "the log needs at least two decisions that have their outcomes and have settled. "
             "If silence means failure, give the pending ones an outcome of 0."
         )
-    names = pd.Index(names)[kept]
-
-    def column(name: str, field: Field | None = None) -> Array:
-        return (field or Field(name)).many(take(given[name], kept), names)
-
-    if count in given and (repeated := column(count) != 1).any():
+    names, count = table.rows, table.own("count")
+    if count and (repeated := table.values(count) != 1).any():
         raise ValueError(
-            f"{count!r} in {row_name(names, repeated.argmax())} is not 1. Evaluation needs a row "
-            "for each decision."
+            f"{count!r} in {table.where(repeated)} is not 1. Evaluation needs a row for each "
+            "decision."
         )
-    propensity = checked_propensities(
-        Field(chance).many_with_gaps(take(given[chance], kept), names), names
-    )
-    labels = as_list(take(given[arm], kept)) if arm in given else None
-    # Another bandit may number its arms differently, so a label overrules an index.
-    own = [n for n in model.arms.columns if n in given and not (labels and schema.inputs[n].length)]
-    positions = _positions(labels, {n: column(n, schema.inputs[n]) for n in own}, names, model)
+    propensity, positions = checked_propensities(table.values(chance), names), _positions(table)
     columns = {name: values[positions] for name, values in model.arms.columns.items()}
-    columns |= {name: column(name, schema.inputs[name]) for name in inputs}
-    columns |= {name: values[kept] for name, values in outcomes.items()}
-    rows = Rows.past([None] * len(kept), columns, np.ones(len(kept)))
+    columns |= {name: table.values(name, gaps=False) for name in inputs}
+    columns |= {name: table.values(name) for name in schema.outcomes}
+    rows = Rows.past([None] * len(table), columns, np.ones(len(table)))
     refuse_impossible(rows, model, names)
-    rewards = column(reward) if reward else _rewards(rows, model)
+    rewards = table.values(reward, gaps=False).astype(float) if reward else _rewards(rows, model)
     if bounds is not None:
         bounds = checked_bounds(bounds, rewards, names)
     elif not reward:
         bounds = natural_bounds(columns, model)
     context = {name: columns[name] for name in inputs if name in deciding}
-    codes, offers = np.zeros(len(kept), int), list[tuple[int, ...] | None]([None])
-    if (offered := free_name("available", schema.fields)) in given:
-        cells = list(given[offered])
-        codes, offers = read_offers([cells[row] for row in kept], positions, names, model.arms)
+    codes, offers = read_offers(table, positions)
+    offered = free_name("available", schema.fields)
     # To a policy, the same inputs with other arms on offer are another context.
-    which, contexts = distinct_contexts(context | {offered: codes}, len(kept))
+    which, contexts = distinct_contexts(context | {offered: codes}, len(table))
     by_context = [offers[code] for code in contexts[offered]]
     return Log(
         model.arms.labels,
@@ -166,11 +138,6 @@ def read_log(
     )
 
 
-def refuse_blank_failures(decided: Array, outcomes: Iterable[Array]) -> None:
-    """In a log, any decision with no outcome is pending, whether or not a status says so."""
-    refuse_successes_alone(np.where(decided, "pending", "past"), outcomes)
-
-
 def checked_propensities(values: Array, names: Sequence[Any]) -> Array:
     if (bad := ~((values > 0) & (values <= 1))).any():
         value, where = values[bad.argmax()], row_name(names, bad.argmax())
@@ -182,31 +149,23 @@ def checked_propensities(values: Array, names: Sequence[Any]) -> Array:
     return values
 
 
-def _positions(labels: Any, inputs: dict[str, Array], names: Sequence[Any], model: Model) -> Array:
-    arms = model.arms
-    if labels is None:
-        if not inputs:
-            raise ValueError(f"the log needs a column 'arm' of labels, or {listing(arms.columns)}")
-        labels = arms.matching(inputs, len(names))
-        if None in labels:
-            where = row_name(names, labels.index(None))
-            raise ValueError(f"{listing(inputs)} in {where} does not tell which arm was played")
-    try:
-        positions = np.array([arms.positions[label] for label in labels])
-    except (KeyError, TypeError):
-        labels = arms.own_labels(labels)
-        positions = np.array([arms.position(a, row_name(names, i)) for i, a in enumerate(labels)])
+def _positions(table: Table) -> Array:
+    arms, fields, labelled = table.model.arms, table.model.schema.inputs, table.own("arm")
+    # Another bandit may number its arms differently, so a label overrules an index.
+    names = [n for n in arms.columns if n in table.columns and not (labelled and fields[n].length)]
+    if not (labelled or names):
+        raise ValueError(f"the log needs a column 'arm' of labels, or {listing(arms.columns)}")
+    inputs = {name: table.values(name, gaps=False) for name in names}
+    labels, positions = table.played(inputs, known=True)
     for name, values in inputs.items():
         own, wanted = arms.columns[name], arms.columns[name][positions]
         # A log may keep few digits, but must not have the very value of another arm.
-        same = np.isclose(values, wanted).reshape(len(names), -1).all(1)
+        same = np.isclose(values, wanted).reshape(len(table), -1).all(1)
         if (loose := np.flatnonzero(~same_rows(values, own, positions))).size:
             same[loose] &= find_rows([values[loose]], [own]) < 0
         if not same.all():
-            row = int(same.argmin())
-            raise ValueError(
-                f"{name!r} in {row_name(names, row)} is not that of arm {labels[row]!r}"
-            )
+            label = labels[same.argmin()]
+            raise ValueError(f"{name!r} in {table.where(~same)} is not that of arm {label!r}")
     return positions
 
 

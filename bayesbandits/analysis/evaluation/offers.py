@@ -7,43 +7,48 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bayesbandits.data.arms import Arms
-from bayesbandits.data.tables import row_name
+from bayesbandits.data.cells import is_blank
+from bayesbandits.data.reader import Table
+from bayesbandits.data.tables import as_list, distinct, row_name
 from bayesbandits.data.types import Array
 
 
-def read_offers(
-    cells: Sequence[Any], played: Array, names: Sequence[Any], arms: Arms
-) -> tuple[Array, list[tuple[int, ...] | None]]:
+def read_offers(table: Table, played: Array) -> tuple[Array, list[tuple[int, ...] | None]]:
     """Return each row's code, and by code the arms' positions, or None for all of them."""
-    positions = {str(label): at for at, label in enumerate(arms.labels)} | dict(arms.positions)
-    codes, offers, read = np.zeros(len(cells), int), dict[Any, int](), dict[Any, Any]()
-    for row, cell in enumerate(cells):
+    arms, name = table.model.arms, table.own("available")
+    if name is None:
+        return np.zeros(len(table), int), [None]
+    cells = as_list(table.columns[name])
+    codes, cells = distinct(
+        tuple(c) if isinstance(c, list | set | np.ndarray) else c for c in cells
+    )
+    offers = []
+    for code, cell in enumerate(cells):
         try:
-            key = tuple(cell) if isinstance(cell, list | set | np.ndarray) else cell
-            if key not in read:
-                read[key] = _offer(key, positions)
+            offers.append(_offer(cell, arms))
         except (KeyError, TypeError) as error:
             raise ValueError(
-                f"'available' in {row_name(names, row)} must list arms of the bandit, or be empty "
-                f"for all of them, but it has {error if isinstance(error, KeyError) else cell}"
+                f"'available' in {table.where(codes == code)} must list arms of the bandit, or be "
+                "empty for all of them, but it has "
+                f"{error if isinstance(error, KeyError) else cell}"
             ) from None
-        if (offer := read[key]) is not None and played[row] not in offer:
-            label = arms.labels[played[row]]
-            raise ValueError(f"{label!r} was played in {row_name(names, row)}, but not available")
-        codes[row] = offers.setdefault(offer, len(offers))
-    return codes, list(offers)
+    for row, (code, position) in enumerate(zip(codes.tolist(), played.tolist(), strict=True)):
+        if (offer := offers[code]) is not None and position not in offer:
+            where = row_name(table.rows, row)
+            raise ValueError(f"{arms.labels[position]!r} was played in {where}, but not available")
+    merged, offers = distinct(offers)
+    return merged[codes], offers
 
 
-def _offer(cell: Any, positions: dict[Any, int]) -> tuple[int, ...] | None:
-    if (not cell.strip()) if isinstance(cell, str) else pd.isna(cell) is True:
+def _offer(cell: Any, arms: Arms) -> tuple[int, ...] | None:
+    if is_blank(cell):
         return None
-    if cell in positions:
-        return (positions[cell],)
+    if (label := arms.lookup.parse(cell, ".")) in arms.positions:
+        return (arms.positions[label],)
     labels = _split(cell.strip()) if isinstance(cell, str) else cell
-    return tuple(sorted({positions[a if a in positions else str(a)] for a in labels}))
+    return tuple(sorted({arms.positions[arms.lookup.parse(label, ".")] for label in labels}))
 
 
 def _split(text: str) -> Sequence[Any]:

@@ -1,24 +1,15 @@
 """Finds a log file's columns by name, however they are spelled."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesbandits.cli.logs.cells import (
-    cell_error,
-    is_blank,
-    read_known,
-    read_label,
-    read_numbers,
-    read_texts,
-)
-from bayesbandits.cli.logs.file import heading, read_cells
-from bayesbandits.data.fields import Field
+from bayesbandits.cli.logs.file import Source, heading, read_cells
+from bayesbandits.data.cells import cell_error, read_numbers
+from bayesbandits.data.labels import label_text
+from bayesbandits.data.tables import distinct
 from bayesbandits.data.types import Array
 from bayesbandits.errors import listing
 
@@ -28,50 +19,39 @@ USUAL_NAMES = {
     "trials": ("trials", "impressions", "impr.", "visitors"),
     "count": ("count",),
     "propensity": ("propensity",),
+    "by": (),
 }
-
-_LIKE_TRIALS = re.compile(
-    r"(^|[\W_])(impr|imps|impressions|trials|visitors|visits|sessions|users|(page)?views|sends|sent"
-    r"|delivered|recipients|exposures|exposed|samples|sample_size|participants|attempts|reach)"
-    r"($|[\W_])|^(n|total|traffic|shown)$"
-)
-_LIKE_RATE = re.compile(r"%|/|(^|[\W_])(id|at|date|time|rate|ratio|share|per|value|cost)($|[\W_])")
-_LIKE_SUCCESSES = re.compile(r"conv|click|success|purchases|orders|sign.?ups|leads|installs")
-
-
-def names_successes(name: str) -> bool:
-    return bool(_LIKE_SUCCESSES.search(heading(name))) and not _LIKE_RATE.search(heading(name))
+MOST_LABELS = 1000  # of arms, or of segments
+# A control code, a spreadsheet's error, or a long id that a spreadsheet has rounded.
+_SPOILED = r"[\x00-\x1f\x7f-\x9f]|^#(?:ERROR|REF!|NAME\?|VALUE!)$|^\d(?:[.,]\d+)?[Ee]\+[12]\d$"
 
 
 @dataclass(frozen=True)
-class LogFile:
-    path: Path
-    named: dict[str, str]  # the columns that the user named, by their key in USUAL_NAMES
-    encoding: str = "utf-8"
-    decimal: str | None = None
-    sheet: str | None = None
+class LogFile(Source):
+    """A file, and what the user has said of its columns and rows."""
+
     propensities: bool = False  # whether they are needed
-    no_totals: bool = False  # the user's word that no row is a sum of others
+    no_totals: bool = False  # no row is a sum of others
+    no_counts: bool = False  # no row stands for several outcomes
+    wide: bool = False  # each column is an arm
+    family: str | None = None
+    arm: str | None = None  # of all the rows, if there is no column of arms
 
     def candidates(self, role: str) -> Sequence[str]:
-        return [self.named[role]] if role in self.named else USUAL_NAMES[role]
+        if role in self.named:
+            return [self.named[role]]
+        return () if self.no_counts and role in ("trials", "count") else USUAL_NAMES[role]
 
 
 class LogColumns:
-    def __init__(self, file: LogFile, names: Iterable[str], vectors: Iterable[str] = ()) -> None:
-        plain, stems = set(map(heading, names)), set(map(heading, vectors))
+    def __init__(self, file: LogFile, names: Iterable[str], measured: Collection[str]) -> None:
+        """Of the `names` that may be read, those that are `measured` never hold labels."""
+        self.file, self.cells = file, read_cells(file, names, measured)
+        self.header = [name for name in self.cells.columns if name]
 
-        def wanted(name: str) -> bool:
-            return name in plain or re.sub(r"_\d+$", "", name) in stems
-
-        cells = read_cells(file.path, wanted, file.encoding, file.sheet)
-        self._file, self._header = file, cells.attrs["header"]
-        self._cells = cells[~cells.map(is_blank).all(axis=1).astype(bool)]
-        self.rows = self._cells.index
-
-    def find(self, names: Sequence[str], role: str | None = None) -> pd.Series | None:
+    def find(self, names: Sequence[str], role: str | None = None) -> str | None:
         keys = set(map(heading, names))
-        found = [name for name in self._cells.columns if heading(name) in keys]
+        found = [name for name in self.header if heading(name) in keys]
         if len(names) == 1 and found.count(names[0]) == 1 < len(found):
             found = list(names)  # a model may have both n and N
         if len(found) > 1:
@@ -79,85 +59,44 @@ class LogColumns:
             raise ValueError(
                 f"the columns {listing(found)} could each be the {role or names[0]}. {remedy}"
             )
-        if not found and role in self._file.named:
+        if not found and role in self.file.named:
             raise self.lacks(names)
-        return self._cells[found[0]] if found else None
+        return found[0] if found else None
 
-    def role(self, role: str) -> pd.Series | None:
-        return self.find(self._file.candidates(role), role)
-
-    def lacks(self, names: Sequence[str], role: str | None = None) -> ValueError:
+    def lacks(self, names: Sequence[str], role: str | None = None, more: str = "") -> ValueError:
         remedy = f" Name the right one with --{role}." if role else ""
         return ValueError(
             f"it has no column {' or '.join(map(repr, names))}; its columns are "
-            f"{listing(self._header)}.{remedy}"
+            f"{listing(self.header)}.{remedy}{more}"
         )
 
-    def required(self, role: str) -> pd.Series:
-        if (column := self.role(role)) is None:
-            raise self.lacks(USUAL_NAMES[role], role)
-        return column
+    def numbers(self, name: str) -> Array:
+        return read_numbers(self.cells[name], self.file.decimal)
 
-    def like_trials(self, used: Iterable[str]) -> list[str]:
-        """Name the other columns whose headings suggest a number of trials."""
-        unread = {heading(name): name for name in self._header}
-        for name in used:
-            unread.pop(heading(name), None)
-        return [n for h, n in unread.items() if _LIKE_TRIALS.search(h) and not _LIKE_RATE.search(h)]
-
-    def refuse_split_thousands(self, column: pd.Series) -> None:
-        if (split := column.astype(str).str.fullmatch(r"0\d\d").to_numpy(bool)).any():
-            problem = "looks like the end of a number that a comma has split. Remove such commas."
-            raise cell_error(column, split.argmax(), problem)
-
-    def numbers(self, column: pd.Series) -> Array:
-        return read_numbers(column, self._file.decimal)
-
-    def counts(self, column: pd.Series, needed: Array) -> Array:
-        values = self.numbers(column)
+    def counts(self, name: str, needed: Array) -> Array:
+        values = self.numbers(name)
         whole = (values >= 0) & (values == values.round())
         if (bad := ~whole & (needed | ~np.isnan(values))).any():
-            raise cell_error(column, bad.argmax(), "must be a whole number from 0")
+            raise cell_error(self.cells[name], bad.argmax(), "must be a whole number from 0")
         return values
 
-    def field(self, field: Field, names: Sequence[str], role: str | None) -> Any:
-        column = self.find(names, role)
-        if field.shape:
-            return self._vectors(field, column)
-        if column is None:
-            return None
-        if field.labelled:
-            return self._labels(field, column)
-        if field.codes:
-            return self._coded(field, column)
-        return self.numbers(column)
-
-    def _labels(self, field: Field, column: pd.Series) -> Array:
-        given, labels = ~column.map(is_blank).to_numpy(bool), np.full(len(column), None)
-        if not field.open_dim:
-            labels[given] = read_known(column[given], field.codes, self._file.decimal)
-            return labels
-        texts = read_texts(column[given])
-        by_text = {text: read_label(text, field.codes) for text in set(texts)}
-        labels[given] = [by_text[text] for text in texts]
-        return labels
-
-    def _coded(self, field: Field, column: pd.Series) -> Array:
-        """Read an index, given as its coords or else as numbers, as `history` writes it."""
-        given, values = ~column.map(is_blank).to_numpy(bool), np.full(len(column), np.nan)
-        numbered = all(text.isdecimal() for text in set(read_texts(column[given])))
-        if numbered and not any(code.isdecimal() for code in field.codes):
-            return self.numbers(column)
-        values[given] = [field.codes[label] for label in read_known(column[given], field.codes)]
-        return values
-
-    def _vectors(self, field: Field, whole: pd.Series | None) -> list[Any] | None:
-        names = [f"{field.name}[{i}]" for i in range(int(np.prod(field.shape)))]
-        if whole is not None and not any(isinstance(cell, str) for cell in whole):
-            return whole.tolist()  # Parquet has lists
-        parts = [self.find([name]) for name in names]
-        if whole is None and all(part is None for part in parts):
-            return None
-        if lacking := [name for name, part in zip(names, parts, strict=True) if part is None]:
-            raise self.lacks(lacking[:1])
-        return list(np.column_stack(list(map(self.numbers, parts))).reshape(-1, *field.shape))
+    def labels(self, name: str, blank: str = "") -> pd.Categorical:
+        """Read labels that no model lists, in the order that they first appear."""
+        codes, cells = distinct(self.cells[name])
+        if len(cells) > MOST_LABELS:
+            raise ValueError(
+                f"the column {name!r} has {len(cells):,} different labels, and the limit is "
+                f"{MOST_LABELS:,}"
+            )
+        texts = pd.Series([label_text(cell) or blank for cell in cells], dtype=object)
+        for bad, problem in [
+            (texts == "", "is empty"),
+            (
+                texts.str.contains(_SPOILED),
+                "is an error or a rounded id, or holds a line break or control code",
+            ),
+        ]:
+            if bad.any():
+                raise cell_error(self.cells[name], (codes == bad.argmax()).argmax(), problem)
+        merged, labels = distinct(texts)
+        return pd.Categorical.from_codes(merged[codes], labels)

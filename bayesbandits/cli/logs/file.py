@@ -6,8 +6,9 @@ import re
 import unicodedata
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
@@ -15,10 +16,22 @@ from typing import Any
 
 import pandas as pd
 
+from bayesbandits.data.cells import is_blank, readings
+from bayesbandits.data.labels import label_text
+from bayesbandits.data.tables import marked
 from bayesbandits.errors import listing
 
 MOST_ROWS, MOST_BYTES = 1_000_000, 200_000_000
 _HEADER_WITHIN, _SEPARATORS = 50, ",;\t|"
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    named: dict[str, str]  # the columns that the user named, by their role
+    encoding: str = "utf-8"
+    decimal: str | None = None
+    sheet: str | None = None
 
 
 def heading(name: Any) -> str:
@@ -35,24 +48,23 @@ def check_size(path: Path) -> None:
     _limit(path.stat().st_size, MOST_BYTES, "bytes")
 
 
-def read_cells(
-    path: Path, wanted: Callable[[str], bool], encoding: str = "utf-8", sheet: str | None = None
-) -> pd.DataFrame:
-    """Return the columns whose headings are wanted, with rows numbered as in a spreadsheet.
+def read_cells(source: Source, names: Iterable[str], measured: Collection[str]) -> pd.DataFrame:
+    """Return the cells below the header, with rows numbered as in a spreadsheet.
 
-    Text is left as it is written. An empty cell is "" or null. The table's `attrs["header"]` names
-    all the file's columns.
+    The header is found by the `names` that it may have, and their text is left as it is written.
+    Columns from `attrs["width"]` on lie beyond the header.
     """
-    check_size(path)
-    if (kind := path.suffix.lower()) in (".xls", ".ods", ".numbers", ".json", ".gz", ".zip"):
+    check_size(source.path)
+    wanted, kind = set(map(heading, names)), source.path.suffix.lower()
+    if kind in (".xls", ".ods", ".numbers", ".json", ".gz", ".zip"):
         raise ValueError(f"{kind} files are not read. Save it as CSV, xlsx or Parquet.")
-    if sheet is not None and kind not in (".xlsx", ".xlsm"):
+    if source.sheet is not None and kind not in (".xlsx", ".xlsm"):
         raise ValueError("--sheet applies only to xlsx files")
     if kind in (".parquet", ".pq"):
-        return _read_parquet(path, wanted)
+        return _read_parquet(source.path)
     if kind in (".xlsx", ".xlsm"):
-        return _read_workbook(path, wanted, sheet)
-    return _read_text(path, wanted, encoding)
+        return _read_workbook(source.path, wanted, source.sheet)
+    return _read_text(source, wanted, set(map(heading, measured)))
 
 
 def _limit(size: int, most: int, unit: str) -> None:
@@ -63,32 +75,36 @@ def _limit(size: int, most: int, unit: str) -> None:
         )
 
 
-def _find_header(rows: Iterable[tuple[Any, Sequence[Any]]], wanted: Callable[[str], bool]) -> Any:
-    """Return the first row to name two wanted columns, or of the next best."""
+def _find_header(rows: Sequence[Sequence[Any]], wanted: set[str]) -> tuple[Any, int]:
+    """Return the merit and the position of the row that is most like a header.
 
-    def merit(row: tuple[Any, Sequence[Any]]) -> tuple[int, int]:
-        names = {heading(cell) for cell in row[1]} - {""}
-        return (2, 0) if (found := sum(map(wanted, names))) > 1 else (found, len(names))
-
-    best = max(rows, key=merit, default=(None, ()))
-    if not any(merit(best)):
+    A title may mention the columns too, but the header has values right below its names.
+    """
+    filled = [(at, row) for at, row in enumerate(rows) if not all(map(is_blank, row))]
+    if not filled:
         raise ValueError("it is empty")
-    return best
+    ranks = []
+    for (at, row), (_, below) in zip(filled, [*filled[1:], (0, [])], strict=True):
+        names, lower = ({heading(cell) for cell in cells} - {""} for cells in (row, below))
+        found = len(names & wanted)
+        has_values = len(lower & wanted) < 2 and len(below) > 1
+        words = sum(not is_blank(cell) and not readings(cell) for cell in row)
+        merit = (2, has_values, found) if found > 1 else (found and len(names) > 1, words, 0)
+        ranks.append((merit, -at))
+    merit, at = max(ranks)
+    return merit, -at
 
 
-def _below_header(
-    cells: pd.DataFrame, header: Sequence[Any], first: int, wanted: Callable[[str], bool]
-) -> pd.DataFrame:
+def _below_header(cells: pd.DataFrame, header: Sequence[Any], first: int) -> pd.DataFrame:
     _limit(len(cells), MOST_ROWS, "rows")
-    names = [str(name).strip() for name in header]
-    kept = [position for position, name in enumerate(names) if wanted(heading(name))]
-    table = cells.iloc[:, kept].set_axis([names[position] for position in kept], axis=1)
-    table.index = pd.RangeIndex(first, first + len(table))
-    table.attrs["header"] = [name for name in names if name]
+    names = [str(name).strip() for name in header] + [""] * (cells.shape[1] - len(header))
+    table = cells.set_axis(names, axis=1).set_axis(pd.RangeIndex(first, first + len(cells)))
+    table.attrs = {"width": len(names)}
     return table
 
 
-def _read_text(path: Path, wanted: Callable[[str], bool], encoding: str) -> pd.DataFrame:
+def _read_text(source: Source, wanted: set[str], measured: set[str]) -> pd.DataFrame:
+    path, encoding = source.path, source.encoding
     remedy = "Save it as CSV UTF-8, or name its encoding, as in --encoding cp1252 or utf-16."
     try:
         text = path.read_text(encoding).removeprefix("\ufeff")
@@ -99,56 +115,68 @@ def _read_text(path: Path, wanted: Callable[[str], bool], encoding: str) -> pd.D
     if "\0" in text:  # pandas would silently cut the cell there
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ValueError(f"line {line} has a NUL character, so it is not {encoding} text. {remedy}")
-    (separator, above), header = _find_header(_opening_rows(text), wanted)
-    width = max(position for position, name in enumerate(header, 1) if name.strip())
+    tops = {mark: _rows(text[:131_000], mark, 2 * _HEADER_WITHIN) for mark in _SEPARATORS}
+    found = {mark: _find_header(rows[:_HEADER_WITHIN], wanted) for mark, rows in tops.items()}
+    separator = max(found, key=lambda mark: found[mark][0])
+    above = found[separator][1]
+    header, *opening = tops[separator][above:]
+    # pandas miscounts the rows to skip if one holds a line break, so they are cut off here.
+    lines = io.StringIO(text[:131_000])
+    list(islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), above + 1))
+    closing = [line.split(separator) for line in text[-2000:].splitlines()]
+    # Spare columns hold the commas of a note, and catch the rows that are too long.
+    columns = range(max(len(header) + 1, *map(len, opening + closing)))
+    as_text = [at for at, name in enumerate(header) if heading(name) in wanted]
+    for at in [at for at in as_text if heading(header[at]) in measured and source.decimal != ","]:
+        cells = (row[at] for row in opening if at < len(row))
+        if any(re.fullmatch(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))", cell) for cell in cells):
+            as_text.remove(at)  # its decimal mark is settled, so pandas may read its numbers
     try:
-        cells = pd.read_csv(
-            io.BytesIO(text.encode()),
-            sep=separator,
-            names=range(len(header) + 1),  # a spare column, to catch rows that are too long
-            skiprows=above,
-            nrows=MOST_ROWS + 2,
-            dtype=object,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        ).iloc[1:]
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            cells = pd.read_csv(
+                io.BytesIO(text[lines.tell() :].encode()),
+                sep=separator,
+                names=columns,
+                nrows=MOST_ROWS + 1,
+                dtype=dict.fromkeys([*as_text, *columns[len(header) :]], object),
+                keep_default_na=False,
+                na_values={at: [""] for at in range(len(header)) if at not in as_text},
+                skip_blank_lines=False,
+                skipinitialspace=True,
+            )
     except pd.errors.ParserError as error:
         reason = str(error).strip().rpartition("C error: ")[2]
-        if found := re.search(r"fields in line (\d+)", reason):
-            raise _too_long(int(found[1]), separator) from None
-        if found := re.search(r"inside string starting at row (\d+)", reason):
-            reason = f"a quotation mark in row {int(found[1]) + 1} is never closed"
+        if place := re.search(r"fields in line (\d+)", reason):
+            raise too_long(int(place[1]) + above + 1) from None
+        if place := re.search(r"inside string starting at row (\d+)", reason):
+            reason = f"a quotation mark in row {int(place[1]) + above + 2} is never closed"
         raise ValueError(reason) from None
-    for position in range(width, len(header) + 1):
-        if stray := [cell for cell in cells[position].unique() if cell.strip()]:
-            raise _too_long(cells[position].isin(stray).argmax() + above + 2, separator)
+    table = _below_header(cells, header, above + 2)
+    width = table.attrs["width"] = max(at for at, name in enumerate(header, 1) if name.strip())
     if separator == "," and re.fullmatch("(note|comment|remark)s?", heading(header[width - 1])):
-        _refuse_spill(cells.iloc[:, :width], above)
-    return _below_header(cells, header, above + 2, wanted)
+        _refuse_spill(table.iloc[:, :width])
+    return table
 
 
-def _refuse_spill(cells: pd.DataFrame, above: int) -> None:
+def _refuse_spill(cells: pd.DataFrame) -> None:
     """An unquoted 12,500 pushes the last number of its row into the empty column of notes."""
-    for row, *texts in cells[cells.iloc[:, -1].str.fullmatch(r"[\d.]+")].itertuples():
-        if re.search(r",[1-9]\d{0,2},\d{3}(\.\d+)?,", f",{','.join(texts)},"):
+    for row, *texts in cells[marked(cells.iloc[:, -1], readings)].itertuples():
+        if re.search(r",[1-9]\d{0,2},\d{3}(\.\d+)?,", f",{','.join(map(label_text, texts))},"):
             raise ValueError(
-                f"row {row + above + 1} has a number among the notes, so a comma may have split "
-                "one of its cells. Remove the commas from numbers, or else the notes."
+                f"row {row} has a number among the notes, so a comma may have split one of its "
+                "cells. Remove the commas from numbers, or else the notes."
             )
 
 
-def _opening_rows(text: str) -> Iterator[tuple[tuple[str, int], list[str]]]:
-    for separator in _SEPARATORS:
-        rows = csv.reader(io.StringIO(text[:131_000]), delimiter=separator, skipinitialspace=True)
-        for above, row in enumerate(islice(rows, _HEADER_WITHIN)):
-            yield (separator, above), row
+def _rows(text: str, separator: str, most: int) -> list[list[str]]:
+    rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    return list(islice(rows, most))
 
 
-def _too_long(row: int, separator: str) -> ValueError:
+def too_long(row: int) -> ValueError:
     return ValueError(
         f"row {row} has more cells than the header has names. Name every column, and put any "
-        f"value that holds {separator!r} in quotation marks."
+        "value that holds the separator in quotation marks."
     )
 
 
@@ -165,7 +193,7 @@ def _reading(kind: str, package: str) -> Iterator[None]:
         raise ValueError(f"it is damaged, or is not {kind} ({error})") from None
 
 
-def _read_workbook(path: Path, wanted: Callable[[str], bool], sheet: str | None) -> pd.DataFrame:
+def _read_workbook(path: Path, wanted: set[str], sheet: str | None) -> pd.DataFrame:
     options: dict[str, Any] = {"header": None, "dtype": object, "na_filter": False}
     with _reading("xlsx", "openpyxl"), zipfile.ZipFile(path) as archive:
         size = sum(part.file_size for part in archive.infolist())
@@ -174,33 +202,27 @@ def _read_workbook(path: Path, wanted: Callable[[str], bool], sheet: str | None)
         tops = pd.read_excel(path, None, nrows=_HEADER_WITHIN, engine="openpyxl", **options)
     if sheet is None:
         filled = [name for name, top in tops.items() if not top.empty]
-        likely = [n for n in filled if any(map(wanted, map(heading, tops[n].to_numpy().flat)))]
+        likely = [n for n in filled if wanted & set(map(heading, tops[n].to_numpy().flat))]
         if len(choices := likely or filled or list(tops)[:1]) > 1:
             raise ValueError(f"the sheets {listing(choices)} could each be the log. Use --sheet.")
         (sheet,) = choices
     elif sheet not in tops:
         raise ValueError(f"it has no sheet {sheet!r}; its sheets are {listing(tops)}")
-    above, header = _find_header(enumerate(tops[sheet].to_numpy().tolist()), wanted)
+    above = _find_header(tops[sheet].to_numpy().tolist(), wanted)[1]
     with _reading("xlsx", "openpyxl"):
         cells = pd.read_excel(path, sheet, engine="openpyxl", **options)
     # With na_filter off, only an error such as #DIV/0! is null, and it must not pass for empty.
     cells = cells.iloc[above + 1 :].where(cells.notna(), "#ERROR")
-    return _below_header(cells, header, above + 2, wanted)
+    return _below_header(cells, tops[sheet].iloc[above].tolist(), above + 2)
 
 
-def _read_parquet(path: Path, wanted: Callable[[str], bool]) -> pd.DataFrame:
+def _read_parquet(path: Path) -> pd.DataFrame:
     with _reading("Parquet", "pyarrow"):
         parquet = import_module("pyarrow.parquet")
         facts = parquet.read_metadata(path)
-        header = facts.schema.to_arrow_schema().names
     _limit(facts.num_rows, MOST_ROWS, "rows")
     size = sum(facts.row_group(i).total_byte_size for i in range(facts.num_row_groups))
     _limit(size, MOST_BYTES, "bytes when unpacked")
     with _reading("Parquet", "pyarrow"):
-        columns = [name for name in header if wanted(heading(name))]
-        cells = parquet.read_table(path, columns=columns).to_pandas(
-            ignore_metadata=True, integer_object_nulls=True
-        )
-    table = _below_header(cells, columns, 1, wanted)
-    table.attrs["header"] = header
-    return table
+        cells = parquet.read_table(path).to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    return _below_header(cells, cells.columns, 1)

@@ -1,97 +1,108 @@
 """Turns a log file into a table for `Bandit.learn` or `evaluate`."""
 
+import re
 from collections.abc import Sequence
+from math import prod
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from bayesbandits.cli.logs.cells import (
-    cell_error,
-    read_known,
-    read_texts,
-)
 from bayesbandits.cli.logs.columns import USUAL_NAMES, LogColumns, LogFile
+from bayesbandits.cli.logs.counts import LIKE_KEY, settle_counts
+from bayesbandits.cli.logs.file import heading
+from bayesbandits.cli.logs.margins import keep_data
 from bayesbandits.cli.logs.totals import refuse_totals
+from bayesbandits.data.cells import cell_error
+from bayesbandits.data.fields import Field
+from bayesbandits.data.labels import label_text
 from bayesbandits.data.model import Model
-from bayesbandits.data.tables import free_name
-from bayesbandits.errors import listing, warn
+from bayesbandits.data.reader import STATUSES
+from bayesbandits.data.tables import free_name, marked
+from bayesbandits.data.written import parse_field, parse_labels
+from bayesbandits.errors import listing
 
-MOST_ARMS = 1000
-_STATUSES = ("pending", "observed", "expired", "past", "cancelled")
+_ARM_SUFFIX = re.compile(r"((?<![a-z])[a-z]|\d+)$|^(control|treatment|test)$")
 
 
 def read_plain(file: LogFile) -> pd.DataFrame:
-    """Read "arm" and "outcome", and whichever of "trials", "count" and "propensity" are there.
-
-    The table's `attrs` map those to the file's own names. With no trials, "unread" lists the
-    columns that look like them.
-    """
+    """Read a column for each role in USUAL_NAMES that is there. `attrs` has the file's names."""
+    roles = [role for role in USUAL_NAMES if role != "propensity" or file.propensities]
     names = [name for role in USUAL_NAMES for name in file.candidates(role)]
-    columns = LogColumns(file, [*names, "status", *["available"] * file.propensities])
-    found = {role: columns.required(role) for role in ("arm", "outcome")}
-    for role in ("trials", "count"):
-        column = columns.role(role)
-        if column is not None and all(column.name != other.name for other in found.values()):
-            found[role] = column
-    if found["arm"].name == found["outcome"].name:
-        raise ValueError(f"the column {found['arm'].name!r} cannot be both the arm and the outcome")
-    if not len(columns.rows):
-        raise ValueError("it has no rows below its header")
-    table = pd.DataFrame({"arm": read_texts(found["arm"])}, columns.rows, dtype=object)
-    if (arms := table["arm"].nunique()) > MOST_ARMS:
-        raise ValueError(
-            f"the column {found['arm'].name!r} has {arms:,} different arms, and the limit is "
-            f"{MOST_ARMS:,}"
-        )
-    table["outcome"] = columns.numbers(found["outcome"])
-    seen = table["outcome"].notna().to_numpy()
+    measured = [*file.candidates("outcome"), *file.candidates("propensity")]
+    log, found = LogColumns(file, [*names, "status", "available"], measured), dict[str, str]()
+    for role in sorted(roles, key=lambda role: role not in file.named):
+        name = log.find(file.candidates(role), role)
+        if name in found.values() and role in file.named:
+            other = next(other for other in found if found[other] == name)
+            raise ValueError(f"the column {name!r} cannot be both --{other} and --{role}")
+        if name is not None and name not in found.values():
+            found[role] = name
+    if file.wide or not found.keys() - {"by"}:
+        return _read_wide(log, found.get("by"))
+    for role in ["arm"] * (file.arm is None) + ["outcome"] + ["propensity"] * file.propensities:
+        if role not in found:
+            raise log.lacks(USUAL_NAMES[role], role)
+    sums = [found[role] for role in ("trials", "count", "outcome") if role in found]
+    keep_data(log, list(found.values()), found.get("arm"), sums[:1] if "count" in found else sums)
+    settle_counts(log, found, None)
+    arms = log.labels(found["arm"]) if "arm" in found else file.arm
+    table = pd.DataFrame({"arm": arms, "outcome": log.numbers(found["outcome"])}, log.cells.index)
     for role in ("trials", "count"):
         if role in found:
-            table[role] = columns.counts(found[role], seen)
-    if "trials" in found:
-        for role in "trials", "outcome":
-            columns.refuse_split_thousands(found[role])
-        for bad, problem in [
-            (table["outcome"] < 0, "is a count of successes, and cannot be negative"),
-            (table["outcome"] > table["trials"], f"is more than its {found['trials'].name!r}"),
-        ]:
-            if bad.any():
-                raise cell_error(found["outcome"], bad.argmax(), problem)
+            table[role] = log.counts(found[role], table["outcome"].notna().to_numpy())
+    for name in [found["trials"], found["outcome"]] if "trials" in found else ():
+        if (split := marked(log.cells[name], lambda cell: re.fullmatch(r"0\d\d", str(cell)))).any():
+            problem = "looks like the end of a number that a comma has split. Remove such commas."
+            raise cell_error(log.cells[name], split.argmax(), problem)
     if not file.no_totals:
-        refuse_totals(table, found["arm"])
-    _refuse_note(table, found["arm"])
+        refuse_totals(table, log.cells[found.get("arm", found["outcome"])])
+    if "by" in found:
+        table["by"] = log.labels(found["by"], blank="(blank)")
     if file.propensities:
-        found["propensity"] = columns.required("propensity")
-        table["propensity"] = columns.numbers(found["propensity"])
-        table = table.assign(**_available(columns, "available"))
-    table = table.assign(**_status(columns, "status"))
-    table.attrs = {role: column.name for role, column in found.items()}
-    if "trials" not in found and (unread := columns.like_trials(table.attrs.values())):
-        table.attrs["unread"] = unread
+        table["propensity"] = log.numbers(found["propensity"])
+    table = table.assign(**_as_in_a_history(log, ()))
+    table.attrs = {"arm": "the file's name"} | {r: found[r] for r in roles if r in found}
     return table
 
 
-def _status(columns: LogColumns, name: str) -> dict[str, pd.Series]:
-    """Keep the column that `Bandit.history` writes. Another of that name is the user's own."""
-    column = columns.find([name])
-    return {name: column} if column is not None and column.isin(_STATUSES).all() else {}
+def _read_wide(log: LogColumns, by: str | None) -> pd.DataFrame:
+    """Read a column for each arm. Unless the user says so, their headings must make it plain."""
+    arms = [name for name in log.header if name != by and not LIKE_KEY.search(heading(name))]
+    arms = [name for name in arms if heading(name) not in ("total", "sum")]
+    stems, changed = zip(*(_ARM_SUFFIX.subn("", heading(n)) for n in [*arms, ""]), strict=True)
+    alike = all(changed[:-1]) and len(set(stems) - {""}) < 2
+    if len(arms) < 2 or not (log.file.wide or alike) or log.file.propensities:
+        role = "arm" if log.file.arm is None else "outcome"
+        raise log.lacks(USUAL_NAMES[role], role, " If it has a column for each arm, pass --wide.")
+    log = LogColumns(log.file, log.header, arms)
+    keep_data(log, [*filter(None, [by]), *arms], None, arms)
+    values = pd.DataFrame({label_text(a): log.numbers(log.find([a]) or a) for a in arms})
+    table = values.set_index(log.cells.index).melt(None, None, "arm", "outcome", ignore_index=False)
+    if by:
+        table["by"] = np.tile(log.labels(by, blank="(blank)"), len(arms))
+    table = table.dropna(subset="outcome").sort_index(kind="stable")
+    table.attrs = {"arm": "each column's heading", "outcome": "its cells"} | (
+        {"by": by} if by else {}
+    )
+    return table
 
 
-def _refuse_note(table: pd.DataFrame, written: pd.Series) -> None:
-    arms, numbers = table["arm"], table.drop(columns="arm")
-    last, alone = numbers.iloc[-1], (arms == arms.iloc[-1]).sum() == 1
-    if alone and last.isna().all() and numbers.notna().any(axis=None):
-        problem = "looks like a note. Delete the row or, if it is a new arm, move it up."
-        raise cell_error(written, len(table) - 1, problem)
-
-
-def _available(columns: LogColumns, name: str) -> dict[str, pd.Series]:
-    return {} if (column := columns.find([name])) is None else {name: column}
+def _as_in_a_history(log: LogColumns, taken: Any) -> dict[str, pd.Series]:
+    """Keep the columns that `Bandit.history` writes. Another "status" is the user's own."""
+    status, offered, kept = free_name("status", taken), free_name("available", taken), {}
+    if (name := log.find([status])) and log.cells[name].isin(STATUSES).all():
+        kept[status] = log.cells[name]
+    if log.file.propensities and (name := log.find([offered])):
+        kept[offered] = log.cells[name]
+    return kept
 
 
 def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd.DataFrame:
     """Read a model's inputs and outcomes, and "arm", "count", "propensity" and `extra` if there."""
     schema, arms = model.schema, model.arms
-    names = {name: [name] for name in schema.fields}
+    fields = {n: f for c in schema.conversions for n, f in c.fields.items()} | schema.fields
+    names = {name: [name] for name in [*fields, *extra]}
     for alias, outcome in schema.aliases.items():
         names[outcome].append(alias)
     lone = next(iter(schema.outcomes)) if len(schema.outcomes) == 1 else None
@@ -100,61 +111,68 @@ def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd
             raise ValueError(f"--outcome cannot stand for all of {listing(schema.outcomes)}")
         names[lone] = [file.named["outcome"]]
     ours = {
-        role: [free_name(name, schema.fields) for name in file.candidates(role)]
-        if role not in file.named
-        else [file.named[role]]
+        role: [n if role in file.named else free_name(n, fields) for n in file.candidates(role)]
         for role in ("arm", "count", *["propensity"] * file.propensities)
     }
-    wanted = [name for group in (*names.values(), *ours.values(), extra) for name in group]
-    wanted += schema.raw_outcomes
-    wanted.append(status := free_name("status", schema.fields))
-    offered = free_name("available", schema.fields)
-    wanted += [offered] * file.propensities
-    constants = [name for name in schema.constants if name not in wanted]
-    wanted += constants
-    columns = LogColumns(file, wanted, (name for name, f in schema.fields.items() if f.shape))
-    found, table = {role: columns.find(ours[role], role) for role in ours}, {}
-    for name in constants:
-        column = columns.find([name])
-        if column is not None and column.name not in schema.fields:  # a model may have n and N
-            cells = column if schema.constants[name].ndim else columns.numbers(column)
-            schema.check_constant(name, cells, columns.rows)
-    for name, field in (item for c in schema.conversions for item in c.fields.items()):
-        if name in schema.raw_outcomes and (raw := columns.field(field, [name], None)) is not None:
-            table[name] = raw
-    for name, field in schema.fields.items():
-        if found["arm"] is not None and name in arms.columns and (field.length or field.shape):
+    entries = {n: [f"{n}[{i}]" for i in range(prod(f.shape))] for n, f in fields.items() if f.shape}
+    wanted = [n for group in (names | ours).values() for n in group] + ["status", "available"]
+    parts = [part for group in entries.values() for part in group]
+    measured = [
+        n for name in names if not (name in fields and fields[name].codes) for n in names[name]
+    ]
+    log = LogColumns(file, [*wanted, *parts], [*measured, *parts])
+    roles = {role: name for role in ours if (name := log.find(ours[role], role))}
+    found = {n: c for n in names if (c := log.find(names[n], "outcome" if n == lone else None))}
+    for name in schema.outcomes:
+        raw = any(c.outcome == name and found.keys() >= set(c.own) for c in schema.conversions)
+        if not (name in found or raw or log.find(entries.get(name, [])[:1])):
+            raise log.lacks(names[name], "outcome" if name == lone else None)
+    if lacking := [name for name in extra if name not in found]:
+        raise log.lacks(lacking[:1])
+    if file.propensities and "propensity" not in roles:
+        raise log.lacks(ours["propensity"], "propensity")
+
+    spread = list(filter(None, (log.find([part]) for part in parts)))
+    used = list(dict.fromkeys([*roles.values(), *found.values(), *spread]))
+    outcomes = [found[n] for n in found if n in (*schema.outcomes, *schema.raw_outcomes)]
+    outcomes = [c for n, c in found.items() if c in outcomes and n not in entries]
+    known = {label_text(a) for a in [*arms.labels, *(c for f in fields.values() for c in f.codes)]}
+    keep_data(log, used, roles.get("arm"), outcomes[:1] or used[-1:], known)
+    if outcomes:
+        roles["outcome"] = outcomes[0]
+        settle_counts(log, roles, [name for name in used if name not in roles.values()])
+
+    table = {
+        free_name(r, fields): log.numbers(roles[r]) for r in ("count", "propensity") if r in roles
+    }
+    for name in names:
+        field = fields.get(name) or Field(name)
+        if "arm" in roles and name in arms.fixed and (field.length or field.shape):
             continue  # the label says it, and the file may number its arms differently
-        values = columns.field(field, names[name], "outcome" if name == lone else None)
-        if values is not None:
-            table[name] = values
-        elif name in schema.outcomes and not any(
-            c.outcome == name and table.keys() >= set(c.own) for c in schema.conversions
-        ):
-            raise columns.lacks(names[name], "outcome" if name == lone else None)
-    if found["arm"] is not None:
-        labels = read_known(found["arm"], arms.labels, file.decimal)
-        positions = [arms.positions[label] for label in labels]
-        table = {
-            n: list(schema.inputs[n].as_given(c[positions])) for n, c in arms.columns.items()
-        } | table
-        table[free_name("arm", schema.fields)] = pd.Series(labels, columns.rows, dtype=object)
+        if name in entries and log.find(entries[name][:1]):
+            table[name] = _vectors(log, entries[name], field)
+        elif name in found:
+            table[name] = parse_field(log.cells[found[name]], field, file.decimal)
+    for name, value in schema.constants.items():
+        if (column := log.find([name])) and column not in used:  # a model may have n and N
+            table[name] = log.cells[column] if value.ndim else log.numbers(column)
+    if "arm" in roles and arms.lone_region:
+        table.setdefault(arms.lone_region, log.numbers(roles["arm"]))
+    elif "arm" in roles or (file.arm and not table.keys() >= arms.columns.keys()):
+        column = log.cells[roles["arm"]] if "arm" in roles else pd.Series(file.arm, log.cells.index)
+        labels = table[free_name("arm", fields)] = parse_labels(column, arms.lookup, file.decimal)
+        if (unknown := ~marked(labels, arms.positions.__contains__)).any():
+            problem = f"is not among the model's {listing(arms.labels)}"
+            raise cell_error(column.rename(column.name or "arm"), unknown.argmax(), problem)
     elif lacking := [name for name in arms.columns if name not in table]:
-        raise columns.lacks([lacking[0], *ours["arm"][:1]], "arm")
-    for role in ("count", "propensity"):
-        if (column := found.get(role)) is not None:
-            table[free_name(role, schema.fields)] = columns.numbers(column)
-        elif role == "propensity" and file.propensities:
-            raise columns.lacks(ours[role], role)
-    for name in extra:
-        if (column := columns.find([name])) is None:
-            raise columns.lacks([name])
-        table[name] = columns.numbers(column)
-    if not len(columns.rows):
-        raise ValueError("it has no rows below its header")
-    if schema.conversions:
-        table = schema.read_columns(table, columns.rows)
-    if unread := columns.like_trials(wanted):
-        warn(f"the model does not read {listing(unread)}, which may be the trials", UserWarning)
-    table |= _status(columns, status) | _available(columns, offered)
-    return pd.DataFrame(table, columns.rows)
+        raise log.lacks([lacking[0], *ours["arm"][:1]], "arm")
+    table = schema.read_columns(table, log.cells.index) | _as_in_a_history(log, fields)
+    return pd.DataFrame(table, log.cells.index)
+
+
+def _vectors(log: LogColumns, entries: list[str], field: Field) -> list[Any]:
+    columns = [log.find([entry]) for entry in entries]
+    if None in columns:
+        raise log.lacks([entries[columns.index(None)]])
+    values = np.column_stack([log.numbers(name) for name in columns if name])
+    return list(values.reshape(-1, *field.shape))

@@ -1,27 +1,24 @@
-"""Finds totals and subtotals among a log's rows, as each would pass for a well-tested arm."""
-
-import re
+"""Finds the totals that no label marks, as each would pass for a well-tested arm."""
 
 import numpy as np
 import pandas as pd
 
-from bayesbandits.cli.logs.cells import cell_error
+from bayesbandits.cli.logs.margins import REMEDY
+from bayesbandits.data.cells import cell_error
 from bayesbandits.data.types import Array
 
-_NAME = re.compile(r"((grand|sub)[ -]?)?(totals?|sum)(\W*| ?[:(].*| - .*)|.* (sub)?total", re.I)
 # In a longer table some rows are sums by chance, so the sums must account for most of it.
 _SHORT, _MOST = 12, 0.75
+_ENOUGH = 10_000  # rows, in which to see subtotals recur
 
 
 def refuse_totals(table: pd.DataFrame, written: pd.Series) -> None:
-    arms = table["arm"]
-    if named := [arm for arm in arms.unique() if _NAME.fullmatch(arm)]:
-        found, problem = (arms == named[0]).to_numpy(), "looks like a total"
-    else:
-        found, problem = _sums(table)
+    outcomes = table["outcome"]
+    if len(table.columns) == 2 and outcomes.max() <= 1 and outcomes.min() >= 0:
+        return
+    found, problem = _sums(table)
     if found.any():
-        remedy = "Delete every row of totals or, if there is none, pass --no-totals."
-        raise cell_error(written, found.argmax(), f"{problem}. {remedy}")
+        raise cell_error(written, found.argmax(), f"{problem}. {REMEDY}")
 
 
 def _sums(table: pd.DataFrame) -> tuple[Array, str]:
@@ -31,7 +28,7 @@ def _sums(table: pd.DataFrame) -> tuple[Array, str]:
     sizes = table.get("trials", 1) * repeats if counted else outcomes
     values = np.nan_to_num(np.column_stack([sizes, outcomes * repeats]))
     # Fractions were rounded before they were written, so their sums are a little off.
-    slack, rows = 0.005 * (values % 1 != 0).any(0) + 1e-9, np.bincount(arms)
+    slack, rows = 0.005 * (values[:_ENOUGH] % 1 != 0).any(0) + 1e-9, np.bincount(arms)
     by_arm = np.column_stack([np.bincount(arms, column) for column in values.T])
     whole = (np.abs(2 * by_arm - by_arm.sum(0)) <= slack * min(len(table), 10)).all(1)
     whole &= (by_arm[:, 0] > 1) & (len(rows) > 2)
@@ -39,10 +36,11 @@ def _sums(table: pd.DataFrame) -> tuple[Array, str]:
     if whole[arms[-1]] or (whole.any() and (by_arm[:, 1] != 0).any()):
         where = "rows above" if whole[arms[-1]] else "other rows"
         return whole[arms], f"has the sums of the {where}"
+    head = arms[:_ENOUGH]
     for step, where in (1, "above"), (-1, "below"):
-        found, covered = (marks[::step] for marks in _runs(values[::step], slack))
+        found, covered = (marks[::step] for marks in _runs(values[:_ENOUGH][::step], slack))
         if not counted:  # one number is often a sum by chance, but not in each row of a label
-            found &= (np.bincount(arms, found) == rows)[arms] & (2 * found.sum() < len(table))
+            found &= (np.bincount(head, ~found) == 0)[head] & (2 * found.sum() < len(head))
         if found.any() and (covered.mean() >= _MOST or (counted and len(table) <= _SHORT)):
             return found, f"has the sums of the rows just {where}"
     # Subtotals may also stand apart from their rows, under labels of their own.

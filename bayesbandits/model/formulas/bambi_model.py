@@ -140,6 +140,8 @@ class Formula:
             name, counts = getattr(successes, "name", ""), response.term.data[:, 1]
             if _bare_name(trials) in design.table:
                 new = design.column(trials.name, "int64")
+                if trials.name in design.levels:  # a term takes them for categories too
+                    new = pt.constant(design.levels[trials.name], dtype="int64")[new]
                 if spec.family.name in ("binomial", "beta_binomial"):  # trials come afterwards
                     self.reward = _parent(spec)
             elif (counts == counts[0]).all():
@@ -157,13 +159,15 @@ class Formula:
             if (response.term.data[:, 1:] != response.term.data[0, 1:]).any():
                 raise ModelError(f"the bounds of {response.name!r} differ by row. {_IN_PYMC}")
         elif not name and component.kind == "numeric":
-            return {value: design.component(component)}
+            (name, *others) = sorted(component.var_names.intersection(design.table)) or [""]
+            if others or not name or pd.api.types.is_numeric_dtype(design.table[name]):
+                return {value: design.component(component)}
         if name not in design.table or name in _predictor_columns(spec):
             raise ModelError(
                 f"the response {response.name!r} must be of one column, which no term reads"
             )
         self._renamed[rv.name] = name
-        if component.kind == "categoric":
+        if component.kind == "categoric" or not pd.api.types.is_numeric_dtype(design.table[name]):
             self._codes[name] = _outcome_codes(response, design.table[name], evaluate(value))
         return {}
 
@@ -261,12 +265,13 @@ def _weighted(design: Variable, weights: Variable) -> Variable:
 
 
 def _outcome_codes(response: Any, column: pd.Series, observed: Any) -> dict[Label, int]:
-    if response.family.name != "bernoulli":
-        return {level: code for code, level in enumerate(response.term.components[0].levels)}
+    (component,) = response.term.components
+    if response.family.name != "bernoulli" and component.kind == "categoric":
+        return {level: code for code, level in enumerate(component.levels)}
     codes = dict(zip(column.tolist(), observed.tolist(), strict=True))
     if sorted(codes.values()) == [0, 1]:
         return codes
-    if not all(isinstance(label, str) for label in codes):
+    if not all(isinstance(label, str) for label in codes) or set(codes.values()) - {0, 1}:
         raise ModelError(f"make the response {response.name!r} a column of 0s and 1s")
     # Several labels are failures, and the history cannot tell which one a row had.
     return {0: 0, 1: 1} | codes

@@ -39,6 +39,8 @@ class Design:
     def column(self, name: str, dtype: str = "float64") -> Variable:
         if name not in self.data:
             values = self.table[name]
+            if name not in self.levels and not pd.api.types.is_numeric_dtype(values):
+                raise ModelError(f"work out what the response needs of {name!r} in the DataFrame")
             if name in self.levels:
                 values, dtype = pd.Index(self.levels[name]).get_indexer(values), "int64"
             self.data[name] = pytensor.shared(np.array(values, dtype), name)
@@ -52,6 +54,10 @@ class Design:
         """Translate one factor of a term, and check it on the rows that Bambi has evaluated."""
         wanted = np.asarray(component.value, float)
         wanted = wanted[:, 0] if wanted.shape[1:] == (1,) else wanted
+        # Bambi has worked in the columns' own precision, and we work in float64.
+        dtypes = self.table.dtypes[sorted(component.var_names & set(self.table))]
+        coarse = any(dtype.kind == "f" and dtype.itemsize < 8 for dtype in dtypes)
+        slack = 1e-9 + 1e-3 * np.abs(wanted).max() * coarse
         for translate in self._translated, self._left_to_formulae:
             try:
                 found = translate(component)
@@ -59,7 +65,7 @@ class Design:
                 continue
             found = found[:, 0] if found.ndim > wanted.ndim else found
             values = evaluate(found)
-            if values.shape in (wanted.shape, ()) and np.allclose(values, wanted, 1e-7, 1e-9):
+            if values.shape in (wanted.shape, ()) and np.allclose(values, wanted, 1e-7, slack):
                 return found
         raise ModelError(
             f"the term {component.name!r} gives other values when it is evaluated again. Work it "

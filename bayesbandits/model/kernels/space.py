@@ -72,6 +72,13 @@ class ParameterSpace:
         pieces = dict(enumerate(self._pack.batch(theta))) | dict(exact or {})
         return self.join(list(pieces.values()))
 
+    def log_priors(self, theta: Theta) -> dict[str, Array]:
+        """Return each variable's log density on its natural scale, and each Potential's sum."""
+        terms = {parameter.name: parameter.logp for parameter in self._graph.parameters}
+        terms |= {name: potential.sum() for name, potential in self._graph.potentials.items()}
+        kernel = Kernel(without_checks(lift_shapes(list(terms.values()))), self._graph.theta)
+        return dict(zip(terms, kernel.batch(theta), strict=True))
+
     def gradient(
         self, points: Array, theta_gradient: Theta, prior: float = 1.0, potential: float = 1.0
     ) -> Array:

@@ -23,6 +23,7 @@ from pytensor.tensor.subtensor import (
 )
 from pytensor.tensor.type import TensorType
 
+from bayesbandits.data.model_free import refuse_several_models
 from bayesbandits.errors import ModelError, listing
 from bayesbandits.model.expressions import (
     RANDOM_OPS,
@@ -50,6 +51,7 @@ GP_REMEDY = (
 
 def refuse_unreadable(model: pm.Model) -> None:
     if not isinstance(model, pm.Model):
+        refuse_several_models(model)
         raise ModelError(f"expected a pymc.Model, not {type(model).__name__}")
     if not model.free_RVs:
         raise ModelError("the model has no free variable, so there is nothing to learn")
@@ -61,8 +63,9 @@ def refuse_unreadable(model: pm.Model) -> None:
             )
         if name.endswith("_unobserved") and f"{name[:-11]}_observed" in model.named_vars:
             raise ModelError(
-                f"the placeholder of {name[:-11]!r} holds NaN, which PyMC turns into a latent "
-                "variable per row. Use any valid value: placeholders are never learned from."
+                f"{name[:-11]!r} has NaN in observed=, which PyMC turns into a latent variable for "
+                "each row. Drop those rows, from observed= and from every input: a missing outcome "
+                "teaches nothing, and `rows` would teach any value that is put in its place."
             )
     for rv in model.basic_RVs:
         _refuse_unusable(rv)

@@ -1,0 +1,146 @@
+"""The command's own models, for a log with no model file."""
+
+from typing import Any
+from warnings import warn
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from scipy import stats
+from scipy.special import logit
+
+import bayesbandits as bb
+from bayesbandits.cli.logs.counts import names_successes
+from bayesbandits.data.cells import cell_error
+from bayesbandits.data.model import ARM, OUTCOME
+from bayesbandits.data.types import Array
+from bayesbandits.errors import listing
+
+SEGMENT = "segment"
+_WORDS = {
+    "bernoulli": "a success rate for each arm",
+    "poisson": "a Poisson rate for each arm",
+    "normal": "a mean for each arm, with robust Normal errors that allow for zeros and long tails",
+}
+
+
+def choose_family(table: pd.DataFrame, family: str | None) -> str:
+    outcomes = table["outcome"].dropna().rename(table.attrs["outcome"])
+    if "trials" in table:
+        if family not in (None, "bernoulli"):
+            raise ValueError(
+                f"--family {family} takes a row for each outcome, not counts of trials"
+            )
+        if not family and (odd := outcomes % 1 != 0).any() and not names_successes(outcomes.name):
+            raise cell_error(
+                outcomes,
+                odd.argmax(),
+                "is not a whole number. If it counts successes, pass --family bernoulli. A rate, "
+                "a mean or a total says nothing of the noise, so give a row for each outcome.",
+            )
+        return "bernoulli"
+    binary = (outcomes == 0) | (outcomes == 1)
+    if binary.all():
+        return family or "bernoulli"
+    counts = (outcomes >= 0) & (outcomes == outcomes.round())
+    # Among many 0s and 1s, a 0.5, or a 99 with no 2, is likelier a slip or a code than an outcome.
+    stray = outcomes.eq(1).sum() > (~binary).sum() and not (counts.all() and outcomes.eq(2).any())
+    if family == "bernoulli" or (stray and not family):
+        raise cell_error(
+            outcomes,
+            binary.argmin(),
+            "is not 0 or 1. For counts of successes, name the trials' column with --trials. "
+            "For events or measurements, pass --family normal.",
+        )
+    if family == "poisson" and not counts.all():
+        raise cell_error(outcomes, counts.argmin(), "must be a whole number from 0")
+    return family or "normal"
+
+
+def own_model(rounds: pd.DataFrame, family: str, minimize: bool, trained: Array) -> tuple[Any, str]:
+    """Build a model whose priors are weak on the scale of the outcomes, and say what it is.
+
+    Only the rows that it is to be `trained` on may tell it how the arms differ.
+    """
+    coords = {n: rounds[n].cat.categories.tolist() for n in ("arm", SEGMENT) if n in rounds}
+    for name in coords:
+        labels = pd.Series(coords[name], dtype=object)
+        if alike := labels[labels.str.casefold().duplicated(keep=False)].tolist():
+            message = f"differ only in case, and count as separate {name}s"
+            warn(f"the labels {listing(alike)} {message}", stacklevel=1)
+    shape = tuple(map(len, coords.values()))
+    cells = np.ravel_multi_index([rounds[name].cat.codes for name in coords], shape)
+    values = rounds[OUTCOME].fillna(0).to_numpy()
+    weights = np.nan_to_num(rounds.get("count", 1.0) * rounds[OUTCOME].notna())
+    mean = weights @ values / max(weights.sum(), 1)
+    coords = {f"{name}s" if name == SEGMENT else name: labels for name, labels in coords.items()}
+    with pm.Model(coords=coords) as model:
+        at = tuple(pm.Data(name, np.array([0])) for name in (ARM, SEGMENT)[: len(shape)])
+        pooled = SEGMENT in rounds
+        if family == "bernoulli":
+            if pooled:
+                centre = logit((weights @ values + 1) / (weights.sum() + 2))
+                chance = pm.math.sigmoid(_pooled(centre, 1.0, *at))
+            else:
+                chance = pm.Beta("p", 1, 1, dims="arm")[at]
+            pm.Bernoulli(OUTCOME, chance, observed=[0])
+        elif family == "poisson":
+            if pooled:
+                rate = pm.math.exp(_pooled(np.log(mean or 1), 1.0, *at))
+            else:
+                rate = pm.Gamma("rate", 1, 1 / (mean or 1), dims="arm")[at]
+            pm.Poisson(OUTCOME, rate, observed=[0])
+            if weights @ (values - mean) ** 2 > 2 * weights @ values:
+                message = "so the intervals are too narrow. Leave out --family."
+                warn(f"the counts vary far more than a Poisson's do, {message}", stacklevel=1)
+        else:
+            noise = robust_noise(values, weights, cells, shape, trained)
+            spread = np.sqrt(weights @ (values - mean) ** 2 / weights.sum())
+            if pooled:
+                centre = _pooled(mean, spread, *at)
+            else:
+                centre = pm.Normal("mu", mean, 5 * max(spread, noise.max()), dims="arm")[at[0]]
+            pm.Normal(OUTCOME, centre, pm.math.constant(noise)[at], observed=[0.0])
+    arms = pd.DataFrame({ARM: range(shape[0])}, pd.Index(coords["arm"], name="arm"))
+    words = _WORDS[family] + ", pooled across segments" * pooled
+    goal = "lowest" if minimize else "highest"
+    return bb.RewardModel(model, arms, minimize=minimize), f"{words}; the {goal} is best"
+
+
+def _pooled(centre: float, unit: float, arm: Any, segment: Any) -> Any:
+    """Add the effects of arm, segment and both. The log tells how much segments differ in each."""
+    level = pm.Normal("level", np.float64(centre), 1.5 * unit, dims="arm")
+    shift = pm.Normal("shift", 0, pm.HalfNormal("shift_sd", unit), dims="segments")
+    own = pm.Normal("own", 0, pm.HalfNormal("own_sd", unit / 2), dims=("segments", "arm"))
+    return level[arm] + shift[segment] + own[segment, arm]
+
+
+def robust_noise(
+    values: Array, weights: Array, cells: Array, shape: tuple[int, ...], trained: Array
+) -> Array:
+    """Return an sd for one outcome in each cell, under which its mean is about Normal.
+
+    A cell has its own variance, so one huge outcome widens the interval of the mean that it moves.
+    A cell may also have yet to meet such an outcome. So its variance is raised towards that of the
+    whole log, until it has rows enough for tails as long as the log's.
+    """
+    size = int(np.prod(shape))
+    rows = np.bincount(cells, weights, size)
+    means = np.bincount(cells, weights * values, size) / np.maximum(rows, 1)
+    squares, freedom = (values - means[cells]) ** 2, rows.sum() - np.count_nonzero(rows)
+    if not np.isfinite(weights @ squares):
+        raise ValueError("the outcomes are too large")
+    if not weights @ squares > 1e-26 * weights @ values**2:
+        raise ValueError(
+            "no arm has two different outcomes, so there is no noise to judge by. Give one row "
+            "for each outcome, and not a mean or a total for each arm. For counts of "
+            "successes, name the trials' column with --trials."
+        )
+    pooled = weights @ squares / freedom
+    # A variance from this many rows has a standard error of about a third of itself.
+    enough = 10 * max(weights @ (squares / pooled) ** 2 / rows.sum(), 3)
+    sums = np.bincount(cells, weights * trained * squares, size)
+    own = np.maximum(np.bincount(cells, weights * trained, size) - 1, 0)
+    variance = np.maximum(sums / np.maximum(own, 1), (sums + enough * pooled) / (own + enough))
+    # The variance is an estimate, so the 99% point is that of a Student-t.
+    return np.sqrt(variance).reshape(shape) * stats.t.ppf(0.99, freedom) / stats.norm.ppf(0.99)

@@ -1,0 +1,140 @@
+"""Leaves out the rows of a log that hold no data: notes, totals and repeats of the header."""
+
+import re
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pandas as pd
+
+from bayesbandits.cli.logs.columns import LogColumns
+from bayesbandits.cli.logs.file import too_long
+from bayesbandits.data.cells import cell_error, is_blank, read_numbers, readings
+from bayesbandits.data.labels import label_text
+from bayesbandits.data.tables import distinct, marked
+from bayesbandits.data.types import Array
+from bayesbandits.errors import warn
+
+REMEDY = "Delete every row of totals or, if there is none, pass --no-totals."
+_TOTAL = re.compile(
+    r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|overall)(\W*| ?[:(].*| - .*)", re.I
+)
+_MAYBE_TOTAL = re.compile(r".* (sub)?totals?|(sub)?totals? .*", re.I)  # or "Colgate Total"
+_MOST_NOTES, _NEAR_AN_END = 50, 200
+
+
+def keep_data(
+    log: LogColumns,
+    used: Sequence[str],
+    arm: str | None,
+    sums: Sequence[str],
+    known: Collection = (),
+) -> None:
+    """Of the `used` columns, a total would add up the `sums`. A `known` label is a real arm."""
+    blank, header = np.ones(len(log.cells), bool), np.full(len(log.cells), len(used) > 1)
+    for name in used:  # only the rows that are still in doubt are looked at
+        blank[blank] = marked(log.cells[name][blank], is_blank)
+        header[header] = (log.cells[name][header] == name).to_numpy(bool, na_value=False)
+    if (blank | header).any():
+        log.cells = log.cells[~(blank | header)]
+    _skip(log, _notes(log.cells[list(used)], arm, known), "a note")
+    for position in range(log.cells.attrs["width"], log.cells.shape[1]):
+        unnamed = log.cells.iloc[:, position].dropna()
+        if (stray := ~marked(unnamed, is_blank)).any():
+            raise too_long(unnamed.index[stray.argmax()])
+    if not log.file.no_totals:
+        _skip(log, _totals(log, arm, sums, known), "a total")
+    if log.cells.empty:
+        raise ValueError("it has no rows below its header")
+
+
+def _skip(log: LogColumns, marks: Array, kind: str) -> None:
+    if marks.any():
+        rows = log.cells[marks].head(13).iterrows()
+        texts = {at: next(str(c) for c in row if not is_blank(c))[:40] for at, row in rows}
+        shown = ", ".join(f"row {at} ({text!r})" for at, text in list(texts.items())[:12])
+        more = f" and {marks.sum() - 12:,} more" * (len(texts) > 12)
+        warn(f"{log.file.path.name}: skipped as {kind}: {shown}{more}", UserWarning)
+        log.cells = log.cells[~marks]
+
+
+def _notes(cells: pd.DataFrame, arm: str | None, known: Collection) -> Array:
+    """Mark the last rows that have no number, and no label of a row above."""
+    notes, end = np.zeros(len(cells), bool), len(cells)
+
+    def is_data(row: pd.Series) -> bool:
+        captioned = arm is not None and label_text(row[arm]).endswith(":")  # as in "Rows:, 4"
+        return not captioned and any(readings(row[name]) for name in cells if name != arm)
+
+    while end > max(len(cells) - _MOST_NOTES, 0) and not is_data(cells.iloc[end - 1]):
+        end -= 1
+    if end in (0, len(cells)):
+        return notes
+    above = {name: set(map(label_text, distinct(cells[name][:end])[1])) for name in cells}
+    longest = max((len(text.split()) for text in above.get(arm, ())), default=0)
+    for at in range(end, len(cells)):
+        texts = cells.iloc[at].map(label_text)
+        text = texts.get(arm, "")
+        if text in known or any(texts[name] in above[name] - {""} for name in cells):
+            continue  # its outcome is pending
+        apart = notes[at - 1] or cells.index[at] > cells.index[at - 1] + 1
+        notes[at] = apart or not text or ":" in text or len(text.split()) > longest
+        alone = (texts != "").sum() == 1 and (cells[arm] == text).sum() == 1 if arm else False
+        if alone and not notes[at] and at == len(cells) - 1:
+            problem = "looks like a note. Delete the row or, if it is a new arm, move it up."
+            raise cell_error(cells[arm], at, problem)
+    return notes
+
+
+def _totals(log: LogColumns, arm: str | None, sums: Sequence[str], known: Collection) -> Array:
+    """Mark the rows that are called totals, and whose place or sums agree. Refuse the doubtful."""
+    cells, found = log.cells, np.zeros(len(log.cells), bool)
+    ends = pd.concat([cells.head(_NEAR_AN_END), cells.tail(_NEAR_AN_END)])
+    called = []
+    for position, name in enumerate(cells.columns):
+
+        def is_sure(cell: object) -> bool:
+            return label_text(cell) not in known and bool(_TOTAL.fullmatch(label_text(cell)))
+
+        def is_likely(cell: object, name: str = name) -> bool:
+            text = label_text(cell)
+            unsure = _MAYBE_TOTAL.fullmatch(text) if text else name == arm
+            return is_sure(cell) or (bool(unsure) and text not in known)
+
+        column = cells.iloc[:, position]
+        texts = (cell for cell in ends.iloc[:, position].tolist() if isinstance(cell, str))
+        wanted = name == arm or any(map(is_likely, texts))
+        if wanted and 0 < (likely := marked(column, is_likely)).sum() < len(cells):
+            called.append((column, marked(column, is_sure), likely))
+    if not called:
+        return found
+    numeric = (cells[name].where(marked(cells[name], readings)) for name in sums)
+    values = np.column_stack([read_numbers(column, log.file.decimal) for column in numeric])
+    sure = np.any([marks for _, marks, _ in called], 0)
+    for _, _, likely in called:
+        adds_up = _adds_up(values, likely | sure)
+        found |= likely & adds_up & (sure | adds_up[likely & ~sure].all())
+    at_an_end = np.logical_and.accumulate(sure | found)
+    at_an_end |= np.logical_and.accumulate((sure | found)[::-1])[::-1]
+    # An arm called "Total" may also come last, but it has many rows, or fewer trials than the rest.
+    sizes, others = np.nan_to_num(values[:, 0]), ~at_an_end & ~sure
+    large = sizes[at_an_end].sum() >= 0.99 * sizes[others].sum()
+    unsized = len(sums) == 1 or not sizes[at_an_end].any()  # it may hold a mean, or nothing
+    if at_an_end.sum() <= (max(5, others.sum() / 2) if large else 2 * unsized):
+        found |= at_an_end
+    for column, own, likely in called:
+        suffixed = column.name == arm and marked(column, lambda c: str(c).lower().endswith("total"))
+        if (doubtful := (own | likely & suffixed) & ~found).any():
+            raise cell_error(column, doubtful.argmax(), f"looks like a total. {REMEDY}")
+    return found
+
+
+def _adds_up(values: Array, totals: Array) -> Array:
+    """Mark the `totals` that are the sums of all other rows, or of those next to them."""
+    parts = np.where(totals[:, None], 0, np.nan_to_num(values))
+    running, at = np.vstack([0 * parts[:1], parts.cumsum(0)]), np.flatnonzero(totals)
+    between = np.diff(running[[0, *at, -1]], axis=0)
+    found = np.zeros(len(values), bool)
+    for sums in between[:-1], between[1:], running[-1]:
+        close = np.isclose(values[at], sums, rtol=1e-4, atol=0.05).all(1)
+        found[at] |= close & (values[at, 0] > 1)
+    return found

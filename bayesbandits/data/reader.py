@@ -1,0 +1,174 @@
+"""The reader of a table for a model: for `learn`, `update_many`, `evaluate` and the commands."""
+
+from collections.abc import Iterable
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesbandits.data.arms import is_label
+from bayesbandits.data.cells import readings
+from bayesbandits.data.fields import Field
+from bayesbandits.data.model import Model
+from bayesbandits.data.rows import NO_ARM, present
+from bayesbandits.data.tables import as_list, distinct, marked, objects, read_table, row_name, take
+from bayesbandits.data.types import Array, Columns
+from bayesbandits.data.written import parse_field, parse_labels
+from bayesbandits.errors import listing, require_storable, warn
+
+STATUSES = frozenset(["pending", "observed", "expired", "past", "cancelled"])
+_OWN = "id time arm status propensity count weight available outcome_time round settled"
+_FEWEST_SILENT, _FEWEST_SEEN = 10, 4
+
+
+class Table:
+    """Columns under the model's own names, and on its scale. `what` names the table in messages.
+
+    A table that `Bandit.history` wrote is known as such, and may have been a CSV file since.
+    """
+
+    def __init__(self, table: Any, model: Model, what: str) -> None:
+        self.model, self._what = model, what
+        self.columns, self.rows = read_table(table, what)
+        self.is_history = self._is_history()
+        own = list(map(self.own, _OWN.split())) if self.is_history else []
+        self.columns = model.schema.read_columns(self.columns, self.rows, own)
+        if self.is_history:
+            self._restore()
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def own(self, name: str) -> str | None:
+        """Find a column such as "arm", which has underscores if the model uses that name."""
+        names = (n for n in self.columns if isinstance(n, str) and n.rstrip("_") == name)
+        return next((n for n in names if n not in self.model.schema.fields), None)
+
+    def where(self, marks: Array) -> str:
+        return row_name(self.rows, int(marks.argmax()))
+
+    def take(self, rows: Array) -> Self:
+        new, kept = copy(self), np.arange(len(self))[rows]
+        new.columns = {name: take(column, kept) for name, column in self.columns.items()}
+        new.rows = pd.Index(self.rows)[kept]
+        return new
+
+    def require(self, name: str, instead: str = "") -> None:
+        if name not in self.columns:
+            raise ValueError(
+                f"{self._what} needs a column {name!r}{instead}; its columns are "
+                f"{listing(self.columns)}"
+            )
+
+    def values(self, name: str, gaps: bool = True) -> Array:
+        """Check a column. With `gaps`, return floats, with NaN where a row has no value."""
+        self.require(name)
+        field = self.model.schema.fields.get(name) or Field(name)
+        return (field.many_with_gaps if gaps else field.many)(self.columns[name], self.rows)
+
+    def played(self, inputs: Columns, known: bool) -> tuple[Array, Array]:
+        """Return each row's label, and its position among the arms, which must be `known` or not.
+
+        A row with no label is given that of the one arm that has its `inputs`, if there is one.
+        """
+        arms, name = self.model.arms, self.own("arm")
+        codes, cells = distinct(self.columns[name]) if name else (np.zeros(len(self), int), [None])
+        cells = [cell if is_label(cell) else None for cell in arms.lookup.own(cells)]
+        for label in cells:
+            require_storable(f"a label in {self._what}", label)
+        labels = objects(cells)[codes]
+        positions = np.array([arms.positions.get(label, NO_ARM) for label in cells], int)[codes]
+        blank = np.array([label is None for label in cells], bool)[codes]
+        if blank.any():
+            found = arms.matching({n: c[blank] for n, c in inputs.items()}, int(blank.sum()))
+            labels[blank] = objects(found)
+            positions[blank] = [arms.positions.get(label, NO_ARM) for label in found]
+        if known and (positions == NO_ARM).any():
+            row, where = (positions == NO_ARM).argmax(), self.where(positions == NO_ARM)
+            if name:
+                arms.position(as_list(self.columns[name])[row], where)
+            raise ValueError(f"{listing(inputs)} in {where} does not tell which arm was played")
+        return labels, positions
+
+    def has_status(self, *statuses: str) -> Array:
+        if name := self.own("status"):
+            return marked(self.columns[name], lambda cell: str(cell) in statuses)
+        return np.zeros(len(self), bool)
+
+    @property
+    def decided(self) -> Array:
+        return ~self.has_status("past", "cancelled")
+
+    def seen(self, every: bool = False) -> Array:
+        """Mark the rows that have one of the table's outcomes, or `every` one."""
+        found = [present(self.values(n)) for n in self.model.schema.outcomes if n in self.columns]
+        return np.all(found, 0) if every else np.any(found, 0)
+
+    def unsettled(self, seen: Array, expires: bool) -> Array:
+        """Mark the decisions from the first that may still be reported, if silence means failure.
+
+        Of those, only the successes are in. A history says which they are. In a table that does
+        not, silence means failure if a decision has expired, or if it `expires`.
+        """
+        written, settled = self.has_status("pending"), self.own("settled")
+        pending = ~seen & (written if self.own("status") else True)
+        if settled and self.is_history:
+            # A user who has filled in all the pending decisions has settled them.
+            waits = pending.any() or not written.any()
+            return marked(self.columns[settled], lambda cell: readings(cell) == {0}) & waits
+        expired = np.flatnonzero(self.has_status("expired"))
+        pending[: expired.max(initial=-1) + 1] = False
+        waits = expires or bool(expired.size)
+        return np.logical_or.accumulate(pending) & ~self.has_status("past") & waits
+
+    def refuse_successes_alone(self, waiting: Array) -> None:
+        """Refuse to leave out the decisions that are `waiting`, if they may be the failures."""
+        outcomes = (self.values(n) for n in self.model.schema.outcomes if n in self.columns)
+        count = self.own("count")
+        counts = np.nan_to_num(self.values(count), nan=1) if count else np.ones(len(self))
+        for values in (values for values in outcomes if values.ndim == 1):
+            silent = int(counts @ (waiting & np.isnan(values)))
+            seen = ~self.has_status("past") & ~np.isnan(values)
+            enough = silent >= _FEWEST_SILENT and counts @ seen >= _FEWEST_SEEN
+            if enough and (values[seen] == 1).all():
+                raise ValueError(
+                    f"{silent:,} decisions are pending, and the rest are only successes, so every "
+                    "arm would look perfect. If silence means failure, give them an outcome of 0. "
+                    "If not, leave their rows out."
+                )
+
+    def _is_history(self) -> bool:
+        """Any table may have a "status" or a "count", so their values must be a history's too."""
+        if not self.own("status") or not (self.own("propensity") or self.own("weight")):
+            return False
+        if count := self.own("count"):
+            once = marked(self.columns[count], lambda cell: readings(cell) == {1})
+            if not once[self.decided].all():
+                return False
+        return bool(self.has_status(*STATUSES).all())
+
+    def _restore(self) -> None:
+        arms, columns = self.model.arms, self.columns
+        if (arm := self.own("arm")) and not arms.lone_region:
+            columns[arm] = parse_labels(columns[arm], arms.lookup, ".")
+        for name, field in self.model.schema.fields.items():
+            if name in columns and np.ndim(columns[name][:0]) == 1:
+                column = pd.Series(as_list(columns[name]), self.rows, object, name)
+                if field.codes and not field.labelled and not field.shape:
+                    column = column.infer_objects()
+                    if name not in arms.columns and column.dtype in (int, float):
+                        _warn_of_digits(column.dropna(), field)
+                columns[name] = parse_field(column, field, ".")
+
+
+def _warn_of_digits(values: Iterable[Any], field: Field) -> None:
+    """Coords such as "1" come back from a file as numbers, which would pass for indices."""
+    digits = {number: code for text, code in field.codes.items() for number in readings(text, ".")}
+    moved = any(number != code for number, code in digits.items())
+    if moved and set() < set(values) <= digits.keys():
+        warn(
+            f"{field.name!r} is read as indices, but its numbers also spell its coords. If they "
+            f"are coords, read the file with dtype={{{field.name!r}: str}}.",
+            UserWarning,
+        )
