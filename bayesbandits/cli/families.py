@@ -65,8 +65,9 @@ def own_model(rounds: pd.DataFrame, family: str, minimize: bool, trained: Array)
     coords = {n: rounds[n].cat.categories.tolist() for n in ("arm", SEGMENT) if n in rounds}
     for name in coords:
         labels = pd.Series(coords[name], dtype=object)
-        if alike := labels[labels.str.casefold().duplicated(keep=False)].tolist():
-            message = f"differ only in case, and count as separate {name}s"
+        folded = labels.str.normalize("NFKC").str.casefold().str.strip(".,;'\"")
+        if alike := labels[folded.duplicated(keep=False)].tolist():
+            message = f"differ only in case or form, and count as separate {name}s"
             warn(f"the labels {listing(alike)} {message}", stacklevel=1)
     shape = tuple(map(len, coords.values()))
     cells = np.ravel_multi_index([rounds[name].cat.codes for name in coords], shape)

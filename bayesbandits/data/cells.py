@@ -21,6 +21,8 @@ _BY_MARK = {
     mark: re.compile(_NUMBER.replace("MARK", f"[{mark}]").replace("GROUP", group), re.ASCII)
     for mark, group in (".,", ",.")
 }
+# A true minus, and the digits and signs of East Asian keyboards.
+_PLAIN = {0x2212: "-"} | {0xFEE0 + code: chr(code) for code in range(33, 127)}
 _CURRENCY = re.compile(r" ?([$€£¥₹]) ?")
 
 
@@ -48,8 +50,8 @@ def _number(cell: Any, mark: str) -> Any:
         if is_blank(cell):
             return nan
         return cell if isinstance(cell, Real | Decimal) and not isinf(cell) else None
-    text = cell.strip().lower()
-    text = _CURRENCY.sub("", re.sub(r"\s", " ", text).replace("−", "-"), 1)
+    text = cell.translate(_PLAIN).strip().lower()
+    text = _CURRENCY.sub("", re.sub(r"\s", " ", text), 1)
     found = _BY_MARK[mark].fullmatch(text)
     if not found:
         return nan if text in _BLANKS else _WORDS.get(text)

@@ -25,7 +25,7 @@ def label_text(cell: Any) -> str:
     if isinstance(cell, str):
         if not cell.isascii():
             cell = unicodedata.normalize("NFC", _INVISIBLE.sub("", _SPACES.sub(" ", cell)))
-        return cell.strip()
+        return cell.strip().replace("\t", " ")
     if is_blank(cell):
         return ""
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < _EXACT_BELOW:

@@ -91,9 +91,7 @@ def _read_posterior(program: Program, given: xr.DataTree | xr.Dataset) -> dict[s
     for parameter in graph.parameters:
         values = given[parameter.name]
         first = [dim for dim in dict.fromkeys(sampled) if dim in values.dims]
-        declared = [
-            dim for dim in graph.dims.get(parameter.name) or () if dim and dim in values.dims
-        ]
+        declared = [dim for dim in graph.dims.get(parameter.name) or () if dim and dim in values.dims]
         if not first or not values.size:
             raise ValueError(f"{parameter.name!r} in theta has no draws, by 'chain' and 'draw'")
         for dim in set(declared) & graph.coords.keys():

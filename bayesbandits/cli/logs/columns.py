@@ -1,9 +1,9 @@
 """Finds a log file's columns by name, however they are spelled."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from bayesbandits.cli.logs.file import Source, heading, read_cells
@@ -22,6 +22,7 @@ USUAL_NAMES = {
     "by": (),
 }
 MOST_LABELS = 1000  # of arms, or of segments
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,])(?!000)\d{3}")
 # A control code, a spreadsheet's error, or a long id that a spreadsheet has rounded.
 _SPOILED = r"[\x00-\x1f\x7f-\x9f]|^#(?:ERROR|REF!|NAME\?|VALUE!)$|^\d(?:[.,]\d+)?[Ee]\+[12]\d$"
 
@@ -47,6 +48,7 @@ class LogColumns:
     def __init__(self, file: LogFile, names: Iterable[str], measured: Collection[str]) -> None:
         """Of the `names` that may be read, those that are `measured` never hold labels."""
         self.file, self.cells = file, read_cells(file, names, measured)
+        self.decimal = file.decimal
         self.header = [name for name in self.cells.columns if name]
 
     def find(self, names: Sequence[str], role: str | None = None) -> str | None:
@@ -71,12 +73,18 @@ class LogColumns:
         )
 
     def numbers(self, name: str) -> Array:
-        return read_numbers(self.cells[name], self.file.decimal)
+        return read_numbers(self.cells[name], self.decimal)
 
-    def counts(self, name: str, needed: Array) -> Array:
+    def find_decimal(self, counts: str) -> None:
+        """Counts are whole, so a 12,500 among them tells the decimal mark of the whole file."""
+        for cell in distinct(self.cells[counts])[1] if self.decimal is None else ():
+            if isinstance(cell, str) and (grouped := _GROUPED.fullmatch(cell.strip())):
+                self.decimal = "." if grouped[1] == "," else ","
+
+    def counts(self, name: str) -> Array:
+        self.find_decimal(name)
         values = self.numbers(name)
-        whole = (values >= 0) & (values == values.round())
-        if (bad := ~whole & (needed | ~np.isnan(values))).any():
+        if (bad := (values < 0) | (values % 1 > 0)).any():
             raise cell_error(self.cells[name], bad.argmax(), "must be a whole number from 0")
         return values
 

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Collection, Sequence
 
+import numpy as np
 import pandas as pd
 
 from bayesbandits.cli.logs.columns import LogColumns
 from bayesbandits.cli.logs.file import heading
 from bayesbandits.data.cells import is_blank, readings
+from bayesbandits.data.tables import distinct
 from bayesbandits.errors import listing, warn
 
 
@@ -25,7 +27,7 @@ _LIKE_UNIT = _words("(user|visitor|customer|player|session|client|order)_?id")
 _LIKE_RATE = _words("rate|ratio|share|per|value|cost|.*[%/].*")
 _LIKE_SUCCESSES = re.compile(r"(conv|click|success|purchases|orders|sign.?ups|leads|installs)")
 LIKE_KEY = _words("(user)?id|at|date|time|timestamp|unnamed", "day|week|month|round|row|index")
-_SAMPLE = 2000
+_SAMPLE = 1000  # rows
 
 
 def names_successes(name: str) -> bool:
@@ -50,7 +52,10 @@ def settle_counts(log: LogColumns, found: dict[str, str], inputs: Collection[str
     trials = [name for name in wholes if _LIKE_TRIALS.search(heading(name))]
     repeating = (n for n in others if 2 * rows[n].astype(str).nunique() <= len(rows))
     keys += [name for name in repeating if name not in counts + trials]
-    values = pd.Series([min(readings(cell), default=None) for cell in rows[outcome]], rows.index)
+    codes, cells = distinct(rows[outcome])
+    values = pd.Series(
+        np.array([min(readings(c), default=np.nan) for c in cells], float)[codes], rows.index
+    )
     groups = [rows[name].astype(str) for name in keys if name != outcome] or [rows.index * 0]
     listed = values.groupby(groups, dropna=False)
     repeats = (listed.count() > listed.nunique()).any()

@@ -23,6 +23,7 @@ from bayesbandits.errors import listing
 
 MOST_ROWS, MOST_BYTES = 1_000_000, 200_000_000
 _HEADER_WITHIN, _SEPARATORS = 50, ",;\t|"
+_POINTED = re.compile(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))")
 
 
 @dataclass(frozen=True)
@@ -103,53 +104,66 @@ def _below_header(cells: pd.DataFrame, header: Sequence[Any], first: int) -> pd.
     return table
 
 
-def _read_text(source: Source, wanted: set[str], measured: set[str]) -> pd.DataFrame:
-    path, encoding = source.path, source.encoding
+def _open_text(path: Path, encoding: str) -> tuple[io.TextIOWrapper, str, str]:
+    """Return a stream, and the start and the end of its text."""
     remedy = "Save it as CSV UTF-8, or name its encoding, as in --encoding cp1252 or utf-16."
+    start = end = ""
     try:
-        text = path.read_text(encoding).removeprefix("\ufeff")
+        stream = io.TextIOWrapper(io.BytesIO(path.read_bytes()), encoding, newline="")
+        for part in iter(lambda: stream.read(131_000), ""):
+            start, end = start or part, (end + part)[-2000:]
+            if "\0" in part:  # pandas would silently cut the cell there
+                stream.seek(0)
+                line = next(at for at, text in enumerate(stream, 1) if "\0" in text)
+                problem = f"line {line} has a NUL character, so it is not {encoding} text"
+                raise ValueError(f"{problem}. {remedy}")
     except UnicodeError:
         raise ValueError(f"it is not {encoding} text. {remedy}") from None
     except LookupError:
         raise ValueError(f"--encoding {encoding} is not a known text encoding") from None
-    if "\0" in text:  # pandas would silently cut the cell there
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise ValueError(f"line {line} has a NUL character, so it is not {encoding} text. {remedy}")
-    tops = {mark: _rows(text[:131_000], mark, 2 * _HEADER_WITHIN) for mark in _SEPARATORS}
+    stream.seek(0)
+    stream.read(int(start.startswith("\ufeff")))
+    return stream, start.removeprefix("\ufeff"), end
+
+
+def _read_text(source: Source, wanted: set[str], measured: set[str]) -> pd.DataFrame:
+    stream, start, end = _open_text(source.path, source.encoding)
+    tops = {
+        mark: _rows(io.StringIO(start, newline=""), mark, 2 * _HEADER_WITHIN)
+        for mark in _SEPARATORS
+    }
     found = {mark: _find_header(rows[:_HEADER_WITHIN], wanted) for mark, rows in tops.items()}
     separator = max(found, key=lambda mark: found[mark][0])
     above = found[separator][1]
     header, *opening = tops[separator][above:]
-    # pandas miscounts the rows to skip if one holds a line break, so they are cut off here.
-    lines = io.StringIO(text[:131_000])
-    list(islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), above + 1))
-    closing = [line.split(separator) for line in text[-2000:].splitlines()]
+    _rows(stream, separator, above)  # pandas miscounts rows to skip that hold line breaks
+    closing = [line.split(separator) for line in end.splitlines()]
     # Spare columns hold the commas of a note, and catch the rows that are too long.
     columns = range(max(len(header) + 1, *map(len, opening + closing)))
-    as_text = [at for at, name in enumerate(header) if heading(name) in wanted]
-    for at in [at for at in as_text if heading(header[at]) in measured and source.decimal != ","]:
-        cells = (row[at] for row in opening if at < len(row))
-        if any(re.fullmatch(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))", cell) for cell in cells):
-            as_text.remove(at)  # its decimal mark is settled, so pandas may read its numbers
+    texts = {at: name for at, name in enumerate(header) if heading(name) in wanted}
+    for at in [at for at in texts if heading(texts[at]) in measured and source.decimal != ","]:
+        if any(_POINTED.fullmatch(row[at]) for row in opening if at < len(row)):
+            del texts[at]  # its decimal mark is settled, so pandas may read its numbers
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             cells = pd.read_csv(
-                io.BytesIO(text[lines.tell() :].encode()),
+                stream,
                 sep=separator,
                 names=columns,
-                nrows=MOST_ROWS + 1,
-                dtype=dict.fromkeys([*as_text, *columns[len(header) :]], object),
+                nrows=MOST_ROWS + 2,
+                # The header is read too, as a word among the categories keeps them all as text.
+                dtype={at: object if readings(name) else "category" for at, name in texts.items()},
                 keep_default_na=False,
-                na_values={at: [""] for at in range(len(header)) if at not in as_text},
+                na_values={at: ["", *header[at : at + 1]] for at in columns if at not in texts},
                 skip_blank_lines=False,
                 skipinitialspace=True,
-            )
+            ).iloc[1:]
     except pd.errors.ParserError as error:
         reason = str(error).strip().rpartition("C error: ")[2]
         if place := re.search(r"fields in line (\d+)", reason):
-            raise too_long(int(place[1]) + above + 1) from None
+            raise too_long(int(place[1]) + above) from None
         if place := re.search(r"inside string starting at row (\d+)", reason):
-            reason = f"a quotation mark in row {int(place[1]) + above + 2} is never closed"
+            reason = f"a quotation mark in row {int(place[1]) + above + 1} is never closed"
         raise ValueError(reason) from None
     table = _below_header(cells, header, above + 2)
     width = table.attrs["width"] = max(at for at, name in enumerate(header, 1) if name.strip())
@@ -168,9 +182,8 @@ def _refuse_spill(cells: pd.DataFrame) -> None:
             )
 
 
-def _rows(text: str, separator: str, most: int) -> list[list[str]]:
-    rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    return list(islice(rows, most))
+def _rows(lines: Iterable[str], separator: str, most: int) -> list[list[str]]:
+    return list(islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), most))
 
 
 def too_long(row: int) -> ValueError:

@@ -30,12 +30,15 @@ def keep_data(
     known: Collection = (),
 ) -> None:
     """Of the `used` columns, a total would add up the `sums`. A `known` label is a real arm."""
-    blank, header = np.ones(len(log.cells), bool), np.full(len(log.cells), len(used) > 1)
-    for name in used:  # only the rows that are still in doubt are looked at
-        blank[blank] = marked(log.cells[name][blank], is_blank)
-        header[header] = (log.cells[name][header] == name).to_numpy(bool, na_value=False)
-    if (blank | header).any():
-        log.cells = log.cells[~(blank | header)]
+    empty = np.ones(len(log.cells), bool)
+    for name in used:
+        column = log.cells[name]
+        if column.dtype == float:
+            empty &= column.isna().to_numpy()
+        elif empty.any():
+            empty &= marked(column, lambda cell, name=name: label_text(cell) in ("", name))
+    if empty.any():
+        log.cells = log.cells[~empty]
     _skip(log, _notes(log.cells[list(used)], arm, known), "a note")
     for position in range(log.cells.attrs["width"], log.cells.shape[1]):
         unnamed = log.cells.iloc[:, position].dropna()
@@ -58,7 +61,7 @@ def _skip(log: LogColumns, marks: Array, kind: str) -> None:
 
 
 def _notes(cells: pd.DataFrame, arm: str | None, known: Collection) -> Array:
-    """Mark the last rows that have no number, and no label of a row above."""
+    """Mark the last rows that have no number and no label of a row above, and a row of units."""
     notes, end = np.zeros(len(cells), bool), len(cells)
 
     def is_data(row: pd.Series) -> bool:
@@ -67,6 +70,8 @@ def _notes(cells: pd.DataFrame, arm: str | None, known: Collection) -> Array:
 
     while end > max(len(cells) - _MOST_NOTES, 0) and not is_data(cells.iloc[end - 1]):
         end -= 1
+    if end > 1 and arm and is_blank(cells[arm].iloc[0]):
+        notes[0] = not is_data(cells.iloc[0])
     if end in (0, len(cells)):
         return notes
     above = {name: set(map(label_text, distinct(cells[name][:end])[1])) for name in cells}
@@ -101,14 +106,14 @@ def _totals(log: LogColumns, arm: str | None, sums: Sequence[str], known: Collec
             return is_sure(cell) or (bool(unsure) and text not in known)
 
         column = cells.iloc[:, position]
-        texts = (cell for cell in ends.iloc[:, position].tolist() if isinstance(cell, str))
+        texts = (cell for cell in distinct(ends.iloc[:, position])[1] if isinstance(cell, str))
         wanted = name == arm or any(map(is_likely, texts))
         if wanted and 0 < (likely := marked(column, is_likely)).sum() < len(cells):
             called.append((column, marked(column, is_sure), likely))
     if not called:
         return found
     numeric = (cells[name].where(marked(cells[name], readings)) for name in sums)
-    values = np.column_stack([read_numbers(column, log.file.decimal) for column in numeric])
+    values = np.column_stack([read_numbers(column, log.decimal) for column in numeric])
     sure = np.any([marks for _, marks, _ in called], 0)
     for _, _, likely in called:
         adds_up = _adds_up(values, likely | sure)

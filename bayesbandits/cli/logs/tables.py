@@ -44,13 +44,17 @@ def read_plain(file: LogFile) -> pd.DataFrame:
         if role not in found:
             raise log.lacks(USUAL_NAMES[role], role)
     sums = [found[role] for role in ("trials", "count", "outcome") if role in found]
+    if len(sums) > 1:
+        log.find_decimal(sums[0])
     keep_data(log, list(found.values()), found.get("arm"), sums[:1] if "count" in found else sums)
     settle_counts(log, found, None)
     arms = log.labels(found["arm"]) if "arm" in found else file.arm
-    table = pd.DataFrame({"arm": arms, "outcome": log.numbers(found["outcome"])}, log.cells.index)
-    for role in ("trials", "count"):
-        if role in found:
-            table[role] = log.counts(found[role], table["outcome"].notna().to_numpy())
+    counts = {role: log.counts(found[role]) for role in ("trials", "count") if role in found}
+    outcomes = log.numbers(found["outcome"])
+    table = pd.DataFrame({"arm": arms, "outcome": outcomes} | counts, log.cells.index)
+    for role, values in counts.items():
+        if (lacking := np.isnan(values) & ~np.isnan(outcomes)).any():
+            raise cell_error(log.cells[found[role]], lacking.argmax(), "must be a whole number")
     for name in [found["trials"], found["outcome"]] if "trials" in found else ():
         if (split := marked(log.cells[name], lambda cell: re.fullmatch(r"0\d\d", str(cell)))).any():
             problem = "looks like the end of a number that a comma has split. Remove such commas."
@@ -143,7 +147,9 @@ def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd
         settle_counts(log, roles, [name for name in used if name not in roles.values()])
 
     table = {
-        free_name(r, fields): log.numbers(roles[r]) for r in ("count", "propensity") if r in roles
+        free_name(r, fields): read(roles[r])
+        for r, read in [("count", log.counts), ("propensity", log.numbers)]
+        if r in roles
     }
     for name in names:
         field = fields.get(name) or Field(name)
