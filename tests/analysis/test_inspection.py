@@ -137,7 +137,12 @@ def counts_model():
 
 def test_groups_that_do_not_exist():
     fresh = bb.Bandit(NORMAL().model, seed=0)
-    assert set(fresh.posterior(40, groups="all").children) == {"posterior", "prior", "sample_stats"}
+    assert set(fresh.posterior(40, groups="all").children) == {
+        "posterior",
+        "prior",
+        "log_prior",
+        "sample_stats",
+    }
     with pytest.raises(ValueError, match="no log_likelihood, because no outcome"):
         fresh.posterior(groups=["log_likelihood"])
     with pytest.raises(ValueError, match="not 'priors'"):
@@ -235,3 +240,29 @@ def test_labels_stay_text_in_html():
         assert "i" not in page.tags
         assert label in "".join(page.texts)
         assert all(text == "$" or "$" not in text for text in page.texts)
+
+
+def test_the_log_prior_and_the_inputs_serve_arviz():
+    with pm.Model(coords={"part": ["a", "b"]}) as model:
+        x, sd = pm.Data("x", [0.0]), pm.HalfNormal("sd", 2)
+        shares, w = pm.Dirichlet("shares", [2, 3], dims="part"), pm.Normal("w", 0, sd, dims="part")
+        pm.Potential("pull", -(w**2))
+        mean = pm.Deterministic("mean", (w * shares).sum() * x)
+        pm.Normal("y", mean, observed=[0.0])
+    bandit = bb.Bandit(bb.RewardModel(model, {"x": [0, 1]}, "mean"), seed=0)
+    bandit.learn({"x": [1, 2, 3, 4], "y": [0.5, 1, 1, 2], "n": [1, 2, 1, 1]}, count="n")
+    tree = bandit.posterior(400, groups="all")
+    sd, shares, w = (flat(tree.posterior[name]) for name in ("sd", "shares", "w"))
+    right = {
+        "sd": stats.halfnorm.logpdf(sd, scale=2),
+        "shares": stats.beta.logpdf(shares[:, 0], 2, 3),
+        "w": stats.norm.logpdf(w, 0, sd[:, None]),
+        "pull": -(w**2).sum(1),
+    }
+    for name, values in right.items():
+        np.testing.assert_allclose(flat(tree.log_prior[name]), values, atol=1e-6)
+    assert tree.log_prior["w"].dims == ("chain", "draw", "part")
+    assert tree.constant_data["x"].values.tolist() == [1, 2, 2, 3, 4]
+    assert az.psense(tree, var_names=["sd"])["sd"] > 0.05  # five rows leave it to the prior
+    assert az.plot_lm(tree, x="x", y="y").viz["figure"].item().axes[0].has_data()
+    pyplot.close("all")

@@ -1,29 +1,13 @@
 """Exports that could give a confident wrong winner."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from bayesbandits.cli import main
 from bayesbandits.cli.logs.totals import refuse_totals
 
 ADS = "Variant,Impressions,Clicks\n"
 DAYS = "A,500,61\nB,400,40\nA,510,59\nB,420,45\n"
-
-
-@pytest.fixture
-def run(tmp_path, capsys):
-    def answer(text, *options, command="recommend"):
-        (tmp_path / "log.csv").write_text(text)
-        try:
-            main([command, str(tmp_path / "log.csv"), "--json", *options])
-        except SystemExit:
-            return capsys.readouterr().err
-        return json.loads(capsys.readouterr().out)
-
-    return answer
 
 
 @pytest.mark.parametrize(

@@ -152,3 +152,34 @@ def test_users_speak_in_columns_to_the_bandit_its_file_and_the_command(tmp_path,
 def test_what_cannot_be_read_is_refused_by_name(formula, options, message):
     with pytest.raises(ValueError, match=message):
         bb.RewardModel(bmb.Model(formula, DATA), ADS, **options)
+
+
+def test_trials_may_also_be_a_category():
+    model = bb.RewardModel(bmb.Model("p(k, n) ~ ad + C(n)", DATA, family="binomial"), ADS)
+    assert model.rows["n"].tolist() == DATA["n"].tolist()
+    bandit = bb.Bandit(model, seed=0)
+    bandit.learn({"ad": ["bold"], "n": [6], "k": [6], "times": [200]}, count="times")
+    assert bandit.summary({"n": 6}).loc["bold", "mean"] > 0.98
+    with pytest.raises(ValueError, match="outside the support"):
+        bandit.learn({"ad": ["bold"], "n": [6], "k": [7]})
+
+
+@pytest.mark.parametrize("response", ["binary(bought, 'no')", "I(bought == 'no')"])
+def test_a_response_worked_out_from_text(response):
+    model = bb.RewardModel(bmb.Model(f"{response} ~ ad", DATA, family="bernoulli"), ADS)
+    assert model.rows["bought"].tolist() == DATA["bought"].tolist()
+    bandit = bb.Bandit(model, seed=0)
+    bandit.learn({"ad": ["bold"] * 2, "bought": ["no", "yes"], "n": [800, 200]}, count="n")
+    assert bandit.summary().loc["bold", "mean"] == pytest.approx(0.8, abs=0.01)
+
+
+def test_float32_columns_give_the_least_squares_fit():
+    narrow = DATA.astype({"x": "float32", "share": "float32"})
+    vague = {"common": bmb.Prior("Normal", mu=0, sigma=100), "sigma": 0.01}
+    spec = bmb.Model("y ~ ad + poly(x, 2) + np.log(share)", narrow, priors=vague)
+    bandit = bb.Bandit(model := bb.RewardModel(spec, ADS), seed=0)
+    bandit.learn(model.rows)
+    dummies = [DATA["ad"] == ad for ad in ADS["ad"]]
+    design = np.column_stack([*dummies, DATA["x"] - 2, (DATA["x"] - 2) ** 2, np.log(DATA["share"])])
+    right = np.linalg.lstsq(design, DATA["y"])[0][:3]
+    assert bandit.summary({"x": 2, "share": 1})["mean"].tolist() == pytest.approx(right, abs=0.005)

@@ -195,3 +195,34 @@ def test_a_car_prior_is_the_one_that_its_logp_describes(inference):
     bandit = bb.Bandit(bb.RewardModel(model, {"arm": range(4)}), inference=inference, seed=0)
     covariance = np.linalg.inv(8 * (np.diag(links.sum(1)) - 0.8 * links))
     assert_moments(draws_of(bandit, "field"), 0, np.sqrt(np.diag(covariance)), ess=500)
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.parametrize("hide", [np.array, np.ma.masked_invalid])
+def test_rows_with_no_outcome_are_to_be_dropped(hide):
+    def build(x, y):
+        with pm.Model() as model:
+            pm.Normal("y", pm.Normal("slope") * pm.Data("x", x), observed=y)
+        return bb.RewardModel(model, {"x": [0, 1]})
+
+    x, y = np.array([1.0, 2.0, 3.0]), np.array([2.0, np.nan, 3.0])
+    with pytest.raises(bb.ModelError, match=r"'y' has NaN.*Drop those rows"):
+        build(x, hide(y))
+    model = build(x[~np.isnan(y)], y[~np.isnan(y)])
+    (bandit := bb.Bandit(model, seed=0)).learn(model.rows)
+    assert_moments(draws_of(bandit, "slope"), 1, 11**-0.5)
+
+
+def test_a_model_for_each_arm_is_to_be_one_model():
+    each = [bb.gaussian_model(1), bb.gaussian_model(1)]
+    wrapped = tuple(bb.RewardModel(model, {"arm_index": [0]}) for model in each)
+    for several in each, wrapped, dict(zip("AB", each, strict=True)):
+        for take in bb.Bandit, lambda models: bb.RewardModel(models, {"which": [0, 1]}):
+            with pytest.raises(bb.ModelError, match="one model for all its arms") as caught:
+                take(several)
+    mean, wrapping = str(caught.value).partition("as in ")[2].rstrip(".").split(". Then pass ")
+    with pm.Model() as model:
+        pm.Normal("y", eval(mean), observed=[0.0])
+    bandit = bb.Bandit(eval(f"bb.{wrapping}", {"bb": bb, "model": model}), seed=0)
+    bandit.learn({"which": [1], "y": [3.0]})
+    assert bandit.summary()["mean"].tolist() == pytest.approx([0, 1.5], abs=0.02)

@@ -24,7 +24,7 @@ USUAL_NAMES = {
 MOST_LABELS = 1000  # of arms, or of segments
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])(?!000)\d{3}")
 # A control code, a spreadsheet's error, or a long id that a spreadsheet has rounded.
-_SPOILED = r"[\x00-\x1f\x7f-\x9f]|^#(?:ERROR|REF!|NAME\?|VALUE!)$|^\d(?:[.,]\d+)?[Ee]\+[12]\d$"
+_SPOILED = r"[\x00-\x1f\x7f-\x9f]|^#(?:ERROR|N/A|NAME\?|[A-Z/0]+!)$|^\d(?:[.,]\d+)?[Ee]\+[12]\d$"
 
 
 @dataclass(frozen=True)

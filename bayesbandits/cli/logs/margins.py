@@ -70,7 +70,7 @@ def _notes(cells: pd.DataFrame, arm: str | None, known: Collection) -> Array:
 
     while end > max(len(cells) - _MOST_NOTES, 0) and not is_data(cells.iloc[end - 1]):
         end -= 1
-    if end > 1 and arm and is_blank(cells[arm].iloc[0]):
+    if end > 1 and arm and re.fullmatch(r"\W*|[(\[].*", label_text(cells[arm].iloc[0])):
         notes[0] = not is_data(cells.iloc[0])
     if end in (0, len(cells)):
         return notes
@@ -82,7 +82,8 @@ def _notes(cells: pd.DataFrame, arm: str | None, known: Collection) -> Array:
         if text in known or any(texts[name] in above[name] - {""} for name in cells):
             continue  # its outcome is pending
         apart = notes[at - 1] or cells.index[at] > cells.index[at - 1] + 1
-        notes[at] = apart or not text or ":" in text or len(text.split()) > longest
+        unlike = ":" in text or len(text.split()) > longest or _TOTAL.fullmatch(text)
+        notes[at] = bool(apart or unlike or not re.search(r"\w", text))
         alone = (texts != "").sum() == 1 and (cells[arm] == text).sum() == 1 if arm else False
         if alone and not notes[at] and at == len(cells) - 1:
             problem = "looks like a note. Delete the row or, if it is a new arm, move it up."
