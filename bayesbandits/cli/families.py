@@ -1,5 +1,6 @@
 """The command's own models, for a log with no model file."""
 
+from math import prod
 from typing import Any
 from warnings import warn
 
@@ -14,9 +15,11 @@ from bayesbandits.cli.logs.counts import names_successes
 from bayesbandits.data.cells import cell_error
 from bayesbandits.data.model import ARM, OUTCOME
 from bayesbandits.data.types import Array
-from bayesbandits.errors import listing
+from bayesbandits.errors import is_number, listing
 
 SEGMENT = "segment"
+# Rows, in units of the tail's weight, that give a scale with an error of about a third of itself.
+_ENOUGH = 10
 _WORDS = {
     "bernoulli": "a success rate for each arm",
     "poisson": "a Poisson rate for each arm",
@@ -91,7 +94,7 @@ def own_model(rounds: pd.DataFrame, family: str, minimize: bool, trained: Array)
             else:
                 rate = pm.Gamma("rate", 1, 1 / (mean or 1), dims="arm")[at]
             pm.Poisson(OUTCOME, rate, observed=[0])
-            if weights @ (values - mean) ** 2 > 2 * weights @ values:
+            if weights @ _residuals(values, weights, cells) ** 2 > 2 * (weights @ values):
                 message = "so the intervals are too narrow. Leave out --family."
                 warn(f"the counts vary far more than a Poisson's do, {message}", stacklevel=1)
         else:
@@ -116,32 +119,42 @@ def _pooled(centre: float, unit: float, arm: Any, segment: Any) -> Any:
     return level[arm] + shift[segment] + own[segment, arm]
 
 
+def _residuals(values: Array, weights: Array, cells: Array) -> Array:
+    means = np.bincount(cells, weights * values) / np.maximum(np.bincount(cells, weights), 1)
+    return values - means[cells]
+
+
 def robust_noise(
     values: Array, weights: Array, cells: Array, shape: tuple[int, ...], trained: Array
 ) -> Array:
-    """Return an sd for one outcome in each cell, under which its mean is about Normal.
+    """Return an sd for one outcome, by arm and segment, under which their mean is about Normal.
 
     A cell has its own variance, so one huge outcome widens the interval of the mean that it moves.
     A cell may also have yet to meet such an outcome. So its variance is raised towards that of the
     whole log, until it has rows enough for tails as long as the log's.
     """
-    size = int(np.prod(shape))
-    rows = np.bincount(cells, weights, size)
-    means = np.bincount(cells, weights * values, size) / np.maximum(rows, 1)
-    squares, freedom = (values - means[cells]) ** 2, rows.sum() - np.count_nonzero(rows)
-    if not np.isfinite(weights @ squares):
+    sizes, total, size = np.abs(_residuals(values, weights, cells)), weights.sum(), prod(shape)
+    if not is_number(np.abs(values).max()):
         raise ValueError("the outcomes are too large")
-    if not weights @ squares > 1e-26 * weights @ values**2:
+    if sizes @ weights <= 1e-13 * (weights @ np.abs(values)):
         raise ValueError(
             "no arm has two different outcomes, so there is no noise to judge by. Give one row "
             "for each outcome, and not a mean or a total for each arm. For counts of "
             "successes, name the trials' column with --trials."
         )
+    scales = np.full(size // shape[0], weights @ sizes / total)
+    segments = cells % len(scales)
+    if len(scales) > 1:  # a segment of big spenders must not blur the others
+        enough = _ENOUGH * (weights @ (sizes / scales[0]) ** 2) / total
+        rows, sums = (np.bincount(segments, w, len(scales)) for w in (weights, weights * sizes))
+        scales = (sums + enough * scales) / (rows + enough)
+    squares = (sizes / scales[segments]) ** 2
+    freedom = total - np.count_nonzero(np.bincount(cells, weights))
     pooled = weights @ squares / freedom
-    # A variance from this many rows has a standard error of about a third of itself.
-    enough = 10 * max(weights @ (squares / pooled) ** 2 / rows.sum(), 3)
+    enough = _ENOUGH * max(weights @ (squares / pooled) ** 2 / total, 3)
     sums = np.bincount(cells, weights * trained * squares, size)
     own = np.maximum(np.bincount(cells, weights * trained, size) - 1, 0)
     variance = np.maximum(sums / np.maximum(own, 1), (sums + enough * pooled) / (own + enough))
     # The variance is an estimate, so the 99% point is that of a Student-t.
-    return np.sqrt(variance).reshape(shape) * stats.t.ppf(0.99, freedom) / stats.norm.ppf(0.99)
+    widening = stats.t.ppf(0.99, freedom) / stats.norm.ppf(0.99)
+    return np.sqrt(variance).reshape(shape) * scales * widening

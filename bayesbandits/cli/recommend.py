@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 import bayesbandits as bb
+from bayesbandits.analysis.diagnosis import Diagnosis
 from bayesbandits.cli import lift
 from bayesbandits.cli.families import SEGMENT
 from bayesbandits.cli.logs.columns import MOST_LABELS
@@ -63,10 +64,20 @@ def run(arguments: Namespace) -> Result:
     result = Result("The next allocation", facts, "arms", table, _LEGEND, ("p_best", "allocation"))
     if arguments.report:
         result.plots = _plots(study, contexts)
-        result.diagnosis = bandit.diagnose() if hasattr(study.model, "graph") else None
+        result.diagnosis = _diagnosis(study) if hasattr(study.model, "graph") else None
     if control is not None:
         lift.explain(result, control, arguments)
     return result
+
+
+def _diagnosis(study: Study) -> Diagnosis:
+    diagnosis = study.bandit.diagnose()
+    if study.family != "normal":
+        return diagnosis
+    results = {name: (status, text) for name, status, text in diagnosis.checks.itertuples()}
+    return Diagnosis(
+        results | {"fit": ("skipped", "The model is of the means, not of single rows.")}
+    )
 
 
 def _segment_column(study: Study, arguments: Namespace) -> Any:

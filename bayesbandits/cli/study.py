@@ -35,6 +35,7 @@ class Study:
     bandit: "bb.Bandit"  # it has learned nothing yet
     table: pd.DataFrame  # indexed by the file's row numbers
     facts: dict[str, Any]
+    family: str | None = None  # of the command's own model
 
     @property
     def model(self) -> Model:
@@ -90,7 +91,7 @@ def prepare(arguments: Namespace, train: float = 1.0) -> Study:
         model, facts["model"] = own_model(rounds, family, arguments.minimize, early)
     if not ({"propensity", "status"} & set(rounds) or arguments.report):
         rounds = _merged(rounds, family)  # nothing will ask for their order
-    return Study(bb.Bandit(model, **settings), rounds, facts)
+    return Study(bb.Bandit(model, **settings), rounds, facts, family)
 
 
 def _read_all(arguments: Namespace, read: Callable[[LogFile], pd.DataFrame]) -> pd.DataFrame:

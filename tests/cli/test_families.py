@@ -43,6 +43,13 @@ def test_equal_arms_are_seldom_told_apart(sizes, tail):
     assert sure <= stats.binom.ppf(0.99, 500, 0.02)
 
 
+def test_big_spenders_do_not_blur_another_segment():
+    rng, cells, ones = np.random.default_rng(0), np.arange(4).repeat(5000), np.ones(20_000)
+    values = rng.exponential(np.array([1, 30, 1, 30])[cells])
+    noise = robust_noise(values, ones, cells, (2, 2), ones)
+    assert noise.ravel() == pytest.approx([1, 30, 1, 30], rel=0.06)
+
+
 def test_a_stray_code_among_clicks_is_refused(run):
     assert "99.0 is not 0 or 1" in run("arm,outcome\nA,1\nA,0\nB,1\nB,99")
 
