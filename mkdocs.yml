@@ -17,6 +17,7 @@ nav:
       - doses.md
       - conversions.md
       - personalise.md
+      - segments.md
       - serving.md
       - Run an experiment: experiments.md
       - Inspect and check: inspection.md

@@ -14,6 +14,7 @@ import bayesbandits as bb
 from bayesbandits.cli import model_file
 from bayesbandits.cli.families import SEGMENT, choose_family, own_model
 from bayesbandits.cli.logs.columns import USUAL_NAMES, LogFile
+from bayesbandits.cli.logs.counts import names_successes
 from bayesbandits.cli.logs.file import check_size, heading
 from bayesbandits.cli.logs.tables import read_for_model, read_plain
 from bayesbandits.data.cells import cell_error
@@ -86,7 +87,10 @@ def prepare(arguments: Namespace, train: float = 1.0) -> Study:
     with blaming(*paths):
         if "propensity" in table and "trials" in table:
             raise ValueError("propensities need a row for each decision, not counts of trials")
-        family, rounds = choose_family(table, arguments.family), _as_rounds(table)
+        family, rounds = (
+            choose_family(table, arguments.family),
+            _as_rounds(table, bool(arguments.trials)),
+        )
         early = np.arange(len(rounds)) < int(train * len(rounds))
         model, facts["model"] = own_model(rounds, family, arguments.minimize, early)
     if not ({"propensity", "status"} & set(rounds) or arguments.report):
@@ -121,8 +125,12 @@ def _read_all(arguments: Namespace, read: Callable[[LogFile], pd.DataFrame]) -> 
     return table
 
 
-def _as_rounds(table: pd.DataFrame) -> pd.DataFrame:
-    """Name the columns as the model does, and split counts into successes and failures."""
+def _as_rounds(table: pd.DataFrame, told: bool) -> pd.DataFrame:
+    """Name the columns as the model does, and split counts into successes and failures.
+
+    A row may have more successes than trials only if we are `told`, or its heading says, that they
+    are such. Otherwise they are likelier to be amounts.
+    """
     name, trials_name = table.attrs["outcome"], table.attrs.get("trials")
     table = table.rename(columns={"outcome": OUTCOME, "by": SEGMENT})
     keys = [key for key in ("arm", SEGMENT) if key in table]
@@ -139,8 +147,9 @@ def _as_rounds(table: pd.DataFrame) -> pd.DataFrame:
     # Shared credit gives fractions. Rounding each running total loses at most half of one.
     won = np.floor(wins.fillna(0).groupby(cells).cumsum().round(6) + 0.5)
     lost = trials.where(wins.notna(), 0).groupby(cells).cumsum() - won
-    if (over := (lost.groupby(cells).transform("last") < 0) & (wins > trials)).any():
-        problem = f"is more than its {trials_name!r}, and so is the total of its {keys[-1]}"
+    sound = (lost.groupby(cells).transform("last") >= 0) & (told or names_successes(name))
+    if (over := (wins > trials) & ~sound).any():
+        problem = f"is more than its {trials_name!r}. If they are not its trials, pass --no-counts."
         raise cell_error(written, over.argmax(), problem)
     # A success may be booked on another day than its trial, and then cancels a failure there.
     lost = lost[::-1].groupby(cells[::-1]).cummin()[::-1].clip(lower=0)

@@ -64,6 +64,7 @@ def test_a_layout_is_read_and_what_is_skipped_is_mentioned(tmp_path, recwarn, te
     ("text", "advice"),
     [
         ("Variant,Outcome,Anzahl\n" + TALLY, "--count Anzahl"),
+        ("Variant,Outcome,Frequency\n" + TALLY.replace("170", "100\nA,0,70"), "--count Frequency"),
         ("Variant,Conversions,Visitors\n" + TALLY, "--count Visitors"),
         ("Variant,Count,Conversions\nA,120,20\nB,60,7\nA,80,10\nB,40,3", "--trials Count"),
         (
@@ -76,7 +77,7 @@ def test_a_layout_is_read_and_what_is_skipped_is_mentioned(tmp_path, recwarn, te
         ),
         ("red,green\n" + "1,1\n" * 10 + "1,0\n" * 20 + "0,0\n" * 70 + "0,\n" * 100, "--wide"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_doubt_stops_and_its_advice_works(run, text, advice):
     assert advice.split()[0] in run(text)
@@ -87,6 +88,13 @@ def test_a_column_for_each_arm(run):
     rows = ["1,1"] * 10 + ["1,0"] * 20 + ["0,0"] * 70 + ["0,"] * 100 + ["30,10"]
     text = "Row,Ad A,Ad B\n" + "".join(f"{at},{row}\n" for at, row in enumerate(rows))
     assert_counts(run(text.replace("200,30", "Total,30")), ["Ad A", "Ad B"])
+
+
+def test_frequencies_of_counts_with_a_long_tail(run):
+    rows = "A,0,90\nA,1,7\nA,3,2\nA,27,1\nB,0,80\nB,1,15\nB,2,4\nB,7,1"
+    arms = run("arm,outcome,visitors\n" + rows)["arms"]
+    assert [arm["pulls"] for arm in arms] == [100, 100]
+    assert [arm["mean"] for arm in arms] == pytest.approx([0.4, 0.3], abs=0.005)
 
 
 def test_successes_may_be_booked_on_another_day(run):

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Sequence
+from math import nan
 
-import numpy as np
 import pandas as pd
 
 from bayesbandits.cli.logs.columns import LogColumns
 from bayesbandits.cli.logs.file import heading
 from bayesbandits.data.cells import is_blank, readings
+from bayesbandits.data.past import COUNT_NAMES
 from bayesbandits.data.tables import distinct
 from bayesbandits.errors import listing, warn
 
@@ -27,7 +28,7 @@ _LIKE_UNIT = _words("(user|visitor|customer|player|session|client|order)_?id")
 _LIKE_RATE = _words("rate|ratio|share|per|value|cost|.*[%/].*")
 _LIKE_SUCCESSES = re.compile(r"(conv|click|success|purchases|orders|sign.?ups|leads|installs)")
 LIKE_KEY = _words("(user)?id|at|date|time|timestamp|unnamed", "day|week|month|round|row|index")
-_SAMPLE = 1000  # rows
+_SAMPLE, _MANY = 1000, 100  # rows
 
 
 def names_successes(name: str) -> bool:
@@ -41,29 +42,24 @@ def settle_counts(log: LogColumns, found: dict[str, str], inputs: Collection[str
 
     `inputs` are the columns that a model file reads. It is None if there is no such file.
     """
-    named, outcome = log.file.named, found["outcome"]
-    if log.file.no_counts or "trials" in named:
+    if log.file.no_counts or "trials" in log.file.named:
         return
-    rows = log.cells.head(_SAMPLE).loc[:, lambda rows: ~rows.columns.duplicated()]
+    rows, outcome = (
+        log.cells.head(_SAMPLE).loc[:, ~log.cells.columns.duplicated()],
+        found["outcome"],
+    )
+    codes, cells = distinct(rows[outcome])
+    values = pd.Series([min(readings(cell), default=nan) for cell in cells], dtype=float)
+    values = values[codes].set_axis(rows.index)
+    binary, successes = values.dropna().isin((0, 1)).all(), names_successes(outcome)
     keys = [*(found[role] for role in ("arm", "by") if role in found), *(inputs or ())]
-    others = [n for n in rows if n and n not in (*keys, outcome, found.get("count"))]
+    others = [name for name in rows if name not in ("", *keys, outcome, found.get("count"))]
     wholes = [name for name in others if _may_count(rows[name])]
     counts = [name for name in wholes if _LIKE_COUNT.search(heading(name))]
     trials = [name for name in wholes if _LIKE_TRIALS.search(heading(name))]
-    repeating = (n for n in others if 2 * rows[n].astype(str).nunique() <= len(rows))
+    repeating = (name for name in others if 2 * rows[name].astype(str).nunique() <= len(rows))
     keys += [name for name in repeating if name not in counts + trials]
-    codes, cells = distinct(rows[outcome])
-    values = pd.Series(
-        np.array([min(readings(c), default=np.nan) for c in cells], float)[codes], rows.index
-    )
-    groups = [rows[name].astype(str) for name in keys if name != outcome] or [rows.index * 0]
-    listed = values.groupby(groups, dropna=False)
-    repeats = (listed.count() > listed.nunique()).any()
-    binary, successes = values.dropna().isin((0, 1)).all(), names_successes(outcome)
-    few = 0 <= values.min() <= 1 and values.max() <= values.nunique()
-    few |= values.nunique() <= 0.7 * values.count() and (values.min() == 0 or not successes)
-    # A table of frequencies lists a few outcomes, once each, for every arm, day and so on.
-    tabulated = few and not repeats and (listed.transform("count") > 1).mean() >= 0.5
+    tabulated = _is_tabulated(values, [rows[name].astype(str) for name in keys], successes)
     suspects = counts or trials or [name for name in wholes if name not in keys]
 
     if tabulated and suspects and "count" not in found:
@@ -73,30 +69,35 @@ def settle_counts(log: LogColumns, found: dict[str, str], inputs: Collection[str
         if found.get("trials") == found["count"]:
             del found["trials"]
         warn(f"{suspects[0]!r} is read as how many times each row occurred", UserWarning)
-    if "trials" in found:
-        if (
-            binary
-            and not successes
-            and found["trials"] in trials
-            and heading(found["trials"]) != "trials"
-        ):
-            raise _doubt(
-                [found["trials"]], f"may not be the trials, as {outcome!r} is 0 or 1", inputs
-            )
+    name = found.get("trials", "")
+    if name in trials and binary and not successes and heading(name) != "trials":
+        raise _doubt([name], f"may not be the trials, as {outcome!r} is 0 or 1", inputs)
+    if name:
         return
-    unread = [name for name in counts + trials if name != found.get("count")]
-    # A row may be known to be one outcome, by an id, or by the word of a model or of the user.
-    single = (
-        inputs is not None or log.file.family or any(map(_LIKE_UNIT.search, map(heading, rows)))
-    )
-    if unread and (single or (binary and repeats)):
+    # An id shows that a row is one outcome. So do many 0s and 1s, unless they come in pairs.
+    single = any(_LIKE_UNIT.search(heading(name)) for name in rows)
+    single |= binary and len(rows) >= _MANY and abs(values.mean() - 0.5) > 0.05
+    told = single or inputs is not None or log.file.family
+    counts = [name for name in counts if heading(name) in COUNT_NAMES and "count" not in found]
+    trials = [name for name in trials if name != found.get("count")]
+    if (counts and not single) or (trials and not told):
+        raise _doubt(counts + trials, "may be the trials, or frequencies", inputs)
+    if unread := counts + trials:
         warn(f"each row counts as one trial, but {listing(unread)} may be the trials", UserWarning)
-    elif unread:
-        raise _doubt(unread, "may be the trials", inputs)
-    elif successes and not (single or binary or tabulated):
-        wholes += [found["count"]] if "count" in found and "count" not in named else []
-        if wholes or values.min() > 0:  # some users always have none, but few days do
+    elif successes and not (told or binary or tabulated):
+        # Some users always have no success, but few days do.
+        if wholes or values.min() > 0 or ("count" in found and "count" not in log.file.named):
             raise _doubt([outcome], "may count successes", inputs)
+
+
+def _is_tabulated(values: pd.Series, keys: list[pd.Series], successes: bool) -> bool:
+    """A table of frequencies lists the same few outcomes, once each, for every arm and day."""
+    listed, least = values.groupby(keys or values.index * 0), values.min()
+    if (listed.count() > listed.nunique()).any() or (listed.transform("count") > 1).mean() < 0.5:
+        return False
+    run = least in (0, 1) and values.max() <= values.nunique()
+    shared = values.nunique() <= 0.7 * values.count() and (least == 0 or not successes)
+    return run or shared or listed.apply(lambda own: {0, 1} <= set(own)).all()
 
 
 def _may_count(column: pd.Series) -> bool:

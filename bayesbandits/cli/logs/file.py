@@ -142,7 +142,8 @@ def _read_text(source: Source, wanted: set[str], measured: set[str]) -> pd.DataF
     columns = range(max(len(header) + 1, *map(len, opening + closing)))
     texts = {at: name for at, name in enumerate(header) if heading(name) in wanted}
     for at in [at for at in texts if heading(texts[at]) in measured and source.decimal != ","]:
-        if any(_POINTED.fullmatch(row[at]) for row in opening if at < len(row)):
+        pointed = any(_POINTED.fullmatch(row[at]) for row in opening if at < len(row))
+        if pointed and not readings(texts[at]):
             del texts[at]  # its decimal mark is settled, so pandas may read its numbers
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):

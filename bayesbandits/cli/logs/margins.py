@@ -27,7 +27,7 @@ def keep_data(
     used: Sequence[str],
     arm: str | None,
     sums: Sequence[str],
-    known: Collection = (),
+    known: Collection[str] = (),
 ) -> None:
     """Of the `used` columns, a total would add up the `sums`. A `known` label is a real arm."""
     empty = np.ones(len(log.cells), bool)
@@ -36,7 +36,8 @@ def keep_data(
         if column.dtype == float:
             empty &= column.isna().to_numpy()
         elif empty.any():
-            empty &= marked(column, lambda cell, name=name: label_text(cell) in ("", name))
+            codes, cells = distinct(column)
+            empty &= np.array([label_text(cell) in ("", name) for cell in cells], bool)[codes]
     if empty.any():
         log.cells = log.cells[~empty]
     _skip(log, _notes(log.cells[list(used)], arm, known), "a note")
@@ -60,7 +61,7 @@ def _skip(log: LogColumns, marks: Array, kind: str) -> None:
         log.cells = log.cells[~marks]
 
 
-def _notes(cells: pd.DataFrame, arm: str | None, known: Collection) -> Array:
+def _notes(cells: pd.DataFrame, arm: str | None, known: Collection[str]) -> Array:
     """Mark the last rows that have no number and no label of a row above, and a row of units."""
     notes, end = np.zeros(len(cells), bool), len(cells)
 
@@ -91,25 +92,27 @@ def _notes(cells: pd.DataFrame, arm: str | None, known: Collection) -> Array:
     return notes
 
 
-def _totals(log: LogColumns, arm: str | None, sums: Sequence[str], known: Collection) -> Array:
+def _totals(log: LogColumns, arm: str | None, sums: Sequence[str], known: Collection[str]) -> Array:
     """Mark the rows that are called totals, and whose place or sums agree. Refuse the doubtful."""
     cells, found = log.cells, np.zeros(len(log.cells), bool)
     ends = pd.concat([cells.head(_NEAR_AN_END), cells.tail(_NEAR_AN_END)])
+
+    def is_sure(cell: object) -> bool:
+        return label_text(cell) not in known and bool(_TOTAL.fullmatch(label_text(cell)))
+
+    def is_likely(cell: object) -> bool:
+        text = label_text(cell)
+        return text not in known and bool(_TOTAL.fullmatch(text) or _MAYBE_TOTAL.fullmatch(text))
+
     called = []
-    for position, name in enumerate(cells.columns):
-
-        def is_sure(cell: object) -> bool:
-            return label_text(cell) not in known and bool(_TOTAL.fullmatch(label_text(cell)))
-
-        def is_likely(cell: object, name: str = name) -> bool:
-            text = label_text(cell)
-            unsure = _MAYBE_TOTAL.fullmatch(text) if text else name == arm
-            return is_sure(cell) or (bool(unsure) and text not in known)
-
-        column = cells.iloc[:, position]
-        texts = (cell for cell in distinct(ends.iloc[:, position])[1] if isinstance(cell, str))
-        wanted = name == arm or any(map(is_likely, texts))
-        if wanted and 0 < (likely := marked(column, is_likely)).sum() < len(cells):
+    for (name, column), (_, end) in zip(cells.items(), ends.items(), strict=True):
+        if name == arm:  # a total may have no label at all
+            likely = marked(column, lambda cell: is_blank(cell) or is_likely(cell))
+        elif any(is_likely(cell) for cell in distinct(end)[1] if isinstance(cell, str)):
+            likely = marked(column, is_likely)
+        else:
+            continue
+        if likely.any() and not likely.all():
             called.append((column, marked(column, is_sure), likely))
     if not called:
         return found

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -22,7 +23,7 @@ from bayesbandits.data.tables import free_name, marked
 from bayesbandits.data.written import parse_field, parse_labels
 from bayesbandits.errors import listing
 
-_ARM_SUFFIX = re.compile(r"((?<![a-z])[a-z]|\d+)$|^(control|treatment|test)$")
+_LIKE_ARM = re.compile(r"control|treatment|test|(.*?)(?:(?<![a-z])[a-z]|\d+)")  # or "Ad B"
 
 
 def read_plain(file: LogFile) -> pd.DataFrame:
@@ -74,8 +75,8 @@ def _read_wide(log: LogColumns, by: str | None) -> pd.DataFrame:
     """Read a column for each arm. Unless the user says so, their headings must make it plain."""
     arms = [name for name in log.header if name != by and not LIKE_KEY.search(heading(name))]
     arms = [name for name in arms if heading(name) not in ("total", "sum")]
-    stems, changed = zip(*(_ARM_SUFFIX.subn("", heading(n)) for n in [*arms, ""]), strict=True)
-    alike = all(changed[:-1]) and len(set(stems) - {""}) < 2
+    names = [_LIKE_ARM.fullmatch(heading(name)) for name in arms]
+    alike = all(names) and len({name[1] for name in names if name and name[1]}) < 2
     if len(arms) < 2 or not (log.file.wide or alike) or log.file.propensities:
         role = "arm" if log.file.arm is None else "outcome"
         raise log.lacks(USUAL_NAMES[role], role, " If it has a column for each arm, pass --wide.")
@@ -83,13 +84,10 @@ def _read_wide(log: LogColumns, by: str | None) -> pd.DataFrame:
     keep_data(log, [*filter(None, [by]), *arms], None, arms)
     values = pd.DataFrame({label_text(a): log.numbers(log.find([a]) or a) for a in arms})
     table = values.set_index(log.cells.index).melt(None, None, "arm", "outcome", ignore_index=False)
+    table.attrs = {"arm": "each column's heading", "outcome": "its cells"}
     if by:
-        table["by"] = np.tile(log.labels(by, blank="(blank)"), len(arms))
-    table = table.dropna(subset="outcome").sort_index(kind="stable")
-    table.attrs = {"arm": "each column's heading", "outcome": "its cells"} | (
-        {"by": by} if by else {}
-    )
-    return table
+        table["by"], table.attrs["by"] = np.tile(log.labels(by, blank="(blank)"), len(arms)), by
+    return table.dropna(subset="outcome").sort_index(kind="stable")
 
 
 def _as_in_a_history(log: LogColumns, taken: Any) -> dict[str, pd.Series]:
@@ -106,7 +104,54 @@ def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd
     """Read a model's inputs and outcomes, and "arm", "count", "propensity" and `extra` if there."""
     schema, arms = model.schema, model.arms
     fields = {n: f for c in schema.conversions for n, f in c.fields.items()} | schema.fields
-    names = {name: [name] for name in [*fields, *extra]}
+    fields = {name: Field(name) for name in extra} | fields
+    log, roles, found = _open_for_model(file, model, fields)
+    if lacking := [name for name in extra if name not in found]:
+        raise log.lacks(lacking)
+    used = list(dict.fromkeys([*roles.values(), *chain(*found.values())]))
+    outcomes = [found[n][0] for n in [*schema.outcomes, *schema.raw_outcomes] if n in found]
+    known = {label_text(a) for a in chain(arms.labels, *(f.codes for f in fields.values()))}
+    keep_data(log, used, roles.get("arm"), outcomes[:1], known)
+    roles["outcome"] = outcomes[0]
+    settle_counts(log, roles, [name for name in used if name not in roles.values()])
+
+    table: dict[str, Any] = {}
+    for role, read in ("count", log.counts), ("propensity", log.numbers):
+        if role in roles:
+            table[free_name(role, schema.fields)] = read(roles[role])
+    for name, columns in found.items():
+        field = fields[name]
+        if "arm" in roles and name in arms.fixed and (field.length or field.shape):
+            continue  # the label says it, and the file may number its arms differently
+        if field.shape and heading(columns[0]) == heading(f"{name}[0]"):
+            entries = np.column_stack(list(map(log.numbers, columns)))
+            table[name] = list(entries.reshape(-1, *field.shape))
+        else:
+            table[name] = parse_field(log.cells[columns[0]], field, log.decimal)
+    for name, value in schema.constants.items():
+        if (column := log.find([name])) and column not in used:  # a model may have n and N
+            table[name] = log.cells[column] if value.ndim else log.numbers(column)
+    if "arm" in roles and arms.lone_region:
+        table.setdefault(arms.lone_region, log.numbers(roles["arm"]))
+    elif "arm" in roles or (file.arm and not table.keys() >= arms.columns.keys()):
+        column = log.cells[roles["arm"]] if "arm" in roles else pd.Series(file.arm, log.cells.index)
+        labels = table[free_name("arm", schema.fields)] = parse_labels(
+            column, arms.lookup, log.decimal
+        )
+        if (unknown := ~marked(labels, arms.positions.__contains__)).any():
+            problem = f"is not among the model's {listing(arms.labels)}"
+            raise cell_error(column.rename(column.name or "arm"), unknown.argmax(), problem)
+    elif lacking := [name for name in arms.columns if name not in table]:
+        raise log.lacks([lacking[0], "arm"], "arm")
+    table = schema.read_columns(table, log.cells.index) | _as_in_a_history(log, schema.fields)
+    return pd.DataFrame(table, log.cells.index)
+
+
+def _open_for_model(
+    file: LogFile, model: Model, fields: dict[str, Field]
+) -> tuple[LogColumns, dict[str, str], dict[str, list[str]]]:
+    """Find the column of each role, and of each field. A vector may have one for each entry."""
+    schema, names = model.schema, {name: [name] for name in fields}
     for alias, outcome in schema.aliases.items():
         names[outcome].append(alias)
     lone = next(iter(schema.outcomes)) if len(schema.outcomes) == 1 else None
@@ -115,70 +160,28 @@ def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd
             raise ValueError(f"--outcome cannot stand for all of {listing(schema.outcomes)}")
         names[lone] = [file.named["outcome"]]
     ours = {
-        role: [n if role in file.named else free_name(n, fields) for n in file.candidates(role)]
+        role: [
+            n if role in file.named else free_name(n, schema.fields) for n in file.candidates(role)
+        ]
         for role in ("arm", "count", *["propensity"] * file.propensities)
     }
     entries = {n: [f"{n}[{i}]" for i in range(prod(f.shape))] for n, f in fields.items() if f.shape}
-    wanted = [n for group in (names | ours).values() for n in group] + ["status", "available"]
-    parts = [part for group in entries.values() for part in group]
-    measured = [
-        n for name in names if not (name in fields and fields[name].codes) for n in names[name]
-    ]
-    log = LogColumns(file, [*wanted, *parts], [*measured, *parts])
+    measured = [*chain(*(names[n] for n in names if not fields[n].codes), *entries.values())]
+    wanted = chain(measured, *names.values(), *ours.values(), ["status", "available"])
+    log, found = LogColumns(file, wanted, measured), {}
     roles = {role: name for role in ours if (name := log.find(ours[role], role))}
-    found = {n: c for n in names if (c := log.find(names[n], "outcome" if n == lone else None))}
-    for name in schema.outcomes:
-        raw = any(c.outcome == name and found.keys() >= set(c.own) for c in schema.conversions)
-        if not (name in found or raw or log.find(entries.get(name, [])[:1])):
-            raise log.lacks(names[name], "outcome" if name == lone else None)
-    if lacking := [name for name in extra if name not in found]:
-        raise log.lacks(lacking[:1])
     if file.propensities and "propensity" not in roles:
         raise log.lacks(ours["propensity"], "propensity")
-
-    spread = list(filter(None, (log.find([part]) for part in parts)))
-    used = list(dict.fromkeys([*roles.values(), *found.values(), *spread]))
-    outcomes = [found[n] for n in found if n in (*schema.outcomes, *schema.raw_outcomes)]
-    outcomes = [c for n, c in found.items() if c in outcomes and n not in entries]
-    known = {label_text(a) for a in [*arms.labels, *(c for f in fields.values() for c in f.codes)]}
-    keep_data(log, used, roles.get("arm"), outcomes[:1] or used[-1:], known)
-    if outcomes:
-        roles["outcome"] = outcomes[0]
-        settle_counts(log, roles, [name for name in used if name not in roles.values()])
-
-    table = {
-        free_name(r, fields): read(roles[r])
-        for r, read in [("count", log.counts), ("propensity", log.numbers)]
-        if r in roles
-    }
-    for name in names:
-        field = fields.get(name) or Field(name)
-        if "arm" in roles and name in arms.fixed and (field.length or field.shape):
-            continue  # the label says it, and the file may number its arms differently
-        if name in entries and log.find(entries[name][:1]):
-            table[name] = _vectors(log, entries[name], field)
-        elif name in found:
-            table[name] = parse_field(log.cells[found[name]], field, file.decimal)
-    for name, value in schema.constants.items():
-        if (column := log.find([name])) and column not in used:  # a model may have n and N
-            table[name] = log.cells[column] if value.ndim else log.numbers(column)
-    if "arm" in roles and arms.lone_region:
-        table.setdefault(arms.lone_region, log.numbers(roles["arm"]))
-    elif "arm" in roles or (file.arm and not table.keys() >= arms.columns.keys()):
-        column = log.cells[roles["arm"]] if "arm" in roles else pd.Series(file.arm, log.cells.index)
-        labels = table[free_name("arm", fields)] = parse_labels(column, arms.lookup, file.decimal)
-        if (unknown := ~marked(labels, arms.positions.__contains__)).any():
-            problem = f"is not among the model's {listing(arms.labels)}"
-            raise cell_error(column.rename(column.name or "arm"), unknown.argmax(), problem)
-    elif lacking := [name for name in arms.columns if name not in table]:
-        raise log.lacks([lacking[0], *ours["arm"][:1]], "arm")
-    table = schema.read_columns(table, log.cells.index) | _as_in_a_history(log, fields)
-    return pd.DataFrame(table, log.cells.index)
-
-
-def _vectors(log: LogColumns, entries: list[str], field: Field) -> list[Any]:
-    columns = [log.find([entry]) for entry in entries]
-    if None in columns:
-        raise log.lacks([entries[columns.index(None)]])
-    values = np.column_stack([log.numbers(name) for name in columns if name])
-    return list(values.reshape(-1, *field.shape))
+    for name in fields:
+        parts = [log.find([entry]) for entry in entries.get(name, ())]
+        if any(parts) and not all(parts):
+            raise log.lacks([entries[name][parts.index(None)]])
+        parts = (
+            parts if any(parts) else [log.find(names[name], "outcome" if name == lone else None)]
+        )
+        if all(parts):
+            found[name] = list(filter(None, parts))
+    for name in schema.outcomes.keys() - found.keys():
+        if not any(c.outcome == name and found.keys() >= set(c.own) for c in schema.conversions):
+            raise log.lacks(names[name], "outcome" if name == lone else None)
+    return log, roles, found
