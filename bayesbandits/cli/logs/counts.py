@@ -82,12 +82,12 @@ def settle_counts(log: LogColumns, found: dict[str, str], inputs: Collection[str
     trials = [name for name in trials if name != found.get("count")]
     if (counts and not single) or (trials and not told):
         raise _doubt(counts + trials, "may be the trials, or frequencies", inputs)
+    # Some users always have no success, but few days do.
+    summed = wholes or values.min() > 0 or ("count" in found and "count" not in log.file.named)
     if unread := counts + trials:
         warn(f"each row counts as one trial, but {listing(unread)} may be the trials", UserWarning)
-    elif successes and not (told or binary or tabulated):
-        # Some users always have no success, but few days do.
-        if wholes or values.min() > 0 or ("count" in found and "count" not in log.file.named):
-            raise _doubt([outcome], "may count successes", inputs)
+    elif successes and summed and not (told or binary or tabulated):
+        raise _doubt([outcome], "may count successes", inputs)
 
 
 def _is_tabulated(values: pd.Series, keys: list[pd.Series], successes: bool) -> bool:
