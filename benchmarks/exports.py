@@ -63,7 +63,7 @@ def tails(path: Path) -> None:
 def segments(path: Path, runs: int = 20) -> None:
     """Three arms in 20 segments, which have from 10 to 10,000 visitors an arm."""
     sizes = np.geomspace(10_000, 10, 20).round().astype(int)
-    for interaction in 0.1, 0.3:
+    for interaction in 0.1, 0.15, 0.3:
         regrets = []
         for seed in range(runs):
             rng = np.random.default_rng(seed)
