@@ -27,6 +27,8 @@ def allocation(view: View, context: Any, available: Any) -> pd.Series | pd.DataF
 
 def _shares(view: View, context: Any, available: Any) -> pd.Series:
     situation, limits = view.request(context, available), view.loop.limits
+    if view.agent.policy._reads_pending_rows:
+        situation = awaiting(situation, pending_rows(view.history, view.agent.settled))
     if limits:
         chances = limits.probabilities(view.agent, situation, view.rng())
     else:

@@ -39,9 +39,10 @@ def parse(argv: Sequence[str] | None) -> Namespace:
             add(command)
         command.add_argument("--seed", type=_within(int, 0), default=0, help="(default: 0)")
     arguments, rest = parser.parse_known_args(argv)
-    if hasattr(arguments, "logs"):
+    if hasattr(arguments, "log"):
         # argparse gives up on positionals once an option comes between them.
-        paths = [*arguments.logs, *(Path(word) for word in rest if word[:1] != "-")]
+        paths = [*filter(None, [arguments.model]), *arguments.log]
+        paths += [Path(word) for word in rest if word[:1] != "-"]
         rest = rest if any(word[:1] == "-" for word in rest) else []
         has_model = len(paths) > 1 and paths[0].suffix.lower() == ".py"
         arguments.model, arguments.logs = (paths[0], paths[1:]) if has_model else (None, paths)
@@ -107,8 +108,8 @@ def _simulate(command: ArgumentParser) -> None:
 
 def _log(command: ArgumentParser) -> None:
     add = command.add_argument
-    files = "CSV, TSV, xlsx or Parquet files. A MODEL.py that defines `model` may come first."
-    add("logs", type=Path, nargs="+", metavar="LOG", help=files)
+    add("model", type=Path, nargs="?", metavar="MODEL.py", help="defines `model`; optional")
+    add("log", type=Path, nargs="+", metavar="LOG", help="CSV, TSV, xlsx or Parquet files")
     add("--floor", type=_within(float, 0, 1), default=0.0, help="the least share for each arm")
     add = command.add_argument_group("reading the log").add_argument
     add("--arm", metavar="COLUMN", help="the arms' labels")

@@ -44,6 +44,7 @@ def assert_arviz_plots(tree, name):
     pyplot.close("all")
 
 
+@pytest.mark.sweep("smc")
 @pytest.mark.parametrize(
     "engine", ["conjugate", "gaussian", "smc", "laplace", "advi", "nuts", "bootstrap"]
 )
@@ -150,7 +151,7 @@ def test_groups_that_do_not_exist():
     estimator = bb.Bandit(bb.EstimatorModel(Ridge(), ["A", "B"], {"x": 0.0}), seed=0)
     estimator.learn({"arm": ["A", "B"], "x": [0.0, 1.0], "reward": [0.0, 1.0]})
     tree = estimator.posterior(40, {"x": 0.0}, groups="all")
-    assert set(tree.children) == {"posterior", "observed_data"}
+    assert set(tree.children) == {"posterior", "observed_data", "constant_data"}
     with pytest.raises(ValueError, match="needs a PyMC model"):
         estimator.diagnose()
 

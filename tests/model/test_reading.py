@@ -249,8 +249,13 @@ def test_a_computed_index_cannot_wrap_around():
 
 def test_builders_give_ordinary_pymc_models():
     builders = {
-        "conjugate": [bb.bernoulli_model(2), bb.poisson_model(2), bb.gaussian_model(2)],
+        "conjugate": [
+            bb.bernoulli_model(2),
+            bb.poisson_model(2),
+            bb.gaussian_model(2, noise_sd=1, prior_mean=0, prior_sd=1),
+        ],
         "gaussian": [
+            bb.gaussian_model(2),
             bb.gaussian_model(2, noise_sd=None),
             bb.linear_model(2, 3),
             bb.linear_model(2, 3, prior_sd=[1, 2, 3], noise_sd=None),
