@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from bayesbandits.choice import choosing
+from bayesbandits.choice.pending import awaiting, pending_rows
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.tables import is_many, is_table, read_contexts, read_table
 from bayesbandits.loop.view import View

@@ -106,6 +106,10 @@ def test_grouped_counts_tell_the_decimal_mark(run):
     assert [arm["mean"] for arm in answer["arms"]] == pytest.approx([0.1, 0.1], abs=0.001)
 
 
+def test_grouped_frequencies_are_not_taken_for_fractions(run):
+    assert run("arm;outcome;frequency\nA;1;120\nA;0;1.880\nB;1;60\nB;0;940")["outcomes"] == 3000
+
+
 def test_several_files_are_one_log(run):
     monday = ADS + "Mon,A,120,20\nMon,B,60,7\nTotal,,180,27"
     assert_counts(run({"1.csv": monday, "2.csv": "clicks;variant;impressions\n10;A;80\n3;B;40"}))

@@ -7,7 +7,7 @@ from math import nan
 import pandas as pd
 
 from bayesbandits.cli.logs.columns import LogColumns
-from bayesbandits.cli.logs.file import heading
+from bayesbandits.cli.logs.file import SAMPLE, heading
 from bayesbandits.data.cells import is_blank, readings
 from bayesbandits.data.past import COUNT_NAMES
 from bayesbandits.data.tables import distinct
@@ -28,7 +28,7 @@ _LIKE_UNIT = _words("(user|visitor|customer|player|session|client|order)_?id")
 _LIKE_RATE = _words("rate|ratio|share|per|value|cost|.*[%/].*")
 _LIKE_SUCCESSES = re.compile(r"(conv|click|success|purchases|orders|sign.?ups|leads|installs)")
 LIKE_KEY = _words("(user)?id|at|date|time|timestamp|unnamed", "day|week|month|round|row|index")
-_SAMPLE, _MANY = 1000, 100  # rows
+_MANY = 100  # rows
 
 
 def names_successes(name: str) -> bool:
@@ -45,7 +45,7 @@ def settle_counts(log: LogColumns, found: dict[str, str], inputs: Collection[str
     if log.file.no_counts or "trials" in log.file.named:
         return
     rows, outcome = (
-        log.cells.head(_SAMPLE).loc[:, ~log.cells.columns.duplicated()],
+        log.cells.head(SAMPLE).loc[:, ~log.cells.columns.duplicated()],
         found["outcome"],
     )
     codes, cells = distinct(rows[outcome])

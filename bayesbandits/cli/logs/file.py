@@ -23,6 +23,8 @@ from bayesbandits.errors import listing
 
 MOST_ROWS, MOST_BYTES = 1_000_000, 200_000_000
 _HEADER_WITHIN, _SEPARATORS = 50, ",;\t|"
+SAMPLE = 1000  # the rows by which a column is judged
+_DOUBTFUL = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _POINTED = re.compile(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))")
 
 
@@ -129,7 +131,7 @@ def _open_text(path: Path, encoding: str) -> tuple[io.TextIOWrapper, str, str]:
 def _read_text(source: Source, wanted: set[str], measured: set[str]) -> pd.DataFrame:
     stream, start, end = _open_text(source.path, source.encoding)
     tops = {
-        mark: _rows(io.StringIO(start, newline=""), mark, 2 * _HEADER_WITHIN)
+        mark: _rows(io.StringIO(start, newline=""), mark, SAMPLE + _HEADER_WITHIN)
         for mark in _SEPARATORS
     }
     found = {mark: _find_header(rows[:_HEADER_WITHIN], wanted) for mark, rows in tops.items()}
@@ -140,11 +142,14 @@ def _read_text(source: Source, wanted: set[str], measured: set[str]) -> pd.DataF
     closing = [line.split(separator) for line in end.splitlines()]
     # Spare columns hold the commas of a note, and catch the rows that are too long.
     columns = range(max(len(header) + 1, *map(len, opening + closing)))
-    texts = {at: name for at, name in enumerate(header) if heading(name) in wanted}
-    for at in [at for at in texts if heading(texts[at]) in measured and source.decimal != ","]:
-        pointed = any(_POINTED.fullmatch(row[at]) for row in opening if at < len(row))
-        if pointed and not readings(texts[at]):
-            del texts[at]  # its decimal mark is settled, so pandas may read its numbers
+    texts = {}  # the columns whose numbers pandas might misread
+    for at, name in enumerate(header):
+        sample = [row[at].strip() for row in opening if at < len(row)]
+        needs_text = heading(name) in wanted or any(map(_DOUBTFUL.fullmatch, sample))
+        is_label = heading(name) in wanted - measured or readings(name)
+        settled = source.decimal != "," and any(map(_POINTED.fullmatch, sample))
+        if needs_text and (is_label or not settled):
+            texts[at] = name
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             cells = pd.read_csv(
