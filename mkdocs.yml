@@ -18,6 +18,7 @@ nav:
       - learning.md
       - conversions.md
       - personalise.md
+      - segments.md
       - serving.md
       - Run an experiment: experiments.md
       - Inspect and check: inspection.md
