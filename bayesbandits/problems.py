@@ -244,6 +244,8 @@ def _playing(environment: Any, game: Game) -> Environment:
         raise ValueError(f"environment must be an Environment, not {type(environment).__name__}")
     if environment._game is not None:
         raise ValueError("this environment already has a regret of its own")
+    if environment._has_lags:
+        raise ValueError("an environment with lags= plays one arm a period, with the usual regret")
     environment = copy(environment)
     environment._game = game
     return environment

@@ -15,7 +15,7 @@ from bayesbandits.loop.view import View
 
 def log_table(view: View, labels: bool = False) -> pd.DataFrame:
     history, schema = view.history, view.model.schema
-    rows = history.rows(0, view.rounds)
+    rows = history.rows(0, view.rounds, [n for n in history.columns if n not in history.earlier])
     decided = np.isfinite(rows.time)
     expired = np.any([np.zeros(len(rows)), *rows.assumed.values()], 0)
     arms = pd.Index([*rows.labels, None], dtype=object, tupleize_cols=False)

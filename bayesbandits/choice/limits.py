@@ -89,6 +89,12 @@ class Limits:
         if not hasattr(self.model, "graph"):
             raise ValueError(f"{rule} needs a PyMC model, and this bandit has {self.model.kind}")
         program, kernel = self.model, self.model.quantities((rule.name,))
+        if program.is_known_carry_over(rule.name):
+            raise ValueError(
+                f"{rule.name!r} reads earlier rows, and {rule} would see only its value for a "
+                "choice that is kept up. Pass the earlier value in as context, and limit a "
+                "Deterministic of that."
+            )
         if isinstance(rule, Budget):
             if kernel.outputs[0].ndim != 1:
                 raise ValueError(

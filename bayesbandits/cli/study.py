@@ -106,6 +106,11 @@ def prepare(arguments: Namespace) -> Study:
     names = model_file.load(arguments.model, "model")
     with blaming(arguments.model):
         bandit = model_file.bandit(names, **settings)
+        if bandit._loop.history.earlier:
+            raise ValueError(
+                "the model has lags=, but this command takes a log's rows to stand alone. In "
+                "Python, pass the periods in order to Bandit.learn."
+            )
     with blaming(path):
         extra = [options["reward"]] if options.get("reward") else []
         table = read_for_model(file, bandit._loop.problem.model, extra)

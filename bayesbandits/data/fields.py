@@ -36,6 +36,7 @@ class Field:
     labelled: bool = False  # `codes` has labels of any kind, and users never give a position
     open_dim: str | None = None  # the dimension, if a new label joins it
     gap: float | None = None  # what a missing value is kept as, if the model allows one
+    earlier_of: str = ""  # the input whose values in the periods before it holds, oldest first
 
     @cached_property
     def scalar(self) -> type:

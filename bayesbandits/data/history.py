@@ -13,6 +13,7 @@ import numpy as np
 from bayesbandits.data.columns import Padded, column_for
 from bayesbandits.data.fields import Field
 from bayesbandits.data.ids import Ids
+from bayesbandits.data.lags import EarlierColumn
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Columns, Label, Row
 
@@ -31,6 +32,9 @@ class History:
         self.columns = {name: column_for(field) for name, field in fields.items()}
         self.arm, self.time = array("i"), array("d")
         self.count, self.propensity = Padded("d", 1.0), Padded("d", nan)
+        self.earlier = {name: own.earlier_of for name, own in fields.items() if own.earlier_of}
+        for name, source in self.earlier.items():
+            self.columns[name] = EarlierColumn(fields[name], self.columns[source], self.count)
         self.arrival = {name: Padded("i", 0) for name in outcomes}
         self.assumed = {name: Padded("b", 0) for name in fields}
         self.happened = Padded("d", nan)  # when the outcome did, if that was given or is needed
@@ -164,6 +168,11 @@ class History:
         """Return the inputs and outcomes recorded for a row."""
         columns = self.columns.items()
         return {name: value for name, column in columns if (value := column.get(row)) is not None}
+
+    def latest(self) -> dict[str, tuple[str, Array]]:
+        """By field of earlier values: its input, and the values that the next row would get."""
+        end = np.array([len(self)])
+        return {n: (source, self.columns[n].take(end)[0]) for n, source in self.earlier.items()}
 
     def assumptions(self, row: int) -> list[str]:
         """Name the values that an expiry gave a row."""

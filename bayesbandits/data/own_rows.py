@@ -37,7 +37,8 @@ def own_table(model: Model) -> pd.DataFrame:
     for n, columns in by_length.items():
         if len(by_length) == 1:  # with the inputs that only the reward reads
             columns = {name: held[name] for name in held if len(held[name]) == n} | columns
-        columns = as_given(columns, model.schema.fields)
+        own = {name: c for name, c in columns.items() if name not in model.schema.earlier}
+        columns = as_given(own, model.schema.fields)
         cells = {name: c.copy() if c.ndim == 1 else list(c.copy()) for name, c in columns.items()}
         parts.append(pd.DataFrame(cells).infer_objects())
     return pd.concat(parts, ignore_index=True)

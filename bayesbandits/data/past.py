@@ -16,6 +16,7 @@ from bayesbandits.data.history_table import (
     restored,
     unsettled,
 )
+from bayesbandits.data.lags import continued, require_periods
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import NO_ARM, Rows, present
 from bayesbandits.data.schema import Schema
@@ -24,8 +25,13 @@ from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import listing, require_storable, warn
 
 
-def read_past(table: Any, count: Any, model: Model, censored: bool = False) -> Rows:
-    """If silence is `censored`, a history's pending rows may be its failures."""
+def read_past(
+    table: Any, count: Any, model: Model, censored: bool = False, latest: Any = None
+) -> Rows:
+    """If silence is `censored`, a history's pending rows may be its failures.
+
+    With lags, the rows follow the `latest` of a history, and a period may have no outcome.
+    """
     schema, arms = model.schema, model.arms
     given, rows = read_table(table, "the table")
     given = schema.read_columns(given, rows, own_columns(given, schema))
@@ -50,7 +56,7 @@ def read_past(table: Any, count: Any, model: Model, censored: bool = False) -> R
     columns = {
         name: field.many_with_gaps(given[name], rows)
         for name, field in schema.fields.items()
-        if name in given
+        if name in given and name not in schema.earlier
     }
     if arm:
         labels = _fill_from_labels(as_list(given[arm]), columns, rows, arms)
@@ -58,12 +64,14 @@ def read_past(table: Any, count: Any, model: Model, censored: bool = False) -> R
     else:
         labels = arms.matching(columns, len(rows))
     seen = {name: present(columns[name]) for name in outcomes}
-    if (empty := ~np.any(list(seen.values()), axis=0)).any():
+    if (empty := ~np.any(list(seen.values()), axis=0)).any() and not schema.earlier:
         raise ValueError(
             f"{listing(outcomes)} in {row_name(rows, empty.argmax())} is missing (NaN)"
         )
     for outcome in outcomes:
         for name in schema.outcome_reads[outcome] if seen[outcome].any() else ():
+            if name in schema.earlier:
+                continue
             if name not in columns:
                 instead = ", or a column 'arm' of labels" if name in arms.fixed else ""
                 raise ValueError(
@@ -72,7 +80,8 @@ def read_past(table: Any, count: Any, model: Model, censored: bool = False) -> R
             if (gaps := seen[outcome] & ~present(columns[name])).any():
                 raise ValueError(f"{name!r} in {row_name(rows, gaps.argmax())} is missing (NaN)")
     past = Rows.past(labels, columns, counts)
-    refuse_impossible(past, model, rows)
+    require_periods(past, schema.lagged, rows)
+    refuse_impossible(continued(past, latest), model, rows)
     return past
 
 
@@ -93,7 +102,8 @@ def _without_pending(
 ) -> tuple[dict[Any, Any], Sequence[Any]]:
     """Leave out a history's decisions that still wait, unless the user has filled them in."""
     statuses = np.array(as_list(given[own_column("status", given, schema)]), str)
-    taught = ~np.isin(statuses, ["pending", "cancelled"])
+    # With lags, a pending decision is a period whose inputs carry over.
+    taught = ~np.isin(statuses, ["cancelled"] if schema.earlier else ["pending", "cancelled"])
     if taught.all() and not own_column("settled", given, schema):
         return given, rows
     values = [schema.outcomes[name].many_with_gaps(given[name], rows) for name in outcomes]

@@ -131,6 +131,11 @@ def _converted(report: dict[Any, Any], schema: Schema, known: Row) -> dict[Any, 
 def require_reads(outcomes: Iterable[str], given: Collection[str], schema: Schema) -> None:
     for outcome in outcomes:
         for name in schema.outcome_reads[outcome]:
+            if name not in given and name in schema.earlier:
+                raise ValueError(
+                    f"{outcome!r} depends on {schema.earlier[name].earlier_of!r} in the periods "
+                    "before, which one of them lacks. Give it with that decision's outcome first."
+                )
             if name not in given:
                 raise ValueError(
                     f"the likelihood of {outcome!r} needs {name!r}, which this decision lacks. "

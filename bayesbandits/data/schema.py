@@ -1,7 +1,7 @@
 """The names that a model accepts, and what it needs for each purpose."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -23,16 +23,23 @@ class Schema:
     reward_reads: tuple[str, ...]
     outcome_reads: Mapping[str, tuple[str, ...]]  # inputs and other outcomes
     conversions: Sequence[Conversion] = ()
+    # With lags, what the likelihoods read of the periods before. The history supplies these.
+    earlier: Mapping[str, Field] = field(default_factory=dict)
 
     @cached_property
     def fields(self) -> dict[str, Field]:
-        return {**self.inputs, **self.outcomes}
+        return {**self.inputs, **self.outcomes, **self.earlier}
+
+    @cached_property
+    def lagged(self) -> list[str]:
+        """The inputs that later rows read."""
+        return [own.earlier_of for own in self.earlier.values()]
 
     @cached_property
     def lone_outcome(self) -> tuple[Field, frozenset[str]] | None:
         """If there is only one outcome, on only one scale: it, and what its likelihood reads."""
-        (name, field), *others = self.outcomes.items()
-        return None if others or self.conversions else (field, frozenset(self.outcome_reads[name]))
+        (name, own), *others = self.outcomes.items()
+        return None if others or self.conversions else (own, frozenset(self.outcome_reads[name]))
 
     @cached_property
     def raw_outcomes(self) -> set[str]:

@@ -9,6 +9,7 @@ import numpy as np
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import OTHER, Field
 from bayesbandits.data.history import History
+from bayesbandits.data.lags import continued, require_periods
 from bayesbandits.data.model import Model
 from bayesbandits.data.past import refuse_impossible
 from bayesbandits.data.rounding import same_rows
@@ -29,7 +30,7 @@ def translate(history: History, arms: Arms, model: Model) -> History:
             f"the history has the outcomes {listing(history.outcomes)}, but the model has "
             f"{listing(schema.outcomes)}"
         )
-    fields = {renamed.get(name, name): field for name, field in history.fields.items()}
+    fields = {renamed.get(n, n): f for n, f in history.fields.items() if not f.earlier_of}
     for name, field in schema.fields.items():
         if name in fields and name not in model.arms.columns and fields[name].shape != field.shape:
             raise ValueError(
@@ -52,7 +53,8 @@ def translate(history: History, arms: Arms, model: Model) -> History:
         )
         _recode_labels(rows, fields, model)
         _set_arm_inputs(rows, fields, arms, model)
-        _check(rows, model)
+        require_periods(rows, schema.lagged, range(rows.start + 1, len(history) + 1))
+        _check(continued(rows, new.latest()), model)
         new.extend(_with_labels(rows, model))
     return new
 

@@ -8,6 +8,7 @@ from typing import Any
 from bayesbandits.choice.offer import Offer
 from bayesbandits.choice.problem import Problem
 from bayesbandits.data.history import History
+from bayesbandits.data.lags import continued
 from bayesbandits.data.past import read_past
 from bayesbandits.errors import StaleModelError
 from bayesbandits.loop.events import Event, Learned, Replaced
@@ -19,15 +20,18 @@ from bayesbandits.loop.silence import Silence
 @with_both_locks
 def learn(loop: Loop, table: Any, count: Any) -> None:
     def check(offer: Offer, fits: bool) -> Sequence[Event]:
-        read = partial(read_past, table, count, offer.problem.model, bool(loop.rules.silence))
+        model, latest = offer.problem.model, loop.history.latest()
+        read = partial(read_past, table, count, model, bool(loop.rules.silence), latest)
         rows = loop.locks.apart(read) if fits else read()
         event = Learned(rows)
         if fits:
-            event.steps = loop.updater.prepare_past(loop.history, rows, offer, loop.locks.apart)
+            whole = continued(rows, latest)
+            event.steps = loop.updater.prepare_past(loop.history, whole, offer, loop.locks.apart)
         return [event] if len(rows) else []
 
     loop.catch_up()
-    loop.transact(check, Reads.ARMS, True, [table])
+    # With lags, the rows read whichever came just before them.
+    loop.transact(check, Reads.EVERYTHING if loop.history.earlier else Reads.ARMS, True, [table])
 
 
 @with_both_locks

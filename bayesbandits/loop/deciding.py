@@ -71,6 +71,11 @@ def select_many(
 @with_selection_lock
 def select_set(loop: Loop, oracle: Any, context: Any, available: Any) -> list[Decision]:
     def check(offer: Offer, fits: bool) -> Sequence[Event]:
+        if loop.history.earlier:
+            raise ValueError(
+                "with lags=, each decision is a period of its own, so select_set cannot play "
+                "several at once. Make each arm a whole set, as a vector of 0 and 1."
+            )
         situation, limits = offer.situation(context, available), loop.limits_of(offer.problem)
         if limits:
             limits.refuse_drawn("select_set")

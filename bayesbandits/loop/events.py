@@ -15,6 +15,7 @@ from bayesbandits.choice.problem import Problem
 from bayesbandits.choice.rules import Rules
 from bayesbandits.data.history import History, Moment
 from bayesbandits.data.ids import Id
+from bayesbandits.data.lags import continued
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Columns, Label, Row
 from bayesbandits.inference.base import Install
@@ -160,7 +161,8 @@ class Learned:
         if self.steps is not None:
             updater.install(self.steps)
         else:
-            updater.queue(replace(self.rows, start=len(history)), len(history))
+            rows = continued(self.rows, history.latest())
+            updater.queue(replace(rows, start=len(history)), len(history))
         updater.queue_young()
 
     def update_record(self, record: HasHistory) -> None:

@@ -292,7 +292,8 @@ def correct(loop: Loop, decision_id: Any, outcome: Any) -> None:
         values = read_correction(outcome, known, problem.model.schema, problem.model.arms.columns)
         _verify(loop, offer, known | values)
         event = Reported("correction", row, values)
-        if fits and problem is loop.problem:
+        # Later rows read a lagged input, so the refit waits until the history has the new value.
+        if fits and problem is loop.problem and values.keys().isdisjoint(history.earlier.values()):
             corrected = row, values
             event.rebuilt = loop.updater.rebuild(
                 history, problem, loop.locks.apart, corrected=corrected

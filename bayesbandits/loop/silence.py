@@ -55,6 +55,12 @@ class Silence(Stateful):
     learned = ("settled", "reports", "due", "fitted_at")
 
     def __init__(self, rule: Expiry | Delay, model: Model) -> None:
+        if model.schema.earlier:
+            raise ValueError(
+                f"{type(rule).__name__} does not go with lags=. Leave it out: a period with no "
+                "outcome stays pending, and its inputs carry over all the same. If silence means "
+                "0, report the 0."
+            )
         self.rule = rule
         self.stated = _stated(rule, model) if isinstance(rule, Expiry) else {}
         # The outcomes that silence speaks of, and the values that it tends to.

@@ -214,6 +214,11 @@ class Updater:
             self.silence.reports += 1
         if not (is_young or history.known(row).keys().isdisjoint(history.outcomes)):
             return self.queue_refit()
+        if (
+            history.earlier
+            and history.rows(row, names=history.outcomes).resolved(self.agent.model.schema).any()
+        ):
+            return self.queue_refit()  # later outcomes were learned with this row's old inputs
         for arm, change in [(history.label(row), -1)] + [(label, 1)] * (label is not None):
             if row >= self.progress.awaited_from:
                 self.agent.wait(arm, change)

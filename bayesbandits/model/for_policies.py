@@ -25,6 +25,11 @@ _MEAN = {"Normal": 0, "Bernoulli": 0, "Poisson": 0, "Laplace": 0, "Exponential":
 def observed_reward(program: Program, quantity: str | None = None) -> Kernel:
     """Put each outcome in the place of its mean, which turns price × chance into price × sold."""
     graph, means, seen = program.graph, [], []
+    if graph.earlier:
+        raise Unsuitable(
+            "with lags=, an outcome is the work of several choices, and does not tell the reward "
+            "of one. Only the posterior does, which ThompsonSampling() reads"
+        )
     for name, outcome in graph.outcomes.items():
         value = graph.columns[name].astype("float64")
         if outcome.family == "Binomial":

@@ -127,6 +127,19 @@ class ModelGraph:
     def inputs(self) -> list[str]:
         return [name for name in self.columns if name not in self.outcomes]
 
+    @property
+    def earlier(self) -> dict[str, Field]:
+        """With lags, the inputs that hold another input's values in the periods before."""
+        return {name: own for name, own in self.fields.items() if own.earlier_of}
+
+    def kept_up(self, expression: Variable) -> Variable:
+        """Rewrite an expression as if the periods before had the inputs of the row itself."""
+        swaps = {
+            self.columns[name]: pt.stack([self.columns[own.earlier_of]] * own.shape[0], 1)
+            for name, own in self.earlier.items()
+        }
+        return rebuild([expression], swaps)[0] if swaps else expression
+
     def reads(self, expressions: Iterable[Variable]) -> list[str]:
         """Name the inputs and outcomes that the expressions depend on."""
         found = set(ancestors(list(expressions)))

@@ -17,7 +17,7 @@ from bayesbandits.data.rows import Rows
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import ModelError, Unsuitable, listing
-from bayesbandits.model.expressions import depends_on
+from bayesbandits.model.expressions import depends_on, value_ancestors
 from bayesbandits.model.graph import ModelGraph, for_any_rows
 from bayesbandits.model.kernels.forward import ForwardSampler
 from bayesbandits.model.kernels.kernel import Kernel, attach_probes
@@ -42,17 +42,21 @@ LEARNED = "learned_from_rows"
 
 
 def schema_of(graph: ModelGraph) -> Schema:
+    earlier = graph.earlier
+    # Later rows read a lagged input, so it must be known when the arm is chosen.
+    deciding = [graph.reward, *(graph.columns[field.earlier_of] for field in earlier.values())]
     return Schema(
-        inputs={name: graph.fields[name] for name in graph.inputs},
+        inputs={name: graph.fields[name] for name in graph.inputs if name not in earlier},
         outcomes={name: graph.fields[name] for name in graph.outcomes},
         aliases=graph.aliases,
         constants=graph.constants,
-        reward_reads=tuple(graph.reads([graph.reward])),
+        reward_reads=tuple(graph.reads(deciding)),
         outcome_reads={
             name: tuple(read for read in graph.reads([outcome.logp]) if read != name)
             for name, outcome in graph.outcomes.items()
         },
         conversions=[_conversion(graph, name) for name in graph.observed_transforms],
+        earlier=earlier,
     )
 
 
@@ -97,11 +101,11 @@ class Program(Model):
         self._derived: dict[Hashable, Any] = {}
         self._quantities: dict[tuple[str | None, ...], Kernel] = {(None,): self.reward}
         self.arms = arms if isinstance(arms, Arms) else Arms.declared(arms, self.schema)
-        if self.arms.columns.keys().isdisjoint(self.schema.reward_reads):
+        if self.arms.columns.keys().isdisjoint(self.reward.reads):
             raise ModelError(
                 f"the reward reads no arm input, so every arm would tie. The arms set "
                 f"{listing(self.arms.columns)}; the reward reads "
-                f"{listing(self.schema.reward_reads)}."
+                f"{listing(self.reward.reads)}."
             )
         points = self.arms.covering()
         self._check_computed_indices(points.columns, len(points))
@@ -136,8 +140,18 @@ class Program(Model):
             if not isinstance(name, str | None):
                 raise ValueError(f"a quantity's name must be text, not {name!r}")
         if (kernel := self._quantities.get(names)) is None:
-            kernel = self._quantities[names] = self.kernel(list(map(self._quantity, names)))
+            outputs = [self.graph.kept_up(self._quantity(name)) for name in names]
+            kernel = self._quantities[names] = self.kernel(outputs)
         return kernel
+
+    def is_known_carry_over(self, name: str) -> bool:
+        """Tell whether a quantity reads earlier rows, and no parameter."""
+        graph = self.graph
+        if not (graph.earlier and name in graph.row_deterministics):
+            return False
+        written = value_ancestors([graph.row_deterministics[name]])
+        carries = any(graph.columns[earlier] in written for earlier in graph.earlier)
+        return carries and set(graph.theta).isdisjoint(written)
 
     def _quantity(self, name: str | None) -> Variable:
         """Find one quantity's expression, and check it as the reward was checked."""

@@ -15,7 +15,7 @@ from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.tables import is_table
 from bayesbandits.data.types import Array, Columns, Label, Row
-from bayesbandits.errors import listing
+from bayesbandits.errors import ModelError, listing
 from bayesbandits.model import fingerprint
 from bayesbandits.model.for_policies import observed_reward, reward_features
 from bayesbandits.model.graph import ModelGraph
@@ -51,19 +51,36 @@ class PyMCModel(Program):
 
     @classmethod
     def read(
-        cls, model: Any, reward: str | None, arms: Any, open_dims: list[str], naming: Naming
+        cls,
+        model: Any,
+        reward: str | None,
+        arms: Any,
+        open_dims: list[str],
+        naming: Naming,
+        lags: int = 0,
     ) -> Self:
-        program = cls._read(model, reward, arms, open_dims, naming)
+        program = cls._read(model, reward, arms, open_dims, naming, lags)
+        if lags and not program.schema.earlier:
+            raise ModelError(
+                f"lags={lags}, but no outcome or reward reads an earlier row. Write the carry-over "
+                "in the model, from the pm.Data that the arms set, or leave out lags=."
+            )
         # Not in the constructor, through which the arms that a file has added come back.
         Boxes(program.graph).check_arms(program.arms.covering().columns)
         return program
 
     @classmethod
     def _read(
-        cls, model: Any, reward: str | None, arms: Any, open_dims: list[str], naming: Naming
+        cls,
+        model: Any,
+        reward: str | None,
+        arms: Any,
+        open_dims: list[str],
+        naming: Naming,
+        lags: int,
     ) -> Self:
         named = [name for name in arms if isinstance(name, str)] if is_table(arms) else []
-        graph, source = read_model(model, reward, named), SourceModel(model)
+        graph, source = read_model(model, reward, named, lags), SourceModel(model, lags)
         if not (members := read_open_dims(open_dims, graph)):
             return cls(with_labels(graph, {}, naming.levels, naming.gaps), arms, source, naming)
         naming = replace(naming, declared=members)
@@ -109,7 +126,7 @@ class PyMCModel(Program):
             super().check_outcome(outcome, row)
 
     def observed_reward(self) -> Callable[[Row], float]:
-        if self.graph.reward_name is None:
+        if self.graph.reward_name is None and not self.schema.earlier:
             return super().observed_reward()
         self.derive(observed_reward)
         return self._observed_reward

@@ -9,9 +9,11 @@ import pymc as pm
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.html import card
 from bayesbandits.data.own_rows import own_table
-from bayesbandits.errors import ModelError, listing, sign_of
+from bayesbandits.errors import ModelError, listing, require_count, sign_of
 from bayesbandits.model.editing import edited
 from bayesbandits.model.pymc_model import Naming, PyMCModel
+
+_MOST_LAGS = 500  # each one adds terms to the graph
 
 
 class RewardModel:
@@ -42,6 +44,10 @@ class RewardModel:
         Dimensions that take new labels. A label not yet in one is a new member of the population,
         and is learned from then on. Elsewhere a new label is refused, as it may be a typo.
         For a Bambi model, name the grouping columns.
+    lags : int, default 0
+        Rows are consecutive periods, and a row may read the inputs of this many before it, as
+        adstock does. The bandit supplies those from its history, with zeros before its first row.
+        A choice's reward is what it would earn each period if it were kept up.
 
     Raises
     ------
@@ -88,7 +94,9 @@ class RewardModel:
         minimize: bool = False,
         inputs: Mapping[str, Any] | None = None,
         open_dims: Sequence[str] = (),
+        lags: int = 0,
     ) -> None:
+        require_count("lags", lags, least=0, most=_MOST_LAGS)
         dims = [open_dims] if isinstance(open_dims, str) else open_dims or []
         if not isinstance(dims, list | tuple | set):
             raise ValueError(f"open_dims must be a list of names, not {open_dims!r}")
@@ -100,7 +108,7 @@ class RewardModel:
             pymc_model, naming, dims = formula.model, formula.naming, formula.dims_of(list(dims))
             reward = formula.reward if reward is None else reward
         model, name = edited(pymc_model, inputs, reward)
-        self._model = PyMCModel.read(model, name, arms, list(dims), naming)
+        self._model = PyMCModel.read(model, name, arms, list(dims), naming, int(lags))
         self._sign = sign_of(minimize)
 
     @classmethod
@@ -171,7 +179,9 @@ class RewardModel:
         lines = {
             "arms": [listing(arms.labels)] * bool(arms.fixed) + list(map(repr, parts.values())),
             "arm inputs": [shaped(name) for name in arms.columns],
-            "context": [shaped(name) for name in graph.inputs if name not in arms.columns],
+            "context": [
+                shaped(name) for name in self._model.schema.inputs if name not in arms.columns
+            ],
             "outcomes": [f"{shaped(o.name)} ({o.family})" for o in graph.outcomes.values()],
             "reward": [f"{'maximise' if self._sign > 0 else 'minimise'} {reward}"],
             "parameters": [
@@ -182,6 +192,8 @@ class RewardModel:
         }
         if indices := self._model.open_inputs:
             lines["open"] = [field.name for field in indices]
+        if graph.earlier:
+            lines["lags"] = [f"{f.shape[0]} of {f.earlier_of}" for f in graph.earlier.values()]
         return {key: ", ".join(items) or "none" for key, items in lines.items()}
 
     def __repr__(self) -> str:

@@ -68,6 +68,11 @@ class InformationGain(ScoringPolicy):
             raise Unsuitable(
                 f"it needs a PyMC model's likelihood, and this bandit has {model.kind}"
             )
+        if model.schema.earlier:
+            raise Unsuitable(
+                "it scores a choice by one outcome, and with lags= later outcomes tell of it too. "
+                "Use ThompsonSampling()"
+            )
         if program.graph.row_potentials:
             raise Unsuitable(
                 f"it must simulate outcomes, and cannot allow for the Potential "

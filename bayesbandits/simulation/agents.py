@@ -53,6 +53,7 @@ class SimulatedBandit:
             )
         self.rules, self.constraints = replace(rules, propensities=False), rules.constraints
         self._needs_history = bool(rules.silence or rules.forgetting or rules.floor)
+        self._needs_history |= bool(self.model.schema.earlier)
         self._needs_history |= self._policy._reads_origins or self._policy._reads_pending_rows
 
     def given_rules(self) -> dict[str, Any]:

@@ -69,6 +69,10 @@ class Environment:
         return self._program.arms.region if self._program else None
 
     @property
+    def _has_lags(self) -> bool:
+        return bool(self._program and self._program.schema.earlier)
+
+    @property
     def _labels(self) -> dict[str, list[Label]]:
         """By input, the labels of the dimension that it indexes, if it has any."""
         inputs = self._program.schema.inputs if self._program else {}

@@ -57,7 +57,7 @@ class ModelWorlds:
             point = prior_points(self.program, 1, rng)
             theta = [values[0] for values in self.program.space.theta(point)]
         # Draws at chosen points have their own stream, so that no choice moves the contexts.
-        own = rng.spawn(1)[0] if self.program.arms.region else rng
+        own = rng.spawn(1)[0] if self.program.arms.region or self.program.schema.earlier else rng
 
         def rounds(n: int) -> Rounds:
             contexts = self._draw_contexts(n, rng)
@@ -123,7 +123,11 @@ class Truth:
     def columns(self, arms: Arms, rounds: Array) -> tuple[Columns, int]:
         """Return a row for each of some rounds and each arm, and the number of rows."""
         contexts = {name: column[rounds] for name, column in self.contexts.items()}
-        return crossed(arms, contexts, len(rounds)), len(rounds) * len(arms)
+        columns = crossed(arms, contexts, len(rounds))
+        # With lags, a choice counts as kept up, unless the arms bring their own earlier values.
+        for name, field in self.program.schema.earlier.items():
+            columns.setdefault(name, columns[field.earlier_of][:, None].repeat(field.shape[0], 1))
+        return columns, len(rounds) * len(arms)
 
     def values(self, names: tuple[str | None, ...], columns: Columns, n: int) -> list[Array]:
         return self.program.quantities(names).one(self.theta, columns, n)

@@ -40,7 +40,7 @@ class Study:
     def _play(self, agent: SimulatedBandit, number: int) -> dict[str, Array]:
         environment, plan, game = self.environment, self.plan, game_of(self.environment)
         is_trial = plan.characteristics or plan.together or plan.stop
-        if is_trial or agent.constraints or environment._region:
+        if is_trial or agent.constraints or environment._region or environment._has_lags:
             game = replace(game, episode=Trial, live=True)
         episode = game.episode(agent.start([self.seed, number, 1], game.live), environment, plan)
         return play(episode, environment, plan, [self.seed, number, 0])

@@ -1,4 +1,4 @@
-"""A run with constraints, cohorts or a region, and its operating characteristics."""
+"""A run with constraints, cohorts, lags or a region, and its operating characteristics."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ from bayesbandits.errors import NoArmError
 from bayesbandits.loop import deciding
 from bayesbandits.loop.decision import Decision
 from bayesbandits.simulation.agents import Run
+from bayesbandits.simulation.carry_over import CarryOver
 from bayesbandits.simulation.environment import Environment, Rounds
 from bayesbandits.simulation.episode import Plan
 from bayesbandits.simulation.games import Live
@@ -45,12 +46,17 @@ class Trial(Live):
         self._names, self._violations = outcome_names(environment), np.zeros(len(self.pulls))
         self._sums = np.zeros((len(self.pulls), len(self._names)))
         self._cohort: list[Decision] = []
+        self._program, self._carry_over = environment._program, None
+        if environment._has_lags:
+            self._carry_over = CarryOver(self._program.schema, loop.history)
         self._looks = set(plan.checkpoints.tolist() if plan.stop else ())
         self._has_ended = bool(plan.stop and self._bandit.verdict(plan.stop).stop)
 
     def run(self, rounds: Rounds, start: int, arrivals: Array) -> Array:
         earned = np.full(n := len(arrivals), np.nan)
-        listed = None if self._in_region else self._table(rounds, self._columns, n)
+        listed = (
+            None if self._in_region or self._carry_over else self._table(rounds, self._columns, n)
+        )
         for t, situation in enumerate(self._situations(rounds, n)):
             if self._has_ended:
                 break
@@ -60,8 +66,7 @@ class Trial(Live):
                 if listed:
                     outcome, earned[t] = self._record(arm, listed, t, position)
                 else:
-                    point = {name: np.array([decision.inputs[name]]) for name in self._arms.columns}
-                    own = rounds.truth.rounds(Arms([0], point), np.array([t]))
+                    own = rounds.truth.rounds(self._played(decision, arm, rounds, t), np.array([t]))
                     outcome, earned[t] = self._record(arm, self._table(own, [0], 1), 0, 0)
                 self._send(decision, outcome, arrivals.item(t, arm))
             self._deliver(start + t)
@@ -72,6 +77,17 @@ class Trial(Live):
             return self._added(np.fmax(best - earned, 0))
         # A mix may run ahead for a while, and a round that is not played earns nothing.
         return self._added(np.nan_to_num(np.where(np.isnan(earned), best.clip(0), best - earned)))
+
+    def _played(self, decision: Decision, arm: int, rounds: Rounds, t: int) -> Arms:
+        """Return the inputs that a decision sets, with what the rounds before it carry over."""
+        if self._in_region:
+            point = {name: np.array([decision.inputs[name]]) for name in self._arms.columns}
+        else:
+            point = {name: column[[arm]] for name, column in self._program.arms.columns.items()}
+        if self._carry_over:
+            context = {name: column[[t]] for name, column in rounds.truth.contexts.items()}
+            point |= self._carry_over.play(context | point)
+        return Arms([0], point)
 
     def _select(self, context: Row, now: int) -> Decision | None:
         plan, given = self._plan, self._given(context)

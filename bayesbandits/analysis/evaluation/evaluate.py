@@ -118,6 +118,12 @@ def evaluate(
     require_count("seed", seed, least=0, most=np.inf)
     with Look(bandit._loop, posterior=False) as view:
         problem = bandit._loop.problem
+        if problem.model.schema.earlier:
+            raise ValueError(
+                "with lags=, a logged outcome depends on the log's earlier choices, and does not "
+                "show what other choices would have earned. Learn the log, and simulate in "
+                "Environment.from_model(model, bandit.posterior())."
+            )
         if problem.model.arms.region:
             raise ValueError(
                 "no log holds the very points that a bandit picks from an Interval or a Simplex. "

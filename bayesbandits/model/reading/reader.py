@@ -40,10 +40,13 @@ from bayesbandits.model.reading.observed import observed_transforms
 from bayesbandits.model.reading.trace import Trace, widened
 
 
-def read_model(model: pm.Model, reward: str | None, wanted: Collection[str] = ()) -> ModelGraph:
+def read_model(
+    model: pm.Model, reward: str | None, wanted: Collection[str] = (), lags: int = 0
+) -> ModelGraph:
     """Each `wanted` pm.Data is an input if it can be, though no outcome or reward reads it."""
     refusals.refuse_unreadable(model)
-    return _Freezer(Trace(model, reward, wanted)).graph()
+    graph = _Freezer(Trace(model, reward, wanted, lags)).graph()
+    return replace(graph, reward=graph.kept_up(graph.reward))
 
 
 class _Freezer:
@@ -210,6 +213,7 @@ class _Freezer:
                 whole=leaf in self.whole or column.dtype != "float64",
                 length=2 if column.dtype == "bool" else min(lengths[name], default=None),
                 codes={str(s): code for code, s in enumerate(labels) if isinstance(s, str)},
+                earlier_of=trace.earlier.get(name, ""),
             )
         return fields, computed
 

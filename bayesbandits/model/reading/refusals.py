@@ -38,7 +38,8 @@ from bayesbandits.model.reading.shapes import constant_of
 
 ROW_REMEDY = (
     "Each row must be a function of its own inputs alone. Replace statistics of an input, such as "
-    "its mean, by fixed numbers, and pass lags or running totals in as inputs."
+    "its mean, by fixed numbers, and pass running totals or earlier outcomes in as inputs. If a "
+    "row reads the inputs of the n rows before it, as adstock does, give RewardModel lags=n."
 )
 _VECTOR_REMEDY = "If each decision yields a whole vector, give observed= a row axis first."
 GP_REMEDY = (

@@ -19,7 +19,8 @@ from bayesbandits.model.reading.reader import read_model
 class SourceModel:
     """The copy lives in memory only. `clone_model` would share the user's arrays."""
 
-    def __init__(self, model: pm.Model) -> None:
+    def __init__(self, model: pm.Model, lags: int = 0) -> None:
+        self.lags = lags
         self._copy: bytes | Exception
         try:
             self._copy = cloudpickle.dumps(model)
@@ -88,7 +89,7 @@ class SourceModel:
                 model.set_dim(dim, len(labels), labels)
             for name, values in data.items():
                 model[name].set_value(continued(model[name].get_value(), values))
-            return SourceModel(model), read_model(model, reward, inputs)
+            return SourceModel(model, self.lags), read_model(model, reward, inputs, self.lags)
         except (ValueError, TypeError, AssertionError) as error:
             raise cannot_grow(error) from error
 

@@ -34,6 +34,8 @@ from bayesbandits.model.expressions import (
     with_size,
 )
 from bayesbandits.model.kernels.oracle import evaluate
+from bayesbandits.model.lags.rewriting import rewritten
+from bayesbandits.model.lags.series import Series
 from bayesbandits.model.reading import labels, potentials, refusals
 from bayesbandits.model.reading.axes import NOWHERE, AxisFlow, Source, Sources
 from bayesbandits.model.reading.concentrations import capped
@@ -45,7 +47,9 @@ _NAME_A_REWARD = "Pass reward=, the name of a pm.Deterministic with each row's e
 class Trace:
     """A model with a placeholder for each random variable, and its rows worked out."""
 
-    def __init__(self, model: pm.Model, reward: str | None, wanted: Collection[str] = ()) -> None:
+    def __init__(
+        self, model: pm.Model, reward: str | None, wanted: Collection[str] = (), lags: int = 0
+    ) -> None:
         self.model, self.reward_name = model, reward
         self.n_rows = pt.lscalar("n_rows")
         self.theta = {rv.name: rv.type(rv.name) for rv in model.free_RVs}
@@ -73,6 +77,9 @@ class Trace:
         self.deterministics = {v.name: self.swap(v) for v in model.deterministics}
         self.reward = self._reward()
         self.flow = self._flow()
+        self.earlier: dict[str, str] = {}  # for each input of earlier values, whose they are
+        if lags:
+            self._look_back(lags)
         # What the author wrote for the rows, in which indices and counts can be told.
         self.written = [*self.likelihoods.values(), *[self.reward] * bool(reward)]
         # The family and the draws of each outcome whose logp is no longer its distribution's.
@@ -175,6 +182,30 @@ class Trace:
             for dim, length in self.model.dim_lengths.items()
         }
         return AxisFlow(seeds, lengths)
+
+    def _look_back(self, lags: int) -> None:
+        """Make the rows stand alone, by giving each the earlier values that it reads."""
+        sources, sizes = self._row_sources(), {1, *map(len, self.observed.values())}
+        # A filter's weights lend the rows their length too.
+        inputs = {
+            name: data
+            for name, data in self.data.items()
+            if Source("data", name) in sources and len(data.get_value(borrow=True)) in sizes
+        }
+        dims = self.model.dim_lengths
+        lengths = [self.n_rows, *(dims[s.name] for s in sources if s.kind == "length")]
+        parts = [self.likelihoods, self.logps, self.potentials]
+        roots = [self.reward, *(root for part in parts for root in part.values())]
+        priors = {self.theta[name]: prior for name, prior in self.priors.items()}
+        series = Series(roots, inputs, lengths, priors, lags)
+        found = rewritten(series, lags, priors, list(self.model.named_vars))
+        swap = Substitution(found.replacements)
+        for part in *parts, self.deterministics:
+            part.update({name: swap(expression) for name, expression in part.items()})
+        self.reward = swap(self.reward)
+        self.data |= {data.name: data for data in found.earlier.values()}
+        self.earlier = {data.name: name for name, data in found.earlier.items()}
+        self.flow = self._flow()
 
     @property
     def _the_reward(self) -> str:

@@ -1,0 +1,98 @@
+"""The inputs of the periods before each row, for a model with `lags=`.
+
+They are never stored. They are read from the history, so they follow every change to it.
+"""
+
+from array import array
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesbandits.data.columns import Padded, ScalarColumn
+from bayesbandits.data.fields import Field
+from bayesbandits.data.rows import Rows
+from bayesbandits.data.tables import row_name
+from bayesbandits.data.types import Array
+
+
+def _places(rows: Array, counts: Array, lags: int) -> Array:
+    """Find the periods before each row, oldest first. A row with a count of 0 is no period.
+
+    Those before the first row are negative, with -1 for the latest.
+    """
+    skipped = np.flatnonzero(counts == 0)
+    periods = (rows - skipped.searchsorted(rows))[:, None] + np.arange(-lags, 0)
+    return periods + (skipped - np.arange(len(skipped))).searchsorted(periods, "right")
+
+
+def windows(column: Array, lags: int) -> Array:
+    """Return the values before each row of a whole series, with zeros before its start."""
+    padded = np.concatenate([np.zeros((lags, *column.shape[1:]), column.dtype), column])
+    return padded[np.arange(len(column))[:, None] + np.arange(lags)]
+
+
+def earlier_values(
+    column: ScalarColumn, counts: Padded, rows: Array, shape: tuple[int, ...]
+) -> Array:
+    """Read a column's values before some rows. `shape` is that of one row's result."""
+    places = _places(rows, np.array(counts.buffer), shape[0])
+    found = np.zeros((len(rows), *shape))
+    found[places >= 0] = column.take(places[places >= 0])
+    return found
+
+
+class EarlierColumn(ScalarColumn):
+    """A view of another column of the history. Writing to it does nothing."""
+
+    def __init__(self, field: Field, source: ScalarColumn, counts: Padded) -> None:
+        super().__init__(field)
+        self._source, self._counts = source, counts
+
+    def take(self, rows: Array) -> Array:
+        return earlier_values(self._source, self._counts, rows, self._field.shape)
+
+    def values(self, start: int, stop: int) -> Array:
+        return self.take(np.arange(start, stop))
+
+    def get(self, row: int) -> Any:
+        (values,) = self.take(np.array([row]))
+        return None if np.isnan(values).any() else values.astype(self._field.dtype)
+
+    def append(self, value: Any) -> None:
+        pass
+
+    def extend(self, values: Array | None, n: int) -> None:
+        pass
+
+    def buffers(self) -> dict[str, array[Any]]:
+        return {}
+
+
+def continued(rows: Rows, latest: Mapping[str, tuple[str, Array]]) -> Rows:
+    """Give new rows their earlier values. `latest` comes from the history that they follow."""
+    if not latest:
+        return rows
+    columns = dict(rows.columns)
+    for name, (source, before) in latest.items():
+        places = _places(np.arange(len(rows)), rows.count, len(before))
+        given = columns.get(source, np.zeros((len(rows), *before.shape[1:])))
+        columns[name] = np.concatenate([before, given])[places + len(before)]
+    return replace(rows, columns=columns)
+
+
+def require_periods(rows: Rows, lagged: Sequence[str], names: Sequence[Any]) -> None:
+    """Refuse rows that do not say what was done in each period."""
+    if lagged and (repeated := rows.count > 1).any():
+        raise ValueError(
+            f"{row_name(names, int(repeated.argmax()))} has a count above 1, but with lags= each "
+            "row is one period. Give every period a row of its own, in order."
+        )
+    for name in lagged:
+        known = rows.has(name)
+        if (gaps := ~known & (rows.count > 0)).any():
+            raise ValueError(
+                f"{name!r} is missing for {row_name(names, int(gaps.argmax()))}, and later rows "
+                "read it. With lags=, give it for every period, with 0 where there was none."
+            )
