@@ -336,4 +336,4 @@ class History:
     def tally(self) -> tuple[int, int]:
         """Count the rows that have an outcome, and the decisions that wait for one."""
         rows, resolved = self._resolved()
-        return int(rows.count @ resolved), int(rows.count @ ~resolved)
+        return int(rows.count @ resolved), int((rows.decided & ~resolved).sum())

@@ -113,7 +113,9 @@ def assert_convolves(model, lags=LAGS, saturates_first=False):
     found = program.likelihoods["sales"].by_row([decay, rate], rows, len(SPEND))
     assert found == pytest.approx(stats.norm.logpdf(1, [mean(SPEND, *t) for t in thetas], 0.5))
     kept_up = [[mean(np.tile(arm, (40, 1)), *t)[-1] for arm in ARMS["spend"]] for t in thetas]
-    assert program.rewards([decay, rate], program.arms.columns, 2) == pytest.approx(np.array(kept_up))
+    assert program.rewards([decay, rate], program.arms.columns, 2) == pytest.approx(
+        np.array(kept_up)
+    )
 
 
 FORMS = [slices, stacked, assigned, full, valid, gathered, masked, rolled, banded, scan_of_taps]

@@ -6,6 +6,7 @@ then read it, and it takes a batch of θ at once.
 
 from collections.abc import Sequence
 from functools import cache, reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,14 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Alloc, AllocEmpty, Join, MakeVector
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.signal.conv import Convolve1d
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor, unflatten_index_variables
 
 from bayesbandits.model.expressions import (
     apply,
+    depends_on,
     inline,
     lift_shapes,
     op_of,
@@ -40,6 +43,7 @@ class Window:
             name: [pt.tensor(dtype=v.dtype, shape=v.type.shape[1:]) for _ in range(length)]
             for name, v in series.columns.items()
         }
+        self._theta, self._inputs = series.theta, list(chain(*self.periods.values()))
         swaps = {series.columns[name]: pt.stack(own) for name, own in self.periods.items()}
         swaps[series.n_rows] = pt.constant(length, dtype="int64")
         fixed = rebuild(series.freed(expressions), swaps, self._fixed)
@@ -55,9 +59,10 @@ class Window:
             for name, own in columns.items()
             for period, column in zip(self.periods[name], own, strict=True)
         }
+        by_row = rebuild(vectorize_graph(self.last, swaps), visit=_rows_as_a_matrix)
         return [
             new if new.ndim > old.ndim else pt.broadcast_to(new, (n_rows, *new.shape))
-            for old, new in zip(self.last, vectorize_graph(self.last, swaps), strict=True)
+            for old, new in zip(self.last, by_row, strict=True)
         ]
 
     def _fixed(self, node: Apply, inputs: list[Variable]) -> list[Variable] | None:
@@ -172,14 +177,31 @@ class Window:
 
     def _from_convolved(self, node: Apply, position: int) -> Variable | None:
         one, other, is_full = node.inputs
+        if depends_on([other], self._inputs):
+            one, other = other, one
         if not isinstance(is_full, Constant):
             return None
         axis = one.ndim - 1
         lengths = self._shape(one)[axis], self._shape(other)[axis]
         total = position if np.all(is_full.data) else position + min(lengths) - 1
         places = range(max(0, total - lengths[1] + 1), min(lengths[0], total + 1))
-        terms = [self._pick(one, axis, at) * self._pick(other, axis, total - at) for at in places]
-        return reduce(pt.add, terms)
+        values = [self._pick(one, axis, at) for at in reversed(places)]
+        first = total - places[-1]
+        if depends_on(values, self._theta):  # stacking these for each θ costs more than it saves
+            terms = [v * self._pick(other, axis, lag) for lag, v in enumerate(values, first)]
+            return reduce(pt.add, terms)
+        weights = other if len(places) == lengths[1] else other[..., first : first + len(places)]
+        return (pt.stack(values, -1)[..., None, :] @ weights[..., None]).squeeze((-2, -1))
+
+
+def _rows_as_a_matrix(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """Turn a product for each row into one product for them all, which is many times quicker."""
+    if not isinstance(getattr(node.op, "core_op", None), Dot) or inputs[0].ndim < 3:
+        return None
+    rows, weights = inputs
+    if not (rows.broadcastable[-2] and weights.broadcastable[0]):
+        return None
+    return [(rows.swapaxes(0, -2).squeeze(0) @ weights.squeeze(0))[None].swapaxes(0, -2)]
 
 
 def _indexed(array: Variable, entries: list[Any]) -> Variable:
