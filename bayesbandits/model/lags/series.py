@@ -29,12 +29,13 @@ from bayesbandits.model.expressions import (
     inline,
     lift_shapes,
     op_of,
+    unwrap,
     value_ancestors,
     without_checks,
 )
-from bayesbandits.model.kernels.oracle import Leaves, Oracle
+from bayesbandits.model.kernels.oracle import Leaves, Oracle, evaluate
 from bayesbandits.model.reading.axes import indexed_axes, is_enumeration
-from bayesbandits.model.reading.indexing import whole_numbers
+from bayesbandits.model.reading.indexing import index_uses, whole_numbers
 
 _INDEXING = Subtensor | AdvancedSubtensor | IncSubtensor | AdvancedIncSubtensor
 # What PyTensor raises when lengths do not fit together.
@@ -65,10 +66,10 @@ class Series:
         self.rng, self.n_rows = np.random.default_rng(0), pt.lscalar()
         # Long enough to show how far a model reads, where that is well beyond its lags.
         self.length = 2 * lags + 64
-        self._whole = whole_numbers(list(roots))
+        whole = whole_numbers(list(roots))
         self.columns = {
             name: pt.tensor(
-                dtype=data.dtype if data in self._whole or data.dtype == "bool" else "float64",
+                dtype=data.dtype if data in whole or data.dtype == "bool" else "float64",
                 shape=(None, *data.get_value(borrow=True).shape[1:]),
             )
             for name, data in inputs.items()
@@ -118,13 +119,26 @@ class Series:
         found = {}
         for name, column in self.columns.items():
             held, shape = self.inputs[name].get_value(), (length, *column.type.shape[1:])
-            if column.dtype == "float64" and self.inputs[name] not in self._whole:
+            if name not in self._options:
                 size = scale or np.nan_to_num(np.abs(held)).max(initial=0) or 1.0
                 found[name] = size * self.rng.uniform(0.1, 0.9, shape)
             else:
-                options = np.unique(held)
-                options = options if len(options) > 1 else np.arange(2)
-                found[name] = self.rng.choice(options, shape).astype(column.dtype)
+                found[name] = self.rng.choice(self._options[name], shape).astype(column.dtype)
+        return found
+
+    @cached_property
+    def _options(self) -> dict[str, Array]:
+        """List two or more values of each whole input, unless it indexes an axis with only one."""
+        uses, found = index_uses(self.roots), {}
+        for name, data in self.inputs.items():
+            if self.columns[name].dtype == "float64":
+                continue
+            held = np.unique(data.get_value()).astype(int)
+            lengths = [use.array.shape[use.axis] for use in uses if unwrap(use.index) is data]
+            if len(held) == 1:
+                sizes = [int(evaluate(size)) for size in lift_shapes(self.freed(lengths))]
+                held = np.arange(min(sizes)) if sizes else np.array([held[0], abs(held[0] - 1)])
+            found[name] = held
         return found
 
     @cached_property
