@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from time import perf_counter, process_time
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from scipy import optimize, stats
@@ -55,14 +56,14 @@ class World:
         pairs = zip(spend.T, weights, strict=True)
         return self.lift(np.array([np.convolve(x, w / w.sum())[: len(x)] for x, w in pairs]).T)
 
-    def best(self) -> float:
+    def best(self) -> np.ndarray:
         found = optimize.minimize(
             lambda split: -self.lift(split),
             np.full(CHANNELS, BUDGET / CHANNELS),
             bounds=[(0, BUDGET)] * CHANNELS,
             constraints=optimize.LinearConstraint(np.ones(CHANNELS), BUDGET, BUDGET),
         )
-        return -found.fun
+        return found.x
 
     def history(self, weeks: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Each channel is off in three weeks out of ten, and on average gets an even share."""
@@ -85,20 +86,56 @@ def play(model: bb.RewardModel, seed: int) -> tuple[list[float], np.ndarray]:
         bandit.update(decision, sold)
         decision = bandit.select()
         times.append([process_time() - cpu, perf_counter() - elapsed])
-    earned, best = world.lifts(spend)[-LAST:].mean(), world.best()
+    earned, best = world.lifts(spend)[-LAST:].mean(), world.lift(world.best())
     shares = [(BASE + earned) / (BASE + best), earned / best]
     shares.append(world.lift(np.full(CHANNELS, BUDGET / CHANNELS)) / best)
     print(
-        f"world {seed}: {bandit.engine.name}, history {fitting:.1f} s, shares {np.round(shares, 4)}, "
-        f"longest week {np.max(times, 0)[0]:.2f} s",
+        f"World {seed}: {bandit.engine.name} learns the history in {fitting:.1f} s. Shares "
+        f"{np.round(shares, 4)}, longest week {np.max(times, 0)[0]:.2f} s",
         flush=True,
     )
     return shares, np.array(times)
 
 
-def main(worlds: int = 10) -> None:
+def reward_model() -> bb.RewardModel:
     written = declared(np.zeros((2, CHANNELS)), np.zeros(2))
-    model = bb.RewardModel(written, {"spend": bb.Simplex(CHANNELS, total=BUDGET)}, lags=LAGS)
+    return bb.RewardModel(written, {"spend": bb.Simplex(CHANNELS, total=BUDGET)}, lags=LAGS)
+
+
+def share_gap(model: bb.RewardModel, seed: int, decisions: int = 4000) -> float:
+    """Return the largest gap from NUTS in the shares of six splits, each best for some draw."""
+    rng = np.random.default_rng(seed)
+    spend, sales = World.drawn(rng).history(HISTORY, rng)
+    with declared(spend, sales):
+        trace = pm.sample(
+            2000, chains=2, cores=1, target_accept=0.95, random_seed=seed, progressbar=False
+        )
+    names = "decay", "rate", "ceiling"
+    draws = [trace.posterior[name].to_numpy().reshape(-1, CHANNELS) for name in names]
+    picks = rng.choice(len(draws[0]), 6)
+    splits = [World(*(own[pick] for own in draws)).best().clip(0) for pick in picks]
+    best = np.argmax([World(*draws).lift(split) for split in splits], 0)
+    expected = np.bincount(best, minlength=len(splits)) / len(best)
+
+    # The last weeks come one at a time, as they would in play.
+    bandit = bb.Bandit(model, seed=seed)
+    bandit.learn({"spend": spend[:-LAST], "sales": sales[:-LAST]})
+    for spent, sold in zip(spend[-LAST:], sales[-LAST:], strict=True):
+        bandit.update(bandit.select(), sold, played=spent)
+    offer = pd.DataFrame({"spend": splits}, list("ABCDEF"))
+    made = np.array([d.inputs["spend"] for d in bandit.select_many(decisions, available=offer)])
+    found = np.array([(made == split).all(1).mean() for split in splits])
+    print(f"World {seed}: NUTS {expected.round(3)}, {bandit.engine.name} {found.round(3)}")
+    return np.abs(found - expected).max()
+
+
+def compare_shares(worlds: int = 3) -> None:
+    model = reward_model()
+    print(f"Largest gaps: {np.round([share_gap(model, seed) for seed in range(worlds)], 3)}")
+
+
+def main(worlds: int = 12) -> None:
+    model = reward_model()
     shares, times = zip(*(play(model, seed) for seed in range(worlds)), strict=True)
     names = "of the best sales", "of the best lift", "of the best lift, by an even split"
     for name, own in zip(names, np.transpose(shares), strict=True):
@@ -111,4 +148,7 @@ def main(worlds: int = 10) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    if sys.argv[1:2] == ["shares"]:
+        compare_shares(*map(int, sys.argv[2:]))
+    else:
+        main(*map(int, sys.argv[1:]))

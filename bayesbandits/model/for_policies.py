@@ -27,8 +27,8 @@ def observed_reward(program: Program, quantity: str | None = None) -> Kernel:
     graph, means, seen = program.graph, [], []
     if graph.earlier:
         raise Unsuitable(
-            "with lags=, an outcome is the work of several choices, and does not tell the reward "
-            "of one. Only the posterior does, which ThompsonSampling() reads"
+            "with lags=, an outcome is the work of several choices, so only the posterior tells "
+            "the reward of one"
         )
     for name, outcome in graph.outcomes.items():
         value = graph.columns[name].astype("float64")

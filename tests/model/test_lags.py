@@ -1,5 +1,7 @@
 """The ways in which people write carry-over, against NumPy's convolution; and near misses."""
 
+import re
+
 import numpy as np
 import pymc as pm
 import pymc.dims as pmd
@@ -86,6 +88,10 @@ def recursion(x, decay):
     return pytensor.scan(step, [x], [pt.zeros(2)], [decay], return_updates=False)
 
 
+def free_weights(x, decay):
+    return pt.signal.convolve1d(x.T, pm.Normal("w", shape=LAGS + 1))[:, :-LAGS].T
+
+
 def media_mix(carry, lags=LAGS, saturates_first=False, decay=(2, 2)):
     with pm.Model() as model:
         spend, decay = pm.Data("spend", SPEND), pm.Beta("decay", *decay, shape=2)
@@ -150,9 +156,16 @@ def test_named_dimensions_convolve():
 
 def test_a_recursion_needs_lags_that_outlast_its_prior():
     """The 99th percentile of a Beta(2, 8) is 0.54, whose eighth power is the first below 1%."""
-    with pytest.raises(bb.ModelError, match=r"beyond lags=3\. Pass lags=[678],"):
+    with pytest.raises(bb.ModelError, match=r"beyond lags=3\. Pass lags=[6-9],") as refusal:
         media_mix(recursion, decay=(2, 8))
-    assert_convolves(media_mix(recursion, 8, decay=(2, 8)), 8)
+    lags = int(re.findall(r"Pass lags=(\d)", str(refusal.value))[0])
+    assert_convolves(media_mix(recursion, lags, decay=(2, 8)), lags)
+
+
+@pytest.mark.parametrize("carry", [*FORMS, recursion, free_weights])
+def test_without_lags_each_form_is_refused_with_them_as_the_remedy(carry):
+    with pytest.raises(bb.ModelError, match="lags=n"):
+        media_mix(carry, 0)
 
 
 def test_more_lags_than_the_model_reads_change_nothing():
@@ -164,7 +177,6 @@ def shifted(x, by=1):
 
 
 REFUSED = {
-    "no lags": (slices, 0, "lags=n"),
     "too few": (valid, 2, r"reads 3 rows back, but lags=2\. Pass lags=3"),
     "behind a threshold": (lambda x, d: x + d * shifted(x > 50, 5), 3, "reads 5 rows back"),
     "ahead": (lambda x, d: x + d * shifted(x[::-1])[::-1], 3, "later rows|depend on each other"),

@@ -92,7 +92,7 @@ def refuse_long_memory(series: Series, carried: Sequence[Variable], lags: int) -
     for values in _last_rows(series, Window(series, recursions, length)).batch(theta, rows, 3):
         whole, recent, nothing = np.moveaxis(values.astype(float), 1, 0)
         shares = np.nan_to_num(np.abs(whole - recent) / np.abs(recent - nothing), posinf=1.0)
-        lost = max(lost, np.quantile(shares, _COVERED, 0).max())
+        lost = max(lost, np.quantile(shares, _COVERED, 0, method="higher").max())
     if lost > _MOST_LOST:
         needed = ceil((lags + 1) * log(_MOST_LOST) / log(lost)) if lost < 0.999 else np.inf
         remedy = f"Pass lags={needed}, narrow the prior of its decay, or" if needed < 500 else "So"

@@ -63,7 +63,7 @@ class Series:
     ) -> None:
         """`lengths` stand for the number of rows. `priors` has each parameter's distribution."""
         self.roots, self.inputs, self._priors = roots, inputs, priors
-        self.rng, self.n_rows = np.random.default_rng(0), pt.lscalar()
+        self._rng, self.n_rows = np.random.default_rng(0), pt.lscalar()
         # Long enough to show how far a model reads, where that is well beyond its lags.
         self.length = 2 * lags + 64
         whole = whole_numbers(list(roots))
@@ -102,15 +102,16 @@ class Series:
 
     def draws(self, size: int) -> list[Theta]:
         """Draw from the prior. A parameter that has only a logp takes a point in its support."""
+        rng = np.random.default_rng(0)  # the same draws for any lags, so that a remedy holds
         found: list[list[Array]] = [[] for _ in range(size)]
         for theta in found:
             for position, prior in enumerate(self._priors.values()):
                 try:
-                    (value,) = self._samplers[position](theta, rng=self.rng)
+                    (value,) = self._samplers[position](theta, rng=rng)
                 except (NotImplementedError, ValueError):
                     point = without_checks(lift_shapes([support_point(prior)]))
                     self._samplers[position] = Oracle(point, Leaves(list(self._priors)))
-                    (value,) = self._samplers[position](theta, rng=self.rng)
+                    (value,) = self._samplers[position](theta, rng=rng)
                 theta.append(np.array(value))
         return list(found)
 
@@ -121,9 +122,9 @@ class Series:
             held, shape = self.inputs[name].get_value(), (length, *column.type.shape[1:])
             if name not in self._options:
                 size = scale or np.nan_to_num(np.abs(held)).max(initial=0) or 1.0
-                found[name] = size * self.rng.uniform(0.1, 0.9, shape)
+                found[name] = size * self._rng.uniform(0.1, 0.9, shape)
             else:
-                found[name] = self.rng.choice(self._options[name], shape).astype(column.dtype)
+                found[name] = self._rng.choice(self._options[name], shape).astype(column.dtype)
         return found
 
     @cached_property
