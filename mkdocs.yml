@@ -14,6 +14,7 @@ nav:
       - tutorial.md
   - How to:
       - decisions.md
+      - carry_over.md
       - doses.md
       - learning.md
       - conversions.md

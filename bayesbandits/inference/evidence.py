@@ -86,4 +86,6 @@ def has_few_distinct_rows(program: Program) -> bool:
     """Tell whether every context is made of whole numbers, so that rows repeat and merge."""
     inputs = program.schema.inputs
     context = [field for name, field in inputs.items() if name not in program.arms.columns]
-    return not program.arms.region and all(field.whole and not field.shape for field in context)
+    if program.arms.region or program.schema.earlier:
+        return False
+    return all(field.whole and not field.shape for field in context)

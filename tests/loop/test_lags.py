@@ -172,6 +172,40 @@ def test_a_simulated_world_carries_over(model):
     assert (pulls[:, 2] > 40).all()
 
 
+@pytest.mark.parametrize(("before", "sold"), [([], 450), ([2.0], 630)])
+def test_a_simulated_world_goes_on_from_the_history(model, before, sold):
+    bandit = bb.Bandit(model, constraints=[bb.Constraint("spend", at_least=1, at_most=1)])
+    bandit.learn({"spend": before, "sales": before})
+    world = bb.Environment.from_model(model, {"gain": 100.0})
+    result = bb.simulate(
+        world, {"even": bandit}, horizon=3, runs=2, seed=0, characteristics=True, progress=False
+    )
+    assert result.data["outcomes"].sum().item() / 2 == pytest.approx(sold, abs=5)
+
+
+def test_a_learned_decay_gives_the_shares_of_quadrature():
+    """A split of 1 between a quick channel and a slow one, whose gain and decay are unknown."""
+    rng, lags = np.random.default_rng(3), np.arange(4)
+    with pm.Model() as written:
+        slow = pm.Data("slow", [0.0])
+        lift = pm.Normal("gain", 0.5, 0.5) * carried(slow, pm.Beta("decay", 2, 2) ** lags)
+        pm.Normal("sales", lift + 1 - slow, 1, observed=[0.0])
+    slow = rng.choice([0.0, 1.0], 30)
+    sales = 0.5 * np.convolve(slow, 0.6**lags)[:30] + 1 - slow + rng.normal(size=30)
+    bandit = bb.Bandit(bb.RewardModel(written, {"slow": [0.0, 1.0]}, lags=3), seed=0)
+    bandit.learn({"slow": slow[:20], "sales": sales[:20]})
+    for amount, sold in zip(slow[20:], sales[20:], strict=True):
+        bandit.update(*spend_on(bandit, [amount]), sold)
+
+    gain, decay = np.linspace(-1.5, 2.5, 401)[:, None], (np.arange(200) + 0.5) / 200
+    stock = np.array([np.convolve(slow, own**lags)[:30] for own in decay])
+    misses = ((sales - 1 + slow - gain[..., None] * stock) ** 2).sum(-1)
+    density = np.exp(-misses / 2 - 2 * (gain - 0.5) ** 2) * decay * (1 - decay)
+    share = density[gain * (decay[:, None] ** lags).sum(1) > 1].sum() / density.sum()
+    assert 0.1 < share < 0.9
+    assert np.mean([d.arm for d in bandit.select_many(4000)]) == pytest.approx(share, abs=0.05)
+
+
 def test_diagnose_passes_the_right_lags_and_fails_too_few(model):
     rng = np.random.default_rng(0)
     spend = rng.choice([0.0, 1.0, 2.0], 200)

@@ -180,6 +180,15 @@ def refuse_mixed_rows(
                     raise _mixing(what, node, carried)
 
 
+def refuse_convolved_rows(
+    what: str, expressions: Sequence[Variable], flow: AxisFlow, rows: Collection[Source]
+) -> None:
+    """Refuse a convolution of the rows, whose learned weights would pass for latent rows."""
+    ops = {v: getattr(op_of(v), "core_op", op_of(v)) for v in value_ancestors(expressions)}
+    convolved = [variable for variable, op in ops.items() if isinstance(op, AbstractConvolveNd)]
+    refuse_mixed_rows(what, convolved, flow, rows)
+
+
 def _is_in_doubt(operand: Variable, flow: AxisFlow, rows: Collection[Source]) -> bool:
     """After an op that hides its shape, several axes may be the rows. The probe then decides."""
     candidates = [sources for sources in flow.axes(operand) if not sources.isdisjoint(rows)]

@@ -79,7 +79,7 @@ class Trace:
         self.flow = self._flow()
         self.earlier: dict[str, str] = {}  # for each input of earlier values, whose they are
         if lags:
-            self._look_back(lags)
+            self._look_back(lags, wanted)
         # What the author wrote for the rows, in which indices and counts can be told.
         self.written = [*self.likelihoods.values(), *[self.reward] * bool(reward)]
         # The family and the draws of each outcome whose logp is no longer its distribution's.
@@ -183,15 +183,17 @@ class Trace:
         }
         return AxisFlow(seeds, lengths)
 
-    def _look_back(self, lags: int) -> None:
+    def _look_back(self, lags: int, wanted: Collection[str]) -> None:
         """Make the rows stand alone, by giving each the earlier values that it reads."""
-        sources, sizes = self._row_sources(), {1, *map(len, self.observed.values())}
-        # A filter's weights lend the rows their length too.
-        inputs = {
-            name: data
+        sources = self._row_sources()
+        along = {
+            name: len(data.get_value(borrow=True))
             for name, data in self.data.items()
-            if Source("data", name) in sources and len(data.get_value(borrow=True)) in sizes
+            if Source("data", name) in sources
         }
+        # A filter's weights lend the rows their length too, and only their number tells them apart.
+        sizes = {1, *map(len, self.observed.values()), *(along.get(name) for name in wanted)}
+        inputs = {name: self.data[name] for name, size in along.items() if size in sizes}
         dims = self.model.dim_lengths
         lengths = [self.n_rows, *(dims[s.name] for s in sources if s.kind == "length")]
         parts = [self.likelihoods, self.logps, self.potentials]
@@ -341,6 +343,7 @@ class Trace:
         reward, sources = self._the_reward, self._row_sources()
         rows = {source for source in sources if source.kind in ("data", "outcome")}
         for name, logp in self.logps.items():
+            refusals.refuse_convolved_rows(repr(name), [logp], self.flow, rows)
             refusals.refuse_latent_rows(repr(name), self.flow.axes(logp)[0])
         # Mixing comes first, as it can bring other lengths to the rows, such as a filter's.
         for name, likelihood in self.likelihoods.items():
