@@ -20,7 +20,7 @@ from bayesbandits.errors import ModelError, Unsuitable
 from bayesbandits.inference.draws import Draws, RewardDraws, ThetaDraws
 from bayesbandits.inference.gaussian import checks
 from bayesbandits.inference.gaussian.checked import LONGEST_WEIGHING, CheckedGaussian, Step
-from bayesbandits.inference.gaussian.core.banded import ChainSums
+from bayesbandits.inference.gaussian.core.chain_sums import ChainSums
 from bayesbandits.inference.gaussian.core.precision import Conditional
 from bayesbandits.inference.gaussian.hyperparameters import Hyperparameters, Marginal
 from bayesbandits.inference.gaussian.joint import Joint
@@ -31,6 +31,7 @@ from bayesbandits.inference.gaussian.latent import (
     fit_rows,
     no_sums,
 )
+from bayesbandits.inference.gaussian.pool import SPARE, Pool
 from bayesbandits.inference.gaussian.sites import match_site
 from bayesbandits.model.closed_forms.chain import ChainForm
 from bayesbandits.model.closed_forms.latent import MOST_SHARED, GroupedForm, LatentForm
@@ -50,17 +51,20 @@ _VALUES_FOR_SENSITIVITY = 24
 _INFLUENTIAL, _JUMP = 0.2, 0.7
 _SURPRISE_FOR_A_DISPERSION = 2
 _MOST_ROUNDING = 0.1
+LONGEST_DENSE_PATH = 100  # in weights. Past this, a banded precision is quicker.
+_MOST_IN_A_POOL = 2**21  # numbers
 
 
 def latent_form(program: Program) -> LatentForm:
-    """Lay the weights out along a chain if the model has time in it, or too many for groups."""
-    first, second = (
-        (ChainForm, GroupedForm) if has_time(program.graph) else (GroupedForm, ChainForm)
-    )
+    """Lay the weights out along a chain if they are a long path, or too many for groups."""
+    timed, size = has_time(program.graph), program.theta_size
+    first, second = GroupedForm, ChainForm
+    if timed and size > LONGEST_DENSE_PATH:
+        first, second = second, first  # type: ignore[assignment]
     try:
         return program.derive(first)
     except Unsuitable as reason:
-        if first is ChainForm or program.theta_size > MOST_SHARED:
+        if timed or size > MOST_SHARED:
             with suppress(Unsuitable):
                 return program.derive(second)
         raise Unsuitable(*reason.args) from None
@@ -93,11 +97,13 @@ class CollapsedEngine(CheckedGaussian):
         self._sited: list[Batch] = []
         # The Gaussian of the last draw, which the next row can reuse.
         self._latest: Conditional | None = None
+        self._pool: Pool | None = None
 
     def state(self) -> dict[str, Any]:
         sited = [vars(batch) for batch in self._sited] if self._particles else []
         latest = self._latest and self._latest.prior.hyper
-        return super().state() | {"sited": sited, "latest": latest}
+        pool = self._pool and vars(self._pool)
+        return super().state() | {"sited": sited, "latest": latest, "pool": pool}
 
     @np.errstate(all="ignore")
     def restore(self, state: dict[str, Any]) -> None:
@@ -105,6 +111,10 @@ class CollapsedEngine(CheckedGaussian):
         self._typical = self._form.prior(self._form.space.theta(self._middle[:, None]))
         self._sited, latest = [Batch(**batch) for batch in state["sited"]], state["latest"]
         self._latest = latest and self._sums.given(self._form.prior(latest))
+        self._pool = state["pool"] and Pool(**state["pool"])
+
+    def reseed(self, rng: np.random.Generator) -> None:
+        self._rng, self._pool = rng, None
 
     def _copy(self) -> Self:
         new = super()._copy()
@@ -149,7 +159,7 @@ class CollapsedEngine(CheckedGaussian):
 
         def install() -> None:
             self._sums.add_row(slopes[:, 0], group, noise, precision, shift, weight)
-            self._latest = None
+            self._latest, self._pool = None, self._pool and self._pool.plus(outcome, row, weight)
             if self._particles and not isinstance(link, NormalLink):
                 own = self._program.as_batch(outcome, [row]).columns
                 own |= {PRECISION: np.array([precision]), SHIFT: np.array([shift])}
@@ -187,6 +197,10 @@ class CollapsedEngine(CheckedGaussian):
                 bad = self._program.impossible_rows(batch)
             if bad.size:
                 raise self._program.impossible(batch.outcome, batch.row(bad[0]))
+
+    def _refit_and_check(self) -> None:
+        self._pool = None
+        super()._refit_and_check()
 
     def _refit_interval(self) -> float:
         """Refit after a few percent more rows at first, and after 70% more in the end."""
@@ -279,6 +293,14 @@ class CollapsedEngine(CheckedGaussian):
 
     def _hyper_draws(self, size: int, rng: np.random.Generator) -> Array:
         return self._hyper.points[:, self._hyper.picks(size, rng)]
+
+    def lasting_draws(self, size: int, rng: np.random.Generator) -> ThetaDraws | None:
+        program = self._program
+        if SPARE * size * program.theta_size > _MOST_IN_A_POOL:
+            return None
+        pool = self._pool and self._pool.used(program, size)
+        self._pool = pool = pool or Pool.of(partial(self.draws, rng=rng), size)
+        return pool.draws(program)
 
     def _typical_gaussian(self) -> Conditional:
         return self._sums.given(self._typical)
