@@ -157,7 +157,7 @@ def _observed(view: View, name: str | None, rows: Rows, usable: Array) -> tuple[
         kept = np.flatnonzero(usable & rows.complete(schema))
         view.model.observed_reward()
         return kept, view.model.observed_rewards(rows, kept) if kept.size else kept
-    if name in schema.outcomes:
+    if name in schema.outcomes and not schema.earlier:
         return (kept := np.flatnonzero(usable & rows.has(name))), rows.columns[name][kept]
     from bayesbandits.model.for_policies import observed_reward  # imports PyMC
 

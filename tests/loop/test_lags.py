@@ -180,7 +180,7 @@ def test_a_simulated_world_goes_on_from_the_history(model, before, sold):
     result = bb.simulate(
         world, {"even": bandit}, horizon=3, runs=2, seed=0, characteristics=True, progress=False
     )
-    assert result.data["outcomes"].sum().item() / 2 == pytest.approx(sold, abs=5)
+    assert result._data["outcomes"].sum().item() / 2 == pytest.approx(sold, abs=5)
 
 
 def test_a_learned_decay_gives_the_shares_of_quadrature():

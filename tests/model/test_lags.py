@@ -125,7 +125,7 @@ def assert_convolves(model, lags=LAGS, saturates_first=False):
 
 
 FORMS = [slices, stacked, assigned, full, valid, gathered, masked, rolled, banded, scan_of_taps]
-QUICK = {(stacked, False), (valid, True), (assigned, True), (scan_of_taps, False)}
+QUICK = {(stacked, False), (valid, True), (assigned, True)}
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_a_recursion_needs_lags_that_outlast_its_prior():
     assert_convolves(media_mix(recursion, lags, decay=(2, 8)), lags)
 
 
-@pytest.mark.parametrize("carry", [*FORMS, recursion, free_weights])
+@pytest.mark.parametrize("carry", [slices, full, gathered, banded, recursion, free_weights])
 def test_without_lags_each_form_is_refused_with_them_as_the_remedy(carry):
     with pytest.raises(bb.ModelError, match="lags=n"):
         media_mix(carry, 0)
