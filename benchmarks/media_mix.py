@@ -134,7 +134,7 @@ def compare_shares(worlds: int = 3) -> None:
     print(f"Largest gaps: {np.round([share_gap(model, seed) for seed in range(worlds)], 3)}")
 
 
-def main(worlds: int = 12) -> None:
+def main(worlds: int = 10) -> None:
     model = reward_model()
     shares, times = zip(*(play(model, seed) for seed in range(worlds)), strict=True)
     names = "of the best sales", "of the best lift", "of the best lift, by an even split"
