@@ -14,6 +14,8 @@ nav:
       - tutorial.md
   - How to:
       - decisions.md
+      - carry_over.md
+      - drift.md
       - doses.md
       - learning.md
       - conversions.md

@@ -77,6 +77,11 @@ def prepare(arguments: Namespace, train: float = 1.0) -> Study:
         names = model_file.load(arguments.model, "model")
         with blaming(arguments.model):
             bandit = model_file.bandit(names, **settings)
+            if bandit._loop.history.earlier:
+                raise ValueError(
+                    "the model has lags=, but this command takes a log's rows to stand alone. In "
+                    "Python, pass the periods in order to Bandit.learn."
+                )
         extra = [options["reward"]] if options.get("reward") else []
         read = partial(read_for_model, model=bandit._loop.problem.model, extra=extra)
         return Study(bandit, _read_all(arguments, read), facts | {"model": arguments.model.name})

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayesbandits.data.cells import readings
 from bayesbandits.data.fields import Field
+from bayesbandits.data.lags import continued, require_periods
 from bayesbandits.data.model import Model
 from bayesbandits.data.reader import Table
 from bayesbandits.data.rows import NO_ARM, Rows, present
@@ -18,8 +19,13 @@ from bayesbandits.errors import listing, warn
 COUNT_NAMES = ("count", "counts", "frequency", "freq")
 
 
-def read_past(given: Any, count: Any, model: Model, censored: bool = False) -> Rows:
-    """If silence is `censored`, a history's pending rows may be its failures."""
+def read_past(
+    given: Any, count: Any, model: Model, censored: bool = False, latest: Any = None
+) -> Rows:
+    """If silence is `censored`, a history's pending rows may be its failures.
+
+    With lags, the rows follow the `latest` of a history, and a period may have no outcome.
+    """
     schema, arms, table = model.schema, model.arms, Table(given, model, "the table")
     outcomes = [name for name in schema.outcomes if name in table.columns]
     if not outcomes:
@@ -28,13 +34,14 @@ def read_past(given: Any, count: Any, model: Model, censored: bool = False) -> R
             f"its columns are {listing(table.columns)}"
         )
     if table.is_history:
-        table = _without_pending(table, censored)
+        table = _without_pending(table, censored, bool(schema.earlier))
         count = table.own("count") if count is None else count
     counts, arm = _counts(table, count), table.own("arm")
     if arm and arms.lone_region:
         table.columns.setdefault(arms.lone_region, table.columns.pop(arm))
         arm = None
-    columns = {name: table.values(name) for name in schema.fields if name in table.columns}
+    names = [name for name in schema.fields if name in table.columns and name not in schema.earlier]
+    columns = {name: table.values(name) for name in names}
     # An arm input that has a column is taken as given, and a label supplies the others.
     lacking = [name for name in arms.fixed if arm and name not in columns]
     labels, positions = table.played(columns, known=bool(lacking))
@@ -42,16 +49,19 @@ def read_past(given: Any, count: Any, model: Model, censored: bool = False) -> R
         _refuse_other_index(table, labels, positions, columns)
     columns |= {name: arms.columns[name][positions].astype(float) for name in lacking}
     seen = {name: present(columns[name]) for name in outcomes}
-    if (empty := ~np.any(list(seen.values()), axis=0)).any():
+    if (empty := ~np.any(list(seen.values()), axis=0)).any() and not schema.earlier:
         raise ValueError(f"{listing(outcomes)} in {table.where(empty)} is missing (NaN)")
     for outcome in outcomes:
         for name in schema.outcome_reads[outcome] if seen[outcome].any() else ():
+            if name in schema.earlier:
+                continue
             if name not in columns:
                 table.require(name, ", or a column 'arm' of labels" * (name in arms.fixed))
             if (gaps := seen[outcome] & ~present(columns[name])).any():
                 raise ValueError(f"{name!r} in {table.where(gaps)} is missing (NaN)")
     past = Rows.past(labels, columns, counts)
-    refuse_impossible(past, model, table.rows)
+    require_periods(past, schema.lagged, table.rows)
+    refuse_impossible(continued(past, latest), model, table.rows)
     return past
 
 
@@ -67,10 +77,11 @@ def refuse_impossible(past: Rows, model: Model, names: Sequence[Any]) -> None:
             raise model.impossible(batch.outcome, batch.row(bad[0]), f" in {name(bad[0])}")
 
 
-def _without_pending(table: Table, censored: bool) -> Table:
+def _without_pending(table: Table, censored: bool, has_lags: bool) -> Table:
     """Leave out a history's decisions that still wait, unless the user has filled them in."""
     seen = table.seen()
-    pending = table.has_status("pending") & ~seen
+    # With lags, a pending decision is a period whose inputs carry over.
+    pending = table.has_status("pending") & ~seen & (not has_lags)
     taught = ~pending & ~table.has_status("cancelled")
     table.refuse_successes_alone(pending)
     if (early := taught & table.unsettled(seen, censored)).any():

@@ -8,9 +8,11 @@ import numpy as np
 import xarray as xr
 
 from bayesbandits.analysis.columns import crossed
+from bayesbandits.choice.problem import Problem
 from bayesbandits.data.arms import Arms, arm_index
 from bayesbandits.data.fields import as_given
-from bayesbandits.data.tables import read_table
+from bayesbandits.data.members import find_newcomers
+from bayesbandits.data.tables import is_table, read_table
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import ModelError, Unsuitable, listing
 from bayesbandits.inference.particles.tempering import prior_points
@@ -24,6 +26,11 @@ class ModelWorlds:
     def __init__(self, model: Any, theta: Any, contexts: Any) -> None:
         model = as_reward_model(model)
         self.program, self.sign = model._model, model._sign
+        days = [field for field in self.program.open_inputs if field.step]
+        # A table of days is a calendar, so it is played in order, and its days join the model.
+        self._is_in_order = bool(days) and is_table(contexts)
+        if self._is_in_order:
+            self.program = Problem.of(model).admitting(find_newcomers(days, [contexts])).model
         self._draws = _read_posterior(self.program, theta) if _is_posterior(theta) else None
         if isinstance(theta, Mapping) and "noise_sd" in self.program.learned_settings:
             theta = {"variance": 1.0, **theta}
@@ -31,6 +38,7 @@ class ModelWorlds:
         self._contexts = contexts
         if not callable(contexts):
             self._contexts = self._read({} if contexts is None else contexts)
+        self.length = max(map(len, self._contexts.values())) if self._is_in_order else None
         try:
             self.start(np.random.default_rng(0))(2)
         except NotImplementedError as error:
@@ -57,16 +65,22 @@ class ModelWorlds:
             point = prior_points(self.program, 1, rng)
             theta = [values[0] for values in self.program.space.theta(point)]
         # Draws at chosen points have their own stream, so that no choice moves the contexts.
-        own = rng.spawn(1)[0] if self.program.arms.region else rng
+        own = rng.spawn(1)[0] if self.program.arms.region or self.program.schema.earlier else rng
+
+        played = 0
 
         def rounds(n: int) -> Rounds:
-            contexts = self._draw_contexts(n, rng)
+            nonlocal played
+            contexts, played = self._draw_contexts(n, rng, played), played + n
             truth = Truth(self.program, theta, contexts, own)
             return truth.rounds(self.program.arms, np.arange(n))
 
         return rounds
 
-    def _draw_contexts(self, n: int, rng: np.random.Generator) -> dict[str, Array]:
+    def _draw_contexts(self, n: int, rng: np.random.Generator, played: int) -> dict[str, Array]:
+        if self.length:  # rounds are drawn in blocks, which may reach past the horizon
+            rows = np.minimum(played + np.arange(n), self.length - 1)
+            return {name: column[rows] for name, column in self._contexts.items()}
         if not callable(self._contexts):
             rows = rng.integers(max(map(len, self._contexts.values()), default=1), size=n)
             return {name: column[rows] for name, column in self._contexts.items()}
@@ -123,7 +137,11 @@ class Truth:
     def columns(self, arms: Arms, rounds: Array) -> tuple[Columns, int]:
         """Return a row for each of some rounds and each arm, and the number of rows."""
         contexts = {name: column[rounds] for name, column in self.contexts.items()}
-        return crossed(arms, contexts, len(rounds)), len(rounds) * len(arms)
+        columns = crossed(arms, contexts, len(rounds))
+        # With lags, a choice counts as kept up, unless the arms bring their own earlier values.
+        for name, field in self.program.schema.earlier.items():
+            columns.setdefault(name, columns[field.earlier_of][:, None].repeat(field.shape[0], 1))
+        return columns, len(rounds) * len(arms)
 
     def values(self, names: tuple[str | None, ...], columns: Columns, n: int) -> list[Array]:
         return self.program.quantities(names).one(self.theta, columns, n)

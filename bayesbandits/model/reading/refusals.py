@@ -39,7 +39,8 @@ from bayesbandits.model.reading.shapes import constant_of
 
 ROW_REMEDY = (
     "Each row must be a function of its own inputs alone. Replace statistics of an input, such as "
-    "its mean, by fixed numbers, and pass lags or running totals in as inputs."
+    "its mean, by fixed numbers, and pass running totals or earlier outcomes in as inputs. If a "
+    "row reads the inputs of the n rows before it, as adstock does, give RewardModel lags=n."
 )
 _VECTOR_REMEDY = "If each decision yields a whole vector, give observed= a row axis first."
 GP_REMEDY = (
@@ -180,6 +181,15 @@ def refuse_mixed_rows(
                 )
                 if mixes and not _is_in_doubt(operand, flow, carried):
                     raise _mixing(what, node, carried)
+
+
+def refuse_convolved_rows(
+    what: str, expressions: Sequence[Variable], flow: AxisFlow, rows: Collection[Source]
+) -> None:
+    """Refuse a convolution of the rows, whose learned weights would pass for latent rows."""
+    ops = {v: getattr(op_of(v), "core_op", op_of(v)) for v in value_ancestors(expressions)}
+    convolved = [variable for variable, op in ops.items() if isinstance(op, AbstractConvolveNd)]
+    refuse_mixed_rows(what, convolved, flow, rows)
 
 
 def _is_in_doubt(operand: Variable, flow: AxisFlow, rows: Collection[Source]) -> bool:
