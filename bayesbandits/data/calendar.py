@@ -31,12 +31,12 @@ def step_of(labels: Sequence[Any]) -> Step | None:
     if min(gaps).total_seconds() <= 0:
         return None
     dates = pd.DatetimeIndex(labels)
-    found = pd.infer_freq(dates) if len(labels) > 2 else None
+    found = dates.inferred_freq
     # Three weekdays in a row are days, and not business days.
     if len(gaps) == 1 and found in (None, "B"):
         gap = dates[1] - dates[0]
         return to_offset(gap).freqstr if gap.seconds else f"{gap.days}D"
-    return found
+    return found and to_offset(found).freqstr
 
 
 def as_time(value: Any, like: Label) -> Label | None:
@@ -64,7 +64,7 @@ def labels_after(newest: Any, last: Any, step: Step) -> list[Label]:
         return list(range(newest + step, last + step, step)) if is_reached else []
     labels, moment, offset = list[Any](), pd.Timestamp(newest), to_offset(step)
     # A day is a day on the wall clock, even when the clocks change.
-    offset = pd.DateOffset(days=offset.n) if offset.name == "D" else offset
+    offset = pd.DateOffset(days=offset.n) if offset.rule_code == "D" else offset
     while (labels[-1] if labels else newest) < last and len(labels) < LONGEST_GAP:
         moment += offset
         labels.append(as_time(moment, newest))

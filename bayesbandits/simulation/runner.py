@@ -127,7 +127,8 @@ def simulate(
         raise ValueError(f"n_jobs must be a number of processes, or -1 for all, not {n_jobs!r}")
     if horizon > (environment._length or horizon):
         raise ValueError(
-            f"the horizon is {horizon:,}, but the contexts cover only {environment._length:,} rounds"
+            f"the horizon is {horizon:,}, but the contexts cover only "
+            f"{environment._length:,} rounds"
         )
     if not isinstance(resume, str | os.PathLike | None):
         raise ValueError(f"resume must be the path of a file, not {resume!r}")

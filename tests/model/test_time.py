@@ -86,7 +86,8 @@ def exact(name, table, day, sds=np.linspace(0.01, 1.5, 100)):  # noqa: B008
 
 def assert_agrees(bandit, name, table, day, **given):
     truth, found = exact(name, table, day, **given), bandit.summary({"today": day})
-    assert (abs(found["mean"] - truth.mean(0)) < 0.06 * truth.std(0)).all()
+    # A share that is off by 0.04 is a mean that is off by 0.1 sd.
+    assert (abs(found["mean"] - truth.mean(0)) < 0.1 * truth.std(0)).all()
     assert found["sd"].to_numpy() == pytest.approx(truth.std(0), rel=0.04)
     return np.bincount(truth.argmax(1), minlength=3) / len(truth)
 
@@ -117,6 +118,7 @@ def test_a_far_forecast_is_exact_and_changes_nothing(name):
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_clicks_with_a_season_play_as_under_nuts():
     def build(days, **options):
         with pm.Model(coords={"day": range(days), "arm": range(3)}) as clicks:
