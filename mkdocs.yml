@@ -15,10 +15,12 @@ nav:
   - How to:
       - decisions.md
       - carry_over.md
+      - drift.md
       - doses.md
       - learning.md
       - conversions.md
       - personalise.md
+      - segments.md
       - serving.md
       - Run an experiment: experiments.md
       - Inspect and check: inspection.md

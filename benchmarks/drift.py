@@ -58,9 +58,8 @@ def regret(runs: str = "4") -> None:
             totals[-1].append(sum(play_day(bandit, *day, rng) for day in days))
         print(np.round(totals[-1]), bandit.engine.name, flush=True)
     sums = np.sum(totals, 1)
-    print(
-        f"{np.mean(totals, 0).round()}: {sums.mean():,.0f} ± {sums.std(ddof=1) / len(sums) ** 0.5:.0f}"
-    )
+    error = sums.std(ddof=1) / len(sums) ** 0.5
+    print(f"{np.mean(totals, 0).round()}: {sums.mean():,.0f} ± {error:.0f}")
 
 
 def days() -> None:
@@ -116,7 +115,7 @@ def crossed(rng: np.random.Generator) -> tuple[bb.RewardModel, Callable, Callabl
     )
 
 
-def wide(rounds: int = 4000) -> None:
+def wide(rounds: int = 2000) -> None:
     """Time each half of a run, with every refit, in turns with bayesianbandits' linear round."""
     for world in products, crossed:
         model, context_of, outcome = world(np.random.default_rng(0))

@@ -60,6 +60,7 @@ class Environment:
         self.arms, self._start, self._sign = list(Arms(arms, {}).labels), start, sign
         self._game: Any = None  # for problems that have their own turns or regret
         self._program: Any = None  # if it simulates a model
+        self._length: int | None = None  # the most rounds that it can play
 
     def __repr__(self) -> str:
         return f"Environment with arms {listing(self.arms)}"
@@ -108,10 +109,12 @@ class Environment:
         theta : dict, xarray.DataTree or None
             The true value of each free variable. Given a posterior, as from `Bandit.posterior` or
             `pm.sample`, each run takes one of its draws. None draws from the prior for each run.
+            A builder's `variance` may be left out, and is then 1.
         contexts : DataFrame, dict of columns or function, optional
             The inputs that the arms do not set: a table, whose rows are drawn with replacement, or
             a function of a generator and n that returns a table of n rows. Include any input that
-            only a `Constraint` reads.
+            only a `Constraint` reads. If the model has an open dimension of time, a table has a
+            row for each round, and is played in order.
 
         Examples
         --------
@@ -125,7 +128,7 @@ class Environment:
 
         worlds = ModelWorlds(model, theta, contexts)
         environment = cls(worlds.program.arms.labels, worlds.start, worlds.sign)
-        environment._program = worlds.program
+        environment._program, environment._length = worlds.program, worlds.length
         return environment
 
     @classmethod

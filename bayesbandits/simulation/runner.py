@@ -125,6 +125,10 @@ def simulate(
         not isinstance(n_jobs, Integral) or not 0 < abs(int(n_jobs)) < 10**4
     ):
         raise ValueError(f"n_jobs must be a number of processes, or -1 for all, not {n_jobs!r}")
+    if horizon > (environment._length or horizon):
+        raise ValueError(
+            f"the horizon is {horizon:,}, but the contexts cover only {environment._length:,} rounds"
+        )
     if not isinstance(resume, str | os.PathLike | None):
         raise ValueError(f"resume must be the path of a file, not {resume!r}")
     if seed is not None:
