@@ -27,7 +27,7 @@ benchmark: .venv/installed-benchmarks
 
 # About two hours on two cores. The studies on public data are run by name: docs/measurements.md.
 studies: .venv/installed-benchmarks
-	for study in real_size agreement shares late hard tables scale journal cores russo_van_roy defaults structured diagnosis problems stopping lift off_policy network formulas summary corpus decisions doses threshold; do \
+	for study in calls real_size agreement shares late hard tables scale journal cores russo_van_roy defaults structured diagnosis problems stopping lift off_policy network formulas summary corpus decisions doses threshold; do \
 		OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$study || exit; done
 
 docs: .venv/installed-docs

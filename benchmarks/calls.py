@@ -2,8 +2,8 @@
 
 Usage: python -m benchmarks.calls [--times N] [--no-nutpie] [PART ...]
 
-A part is a model of bulk_models.py, or one of diagnose, rounds and peers. `--times` multiplies the
-rows of the first two kinds. Memory is the process's peak so far, so give one part to compare it.
+A part is diagnose, peers, or a model of bulk_models.py or `ROUNDS`. `--times` multiplies the
+rows of a table. Memory is the process's peak so far, so give one part to compare it.
 """
 
 import resource
@@ -18,9 +18,10 @@ import numpy as np
 import nutpie
 
 import bayesbandits as bb
-from benchmarks import rounds
+from benchmarks import peers, rounds
 from benchmarks.bulk_models import TABLES, Table
 from benchmarks.real_size import time_rounds, unit_rounds
+from benchmarks.timing import compare
 
 ROUNDS = {"learned_noise": 10_000, "pooled_logistic": 10_000, "personal_dose": 10_000}
 ROUNDS |= {"wide_dose": 3000}
@@ -104,7 +105,7 @@ def diagnose(times: int) -> None:
 
 if __name__ == "__main__":
     parser = ArgumentParser(usage=__doc__)
-    parser.add_argument("parts", nargs="*", default=[*TABLES, "diagnose", "rounds", "peers"])
+    parser.add_argument("parts", nargs="*", default=[*TABLES, "diagnose", *ROUNDS, "peers"])
     parser.add_argument("--times", type=int, default=1)
     parser.add_argument("--no-nutpie", action="store_true")
     given = parser.parse_args()
@@ -112,10 +113,14 @@ if __name__ == "__main__":
         print(part, flush=True)
         if part == "diagnose":
             diagnose(given.times)
-        elif part == "rounds":
-            for name, count in ROUNDS.items():
-                time_rounds(name, count, background=False)
+        elif part in ROUNDS:
+            time_rounds(part, ROUNDS[part], background=False)
         elif part == "peers":
-            rounds.bernoulli(), rounds.doses(), rounds.batch()
+            ours, river = (
+                partial(rounds.ours, "Bernoulli", 3000),
+                partial(rounds.peer, "Bernoulli", 3000, peers.river),
+            )
+            compare("Bernoulli, 3,000 rounds", {"bayesbandits": ours, "river": river}, range(9))
+            rounds.doses(), rounds.batch()
         else:
             from_a_table(TABLES[part](np.random.default_rng(0)), given.times, not given.no_nutpie)

@@ -64,7 +64,9 @@ ELEMENTWISE: dict[type, Any] = {
 def matmul(a: Array, b: Array) -> Array:
     """Multiply stacks of matrices, as one large product where one side is shared."""
     if b.size == b.shape[-2] * b.shape[-1]:
-        flat = a.reshape(-1, a.shape[-1]) @ b.reshape(b.shape[-2:])
+        left, right = a.reshape(-1, a.shape[-1]), b.reshape(b.shape[-2:])
+        # Other ops keep θ as the inner axis, and arithmetic on two layouts is ten times as slow.
+        flat = (right.T @ left.T).T if a.shape[-2] == 1 else left @ right
         return flat.reshape(*a.shape[:-1], b.shape[-1])
     if a.size == a.shape[-2] * a.shape[-1]:
         return matmul(b.swapaxes(-1, -2), a.swapaxes(-1, -2)).swapaxes(-1, -2)
