@@ -14,10 +14,13 @@ nav:
       - tutorial.md
   - How to:
       - decisions.md
+      - carry_over.md
+      - drift.md
       - doses.md
       - learning.md
       - conversions.md
       - personalise.md
+      - segments.md
       - serving.md
       - Run an experiment: experiments.md
       - Inspect and check: inspection.md

@@ -16,6 +16,7 @@ import pandas as pd
 from bayesbandits.data.arms import is_label, read_labels
 from bayesbandits.data.calendar import as_time, labels_after
 from bayesbandits.data.fields import Field
+from bayesbandits.data.labels import label_text
 from bayesbandits.data.tables import as_list, as_pandas, is_frame
 from bayesbandits.data.types import Label
 from bayesbandits.errors import is_storable
@@ -32,7 +33,7 @@ def slots_for(members: int) -> int:
 
 def find_newcomers(fields: Iterable[Field], given: Iterable[Any]) -> Members:
     """Look through users' rows and tables, and leave whatever is wrong in them to their checks."""
-    found: dict[Any, dict[Label, None]] = {}
+    found: dict[Any, dict[Label, Label]] = {}
     for table in given:
         if type(table) is not dict:
             table = as_pandas(table) if is_frame(table) else table
@@ -40,12 +41,12 @@ def find_newcomers(fields: Iterable[Field], given: Iterable[Any]) -> Members:
                 continue
         for field in fields:
             cells = _cells(table[field.name]) if field.name in table else ()
-            unknown = dict.fromkeys(cell for cell in cells if cell not in field.codes)
+            unknown = [c for c in field.lookup.own(dict.fromkeys(cells)) if c not in field.codes]
             labels = _days(unknown, field) if field.step else [as_member(c, field) for c in unknown]
             for label in labels:
                 if label is not None:
-                    found.setdefault(field.open_dim, {})[label] = None
-    return {dim: list(labels) for dim, labels in found.items()}
+                    found.setdefault(field.open_dim, {}).setdefault(label_text(label), label)
+    return {dim: list(labels.values()) for dim, labels in found.items()}
 
 
 def _days(cells: Iterable[Label], field: Field) -> list[Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.fields import OTHER, Field
 from bayesbandits.data.history import History
+from bayesbandits.data.lags import continued, require_periods
 from bayesbandits.data.model import Model
 from bayesbandits.data.past import refuse_impossible
 from bayesbandits.data.rounding import same_rows
@@ -29,7 +30,7 @@ def translate(history: History, arms: Arms, model: Model) -> History:
             f"the history has the outcomes {listing(history.outcomes)}, but the model has "
             f"{listing(schema.outcomes)}"
         )
-    fields = {renamed.get(name, name): field for name, field in history.fields.items()}
+    fields = {renamed.get(n, n): f for n, f in history.fields.items() if not f.earlier_of}
     for name, field in schema.fields.items():
         if name in fields and name not in model.arms.columns and fields[name].shape != field.shape:
             raise ValueError(
@@ -52,14 +53,15 @@ def translate(history: History, arms: Arms, model: Model) -> History:
         )
         _recode_labels(rows, fields, model)
         _set_arm_inputs(rows, fields, arms, model)
-        _check(rows, model)
+        require_periods(rows, schema.lagged, range(rows.start + 1, len(history) + 1))
+        _check(continued(rows, new.latest()), model)
         new.extend(_with_labels(rows, model))
     return new
 
 
 def _rounded_labels(labels: list[Label], arms: Arms) -> dict[Label, Label]:
     """Follow each label to the new arm that has it but for rounding, unless two would merge."""
-    moved = dict(zip(labels, arms.own_labels(labels), strict=True))
+    moved = dict(zip(labels, arms.lookup.own(labels), strict=True))
     claims = Counter(moved.values())
     return {old: new for old, new in moved.items() if claims[new] == 1}
 

@@ -161,6 +161,11 @@ class Ladder(ModelEngine):
     def draws(self, size: int, rng: np.random.Generator) -> ThetaDraws:
         return self.current.draws(size, rng)
 
+    def draws_for_rewards(
+        self, columns: Columns, n: int, size: int, rng: np.random.Generator
+    ) -> Draws:
+        return self.current.draws_for_rewards(columns, n, size, rng)
+
     def lasting_draws(self, size: int, rng: np.random.Generator) -> Draws | None:
         return self.current.lasting_draws(size, rng)
 

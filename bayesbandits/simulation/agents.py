@@ -53,6 +53,7 @@ class SimulatedBandit:
             )
         self.rules, self.constraints = replace(rules, propensities=False), rules.constraints
         self._needs_history = bool(rules.silence or rules.forgetting or rules.floor)
+        self._needs_history |= bool(self.model.schema.earlier)
         self._needs_history |= self._policy._reads_origins or self._policy._reads_pending_rows
 
     def given_rules(self) -> dict[str, Any]:
@@ -64,10 +65,10 @@ class SimulatedBandit:
         """Return text that changes with the model, the settings or what has been learned."""
         return self.digest(repr(self.given_rules()))
 
-    def digest(self, rules: str) -> str:
+    def digest(self, rules: str, policy: Any = None) -> str:
         """Hash some text that stands for the rules, and all else that makes up the bandit."""
         settings = [
-            *map(write_arguments, (self._given_policy, self._inference)),
+            *map(write_arguments, (policy or self._given_policy, self._inference)),
             rules,
             self.sign,
             *(self.arms.region.parts.values() if self.arms.region else ()),

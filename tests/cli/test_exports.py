@@ -1,29 +1,13 @@
 """Exports that could give a confident wrong winner."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from bayesbandits.cli import main
 from bayesbandits.cli.logs.totals import refuse_totals
 
 ADS = "Variant,Impressions,Clicks\n"
 DAYS = "A,500,61\nB,400,40\nA,510,59\nB,420,45\n"
-
-
-@pytest.fixture
-def run(tmp_path, capsys):
-    def answer(text, *options, command="recommend"):
-        (tmp_path / "log.csv").write_text(text)
-        try:
-            main([command, str(tmp_path / "log.csv"), "--json", *options])
-        except SystemExit:
-            return capsys.readouterr().err
-        return json.loads(capsys.readouterr().out)
-
-    return answer
 
 
 @pytest.mark.parametrize(
@@ -35,7 +19,10 @@ def run(tmp_path, capsys):
         ),
         (ADS + "A,1000,120\nAlle,1900,220\nB,900,100", "'Alle' has the sums"),
         (ADS + "A,1000,120\nB,1000,100\nAds,2000,220\nAccount,2500,260", "'Ads' has the sums"),
-        (ADS + "A,1000,120\nB,1000,100\nTotal: Account,2500,260", "looks like a total"),
+        (ADS + "A,1000,120\nB,1000,100\nTotal,900,80", "looks like a total"),
+        (ADS + "A,1000,120\nTotal,2500,260\nB,1000,100", "looks like a total"),
+        (ADS + "A,1000,120\nB,1000,100\nColgate Total,2500,260", "looks like a total"),
+        (ADS + "A,9,10\nB,50,3", "row 2, column 'Clicks': 10.0 is more than its 'Impressions'"),
         (ADS + "A,50,6\nA,60,5\nA,110,11\nB,40,3\nB,45,9\nB,85,12", "row 4, column"),
         (ADS + "EU,90,11\nA,50,6\nB,40,5\nUS,70,12\nA,30,3\nB,40,9\nC,9,1", "'EU' has the sums"),
         (ADS + DAYS + "Every B,820,85", "'Every B' has the sums"),
@@ -44,7 +31,7 @@ def run(tmp_path, capsys):
         ("Variant,Sessions,outcome\nA,900,9.5\nB,90,5.5\nA,900,8\nB,90,4", "'Sessions' may be the"),
         ("Variant,Besucher,Conversions\nA,900,9.5\nB,90,5.5\nA,900,8\nB,90,4", "--trials"),
         ("arm,outcome,count\nA,4.10,1000\nB,4.11,1000", "no noise"),
-        ("Variant,Users,outcome\nA,1000,5210.50\nB,1000,5230.25", "no noise"),
+        ("Variant,Users,outcome\nA,1000,5210.50\nB,1000,5230.25", "'Users' may be the trials"),
         ("Variant,Visitors,reward\nA,1000,410.50\nB,1000,530.25", "nothing of the noise"),
         ("Variant,Impressions,Clicks,Cost\nA,12,000,120\nB,900,10,", "row 2"),
         ("Variant,Impressions,Clicks,Note\nB,900,10,\nA,912,500,120", "row 3"),

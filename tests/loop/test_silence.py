@@ -141,7 +141,9 @@ def test_each_context_keeps_its_own_rate(model, clock, tmp_path):
 
 
 def test_amounts_wait_until_the_decisions_beside_them_have_expired(clock):
-    bandit = bb.Bandit(bb.gaussian_model(1), expiry=HOUR, seed=0)
+    bandit = bb.Bandit(
+        bb.gaussian_model(1, prior_mean=0, prior_sd=1, noise_sd=1), expiry=HOUR, seed=0
+    )
     for amount in 5.0, 50.0:
         clock[0] += 3000
         bandit.update_many(bandit.select_many(99)[1::3], [amount] * 33)

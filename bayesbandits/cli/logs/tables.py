@@ -1,97 +1,157 @@
 """Turns a log file into a table for `Bandit.learn` or `evaluate`."""
 
+import re
 from collections.abc import Sequence
+from itertools import chain
+from math import prod
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from bayesbandits.cli.logs.cells import (
-    cell_error,
-    read_known,
-    read_texts,
-)
 from bayesbandits.cli.logs.columns import USUAL_NAMES, LogColumns, LogFile
+from bayesbandits.cli.logs.counts import LIKE_KEY, settle_counts
+from bayesbandits.cli.logs.file import heading
+from bayesbandits.cli.logs.margins import keep_data
 from bayesbandits.cli.logs.totals import refuse_totals
+from bayesbandits.data.cells import cell_error
+from bayesbandits.data.fields import Field
+from bayesbandits.data.labels import label_text
 from bayesbandits.data.model import Model
-from bayesbandits.data.tables import free_name
-from bayesbandits.errors import listing, warn
+from bayesbandits.data.reader import STATUSES
+from bayesbandits.data.tables import free_name, marked
+from bayesbandits.data.written import parse_field, parse_labels
+from bayesbandits.errors import listing
 
-MOST_ARMS = 1000
-_STATUSES = ("pending", "observed", "expired", "past", "cancelled")
+_LIKE_ARM = re.compile(r"control|treatment|test|(.*?)(?:(?<![a-z])[a-z]|\d+)")  # or "Ad B"
 
 
 def read_plain(file: LogFile) -> pd.DataFrame:
-    """Read "arm" and "outcome", and whichever of "trials", "count" and "propensity" are there.
-
-    The table's `attrs` map those to the file's own names. With no trials, "unread" lists the
-    columns that look like them.
-    """
+    """Read a column for each role in USUAL_NAMES that is there. `attrs` has the file's names."""
+    roles = [role for role in USUAL_NAMES if role != "propensity" or file.propensities]
     names = [name for role in USUAL_NAMES for name in file.candidates(role)]
-    columns = LogColumns(file, [*names, "status", *["available"] * file.propensities])
-    found = {role: columns.required(role) for role in ("arm", "outcome")}
-    for role in ("trials", "count"):
-        column = columns.role(role)
-        if column is not None and all(column.name != other.name for other in found.values()):
-            found[role] = column
-    if found["arm"].name == found["outcome"].name:
-        raise ValueError(f"the column {found['arm'].name!r} cannot be both the arm and the outcome")
-    if not len(columns.rows):
-        raise ValueError("it has no rows below its header")
-    table = pd.DataFrame({"arm": read_texts(found["arm"])}, columns.rows, dtype=object)
-    if (arms := table["arm"].nunique()) > MOST_ARMS:
-        raise ValueError(
-            f"the column {found['arm'].name!r} has {arms:,} different arms, and the limit is "
-            f"{MOST_ARMS:,}"
-        )
-    table["outcome"] = columns.numbers(found["outcome"])
-    seen = table["outcome"].notna().to_numpy()
-    for role in ("trials", "count"):
-        if role in found:
-            table[role] = columns.counts(found[role], seen)
-    if "trials" in found:
-        for role in "trials", "outcome":
-            columns.refuse_split_thousands(found[role])
-        for bad, problem in [
-            (table["outcome"] < 0, "is a count of successes, and cannot be negative"),
-            (table["outcome"] > table["trials"], f"is more than its {found['trials'].name!r}"),
-        ]:
-            if bad.any():
-                raise cell_error(found["outcome"], bad.argmax(), problem)
+    measured = [*file.candidates("outcome"), *file.candidates("propensity")]
+    log, found = LogColumns(file, [*names, "status", "available"], measured), dict[str, str]()
+    for role in sorted(roles, key=lambda role: role not in file.named):
+        name = log.find(file.candidates(role), role)
+        if name in found.values() and role in file.named:
+            other = next(other for other in found if found[other] == name)
+            raise ValueError(f"the column {name!r} cannot be both --{other} and --{role}")
+        if name is not None and name not in found.values():
+            found[role] = name
+    if file.wide or not found.keys() - {"by"}:
+        return _read_wide(log, found.get("by"))
+    for role in ["arm"] * (file.arm is None) + ["outcome"] + ["propensity"] * file.propensities:
+        if role not in found:
+            raise log.lacks(USUAL_NAMES[role], role)
+    sums = [found[role] for role in ("trials", "count", "outcome") if role in found]
+    if len(sums) > 1:
+        log.find_decimal(sums[0])
+    keep_data(log, list(found.values()), found.get("arm"), sums[:1] if "count" in found else sums)
+    settle_counts(log, found, None)
+    arms = log.labels(found["arm"]) if "arm" in found else file.arm
+    counts = {role: log.counts(found[role]) for role in ("trials", "count") if role in found}
+    outcomes = log.numbers(found["outcome"])
+    table = pd.DataFrame({"arm": arms, "outcome": outcomes} | counts, log.cells.index)
+    for role, values in counts.items():
+        if (lacking := np.isnan(values) & ~np.isnan(outcomes)).any():
+            raise cell_error(log.cells[found[role]], lacking.argmax(), "must be a whole number")
+    for name in [found["trials"], found["outcome"]] if "trials" in found else ():
+        if (split := marked(log.cells[name], lambda cell: re.fullmatch(r"0\d\d", str(cell)))).any():
+            problem = "looks like the end of a number that a comma has split. Remove such commas."
+            raise cell_error(log.cells[name], split.argmax(), problem)
     if not file.no_totals:
-        refuse_totals(table, found["arm"])
-    _refuse_note(table, found["arm"])
+        refuse_totals(table, log.cells[found.get("arm", found["outcome"])])
+    if "by" in found:
+        table["by"] = log.labels(found["by"], blank="(blank)")
     if file.propensities:
-        found["propensity"] = columns.required("propensity")
-        table["propensity"] = columns.numbers(found["propensity"])
-        table = table.assign(**_available(columns, "available"))
-    table = table.assign(**_status(columns, "status"))
-    table.attrs = {role: column.name for role, column in found.items()}
-    if "trials" not in found and (unread := columns.like_trials(table.attrs.values())):
-        table.attrs["unread"] = unread
+        table["propensity"] = log.numbers(found["propensity"])
+    table = table.assign(**_as_in_a_history(log, ()))
+    table.attrs = {"arm": "the file's name"} | {r: found[r] for r in roles if r in found}
     return table
 
 
-def _status(columns: LogColumns, name: str) -> dict[str, pd.Series]:
-    """Keep the column that `Bandit.history` writes. Another of that name is the user's own."""
-    column = columns.find([name])
-    return {name: column} if column is not None and column.isin(_STATUSES).all() else {}
+def _read_wide(log: LogColumns, by: str | None) -> pd.DataFrame:
+    """Read a column for each arm. Unless the user says so, their headings must make it plain."""
+    arms = [name for name in log.header if name != by and not LIKE_KEY.search(heading(name))]
+    arms = [name for name in arms if heading(name) not in ("total", "sum")]
+    names = [_LIKE_ARM.fullmatch(heading(name)) for name in arms]
+    alike = all(names) and len({name[1] for name in names if name and name[1]}) < 2
+    if len(arms) < 2 or not (log.file.wide or alike) or log.file.propensities:
+        role = "arm" if log.file.arm is None else "outcome"
+        raise log.lacks(USUAL_NAMES[role], role, " If it has a column for each arm, pass --wide.")
+    log = LogColumns(log.file, log.header, arms)
+    keep_data(log, [*filter(None, [by]), *arms], None, arms)
+    values = pd.DataFrame({label_text(a): log.numbers(log.find([a]) or a) for a in arms})
+    table = values.set_index(log.cells.index).melt(None, None, "arm", "outcome", ignore_index=False)
+    table.attrs = {"arm": "each column's heading", "outcome": "its cells"}
+    if by:
+        table["by"], table.attrs["by"] = np.tile(log.labels(by, blank="(blank)"), len(arms)), by
+    return table.dropna(subset="outcome").sort_index(kind="stable")
 
 
-def _refuse_note(table: pd.DataFrame, written: pd.Series) -> None:
-    arms, numbers = table["arm"], table.drop(columns="arm")
-    last, alone = numbers.iloc[-1], (arms == arms.iloc[-1]).sum() == 1
-    if alone and last.isna().all() and numbers.notna().any(axis=None):
-        problem = "looks like a note. Delete the row or, if it is a new arm, move it up."
-        raise cell_error(written, len(table) - 1, problem)
-
-
-def _available(columns: LogColumns, name: str) -> dict[str, pd.Series]:
-    return {} if (column := columns.find([name])) is None else {name: column}
+def _as_in_a_history(log: LogColumns, taken: Any) -> dict[str, pd.Series]:
+    """Keep the columns that `Bandit.history` writes. Another "status" is the user's own."""
+    status, offered, kept = free_name("status", taken), free_name("available", taken), {}
+    if (name := log.find([status])) and log.cells[name].isin(STATUSES).all():
+        kept[status] = log.cells[name]
+    if log.file.propensities and (name := log.find([offered])):
+        kept[offered] = log.cells[name]
+    return kept
 
 
 def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd.DataFrame:
     """Read a model's inputs and outcomes, and "arm", "count", "propensity" and `extra` if there."""
     schema, arms = model.schema, model.arms
-    names = {name: [name] for name in schema.fields}
+    fields = {n: f for c in schema.conversions for n, f in c.fields.items()} | schema.fields
+    fields = {name: Field(name) for name in extra} | fields
+    log, roles, found = _open_for_model(file, model, fields)
+    if lacking := [name for name in extra if name not in found]:
+        raise log.lacks(lacking)
+    used = list(dict.fromkeys([*roles.values(), *chain(*found.values())]))
+    outcomes = [found[n][0] for n in [*schema.outcomes, *schema.raw_outcomes] if n in found]
+    known = {label_text(a) for a in chain(arms.labels, *(f.codes for f in fields.values()))}
+    keep_data(log, used, roles.get("arm"), outcomes[:1], known)
+    roles["outcome"] = outcomes[0]
+    settle_counts(log, roles, [name for name in used if name not in roles.values()])
+
+    table: dict[str, Any] = {}
+    for role, read in ("count", log.counts), ("propensity", log.numbers):
+        if role in roles:
+            table[free_name(role, schema.fields)] = read(roles[role])
+    for name, columns in found.items():
+        field = fields[name]
+        if "arm" in roles and name in arms.fixed and (field.length or field.shape):
+            continue  # the label says it, and the file may number its arms differently
+        if field.shape and heading(columns[0]) == heading(f"{name}[0]"):
+            entries = np.column_stack(list(map(log.numbers, columns)))
+            table[name] = list(entries.reshape(-1, *field.shape))
+        else:
+            table[name] = parse_field(log.cells[columns[0]], field, log.decimal)
+    for name, value in schema.constants.items():
+        if (column := log.find([name])) and column not in used:  # a model may have n and N
+            table[name] = log.cells[column] if value.ndim else log.numbers(column)
+    if "arm" in roles and arms.lone_region:
+        table.setdefault(arms.lone_region, log.numbers(roles["arm"]))
+    elif "arm" in roles or (file.arm and not table.keys() >= arms.columns.keys()):
+        column = log.cells[roles["arm"]] if "arm" in roles else pd.Series(file.arm, log.cells.index)
+        labels = table[free_name("arm", schema.fields)] = parse_labels(
+            column, arms.lookup, log.decimal
+        )
+        if (unknown := ~marked(labels, arms.positions.__contains__)).any():
+            problem = f"is not among the model's {listing(arms.labels)}"
+            raise cell_error(column.rename(column.name or "arm"), unknown.argmax(), problem)
+    elif lacking := [name for name in arms.columns if name not in table]:
+        raise log.lacks([lacking[0], "arm"], "arm")
+    table = schema.read_columns(table, log.cells.index) | _as_in_a_history(log, schema.fields)
+    return pd.DataFrame(table, log.cells.index)
+
+
+def _open_for_model(
+    file: LogFile, model: Model, fields: dict[str, Field]
+) -> tuple[LogColumns, dict[str, str], dict[str, list[str]]]:
+    """Find the column of each role, and of each field. A vector may have one for each entry."""
+    schema, names = model.schema, {name: [name] for name in fields}
     for alias, outcome in schema.aliases.items():
         names[outcome].append(alias)
     lone = next(iter(schema.outcomes)) if len(schema.outcomes) == 1 else None
@@ -100,61 +160,28 @@ def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd
             raise ValueError(f"--outcome cannot stand for all of {listing(schema.outcomes)}")
         names[lone] = [file.named["outcome"]]
     ours = {
-        role: [free_name(name, schema.fields) for name in file.candidates(role)]
-        if role not in file.named
-        else [file.named[role]]
+        role: [
+            n if role in file.named else free_name(n, schema.fields) for n in file.candidates(role)
+        ]
         for role in ("arm", "count", *["propensity"] * file.propensities)
     }
-    wanted = [name for group in (*names.values(), *ours.values(), extra) for name in group]
-    wanted += schema.raw_outcomes
-    wanted.append(status := free_name("status", schema.fields))
-    offered = free_name("available", schema.fields)
-    wanted += [offered] * file.propensities
-    constants = [name for name in schema.constants if name not in wanted]
-    wanted += constants
-    columns = LogColumns(file, wanted, (name for name, f in schema.fields.items() if f.shape))
-    found, table = {role: columns.find(ours[role], role) for role in ours}, {}
-    for name in constants:
-        column = columns.find([name])
-        if column is not None and column.name not in schema.fields:  # a model may have n and N
-            cells = column if schema.constants[name].ndim else columns.numbers(column)
-            schema.check_constant(name, cells, columns.rows)
-    for name, field in (item for c in schema.conversions for item in c.fields.items()):
-        if name in schema.raw_outcomes and (raw := columns.field(field, [name], None)) is not None:
-            table[name] = raw
-    for name, field in schema.fields.items():
-        if found["arm"] is not None and name in arms.columns and (field.length or field.shape):
-            continue  # the label says it, and the file may number its arms differently
-        values = columns.field(field, names[name], "outcome" if name == lone else None)
-        if values is not None:
-            table[name] = values
-        elif name in schema.outcomes and not any(
-            c.outcome == name and table.keys() >= set(c.own) for c in schema.conversions
-        ):
-            raise columns.lacks(names[name], "outcome" if name == lone else None)
-    if found["arm"] is not None:
-        labels = read_known(found["arm"], arms.labels, file.decimal)
-        positions = [arms.positions[label] for label in labels]
-        table = {
-            n: list(schema.inputs[n].as_given(c[positions])) for n, c in arms.columns.items()
-        } | table
-        table[free_name("arm", schema.fields)] = pd.Series(labels, columns.rows, dtype=object)
-    elif lacking := [name for name in arms.columns if name not in table]:
-        raise columns.lacks([lacking[0], *ours["arm"][:1]], "arm")
-    for role in ("count", "propensity"):
-        if (column := found.get(role)) is not None:
-            table[free_name(role, schema.fields)] = columns.numbers(column)
-        elif role == "propensity" and file.propensities:
-            raise columns.lacks(ours[role], role)
-    for name in extra:
-        if (column := columns.find([name])) is None:
-            raise columns.lacks([name])
-        table[name] = columns.numbers(column)
-    if not len(columns.rows):
-        raise ValueError("it has no rows below its header")
-    if schema.conversions:
-        table = schema.read_columns(table, columns.rows)
-    if unread := columns.like_trials(wanted):
-        warn(f"the model does not read {listing(unread)}, which may be the trials", UserWarning)
-    table |= _status(columns, status) | _available(columns, offered)
-    return pd.DataFrame(table, columns.rows)
+    entries = {n: [f"{n}[{i}]" for i in range(prod(f.shape))] for n, f in fields.items() if f.shape}
+    measured = [*chain(*(names[n] for n in names if not fields[n].codes), *entries.values())]
+    wanted = chain(measured, *names.values(), *ours.values(), ["status", "available"])
+    log, found = LogColumns(file, wanted, measured), {}
+    roles = {role: name for role in ours if (name := log.find(ours[role], role))}
+    if file.propensities and "propensity" not in roles:
+        raise log.lacks(ours["propensity"], "propensity")
+    for name in fields:
+        parts = [log.find([entry]) for entry in entries.get(name, ())]
+        if any(parts) and not all(parts):
+            raise log.lacks([entries[name][parts.index(None)]])
+        parts = (
+            parts if any(parts) else [log.find(names[name], "outcome" if name == lone else None)]
+        )
+        if all(parts):
+            found[name] = list(filter(None, parts))
+    for name in schema.outcomes.keys() - found.keys():
+        if not any(c.outcome == name and found.keys() >= set(c.own) for c in schema.conversions):
+            raise log.lacks(names[name], "outcome" if name == lone else None)
+    return log, roles, found

@@ -23,6 +23,7 @@ from pytensor.tensor.subtensor import (
 )
 from pytensor.tensor.type import TensorType
 
+from bayesbandits.data.model_free import refuse_several_models
 from bayesbandits.errors import ModelError, listing
 from bayesbandits.model.expressions import (
     RANDOM_OPS,
@@ -38,7 +39,8 @@ from bayesbandits.model.reading.shapes import constant_of
 
 ROW_REMEDY = (
     "Each row must be a function of its own inputs alone. Replace statistics of an input, such as "
-    "its mean, by fixed numbers, and pass lags or running totals in as inputs."
+    "its mean, by fixed numbers, and pass running totals or earlier outcomes in as inputs. If a "
+    "row reads the inputs of the n rows before it, as adstock does, give RewardModel lags=n."
 )
 _VECTOR_REMEDY = "If each decision yields a whole vector, give observed= a row axis first."
 GP_REMEDY = (
@@ -50,6 +52,7 @@ GP_REMEDY = (
 
 def refuse_unreadable(model: pm.Model) -> None:
     if not isinstance(model, pm.Model):
+        refuse_several_models(model)
         raise ModelError(f"expected a pymc.Model, not {type(model).__name__}")
     if not model.free_RVs:
         raise ModelError("the model has no free variable, so there is nothing to learn")
@@ -61,8 +64,9 @@ def refuse_unreadable(model: pm.Model) -> None:
             )
         if name.endswith("_unobserved") and f"{name[:-11]}_observed" in model.named_vars:
             raise ModelError(
-                f"the placeholder of {name[:-11]!r} holds NaN, which PyMC turns into a latent "
-                "variable per row. Use any valid value: placeholders are never learned from."
+                f"{name[:-11]!r} has NaN in observed=, which PyMC turns into a latent variable for "
+                "each row. Drop those rows, from observed= and from every input: a missing outcome "
+                "teaches nothing, and `rows` would teach any value that is put in its place."
             )
     for rv in model.basic_RVs:
         _refuse_unusable(rv)
@@ -177,6 +181,15 @@ def refuse_mixed_rows(
                 )
                 if mixes and not _is_in_doubt(operand, flow, carried):
                     raise _mixing(what, node, carried)
+
+
+def refuse_convolved_rows(
+    what: str, expressions: Sequence[Variable], flow: AxisFlow, rows: Collection[Source]
+) -> None:
+    """Refuse a convolution of the rows, whose learned weights would pass for latent rows."""
+    ops = {v: getattr(op_of(v), "core_op", op_of(v)) for v in value_ancestors(expressions)}
+    convolved = [variable for variable, op in ops.items() if isinstance(op, AbstractConvolveNd)]
+    refuse_mixed_rows(what, convolved, flow, rows)
 
 
 def _is_in_doubt(operand: Variable, flow: AxisFlow, rows: Collection[Source]) -> bool:
