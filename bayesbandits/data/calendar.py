@@ -12,7 +12,7 @@ from pandas.tseries.frequencies import to_offset
 
 from bayesbandits.data.types import Label
 
-# A number or, for dates, a frequency of pandas such as "D" or "W-MON".
+# A number or, for dates, a frequency of pandas such as "7D" or "1MS".
 type Step = int | str
 
 # One label may lie at most this many steps past the newest, as a later one is likely a mistake.
@@ -23,20 +23,27 @@ def step_of(labels: Sequence[Any]) -> Step | None:
     """Return the step between some labels, or None if they do not rise evenly."""
     if any(as_time(label, labels[0]) != label for label in labels):
         return None
-    gaps = {later - earlier for earlier, later in pairwise(labels)}
-    if isinstance(labels[0], Real):
-        return None if len(gaps) > 1 or min(gaps, default=1) <= 0 else int(min(gaps, default=1))
-    if len(labels) == 1:
-        return "D"
-    if min(gaps).total_seconds() <= 0:
+    first, rest = labels[0], list(labels[1:])
+    if not rest:
+        return 1 if isinstance(first, Real) else "1D"
+    if not rest[0] > first:
         return None
-    dates = pd.DatetimeIndex(labels)
-    found = dates.inferred_freq
-    # Three weekdays in a row are days, and not business days.
-    if len(gaps) == 1 and found in (None, "B"):
-        gap = dates[1] - dates[0]
-        return to_offset(gap).freqstr if gap.seconds else f"{gap.days}D"
-    return found and to_offset(found).freqstr
+    steps = [int(rest[0] - first)] if isinstance(first, Real) else _frequencies(first, rest[0])
+    pairs = list(pairwise(labels))
+    return next((s for s in steps if all(labels_after(a, b, s) == [b] for a, b in pairs)), None)
+
+
+def _frequencies(first: date, second: date) -> list[Any]:
+    """List the steps that could lead from one date to the next, the likeliest first."""
+    start, end = (pd.Timestamp(own).tz_localize(None) for own in (first, second))
+    months, gap = 12 * (end.year - start.year) + end.month - start.month, end - start
+    found = [f"{months}MS"] * start.is_month_start + [f"{months}ME"] * start.is_month_end
+    # "B" is for business days.
+    return [
+        *found * (gap.days >= 28),
+        f"{gap.total_seconds():.0f}s" if gap.seconds else f"{gap.days}D",
+        "B",
+    ]
 
 
 def as_time(value: Any, like: Label) -> Label | None:

@@ -51,7 +51,7 @@ def find_newcomers(fields: Iterable[Field], given: Iterable[Any]) -> Members:
 
 def _days(cells: Iterable[Label], field: Field) -> list[Any]:
     """List every label from the newest known one to the latest of the cells."""
-    days: list[Any] = [next(reversed(field.codes))]  # type: ignore[call-overload]
+    days: list[Any] = [next(reversed(field.codes))]
     labels: set[Any] = {as_time(cell, days[0]) for cell in cells} - {None}
     for label in sorted(labels):
         days += labels_after(days[-1], label, field.step or 1)

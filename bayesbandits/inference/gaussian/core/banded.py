@@ -110,7 +110,8 @@ class Terms:
         *places, values = (np.append(getattr(self, n), getattr(other, n)) for n in names)
         shape = [own.max() + 1 for own in places]
         keys, owners = np.unique(np.ravel_multi_index(places, shape), return_inverse=True)
-        return Terms(*np.unravel_index(keys, shape), np.bincount(owners, values))
+        noises, rows, columns = np.unravel_index(keys, shape)
+        return Terms(noises, rows, columns, np.bincount(owners, values))
 
     def products(self, form: ChainForm, front: Front) -> tuple[_Places, Array, Array, Array]:
         """List what these add to the weights' precision: a term times two entries of the map."""
@@ -173,6 +174,7 @@ class _Chain:
         self, front: Front, entries: Array, dense: Array, linked: Array, rest: Array
     ) -> None:
         self.entries, self.linked, bands = entries, linked, rest[len(linked) :]
+        self.lower: Array
         self.lower, failed = dpbtrf(bands, lower=1) if bands.size else (bands, 0)
         self.pulls, precision = self.solve(rest[: len(linked)].T), dense.copy()
         corner: Any = ... if len(linked) == len(dense) else np.ix_(linked, linked)

@@ -95,7 +95,7 @@ class ChainSums(Stateful):
             self._move_window()
 
     def _move_window(self) -> None:
-        each = np.count_nonzero(self.form.days == 0)
+        each = int(np.count_nonzero(self.form.days == 0))
         behind = min(self._behind, max(_MOST_WEIGHTS_BEHIND // each, 2))
         stop = self._newest + 3 + max(_WEIGHTS_AHEAD // each, 1)
         self._settle(
