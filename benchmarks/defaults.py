@@ -93,7 +93,7 @@ def cost() -> None:
 def ts_ucb() -> None:
     """Ten Bernoulli arms whose rates are uniform, for 1,000 rounds."""
     model = bb.RewardModel(bb.bernoulli_model(10), {"arm_index": range(10)})
-    for batch, runs in (1, 400), (50, 150):
+    for batch, runs in (50, 150), (1, 400):
         for policy in bb.TSUCB(), bb.ThompsonSampling():
             regrets = []
             for seed in range(runs):
