@@ -111,6 +111,10 @@ class _Builder:
             raise _Lacking(self._draws.lacks_theta)
         return self._draws.theta
 
+    @property
+    def _in_prior_units(self) -> Theta:
+        return self._theta and self._draws.in_prior_units
+
     @cached_property
     def _prior(self) -> ThetaDraws:
         engine: Any = self._view.engine
@@ -174,7 +178,7 @@ class _Builder:
 
     @property
     def log_prior(self) -> xr.Dataset:
-        values = self._program.space.log_priors(self._theta)
+        values = self._program.space.log_priors(self._in_prior_units)
         # A multivariate prior has one density for the whole of its last axes.
         dims = {n: self._export.dims.get(n, ())[: v.ndim - 1] for n, v in values.items()}
         export = Export(None, values, dims, self._export.coords)
@@ -199,14 +203,11 @@ class _Builder:
         if self._view.rules.delay or self._view.agent.censored:
             raise _Lacking("while decisions are silent, the density also reads the waits")
         program, (rows, weights) = self._program, self._view.remembered()
-        theta = self._theta
         with np.errstate(all="ignore"):
-            _, log_prior, potential = program.space.unpack(
-                program.space.pack(self._draws.in_prior_units)
-            )
+            _, log_prior, potential = program.space.unpack(program.space.pack(self._in_prior_units))
         lp = log_prior + potential
         for batch in rows.batches(program.schema, weights):
-            lp = lp + program.likelihoods[batch.outcome].total(theta, batch.grouped())
+            lp = lp + program.likelihoods[batch.outcome].total(self._theta, batch.grouped())
         stats = {"lp": lp, **self._export.stats}
         variables = {name: (self._sample_dims, v.reshape(CHAINS, -1)) for name, v in stats.items()}
         coords = {dim: self.posterior[dim] for dim in self._sample_dims}

@@ -39,6 +39,7 @@ class Field:
     open_dim: str | None = None  # the dimension, if a new label joins it
     step: Step | None = None  # between its labels, if that dimension is one of time
     gap: float | None = None  # what a missing value is kept as, if the model allows one
+    earlier_of: str = ""  # the input whose values in the periods before it holds, oldest first
 
     @cached_property
     def scalar(self) -> type:
