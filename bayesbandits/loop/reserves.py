@@ -1,5 +1,7 @@
 """How much of a budget the silent decisions may still use."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import bdtrc
 
@@ -32,18 +34,18 @@ def late_use(
     """
     if name not in silence.awaited:
         return held.sum(), np.inf
-    young = Young(silence, history, agent.model, rules)
+    # A decision that the posterior has forgotten may still be reported.
+    young = Young(silence, history, agent.model, replace(rules, forgetting=None))
     census, rule = young.census, silence.rule
-    start = census.rows.start
     if "posterior" in agent.engines and silence.awaited[name] == 0:
         rng = np.random.default_rng(agent.look_seed)
-        late = young.late_successes(name, agent.posterior, held[start:] > 0, refusals[start:], rng)
+        late = young.late_successes(name, agent.posterior, held > 0, refusals, rng)
         if late:
             return _reserve(*late), late[1].mean()
     if isinstance(rule, Expiry):  # with no law for the wait, each keeps its most until its time
-        rounds = len(history) - census.rows.rounds + refusals[start:]
+        rounds = len(history) - census.rows.rounds + refusals
         is_open = rule._share(census.now - census.times[0], rounds) < census.horizon
-        return held[start:] @ is_open, np.inf
+        return held @ is_open, np.inf
     return held.sum(), np.inf
 
 

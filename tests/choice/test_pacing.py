@@ -1,5 +1,6 @@
 """Budgets beside contexts, and beside decisions that stay silent."""
 
+import warnings
 from contextlib import suppress
 
 import numpy as np
@@ -65,6 +66,16 @@ def sell(bandit, visitors, look=False):
 )
 def test_silent_decisions_give_their_reserves_back(silence):
     assert sell(shop(**silence), 400)[1] == 12
+
+
+def test_a_decision_that_is_forgotten_keeps_its_reserve():
+    """Any of the first twelve may still buy, though the window holds only four."""
+    bandit, served = shop(expiry=bb.Expiry(outcome=0, rounds=100), forgetting=bb.Window(4)), []
+    with warnings.catch_warnings(action="ignore"):
+        for _ in range(30):
+            with suppress(bb.NoArmError):
+                served.append(bandit.select())
+    assert len(served) == 12
 
 
 def test_without_a_rule_for_silence_the_reserves_stay():

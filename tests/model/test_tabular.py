@@ -76,7 +76,9 @@ def test_it_plays_the_posterior_that_it_shows():
     bandit, context = trained(60), visitors(1, 4).iloc[0].to_dict()
     for _ in range(5):
         bandit.update(bandit.select(context), 30.0)
-    rewards = bandit.posterior(context=context).posterior["reward"].to_numpy().reshape(-1, 3)
+    rewards = (
+        bandit.posterior(context=context).posterior["expected_reward"].to_numpy().reshape(-1, 3)
+    )
     played = pd.Series([bandit.select(context).arm for _ in range(600)]).value_counts() / 600
     wanted = np.bincount(rewards.argmax(1), minlength=3) / len(rewards)
     assert played.reindex(["none", "coupon", "gift"], fill_value=0).tolist() == pytest.approx(
