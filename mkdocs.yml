@@ -12,27 +12,28 @@ nav:
   - Home: index.md
   - Tutorial:
       - tutorial.md
-  - How to:
-      - decisions.md
-      - carry_over.md
+  - Solve a problem:
+      - Personalise from a table: personalise.md
       - drift.md
-      - doses.md
+      - carry_over.md
       - learning.md
-      - conversions.md
-      - personalise.md
       - segments.md
-      - serving.md
-      - Run an experiment: experiments.md
-      - Inspect and check: inspection.md
-      - Compare by simulation: simulation.md
-      - Work from logs: logs.md
+      - conversions.md
+      - decisions.md
+      - doses.md
       - Copy a worked model: gallery.md
+  - Run a bandit:
+      - experiments.md
+      - serving.md
+      - inspection.md
+      - simulation.md
+      - logs.md
   - Explanation:
-      - speed.md
       - models.md
       - loop.md
-      - engines.md
       - policies.md
+      - speed.md
+      - engines.md
       - problems.md
   - Reference:
       - reference.md
