@@ -1,4 +1,4 @@
-"""Reads a journal's address. No message quotes it, as it may hold a password."""
+"""Reads a journal's address. No message quotes the address, as it may hold a password."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from bayesbandits.errors import is_storable
 
 _FORM = "the journal's URL is not of the form postgresql://user:password@host/db or sqlite:///file"
 _ENCODE = "Percent-encode the password and any other @, as urllib.parse.quote(text, safe='') does."
-# The default comes first.
+# The drivers for each database, with the default first.
 _DRIVERS = {"sqlite": ("pysqlite",), "postgresql": ("psycopg", "psycopg2", "pg8000")}
 
 _CONNECTION_STRING = re.compile(
@@ -53,7 +53,7 @@ def read_address(given: str | os.PathLike[str]) -> URL:
 
 
 def _parse(text: str) -> URL:
-    with suppress(ArgumentError, ValueError):  # these quote the text, so they must not be chained
+    with suppress(ArgumentError, ValueError):  # these errors quote the URL, so never chain them
         return make_url(text)
     raise ValueError(f"{_FORM}. {_ENCODE}")
 
@@ -69,12 +69,15 @@ def _file_name(url: URL) -> str:
 
 
 def _misplaces_a_password(url: URL, text: str) -> bool:
-    """Whether some of a password may have been read as another part, which errors would quote."""
+    """Tell whether part of a password may have been parsed as the host, database or an option.
+
+    The driver's errors quote those parts of a URL, and so would reveal the password.
+    """
     rest = text.partition("://")[2]
     if url.password is not None and rest.partition(":")[2].count("@") > 1:
         return True  # the parser ends a password at its first @
     if url.password is None and re.match("[^?]*:.*@", rest):
-        return True  # a / before it hid the password
+        return True  # an earlier / kept the parser from finding the password
     options = [value for values in url.normalized_query.values() for value in values]
     parts = url.username, url.password, url.host, url.database, *options
     return any(_PASSWORD_OPTION.search(part or "") for part in parts)

@@ -1,4 +1,4 @@
-"""A document of plain values and arrays, as a zip of JSON and .npy files."""
+"""Stores a dict of plain values and arrays as a zip of JSON and .npy files."""
 
 import zipfile
 import zlib
@@ -14,7 +14,7 @@ from bayesbandits.storage.values import json_reader, to_json
 
 FORMAT = 3
 MARK, _DOCUMENT = "bayesbandits_format", "bandit.json"
-# What zipfile, json and NumPy raise between them for bytes that were cut or changed.
+# The errors that zipfile, json and NumPy raise for a truncated or corrupted file.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
     *(LookupError, TypeError, ValueError, OverflowError),
@@ -37,7 +37,8 @@ def write_archive(file: IO[bytes], document: dict[str, Any]) -> None:
 def read_archive(file: IO[bytes], what: str) -> dict[str, Any]:
     with refusing_damage(what), zipfile.ZipFile(file) as archive:
         # A damaged header could ask for any amount of memory, so the checksums come first.
-        if member := archive.testzip():
+        member = archive.testzip()
+        if member:
             raise ValueError(f"{member} fails its checksum")
 
         def fetch(name: str) -> Array:
@@ -56,6 +57,7 @@ def read_archive(file: IO[bytes], what: str) -> dict[str, Any]:
 
 @contextmanager
 def refusing_damage(what: str) -> Iterator[None]:
+    """Turn the errors of reading a corrupt file into one ValueError. `what` names the file."""
     try:
         yield
     except _DAMAGE as error:

@@ -1,4 +1,4 @@
-"""Policies, engines' settings and rules, by their public names and arguments."""
+"""Stores policies, inference settings and rules as public class names and their arguments."""
 
 from dataclasses import fields, is_dataclass
 from typing import Any
@@ -8,8 +8,8 @@ from bayesbandits.inference.engine import Engine
 from bayesbandits.policies.base import Policy
 
 
-def _is_ours(kind: Any) -> bool:
-    """Public names never change, so they are all that a file holds of our classes."""
+def _is_public_dataclass(kind: Any) -> bool:
+    """A file refers to the library's classes only by their public names, which never change."""
     name = getattr(kind, "__name__", "")
     return (
         name in bayesbandits.__all__ and getattr(bayesbandits, name) is kind and is_dataclass(kind)
@@ -17,13 +17,14 @@ def _is_ours(kind: Any) -> bool:
 
 
 def write_arguments(value: Any) -> dict[str, Any]:
-    """A policy or engine that is the user's code, or that holds some, leaves only its name."""
-    if _is_ours(kind := type(value)):
+    """Describe a value as data. The user's own policy, engine or function keeps only its name."""
+    kind = type(value)
+    if _is_public_dataclass(kind):
         arguments = {
             f.name: write_arguments(getattr(value, f.name)) for f in fields(value) if f.init
         }
         return {"class": kind.__name__, "arguments": arguments}
-    if isinstance(value, tuple) and any(_is_ours(type(item)) for item in value):
+    if isinstance(value, tuple) and any(_is_public_dataclass(type(item)) for item in value):
         return {"items": list(map(write_arguments, value))}
     if isinstance(value, Policy | Engine) or callable(value):
         return {"code": getattr(value, "__name__", kind.__name__)}
@@ -40,6 +41,7 @@ def read_arguments(written: dict[str, Any], setting: str = "policy") -> Any:
         return tuple(map(read_arguments, written["items"]))
     if "value" in written:
         return written["value"]
-    if not _is_ours(kind := getattr(bayesbandits, written["class"], None)):
+    kind = getattr(bayesbandits, written["class"], None)
+    if not _is_public_dataclass(kind):
         raise ValueError(f"the file needs {written['class']!r}. Upgrade bayesbandits.")
     return kind(**{name: read_arguments(part) for name, part in written["arguments"].items()})  # type: ignore[misc]

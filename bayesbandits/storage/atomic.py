@@ -1,4 +1,4 @@
-"""Replaces a file whole, or not at all."""
+"""Replaces a file atomically, so that a crash never leaves it half written."""
 
 import os
 import shutil
@@ -10,12 +10,13 @@ from tempfile import TemporaryDirectory
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a path to write, which then takes the place of `path`."""
+    """Yield a temporary path to write to, and move that file to `path` when the block ends."""
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {str(Path(path).parent)!r} to save into")
     with TemporaryDirectory(prefix=".saving-", dir=target.parent) as scratch:
-        yield (new := Path(scratch, "new"))
+        new = Path(scratch, "new")
+        yield new
         _flush(new, os.O_RDWR)
         if target.is_file():
             shutil.copymode(target, new)

@@ -1,7 +1,7 @@
-"""A connection to SQLite or PostgreSQL, on which each statement commits unless one says BEGIN.
+"""A connection to SQLite or PostgreSQL. Each statement commits at once, except after a BEGIN.
 
-These are the drivers' own connections. SQLAlchemy's do not survive an interrupt, and talk to the
-server when a forked child collects them.
+It wraps the driver's own connection. SQLAlchemy's connections do not survive a KeyboardInterrupt,
+and they talk to the server when a forked child garbage-collects them.
 """
 
 import os
@@ -24,7 +24,8 @@ _LOCK_TO_CREATE = f"SELECT pg_advisory_xact_lock({0x6261796573})"
 
 type Values = tuple[Any, ...]
 
-# A fork made in C can skip Python's handlers. Closing what it inherits would hang up on the parent.
+# A fork made in C can skip Python's fork handlers, so a child may inherit an open connection.
+# Closing that would disconnect the parent too, so the child keeps it alive in this list.
 _inherited: list[Any] = []
 
 
@@ -34,11 +35,13 @@ class Connection(ABC):
     def __init__(self, url: URL, fsync: bool) -> None:
         self._url, self._fsync = url, fsync
         self._raw: Any = None
-        self._pid, self._busy, self.is_ready = os.getpid(), Lock(), False
+        self._pid = os.getpid()
+        self._busy = Lock()
+        self.is_ready = False
         close_before_forks(self)
 
     def open(self) -> None:
-        """Start afresh. The caller sets `is_ready` once it has checked the tables."""
+        """Open a new connection. The caller sets `is_ready` once it has checked the tables."""
         self.close()
         self._pid, self._busy = os.getpid(), Lock()
         self._open()
@@ -49,7 +52,7 @@ class Connection(ABC):
             return self._run(statement, values)
 
     def close(self) -> None:
-        """Roll back and hang up. If this is interrupted, it can be called again."""
+        """Roll back and disconnect. If this is interrupted, it can be called again."""
         self.is_ready = False
         if self._raw is None:
             return
@@ -60,8 +63,12 @@ class Connection(ABC):
         self._raw = None
 
     def close_unless_busy(self) -> None:
-        """At exit a daemon thread may be in a statement, and SQLite crashes if closed under it."""
-        if (busy := self._busy).acquire(blocking=False) or self._pid != os.getpid():
+        """Close the connection, unless a statement is running.
+
+        At exit a daemon thread may be in a statement, and SQLite crashes if it is closed then.
+        """
+        busy = self._busy
+        if busy.acquire(blocking=False) or self._pid != os.getpid():
             self.close()
             busy.release()
 
@@ -70,7 +77,10 @@ class Connection(ABC):
 
     @abstractmethod
     def begin(self, table: str | None) -> None:
-        """Begin a transaction that alone may write to the table, or with none, create tables."""
+        """Begin a transaction that locks `table` against other writers.
+
+        With None, the transaction takes the lock under which the tables are created.
+        """
 
     @abstractmethod
     def _open(self) -> None: ...
@@ -96,7 +106,7 @@ class SQLite(Connection):
             check_same_thread=False,
         )
         deadline = monotonic() + _PATIENCE
-        while True:  # SQLite does not wait for a lock here, as it does elsewhere
+        while True:  # SQLite ignores its timeout for this PRAGMA, so retry by hand
             try:
                 self.run("PRAGMA journal_mode = WAL")
                 break
@@ -107,12 +117,13 @@ class SQLite(Connection):
         self.run(f"PRAGMA synchronous = {'FULL' if self._fsync else 'NORMAL'}")
 
     def _run(self, statement: str, values: Values) -> Sequence[Values]:
-        # A cursor with a name would live on in a traceback, and keep its locks after `close`.
+        # A cursor kept in a variable would live on in a traceback, and hold its locks after
+        # `close`.
         return self._raw.execute(statement, values).fetchall()
 
 
 class PostgreSQL(Connection):
-    """Keeps nothing in the session, which a pool such as PgBouncer lends to other clients."""
+    """Keeps no state in the session, as a pool such as PgBouncer lends that to other clients."""
 
     def __init__(self, url: URL, fsync: bool) -> None:
         super().__init__(url, fsync)
@@ -123,8 +134,10 @@ class PostgreSQL(Connection):
             package = '"bayesbandits[postgresql]"' if name == "psycopg" else name
             raise ImportError(f"a journal on PostgreSQL needs: pip install {package}") from error
         self._options = url.get_dialect()().create_connect_args(url)[1]
-        self._is_psycopg3, self._joins_statements = name == "psycopg", name != "pg8000"
-        # Statements sent in one message are one transaction, so these cost no round trip.
+        self._is_psycopg3 = name == "psycopg"
+        self._joins_statements = name != "pg8000"
+        # Statements sent in one message form one transaction. So these settings can go in front of
+        # each statement, and cost no extra round trip.
         self._settings = (
             f"SET LOCAL lock_timeout = '{_PATIENCE}s'; "
             f"SET LOCAL synchronous_commit = {'on' if fsync else 'off'}; "

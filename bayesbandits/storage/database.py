@@ -1,8 +1,8 @@
-"""A journal's tables. The callers take turns, as there is one connection.
+"""A journal's tables. There is one connection, so only one thread may call at a time.
 
-A writer numbers an event itself, as one more than the last that it has read, and the primary key
+A writer numbers each event as one more than the last event that it has read, and the primary key
 refuses a number that is taken. So no event can commit before an earlier one, and a reader that asks
-for those after its last one misses none.
+for all the events after its last one misses none.
 """
 
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -47,14 +47,15 @@ _CHECKPOINT = f"FROM {CHECKPOINTS} WHERE experiment = ?"
 
 
 class Taken(Exception):
-    """Another worker wrote first."""
+    """Another worker has already written an event at this position."""
 
 
 class _Block:
-    """Runs a generator around a `with` block, and closes it however the block is left.
+    """Runs a generator around a `with` block, and closes the generator however the block ends.
 
-    An interrupt can land in the `__enter__` or `__exit__` of a `contextmanager`, whose traceback
-    then keeps the generator suspended. Here only the `with` statement holds it, and no frame does.
+    `contextlib.contextmanager` is not enough. An interrupt can land in its `__enter__` or
+    `__exit__`, and the traceback then keeps the generator suspended. Here only the `with` statement
+    refers to the generator, and no frame does.
     """
 
     __slots__ = "__enter__", "__exit__"
@@ -73,10 +74,11 @@ class _Block:
 
 
 class Database:
-    """Call `disconnect` before a fork: neither database survives a shared connection."""
+    """Call `disconnect` before a fork, as two processes must never share a connection."""
 
     def __init__(self, journal: Journal) -> None:
-        self._url, self._name, self._fsync = read_address(journal.url), journal.name, journal.fsync
+        self._url = read_address(journal.url)
+        self._name, self._fsync = journal.name, journal.fsync
         self._is_sqlite = self._url.get_backend_name() == "sqlite"
         shown = self._url.database if self._is_sqlite else self._url.set(query={})  # no password
         self.what = f"the journal {str(shown)!r}"
@@ -101,7 +103,7 @@ class Database:
         return self._transaction is not None
 
     def disconnect(self) -> None:
-        """Roll back any transaction and hang up. The next call connects again."""
+        """Roll back any transaction and close the connection. The next call connects again."""
         self._connection.close()
         self._transaction = None
 
@@ -120,7 +122,10 @@ class Database:
         connection.is_ready = True
 
     def _call[T](self, method: Callable[..., T], *arguments: Any) -> T:
-        """Use the connection. After a failure or an interrupt its state is unknown, so it goes."""
+        """Call a method that uses the connection.
+
+        After a failure or an interrupt the connection's state is unknown, so it is closed.
+        """
         connection = self._connection
         try:
             if not connection.is_ready:
@@ -141,7 +146,7 @@ class Database:
         return self._call(self._connection.run, statement, values)
 
     def exclusive(self) -> _Block:
-        """One transaction, during which no other worker can write. Put the call in a `with`."""
+        """Return a context manager for a transaction during which no other worker can write."""
         return _Block(self._transact())
 
     def _transact(self) -> Generator[None]:
@@ -160,7 +165,7 @@ class Database:
             finally:
                 self._roll_back(own)
         finally:
-            self._roll_back(own)  # in case an interrupt cut the first short
+            self._roll_back(own)  # in case an interrupt cut the first rollback short
 
     def _begin(self, transaction: object) -> None:
         self._transaction = transaction
@@ -180,22 +185,27 @@ class Database:
         return self._page(last)  # a server drops connections that sit idle
 
     def events_after(self, last: int) -> Iterator[tuple[int, Entry]]:
-        while page := self._page(last):
+        while True:
+            page = self._page(last)
             for position, *parts in page:
-                if position != (last := last + 1):
+                last += 1
+                if position != last:
                     raise ValueError(f"{self.what} is damaged: event {last} has been deleted")
                 yield position, Entry(*parts)
             if len(page) < _PAGE:
                 break
 
     def append(self, events: Sequence[Entry], last: int) -> None:
-        """Write all of the events or none, or raise `Taken`. Several need `exclusive`."""
+        """Write the events after position `last`, or raise `Taken` if another worker has.
+
+        To write several events atomically, call this inside `exclusive`.
+        """
         # psycopg's executemany would turn an interrupt into an error of its own.
         for batch in batched(enumerate(events, last + 1), _BATCH):
             values = [value for at, event in batch for value in (self._name, at, *event)]
             self._run(_INSERT + ", ".join(["(?, ?, ?, ?, ?, ?)"] * len(batch)), tuple(values))
 
-    def latest_whole(self) -> tuple[int, bytes] | None:
+    def latest_full_copy(self) -> tuple[int, bytes] | None:
         """Return the last copy of the whole experiment: a checkpoint, or a change of model."""
         found = self._run(f"SELECT position, data {_CHECKPOINT}", (self._name,))
         model = f"SELECT position, data {_LATER} AND kind = 'model' ORDER BY position DESC LIMIT 1"
@@ -203,7 +213,7 @@ class Database:
         return found[0] if found else None
 
     def latest_model(self, after: int) -> tuple[int, str] | None:
-        """Return the position and the body of the last change of model, if one is that late."""
+        """Return the position and body of the last change of model after position `after`."""
         model = f"SELECT position, body {_LATER} AND kind = 'model' ORDER BY position DESC LIMIT 1"
         found = self._run(model, (self._name, after))
         return found[0] if found else None

@@ -1,4 +1,4 @@
-"""What a file remembers of a model: enough to say how another one differs."""
+"""What a file records about a model: enough to say how another model differs from it."""
 
 from dataclasses import asdict
 from typing import Any
@@ -32,21 +32,25 @@ def describe(problem: Problem) -> Description:
 
 
 def _outline(problem: Problem) -> dict[str, Any]:
-    """The keys are stored in users' files, so they must never change."""
+    """Describe the model's structure. The keys are stored in users' files, so never change them."""
     schema = problem.model.schema
     outline = {"the goal": "to maximise" if problem.sign > 0 else "to minimise"}
     for name, field in schema.fields.items():
         role = "context" if name not in problem.model.arms.columns else "arm input"
         role = "outcome" if name in schema.outcomes else role
         outline[f"the {role} {name!r}"] = f"{field.dtype} of shape {field.shape}"
-    for name, part in region.parts.items() if (region := problem.model.arms.region) else ():
-        outline[f"the region of {name!r}"] = repr(part)
+    region = problem.model.arms.region
+    if region:
+        for name, part in region.parts.items():
+            outline[f"the region of {name!r}"] = repr(part)
     return outline | problem.model.outline()
 
 
 def differences(old: Description, problem: Problem) -> list[str]:
+    """List in words how a problem's model differs from a stored one, the structure first."""
     old = with_learned_settings(old, problem.model)
-    before, now, found = old["outline"], _outline(problem), []
+    before, now = old["outline"], _outline(problem)
+    found = []
     for name in sorted({*old["learned"]} ^ {*problem.model.learned_settings}):
         was, now_is = ("learned", "given") if name in old["learned"] else ("given", "learned")
         found.append(f"{name} was {was} and is {now_is}")
@@ -58,7 +62,9 @@ def differences(old: Description, problem: Problem) -> list[str]:
         elif before[part] != now[part]:
             found.append(f"{part} was {before[part]} and is {now[part]}")
     found = arm_differences(Arms(**old["arms"]), problem.model.arms) + found
-    for field in [] if found else read_fields(old):
+    if found:
+        return found
+    for field in read_fields(old):
         own = problem.model.schema.fields[field.name]
         if (own.length, own.codes) != (field.length, field.codes):
             found.append(f"the coords of {field.name!r} differ")
@@ -68,7 +74,7 @@ def differences(old: Description, problem: Problem) -> list[str]:
     return [
         f"{part} differs"
         for part in old["readings"] | readings
-        if old["readings"].get(part, ()) is not None  # or else it is not known
+        if old["readings"].get(part, ()) is not None  # None: an older file did not record it
         and not _close(old["readings"].get(part), readings.get(part))
     ]
 

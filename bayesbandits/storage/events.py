@@ -35,6 +35,8 @@ _from_json = json_reader()
 
 
 class Entry(NamedTuple):
+    """One row of the journal's table of events."""
+
     kind: str
     time: float
     body: str  # JSON
@@ -46,7 +48,8 @@ def entry(kind: str, data: bytes | None = None, **body: Any) -> Entry:
 
 
 def packed(document: dict[str, Any]) -> bytes:
-    write_archive(file := BytesIO(), document)
+    file = BytesIO()
+    write_archive(file, document)
     return file.getvalue()
 
 
@@ -57,6 +60,7 @@ def unpacked(data: bytes | None, what: str) -> dict[str, Any]:
 
 
 def encode(changes: Sequence[Event], record: Record) -> Iterator[Entry]:
+    """Turn events into journal entries. `record` is the bandit's state before the events."""
     history, row = record.history, len(record.history)
     for event in changes:
         if isinstance(event, Decided):
@@ -116,6 +120,7 @@ def _given(**values: Any) -> dict[str, Any]:
 
 
 def decode(found: Entry, record: Record, what: str) -> Any:
+    """Turn a journal entry into the event that a running bandit applies."""
     if found.kind == "arms":
         problem = grown(record.problem, unpacked(found.data, what)["model"])
         return ArmsChanged(problem, grows=not problem.model.has_same_slots(record.problem.model))
@@ -128,7 +133,7 @@ def decode(found: Entry, record: Record, what: str) -> Any:
 
 
 def replay(found: Entry, stored: Stored, what: str) -> None:
-    """Apply an event where the model is only described."""
+    """Apply a journal entry to stored data, which has a description of the model but no model."""
     if found.kind == "arms":
         stored.grow(unpacked(found.data, what)["model"])
     elif found.kind == "members":
@@ -143,10 +148,8 @@ def _decode_rows(found: Entry, history: History, what: str) -> Any:
     kind, body = found.kind, _from_json(found.body)
     if kind == "decision":
         chance = nan if body["propensity"] is None else body["propensity"]
-        token, optional = (
-            body["id"].partition("-")[0],
-            map(body.get, ("own_id", "available", "follows")),
-        )
+        token = body["id"].partition("-")[0]
+        optional = map(body.get, ("own_id", "available", "follows"))
         return Decided(token, body["arm"], body["inputs"], found.time, chance, *optional)
     if kind == "expiry":
         return Expired(history.find(body["id"]), body["values"])

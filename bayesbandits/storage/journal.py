@@ -1,4 +1,4 @@
-"""The log that several workers share, in a database."""
+"""The log of events that several workers share through a database."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -58,15 +58,17 @@ class JournalLog(Log):
         self._database, self._refit = Database(settings), settings.refit
         self._checkpointed = 0
         self._model_changed_at = 0  # the last change of model that this worker has met
-        # Past rows whose commit failed, in case only its reply was lost; and those that had landed.
-        self._unsure: Entry | None = None
-        self._landed: Rows | None = None
+        # A commit of past rows can seem to fail when only the database's reply was lost. So keep
+        # the last entry sent and, if it later turns up in the journal, its rows. A retry with the
+        # same rows then writes nothing.
+        self._unconfirmed_entry: Entry | None = None
+        self._rows_already_written: Rows | None = None
         self._read_at = time()  # when this worker last read to the end
-        # The last change of model that it has seen, and that event's body.
+        # The position and the body of the last "model" event that this worker has fetched.
         self._model: tuple[int, dict[str, Any]] = 0, {}
 
     def completed(self, rules: Rules) -> Rules:
-        """Give rules that say nothing of silence the meaning that it has in the journal."""
+        """If the rules have no `Expiry` or `Delay`, add the one that the journal records."""
         rule = None if rules.silence else self._recorded_silence()
         if rule is None:
             return rules
@@ -82,7 +84,11 @@ class JournalLog(Log):
             return read_arguments(self._model[1].get("silence", {"value": None}))
 
     def _changes_silence(self, record: Record, problem: Problem, history: History) -> bool:
-        """Refuse a worker whose silence means something else, unless it may record its own."""
+        """Tell whether this worker's `Expiry` or `Delay` is to replace the journal's.
+
+        All workers must treat unreported outcomes alike. So if the two rules differ, and this
+        worker may not replace the journal's, raise an error.
+        """
         ours, theirs, what = record.rules.silence, self._recorded_silence(), self._database.what
         if _meaning(ours, problem) == _meaning(theirs, problem):
             return False
@@ -104,6 +110,10 @@ class JournalLog(Log):
         position: int,
         recheck: Callable[[Sequence[Event]], Checked],
     ) -> None:
+        """Write the events after `position`. If another worker wrote first, `recheck` and retry.
+
+        A single entry is tried a few times with no lock. Otherwise the table is locked.
+        """
         if isinstance(events[-1], Reported | ReportedInBulk):
             self._checkpoint_if_due(record)
         database = self._database
@@ -127,15 +137,16 @@ class JournalLog(Log):
     def _encoded(
         self, record: Record, events: Sequence[Event], position: int
     ) -> tuple[Sequence[Event], list[Entry], int]:
-        last, entries = events[-1] if events else None, list(encode(events, record))
+        last = events[-1] if events else None
+        entries = list(encode(events, record))
         if isinstance(last, Replaced) and last.position is not None:
             position = last.position
         # Unlike an outcome, past rows have no id to show that a call is a repeat.
         if isinstance(last, Learned):
-            landed, self._landed = self._landed, None
+            landed, self._rows_already_written = self._rows_already_written, None
             if landed is not None and _are_the_same(landed, last.rows):
                 return [], [], position
-            self._unsure = entries[-1]
+            self._unconfirmed_entry = entries[-1]
         return events, entries, position
 
     def _committed(self, record: Record, events: Sequence[Event], position: int) -> None:
@@ -143,20 +154,25 @@ class JournalLog(Log):
         self._database.position = position
 
     def news(self, record: Record) -> Iterator[tuple[int, Event]]:
+        """Yield the events that this worker has not applied yet, with their positions."""
         database, began = self._database, time()
         for position, found in database.events_after(self.position) if self.position else ():
             if found.kind == "model":
                 self._model_changed_at = position
             event = decode(found, record, database.what)
-            if isinstance(event, Learned) and found == self._unsure:
-                self._landed = event.rows
+            if isinstance(event, Learned) and found == self._unconfirmed_entry:
+                self._rows_already_written = event.rows
             self._note_clock(found.time, event, record.history)
             yield position, event
             database.position = position
         self._read_at = began
 
     def _note_clock(self, stamp: float, event: Event, history: History) -> None:
-        """An event was written since the last read. If its stamp disagrees, its clock is wrong."""
+        """Record how far the clock of the worker that wrote an event is off from ours.
+
+        The event was written between our last read and now. A timestamp well outside that interval
+        shows that the clocks disagree.
+        """
         error = stamp - min(max(stamp, self._read_at), time())
         if abs(error) > 2 * SKEW:
             if isinstance(event, Decided):
@@ -167,8 +183,9 @@ class JournalLog(Log):
                 history.clock_errors[1].set_many(event.rows, error)
 
     def read_with(self, record: Record, problem: Problem) -> Replaced:
+        """Read the whole journal, and return the event that puts its history under this model."""
         began = time()
-        position, stored = self._read_whole(record)
+        position, stored = self._read_experiment(record)
         self._read_at = began
         event = self._matched(stored, problem)
         event.is_new |= self._changes_silence(record, event.problem, event.history)
@@ -186,25 +203,27 @@ class JournalLog(Log):
                     raise
                 problem = stored.with_added_arms(problem) if opening else problem
         problem, history = stored.translated(problem)
-        # Workers that are deployed together all come here, and the first has done the work.
+        # Workers that are deployed together all come here. Only the first finds that the stored
+        # model differs, so only the first writes a change of model.
         return Replaced(problem, history, bool(differences(stored.model, problem)))
 
     def disconnect(self) -> None:
         self._database.disconnect()
 
-    def _read_whole(self, record: Record) -> tuple[int, Stored]:
+    def _read_experiment(self, record: Record) -> tuple[int, Stored]:
         database = self._database
-        if (found := database.latest_whole()) is None:
+        found = database.latest_full_copy()
+        if found is None:
             record.require_suitable(record.problem)
             with suppress(Taken):
-                database.append([model_entry(_whole(record), record)], 0)
-            found = database.latest_whole() or (1, b"")
+                database.append([model_entry(_full_copy(record), record)], 0)
+            found = database.latest_full_copy() or (1, b"")
         position, document = found[0], unpacked(found[1], database.what)
         with refusing_damage(database.what):
             stored, self._checkpointed = Stored.read(document), position
         for position, later in database.events_after(found[0]):  # noqa: B007
             if later.kind == "model":  # written just now
-                return self._read_whole(record)
+                return self._read_experiment(record)
             replay(later, stored, database.what)
         return position, stored
 
@@ -214,26 +233,27 @@ class JournalLog(Log):
             return
         self._checkpointed = self.position
         with suppress(JournalError):  # a checkpoint only makes opening faster
-            if self.position - (latest := self._database.checkpointed()) < gap:
+            latest = self._database.checkpointed()
+            if self.position - latest < gap:
                 self._checkpointed = latest
             else:
-                self._database.checkpoint(self.position, _whole(record))
+                self._database.checkpoint(self.position, _full_copy(record))
 
 
 _REFIT = "pass Journal(url, refit=True)"
 
 
 def _meaning(rule: Expiry | Delay | None, problem: Problem) -> object:
-    """Two expiries that write their outcome differently may mean the same."""
+    """Return a value by which to compare rules. Two expiries may spell one outcome differently."""
     if isinstance(rule, Expiry):
-        with suppress(ValueError):  # it was for another model
+        with suppress(ValueError):  # the expiry was written for another model
             stated = Silence(rule, problem.model).stated
             return rule.seconds, rule.rounds, {n: np.asarray(v).tolist() for n, v in stated.items()}
         return object()
     return rule
 
 
-def _whole(record: Record) -> bytes:
+def _full_copy(record: Record) -> bytes:
     problem = record.problem
     return packed(Stored(describe(problem), list(problem.retired), record.history).document())
 

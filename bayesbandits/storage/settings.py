@@ -14,13 +14,14 @@ class Journal:
         A SQLAlchemy URL for SQLite or PostgreSQL, or the path of a SQLite file. Percent-encode a
         password that holds `@`, `%` or `&`. The URL may be that of PgBouncer, in transaction mode.
     name : str, default "default"
-        The experiment, as one database can hold several.
+        The name of the experiment, as one database can hold several.
     fsync : bool, default True
         Wait for the disk at each write. Without that, a killed process still loses nothing, but a
         power cut may lose the last writes.
     refit : bool, default False
-        If the journal has another model, replace it as `Bandit.set_model` does. Added arms stay,
-        if the model declares the same arms as before. Likewise replace its `Expiry` or `Delay`.
+        If the journal has another model, replace it as `Bandit.set_model` does. Arms that were
+        added later are kept, if the new model declares the same arms as the old one. The journal's
+        `Expiry` or `Delay` is also replaced by the bandit's.
 
     Examples
     --------

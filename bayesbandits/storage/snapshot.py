@@ -1,4 +1,4 @@
-"""A bandit in one file."""
+"""Saves a bandit to one file, and loads it again."""
 
 import os
 from copy import deepcopy
@@ -31,7 +31,8 @@ _SQLITE = b"SQLite format 3\0"
 def _file(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ValueError(f"path must name a file, not {path!r}")
-    if (file := Path(path).expanduser()).is_dir():
+    file = Path(path).expanduser()
+    if file.is_dir():
         raise ValueError(f"{os.fspath(path)!r} is a folder. Name a file.")
     if file.is_file():
         with file.open("rb") as opened:
@@ -57,8 +58,9 @@ def save(loop: Loop, path: str | os.PathLike[str]) -> None:
         if loop.background.always:
             document["background"] = True
         try:
-            if (state := updater.state()) is not None:
-                document["state"] = write_state(state) | {"for": _maker(loop)}
+            state = updater.state()
+            if state is not None:
+                document["state"] = write_state(state) | {"for": _state_signature(loop)}
         except Unstorable as reason:
             warn(f"{_INEXACT}, because {reason}", UserWarning)
     with replacing(path) as new, new.open("wb") as file:
@@ -76,7 +78,8 @@ def load(
     if refit not in (True, False):
         raise ValueError(f"refit must be True or False, not {refit!r}")
     with _file(path).open("rb") as file:
-        document = read_archive(file, what := repr(os.fspath(path)))
+        what = repr(os.fspath(path))
+        document = read_archive(file, what)
     with refusing_damage(what):
         document = upgraded(document, problem.model.schema)
         stored, state = Stored.read(document), document.get("state")
@@ -97,7 +100,7 @@ def load(
         background=document.get("background", False),
     )
     loop.is_seeded = seed is not None
-    if state and _fits(state, loop):
+    if state and _can_resume(state, loop):
         loop.updater.restore(read_state(state))
         if seed is not None:
             loop.updater.agent.reseed(seed)
@@ -107,15 +110,19 @@ def load(
     return loop
 
 
-def _fits(state: dict[str, Any], loop: Loop) -> bool:
+def _can_resume(state: dict[str, Any], loop: Loop) -> bool:
     try:
-        return state["for"] == _maker(loop)
+        return state["for"] == _state_signature(loop)
     except Unstorable:
         return False
 
 
-def _maker(loop: Loop) -> str:
-    """Identify the code, model, policy and engine, which must be the same for a state to fit."""
+def _state_signature(loop: Loop) -> str:
+    """Hash the library's source, the model, the policy and the engine.
+
+    A saved engine state is valid only if all four are unchanged. Otherwise the bandit relearns from
+    its history.
+    """
     policy, inference = loop.updater.given_policy, loop.updater.agent.inference
     given = [*map(write_arguments, (policy, inference)), policy._state()]
     settings = write_state([*given, vars(inference) if isinstance(inference, Engine) else None])

@@ -1,4 +1,4 @@
-"""The state that engines and policies hand over, as text and one array of bytes."""
+"""Stores the internal state of engines and policies, as JSON and one array of bytes."""
 
 from math import prod
 from typing import Any
@@ -11,7 +11,7 @@ from bayesbandits.storage.values import json_reader, to_json
 
 
 def write_state(state: Any) -> dict[str, Any]:
-    """A state may hold an array for each row, which would be slow to keep as separate files."""
+    """Pack all the arrays into one, as a file for each of thousands of them would be slow."""
     blob = bytearray()
 
     def keep(array: Array) -> list[Any]:

@@ -31,7 +31,11 @@ _MOST_DIFFERENCES = 6
 
 @dataclass
 class Stored:
-    """It needs no model, so a journal's events can be applied to it before one is matched."""
+    """An experiment's history and retired arms, with a description of its model.
+
+    It needs no PyMC model, so a journal's events can be replayed on it before the user's model is
+    compared with the stored one.
+    """
 
     model: Description
     retired: list[Label]
@@ -53,9 +57,11 @@ class Stored:
         self.history.fields |= {field.name: field for field in read_fields(model)}
 
     def admit(self, newcomers: Members) -> None:
-        """Give spare slots their labels. It works in place, as there may be thousands of calls."""
+        """Add new labels to open dimensions, in place, as there may be thousands of calls."""
         for field in self.model["fields"]:
-            if labels := newcomers.get(dim := field.get("open_dim")):
+            dim = field.get("open_dim")
+            labels = newcomers.get(dim)
+            if labels:
                 codes = field["codes"]
                 members = self.model["coords"].setdefault(dim, [*codes])
                 codes.update(zip(labels, count(len(codes))))
@@ -64,31 +70,36 @@ class Stored:
                 self.history.fields[field["name"]] = Field(**field)
 
     def matched(self, problem: Problem, what: str, remedy: str) -> Problem:
-        """Return the problem with the stored growth, or say how its model is not the stored one."""
+        """Add the stored arms and coords to a problem, or raise an error if its model differs."""
         if skips_days(self.model, problem.model):
             raise ModelError(f"{what} numbers its days in an older way")
         problem = grown(problem.reading(self.history.fields), self.model)
-        if not (found := differences(self.model, problem)):
+        found = differences(self.model, problem)
+        if not found:
             return replace(problem, retired=tuple(self.retired))
-        shown = found[:_MOST_DIFFERENCES] + ["..."] * (len(found) > _MOST_DIFFERENCES)
+        shown = found[:_MOST_DIFFERENCES]
+        if len(found) > _MOST_DIFFERENCES:
+            shown.append("...")
         raise ModelError(
             f"the model is not the one in {what}: {'; '.join(shown)}. To refit this model to the "
             f"history, {remedy}."
         )
 
     def with_added_arms(self, problem: Problem) -> Problem:
-        """Grow a model that differs, if it declares the same arms as the stored one did."""
+        """Give a changed model the arms that were added later, if both declare the same arms."""
         declared = Arms(**self.model["arms"]).take(np.arange(self.model["declared"]))
         arms = problem.model.arms
         same = declared.columns.keys() == arms.columns.keys()
         if same and not arm_differences(declared, arms):
-            # The history's own labels bring the days back, in their right places.
+            # Dimensions of time are left out. The labels in the history add those days again, in
+            # their right places.
             days = [field.open_dim for field in problem.model.open_inputs if field.step]
             coords = {dim: own for dim, own in self.model["coords"].items() if dim not in days}
             return grown(problem, self.model | {"coords": coords})
         return problem
 
     def translated(self, problem: Problem) -> tuple[Problem, History]:
+        """Rewrite the history in terms of a different model, so that the model can be refitted."""
         if self.history.tally()[0]:
             refuse_other_scale(self.model["scales"], problem.model.schema)
         problem = problem.with_members_of(self.history)
@@ -97,7 +108,7 @@ class Stored:
 
 
 def grown(problem: Problem, model: Description) -> Problem:
-    """Add the arms that were added to the described model, where this one can take them."""
+    """Repeat on a problem the stored model's additions of arms, if its own model can take them."""
     arms, declared = Arms(**model["arms"]), model["declared"]
     added = arms.take(np.arange(declared, len(arms)))
     try:

@@ -1,4 +1,4 @@
-"""Brings what an earlier release stored up to today's format. Nothing else knows of those."""
+"""Converts what earlier releases stored to the current format. No other module knows of them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ type Document = dict[str, Any]
 
 
 def upgraded(document: Document, schema: Schema | None = None) -> Document:
-    """`schema` is that of the model which a saved bandit is loaded with."""
+    """Convert a document. `schema` belongs to the model that a saved bandit is loaded with."""
     if document[MARK] <= 2:  # format 1 is format 2 with none of its optional keys
         _from_2(document, schema)
     return document | {MARK: FORMAT}
@@ -42,10 +42,11 @@ def _from_2(document: Document, schema: Schema | None) -> None:
 
 
 def with_learned_settings(description: Document, model: Model) -> Document:
-    """Bring up to date the description of a model from before builders learned their units.
+    """Update the description of a model that was saved before builders learned their units.
 
-    A builder's defaults were then 0 and 1, and it still writes those for what it learns.
-    Only a learned noise adds a parameter, so the old model is today's at a variance of 1.
+    A builder's defaults were then 0 and 1, and a builder still writes those values for the settings
+    that it learns. Only a learned noise adds a parameter, so the old model equals the current one
+    at a variance of 1.
     """
     if "learned" in description:
         return description

@@ -1,4 +1,4 @@
-"""Values as JSON, with a tag on each that JSON lacks. docs/formats.md lists the tags."""
+"""Writes values as JSON, tagging each type that JSON lacks. docs/formats.md lists the tags."""
 
 import json
 from collections import deque
@@ -43,9 +43,13 @@ def _generator(state: dict[str, Any]) -> np.random.Generator:
 
 
 def inline(array: Array) -> dict[str, Any]:
+    """Write an array as JSON values. A large array that is mostly zeros is written sparsely."""
     written: dict[str, Any] = {"dtype": array.dtype.name, "shape": list(array.shape)}
-    if array.size >= _SPARSE_FROM and 2 * len(where := np.flatnonzero(array)) < array.size:
-        written["positions"], array = where.tolist(), array.take(where)
+    if array.size >= _SPARSE_FROM:
+        where = np.flatnonzero(array)
+        if 2 * len(where) < array.size:
+            written["positions"] = where.tolist()
+            array = array.take(where)
     return written | {"values": array.ravel().tolist()}
 
 
@@ -56,7 +60,7 @@ def from_inline(written: dict[str, Any]) -> Array:
 
 
 def to_json(value: Any, keep: Callable[[Array], Any] = inline) -> str:
-    """`keep` stores an array, and returns what stands for it."""
+    """Encode a value. `keep` stores an array, and returns what to write in its place."""
 
     def pack(value: Any) -> Any:
         if type(value) in _SAME or (isinstance(value, float) and isfinite(value)):
@@ -86,8 +90,10 @@ def json_reader(fetch: Callable[[Any], Array] = from_inline) -> Callable[[str], 
     readers = {tag: read for tag, (_, _, read) in _TAGGED.items()} | {"$array": fetch}
 
     def unpack(found: dict[str, Any]) -> Any:
-        if len(found) == 1 and (tag := next(iter(found))) in readers:
-            return readers[tag](found[tag])
+        if len(found) == 1:
+            tag = next(iter(found))
+            if tag in readers:
+                return readers[tag](found[tag])
         return found
 
     return json.JSONDecoder(object_hook=unpack).decode

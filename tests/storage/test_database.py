@@ -76,7 +76,7 @@ def test_events_come_back_exactly(url):
         database.append([EVENT], 2)
     database.checkpoint(2, EVENT.data)
     assert list(database.events_after(0)) == list(enumerate([EVENT] * 121, 1))
-    assert (database.checkpointed(), database.latest_whole()) == (2, (2, EVENT.data))
+    assert (database.checkpointed(), database.latest_full_copy()) == (2, (2, EVENT.data))
 
 
 # Pools
