@@ -1,1 +1,1 @@
-"""Environments, the runner and its results."""
+"""Simulation: environments, the runner that plays bandits in them, and its results."""

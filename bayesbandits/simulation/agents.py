@@ -1,4 +1,4 @@
-"""A bandit as a simulation starts it afresh for each run."""
+"""Copies a bandit, so that each run of a simulation starts from the same state."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -22,7 +22,11 @@ from bayesbandits.storage.arguments import write_arguments
 
 @dataclass(frozen=True)
 class Run:
-    """`choose` gives a position among `arms`, and `observe` takes that choice's `ticket`."""
+    """One bandit during one run.
+
+    `choose` returns a position among `arms`. `ticket` turns that position into what `observe` needs
+    to identify the choice: the decision's id if a history is kept, and otherwise the arm's label.
+    """
 
     agent: Agent
     arms: Arms
@@ -34,13 +38,14 @@ class Run:
 
 class SimulatedBandit:
     def __init__(self, loop: Loop, labels: dict[str, list[Label]]) -> None:
-        """The environment's `labels`, by input, join the bandit's open dimensions at the start."""
+        """Copy a bandit. The environment's `labels`, by input, are added to its open dimensions."""
         with Look(loop, posterior=False) as view:
             problem = loop.problem.admitting(find_newcomers(view.model.open_inputs, [labels]))
             self._problem, self.model, self.sign = problem, problem.model, problem.sign
-            self.arms, rules = problem.active(problem.model.arms), view.rules
+            self.arms = problem.active(problem.model.arms)
+            rules = view.rules
             self._history = view.history.as_of(view.rounds)
-            # Its engines are left behind: each run fits its own.
+            # The bandit's engines are not copied, as each run fits its own.
             self._policy, self._statistics = deepcopy((view.agent.policy, view.agent.statistics))
             self._given_policy, self._inference = loop.updater.given_policy, view.agent.inference
         if rules.expiry and rules.expiry.seconds:
@@ -57,7 +62,7 @@ class SimulatedBandit:
         self._needs_history |= self._policy._reads_origins or self._policy._reads_pending_rows
 
     def given_rules(self) -> dict[str, Any]:
-        """Leave out the defaults, so that a new setting changes no study's signature."""
+        """Return the rules that are not defaults, so that a new setting changes no signature."""
         values = ((field, getattr(self.rules, field.name)) for field in fields(self.rules))
         return {field.name: value for field, value in values if value != field.default}
 
@@ -66,7 +71,7 @@ class SimulatedBandit:
         return self.digest(repr(self.given_rules()))
 
     def digest(self, rules: str, policy: Any = None) -> str:
-        """Hash some text that stands for the rules, and all else that makes up the bandit."""
+        """Hash the model, the settings and the history, with `rules` as the text for the rules."""
         settings = [
             *map(write_arguments, (policy or self._given_policy, self._inference)),
             rules,
@@ -87,7 +92,8 @@ class SimulatedBandit:
         for rows in self._history.chunks():
             for install in agent.fit_engines(rows.batches(self.model.schema)):
                 install()
-        if (statistics := deepcopy(self._statistics)) is not None:
+        statistics = deepcopy(self._statistics)
+        if statistics is not None:
             statistics.pending[:] = statistics.waiting = 0
             agent.statistics = statistics
         ticket: Callable[[int], Label] = self.arms.labels.__getitem__

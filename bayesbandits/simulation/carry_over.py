@@ -1,4 +1,4 @@
-"""What a world with `lags=` remembers of one run."""
+"""Tracks the earlier inputs of one run, for an environment whose model has `lags=`."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from bayesbandits.data.types import Array, Columns
 
 
 class CarryOver:
-    """The world goes on from the rows that the bandit has, as the bandit takes it to."""
+    """The lagged inputs. They start from the bandit's history, as the bandit itself assumes."""
 
     def __init__(self, schema: Schema, history: History) -> None:
         self._fields, self._earlier = schema.earlier, dict[str, Array]()
@@ -22,7 +22,7 @@ class CarryOver:
             self._earlier[name] = values.astype(field.dtype)
 
     def play(self, row: Columns) -> dict[str, Array]:
-        """Return the earlier values for one row of inputs, which then joins them."""
+        """Return the earlier values that one row of inputs reads, and then add that row to them."""
         before = self._earlier
         self._earlier = {
             name: np.concatenate([before[name][:, 1:], row[field.earlier_of][:, None]], 1)

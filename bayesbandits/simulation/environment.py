@@ -1,4 +1,4 @@
-"""Worlds to simulate bandits in."""
+"""Environments to simulate bandits in."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,23 +24,23 @@ class Rounds:
     outcomes: dict[str, Array]
     contexts: dict[str, Array] = field(default_factory=dict)  # by round only
     rewards: Callable[[], Array] | None = None  # if they are not simply the one outcome
-    truth: Any = None  # a model's `Truth`, which also answers away from the arms
-    rows: Any = None  # with it, the inputs of every round and arm, and their number
+    truth: Any = None  # a model's `Truth`, which can also evaluate points in a region
+    rows: Any = None  # with `truth`, the inputs of every round and arm, and the number of rows
 
 
-# One run's world: it gives the next n rounds each time that it is called.
+# A world is an environment during one run. Each call returns its next n rounds.
 type World = Callable[[int], Rounds]
 
 
 def is_law(law: Any) -> bool:
-    """Tell a SciPy distribution that can be drawn from, and not a family that lacks parameters."""
+    """Tell whether this is a SciPy distribution with all its parameters set."""
     return hasattr(law, "rvs") and not getattr(law, "numargs", 0)
 
 
 class Environment:
     """A source of contexts and outcomes for `simulate`. Build one with a ``from_`` method.
 
-    `problems` has those for sets, duels, adversaries and changing arms.
+    The module `problems` has environments for sets, duels, adversaries and changing arms.
 
     Attributes
     ----------
@@ -80,9 +80,10 @@ class Environment:
         return {name: list(field.codes) for name, field in inputs.items() if field.codes}
 
     def _positions(self, arms: Arms) -> Array:
-        """Find a bandit's arms among the environment's, or say why it cannot play here."""
+        """Find a bandit's arms among the environment's. The caller adds its name to any error."""
         labels: Sequence[Label] = arms.labels
-        if region := self._region:
+        region = self._region
+        if region:
             own, points = self._program.arms, arms.covering()
             if set(arms.columns) != set(own.columns):
                 raise ValueError(f"must set the environment's arm inputs, {listing(own.columns)}")
@@ -133,7 +134,7 @@ class Environment:
 
     @classmethod
     def from_distributions(cls, distributions: Any) -> Self:
-        """Give each arm a fixed law.
+        """Give each arm a fixed distribution of rewards.
 
         Parameters
         ----------
@@ -233,8 +234,10 @@ class Environment:
             )
         codes, arms = pd.factorize(pd.Series(read_labels(given[arm], repr(arm))), sort=True)
         ratings = Field(reward).many(given[reward], rows)
-        counts, ordered = np.bincount(codes), ratings[np.argsort(codes, kind="stable")]
-        means, firsts = np.bincount(codes, ratings) / counts, counts.cumsum() - counts
+        counts = np.bincount(codes)
+        ordered = ratings[np.argsort(codes, kind="stable")]
+        means = np.bincount(codes, ratings) / counts
+        firsts = counts.cumsum() - counts
 
         def start(rng: np.random.Generator) -> World:
             def rounds(n: int) -> Rounds:

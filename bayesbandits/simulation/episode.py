@@ -1,4 +1,4 @@
-"""One agent's run through one world."""
+"""Plays one bandit through one run of an environment."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -31,11 +31,13 @@ class Plan:
 def play(episode: "Episode", environment: Environment, plan: Plan, seed: Any) -> dict[str, Array]:
     """Return the regret at the checkpoints, and the episode's totals.
 
-    The world is drawn a block ahead for all arms, so it is the same whatever the agent does.
+    Outcomes are drawn for all the arms, a block of rounds at a time, so they do not depend on what
+    the bandit chooses.
     """
     world_rng, delay_rng = np.random.default_rng(seed).spawn(2)
     world = environment._start(world_rng)
-    regret, block = [], min(1024, max(1, 2**15 // len(environment.arms)))
+    block = min(1024, max(1, 2**15 // len(environment.arms)))
+    regret = []
     for start in range(0, plan.horizon, block):
         n = min(block, plan.horizon - start)
         rounds = world(block)
@@ -50,7 +52,8 @@ def draw_delays(delay: Any, arms: list[Label], n: int, rng: np.random.Generator)
     """Return delays by round and arm, or in one column if the arms share them."""
     laws = [delay[arm] for arm in arms] if isinstance(delay, Mapping) else [delay]
     drawn = [w.rvs(size=n, random_state=rng) if is_law(w) else np.full(n, w) for w in laws]
-    if not ((delays := np.ceil(np.column_stack(drawn))) >= 0).all():
+    delays = np.ceil(np.column_stack(drawn))
+    if not (delays >= 0).all():
         raise ValueError("delay must never be negative")
     return delays
 
@@ -63,7 +66,7 @@ def _arrivals(plan: Plan, arms: list[Label], rounds: Array, rng: np.random.Gener
 
 
 def _indices_by_label(environment: Environment, inputs: Mapping[str, Field]) -> dict[str, Field]:
-    """Find the indices whose coords the bandit shares, as it may list them in another order."""
+    """Find the index inputs to pass by label, as the bandit may order their coords differently."""
     own = environment._program.schema.inputs if environment._program else {}
     return {
         name: replace(field, labelled=True)
@@ -74,10 +77,14 @@ def _indices_by_label(environment: Environment, inputs: Mapping[str, Field]) -> 
 
 
 class Episode:
-    """One arm a round, against the best arm of each round. Other problems change either."""
+    """Plays one arm a round, and measures regret against the best arm of each round.
+
+    Subclasses change how a round is played, or how regret is measured.
+    """
 
     def __init__(self, run: Run, environment: Environment, plan: Plan) -> None:
-        self._plan, self._sign, self._total = plan, environment._sign, 0.0
+        self._plan, self._sign = plan, environment._sign
+        self._total = 0.0
         self.pulls = np.zeros(len(environment.arms), int)
         self._run, self._agent, self._arms = run, run.agent, run.arms
         self._flip = environment._sign * run.agent.sign
@@ -108,7 +115,10 @@ class Episode:
         return self._readers(rounds, self._columns)
 
     def _readers(self, rounds: Rounds, columns: Any) -> dict[str, Callable[[int, int], Any]]:
-        """Give the bandit the outcomes that it names or, if it has just one other, the reward."""
+        """Return a function of round and arm for each outcome of the bandit's model.
+
+        Outcomes are matched by name. A bandit with one outcome that matches none gets the reward.
+        """
         fields, readers = self._agent.model.schema.outcomes, dict[str, Any]()
         for name, field in fields.items():
             model_free = not self._agent.model.has_posterior
@@ -140,14 +150,17 @@ class Episode:
         late, chosen = self._late, []
         readers = self._outcomes(rounds)
         names, pairs = list(readers), list(readers.items())
-        arrival, reports_all = arrivals[:, self._columns].item, not self._plan.successes_only
+        arrival = arrivals[:, self._columns].item
+        reports_all = not self._plan.successes_only
         for t, situation in enumerate(self._situations(rounds, len(arrivals))):
-            chosen.append(position := choose(situation))
+            position = choose(situation)
+            chosen.append(position)
             row = self._inputs[position] | situation.context
             for name, read in pairs:
                 row[name] = read(t, position)
             if reports_all or np.any(row[names[0]]):
-                if (due := arrival(t, position)) == start + t and not late:
+                due = arrival(t, position)
+                if due == start + t and not late:
                     observe(ticket(position), names, row, True)
                     continue
                 late[due].append((ticket(position), row))
@@ -158,6 +171,8 @@ class Episode:
 
 @dataclass(frozen=True)
 class Game:
+    """How an environment is played: its class of episode, and the name of its regret."""
+
     episode: Callable[[Run, Environment, Plan], Episode] = Episode
     measure: str = "Cumulative regret"
     live: bool = False  # whether the episode needs the run's history

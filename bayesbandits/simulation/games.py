@@ -1,4 +1,4 @@
-"""Episodes whose turns or regret differ from the plain ones."""
+"""Episodes that play their rounds, or measure regret, differently from `Episode`."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,7 +25,7 @@ class Discounted(Episode):
 
 
 class Hindsight(Episode):
-    """Against the one arm that has paid most so far."""
+    """Measures regret against the single arm that has paid most so far."""
 
     _paid: Array | float = 0.0
 
@@ -36,11 +36,11 @@ class Hindsight(Episode):
 
 
 class Rotting(Episode):
-    """The world gives only noise, to which each pull adds the arm's mean by then."""
+    """Each arm's mean falls as it is pulled. The world gives only the noise around that mean."""
 
     def __init__(self, *arguments: Any, means: Array) -> None:
         super().__init__(*arguments)
-        self._means, self._worn = means, [0] * means.shape[1]
+        self._means, self._times_pulled = means, [0] * means.shape[1]
         self._earned: list[float] = []
         # As means never rise, the best that n pulls can earn is the n highest of them.
         self._best = np.sort(means[means >= means[-1].max()])[::-1]
@@ -51,8 +51,10 @@ class Rotting(Episode):
 
         def read(t: int, position: int) -> float:
             arm = self._columns.item(position)
-            self._earned.append(self._means.item(min(self._worn[arm], len(self._means) - 1), arm))
-            self._worn[arm] += 1
+            self._earned.append(
+                self._means.item(min(self._times_pulled[arm], len(self._means) - 1), arm)
+            )
+            self._times_pulled[arm] += 1
             return field.one(self._earned[-1] + noise(t, position))
 
         return {name: read}
@@ -62,7 +64,7 @@ class Rotting(Episode):
 
 
 class Live(Episode):
-    """Plays through the public calls."""
+    """Plays through `Bandit`'s public methods, with a full history."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -97,7 +99,7 @@ class Live(Episode):
 
 
 class Sets(Live):
-    """Against the set that the oracle chooses from the true means."""
+    """Measures regret against the set that the oracle chooses from the true means."""
 
     def __init__(self, *arguments: Any, oracle: Any, value: Any) -> None:
         super().__init__(*arguments)
@@ -124,7 +126,10 @@ class Sets(Live):
 
 
 class Identification(Live):
-    """The regret is the gap of the arm that the verdict names. A run ends when it says to stop."""
+    """Best-arm identification. A run ends when the verdict says to stop.
+
+    The regret is the gap between the best arm and the arm that the verdict names.
+    """
 
     def __init__(self, *arguments: Any, stop: Stop | None) -> None:
         super().__init__(*arguments)

@@ -23,6 +23,8 @@ from bayesbandits.simulation.environment import Rounds, World
 
 
 class ModelWorlds:
+    """Starts a world for each run, with a θ that is given, or drawn from a posterior or prior."""
+
     def __init__(self, model: Any, theta: Any, contexts: Any) -> None:
         model = as_reward_model(model)
         self.program, self.sign = model._model, model._sign
@@ -46,7 +48,7 @@ class ModelWorlds:
 
     def _read(self, table: Any) -> dict[str, Array]:
         given, rows = read_table(table, "the contexts")
-        self.program = self.program.reading(given)  # they may hold what only a limit reads
+        self.program = self.program.reading(given)  # a column may be read only by a constraint
         schema, set_by_arms = self.program.schema, self.program.arms.columns
         columns = {n: schema.input(n, "the contexts").many(v, rows) for n, v in given.items()}
         needed = [name for name in schema.inputs if name not in set_by_arms]
@@ -64,14 +66,16 @@ class ModelWorlds:
         elif theta is None:
             point = prior_points(self.program, 1, rng)
             theta = [values[0] for values in self.program.space.theta(point)]
-        # Draws at chosen points have their own stream, so that no choice moves the contexts.
+        # Outcomes at the points that a bandit chooses come from their own generator, so that no
+        # choice changes the later contexts.
         own = rng.spawn(1)[0] if self.program.arms.region or self.program.schema.earlier else rng
 
         played = 0
 
         def rounds(n: int) -> Rounds:
             nonlocal played
-            contexts, played = self._draw_contexts(n, rng, played), played + n
+            contexts = self._draw_contexts(n, rng, played)
+            played += n
             truth = Truth(self.program, theta, contexts, own)
             return truth.rounds(self.program.arms, np.arange(n))
 
@@ -99,7 +103,8 @@ def _read_posterior(program: Program, given: xr.DataTree | xr.Dataset) -> dict[s
     if isinstance(given, xr.DataTree):
         given = given.children.get("posterior", given).to_dataset()
     graph, found = program.graph, {}
-    if missing := [p.name for p in graph.parameters if p.name not in given]:
+    missing = [p.name for p in graph.parameters if p.name not in given]
+    if missing:
         raise ValueError(
             f"the posterior in theta lacks {listing(missing)}. It has {listing(given.data_vars)}."
         )
@@ -138,7 +143,8 @@ class Truth:
         """Return a row for each of some rounds and each arm, and the number of rows."""
         contexts = {name: column[rounds] for name, column in self.contexts.items()}
         columns = crossed(arms, contexts, len(rounds))
-        # With lags, a choice counts as kept up, unless the arms bring their own earlier values.
+        # With lags, assume the same choice in the earlier periods, unless the arms include their
+        # own earlier values.
         for name, field in self.program.schema.earlier.items():
             columns.setdefault(name, columns[field.earlier_of][:, None].repeat(field.shape[0], 1))
         return columns, len(rounds) * len(arms)

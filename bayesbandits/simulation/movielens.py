@@ -105,10 +105,12 @@ def load_movielens(source: Any = URL, *, seed: Any = 0, cache: Any = None) -> Mo
         users["age"].map(_AGES) + " " + users["job"].map(dict(enumerate(_JOBS.split(", "))))
     )
     for key, table, column in (("user", users, "type"), ("movie", movies, "genre")):
-        if (repeated := table[key][table[key].duplicated()]).size:
+        repeated = table[key][table[key].duplicated()]
+        if repeated.size:
             raise ValueError(f"{key} {repeated.iloc[0]} is listed twice")
         ratings[column] = ratings[key].map(table.set_index(key)[column])
-        if (unknown := ratings[key][ratings[column].isna()]).size:
+        unknown = ratings[key][ratings[column].isna()]
+        if unknown.size:
             raise ValueError(
                 f"ratings.dat has {key} {unknown.iloc[0]}, whose {column} is not known"
             )
@@ -118,7 +120,8 @@ def load_movielens(source: Any = URL, *, seed: Any = 0, cache: Any = None) -> Mo
     first = by_type.cumcount() % 2 == 0
     genres = ratings.groupby(["type", first])["genre"].nunique().unstack(fill_value=0).min(axis=1)
     complete = (genres == ratings["genre"].nunique()) & (by_type.size() >= _FEWEST_RATINGS)
-    if not (kept := ratings["type"].map(complete)).any():
+    kept = ratings["type"].map(complete)
+    if not kept.any():
         raise ValueError("no user type has 250 ratings and every genre in both halves")
     training = ratings[kept & first]
     return MovieLens(
@@ -143,7 +146,8 @@ def _download(url: str, cache: Path) -> Path:
 
 def _bytes(source: Path, name: str) -> bytes:
     if source.is_dir():
-        if found := [f for at in ("", "*/") for f in source.glob(at + name, case_sensitive=False)]:
+        found = [f for at in ("", "*/") for f in source.glob(at + name, case_sensitive=False)]
+        if found:
             return found[0].read_bytes()
     else:
         try:

@@ -33,7 +33,7 @@ def require_known(constraints: Sequence[Any], environment: Environment) -> None:
 
 
 class Optimum:
-    """Scores are rewards with the sign that makes higher better."""
+    """The benchmark for regret. A score is a reward, with the sign that makes higher better."""
 
     def __init__(self, rules: Sequence[Any], environment: Environment, rates: Array) -> None:
         """`rates` holds what a round may use of each budget."""
@@ -73,7 +73,7 @@ class Optimum:
         return np.broadcast_to(np.where(found > BROKEN, found, np.nan), n)
 
     def _search(self, truth: Any, arms: Arms, t: int, pace: float = 0) -> tuple[Search, Point]:
-        """With a `pace`, the point may use only that multiple of the budgets' rates."""
+        """Find round t's best point. With a `pace`, it may use only that multiple of `rates`."""
 
         def values(columns: Columns, n: int) -> Values:
             found = self._values(truth, columns, n)
@@ -86,8 +86,9 @@ class Optimum:
         return search, search.best(Objective(values))
 
     def _points(self, truth: Any, arms: Arms, rounds: list[int]) -> Arms:
-        """List the points to mix: the grid, and the best ones at several paces."""
-        grid, paces = Search(arms, {}), (1, 0, 0.5, 2) if truth.contexts else (1, 0)
+        """List the points that a mix may use: a grid, and the best at several spending rates."""
+        grid = Search(arms, {})
+        paces = (1, 0, 0.5, 2) if truth.contexts else (1, 0)
         found = [self._search(truth, arms, t, pace)[1] for t in rounds for pace in paces]
         rows = np.append(grid.rows, [point.row for point in found])
         units = np.vstack([grid.units, *(point.units for point in found)])
@@ -95,9 +96,12 @@ class Optimum:
 
     def _mixed(self, scores: Array, uses: Array) -> Array:
         """Solve the rounds' linear programme, which bounds what any policy earns on average."""
-        (n, arms), allowed = scores.shape, scores > BROKEN
-        worth, rounds = np.where(allowed, scores, 0), sparse.kron(sparse.eye(n), np.ones((1, arms)))
-        # A round that is not played earns nothing, which is no option where rewards are costs.
+        n, arms = scores.shape
+        allowed = scores > BROKEN
+        worth = np.where(allowed, scores, 0)
+        rounds = sparse.kron(sparse.eye(n), np.ones((1, arms)))
+        # A skipped round scores 0. Where rewards are costs that would beat every arm, so there each
+        # round must be played.
         least = allowed.any(1) * (worth.max() <= 0) * 1.0
         found = linprog(
             -worth.ravel(),

@@ -16,7 +16,7 @@ from bayesbandits.storage.atomic import replacing
 
 FORMAT = 1
 _BY_ARM = ("policy", "run", "arm")
-# All but the first two are kept only with the operating characteristics.
+# Only `regret` and `pulls` are always kept. The rest need `characteristics=True`.
 DIMS = {
     "regret": ("policy", "run", "round"),
     "pulls": _BY_ARM,
@@ -37,7 +37,8 @@ class SimulationResult:
     pulls : xarray.DataArray
         At the horizon, over `policy`, `run` and `arm`.
     named, violations, outcomes : xarray.DataArray or None
-        Each run's part in `characteristics`, likewise. `outcomes` holds sums, by `outcome` too.
+        The values in each run that `characteristics` averages, over `policy`, `run` and `arm`.
+        `outcomes` holds sums, and also has the dimension `outcome`.
 
     Examples
     --------
@@ -82,15 +83,16 @@ class SimulationResult:
         return pd.DataFrame({"regret": mean, "se": error, "runs": self.regret.sizes["run"]})
 
     def characteristics(self) -> pd.DataFrame:
-        """Tabulate the operating characteristics: what a design concludes, and at whose expense.
+        """Tabulate the operating characteristics: which arm each policy names, and who gets which.
 
         Returns
         -------
         pandas.DataFrame
-            By policy and arm: `named`, the share of runs whose last `Bandit.verdict` names it;
-            `pulls`, its subjects in a mean run; `violations`, those for whom it truly broke a
-            `Constraint`; and `mean_<outcome>`, over all its subjects. A last row, "none", has the
-            share of runs that name no arm. `named` is NaN where a verdict would need a context.
+            One row for each policy and arm. `named` is the share of runs whose last
+            `Bandit.verdict` names the arm, or NaN if a verdict would need a context. `pulls` is the
+            mean number of subjects who got the arm, and `violations` the mean number for whom it
+            truly broke a `Constraint`. `mean_<outcome>` averages over all the arm's subjects. A
+            last row, "none", has the share of runs that name no arm.
 
         Examples
         --------
@@ -105,7 +107,9 @@ class SimulationResult:
         {'A': 0.0, 'B': 1.0, 'none': 0.0}
         """
         if self.named is None or self.outcomes is None:
-            raise ValueError("these were not kept. Pass characteristics=True to simulate.")
+            raise ValueError(
+                "the characteristics were not kept. Pass characteristics=True to simulate."
+            )
         columns = dict(self._data[["named", "pulls", "violations"]].mean("run", skipna=False))
         means = self.outcomes.sum("run") / self.pulls.sum("run")
         columns |= {f"mean_{name}": means.sel(outcome=name) for name in means["outcome"].values}
@@ -130,7 +134,9 @@ class SimulationResult:
         -------
         matplotlib.axes.Axes
         """
-        ax, rounds, lines = axes(ax), self.regret["round"].to_numpy(), []
+        ax = axes(ax)
+        rounds = self.regret["round"].to_numpy()
+        lines = []
         for position, (mean, error) in enumerate(zip(*self._mean_and_error(), strict=True)):
             lines += ax.plot(rounds, mean, **line_style(position))
             band = mean - 2 * error, mean + 2 * error

@@ -1,4 +1,4 @@
-"""Spreads runs over cores."""
+"""`simulate`, which checks its arguments and spreads the runs over processes."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -64,11 +64,12 @@ def simulate(
     n_jobs : int, optional
         The number of processes, as in joblib: -1 uses every core.
     delay : int, frozen SciPy distribution or dict, default 0
-        The decisions made before an outcome arrives. A dict gives each arm's, by label.
+        How many further decisions are made before an outcome arrives. A dict gives each arm's
+        delay, by label.
     batch : int, default 1
-        Outcomes are handed over only after each this many rounds.
+        The size of a batch, in rounds. Outcomes are reported only at the end of a batch.
     checkpoints : int or list of int, default 1000
-        The rounds at which regret is kept, or their greatest number, evenly spaced.
+        The rounds at which regret is recorded. An int asks for up to that many, evenly spaced.
     progress : bool, default True
         Show a progress bar.
     resume : str or path, optional
@@ -82,7 +83,7 @@ def simulate(
         Keep what `SimulationResult.characteristics` needs, which takes longer. The default is to do
         so with `together`, or if any bandit has constraints.
     stop : Stop, optional
-        End a run once `Bandit.verdict` says to stop. It is asked at the start and at each
+        End a run once `Bandit.verdict` says to stop. That is checked at the start and at each
         checkpoint. The result's `pulls` then add up to the rounds that a run needed.
 
     Returns
@@ -140,13 +141,16 @@ def simulate(
     study = Study(environment, agents, plan, np.random.SeedSequence(seed).entropy)
     signature = study.signature() if resume is not None else None
     played = finished_runs(resume, study, signature) if resume is not None and signature else []
-    jobs, left = effective_n_jobs(n_jobs), np.arange(len(played), runs)
-    # Dask would scatter arrays, which die with their worker. Bytes travel with each task.
+    jobs = effective_n_jobs(n_jobs)
+    left = np.arange(len(played), runs)
+    # Dask would scatter the study's arrays to workers, and lose them if a worker died. Pickled
+    # bytes travel with each task instead.
     sent = cloudpickle.dumps(study) if jobs > 1 else study
     parts = np.array_split(left, min(len(left), 32 * jobs)) if len(left) else []
     tasks = (delayed(play_runs)(sent, part.tolist()) for part in parts)
     finished, console = _in_order(tasks, n_jobs), Console(stderr=True)
-    # Threads share one limit, so the first to finish would otherwise lift it for the others.
+    # The limit on BLAS threads is global. Without this outer one, the first task to finish would
+    # lift the limit for the tasks in other threads.
     with threadpool_limits(1):
         for part in track(
             finished, "Simulating", len(parts), console=console, disable=not progress
@@ -182,13 +186,15 @@ def _simulated(environment: Any, bandits: Any) -> dict[str, SimulatedBandit]:
             require_known(agent.constraints, environment)
         except ValueError as error:
             raise ValueError(f"{name!r} {error}") from None
-        if program := environment._program:
+        program = environment._program
+        if program:
             remedy = f"Give {name!r} and the environment the same transform of it."
             scales = scales_of(program.schema)
             refuse_other_scale(scales, agent.model.schema, "the environment", remedy)
         if agent.sign != environment._sign and agent.model.has_posterior:
             raise ValueError(
-                f"one of {name!r} and the environment minimises, and the other does not"
+                f"one of {name!r} and the environment minimises, and the other does not. "
+                "Give both models the same minimize=."
             )
     return agents
 
@@ -211,7 +217,8 @@ def _checkpoints(checkpoints: Any, horizon: int) -> Array:
         require_count("checkpoints", checkpoints)
         require_size("checkpoints", min(int(checkpoints), horizon))
         checkpoints = range(0, horizon, -(-horizon // int(checkpoints)))[1:]
-    for mark in (marks := [*checkpoints, horizon]):
+    marks = [*checkpoints, horizon]
+    for mark in marks:
         require_count("a checkpoint", mark)
         if mark > horizon:
             raise ValueError(f"the checkpoint {mark} is past the horizon")

@@ -64,7 +64,10 @@ class Study:
         return SimulationResult(data)
 
     def signature(self) -> str:
-        """An environment is code, so a few rounds of play stand for it."""
+        """Describe the study, so that `resume=` can tell whether a file holds the same one.
+
+        An environment is code and cannot be compared, so the regret of a few rounds stands for it.
+        """
         plan, delay = self.plan, self.plan.delay
         rounds = min(plan.horizon, _PILOT_ROUNDS)
         pilot = replace(self, plan=replace(plan, horizon=rounds, checkpoints=np.array([rounds])))
@@ -85,7 +88,8 @@ class Study:
 
 
 def finished_runs(path: str | os.PathLike[str], study: Study, signature: str) -> list[RunValues]:
-    if not (file := Path(path).expanduser()).exists():
+    file = Path(path).expanduser()
+    if not file.exists():
         return []
     result = SimulationResult.load(file)
     old = upgrade_signature(json.loads(result.pulls.attrs.get("study", "{}")), study.agents)
@@ -105,7 +109,8 @@ _load = lru_cache(maxsize=1)(cloudpickle.loads)
 
 
 def play_runs(study: Study | bytes, numbers: list[int]) -> list[RunValues]:
-    """Bytes let a worker recognise a study, and read its models only once."""
+    """Play some runs. A study that comes as bytes is cached, so a worker unpickles it only once."""
     # The number of BLAS threads changes rounding, and so could change choices.
     with threadpool_limits(1):
-        return list(map((_load(study) if isinstance(study, bytes) else study).run, numbers))
+        loaded = _load(study) if isinstance(study, bytes) else study
+        return [loaded.run(number) for number in numbers]

@@ -28,9 +28,9 @@ def outcome_names(environment: Environment) -> list[str]:
 
 
 class Trial(Live):
-    """Against the best that the bandit's own constraints allow.
+    """Measures regret against the best that the bandit's own constraints allow.
 
-    It ends when no arm is left, or when the plan's stopping rule is met.
+    The run ends when no arm is allowed, or when the plan's stopping rule is met.
     """
 
     def __init__(self, run: Run, environment: Environment, plan: Plan) -> None:
@@ -42,25 +42,29 @@ class Trial(Live):
             ledger = loop.limits.ledger
             ledger.update()
             rates = np.minimum(ledger.rates(), ledger.left(None) / plan.horizon)
-        self._optimum, self._in_region = Optimum(rules, environment, rates), environment._region
-        self._names, self._violations = outcome_names(environment), np.zeros(len(self.pulls))
+        self._optimum = Optimum(rules, environment, rates)
+        self._in_region = environment._region
+        self._names = outcome_names(environment)
+        self._violations = np.zeros(len(self.pulls))
         self._sums = np.zeros((len(self.pulls), len(self._names)))
         self._cohort: list[Decision] = []
         self._program, self._carry_over = environment._program, None
         if environment._has_lags:
             self._carry_over = CarryOver(self._program.schema, loop.history)
-        self._looks = set(plan.checkpoints.tolist() if plan.stop else ())
+        self._rounds_to_check_stop = set(plan.checkpoints.tolist() if plan.stop else ())
         self._has_ended = bool(plan.stop and self._bandit.verdict(plan.stop).stop)
 
     def run(self, rounds: Rounds, start: int, arrivals: Array) -> Array:
-        earned = np.full(n := len(arrivals), np.nan)
+        n = len(arrivals)
+        earned = np.full(n, np.nan)
         listed = (
             None if self._in_region or self._carry_over else self._table(rounds, self._columns, n)
         )
         for t, situation in enumerate(self._situations(rounds, n)):
             if self._has_ended:
                 break
-            if decision := self._select(situation.context, start + t):
+            decision = self._select(situation.context, start + t)
+            if decision:
                 position = 0 if self._arms.lone_region else self._arms.positions[decision.arm]
                 arm = self._columns.item(position)
                 if listed:
@@ -70,12 +74,13 @@ class Trial(Live):
                     outcome, earned[t] = self._record(arm, self._table(own, [0], 1), 0, 0)
                 self._send(decision, outcome, arrivals.item(t, arm))
             self._deliver(start + t)
-            if start + t + 1 in self._looks and not self._has_ended:
+            if start + t + 1 in self._rounds_to_check_stop and not self._has_ended:
                 self._has_ended = self._bandit.verdict(self._plan.stop).stop
         best = self._optimum.best(rounds, n)
         if not self._budgets:  # an arm that breaks a limit gains nothing by it
             return self._added(np.fmax(best - earned, 0))
-        # A mix may run ahead for a while, and a round that is not played earns nothing.
+        # With budgets, a round may earn more than the best mix does on average, so its regret may
+        # be negative. A round that is not played earns nothing.
         return self._added(np.nan_to_num(np.where(np.isnan(earned), best.clip(0), best - earned)))
 
     def _played(self, decision: Decision, arm: int, rounds: Rounds, t: int) -> Arms:
@@ -100,7 +105,7 @@ class Trial(Live):
                 size = min(plan.batch, plan.horizon - now)
                 self._cohort = deciding.select_many(self._loop, size, None, True)[::-1]
         except NoArmError:
-            # Outcomes that are on their way may yet free what their decisions reserve.
+            # A pending decision reserves some budget, which its outcome may yet free.
             self._has_ended = not (self._budgets and self._late)
         return self._cohort.pop() if self._cohort else None
 
@@ -128,7 +133,8 @@ class Trial(Live):
         named = np.zeros(len(self.pulls))
         if not can_name_arm(self._loop):
             return named + np.nan
-        if (label := self._bandit.verdict().arm) is not None:
+        label = self._bandit.verdict().arm
+        if label is not None:
             if self._arms.region:  # the label is a point's
                 label = label[0] if self._arms.fixed else self._arms.labels[0]  # type: ignore[index]
             named[self._columns[self._arms.positions[label]]] = 1

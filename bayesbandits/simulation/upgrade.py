@@ -12,16 +12,18 @@ from bayesbandits.simulation.agents import SimulatedBandit
 def upgrade_signature(
     parts: dict[str, Any], agents: Mapping[str, SimulatedBandit]
 ) -> dict[str, Any]:
-    """Give today's digest to each bandit that has the digest which it once would have had.
+    """Replace each bandit's digest from an earlier release by its current digest.
 
-    The rules were hashed as a call, with the first four always and the others where they were set.
+    Earlier releases hashed the rules as the text of a call, `Rules(...)`. That text always had the
+    four rules in `always`, and had the other rules only where they were set.
     """
     always = "expiry", "forgetting", "propensities", "floor"
     renewed = {}
     for agent in agents.values():
         given = {name: getattr(agent.rules, name) for name in always} | agent.given_rules()
         call = ", ".join(f"{name}={value!r}" for name, value in given.items())
-        # UCB and its relatives still play 0.5 for rewards from 0 to 1, so such a study goes on.
+        # The default sigma of UCB and its relatives was 0.5. They still use that for rewards from 0
+        # to 1, so such a study can be resumed.
         policy = agent._given_policy
         if isinstance(policy, UCB | MOSS | RAWUCB) and policy.sigma is None:
             policy = replace(policy, sigma=0.5)

@@ -34,13 +34,15 @@ def read_by_arm(table: Any, name: str) -> tuple[list[Label], Array]:
 
 
 def steady(means: Array, draw: Callable[[np.random.Generator, int], Array]) -> Start:
-    """Give the arms fixed worths, and the outcomes that `draw` makes for n rounds."""
+    """Give the arms fixed means, and the outcomes that `draw` makes for n rounds."""
     return lambda rng: (
         lambda n: Rounds(np.broadcast_to(means, (n, len(means))), {OUTCOME: draw(rng, n)})
     )
 
 
 def scripted(rewards: Array) -> Start:
+    """Play a table of rewards in order, and start again at its end."""
+
     def start(rng: np.random.Generator) -> World:
         played = 0
 
@@ -56,6 +58,8 @@ def scripted(rewards: Array) -> Start:
 
 
 def markov(p01: Array, p11: Array) -> Start:
+    """Make each arm a Markov chain, which moves to 1 with chance p01 from 0 and p11 from 1."""
+
     def start(rng: np.random.Generator) -> World:
         state = rng.random(len(p01)) < settled(p01, p11)
 
@@ -73,7 +77,11 @@ def markov(p01: Array, p11: Array) -> Start:
 
 
 def firing_worths(law: Any, threshold: int, budgets: Array) -> tuple[Array, Array]:
-    """Return each budget's chance of a fire, and the trials that it takes on average."""
+    """Return each budget's chance that an item fires, and the mean number of trials spent.
+
+    An item has a success rate drawn from `law`. It fires if it reaches `threshold` successes within
+    the budget of trials.
+    """
     chances = law.ppf((np.arange(_QUADRATURE_POINTS) + 0.5) / _QUADRATURE_POINTS).clip(1e-100)
     fires, trials = np.empty((2, len(budgets)))
     for at, budget in enumerate(budgets):
