@@ -1,7 +1,7 @@
-"""Basis functions for a table of numbers and categories, placed by some typical rows.
+"""Basis functions for a table of numbers and categories, fitted to some typical rows.
 
 Each function is written once, in PyTensor, and is evaluated on the typical rows to centre and scale
-it. No step draws on the outcomes, and none depends on a column's unit.
+it. No step uses the outcomes, and none depends on a column's unit.
 """
 
 from dataclasses import dataclass
@@ -17,16 +17,18 @@ from scipy.special import ndtr, ndtri
 from bayesbandits.data.types import Array
 from bayesbandits.model.kernels.oracle import evaluate
 
-# A history keeps NaN for what is not known yet, so a missing number is kept as this.
+# A history uses NaN for a value that is not known yet, so a missing number needs another marker.
 MISSING = -1e100
 _KNOTS = 17
-# A number's score blends its normal score, which no skew upsets, with its standardised value.
-_SHARE_OF_RANK, _FARTHEST = 0.5, 3.0
+# A number's score blends its rank-based normal score, which is robust to skew, with its z-score.
+# The z-score is clipped at `_MOST_SDS`.
+_SHARE_OF_RANK, _MOST_SDS = 0.5, 3.0
 _CURVES_IN_ALL, _MOST_CURVES = 60, 8
-_INDICATOR_SCALE = 1.5  # beside a score, in the distance between two rows
+_INDICATOR_SCALE = 1.5  # an indicator's weight relative to a score's, in distances between rows
 _LENGTH_SCALE = 0.7  # as a share of the typical distance between two rows
 _JITTER = 1e-4
-# Landmarks come from coarse to fine. Each band gets its own weight, which sets the length scale.
+# Landmarks are the inducing points of a Gaussian process, ordered from coarse to fine. Each band of
+# them has its own prior scale, and learning those scales sets the length scale.
 _BANDS = (4, 16, 64)
 # Each kind's prior variance of the reward, as a multiple of the noise variance.
 _VARIANCES = {"level": 0.3, "linear": 0.5, "curve": 0.2, "interactions": 1.0}
@@ -45,9 +47,11 @@ def basis_of(
     categories: dict[str, tuple[Variable, Array]],
     landmarks: int,
 ) -> Basis:
-    """Each column is an input that holds some typical rows, with its values in all the rows.
+    """Build the basis for some numeric and categorical columns.
 
-    A category's values count its rows, by code.
+    Each column is a pair. Its first item is a `pm.Data` that holds the typical rows. Its second
+    item is a numeric column's values in all the rows, or the number of rows at each level of a
+    category.
     """
     parts: list[tuple[Any, list[str]]] = []  # some functions, and each one's block
     coordinates = []
@@ -56,7 +60,7 @@ def basis_of(
         parts.append((scores, [f"linear: {name}" for name in names]))
         parts += _curves(scores, numbers)
         coordinates.append(scores)
-    for indicators, names in _gaps(numbers) + _levels(categories, 2 * landmarks):
+    for indicators, names in _missing_indicators(numbers) + _levels(categories, 2 * landmarks):
         parts.append((indicators - evaluate(indicators).mean(0), [f"linear: {n}" for n in names]))
         coordinates.append(_INDICATOR_SCALE * indicators)
     parts.append(_interactions(pt.concatenate(coordinates, 1), landmarks))
@@ -64,10 +68,8 @@ def basis_of(
     values = pt.concatenate([functions for functions, _ in parts], 1)
     owners = [name for _, names in parts for name in names]
     blocks = {name: code for code, name in enumerate(dict.fromkeys(owners))}
-    kinds, squares = (
-        np.array([n.partition(":")[0] for n in owners]),
-        (evaluate(values) ** 2).mean(0),
-    )
+    kinds = np.array([n.partition(":")[0] for n in owners])
+    squares = (evaluate(values) ** 2).mean(0)
     sds = [
         np.sqrt(_VARIANCES[kind] / (squares[kinds == kind].sum() or 1))
         for kind in (name.partition(":")[0] for name in blocks)
@@ -98,7 +100,7 @@ def _knots(ordered: Array) -> tuple[Array, Array]:
     mean, sd = ordered.mean(), ordered.std()
     levels = np.array([0, *ndtr(np.linspace(-2.5, 2.5, _KNOTS - 2)), 1])
     quantiles = ordered[(levels * (len(ordered) - 1)).astype(int)]
-    bends = np.clip(mean + sd * np.array([-_FARTHEST, _FARTHEST]), low, high)
+    bends = np.clip(mean + sd * np.array([-_MOST_SDS, _MOST_SDS]), low, high)
     knots = np.unique([*quantiles, *bends])
 
     def standardised(scores: Array) -> Array:
@@ -125,13 +127,15 @@ def _curves(scores: Any, numbers: dict[str, tuple[Variable, Array]]) -> list[tup
     return [(waves - evaluate(waves).mean(0), [f"curve: {names[j]}" for j in columns])]
 
 
-def _gaps(numbers: dict[str, tuple[Variable, Array]]) -> list[tuple[Any, list[str]]]:
-    """That a number is missing may itself tell something."""
-    gappy = {name: x for name, (x, values) in numbers.items() if (values == MISSING).any()}
-    if not gappy:
+def _missing_indicators(numbers: dict[str, tuple[Variable, Array]]) -> list[tuple[Any, list[str]]]:
+    """Give each column with missing values an indicator, as missingness may be informative."""
+    incomplete = {name: x for name, (x, values) in numbers.items() if (values == MISSING).any()}
+    if not incomplete:
         return []
-    is_missing = pt.switch(_stacked(list(gappy.values())) > MISSING, np.float64(0), np.float64(1))
-    return [(is_missing, [f"{name} is missing" for name in gappy])]
+    is_missing = pt.switch(
+        _stacked(list(incomplete.values())) > MISSING, np.float64(0), np.float64(1)
+    )
+    return [(is_missing, [f"{name} is missing" for name in incomplete])]
 
 
 def _levels(
@@ -146,7 +150,8 @@ def _levels(
     is_kept &= counts > 0
     places, owners, start = [], list[int](), 0
     for column, (codes, own) in enumerate(categories.values()):
-        kept, start = is_kept[start : start + len(own)], start + len(own)
+        kept = is_kept[start : start + len(own)]
+        start += len(own)
         place = len(owners) + np.where(kept, kept.cumsum() - 1, kept.sum())
         places.append(pt.constant(place.astype(float))[codes])
         owners += [column] * (kept.sum() + bool(own[~kept].any()))
@@ -174,7 +179,7 @@ def _interactions(coordinates: Any, most: int) -> tuple[Any, list[str]]:
 
 
 def _landmarks(points: Array, most: int) -> Array:
-    """Pick rows as k-means++ does, each far from the earlier ones. The same rows give the same."""
+    """Pick rows as k-means++ does, each far from the earlier ones. The seed is fixed."""
     rng, chosen = np.random.default_rng(0), [0]
     nearest = ((points - points[0]) ** 2).sum(1)
     while len(chosen) < most and nearest.any():

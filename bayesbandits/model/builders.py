@@ -61,8 +61,8 @@ def poisson_model(arms: int | Iterable[Label], *, alpha: Any = 1, beta: Any = "a
     alpha : float or array, default 1
         The prior's shape, for all arms or for each.
     beta : float or array, default "auto"
-        The prior's rate, so that its mean is alpha / beta. By default it is learned, so that this
-        is the average of the arms' mean counts.
+        The prior's rate, so that its mean is alpha / beta. By default it is learned, so that the
+        prior mean is the average of the arms' mean counts.
 
     Returns
     -------
@@ -100,11 +100,11 @@ def gaussian_model(
         The labels, or their number.
     prior_mean, prior_sd : float or array, default "auto"
         For all arms or for each. By default the prior is centred on the rewards so far, and is
-        twice as wide as they are.
+        twice as wide as their spread.
     noise_sd : float or None, default "auto"
-        By default the model learns one `variance` for all arms. None does too, but a `prior_sd`
-        that you give is then in units of the noise sd, and the variance's prior is
-        InverseGamma(2, 1).
+        By default the model learns one `variance` for all arms. With None it also learns the
+        variance, but a `prior_sd` that you give is then in units of the noise sd, and the
+        variance's prior is InverseGamma(2, 1).
 
     Returns
     -------
@@ -204,7 +204,8 @@ def logistic_model(
 def preference_model(items: int | Iterable[Label], *, prior_sd: Any = 1) -> RewardModel:
     """Build a Bradley-Terry model of duels, for `ThompsonDuels`.
 
-    Each item has a `strength`, and the log odds that the first of two wins is their difference.
+    Each item has a `strength`, and the log odds that the first of two items wins is the
+    difference of their strengths.
 
     Parameters
     ----------
@@ -249,7 +250,7 @@ def _is_auto(value: Any) -> bool:
 
 
 def _mark_learned(model: pm.Model, **settings: Any) -> list[str]:
-    """List the settings that are left to be learned in the model's coords, which copies keep."""
+    """Record which settings are "auto". They go in the coords, so that a copied model has them."""
     if "noise_sd" in settings and settings["noise_sd"] is None and _is_auto(settings["prior_sd"]):
         settings["noise_sd"] = "auto"
     learned = [name for name, value in settings.items() if _is_auto(value)]
@@ -281,7 +282,8 @@ def _predictor(model: pm.Model, n_features: int, prior_sd: Any, unit: Any = 1.0)
 
 def _check(shape: tuple[int, ...], **settings: Any) -> None:
     for name, value in settings.items():
-        values, least = np.asarray(value), -np.inf if name == "prior_mean" else 0
+        values = np.asarray(value)
+        least = -np.inf if name == "prior_mean" else 0
         if values.dtype.kind not in "iuf" or not ((values > least) & (values < np.inf)).all():
             rule = "finite" if least else "positive and finite"
             raise ValueError(f"{name} must be {rule}, not {value!r}")

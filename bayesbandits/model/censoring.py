@@ -1,4 +1,8 @@
-"""Rewrites a model that declares its own wait, so that silence may yet end in a success."""
+"""Rewrites a model that declares its own delay, so that an unreported outcome is censored.
+
+The *wait* is the time from a decision to its success. A decision with no report so far may have
+failed, or its success may be still to come.
+"""
 
 from dataclasses import replace
 
@@ -15,8 +19,9 @@ from bayesbandits.model.program import Program
 
 # The new inputs, under names that PyMC does not allow.
 AFTER, AGE, STATE = "::after", "::age", "::state"
-# A row's outcome is that by its age, or came at exactly that age, or is final. In the first case,
-# a success came later than the age AFTER.
+# The values of STATE. With BY_AGE, the outcome says whether a success had come by the time AGE, and
+# any success came later than AFTER. With AT_AGE, the success came at exactly AGE. With FINAL, the
+# outcome is known for good.
 BY_AGE, AT_AGE, FINAL = 0, 1, 2
 
 
@@ -31,7 +36,8 @@ def censored(program: Program, time: str) -> Program:
         fields=graph.fields | {field.name: field for field in fields},
         placeholders={**graph.placeholders, **dict.fromkeys(new, np.ones(1)), AFTER: np.zeros(1)},
     )
-    age, after, outcomes = new[AGE], new[AFTER], dict(graph.outcomes)
+    age, after = new[AGE], new[AFTER]
+    outcomes = dict(graph.outcomes)
     if time in outcomes and time != name:
         law = outcomes.pop(time).dist
         log_density, arrived = _own_law(law, age, graph)
@@ -40,15 +46,18 @@ def censored(program: Program, time: str) -> Program:
         mean = _mean_wait(program, time)
         log_density = -pt.log(mean) - age / mean
         arrived, early = -pt.expm1(-age / mean), -pt.expm1(-after / mean)
-    outcome, arrived = outcomes[name], pt.switch(pt.eq(new[STATE], FINAL), 1.0, arrived)
+    outcome = outcomes[name]
+    arrived = pt.switch(pt.eq(new[STATE], FINAL), 1.0, arrived)
     between = pt.log(pt.maximum(arrived - early, 1e-300))
-    chance, timing = outcome.params[0], pt.switch(pt.eq(new[STATE], AT_AGE), log_density, between)
+    chance = outcome.params[0]
+    timing = pt.switch(pt.eq(new[STATE], AT_AGE), log_density, between)
     logp = pt.switch(graph.columns[name], pt.log(chance) + timing, pt.log1p(-chance * arrived))
     logp = pt.switch((chance >= 0) & (chance <= 1), logp, -np.inf)
     outcomes[name] = Outcome(name, "censored Bernoulli", [], logp, outcome.dist)
     censored = Program(replace(graph, outcomes=outcomes, observed_transforms={}), program.arms)
     known_at_once = {*program.schema.reward_reads, *program.arms.columns, *new}
-    if late := [read for read in censored.schema.outcome_reads[name] if read not in known_at_once]:
+    late = [read for read in censored.schema.outcome_reads[name] if read not in known_at_once]
+    if late:
         raise ModelError(
             f"the wait for {name!r} reads {listing(late)}, which the reward does not, so a silent "
             "decision might lack it. Let the reward read it too."
@@ -62,6 +71,7 @@ def as_final(columns: Columns, n: int) -> Columns:
 
 
 def _own_law(dist: Variable, age: Variable, graph: ModelGraph) -> tuple[Variable, Variable]:
+    """Return the log density and the CDF of the wait's distribution, at each row's age."""
     try:
         parts = [pm.logp(dist, age), pt.exp(pm.logcdf(dist, age))]
     except NotImplementedError:
@@ -73,7 +83,7 @@ def _own_law(dist: Variable, age: Variable, graph: ModelGraph) -> tuple[Variable
 
 
 def _mean_wait(program: Program, time: str) -> Variable:
-    """A variable that reads no row has one value for all the arms."""
+    """Find the mean of an exponential wait: one scalar for all the rows, or a value for each."""
     graph = program.graph
     shared = {p.name: p.value for p in graph.parameters} | graph.deterministics
     if time in shared and shared[time].ndim:

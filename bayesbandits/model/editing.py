@@ -1,4 +1,4 @@
-"""Makes the edits that a user would otherwise make to a model: names its arrays, adds a reward."""
+"""Edits a copy of the user's model: turns the arrays in `inputs=` into pm.Data, adds a reward."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -30,7 +30,7 @@ from bayesbandits.model.kernels.oracle import evaluate
 from bayesbandits.model.reading.means import NoMean, mean_of
 from bayesbandits.model.reading.plain import assembled, entries_of, plain
 
-# Picks a part of an array, or lays it out anew. It works on NumPy's arrays and on PyTensor's.
+# A view slices or reshapes an array. It works on NumPy arrays and on PyTensor variables.
 type View = Callable[[Any], Any]
 
 
@@ -113,7 +113,8 @@ def _find_arrays(
     replacements = _replacements(constants, arrays)
     read = set(ancestors(model.basic_RVs))  # a Potential may well read the outcome
     used = {v.name for v in ancestors([new for old, new in replacements.items() if old in read])}
-    # Trials may equal successes by chance, so an array that the model reads is never an outcome.
+    # A Binomial's trials may happen to equal its successes. So an array that the model reads as an
+    # input is never also matched with the observed values.
     values = [model.rvs_to_values[rv] for rv in model.observed_RVs]
     others = {name: array for name, array in arrays.items() if name not in used}
     constants = [v for v in ancestors(values) if isinstance(v, pt.TensorConstant) and v.ndim]
@@ -153,8 +154,8 @@ def _replacements(constants: list[Variable], arrays: dict[str, Array]) -> dict[V
     return replacements
 
 
-def _loosen(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    """Redo an op that remembers the lengths of the arrays that it was built on."""
+def _free_lengths(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """Rebuild an op that has fixed the lengths of the arrays that it was first built on."""
     if all(new.type == old.type for new, old in zip(inputs, node.inputs, strict=True)):
         return None
     if isinstance(node.op, SpecifyShape):
@@ -165,7 +166,7 @@ def _loosen(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         # Its make_node would insist on the old lengths. The reader builds it again from its inputs.
         return Apply(node.op, inputs, [output.type() for output in node.outputs]).outputs
     if isinstance(node.op, OpFromGraph) and not isinstance(node.op, SymbolicOp):
-        return expand(node, inputs, _loosen)
+        return expand(node, inputs, _free_lengths)
     return None
 
 
@@ -178,13 +179,13 @@ def copy_model(
 ) -> pm.Model:
     """Replace parts of a model and of its observed values by expressions of some new `data`.
 
-    PyMC's own `clone_model` refuses initial values, and keeps the lengths of constants. What does
-    not change is shared with the copy, so only a model of our own may have variables renamed.
+    PyMC's own `clone_model` refuses initial values, and keeps the lengths of constants. The copy
+    shares its unchanged variables with the original, so never pass `renamed` for a user's model.
     """
-    swap, entries = Substitution(replacements, _loosen), []
+    swap, entries = Substitution(replacements, _free_lengths), []
     for entry in entries_of(model):
         name, value = renamed.get(entry.name, entry.name), entry.observed
-        value = None if value is None else rebuild([value], observed, _loosen)[0]
+        value = None if value is None else rebuild([value], observed, _free_lengths)[0]
         entries.append(replace(entry, name=name, variable=swap(entry.variable), observed=value))
     new = assembled(model, entries)
     for variable in data:
@@ -200,14 +201,15 @@ class _Variables(dict[str, Variable]):
 
 
 def _call(reward: Callable[[Any], Any], model: pm.Model) -> Variable:
-    """Build a reward's expression. An outcome stands for its mean where that is exact."""
+    """Call the user's reward function. An outcome is replaced by its mean, where that is exact."""
     outcomes = {
         rv: pt.tensor(dtype="float64", shape=(None,) * rv.ndim) for rv in model.observed_RVs
     }
     variables = _Variables(model.named_vars)
     for rv, value in outcomes.items():
         variables[rv.name] = value
-        if (data := unwrap(model.rvs_to_values[rv])) in model.data_vars:
+        data = unwrap(model.rvs_to_values[rv])
+        if data in model.data_vars:
             variables[data.name] = value
     try:
         with pm.Model(model=None):  # so that the function cannot add to the user's model
@@ -246,5 +248,6 @@ def _for_any_rows(rv: Variable, model: pm.Model) -> Variable:
     shape = evaluate(model.rvs_to_values[rv]).shape[: rv.ndim - rv.owner.op.ndim_supp]
     if not shape:
         return rv  # the reader refuses it
-    model.add_coord(dim := free_name("rows", [*model.named_vars, *model.coords]), length=shape[0])
+    dim = free_name("rows", [*model.named_vars, *model.coords])
+    model.add_coord(dim, length=shape[0])
     return with_size(rv, (model.dim_lengths[dim], *shape[1:]))

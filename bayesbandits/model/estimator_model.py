@@ -35,8 +35,8 @@ class EstimatorModel:
         It sees the arm's features and then the context, side by side. A Pipeline gets them as a
         DataFrame if each is a single number.
     arms : int, list of labels, DataFrame or dict of columns
-        Labels, or their number, give each arm its own copy of the estimator. A table of numeric
-        features makes the arms share one.
+        With labels, or their number, each arm gets its own copy of the estimator. With a table of
+        numeric features, the arms share one estimator.
     context : dict, optional
         An example context, which gives the names and shapes of its numeric inputs.
     outcomes : sequence of float, optional
@@ -44,7 +44,8 @@ class EstimatorModel:
         regressor, the lowest and highest plausible reward; the default is twice the range seen.
         Each fit gets one made-up row for each of these, so that no arm is written off early.
     warmup : int, default 10
-        The rows that an estimator needs. Until then, arms are judged without their context.
+        The number of rows that an estimator needs before it is fitted. Until then, arms are
+        compared without the context.
     minimize : bool, default False
         Seek the lowest value.
 

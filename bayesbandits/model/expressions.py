@@ -51,7 +51,7 @@ def scalar_op_of(variable: Variable) -> Any:
 
 
 class Substitution:
-    """Copies what depends on the replaced variables, inferring dtypes and shapes anew.
+    """Replaces variables in a graph, and copies what depends on them with new dtypes and shapes.
 
     Expressions that share a node before the substitution share its copy afterwards.
     """
@@ -78,8 +78,10 @@ def apply(node: Apply, inputs: list[Variable]) -> list[Variable]:
         return node.outputs
     pairs = zip(inputs, node.inputs, strict=True)
     widened = (is_integer(old) and new.type.dtype == "float64" for new, old in pairs)
-    if any(widened) and (outputs := _keep_fractions(node, inputs)):
-        return outputs
+    if any(widened):
+        outputs = _keep_fractions(node, inputs)
+        if outputs:
+            return outputs
     if isinstance(node.op, SymbolicRandomVariable):  # its inner graph has fixed each integer's size
         inputs = [
             new.astype(old.dtype) if is_integer(new) and is_integer(old) else new
@@ -91,7 +93,7 @@ def apply(node: Apply, inputs: list[Variable]) -> list[Variable]:
 
 
 def _keep_fractions(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    """Redo an op that fixed an integer dtype when its input, now a float, was an integer."""
+    """Rebuild an op with an integer output, so that it does not truncate a new float input."""
     op = node.op
     if not is_integer(node.outputs[0]):
         return None
@@ -137,7 +139,7 @@ def inline(outputs: Sequence[Variable]) -> list[Variable]:
 
 
 def without_checks(outputs: Sequence[Variable]) -> list[Variable]:
-    """Make invalid parameters give -inf: one bad particle must not stop the whole batch."""
+    """Make invalid parameters give -inf and not raise, so that one bad θ cannot stop a batch."""
 
     def soften(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         if isinstance(node.op, CheckParameterValue) and node.op.can_be_replaced_by_ninf:
@@ -166,7 +168,8 @@ def _conditions(condition: Variable, checked: Variable) -> Iterator[Variable]:
 
 def _bounds_a_sigmoid(condition: Variable) -> bool:
     """Spot 0 <= sigmoid(x) <= 1, which always holds and costs as much as the logp itself."""
-    if not isinstance(comparison := scalar_op_of(condition), GE | LE):
+    comparison = scalar_op_of(condition)
+    if not isinstance(comparison, GE | LE):
         return False
     value, bound = map(unwrap, condition.owner.inputs)
     limit = 0 if isinstance(comparison, GE) else 1
@@ -209,7 +212,10 @@ def rewrite_graph(
 
 @lru_cache(8)
 def _rewriter(include: tuple[str, ...], modules: int) -> Any:
-    """Collecting rewrites can take longer than applying them. Only an import registers more."""
+    """Cache a query of PyTensor's rewrites, which can take longer than applying them.
+
+    Only an import can register more rewrites, so the number of `modules` is part of the key.
+    """
     return optdb.query(RewriteDatabaseQuery(include=include))
 
 

@@ -32,6 +32,7 @@ def outline(graph: ModelGraph) -> dict[str, Any]:
 
 
 def probes(program: Program) -> dict[str, Any]:
+    """Choose the θ and the rows at which a model is evaluated. A file stores them."""
     rows = {n: c.copy() for n, c in program.probe.items() if n not in program.arms.columns}
     for name, field in program.schema.outcomes.items():
         values = _OUTCOMES % field.length if field.length else _OUTCOMES
@@ -43,7 +44,10 @@ def probes(program: Program) -> dict[str, Any]:
 
 @np.errstate(all="ignore")
 def readings(program: Program, probes: dict[str, Any]) -> dict[str, Array]:
-    """Try each probe row at each arm, as far as that is cheap, and sum over the arms."""
+    """Evaluate the reward, likelihoods and priors at the probes, for comparison with a file's.
+
+    Each probe row is tried with each arm, up to a limit on the size, and the arms are summed.
+    """
     graph, arms = program.graph, program.arms
     theta = [probes["theta"][p.name].astype(p.value.dtype) for p in graph.parameters]
     width = PROBE_ROWS * sum(prod(field.shape) for field in graph.fields.values())
@@ -73,18 +77,23 @@ def _prior_terms(program: Program) -> tuple[list[str], Kernel]:
 
 
 def _total(values: Array) -> Array:
-    """Sum the middle axis with unequal weights, so that a swap shows. No term can swamp it."""
+    """Sum the middle axis with unequal weights, so that swapping two arms changes the total.
+
+    The arcsinh keeps one huge term from hiding the others.
+    """
     squashed = np.arcsinh(np.nan_to_num(values.astype(float), nan=-1, posinf=1e9, neginf=-1e9))
     return np.linspace(1, 2, values.shape[1]) @ squashed
 
 
 def digest(program: Program) -> str:
+    """Hash the graph itself. Unlike `readings`, this depends on how the model was written."""
     graph, found = program.graph, sha256()
     outputs = [graph.reward, *graph.potentials.values()]
     outputs += [part.logp for part in (*graph.parameters, *graph.outcomes.values())]  # type: ignore[attr-defined]
     numbers = {variable: number for number, variable in enumerate(ancestors(outputs))}
     for variable in numbers:
-        if node := variable.owner:
+        node = variable.owner
+        if node:
             found.update(f"{node.op}{[numbers[parent] for parent in node.inputs]}".encode())
         elif isinstance(variable, Constant):
             data = variable.data

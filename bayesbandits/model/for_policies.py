@@ -23,8 +23,12 @@ _MEAN = {"Normal": 0, "Bernoulli": 0, "Poisson": 0, "Laplace": 0, "Exponential":
 
 
 def observed_reward(program: Program, quantity: str | None = None) -> Kernel:
-    """Put each outcome in the place of its mean, which turns price × chance into price × sold."""
-    graph, means, seen = program.graph, [], []
+    """Return a row's realised reward, by putting each outcome in the place of its mean.
+
+    For example, price × chance becomes price × sold.
+    """
+    graph = program.graph
+    means, seen = [], []
     if graph.earlier:
         raise Unsuitable(
             "with lags=, an outcome is the work of several choices, so only the posterior tells "
@@ -67,9 +71,13 @@ def reads_theta(program: Program, name: str) -> bool:
 
 
 def greatest_use(program: Program, name: str) -> Kernel | None:
-    """Return the most that a row can use of a budget, if that has a bound. A cost is its own."""
+    """Return the most that a row can use of a budget, or None if no bound is known.
+
+    A cost that depends on no parameter is its own bound.
+    """
     graph = program.graph
-    if (outcome := graph.outcomes.get(name)) is None:
+    outcome = graph.outcomes.get(name)
+    if outcome is None:
         (most,) = program.quantities((name,)).outputs
     elif outcome.family in ("Bernoulli", "Beta"):
         most = pt.constant(1.0)
@@ -99,7 +107,8 @@ def read_theta(program: Program, values: Any) -> Theta:
         value[corner] = field.one(values[p.name])
     points = program.space.pack([value[None] for value in theta])
     lower, upper = program.space.bounds
-    if (outside := np.isnan(points[:, 0]) | (points[:, 0] < lower) | (points[:, 0] > upper)).any():
+    outside = np.isnan(points[:, 0]) | (points[:, 0] < lower) | (points[:, 0] > upper)
+    if outside.any():
         name = str(program.space.names[outside][0])
         raise ValueError(f"{name!r} in theta is outside the support of its prior")
     return theta

@@ -54,8 +54,8 @@ class Parameter:
 class Outcome:
     """An observed variable, with its distribution's parameters and its logp for each row.
 
-    Where the logp is not just that of a PyMC distribution, as when a Potential adds to it, the
-    family is none of PyMC's and there are no `params`. So closed forms decline.
+    Sometimes the logp is not just that of a PyMC distribution, as when a Potential adds to it. Then
+    `family` is not a name of PyMC's and `params` is empty, so no closed form matches the outcome.
     """
 
     name: str
@@ -84,7 +84,7 @@ class Boundary:
 
 @dataclass(frozen=True)
 class ObservedTransform:
-    """What `observed=` computes, from columns of its own. None, if it mixes their rows."""
+    """What `observed=` computes from raw columns. `value` is None if that mixes the rows."""
 
     value: Variable | None
     columns: dict[str, Variable]
@@ -101,14 +101,15 @@ class ModelGraph:
     reward: Variable
     reward_name: str | None
     deterministics: dict[str, Variable]  # those that read no row
-    # The others, which are checked and put through `for_any_rows` only when they are asked for.
+    # The Deterministics with a value for each row. Each is checked, and put through `for_any_rows`,
+    # only when it is asked for.
     row_deterministics: dict[str, Variable]
-    frozen_inputs: dict[str, list[str]]  # for each of those, the constants that it reads by row
+    frozen_inputs: dict[str, list[str]]  # by row Deterministic, the constants it reads by row
     columns: dict[str, Variable]  # inputs and outcomes, rows first
     n_rows: Variable
     fields: dict[str, Field]
     aliases: dict[str, str]  # a pm.Data given as `observed=`, to its outcome
-    constants: dict[str, Any]  # each one's value
+    constants: dict[str, Any]  # the value of each pm.Data that is not an input
     computed_indices: list[ComputedIndex]
     placeholders: Mapping[str, Any]  # only ever used to probe the graph
     dims: dict[str, tuple[str | None, ...]]
@@ -117,7 +118,7 @@ class ModelGraph:
     given: Sequence[Variable] = ()  # discrete parameters that are treated as known
     boundaries: Sequence[Boundary] = ()
     observed_transforms: Mapping[str, ObservedTransform] = field(default_factory=dict)
-    row_potentials: Sequence[str] = ()  # they are within the outcomes' logps
+    row_potentials: Sequence[str] = ()  # Potentials that have been added to an outcome's logp
 
     @property
     def theta(self) -> list[Variable]:

@@ -31,7 +31,10 @@ def _careful(program: Program) -> "CompiledDensity":
 
 
 class CompiledDensity:
-    """A `careful` one is slower, and has a gradient where the chain rule meets 0 × ∞."""
+    """The model's log density, compiled by nutpie.
+
+    With `careful`, it is slower, but its gradient stays finite where the chain rule meets 0 × ∞.
+    """
 
     def __init__(self, program: Program, careful: bool = False) -> None:
         graph, space = program.graph, program.space

@@ -1,4 +1,4 @@
-"""Gives a model's open dimensions their spare slots, and checks that those change nothing."""
+"""Pads a model's open dimensions with spare slots, and checks that the padding changes nothing."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -46,7 +46,8 @@ def read_open_dims(given: Any, graph: ModelGraph) -> Members:
             raise ValueError(f"the coords of the open dimension {dim!r} must not repeat")
         if any(isinstance(label, tuple) for label in members[dim]):
             raise ValueError(f"the coords of the open dimension {dim!r} must not be tuples")
-        if held := [name for name in graph.constants if dim in graph.dims.get(name, ())]:
+        held = [name for name in graph.constants if dim in graph.dims.get(name, ())]
+        if held:
             raise ModelError(
                 f"{dim!r} cannot be open, as a newcomer would have no entry in {listing(held)}. "
                 "Make that an input with a value in each row, or grow it with add_arms()."
@@ -59,13 +60,14 @@ def _spare(dim: str, slot: int) -> str:
 
 
 def with_slots(dim: str, declared: Sequence[Label], members: int) -> list[Label]:
-    """Return the coords with which the model is read. They do not depend on who has joined."""
+    """Return the padded coords to read the model with. Later members' labels are not in them."""
     return [*declared, *(_spare(dim, slot) for slot in range(len(declared), slots_for(members)))]
 
 
 def with_labels(graph: ModelGraph, members: Members, naming: Naming) -> ModelGraph:
     """Make the inputs that index an open dimension, and those with levels, take only labels."""
-    fields, levels, gaps = dict(graph.fields), naming.levels, naming.gaps
+    fields = dict(graph.fields)
+    levels, gaps = naming.levels, naming.gaps
     for name in levels.keys() & fields.keys():
         length = max(levels[name].values()) + 1
         fields[name] = replace(fields[name], codes=levels[name], length=length, labelled=True)
@@ -73,7 +75,8 @@ def with_labels(graph: ModelGraph, members: Members, naming: Naming) -> ModelGra
         fields[name] = replace(fields[name], gap=gaps[name])
     for dim, labels in members.items():
         codes = dict(zip(labels, range(len(labels)), strict=True))
-        if not (indices := [f for f in graph.fields.values() if _indexes(f, dim, graph)]):
+        indices = [f for f in graph.fields.values() if _indexes(f, dim, graph)]
+        if not indices:
             raise ModelError(
                 f"{dim!r} cannot be open, as no input indexes it alone. Index it directly, as in "
                 f"level[store], and give dims={dim!r} to every array that the input indexes."
@@ -91,7 +94,11 @@ def _indexes(index: Field, dim: str, graph: ModelGraph) -> bool:
 
 
 def _prior_term(parameter: Parameter, declared: ModelGraph) -> Variable:
-    """A process has one logp for all its days. Its slope on the first day stands for that."""
+    """Return a term of a prior that can be compared between the padded and declared models.
+
+    A random walk or AR process has one logp for all its days, which padding always changes. So the
+    gradient of that logp on the first day is compared instead.
+    """
     axis = time_axis(parameter)
     if axis is None:
         return parameter.logp

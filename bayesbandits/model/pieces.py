@@ -1,4 +1,8 @@
-"""Splits a maximum or a minimum into its terms, as a search cannot follow a limit round a kink."""
+"""Splits a constrained maximum or minimum into its terms.
+
+max(a, b) <= c is the same as a <= c and b <= c. A gradient search can follow those two smooth
+constraints, but gets stuck at the kink of the maximum.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -17,13 +21,17 @@ SUFFIXES = {1: "::below", -1: "::above"}
 
 
 def smooth_name(program: "Program", name: str, side: int) -> str:
-    """`side` is 1 for a quantity that has only an upper limit, -1 for a lower, and else 0."""
+    """Return the name that asks for a quantity's terms, or its own name if it does not split.
+
+    `side` is 1 for a quantity with only an upper limit, -1 with only a lower limit, and otherwise
+    0.
+    """
     (quantity,) = program.quantities((name,)).outputs
     return name + SUFFIXES[side] if side and _terms(quantity, side) != [quantity] else name
 
 
 def pieces(quantity: Variable, side: int) -> Variable:
-    """Return the terms by row. They are all within a limit just when the quantity is."""
+    """Return the terms by row. All of them are within a limit exactly when the quantity is."""
     terms = [
         term + pt.zeros_like(quantity) if term.ndim < 2 else term for term in _terms(quantity, side)
     ]
@@ -44,6 +52,7 @@ def _terms(quantity: Variable, side: int) -> list[Variable]:
     if isinstance(scalar_op_of(inner), extreme) and inner.ndim == 1:
         return [term for part in inner.owner.inputs for term in _terms(part, side)]
     if isinstance(scalar_op_of(inner), ps.Neg):
-        terms = _terms(negated := inner.owner.inputs[0], -side)
+        negated = inner.owner.inputs[0]
+        terms = _terms(negated, -side)
         return [quantity] if terms == [negated] else [-term for term in terms]
     return [quantity]

@@ -74,7 +74,11 @@ def _convert(kernel: Kernel, columns: Columns, n: int) -> Array:
 
 
 class Program(Model):
-    """Bandits share one program. It holds no state of theirs, only what is derived on demand."""
+    """A reward model's array functions.
+
+    Several bandits may share one program. So it holds no bandit's state, and only caches what is
+    derived from the model.
+    """
 
     has_posterior = True
 
@@ -139,7 +143,8 @@ class Program(Model):
         for name in names:
             if not isinstance(name, str | None):
                 raise ValueError(f"a quantity's name must be text, not {name!r}")
-        if (kernel := self._quantities.get(names)) is None:
+        kernel = self._quantities.get(names)
+        if kernel is None:
             outputs = [self.graph.kept_up(self._quantity(name)) for name in names]
             kernel = self._quantities[names] = self.kernel(outputs)
         return kernel
@@ -177,7 +182,8 @@ class Program(Model):
                 f"{name!r} is not a pm.Deterministic with a value for each row, nor an outcome. "
                 f"The model's are: {known}."
             )
-        elif frozen := graph.frozen_inputs[name]:
+        elif graph.frozen_inputs[name]:
+            frozen = graph.frozen_inputs[name]
             raise ModelError(
                 f"{name!r} reads {listing(frozen)} row by row, but no outcome or reward does, so "
                 "that is a constant of the model and holds only its placeholder. If it has one "
@@ -186,7 +192,8 @@ class Program(Model):
         else:
             written = graph.row_deterministics[name]
         (expression,) = for_any_rows([written], graph.columns, graph.n_rows)
-        if outcomes := [read for read in graph.reads([expression]) if read in graph.outcomes]:
+        outcomes = [read for read in graph.reads([expression]) if read in graph.outcomes]
+        if outcomes:
             raise ModelError(
                 f"{name!r} reads the outcome {listing(outcomes)}, which is unknown when an arm is "
                 "chosen. Use its expected value."
@@ -213,20 +220,22 @@ class Program(Model):
             likelihood.compile(self.probe_theta, self.probe)
 
     def derive[T](self, build: Callable[..., T], *given: Hashable) -> T:
-        """Return `build(self, *given)`, worked out once for all the bandits that share this."""
-        if (key := (build, *given) if given else build) not in self._derived:
+        """Return `build(self, *given)`. The result, or an `Unsuitable` error, is cached."""
+        key = (build, *given) if given else build
+        if key not in self._derived:
             try:
                 self._derived[key] = build(self, *given)
             except Unsuitable as reason:
                 self._derived[key] = Unsuitable(*reason.args)
-        if type(found := self._derived[key]) is Unsuitable:
+        found = self._derived[key]
+        if type(found) is Unsuitable:
             raise Unsuitable(*found.args)
         return found
 
     def check_indices(
         self, columns: Columns, n: int, name_row: Callable[[int], str] | None = None
     ) -> None:
-        """Refuse rows that the model cannot place: beyond an HSGP's boundary, or an axis."""
+        """Refuse rows that lie outside an HSGP's boundary, or index past the end of an axis."""
         self._boxes.check_rows(columns, n, name_row)
         self._check_computed_indices(columns, n, name_row)
 
@@ -239,11 +248,12 @@ class Program(Model):
     def _check_computed_indices(
         self, columns: Columns, n: int, name_row: Callable[[int], str] | None = None
     ) -> None:
-        """NumPy might wrap around an index that is out of range."""
+        """Refuse an index that is out of range, as NumPy would silently wrap a negative one."""
         for kernel, length, reads in self._indices:
             if all(name in columns for name in reads):
                 (index,) = kernel.one((), columns, n)
-                if (outside := (index < 0) | (index >= length)).any():
+                outside = (index < 0) | (index >= length)
+                if outside.any():
                     where = f" in {name_row(np.argwhere(outside)[0, 0])}" if name_row else ""
                     raise ValueError(
                         f"the model computes the index {index[outside].flat[0]} from "
@@ -303,7 +313,7 @@ class Program(Model):
     def impossible_rows(self, batch: Batch) -> Array:
         """Find the rows that have zero likelihood under many θ, from the prior and beyond."""
         likelihood, suspects = self.likelihoods[batch.outcome], np.arange(len(batch))
-        for theta in self._witnesses():
+        for theta in self._trial_thetas():
             # A large batch usually fails for one reason, and a few rows show it.
             suspects = suspects[: 2**23 // len(theta[0])]
             blocks = likelihood.blocks(theta, batch.take(suspects))
@@ -312,12 +322,14 @@ class Program(Model):
                 break
         return suspects
 
-    def _witnesses(self) -> Iterator[Theta]:
+    def _trial_thetas(self) -> Iterator[Theta]:
+        """Yield batches of θ: the probe's, the prior's, and then some wider than the prior."""
         yield self.probe_theta
         rng, size = np.random.default_rng(0), max(8, min(4096, 2**22 // self.theta_size))
         draws = self.forward.draw(min(size, 256), rng)
         yield draws.theta
         reference = Reference(self.space, self.space.pack(draws.theta, draws.unconstrained), WIDER)
         theta, log_prior, _ = self.space.unpack(reference.draw(size, rng))
-        if (allowed := np.isfinite(log_prior)).any():
+        allowed = np.isfinite(log_prior)
+        if allowed.any():
             yield [values[allowed] for values in theta]

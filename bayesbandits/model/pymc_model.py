@@ -1,4 +1,4 @@
-"""A program, with what a changing experiment and the classical policies ask of it."""
+"""A `Program` that can grow new arms and members, and that the classical policies can query."""
 
 from collections.abc import Callable, Iterable
 from copy import copy
@@ -57,7 +57,8 @@ class PyMCModel(Program):
                 f"lags={lags}, but no outcome or reward reads an earlier row. Write the carry-over "
                 "in the model, from the pm.Data that the arms set, or leave out lags=."
             )
-        # Not in the constructor, through which the arms that a file has added come back.
+        # This check is not in the constructor, which also restores the arms that a saved file has
+        # added. Such a file must still open.
         Boxes(program.graph).check_arms(program.arms.covering().columns)
         return program
 
@@ -73,7 +74,8 @@ class PyMCModel(Program):
     ) -> Self:
         named = [name for name in arms if isinstance(name, str)] if is_table(arms) else []
         graph, source = read_model(model, reward, named, lags), SourceModel(model, lags)
-        if not (members := read_open_dims(open_dims, graph)):
+        members = read_open_dims(open_dims, graph)
+        if not members:
             return cls(with_labels(graph, {}, naming), arms, source, naming)
         naming = replace(naming, declared=members)
 
@@ -84,7 +86,8 @@ class PyMCModel(Program):
 
         larger, open_graph = padded(members)
         indices = [field for field in open_graph.fields.values() if field.open_dim]
-        if new := find_newcomers(indices, [arms]):
+        new = find_newcomers(indices, [arms])
+        if new:
             larger, open_graph = padded({d: [*m, *new.get(d, ())] for d, m in members.items()})
         program = cls(open_graph, arms, larger, naming)
         refuse_coupled_members(graph, program, open_dims)
@@ -97,6 +100,7 @@ class PyMCModel(Program):
         return self._source.copy()
 
     def reading(self, names: Iterable[str]) -> Self:
+        """Return a model in which the constants that these quantities read by row become inputs."""
         graph = self.graph
         wanted = {read for name in names for read in graph.frozen_inputs.get(name, [name])}
         key = frozenset(wanted & graph.constants.keys())
@@ -179,7 +183,8 @@ class PyMCModel(Program):
         if labels and dim and dim not in coords:
             new = [label for label in labels if label not in self.graph.coords[dim]]
             coords = coords | {dim: new} if new else coords
-        if named := [d for d in coords if d in self._members]:
+        named = [d for d in coords if d in self._members]
+        if named:
             raise ValueError(
                 f"{listing(named)} is open, so it needs no coords: just use the labels"
             )
@@ -214,7 +219,8 @@ class PyMCModel(Program):
         if coords or data:
             # One call of add_arms comes here several times, and reading a model is slow.
             key = repr(coords), {name: values.tobytes() for name, values in data.items()}
-            if (last := self._last_resized) is None or last[0] != key:
+            last = self._last_resized
+            if last is None or last[0] != key:
                 last = (
                     key,
                     self._source.resized(self.graph.reward_name, coords, data, self.graph.inputs),
@@ -238,16 +244,19 @@ class PyMCModel(Program):
                 raise
             raise cannot_grow(error) from error
         if source is self._source:
-            new.likelihoods = self.likelihoods  # with whatever is compiled
+            new.likelihoods = self.likelihoods  # keep the kernels that are already compiled
         return new
 
     def in_spare_slots(self, newcomers: Members) -> Self:
+        """Return a copy with new members in its spare slots, without reading the model again."""
         members = dict(self._members)
         for dim, labels in newcomers.items():
-            if len(labels) > (spare := slots_for(len(members[dim])) - len(members[dim])):
+            spare = slots_for(len(members[dim])) - len(members[dim])
+            if len(labels) > spare:
                 raise ValueError(
-                    f"{listing(labels)} are all new to {dim!r}, and a look at the bandit has room "
-                    f"for only {spare} just now. Take fewer at a time, or select with them first."
+                    f"{listing(labels)} are all new to {dim!r}, and a call that only reads the "
+                    f"bandit has room for only {spare} just now. Take fewer at a time, or select "
+                    "with them first."
                 )
             members[dim] = [*members[dim], *labels]
         return self._relabelled(with_labels(self.graph, members, self._naming))

@@ -24,7 +24,7 @@ from bayesbandits.model.program import Program
 
 
 def _location_and_precision(parameter: Parameter) -> tuple[Variable, Variable] | None:
-    """Approximate a prior on PyMC's transformed scale."""
+    """Approximate a prior by a Normal on PyMC's transformed scale, if its family is known."""
     transform = getattr(parameter.transform, "name", None)
     match parameter.family, transform, parameter.params:
         case ("Normal" | "Laplace" | "Cauchy" | "Logistic", None, [m, s]) | (
@@ -64,19 +64,18 @@ class Recentring:
                 forward[i] = pt.linalg.solve_triangular(root, old[i] - m, lower=True, b_ndim=1)
                 value = m + (root @ new[i][..., None])[..., 0]
                 stretch = pt.log(pt.diagonal(root, axis1=-2, axis2=-1))
-            elif prior := _location_and_precision(parameter):
+            else:
+                prior = _location_and_precision(parameter)
+                if prior is None:
+                    continue
                 m, precision = (natural(part).astype("float64") for part in prior)
                 h, shift = self._fit[f"h{i}"], self._fit[f"shift{i}"] = old[i].type(), old[i].type()
                 locations[i], precisions[i] = (pt.broadcast_to(v, h.shape) for v in (m, precision))
                 variance = 1 / (precision + h)
                 centre, sd = m + (shift - h * m) * variance, pt.sqrt(variance)
-                forward[i], value, stretch = (
-                    (old[i] - centre) / sd,
-                    centre + sd * new[i],
-                    pt.log(sd),
-                )
-            else:
-                continue
+                forward[i] = (old[i] - centre) / sd
+                value = centre + sd * new[i]
+                stretch = pt.log(sd)
             parents = Substitution(backward)
             log_jacobian += parents(pt.broadcast_to(stretch, new[i].shape).sum())
             backward[old[i]] = pt.specify_shape(parents(value), old[i].type.shape)
@@ -129,7 +128,10 @@ class Recentring:
     def gradient(
         self, recentred: Array, gradient: Array, fit: Columns, jacobian: float = 1.0
     ) -> Array:
-        """Carry a gradient at the points over to the recentred ones, with the Jacobian's."""
+        """Convert a gradient to recentred coordinates.
+
+        The gradient of the log Jacobian is added, times `jacobian`.
+        """
         incoming = [piece.astype(float, copy=False) for piece in self._space.split(gradient)]
         pieces = [*self._space.split(recentred), *incoming]
         return self._space.join(

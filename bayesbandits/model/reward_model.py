@@ -29,9 +29,10 @@ class RewardModel:
         Any model whose rows are independent given its parameters, with each per-row input in a
         `pm.Data` or in `inputs`. A Bambi model's inputs are the columns that its formula reads.
     arms : pandas.DataFrame or dict
-        One row per arm, with columns named after inputs. The other inputs are the context. Labels
-        are a DataFrame's index, unless it is the default one; else the values of a lone 1-D
-        column; else 0, 1, 2, ... In a dict, an `Interval` or a `Simplex` may take a column's place.
+        One row per arm, with columns named after inputs. The other inputs are the context. The
+        arms' labels are the DataFrame's index, if you set one. Otherwise they are the values of the
+        only column, if there is just one and it is 1-D, and failing that 0, 1, 2, ... In a dict,
+        an `Interval` or a `Simplex` may take a column's place.
     reward : str or function, optional
         Each row's *expected* reward: the name of a `pm.Deterministic`, or a function of a dict of
         the model's inputs and named variables, such as ``lambda v: v["price"] * v["p"]``. The
@@ -42,15 +43,16 @@ class RewardModel:
         Names for the plain arrays that the model was built on, which then act as `pm.Data`. They
         are found by their values.
     open_dims : list of str, optional
-        Dimensions that take new labels. A label not yet in one is a new member of the population,
-        and is learned from then on. Elsewhere a new label is refused, as it may be a typo.
+        Dimensions that take new labels. A new label there becomes a new member of the population,
+        and is learned from then on. Other dimensions refuse a new label, as it may be a typo.
         For a Bambi model, name the grouping columns. If the prior along a dimension is a random
         walk, an AR process or a cumulative sum, its labels are whole numbers or dates, and a later
         one continues the process, gaps included.
     lags : int, default 0
-        Rows are consecutive periods, and a row may read the inputs of this many before it, as
-        adstock does. The bandit supplies those from its history, with zeros before its first row.
-        A choice's reward is what it would earn each period if it were kept up.
+        How many earlier rows a row may read the inputs of, as adstock does. Rows are then
+        consecutive periods. The bandit supplies the earlier inputs from its history, with zeros
+        before its first row. A choice's reward is what it would earn each period if it were made
+        in every period.
 
     Raises
     ------
@@ -59,12 +61,15 @@ class RewardModel:
 
     Notes
     -----
-    The default reward is in closed form for most families, with zero-inflated, hurdle and mixture
-    ones. A Student-t gives its centre, whatever `nu`, and an ordered outcome its mean category,
-    counted from 0. Censored or truncated counts are summed, for fixed bounds up to 1,000. A
-    censored or truncated Normal, LogNormal or Pareto has a closed form, and others use quadrature
-    if PyMC has the `icdf`. That omits the last 1e-11 of a tail, so an open tail with a fixed power
-    under 1.5 needs `reward`.
+    The default reward is in closed form for most families, including zero-inflated, hurdle and
+    mixture distributions. For a Student-t it is the centre, whatever `nu` is. For an ordered
+    outcome it is the mean category, counted from 0.
+
+    The mean of a censored or truncated count is found by summing, which needs fixed bounds of at
+    most 1,000. A censored or truncated Normal, LogNormal or Pareto has a closed form. Other
+    families use quadrature, if PyMC has their `icdf`. Quadrature omits the last 1e-11 of a tail's
+    probability, so pass `reward` for an unbounded tail whose index, such as `nu`, is fixed below
+    1.5.
 
     Examples
     --------
@@ -179,8 +184,9 @@ class RewardModel:
             return f"{name} {list(shape)}" if shape else name
 
         reward = graph.reward_name or f"the mean of {next(iter(graph.outcomes))}"
+        labels = [listing(arms.labels)] if arms.fixed else []
         lines = {
-            "arms": [listing(arms.labels)] * bool(arms.fixed) + list(map(repr, parts.values())),
+            "arms": labels + list(map(repr, parts.values())),
             "arm inputs": [shaped(name) for name in arms.columns],
             "context": [
                 shaped(name) for name in self._model.schema.inputs if name not in arms.columns
@@ -193,7 +199,8 @@ class RewardModel:
             "constants": list(graph.constants),
             "potentials": list(dict.fromkeys([*graph.potentials, *graph.row_potentials])),
         }
-        if indices := self._model.open_inputs:
+        indices = self._model.open_inputs
+        if indices:
             lines["open"] = [field.name for field in indices]
         if graph.earlier:
             lines["lags"] = [f"{f.shape[0]} of {f.earlier_of}" for f in graph.earlier.values()]
@@ -212,11 +219,11 @@ def _is_bambi(model: Any) -> bool:
 
 
 def as_reward_model(model: Any) -> RewardModel:
-    """Accept also a PyMC model whose arms are a dimension "arm", as the builders declare it."""
+    """Return a RewardModel as it is, or wrap a PyMC model that is laid out like a builder's."""
     if isinstance(model, RewardModel):
         return model
     if not isinstance(model, pm.Model):
-        wrap = ". Wrap it: RewardModel(model, arms)." * _is_bambi(model)
+        wrap = ". Wrap it: RewardModel(model, arms)." if _is_bambi(model) else ""
         raise ValueError(f"expected a RewardModel, not {type(model).__name__}{wrap}")
     if model.coords.get("arm") is None or "arm_index" not in model.named_vars:
         raise ModelError(

@@ -1,6 +1,7 @@
 """Tells whether two models put the same raw outcome on different scales, as y and log(y) do.
 
-A history holds each outcome after its model's transform, so the other model would misread it.
+A history holds each outcome after the transform in its model's `observed=`. A model with another
+transform would misread those values.
 """
 
 from typing import Any
@@ -12,10 +13,10 @@ from bayesbandits.data.schema import Schema
 from bayesbandits.data.types import Array
 from bayesbandits.errors import ModelError, listing
 
-# By outcome, the raw columns that it is made from, and what it makes of `_PROBE`.
+# For each outcome, the raw columns that it is computed from, and its transform of `_PROBE`.
 type Scales = dict[str, dict[str, Any]]
 
-_PROBE = np.array([1.0, 2, 3, 5, 8])  # users' files rely on these
+_PROBE = np.array([1.0, 2, 3, 5, 8])  # never change these: users' files hold their transforms
 
 
 @np.errstate(all="ignore")
@@ -52,7 +53,7 @@ def refuse_other_scale(
         pairs = list(zip(given, wanted, strict=True))
     for old, new in ((given[one], wanted[other]) for one, other in pairs):
         raw = [name for name in old["raw"] if name in new["raw"]]
-        known = old["values"] and new["values"]  # not so for a transform that mixes the rows
+        known = old["values"] and new["values"]  # empty if a transform mixes the rows
         if raw and known and not np.allclose(old["values"], new["values"], equal_nan=True):
             raise ModelError(
                 f"the model takes {listing(raw)} on another scale than {source} has it. {remedy}"

@@ -54,9 +54,10 @@ def tabular_model(arms: int | Iterable[Label], contexts: Any) -> RewardModel:
     Notes
     -----
     The likelihood is Normal, also for rewards of 0 or 1. A number beyond the range of `contexts`
-    counts as that range's end. The few hundred most frequent levels get effects of their own. The
-    rarer levels of a column share one, and so does a level that `contexts` lacks, which the history
-    records as "(other)". To open a saved bandit, build the model from the same `contexts`.
+    counts as that range's end. The few hundred most frequent levels get effects of their own. A
+    column's rarer levels share one effect with any level that `contexts` lacks. The history records
+    such an unseen level as "(other)". To open a saved bandit, build the model from the same
+    `contexts`.
 
     Examples
     --------
@@ -87,9 +88,8 @@ def tabular_model(arms: int | Iterable[Label], contexts: Any) -> RewardModel:
         basis = basis_of(
             numbers, categories, min(max(landmarks, _FEWEST_LANDMARKS), _MOST_LANDMARKS)
         )
-        for (
-            variable
-        ) in data.values():  # the typical rows have placed the basis, and one is enough now
+        # The basis is fitted, so the inputs now need only one row as a placeholder.
+        for variable in data.values():
             variable.set_value(variable.get_value()[:1])
         model.add_coords({BLOCKS: basis.blocks, _FUNCTIONS: range(len(basis.block_of))})
         block_sd = pm.Data(BLOCK_SD, basis.sds, dims=BLOCKS)
@@ -112,14 +112,17 @@ def _read(contexts: Any) -> pd.DataFrame:
         raise ValueError("the contexts must have some rows and some columns")
     if len(table.columns) > _MOST_COLUMNS:
         raise ValueError(f"the contexts have over {_MOST_COLUMNS:,} columns. Use linear_model().")
-    if odd := [name for name in table if not isinstance(name, str)]:
+    odd = [name for name in table if not isinstance(name, str)]
+    if odd:
         raise ValueError(f"name the columns {listing(odd)} with text: contexts.rename(columns=str)")
-    if taken := [name for name in table if name in _TAKEN]:
+    taken = [name for name in table if name in _TAKEN]
+    if taken:
         raise ValueError(
             f"the contexts have a column {listing(taken)}, which is a name that the model needs. "
             "Leave out the arms and the outcomes, and rename any other column."
         )
-    if times := list(table.select_dtypes(["datetime", "datetimetz", "timedelta"])):
+    times = list(table.select_dtypes(["datetime", "datetimetz", "timedelta"]))
+    if times:
         raise ValueError(
             f"{listing(times)} holds times. Give what matters about them, such as the hour, the "
             "weekday or a number of days."

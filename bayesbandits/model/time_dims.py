@@ -1,4 +1,4 @@
-"""Tells which open dimensions are ones of time, and checks that their processes can go on."""
+"""Finds the open dimensions that stand for time, and checks that their priors can be extended."""
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
@@ -64,7 +64,10 @@ def read_steps(declared: ModelGraph, padded: Program, members: Members) -> dict[
 
 @np.errstate(all="ignore")
 def _is_ordered(dim: str, declared: ModelGraph, padded: Program) -> bool:
-    """Shuffle the members, all but the first, which may be a reference for the others."""
+    """Tell whether the order of a dimension's members matters, by permuting them.
+
+    The first member stays in place, as it may be a reference level for the others.
+    """
     graph, theta = padded.graph, next(each(padded.probe_theta))
     indices = [field for field in graph.fields.values() if field.open_dim == dim]
     slots = indices[0].length or 0

@@ -1,8 +1,11 @@
 """Recognises a latent Gaussian model whose weights are mostly linked only to their neighbours.
 
-Those weights form a *chain* along one dimension: the days of a process, or the levels of a long
-index. The other weights are its *border*, and but for those the posterior precision is banded.
-A cumulative sum is written in its path, and not in its steps, so that a row reads only its own day.
+Those weights form a *chain* along one dimension, such as the days of a random walk or the levels of
+a long index. A position along the chain is called a *day* in either case. The other weights are the
+*border*. The posterior precision is banded, except for the border's rows and columns.
+
+A cumulative sum is parameterised by its path and not by its steps, so that a row reads only the
+weights of its own day.
 """
 
 from dataclasses import dataclass
@@ -42,11 +45,11 @@ from bayesbandits.model.time_dims import PROCESSES, has_time, time_axis
 BORDER = -1
 _MOST_IN_THE_BORDER, _MOST_IN_A_DAY = 1000, 400
 _MOST_DIFFERENCES = 2  # a cumulative sum of a cumulative sum is a smooth trend
-_DAYS_IN_A_ROW = 3  # a row may read the coefficients of this many days in a row
+_DAYS_IN_A_ROW = 3  # a row may read the coefficients of this many consecutive days
 
 
 class _ProcessWhitener(Whitener):
-    """It leaves a random walk or an AR process as it is, since that has a sparse precision."""
+    """Leaves a random walk or an AR process unwhitened, as its precision is already sparse."""
 
     def _colour_field(self, parameter: Parameter, z: Variable) -> Variable:
         others = [weight for weight in self.weights if weight is not parameter.value]
@@ -103,7 +106,8 @@ class ChainForm(LatentForm):
         self._read_prior(graph, trial)
         self._probe_rows(graph, found, predictors)
         self.reward = _reward(graph, predictors)
-        self.noise_size, border = self.size, int((self.days == BORDER).sum())
+        self.noise_size = self.size
+        border = int((self.days == BORDER).sum())
         self.value_size = 2 * self.size * (border + 16)
         self.is_fixed = is_fixed
         matrices = map(self.values_pattern.matrix, self.values(self._trials))
@@ -152,15 +156,14 @@ class ChainForm(LatentForm):
             classes = _classes(self.days, 2 * _DAYS_IN_A_ROW - 1)
             pattern = Pattern.find(lambda probes: _at(kernel, probes, trial)[0], classes)  # noqa: B023
             if pattern:
-                self.values_pattern, self._values = (
-                    pattern,
-                    _probed(outputs[0], flat, pattern, graph),
-                )
+                self.values_pattern = pattern
+                self._values = _probed(outputs[0], flat, pattern, graph)
                 return
         raise Unsuitable("a weight of the longest dimension reaches far along it")
 
     def _read_prior(self, graph: ModelGraph, trial: Theta) -> None:
-        (flat, pieces), terms, reach = self._pieces(), [], 1
+        flat, pieces = self._pieces()
+        terms, reach = [], 1
         for parameter, z, order in zip(
             graph.parameters, pieces.values(), self._orders, strict=True
         ):
@@ -182,11 +185,13 @@ class ChainForm(LatentForm):
         self.prior_pattern, self._slopes = pattern, _probed(slopes, flat, pattern, graph)
         self._at_zero = Kernel(rebuild([total], {flat: pt.zeros(self.size)}), graph.given)
         linked = pattern.inputs < self.size
-        # Whether the days come in order, so that the rows keep to the latest few.
+        # Whether the prior links neighbouring days. If so, the days come in order, and new rows
+        # read only the latest few.
         self.is_ordered = bool(
             (self.days[pattern.inputs[linked]] != self.days[pattern.outputs[linked]]).any()
         )
-        z, other = np.random.default_rng(0).standard_normal(self.size), [v[1] for v in self._trials]
+        z = np.random.default_rng(0).standard_normal(self.size)
+        other = [v[1] for v in self._trials]
         entries, constant = (part[1] for part in self.precisions(self._trials))
         claimed = -(z @ (pattern.matrix(entries) @ np.append(z, 2)) + constant) / 2
         if not np.isclose(claimed, _at(log_prior, z[None], other)[1].item(), 1e-8):
@@ -195,7 +200,12 @@ class ChainForm(LatentForm):
     def _probe_rows(
         self, graph: ModelGraph, found: Coefficients, predictors: dict[str, Variable]
     ) -> None:
-        """A row reads at most one coefficient of each class. A second probe tells which."""
+        """Prepare the probes from which `design` reads a row's slopes.
+
+        The coefficients are put in classes, such that a row reads at most one of each class. One
+        probe gives the row's slope on a class, and a second tells which coefficient that slope
+        belongs to.
+        """
         pattern, beyond = self.values_pattern, len(self.days)
         days = np.append(self.days, BORDER)[pattern.inputs]
         # The first and last days whose weights each coefficient reads.
@@ -217,25 +227,25 @@ class ChainForm(LatentForm):
         }
 
     def prior(self, hyper: Theta) -> ChainPrior:
-        """The prior's matrices are large, so they are worked out when they are needed."""
+        """Return the prior without its matrices, which are large and are computed when needed."""
         count = len(hyper[0])
         caches: list[Any] = [{}] * count if self.is_fixed else [{} for _ in range(count)]
         return ChainPrior(caches, self._sds(hyper), hyper)
 
     def values(self, hyper: Theta) -> Array:
-        """Return, by value, the entries of the map from [weights, 1] to [coefficients, 1]."""
+        """Return the entries of the map from [weights, 1] to [coefficients, 1], by `hyper`."""
         return self.values_pattern.entries(self._values.batch(hyper)[0])
 
     def precisions(self, hyper: Theta) -> tuple[Array, Array]:
-        """Return, by value, the Q for which the log prior is -[weights, 1]' Q [weights, 1] / 2.
+        """Return the matrix Q in log prior = -[weights, 1]' Q [weights, 1] / 2, for each `hyper`.
 
-        That is the entries of its rows for the weights, and then its last diagonal entry.
+        Q comes in two parts: the entries in its rows for the weights, and its last diagonal entry.
         """
         slopes = self.prior_pattern.entries(self._slopes.batch(hyper)[0])
         return -slopes, -2 * self._at_zero.batch(hyper)[0]
 
     def design(self, outcome: str, columns: Columns, n: int) -> tuple[Array, Array]:
-        """Only the slopes that are not zero are listed. A row with few has zeros at the end."""
+        """List only each row's nonzero slopes. Rows that have fewer are padded with zeros."""
         probed = linear.probed_slopes(self._predictors[outcome], self._probes, columns, n)
         count, shared = len(self._only_members), self._shared_classes
         rows, classes = probed[:count].T.nonzero()
@@ -287,7 +297,7 @@ def _require_few(days: Array) -> None:
 
 
 def _classes(days: Array, period: int) -> Array:
-    """Put together the elements that have the same place in days that lie a period apart."""
+    """Give one class to the elements at the same position in days that are `period` apart."""
     order = days.argsort(kind="stable")
     places = np.empty(len(days), int)
     places[order] = np.arange(len(days)) - days[order].searchsorted(days[order])

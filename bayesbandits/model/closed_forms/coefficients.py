@@ -23,8 +23,8 @@ from bayesbandits.model.graph import ModelGraph
 from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.kernels.rewrites import simplify
 
-# A slope is read off as the change over this step. Over a step of 1, rounding would swamp that of
-# an input such as (timestamp - 1.7e12) / 3.6e6.
+# A slope is computed as a finite difference over this step, which is exact for an affine function.
+# With a step of 1, rounding would swamp the slope of an input such as (timestamp - 1.7e12) / 3.6e6.
 STEP = 2.0**70
 SHARED = -1
 _NUMBERS_AT_ONCE = 2**21
@@ -89,7 +89,10 @@ def flatten(expressions: Sequence[Variable]) -> Variable:
 
 
 class Coefficients:
-    """`predictors` are affine in `leaves`, and read no parameter. `values` gives the leaves.
+    """Some predictors, rewritten as affine functions of coefficients.
+
+    `leaves` are the variables that stand for the coefficients. `predictors` are affine in the
+    leaves, and read no parameter. `values` computes the coefficients from the parameters.
 
     The graph's parameters are the weights, and its `given` values are the hyperparameters.
     """
@@ -135,11 +138,11 @@ class Coefficients:
     def _factors(self, rng: np.random.Generator) -> Variable:
         """Find the factor by which the scales multiply each coefficient's slopes, in every row.
 
-        The scales take unrelated values here, and not those that some hyperparameters give them.
-        A table such as (levels > threshold) can be the same at all the thresholds that are tried.
+        The scales take random values here, and not values computed from trial hyperparameters. A
+        scale such as (levels > threshold) could be the same at every threshold that is tried.
         """
         scales = list(self._fixed)
-        summed = self._summed_slopes(self._by_row, _unrelated(self._by_row.type.shape))
+        summed = self._summed_slopes(self._by_row, _random_weights(self._by_row.type.shape))
         (before,) = Kernel(rebuild([summed], self._fixed), []).one(())
         factors = (summed + (before == 0)) / (before + (before == 0))
 
@@ -165,25 +168,27 @@ class Coefficients:
         (by_row,) = rebuild([self._by_row], self._fixed)
         count, n = self._by_row.type.shape
         weights = pt.tensor(dtype="float64", shape=(n,))
-        kernel = Kernel([self._summed_slopes(by_row, _unrelated((count, 1)) * weights)], [weights])
+        kernel = Kernel(
+            [self._summed_slopes(by_row, _random_weights((count, 1)) * weights)], [weights]
+        )
         return {name: find_owners(kernel, self._groups[name]) for name in columns}
 
 
 @np.errstate(all="ignore")
 def find_owners(pull_back: Kernel, groups: Array, given: Theta = ()) -> Array:
-    """Find the one group whose outputs each input of a linear map reaches.
+    """For each input of a linear map, find the one group of outputs that it reaches, or SHARED.
 
-    `pull_back` is the map's transpose. With unrelated weights on the outputs, an input's mean
-    group is a whole number only if it reaches one group.
+    `pull_back` is the map's transpose. With random weights on the outputs, the weighted mean of the
+    groups that an input reaches is a whole number only if it reaches just one group.
     """
-    weights, marks = _unrelated(len(groups)), np.where(groups == SHARED, -np.pi * 1e3, groups)
+    weights, marks = _random_weights(len(groups)), np.where(groups == SHARED, -np.pi * 1e3, groups)
     (total,), (marked,) = (pull_back.one([w, *given]) for w in (weights, weights * marks))
     mean = marked / total
     alone = (np.abs(mean - mean.round()) < 1e-7) & (mean > -0.5) & (mean < groups.max() + 0.5)
     return np.where(alone, mean.round(), SHARED).astype(int)
 
 
-def _unrelated(size: int | tuple[int, ...]) -> Array:
+def _random_weights(size: int | tuple[int, ...]) -> Array:
     return np.random.default_rng(0).uniform(1, 2, size)
 
 
@@ -192,7 +197,7 @@ def _generic(variables: list[Variable], rng: np.random.Generator) -> dict[Variab
 
 
 def _look_up_by_level(predictors: list[Variable], graph: ModelGraph) -> list[Variable]:
-    """Turn exp(log_scale[g]) into exp(log_scale)[g], in which the rows meet only a table."""
+    """Turn exp(log_scale[g]) into exp(log_scale)[g], so that the rows only index a table."""
     tables, levels = {}, index_columns(graph)
 
     def parents(variable: Variable) -> list[Variable]:

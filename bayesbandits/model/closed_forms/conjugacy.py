@@ -1,4 +1,4 @@
-"""Recognises models in which each row informs one cell of a conjugate prior."""
+"""Recognises conjugate models, in which each row updates one element, or *cell*, of a prior."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -151,10 +151,8 @@ def _link(
     if outcome.family not in _PAIRS:
         raise Unsuitable(f"{name!r} has a {outcome.family} likelihood")
     prior_family, position = _PAIRS[outcome.family]
-    learned, known = (
-        outcome.params[position],
-        outcome.params[:position] + outcome.params[position + 1 :],
-    )
+    learned = outcome.params[position]
+    known = outcome.params[:position] + outcome.params[position + 1 :]
     if depends_on(outcome.params, graph.given):
         raise Unsuitable(f"{name!r} reads a discrete parameter directly")
     if depends_on(known, graph.theta):
@@ -200,7 +198,8 @@ def _whole_simplex(cells: Variable, program: Program, parameter: Parameter) -> V
 
 
 def _indexes_last_axis(cells: Variable) -> bool:
-    while isinstance(op := op_of(cells), SELECTING_OPS):
+    while isinstance(op_of(cells), SELECTING_OPS):
+        op = op_of(cells)
         cells = cells.owner.inputs[0]
         if isinstance(op, AdvancedSubtensor) and op.idx_list[cells.ndim - 1 :] not in (
             (),

@@ -72,7 +72,7 @@ def probe_draws(program: Program, graph: ModelGraph) -> Iterator[tuple[Theta, Th
 def confirm(
     program: Program, graph: ModelGraph, outcome: str, claims: Sequence[tuple[Theta, Array]]
 ) -> None:
-    """Hold a closed form's log likelihood of the probe rows against the model's own."""
+    """Raise `Unsuitable` unless a closed form's logp of the probe rows matches the model's own."""
     leaves = [*graph.theta, *graph.given]
     own = Kernel([graph.outcomes[outcome].logp], leaves, graph.columns, graph.n_rows).one
     for theta, claimed in claims:

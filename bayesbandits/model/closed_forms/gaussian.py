@@ -40,7 +40,7 @@ from bayesbandits.model.kernels.rewrites import simplify
 from bayesbandits.model.program import Program
 
 _NORMALS = ("Normal", "MvNormal", "ZeroSumNormal")
-# These are Gaussian if the distributions that start and step them are.
+# These families are Gaussian if their initial and innovation distributions are.
 _FIELDS = ("RandomWalk", "AutoRegressive", "CAR", "MatrixNormal", "KroneckerNormal")
 _LARGEST_FIELD = 2000
 _LEAST_PIVOT = 1e-14  # as a share of its diagonal entry, which leaves it two digits
@@ -101,7 +101,8 @@ def _with_table(form: GaussianForm, program: Program) -> GaussianForm:
         return form
     if graph.reward_name is not None and not is_same(graph.reward, mean):
         return form
-    if (table := tabulate(program, mean, design, form.size)) is None:
+    table = tabulate(program, mean, design, form.size)
+    if table is None:
         return form
     context = program.probe_rows()[0]
     rows = ({n: c[arm : arm + 1] for n, c in arms.columns.items()} for arm in range(len(arms)))
@@ -181,6 +182,7 @@ class Whitener:
         return rebuild([expression], self.unit)[0]
 
     def _colour(self, parameter: Parameter, z: Variable) -> Variable:
+        """Write a parameter as a function of standard normals `z`: the inverse of whitening."""
         if parameter.family in _FIELDS:
             return self._colour_field(parameter, z)
         name, params = parameter.name, without_checks(lift_shapes(parameter.params))
@@ -195,7 +197,7 @@ class Whitener:
         return mean + self._spread(params[1], name) * z
 
     def _colour_field(self, parameter: Parameter, z: Variable) -> Variable:
-        """Read the precision and mean off the prior's own logp, whose gradient is affine."""
+        """Like `_colour`, but read the precision and mean off the gradient of the prior's logp."""
         if prod(parameter.shape) > _LARGEST_FIELD:
             raise Unsuitable(f"{parameter.name!r} has over {_LARGEST_FIELD:,} elements")
         (logp,) = without_checks(lift_shapes(rebuild(inline([parameter.logp]), visit=_dense_dot)))
@@ -209,7 +211,8 @@ class Whitener:
         precision = (slopes[-1] - slopes[:-1]) / STEP
         lower = pt.linalg.cholesky(precision)
         if not depends_on([precision], self.graph.given):
-            # A very vague start beside very small steps is lost in the precision's rounding.
+            # With a very vague initial value and very small innovations, rounding in the precision
+            # loses the initial value's prior.
             (kept,) = Kernel([pt.diag(lower) ** 2 / pt.diag(precision)], []).one(())
             if not (kept > _LEAST_PIVOT).all():
                 raise Unsuitable(f"the scales in the prior of {parameter.name!r} are too far apart")
@@ -247,12 +250,15 @@ class Whitener:
         for z in self.whitened:
             stop = start + prod(z.type.shape)
             piece = flat[start:stop].reshape(z.type.shape) if z.ndim else flat[start]
-            pieces[z], start = piece, stop
+            pieces[z] = piece
+            start = stop
         weights = rebuild(list(self.natural.values()), pieces)
         return flat, dict(zip(self.natural, weights, strict=True))
 
     def theta(self) -> Kernel:
-        (flat, natural), v = self.flattened(), pt.dscalar()
-        natural |= {self.noise.value: v**self.noise_power} if self.noise else {}
+        flat, natural = self.flattened()
+        v = pt.dscalar()
+        if self.noise:
+            natural[self.noise.value] = v**self.noise_power
         theta = [natural[value] for value in self.graph.theta]
         return Kernel(simplify(theta), [flat, v, *self.graph.given])

@@ -1,7 +1,8 @@
 """Makes up rows on which a predictor shows every slope that any real row could give it.
 
-A feature such as `x > 100` may be zero in every row that we try. So each feature takes unrelated
-values of its own. Two rational functions that agree at such values agree everywhere.
+A feature such as `x > 100` may be zero in every row that we try. So each feature is replaced by
+random values of its own. Two rational functions that agree at random values agree everywhere, with
+probability 1.
 """
 
 from math import prod

@@ -36,7 +36,8 @@ _LOG_CONCAVE = (
     "Normal",
     "Poisson",
 )
-# A curve in the first parameter of these is not log-concave for every outcome.
+# In these families, a location that is not affine in the predictor breaks log-concavity for some
+# outcomes.
 _LOCATION_FAMILIES = ("Logistic", "LogNormal", "Normal")
 
 
@@ -111,7 +112,8 @@ def glm_form(program: Program) -> GLMForm:
         (claimed,) = link.logp.one([predictors], program.probe, PROBE_ROWS)
         confirm(program, graph, name, [(theta.one([z, np.float64(1)]), claimed)])
     form = GLMForm(whitener.size, theta, links, program.derive(reward_slopes))
-    (outcome, *others), stand_in = graph.outcomes.values(), pt.dvector()
+    outcome, *others = graph.outcomes.values()
+    stand_in = pt.dvector()
     observed = find_predictor([outcome.logp], outcome.params, graph)
     if others or predictor is None or observed is None or not is_same(predictor, observed):
         return form
@@ -130,7 +132,7 @@ def reward_slopes(program: Program) -> Kernel | None:
     whitener, predictor = Whitener(graph), find_predictor([graph.reward], [graph.reward], graph)
     if predictor is None or depends_on([predictor], whitener.unit):
         return None
-    # Unrelated weights for the rows keep their slopes from cancelling.
+    # Irrational weights keep the slopes of different rows from cancelling.
     return whitener.design(predictor * pt.sqrt(pt.arange(graph.n_rows) + np.pi))
 
 
@@ -178,9 +180,10 @@ def concave_logp(
 
 
 def _with_generic_link(outcome: Outcome, predictor: Variable, graph: ModelGraph) -> Variable:
-    """Return the logp, with an unrelated number for each row's value or hyperparameter in the link.
+    """Return the logp, with a random constant for each input or hyperparameter in the link.
 
-    A floor on a chance would go unseen if it were zero in the rows or at the trial.
+    Otherwise a floor on a probability would go unnoticed, if it happened to be zero in the probe
+    rows or at the trial hyperparameters.
     """
     link = set(applys_between([predictor], outcome.params))
     varying, rng = [*graph.columns.values(), *graph.given], np.random.default_rng(0)

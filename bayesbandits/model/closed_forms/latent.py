@@ -1,7 +1,8 @@
 """Recognises a latent Gaussian model: a GLM, once a few hyperparameters are given.
 
-Those are noises, spreads, correlations, length scales, and any other parameter that is not a
-Gaussian weight.
+The hyperparameters are noise sds, group sds, correlations, length scales, and any other parameter
+that is not a Gaussian weight. A *site* is the Gaussian factor that approximates the likelihood of a
+row whose outcome is not Normal.
 """
 
 from abc import ABC, abstractmethod
@@ -36,7 +37,8 @@ MOST_HYPERPARAMETERS = 32
 # A round factors one matrix over the shared weights, and a small one for each group.
 MOST_SHARED, _MOST_OWN = 300, 32
 _GROUPS_PAY_FROM = 64
-# Unless outcomes are Normal, small groups always pay: the moves of a correction take each alone.
+# With outcomes that are not Normal, it is always worth splitting off groups this small, as the MCMC
+# steps that correct the approximation can then move each group separately.
 _SMALL_GROUP = 2
 
 type Maps = tuple[Array | None, Array | None]
@@ -91,7 +93,7 @@ class LatentForm(ABC):
         if self.space.size > MOST_HYPERPARAMETERS:
             raise Unsuitable(f"over {MOST_HYPERPARAMETERS} parameters are not Gaussian weights")
         rng = np.random.default_rng(0)
-        # A vague prior's own draws are too wild to test anything with.
+        # A vague prior's draws are too extreme to test with, so the trials stay near its median.
         self.ordinary = np.median(self._draw_prior(64, rng), 1, keepdims=True).clip(-3, 3)
         self._trials = self.space.theta(self.ordinary + rng.normal(0, 0.3, (self.space.size, 3)))
         self.links = {
@@ -143,7 +145,7 @@ class LatentForm(ABC):
         return np.hstack([link.sds(hyper) for link in self.links.values()])
 
     def _draw_prior(self, size: int, rng: np.random.Generator) -> Array:
-        """Draw the hyperparameters. Dropping those that a transform rules out keeps that exact."""
+        """Draw the hyperparameters' prior, rejecting the values that a transform rules out."""
         draws = self.hyper.forward.draw(8 * size, rng)
         points = self.space.pack(draws.theta, draws.unconstrained)
         points = points[:, np.isfinite(self.space.unpack(points)[1] + points.sum(0))]
@@ -157,7 +159,7 @@ class LatentForm(ABC):
 
     @np.errstate(all="ignore")
     def confirm(self, outcome: str, columns: Columns, slopes: Array, places: Array) -> None:
-        """Hold the split against the model's own predictor and noise, on these rows."""
+        """Check on these rows that slopes × coefficients and the noise match the model's own."""
         n, link = slopes.shape[1], self.links[outcome]
         (stated,) = self._stated[outcome].batch(self._trial_theta, columns, n)
         agrees = not isinstance(link, NormalLink) or link.holds(self._trials, columns, n)
@@ -256,7 +258,8 @@ def _choose_weights(
     """Take as weights all the Gaussian parameters that stay affine together, the largest first."""
     if graph.potentials:
         raise Unsuitable(f"the Potential {listing(graph.potentials)} changes the prior")
-    if discrete := [parameter.name for parameter in graph.parameters if parameter.discrete]:
+    discrete = [parameter.name for parameter in graph.parameters if parameter.discrete]
+    if discrete:
         raise Unsuitable(f"{listing(discrete)} is discrete")
     # A parent can be a weight only once its children are.
     waiting = sorted(filter(is_gaussian, reversed(graph.parameters)), key=lambda p: -prod(p.shape))
@@ -271,7 +274,8 @@ def _choose_weights(
         raise Unsuitable("no Gaussian parameter enters each outcome through one affine predictor")
     given, predictors = _given_the_rest(graph, weights), {}
     for name, outcome in graph.outcomes.items():
-        if (found := find_predictor([outcome.logp], outcome.params, given)) is None:
+        found = find_predictor([outcome.logp], outcome.params, given)
+        if found is None:
             raise Unsuitable(f"{name!r} has no single affine predictor that could be found")
         predictors[name] = found
     return given, predictors

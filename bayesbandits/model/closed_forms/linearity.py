@@ -1,7 +1,7 @@
-"""The one analysis of how an expression depends on some variables.
+"""Classifies how an expression depends on some variables: constant, affine, smooth and so on.
 
-It reads the graph and evaluates nothing, since no set of trial values is sure to meet a threshold
-or a cap. An op that is not listed here counts as the worst kind.
+The analysis reads the graph and evaluates nothing, since no set of trial values is sure to meet a
+threshold or a cap. An op that is not listed here counts as `Kind.OTHER`.
 """
 
 from collections.abc import Collection

@@ -1,4 +1,7 @@
-"""Recognises a network: Gaussian weights, which reach each outcome through one smooth predictor."""
+"""Recognises a neural network: Gaussian weights, and one smooth predictor for each outcome.
+
+A predictor's *tangent* is its linearisation in the weights, which the kalman engine uses.
+"""
 
 from dataclasses import dataclass, replace
 from math import prod
@@ -35,7 +38,7 @@ from bayesbandits.model.kernels.rewrites import simplify, stabilize, vectorize
 from bayesbandits.model.kernels.space import ParameterSpace
 from bayesbandits.model.program import Program
 
-# The filter keeps a square matrix over the weights.
+# The Kalman filter keeps a square matrix over the weights.
 MOST_WEIGHTS = 8000
 # A tangent is averaged over this many networks.
 _MEMBERS = 32
@@ -43,8 +46,8 @@ _MEMBERS = 32
 _NOISE_GRID = np.linspace(-50, 50, 2501)
 
 type Names = tuple[str | None, ...]  # as `Program.quantities` takes them
-# The layer of a weight that is centred on zero. Hidden biases count as first. An output's bias is
-# plain, as is any weight that is not centred on zero.
+# The layer that a weight belongs to, if its prior is centred on zero. Hidden biases count as
+# "first". An output's bias is "plain", as is any weight that is not centred on zero.
 type Role = Literal["first", "middle", "last", "plain"]
 
 
@@ -135,7 +138,8 @@ class NetworkForm:
             if depends_on(sd, graph.theta) or name in graph.reads(outcome.params):
                 raise Unsuitable(f"the noise of {name!r} depends on the weights or the outcome")
             return Head(tangent, sd=self._kernel(sd, list(graph.given)))
-        logp = stabilize(rebuild([outcome.logp], {predictor: (stand_in := pt.dvector())}))
+        stand_in = pt.dvector()
+        logp = stabilize(rebuild([outcome.logp], {predictor: stand_in}))
         if depends_on(logp, graph.given):
             raise Unsuitable(f"{name!r} is not Normal, and has a learned dispersion")
         head = Head(tangent, logp=self._kernel(logp, [stand_in]))
@@ -192,14 +196,14 @@ class NetworkForm:
         )
 
     def _predictors_in(self, whole: Variable, what: str) -> list[Variable]:
-        """Find the values for each row through which alone a quantity reads the weights."""
+        """Find the per-row values that carry all of a quantity's dependence on the weights."""
         graph, own = self._graph, self._predictors.values()
         # The outcomes' own predictors come first, as those are what the rows have fitted.
         found = [v for v in ancestors([whole]) if _is_by_row(v) and any(is_same(v, p) for p in own)]
         rest = rebuild([whole], {value: pt.dvector() for value in found})
         if not depends_on(lift_shapes(rest), graph.theta):
             return found
-        value = _neck(whole, graph)
+        value = _bottleneck(whole, graph)
         if value is None:
             value = whole
         if value.ndim != 1 or not value.dtype.startswith("float"):
@@ -216,7 +220,7 @@ class NetworkForm:
 
     def _find_layers(self, predictors: list[Variable]) -> list[tuple[tuple[int, ...], Role]]:
         """Return each weight's shape and role."""
-        carriers, layers = _carriers(predictors, self._graph), []
+        later_layers, layers = _later_layer_weights(predictors, self._graph), []
         origin = {self._z: pt.constant(np.zeros(self.size))}
         means = Kernel(rebuild(list(self._natural.values()), origin), []).one(())
         for weight, mean in zip(self._natural, means, strict=True):
@@ -224,7 +228,7 @@ class NetworkForm:
             is_last = all(is_affine(predictor, [weight]) for predictor in predictors)
             if np.any(mean):
                 role = "plain"
-            elif weight in carriers:
+            elif weight in later_layers:
                 role = "last" if is_last else "middle"
             else:
                 role = "plain" if is_last else "first"
@@ -238,7 +242,8 @@ class NetworkForm:
         for name, predictor in predictors.items():
             last: list[Variable] = []
             for parameter in reversed(parameters):
-                last += [parameter.value] * is_affine(predictor, [*last, parameter.value])
+                if is_affine(predictor, [*last, parameter.value]):
+                    last.append(parameter.value)
             hidden = np.repeat([p.value not in last for p in parameters], _sizes(self._graph))
             for row in program.probe_rows():
                 found = self.heads[name].tangent.row([np.tile(z, (self.members, 1))], row, 1)[1]
@@ -246,7 +251,7 @@ class NetworkForm:
         return most
 
 
-def _carriers(predictors: list[Variable], graph: ModelGraph) -> set[Variable]:
+def _later_layer_weights(predictors: list[Variable], graph: ModelGraph) -> set[Variable]:
     """Find the weights that multiply what other weights compute."""
     weights, found = set(graph.theta), set()
     for node in toposort(inline(predictors)):
@@ -254,8 +259,10 @@ def _carriers(predictors: list[Variable], graph: ModelGraph) -> set[Variable]:
         if product or isinstance(scalar_op_of(node.outputs[0]), ps.Mul):
             reads = [weights.intersection(value_ancestors([v])) for v in node.inputs]
             factors = [(v, own) for v, own in zip(node.inputs, reads, strict=True) if own]
-            for factor, own in factors if len(factors) > 1 else ():
-                found |= own if is_affine(factor, own) and len(own) == 1 else set()
+            if len(factors) > 1:
+                for factor, own in factors:
+                    if is_affine(factor, own) and len(own) == 1:
+                        found |= own
     return found
 
 
@@ -287,7 +294,8 @@ def _split(graph: ModelGraph) -> ModelGraph:
 
 def _noise_grid(graph: ModelGraph) -> tuple[Theta, Array]:
     """Return the values of the learned noise, if there is one, and their log prior."""
-    if not (others := [p for p in graph.parameters if not is_gaussian(p)]):
+    others = [p for p in graph.parameters if not is_gaussian(p)]
+    if not others:
         return [], np.zeros(1)
     if others[0].transform is None:
         raise Unsuitable(f"{others[0].name!r} has a {others[0].family} prior")
@@ -300,7 +308,7 @@ def _noise_grid(graph: ModelGraph) -> tuple[Theta, Array]:
 def _predictor(outcome: Outcome, graph: ModelGraph) -> Variable:
     if graph.columns[outcome.name].ndim != 1:
         raise Unsuitable(f"{outcome.name!r} has several values in each row")
-    found = outcome.params[0] if outcome.family == "Normal" else _neck(outcome.logp, graph)
+    found = outcome.params[0] if outcome.family == "Normal" else _bottleneck(outcome.logp, graph)
     if found is None or outcome.name in graph.reads([found]):
         raise Unsuitable(f"{outcome.name!r} has no single predictor that could be found")
     if depends_on(lift_shapes([found]), graph.given):
@@ -312,8 +320,8 @@ def _is_by_row(value: Variable) -> bool:
     return getattr(value.type, "shape", ()) == (None,) and value.dtype == "float64"
 
 
-def _neck(whole: Variable, graph: ModelGraph) -> Variable | None:
-    """Find the earliest value for each row through which alone `whole` reads the weights."""
+def _bottleneck(whole: Variable, graph: ModelGraph) -> Variable | None:
+    """Find the earliest per-row value that lies on every path from the weights to `whole`."""
     weights = set(graph.theta)
     for node in toposort([whole]):
         for value in node.outputs:

@@ -13,7 +13,7 @@ from scipy import sparse
 from bayesbandits.data.types import Array
 from bayesbandits.model.closed_forms.coefficients import STEP
 
-# A response this small beside the probe's largest is rounding.
+# A response this small, relative to the probe's largest, is rounding error.
 _NEGLIGIBLE = 1e-11
 
 
@@ -35,7 +35,8 @@ class Pattern:
         """
         size, rng = len(classes), np.random.default_rng(0)
         members = classes == np.arange(classes.max() + 1)[:, None]
-        marks, (base,) = rng.uniform(1, 2, size), function(np.zeros((1, size)))
+        marks = rng.uniform(1, 2, size)
+        (base,) = function(np.zeros((1, size)))
         plain, placed, marked = (
             (function(members * (STEP * weights)) - base) / STEP
             for weights in (1.0, np.arange(size) + 1.0, marks)
@@ -74,9 +75,8 @@ class Pattern:
         """List the entries of some outputs. Also return which of the outputs each belongs to."""
         lengths = np.diff(self.starts)[outputs]
         owners = np.repeat(np.arange(len(outputs)), lengths)
-        return np.arange(len(owners)) + (self.starts[outputs + 1] - lengths.cumsum())[
-            owners
-        ], owners
+        shifts = self.starts[outputs + 1] - lengths.cumsum()
+        return np.arange(len(owners)) + shifts[owners], owners
 
 
 def _colours(reached: Array) -> Array:

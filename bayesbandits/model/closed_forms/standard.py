@@ -61,7 +61,8 @@ def standard_form(program: Program) -> StandardForm:
     noise_sd = None
     if outcome.family == "Normal" and "variance" not in names:
         noise_sd = float(program.likelihoods[OUTCOME].params.one(ones, program.probe, 1)[1].flat[0])
-    arms, is_counts = len(first), outcome.family == "Poisson"
+    arms = len(first)
+    is_counts = outcome.family == "Poisson"
     fixed = first if is_counts else sds
     standard = _standard(outcome.family, names, weights.shape, fixed.tobytes(), noise_sd)
     _confirm(program, standard)

@@ -1,4 +1,4 @@
-"""Lists the values of a model's discrete parameters."""
+"""Enumerates the *states* of a model: the joint values of its discrete parameters."""
 
 from dataclasses import replace
 
@@ -38,7 +38,8 @@ def list_states(program: Program) -> tuple[Theta, Array]:
             raise Unsuitable(f"{name!r} depends on a continuous parameter")
     space = ParameterSpace(replace(graph, parameters=discrete))
     lower, upper = space.bounds
-    if (endless := ~np.isfinite(upper - lower)).any():
+    endless = ~np.isfinite(upper - lower)
+    if endless.any():
         raise Unsuitable(f"{str(space.names[endless][0])!r} has no fixed, finite set of values")
     counts = (upper - lower + 1).astype(int)
     if np.log2(counts).sum() > np.log2(MOST_STATES):

@@ -19,9 +19,9 @@ VALUES, BLOCKS, BLOCK_OF, BLOCK_SD = "basis_values", "basis_block", "block_of", 
 
 @dataclass(frozen=True)
 class TabularForm:
-    """An arm's mean is (common weights + its own) · basis, and its own sum to 0 over the arms.
+    """An arm's mean is (common weights + arm weights) · basis.
 
-    The first basis function is 1.
+    The arm weights sum to 0 over the arms. The first basis function is the constant 1.
     """
 
     arms: int
@@ -38,7 +38,8 @@ def tabular_form(program: Program) -> TabularForm:
     if not is_tabular or graph.potentials or tuple(p.name for p in graph.parameters) != PARAMETERS:
         raise Unsuitable("the model is not that of tabular_model()")
     basis = Kernel(program.quantities((VALUES,)).outputs, [], graph.columns, graph.n_rows)
-    (values,), claims = basis.one((), program.probe, PROBE_ROWS), []
+    (values,) = basis.one((), program.probe, PROBE_ROWS)
+    claims = []
     for theta, _ in probe_draws(program, graph):
         variance, common, own = theta
         means = np.vecdot(common + own.T[program.probe[ARM]], values)

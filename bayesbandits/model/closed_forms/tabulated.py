@@ -48,9 +48,11 @@ class ArmTable:
 
     def matrix(self, columns: Columns, n: int) -> Array:
         parts = [columns[name].reshape(n, -1) for name in self.names]
-        return (
-            parts[0] if self.is_bare else np.hstack(parts + [np.ones((n, 1))] * self.has_constant)
-        )
+        if self.is_bare:
+            return parts[0]
+        if self.has_constant:
+            parts.append(np.ones((n, 1)))
+        return np.hstack(parts)
 
     def design(self, arm: int, row: Row) -> tuple[Array, float]:
         """Return the slopes on the arm's own members, and the offset."""
@@ -79,10 +81,13 @@ def tabulate(program: Program, predictor: Variable, design: Kernel, size: int) -
         columns, start = {name: c[arm : arm + 1] for name, c in arms.columns.items()}, 0
         for name in names:
             shape = fields[name].shape
-            columns[name] = x[start : (start := start + prod(shape))].reshape(1, *shape)
+            stop = start + prod(shape)
+            columns[name] = x[start:stop].reshape(1, *shape)
+            start = stop
         return np.concatenate(design.row((), columns)[:2], axis=None)
 
-    basis, trial = np.eye(width + 1)[:, :-1], np.random.default_rng(0).normal(0, 3, width)
+    basis = np.eye(width + 1)[:, :-1]
+    trial = np.random.default_rng(0).normal(0, 3, width)
     table = np.array([[evaluate(arm, STEP * x) for x in basis] for arm in range(len(arms))])
     table[:, :-1] = (table[:, :-1] - table[:, -1:]) / STEP
     tried = [evaluate(arm, trial) for arm in range(len(arms))]
@@ -96,7 +101,8 @@ def _split(table: Array, names: tuple[str, ...], program: Program) -> ArmTable |
     used, arms = table[..., :-1].any(1), program.arms
     if used.sum(0).max() != 1 or np.ptp(used.sum(1)):
         return None
-    members, has_constant = used.nonzero()[1].reshape(len(used), -1), bool(table[:, -1].any())
+    members = used.nonzero()[1].reshape(len(used), -1)
+    has_constant = bool(table[:, -1].any())
     table = table if has_constant else table[:, :-1]
     slopes = np.take_along_axis(table, members[:, None], 2).swapaxes(1, 2).copy()
     slopes = slopes[:1].copy() if (slopes == slopes[0]).all() else slopes

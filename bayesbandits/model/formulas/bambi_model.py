@@ -1,6 +1,6 @@
 """Takes the PyMC model that Bambi builds, and puts expressions in place of its design matrices.
 
-So the priors, links and likelihood are Bambi's own, and a round calls neither it nor pandas.
+So the priors, links and likelihood are Bambi's own, but a decision calls neither Bambi nor pandas.
 """
 
 from collections.abc import Iterator
@@ -29,7 +29,8 @@ from bayesbandits.model.formulas.design import Design
 from bayesbandits.model.kernels.oracle import evaluate
 from bayesbandits.model.open_dims import Naming
 
-# Bambi's own keep the chance from 0 and 1 with switches, which would hide that this is a GLM.
+# Bambi's inverse links use switches to keep a probability away from 0 and 1. Those switches would
+# hide that the model is a GLM, so these plain links replace them.
 _LINKS = {"logit": pt.sigmoid, "probit": pm.math.invprobit}
 _IN_PYMC = "Write this model in PyMC."
 
@@ -59,8 +60,8 @@ class Formula:
             predictor, link = self._predictor(component), _LINKS.get(spec.family.link[name].name)
             if link and not hasattr(spec.family, "transform_backend_eta"):
                 replacements[self._built[component.alias or name].owner.inputs[0]] = link(predictor)
-            elif isinstance(old := backend.components[name].output, Variable):
-                replacements[old] = predictor
+            elif isinstance(backend.components[name].output, Variable):
+                replacements[backend.components[name].output] = predictor
         self.model, self.naming = self._assembled(replacements, observed)
 
     def dims_of(self, columns: list[str]) -> list[str]:
@@ -90,10 +91,12 @@ class Formula:
             weights = self._variable(term)
             parts.append(_weighted(design.term(term.term), weights))
             shift.append((np.mean(term.data, 0, float) * weights).sum())
-        if term := component.intercept_term:
+        term = component.intercept_term
+        if term:
             intercept = self._variable(term)
             if shift and self._spec.center_predictors:
-                # Bambi's prior is for centred predictors, and it reports the other intercept.
+                # Bambi puts its prior on the intercept for centred predictors, but reports the
+                # intercept for uncentred ones.
                 name = intercept.name
                 self._renamed[name] = f"{name}_centered"
                 intercept = self._intercepts[name] = intercept - pt.add(*shift)
@@ -134,7 +137,8 @@ class Formula:
         """Name the outcome after its column, and return what is to replace its observed array."""
         spec, design, (rv,) = self._spec, self._design, self._built.observed_RVs
         response, value = spec.response_term, self._built.rvs_to_values[rv]
-        (component,), name = response.term.components, _bare_column(response.term.components[0])
+        (component,) = response.term.components
+        name = _bare_column(component)
         if isinstance(spec.family, BinomialBaseFamily) and component.kind == "proportion":
             successes, trials = component.call.args
             name, counts = getattr(successes, "name", ""), response.term.data[:, 1]
@@ -174,7 +178,7 @@ class Formula:
     def _assembled(
         self, replacements: dict[Variable, Variable], observed: dict[Variable, Variable]
     ) -> tuple[pm.Model, Naming]:
-        """Bambi names a weight after its column, and a PyMC model cannot have both."""
+        """Build the new model. A weight that Bambi named after a column must be renamed."""
         built, data, exported = self._built, self._design.data, {}
         outcome = built.observed_RVs[0].name
         columns = {*data, self._renamed.get(outcome, outcome)}
@@ -183,9 +187,12 @@ class Formula:
             self._renamed[name] = free_name(wanted, [*columns, *built.named_vars])
             exported[self._renamed[name]] = name
         self.reward = self._renamed.get(self.reward, self.reward)  # type: ignore[arg-type]
-        if ordinal := isinstance(self._spec.family, ORDINAL_FAMILIES):
-            # In Bambi's graph this is a step on the way to the chances that its `predict` calls so.
-            chances = self._renamed.get(parent := _parent(self._spec), parent)
+        ordinal = isinstance(self._spec.family, ORDINAL_FAMILIES)
+        if ordinal:
+            # Bambi's graph gives this name to an intermediate value, whereas its `predict` gives it
+            # to the categories' probabilities. We follow `predict`.
+            parent = _parent(self._spec)
+            chances = self._renamed.get(parent, parent)
             self._renamed[parent] = free_name(f"{parent}_by_threshold", columns)
         model = copy_model(built, replacements, observed, list(data.values()), self._renamed)
         for name, intercept in self._intercepts.items():
@@ -249,8 +256,10 @@ def _find_levels(components: list[tuple[Any, int]], table: pd.DataFrame) -> dict
     """List the values of each column that is text, or that some term takes for categories."""
     levels: dict[str, list[Label]] = {}
     for component, _ in sorted(components, key=lambda pair: not pair[1]):
-        if component.kind == "categoric" and (name := _bare_column(component)) in table:
-            levels.setdefault(name, read_labels(component.levels, repr(name)))
+        if component.kind == "categoric":
+            name = _bare_column(component)
+            if name in table:
+                levels.setdefault(name, read_labels(component.levels, repr(name)))
     for component, _ in components:
         for name in component.var_names.intersection(table):
             if not pd.api.types.is_numeric_dtype(table[name]):

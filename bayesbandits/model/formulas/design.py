@@ -30,7 +30,7 @@ _FUNCTIONS |= dict.fromkeys([transforms.I, operator.pos], lambda x: x)
 
 
 class Design:
-    """A column with `levels` is an input that holds positions among them. Others hold numbers."""
+    """The inputs of a formula. A column with `levels` holds integer codes, and the rest numbers."""
 
     def __init__(self, table: pd.DataFrame, levels: Mapping[str, Sequence[Label]]) -> None:
         self.table, self.levels = table, levels
@@ -95,7 +95,8 @@ class Design:
         """Follow formulae's own tree of a call. Raise NotImplementedError for unknown functions."""
         names = sorted(_names(node) & set(self.table))
         if not names:
-            if np.ndim(value := node.eval(self.table, env)) and len(value) == len(self.table):
+            value = node.eval(self.table, env)
+            if np.ndim(value) and len(value) == len(self.table):
                 raise ModelError(f"{node} in the formula must be a column of the DataFrame")
             return value
         if len(names) == 1 and names[0] in self.levels:

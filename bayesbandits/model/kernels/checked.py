@@ -1,4 +1,4 @@
-"""Holds a generated function against PyTensor before any of its results is used."""
+"""Checks a generated function against PyTensor, before any of its results is used."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,15 +16,15 @@ type Arguments = tuple[Theta, Columns | None, int]
 
 log = logging.getLogger("bayesbandits")
 
-_DIGITS = 1e-6  # PyTensor keeps some constants, and their logarithms, in single precision
+_TOLERANCE = 1e-6  # PyTensor keeps some constants, and their logarithms, in single precision
 _MANY_ROWS = 2000
 
 
 class Truth:
-    """What PyTensor makes of some outputs, as they were `written`.
+    """The reference values of some outputs: PyTensor's evaluation of the graph as `written`.
 
-    Rewrites are meant to change the values that the written graph computes badly, such as
-    log(1 - sigmoid(40)). There alone, PyTensor's value of the `rewritten` graph counts too.
+    Rewrites are meant to change the values that the written graph computes badly, such as log(1 -
+    sigmoid(40)). Only for such values is PyTensor's result for the `rewritten` graph accepted too.
     """
 
     def __init__(
@@ -37,8 +37,8 @@ class Truth:
         return Oracle(self._written, self._leaves)
 
     @cached_property
-    def _shaky(self) -> Oracle:
-        return Oracle(self._written, self._leaves, shaky=True)
+    def _perturbed(self) -> Oracle:
+        return Oracle(self._written, self._leaves, perturbed=True)
 
     @cached_property
     def _stable(self) -> Oracle:
@@ -46,7 +46,7 @@ class Truth:
 
     @np.errstate(all="ignore")
     def allows(self, found: Sequence[Array], arguments: Arguments) -> bool | None:
-        """Judge the outputs for one θ. Give None if PyTensor has no number to compare."""
+        """Tell whether the outputs for one θ are right, or None if PyTensor gives no number."""
         try:
             expected = [np.asarray(value, float) for value in self.function(*arguments)]
         except Exception:  # as when these parameters are invalid
@@ -54,37 +54,43 @@ class Truth:
         for i, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
             if np.shape(ours) != theirs.shape:
                 return False
-            if (apart := ~_close(ours := np.asarray(ours, float), theirs)).any():
-                apart &= ~self._excused(i, ours, theirs, arguments)
-                if apart.any():
-                    log.debug("output %d is %s, not %s", i, ours[apart][:3], theirs[apart][:3])
+            ours = np.asarray(ours, float)
+            differs = ~_close(ours, theirs)
+            if differs.any():
+                differs &= ~self._explained_by_rounding(i, ours, theirs, arguments)
+                if differs.any():
+                    log.debug("output %d is %s, not %s", i, ours[differs][:3], theirs[differs][:3])
                     return False
         return all(np.isfinite(value).any() or not value.size for value in expected) or None
 
-    def _excused(self, i: int, ours: Array, theirs: Array, arguments: Arguments) -> Array:
+    def _explained_by_rounding(
+        self, i: int, ours: Array, theirs: Array, arguments: Arguments
+    ) -> Array:
         """Mark the differences that rounding or overflow in the written graph explains."""
         try:
-            noise = np.max([abs(self._shaky(*arguments)[i] - theirs) for _ in range(3)], axis=0)
+            noise = np.max([abs(self._perturbed(*arguments)[i] - theirs) for _ in range(3)], axis=0)
         except Exception:
             noise = np.full(theirs.shape, np.nan)
-        excused = np.isfinite(noise) & (abs(ours - theirs) <= 4 * noise)
-        if (lost := ~(noise < 0.01 * abs(theirs)) & (noise != 0)).any():
+        explained = np.isfinite(noise) & (abs(ours - theirs) <= 4 * noise)
+        lost = ~(noise < 0.01 * abs(theirs)) & (noise != 0)
+        if lost.any():
             stable = np.asarray(self._stable(*arguments)[i], float)
-            excused |= lost & (_close(ours, stable) | ~np.isfinite(ours) & ~np.isfinite(theirs))
-        return excused
+            explained |= lost & (_close(ours, stable) | ~np.isfinite(ours) & ~np.isfinite(theirs))
+        return explained
 
 
 def _close(ours: Array, theirs: Array) -> Array:
     size = abs(theirs)
-    floor = _DIGITS * min(1e-2, float(size.max(initial=0, where=np.isfinite(size)))) + 1e-12
-    return np.isclose(ours, theirs, _DIGITS, floor, equal_nan=True)
+    floor = _TOLERANCE * min(1e-2, float(size.max(initial=0, where=np.isfinite(size)))) + 1e-12
+    return np.isclose(ours, theirs, _TOLERANCE, floor, equal_nan=True)
 
 
 class Checked:
-    """The first of some `ways` to compute a graph that agrees with PyTensor, or else `otherwise`.
+    """Calls the first of some `ways` to compute a graph that agrees with PyTensor.
 
-    The test is the first call itself, and the model's probe rows under the same θ. The winner is
-    passed to `install`, so that later calls go straight to it.
+    If no way agrees, it calls `otherwise`. Each way is tested on the arguments of the first call,
+    and on the model's probe rows under the same θ. The way that passes is given to `install`, so
+    that later calls go straight to it.
     """
 
     def __init__(
@@ -99,7 +105,7 @@ class Checked:
         self._ways, self._otherwise, self._truth = ways, otherwise, truth
         self._probes, self._install, self._batched = probes, install, batched
         self._written: dict[int, Function] = {}
-        self._function: Function = self._on_trial
+        self._function: Function = self._check_and_call
         self._trials = 0
         self.way = 0  # the position of the one in use
 
@@ -113,29 +119,31 @@ class Checked:
             self._written[way] = [*self._ways, self._otherwise][way]()
         return self._written[way]
 
-    def _on_trial(self, theta: Theta, columns: Columns | None, n: int) -> list[Array]:
+    def _check_and_call(self, theta: Theta, columns: Columns | None, n: int) -> list[Array]:
         self._trials = trials = self._trials + 1
-        # While calls give nothing to compare, try again ever more rarely.
+        # While calls give nothing to compare with, check only when their count is a power of 2.
         if trials > 8 and trials & (trials - 1) and self.way in self._written:
             return self._written[self.way](theta, columns, n)
         for way in range(self.way, len(self._ways)):
             try:
-                found = (function := self._write(way))(theta, columns, n)
+                function = self._write(way)
+                found = function(theta, columns, n)
                 verdicts = list(self._verdicts(function, found, (theta, columns, n)))
             except Exception as error:  # if the arguments are at fault, the last way says so
                 log.debug("a generated function failed", exc_info=error)
                 continue
             if False not in verdicts:
-                self._settle(way, function if True in verdicts else None)
+                self._adopt(way, function if True in verdicts else None)
                 return found
-        found = (function := self._write(len(self._ways)))(theta, columns, n)
-        self._settle(len(self._ways), function)
+        function = self._write(len(self._ways))
+        found = function(theta, columns, n)
+        self._adopt(len(self._ways), function)
         return found
 
-    def _settle(self, way: int, function: Function | None) -> None:
+    def _adopt(self, way: int, function: Function | None) -> None:
         if way > self.way:
             log.info("a generated function does not match PyTensor, so a slower one takes over")
-        self.way, self._function = way, function or self._on_trial
+        self.way, self._function = way, function or self._check_and_call
         if function:
             self._install(function)
 
@@ -151,7 +159,9 @@ class Checked:
         else:
             yield self._truth.allows(found, arguments)
             # A first θ is often all zeros, which would hide most mistakes.
-            theta, probes = list(map(_nudged, theta)), probes or [(columns, n)] * bool(len(theta))
+            if not probes and len(theta):
+                probes = [(columns, n)]
+            theta = list(map(_nudged, theta))
         for rows, count in probes:
             trial = (theta, rows, count)
             try:
@@ -175,7 +185,8 @@ class Checked:
 
 def _nudged(value: Array) -> Array:
     """Move real numbers a little, keeping their signs, and chances below 1."""
-    if (value := np.asarray(value)).dtype.kind != "f":
+    value = np.asarray(value)
+    if value.dtype.kind != "f":
         return value
     steps = np.random.default_rng(0).uniform(0.7, 0.95, value.shape)
     return np.where(value == 0, 1 - steps, value * steps).astype(value.dtype)

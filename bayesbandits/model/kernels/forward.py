@@ -20,7 +20,7 @@ class ForwardDraws:
     theta: list[Array]
     # By position, the transformed values of parameters whose natural ones can round to 0 or 1.
     unconstrained: dict[int, Array]
-    genuine: bool  # or, for a prior that cannot be drawn from, just a point in its support
+    genuine: bool  # False if some values only stand in for draws from the prior
 
 
 def log_gamma(rng: np.random.Generator, shape: Array, size: Any = None) -> Array:
@@ -35,14 +35,17 @@ def _is_vague_scale(parameter: Parameter, draws: Array) -> bool:
 
 
 class ForwardSampler:
-    """Like `pm.draw`, it ignores Potentials and transforms: callers correct for those."""
+    """Draws from the prior. Like `pm.draw`, it ignores Potentials and transforms.
+
+    The callers correct for both.
+    """
 
     def __init__(self, graph: ModelGraph) -> None:
         self._graph = graph
         self._kernels: dict[str, Kernel] = {}
 
     def draw(self, size: int, rng: np.random.Generator, tame: bool = False) -> ForwardDraws:
-        """If `tame`, keep near 1 each scale that is as vague as a Gamma(0.001, 0.001)."""
+        """Draw θ. If `tame`, a scale as vague as a Gamma(0.001, 0.001) is drawn near 1 instead."""
         draws = ForwardDraws([], {}, True)
         for position, parameter in enumerate(self._graph.parameters):
             try:

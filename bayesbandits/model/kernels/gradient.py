@@ -19,11 +19,12 @@ from bayesbandits.model.kernels.rewrites import stabilize
 
 
 class Gradient:
-    """The slopes of a `total` in some of θ. They are zero for whole-number variables.
+    """The gradient of a `total` in some of θ. It is zero for integer variables.
 
     A dose of zero in (k / dose) ** n, or the unused side of a switch, makes one step of the chain
-    rule infinite and the next zero. The true slope through there is zero, but the product is NaN.
-    A slower form, which drops such terms, serves the values of θ that need it.
+    rule infinite and the next zero. The true gradient along that path is zero, but the product is
+    NaN. A slower, *careful* form drops such terms, and is used only for the values of θ that need
+    it.
     """
 
     def __init__(
@@ -65,7 +66,7 @@ class Gradient:
         if np.isfinite(sum(part.sum() for part in found)):
             return found, np.zeros(len(theta[0]), bool)
         lost = ~np.isfinite(sum(part.reshape(len(part), -1).sum(1) for part in found))
-        if lost.any():  # but where the total itself is lost, there is no slope to find
+        if lost.any():  # where the total itself is not finite, there is no gradient to repair
             lost[lost] = np.isfinite(self._value.batch([v[lost] for v in theta], columns, n)[0])
         return found, lost
 

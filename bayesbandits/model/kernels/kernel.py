@@ -29,13 +29,15 @@ def attach_probes(columns: Mapping[str, Variable], rows: Columns) -> None:
 
 
 class Kernel:
-    """`kernel.one(theta, columns, n)` and `kernel.batch(theta, columns, n)` list the outputs.
+    """Some PyTensor expressions, as a function of θ and of columns with n rows.
 
-    Each form is written on first use, and checked against PyTensor's evaluation of the outputs.
-    If they were rewritten, pass the graph from before that as `written`, and it is the one that
-    counts. A form that fails gives way to a plainer one, and in the end to PyTensor's function.
+    `kernel.one(theta, columns, n)` lists the outputs for one θ. `kernel.batch(theta, columns, n)`
+    takes and returns arrays with a leading axis of draws. Random outputs need `one`, and `rng=`.
 
-    `batch` takes and returns arrays with a leading axis. Random outputs need `one`, and `rng=`.
+    The NumPy code for each method is generated on first use, and checked against PyTensor's
+    evaluation of the outputs. If the outputs were rewritten, pass the original graph as `written`,
+    and the check is made against that. Code that fails the check is replaced by a plainer version,
+    and in the end by PyTensor's own function.
     """
 
     def __init__(

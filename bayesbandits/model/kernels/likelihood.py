@@ -68,7 +68,8 @@ class Likelihood:
     def _gradients(self) -> tuple[Gradient, Gradient]:
         """For weights that every θ shares, and for weights that differ by θ."""
         graph, weights = self._graph, pt.dvector()
-        if (rows := getattr(graph.columns[self.name].tag, "probe", None)) is not None:
+        rows = getattr(graph.columns[self.name].tag, "probe", None)
+        if rows is not None:
             attach_probes({_WEIGHTS: weights}, {_WEIGHTS: np.linspace(1, 2, len(rows))})
         total, theta = (graph.outcomes[self.name].logp * weights).sum(), graph.theta
         return (

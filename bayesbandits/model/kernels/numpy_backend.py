@@ -93,7 +93,8 @@ class _Writer:
         results = [self.name(output) for output in outputs]
         # Once an array is freed, the next one takes its memory, which is still in the cache.
         for name, position in last_use.items():
-            self.lines[position] += f"; del {name}" * (name not in results)
+            if name not in results:
+                self.lines[position] += f"; del {name}"
         body = "\n    ".join([*self.lines, f"return [{', '.join(results)}]"])
         # Only generated names reach this source: the user's text stays in `scope`.
         exec(f"def kernel(theta, columns=None, n=0, rng=None):\n    {body}", self.scope)
@@ -127,8 +128,10 @@ class _Writer:
         op, first, every = node.op, "".join(arguments[:1]), ", ".join(arguments)
         if isinstance(op, ViewOp | SpecifyShape | ScalarFromTensor):
             return first
-        if isinstance(op, Elemwise) and (source := self.elementwise(node, arguments)):
-            return source
+        if isinstance(op, Elemwise):
+            source = self.elementwise(node, arguments)
+            if source:
+                return source
         if isinstance(op, DimShuffle):
             return _dimshuffle(op, first)
         if isinstance(op, CAReduce) and hasattr(op.scalar_op, "nfunc_spec"):
@@ -156,8 +159,10 @@ class _Writer:
             return f"np.full([{', '.join(arguments[1:])}], {first}, order='{'CF'[by_theta]}')"
         if isinstance(op, Dot):
             return f"np.dot({every})"
-        if isinstance(op, Blockwise) and (function := _for_stacks(node)):
-            return f"{self.bind(function)}({every})"
+        if isinstance(op, Blockwise):
+            function = _for_stacks(node)
+            if function:
+                return f"{self.bind(function)}({every})"
         self.delegates = True
         return f"{self.bind(_python_implementation(node))}({every})"
 

@@ -1,4 +1,4 @@
-"""PyTensor's own evaluation of a graph: slow, and the truth that our functions are held to."""
+"""PyTensor's own evaluation of a graph. It is slow, and is the reference for our own functions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -50,14 +50,17 @@ def generators(outputs: Sequence[Variable]) -> list[Variable]:
 class Oracle:
     """A function of one θ, run by PyTensor's Python backend on the graph as it was written.
 
-    A `shaky` one disturbs every rounded result, which shows how many digits its outputs keep.
+    If `perturbed`, it adds a little noise to every rounded result. The spread of its outputs then
+    shows how many of their digits can be trusted.
     """
 
-    def __init__(self, outputs: Sequence[Variable], leaves: Leaves, shaky: bool = False) -> None:
+    def __init__(
+        self, outputs: Sequence[Variable], leaves: Leaves, perturbed: bool = False
+    ) -> None:
         # Left in their wrappers, inner graphs would be compiled to C, which takes seconds.
         outputs = rebuild(trim_loops(inline(outputs)), visit=_in_pairs)
-        if shaky:
-            outputs = rebuild(outputs, visit=_Shake().after_rounding)
+        if perturbed:
+            outputs = rebuild(outputs, visit=_Perturb().after_rounding)
         used = set(ancestors(outputs, blockers=list(leaves.sources())))
         self._theta = {i: v for i, v in enumerate(leaves.theta) if v in used}
         self._columns = {name: v for name, v in (leaves.columns or {}).items() if v in used}
@@ -103,7 +106,7 @@ def _in_pairs(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
     return [reduce(node.op, inputs)] if long else None
 
 
-class _Shake(Op):
+class _Perturb(Op):
     """Disturbs the last few bits of its input, differently at each call."""
 
     def __init__(self) -> None:
@@ -118,7 +121,8 @@ class _Shake(Op):
         outputs[0][0] = np.asarray(inputs[0] * (1 + error), dtype)
 
     def after_rounding(self, node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-        scalar_op = scalar_op_of(output := node.outputs[0])
+        output = node.outputs[0]
+        scalar_op = scalar_op_of(output)
         if scalar_op and not isinstance(scalar_op, _EXACT) and output.dtype.startswith("float"):
             first, *others = apply(node, inputs)
             return [self(first), *others]

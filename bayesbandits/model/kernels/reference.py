@@ -11,7 +11,7 @@ WIDER = 4.0
 
 
 class Reference:
-    """Independent heavy-tailed coordinates, fitted to some pilot points."""
+    """An independent Student-t for each coordinate, fitted to the quantiles of some points."""
 
     _DEGREES = 3
 
@@ -20,7 +20,8 @@ class Reference:
         self._lower, self._upper = space.bounds
         self._centre, self._scale = np.zeros(space.size), np.ones(space.size)
         for coordinate, column in enumerate(pilot):
-            if (values := column[np.isfinite(column)]).size:
+            values = column[np.isfinite(column)]
+            if values.size:
                 low, self._centre[coordinate], high = np.quantile(values, [0.16, 0.5, 0.84])
                 self._scale[coordinate] = widen * ((high - low) / 2 or 1.0)
 

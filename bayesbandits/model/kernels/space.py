@@ -23,7 +23,10 @@ from bayesbandits.model.kernels.rewrites import stabilize
 
 
 class ParameterSpace:
-    """Maps between θ and points: a column for each particle, on PyMC's transformed scale."""
+    """Maps between θ and *points*, which are flat vectors on PyMC's transformed scale.
+
+    An array of points has a column for each particle. A *piece* is one parameter's part of a point.
+    """
 
     def __init__(self, graph: ModelGraph) -> None:
         self._graph = graph

@@ -14,11 +14,13 @@ from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.lags.series import Series
 from bayesbandits.model.lags.window import Window
 
-# Thresholds and saturation hide an input at some sizes. None is the size of its placeholder.
+# Made-up inputs are tried at several scales, as a threshold or saturation can hide an input at some
+# of them. None stands for the scale of the input's placeholder.
 _SCALES = (None, 1.0, None, 1.0, 0.01, 100.0, 1e4, None)
 _ROUNDING = 1e-10
 _CHANGED_ROW = 16
-# A recursion may lose this share of its effect beyond the lags, for this share of the prior.
+# For the share `_COVERED` of prior draws, at most the share `_MOST_LOST` of a recursion's effect
+# may come from beyond the lags.
 _MOST_LOST, _COVERED, _DRAWS = 0.01, 0.99, 500
 
 
@@ -34,7 +36,10 @@ def _differing_rows(one: Array, other: Array) -> Array:
 
 
 def refuse_other_rows(series: Series, carried: Sequence[Variable], lags: int) -> None:
-    """Change one row of the inputs, and see which rows of the model follow."""
+    """Refuse a model that reads later rows, or more than `lags` earlier ones.
+
+    The test changes one row of the inputs, and sees which rows of the model change with it.
+    """
     function, n, reach = series.function(series.freed(carried)), series.length, 0
     is_bounded = [not series.is_recursion(variable) for variable in carried]
     for theta, scale in zip(series.draws(len(_SCALES)), _SCALES, strict=True):
@@ -76,7 +81,7 @@ def _last_rows(series: Series, window: Window) -> Kernel:
 
 @np.errstate(all="ignore")
 def refuse_long_memory(series: Series, carried: Sequence[Variable], lags: int) -> None:
-    """A recursion never quite forgets, so what it keeps beyond the lags must be negligible."""
+    """Refuse a recursion, such as a scan, whose effect from beyond the lags is not negligible."""
     recursions = list(filter(series.is_recursion, carried))
     if not recursions:
         return
@@ -104,7 +109,7 @@ def refuse_long_memory(series: Series, carried: Sequence[Variable], lags: int) -
 
 
 def refuse_uneven_rows(series: Series, carried: Sequence[Variable], window: Window) -> None:
-    """Hold the window against the model as written, at the start of a series and further on."""
+    """Check the window against the model as written, at the start of a series and further on."""
     written, ours = series.function(series.freed(carried)), _last_rows(series, window).one
     length = len(next(iter(window.periods.values())))
     for theta, scale, blank in zip(series.draws(4), _SCALES, (0, 0, 5, 12), strict=False):

@@ -89,7 +89,7 @@ class Series:
         self._swap, self._known = Substitution(swaps), set(swaps)
 
     def freed(self, expressions: Sequence[Variable]) -> list[Variable]:
-        """Write expressions with `theta`, `columns` and `n_rows` as their only leaves."""
+        """Rewrite expressions so that `theta`, `columns` and `n_rows` are their only leaves."""
         return without_checks(inline(list(map(self._swap, expressions))))
 
     def function(self, freed: Sequence[Variable]) -> Oracle:
@@ -129,7 +129,7 @@ class Series:
 
     @cached_property
     def _options(self) -> dict[str, Array]:
-        """List two or more values of each whole input, unless it indexes an axis with only one."""
+        """List two or more values for each integer input, unless it indexes an axis of length 1."""
         uses, found = index_uses(self.roots), {}
         for name, data in self.inputs.items():
             if self.columns[name].dtype == "float64":
@@ -175,7 +175,7 @@ class Series:
         return not set(self.inputs.values()).isdisjoint(value_ancestors([variable]))
 
     def carried(self) -> list[Variable]:
-        """Find the last expressions that take values from other rows. The rest work row by row."""
+        """Find the outermost expressions that read other rows. Later ops work row by row."""
 
         def is_carried(variable: Variable) -> bool:
             if not (variable.owner and self._is_by_row(variable)):

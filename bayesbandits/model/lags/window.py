@@ -35,7 +35,11 @@ from bayesbandits.model.lags.series import Series
 
 
 class Window:
-    """`last` has each expression's last row. It reads `periods`: each input's, oldest first."""
+    """Some expressions, on a series of `length` periods.
+
+    `periods` holds a variable for each input in each period, oldest first. `last` holds each
+    expression's last row, as a function of those variables.
+    """
 
     def __init__(self, series: Series, expressions: Sequence[Variable], length: int) -> None:
         self._shape, self._pick = cache(_shape_of), cache(self._picked)

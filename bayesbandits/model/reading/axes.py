@@ -62,7 +62,7 @@ def describe(array: Constant) -> str:
 
 
 class AxisFlow:
-    """The sources of every axis, spreading from those given for named variables."""
+    """Finds the sources of every axis in a graph, from the `seeds` given for named variables."""
 
     def __init__(self, seeds: Mapping[Variable, Axes], lengths: Mapping[Variable, Sources]):
         self._seeds = seeds
@@ -162,11 +162,11 @@ class AxisFlow:
 
     def _assign(self, node: Apply, target: Axes, value: Axes) -> Axes:
         entries = dict(indexed_axes(node))
-        kept = [
-            axis
-            for axis in range(len(target))
-            if isinstance(entry := entries.get(axis, slice(None)), slice) or entry.type.ndim
-        ]
+        kept = []
+        for axis in range(len(target)):
+            entry = entries.get(axis, slice(None))
+            if isinstance(entry, slice) or entry.type.ndim:
+                kept.append(axis)
         result = list(target)
         for axis, sources in zip(reversed(kept), reversed(value), strict=False):
             result[axis] |= sources
@@ -186,15 +186,17 @@ def _guess(node: Apply, inputs: Sequence[Axes]) -> list[Axes]:
     skip = node.op.batch_ndim(node) if isinstance(node.op, Blockwise) else 0
     batch = _broadcast([(), *(axes[:skip] for axes in inputs)])
     core = NOWHERE.union(*(sources for axes in inputs for sources in axes[skip:]))
-    # Missing a pm.Data would freeze an input. The probe catches what cannot change length.
+    # Keep every pm.Data, as one that is missed would be taken for a constant. Fixed lengths can be
+    # dropped, as the check on the probe rows catches those.
     core = frozenset(source for source in core if source.kind not in ("parameter", "array"))
     return [batch + (core,) * (getattr(out.type, "ndim", 0) - skip) for out in node.outputs]
 
 
 def is_enumeration(index: Variable) -> bool:
     """Tell whether an index is `arange(n)`, on whichever axis."""
-    while isinstance(op_of(index := unwrap(index)), Reshape):
-        index = index.owner.inputs[0]
+    index = unwrap(index)
+    while isinstance(op_of(index), Reshape):
+        index = unwrap(index.owner.inputs[0])
     if not isinstance(op_of(index), ARange):
         return False
     start, _, step = index.owner.inputs

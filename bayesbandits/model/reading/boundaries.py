@@ -1,4 +1,4 @@
-"""Finds the box of each HSGP, outside which its basis is a mirror image and no Gaussian process."""
+"""Finds each HSGP's boundary, or *box*. Outside it, the curve only mirrors the inside."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -22,7 +22,10 @@ _SET_MODEL = ", and give the wider model to set_model()."
 
 
 class Boxes:
-    """Refuses what lies outside a model's HSGPs. A file's rows are set aside, so that it opens."""
+    """Refuses arms and new rows that lie outside a model's HSGPs.
+
+    Rows that are already in a file are only listed, by `rows_beyond`, so that the file still opens.
+    """
 
     def __init__(self, graph: ModelGraph) -> None:
         self._fields = graph.fields
@@ -117,8 +120,9 @@ def _is_basis(omega: Variable, radius: Variable) -> bool:
 
 
 def _untiled(variable: Variable) -> Variable:
-    while isinstance(op_of(variable := unwrap(variable)), Reshape | Alloc):
-        variable = variable.owner.inputs[0]
+    variable = unwrap(variable)
+    while isinstance(op_of(variable), Reshape | Alloc):
+        variable = unwrap(variable.owner.inputs[0])
     return variable
 
 

@@ -1,8 +1,8 @@
-"""Keeps the logp of a compound count true where its concentration is huge.
+"""Keeps the logp of a BetaBinomial or DirichletMultinomial accurate at a huge concentration.
 
 PyMC subtracts log gammas. Past about 1e15 their difference is rounding noise, often far above 0,
-and particles would gather there. The distribution has long since reached its limit, a Binomial or
-a Multinomial, so a capped concentration stands for any larger one.
+and particles would gather there. The distribution has long since reached its limit, a Binomial or a
+Multinomial, so a capped concentration stands for any larger one.
 """
 
 import pymc as pm

@@ -192,7 +192,8 @@ def _bounded_count_mean(
     """Sum over the counts up to the last finite bound."""
     bounds = []
     for bound in (lower, upper):
-        if (value := _fixed(bound)).size != 1 or np.isnan(value).any():
+        value = _fixed(bound)
+        if value.size != 1 or np.isnan(value).any():
             raise NoMean("its bounds are not fixed numbers")
         bounds.append(float(value.item()))
     low, high = max(bounds[0], 0.0), bounds[1]

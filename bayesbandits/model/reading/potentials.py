@@ -89,8 +89,9 @@ class RowSplitter:
 def stand_in_outcome(model: pm.Model, reward: str | None) -> str:
     """Pick the `pm.Data` that is the outcome of a model whose whole likelihood is a Potential.
 
-    The others that only a Potential reads are inputs, and arrive with it. So the posterior is the
-    same whichever is picked, and weights and masks, which enter linearly, are picked last.
+    Any other `pm.Data` that only a Potential reads becomes an input, which is reported along with
+    the outcome. So the posterior is the same whichever is picked. Weights and masks, which enter
+    linearly, are picked last.
     """
     leaves = {rv: rv.type() for rv in model.free_RVs}
     potentials = rebuild(model.potentials, leaves)
@@ -124,12 +125,14 @@ def refuse_own_rows(
 ) -> None:
     """Refuse a Potential that scores data of its own, as for the censored part of a data set.
 
-    It would count from the start, while the rest of the data set waits to be learned. It has an
-    axis that no parameter has. A penalty on differences has one too, so an index that pairs up
-    neighbours, or a square matrix, is not enough.
+    Such data would count from the start, whereas the observed rows count only once they are
+    learned. The sign of such a Potential is an axis that no parameter has. A smoothness penalty on
+    differences has such an axis too, so an index that pairs up neighbours, or a square matrix, is
+    allowed.
 
-    Unless the model `has_data`, nothing waits and such a Potential is a prior. It is then refused
-    only for a vector in a `pm.Data`, which may be a placeholder like the outcome's.
+    If the observed values are only placeholders, `has_data` is false and the Potential is taken as
+    a prior. It is then refused only if it reads a vector in a `pm.Data`, which may be a placeholder
+    too.
     """
     variables, uses = value_ancestors([potential]), index_uses([potential])
     held = {

@@ -1,4 +1,4 @@
-"""Confirms by evaluation what the graph's structure suggested: that rows stand alone."""
+"""Makes up the probe rows, and confirms on them that a model's rows are independent."""
 
 from collections.abc import Iterator
 

@@ -195,7 +195,8 @@ class _Freezer:
             index, length = self.per_row(pt.as_tensor(use.index), use.array.shape[use.axis])
             if depends_on([index], self.theta.values()) or depends_on([length], [trace.n_rows]):
                 continue
-            if (name := leaves.get(unwrap(use.index))) is None:
+            name = leaves.get(unwrap(use.index))
+            if name is None:
                 computed.append(ComputedIndex(index, int(evaluate(length))))
                 continue
             lengths[name].append(int(evaluate(length)))

@@ -110,7 +110,7 @@ def refuse_empty_density(
 ) -> None:
     """Refuse a variable whose logp is a stand-in, as its true prior lives in a step method.
 
-    A transform or a Potential can make a prior of a constant logp, which is `shaped_elsewhere`.
+    A constant logp is allowed if it is `shaped_elsewhere`, by a transform or a Potential.
     """
     is_bart = getattr(prior.owner.op, "name", None) == "BART"
     if is_bart or not (shaped_elsewhere or value in value_ancestors(lift_shapes([logp]))):
@@ -143,7 +143,8 @@ def refuse_one_observation(rv: Variable) -> NoReturn:
 
 
 def refuse_latent_rows(what: str, sources: Collection[Source]) -> None:
-    if latent := sorted(source.name for source in sources if source.kind == "parameter"):
+    latent = sorted(source.name for source in sources if source.kind == "parameter")
+    if latent:
         raise ModelError(
             f"{listing(latent)} is a latent variable with one value for each row of {what}, so it "
             "cannot serve new rows. For one value per arm or group, index it by a pm.Data, as in "
@@ -155,7 +156,8 @@ def refuse_latent_rows(what: str, sources: Collection[Source]) -> None:
 def refuse_fixed_rows(what: str, sources: Collection[Source]) -> None:
     """Refuse a row axis that comes from something that cannot change length."""
     refuse_latent_rows(what, sources)
-    if arrays := sorted(source.name for source in sources if source.kind == "array"):
+    arrays = sorted(source.name for source in sources if source.kind == "array")
+    if arrays:
         raise ModelError(
             f"{what} takes its rows from {', '.join(arrays)}, whose length is fixed. Name each "
             'array as PyMC received it, as in RewardModel(..., inputs={"dose": dose}). Wrap it in '
@@ -193,7 +195,10 @@ def refuse_convolved_rows(
 
 
 def _is_in_doubt(operand: Variable, flow: AxisFlow, rows: Collection[Source]) -> bool:
-    """After an op that hides its shape, several axes may be the rows. The probe then decides."""
+    """Tell whether an op with unknown shapes has left several axes that may be the rows.
+
+    The check on the probe rows then decides whether the rows are mixed.
+    """
     candidates = [sources for sources in flow.axes(operand) if not sources.isdisjoint(rows)]
     return len(candidates) > 1 and depends_on([operand], flow.guessed)
 
@@ -229,7 +234,7 @@ def _runs_along(node: Apply, operand: Variable, axis: int, flow: AxisFlow) -> bo
 
 
 def _takes_all(entry: Variable | slice, flow: AxisFlow, axis: Sources) -> bool:
-    """A loop over the rows takes x[0:len(x)]. If that left rows out, the probe would see it."""
+    """Tell whether a slice is x[0:len(x)], as in a scan. The probe would catch dropped rows."""
     if not isinstance(entry, slice) or entry.step is not None:
         return False
     from_first = entry.start is None or constant_of(entry.start) == 0
@@ -241,7 +246,8 @@ def refuse_reading_rows(
 ) -> None:
     """Refuse a prior or Potential that reads an input or an outcome."""
     for name, expression in (*priors.items(), *potentials.items()):
-        if read := [rows[variable] for variable in ancestors([expression]) if variable in rows]:
+        read = [rows[variable] for variable in ancestors([expression]) if variable in rows]
+        if read:
             if name in potentials:
                 raise ModelError(
                     f"the Potential {name!r} reads {listing(read)}, which changes with every row. "

@@ -17,7 +17,7 @@ from bayesbandits.model.reading.reader import read_model
 
 
 class SourceModel:
-    """The copy lives in memory only. `clone_model` would share the user's arrays."""
+    """A pickled copy that stays in memory. `clone_model` would share the user's arrays."""
 
     def __init__(self, model: pm.Model, lags: int = 0) -> None:
         self.lags = lags
@@ -37,7 +37,8 @@ class SourceModel:
 
     def whole_coords(self, coords: dict[str, Any]) -> dict[str, list[Any]]:
         """Accept each dimension's new labels, with or without the old ones before them."""
-        known, whole = self.copy().coords if coords else {}, {}
+        known = self.copy().coords if coords else {}
+        whole = {}
         for dim, given in coords.items():
             if known.get(dim) is None:
                 labelled = [name for name, labels in known.items() if labels is not None]
@@ -56,8 +57,10 @@ class SourceModel:
         self, graph: ModelGraph, coords: dict[str, list[Any]], data: dict[str, Any]
     ) -> dict[str, Array]:
         """Accept each constant's new entries, with or without the old ones before them."""
-        model, whole = self.copy() if coords or data else None, {}
-        if unknown := [name for name in data if name not in graph.constants]:
+        model = self.copy() if coords or data else None
+        whole = {}
+        unknown = [name for name in data if name not in graph.constants]
+        if unknown:
             raise ValueError(
                 f"{listing(unknown)} in data is not among the model's constants: "
                 f"{listing(graph.constants)}"
@@ -84,7 +87,8 @@ class SourceModel:
         try:
             for dim, labels in coords.items():
                 # Only a file's coords can fail this, if they were another model's.
-                if labels[: len(own := model.coords[dim])] != list(map(_plain, own)):
+                own = model.coords[dim]
+                if labels[: len(own)] != list(map(_plain, own)):
                     raise ValueError(f"the coords of {dim!r} differ")
                 model.set_dim(dim, len(labels), labels)
             for name, values in data.items():
@@ -106,7 +110,8 @@ def _plain(label: Any) -> Any:
 
 
 def _extended(name: str, old: Array, given: Any, shape: tuple[int, ...] | None) -> Array:
-    if (new := np.asarray(given)).dtype == object:  # such as Decimals
+    new = np.asarray(given)
+    if new.dtype == object:  # such as Decimals
         new = Field(name, new.shape).one(new)
     if new.dtype.kind not in "biuf" or new.ndim != old.ndim or not np.isfinite(new).all():
         raise ValueError(f"{name!r} in data must be finite numbers with {old.ndim} axes")

@@ -77,11 +77,14 @@ class Trace:
         self.deterministics = {v.name: self.swap(v) for v in model.deterministics}
         self.reward = self._reward()
         self.flow = self._flow()
-        self.earlier: dict[str, str] = {}  # for each input of earlier values, whose they are
+        self.earlier: dict[str, str] = {}  # maps each input of lagged values to its source input
         if lags:
             self._look_back(lags, wanted)
-        # What the author wrote for the rows, in which indices and counts can be told.
-        self.written = [*self.likelihoods.values(), *[self.reward] * bool(reward)]
+        # The per-row expressions as the author wrote them. Unlike the logps, they still show which
+        # inputs are indices or counts.
+        self.written = list(self.likelihoods.values())
+        if reward:
+            self.written.append(self.reward)
         # The family and the draws of each outcome whose logp is no longer its distribution's.
         self.amended: dict[str, tuple[str, Variable]] = {}
         self.row_potentials: list[str] = []
@@ -191,7 +194,8 @@ class Trace:
             for name, data in self.data.items()
             if Source("data", name) in sources
         }
-        # A filter's weights lend the rows their length too, and only their number tells them apart.
+        # A convolution's weights also appear as a source of the row axis. Only their length tells
+        # them from an input.
         sizes = {1, *map(len, self.observed.values()), *(along.get(name) for name in wanted)}
         inputs = {name: self.data[name] for name, size in along.items() if size in sizes}
         dims = self.model.dim_lengths
@@ -225,7 +229,8 @@ class Trace:
     def _add_row_potentials(self) -> None:
         """Move each Potential that reads the rows into an outcome's logp."""
         splitter = potentials.RowSplitter(self.flow, self._columns())
-        if not (names := [n for n, v in self.potentials.items() if splitter.reads_rows(v)]):
+        names = [n for n, v in self.potentials.items() if splitter.reads_rows(v)]
+        if not names:
             return
         for name in names:
             terms, rest = splitter.split(name, self.potentials.pop(name))
@@ -241,7 +246,8 @@ class Trace:
             self.logps[outcome] += term
             self.written.append(term)
             self.row_potentials.append(name)
-            self.potentials |= {name: pt.add(*rest)} if rest else {}
+            if rest:
+                self.potentials[name] = pt.add(*rest)
             likelihood = self.likelihoods.get(outcome)
             family = "Potential" if likelihood is None else f"{family_of(likelihood)} + Potential"
             self.amended[outcome] = family, self._undrawable(outcome)
@@ -269,7 +275,7 @@ class Trace:
         return potentials.undrawable((self.n_rows, *value.type.shape[1:]), value.dtype)
 
     def _sum_out(self, name: str) -> None:
-        """Remove a parameter if it is a label for each row, and nothing but the rows reads it."""
+        """Marginalise a discrete parameter with a value for each row, if only the rows read it."""
         value, source = self.theta[name], Source("parameter", name)
         outcomes = [n for n, logp in self.logps.items() if source in self.flow.axes(logp)[0]]
         if value.ndim != 1 or not outcomes:
@@ -277,8 +283,9 @@ class Trace:
         others = [v for n, v in self.log_priors.items() if n != name]
         # A dimension that other parameters have too runs over arms or groups, and not over rows.
         dims = {s for n, v in self.theta.items() if n != name for a in self.flow.axes(v) for s in a}
+        choices = labels.possible_values(self.priors[name])
         if (
-            not (choices := labels.possible_values(self.priors[name]))
+            not choices
             or value in value_ancestors([*others, *self.potentials.values()])
             or not dims.isdisjoint(self.flow.axes(value)[0])
         ):
@@ -307,7 +314,8 @@ class Trace:
 
     def _refuse_unusable_reward(self) -> None:
         reward = self._the_reward
-        if read := [n for n, v in self.values.items() if v in value_ancestors([self.reward])]:
+        read = [n for n, v in self.values.items() if v in value_ancestors([self.reward])]
+        if read:
             raise ModelError(
                 f"{reward} reads the outcome {listing(read)}, which is unknown when an arm is "
                 "chosen. Use its expected value: price * p, not price * bought."
