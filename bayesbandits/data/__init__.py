@@ -1,1 +1,1 @@
-"""Checked values, arms and the history: plain arrays, with no model graph in sight."""
+"""Checked values, arms and the history, as plain arrays. Nothing here reads a model's graph."""

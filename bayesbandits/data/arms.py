@@ -1,4 +1,4 @@
-"""Labelled settings of a model's inputs."""
+"""The arms. An arm is a label, and a value for some of the model's inputs."""
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
@@ -20,17 +20,18 @@ from bayesbandits.data.tables import as_list, as_pandas, is_frame, read_table
 from bayesbandits.data.types import Array, Columns, Label, Row
 from bayesbandits.errors import MOST_AT_ONCE, listing, require_storable
 
-# The points at which a look shows a region.
-_COVER = 46
+# Summaries and plots show a continuous region at about this many points.
+_SUMMARY_POINTS = 46
 
 
 class Arms:
     """A table of arms, which never changes once it is built.
 
-    With a `region`, every arm has all of it, and its columns hold only a point inside.
+    A `region` holds the continuous inputs. Every arm may then take any point of the region, and the
+    columns of those inputs hold only a placeholder point inside it.
     """
 
-    restricted = False  # whether they were picked for one request
+    restricted = False  # True if these arms were picked for one request, as by `available=`
 
     def __init__(
         self, labels: Sequence[Label], columns: dict[str, Array], region: Region | None = None
@@ -43,7 +44,7 @@ class Arms:
             raise ValueError(f"each arm needs its own label, but these repeat: {listing(repeated)}")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self  # engines know the usual arms by their identity
+        return self  # engines recognise the model's own arms by object identity
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -81,10 +82,10 @@ class Arms:
 
     @property
     def lone_region(self) -> str | None:
-        """Name the only arm input, if it is continuous. Its value is then shown as the arm."""
+        """The name of the only arm input, if it is continuous. Its value then serves as the arm."""
         return next(iter(self.columns)) if self.region and len(self.columns) == 1 else None
 
-    def covering(self, most: int = _COVER) -> "Arms":
+    def covering(self, most: int = _SUMMARY_POINTS) -> "Arms":
         """Return arms at evenly spread points of the region, labelled by their values."""
         if self.region is None:
             return self
@@ -109,13 +110,14 @@ class Arms:
         return label if label[1:] else label[0]
 
     def as_table(self, schema: Schema) -> pd.DataFrame:
-        """Write the arms as `available` takes them."""
+        """Return the arms as a table that `select(available=...)` accepts."""
         columns = as_given(self.columns, schema.inputs)
         return pd.DataFrame({n: list(c) for n, c in columns.items()}, arm_index(self.labels))
 
     def row(self, position: int) -> Row:
         """Return an arm's inputs, in a dict that the caller must not change."""
-        if (row := self._rows.get(position)) is not None:
+        row = self._rows.get(position)
+        if row is not None:
             return row
         row = {
             name: column.item(position) if column.ndim == 1 else column[position].copy()
@@ -141,10 +143,11 @@ class Arms:
         return Lookup(self.positions)
 
     def matching(self, columns: Columns, n: int) -> list[Label | None]:
-        """Name, for each row, the one arm that has its inputs, if there is one."""
+        """Return the label of the arm that has each row's inputs, or None if no single arm does."""
         if self.region and not self.fixed:
             return list(self.labels) * n
-        if not n or not (shared := [name for name in self.fixed if name in columns]):
+        shared = [name for name in self.fixed if name in columns]
+        if not n or not shared:
             return [None] * n
         found = find_rows(*([table[name] for name in shared] for table in (columns, self.columns)))
         return [None if position < 0 else self.labels[position] for position in found.tolist()]
@@ -177,7 +180,8 @@ class Arms:
         if not labels:
             raise ValueError("available is empty: there is no arm to choose")
         columns = {n: schema.input(n, "available").many(v, labels) for n, v in given.items()}
-        if inherited := [name for name in self.columns if name not in columns]:
+        inherited = [name for name in self.columns if name not in columns]
+        if inherited:
             where = "available"
             if given:
                 where += f" (a new arm must also give {listing(inherited)})"
@@ -194,12 +198,14 @@ class Arms:
         return arms
 
     def _row_numbers(self, numbers: list[Label], columns: Columns) -> list[Label]:
-        """Let row numbers serve as labels, unless one would credit an arm with other inputs."""
-        if not (rows := [row for row, number in enumerate(numbers) if number in self.positions]):
+        """Use a table's row numbers as labels, unless a number names an arm with other inputs."""
+        rows = [row for row, number in enumerate(numbers) if number in self.positions]
+        if not rows:
             return numbers
         positions = np.array([self.positions[row] for row in rows])
         for name, own in self.columns.items():
-            if (same := same_rows(columns[name][rows], own, positions)).all():
+            same = same_rows(columns[name][rows], own, positions)
+            if same.all():
                 continue
             if len(numbers) == 1:  # pandas gives frame.loc[[0]] a default index too
                 (match,) = self.matching(columns, 1)
@@ -240,7 +246,9 @@ def read_labels(values: Any, where: str) -> list[Label]:
     ]
     for label in labels:
         if not is_label(label):
-            raise ValueError(f"{label!r} in {where} cannot be an arm's label")
+            raise ValueError(
+                f"{label!r} in {where} cannot be an arm's label. Use text, a number or a tuple."
+            )
         require_storable(f"a label in {where}" if where else "a label", label)
     return labels
 
@@ -250,14 +258,12 @@ def is_label(value: Any) -> bool:
 
 
 def read_arm_labels(arms: Any) -> Sequence[Label]:
-    """Read arms that are only labels, or their number."""
+    """Read arms that are given as a list of labels, or as a number of arms."""
     given = range(int(arms)) if isinstance(arms, Integral) else arms
     if isinstance(given, range) and given[MOST_AT_ONCE:]:
         raise ValueError(f"there may be at most {MOST_AT_ONCE:,} arms, not {arms!r}")
-    if (
-        isinstance(given, str)
-        or not np.iterable(given)
-        or not (labels := read_labels(given, "arms"))
-    ):
+    is_list = not isinstance(given, str) and np.iterable(given)
+    labels = read_labels(given, "arms") if is_list else []
+    if not labels:
         raise ValueError(f"arms must be a positive number or a list of labels, not {arms!r}")
     return Arms(labels, {}).labels

@@ -15,7 +15,10 @@ def as_columns(row: Row) -> Columns:
 
 @dataclass(frozen=True)
 class Batch:
-    """`columns` holds the outcome and all that its likelihood reads. A weight counts repeats."""
+    """Rows of one outcome, each with a weight that counts how many times it occurred.
+
+    `columns` holds the outcome, and every input that the outcome's likelihood reads.
+    """
 
     outcome: str
     columns: dict[str, Array]
@@ -42,10 +45,10 @@ class Batch:
         return Batch(self.outcome, self.take(first).columns, np.bincount(group, self.weights))
 
     def two_point(self, logarithmic: bool = False) -> "Batch":
-        """Replace the outcomes at each setting of the inputs by two with their mean and variance.
+        """Replace the rows that share their inputs by two rows with the same mean and variance.
 
         This is exact for a log likelihood that is quadratic in the outcome (or, up to a constant,
-        in its logarithm), so a Normal's thousands of rows cost no more than its few arms.
+        in its logarithm). Thousands of rows of a Normal outcome then cost only two rows an arm.
         """
         first, group = self.groups([name for name in self.columns if name != self.outcome])
         values = np.log(self.columns[self.outcome]) if logarithmic else self.columns[self.outcome]
@@ -60,7 +63,7 @@ class Batch:
         return Batch(self.outcome, columns, np.concatenate([weights, weights[pairs]]))
 
     def groups(self, names: Sequence[str]) -> tuple[Array, Array]:
-        """Return the first row with each set of these values, and each row's set."""
+        """Group the rows by these columns. Return each group's first row, and each row's group."""
         flat = [self.columns[name].reshape(len(self), -1) for name in names]
         keys = np.ascontiguousarray(np.hstack([np.zeros((len(self), 1)), *flat]))
         # Comparing rows as bytes is several times faster than np.unique(axis=0).

@@ -1,4 +1,4 @@
-"""The labels of an open dimension of time: whole numbers or dates, at even steps."""
+"""Labels along an open dimension of time, which are evenly spaced whole numbers or dates."""
 
 from collections.abc import Sequence
 from datetime import date, datetime
@@ -12,10 +12,10 @@ from pandas.tseries.frequencies import to_offset
 
 from bayesbandits.data.types import Label
 
-# A number or, for dates, a frequency of pandas such as "7D" or "1MS".
+# A step is a whole number or, for dates, a pandas frequency such as "7D" or "1MS".
 type Step = int | str
 
-# One label may lie at most this many steps past the newest, as a later one is likely a mistake.
+# A label may lie at most this many steps past the newest. A later label is probably a mistake.
 LONGEST_GAP = 5000
 
 
@@ -37,17 +37,17 @@ def _frequencies(first: date, second: date) -> list[Any]:
     """List the steps that could lead from one date to the next, the likeliest first."""
     start, end = (pd.Timestamp(own).tz_localize(None) for own in (first, second))
     months, gap = 12 * (end.year - start.year) + end.month - start.month, end - start
-    found = [f"{months}MS"] * start.is_month_start + [f"{months}ME"] * start.is_month_end
-    # "B" is for business days.
-    return [
-        *found * (gap.days >= 28),
-        f"{gap.total_seconds():.0f}s" if gap.seconds else f"{gap.days}D",
-        "B",
-    ]
+    found = []
+    if gap.days >= 28 and start.is_month_start:
+        found.append(f"{months}MS")
+    if gap.days >= 28 and start.is_month_end:
+        found.append(f"{months}ME")
+    fixed = f"{gap.total_seconds():.0f}s" if gap.seconds else f"{gap.days}D"
+    return [*found, fixed, "B"]  # "B" is for business days
 
 
 def as_time(value: Any, like: Label) -> Label | None:
-    """Write a whole number, a date or ISO text in the type of another label, if it can be."""
+    """Convert a whole number, a date or ISO text to the type of `like`, or else return None."""
     if isinstance(like, Real):
         is_whole = isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0
         return int(value) if is_whole else None
@@ -65,11 +65,12 @@ def as_time(value: Any, like: Label) -> Label | None:
 
 
 def labels_after(newest: Any, last: Any, step: Step) -> list[Label]:
-    """List the labels that follow `newest`, as far as `last`. It is empty if they miss `last`."""
+    """List the labels after `newest`, up to `last`. Return [] if the steps do not hit `last`."""
     if isinstance(step, int):
         is_reached = (last - newest) % step == 0 and last - newest <= LONGEST_GAP * step
         return list(range(newest + step, last + step, step)) if is_reached else []
-    labels, moment, offset = list[Any](), pd.Timestamp(newest), to_offset(step)
+    labels: list[Any] = []
+    moment, offset = pd.Timestamp(newest), to_offset(step)
     # A day is a day on the wall clock, even when the clocks change.
     offset = pd.DateOffset(days=offset.n) if offset.rule_code == "D" else offset
     while (labels[-1] if labels else newest) < last and len(labels) < LONGEST_GAP:

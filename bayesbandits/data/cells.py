@@ -1,4 +1,4 @@
-"""Reads numbers that were written as text. A column's index names its rows."""
+"""Reads numbers that were written as text. Errors name a row by the column's index."""
 
 import re
 from decimal import Decimal
@@ -21,7 +21,7 @@ _BY_MARK = {
     mark: re.compile(_NUMBER.replace("MARK", f"[{mark}]").replace("GROUP", group), re.ASCII)
     for mark, group in (".,", ",.")
 }
-# A true minus, and the digits and signs of East Asian keyboards.
+# Translates the Unicode minus, and the full-width characters of East Asian keyboards, to ASCII.
 _PLAIN = {0x2212: "-"} | {0xFEE0 + code: chr(code) for code in range(33, 127)}
 _CURRENCY = re.compile(r" ?([$€£¥₹]) ?")
 
@@ -39,13 +39,16 @@ def is_blank(cell: Any) -> bool:
 
 
 def readings(cell: Any, decimal: str | None = None) -> set[Any]:
-    """Return each number that a cell could be. A whole number keeps all its digits."""
+    """Return each number that a cell could mean: "1,234" may be 1234 or 1.234.
+
+    `decimal` is the decimal mark, if that is known. A whole number keeps all its digits.
+    """
     values = (_number(cell, mark) for mark in decimal or _BY_MARK)
     return {value for value in values if value is not None and value == value}
 
 
 def _number(cell: Any, mark: str) -> Any:
-    """Return NaN for an empty cell, and None for one that is no number."""
+    """Parse a cell with this decimal mark. Return NaN if it is empty, and None if not a number."""
     if not isinstance(cell, str):
         if is_blank(cell):
             return nan
@@ -75,13 +78,15 @@ def read_numbers(column: pd.Series, decimal: str | None = None) -> Array:
     if not possible:
         for code, options in enumerate(zip(*by_mark, strict=True)):
             if set(options) == {None}:
-                raise refuse(code, "is not a number" + f" with --decimal {decimal}" * bool(decimal))
+                option = f" with --decimal {decimal}" if decimal else ""
+                raise refuse(code, f"is not a number{option}")
         earlier, later = sorted(values.index(None) for values in by_mark)
         raise refuse(later, f"has another decimal mark than {cells[earlier]!r} above. Use one.")
     signs = {sign: code for code, cell in enumerate(cells) for sign in _CURRENCY.findall(str(cell))}
     if len(signs) > 1:
         raise refuse(list(signs.values())[1], f"is not in {next(iter(signs))}. Use one currency.")
-    if (differ := np.nan_to_num(possible[0]) != np.nan_to_num(possible[-1])).any():
+    differ = np.nan_to_num(possible[0]) != np.nan_to_num(possible[-1])
+    if differ.any():
         point, comma = (values[differ.argmax()] for values in possible)
         raise refuse(
             differ.argmax(),

@@ -1,4 +1,4 @@
-"""Growing columns of values, any of which may be unknown for a time."""
+"""The history's columns, which grow by appending. Any value may be unknown at first."""
 
 from array import array
 from math import isnan, nan, prod
@@ -9,11 +9,13 @@ import numpy as np
 from bayesbandits.data.fields import Field
 from bayesbandits.data.types import Array
 
-# From this width on, a column keeps only its nonzero entries.
+# A column with at least this many numbers in a row stores only its nonzero entries.
 _WIDE = 256
 
 
 class ScalarColumn:
+    """One number for each row, stored as a float. NaN marks an unknown value."""
+
     def __init__(self, field: Field) -> None:
         self._field, self._values = field, array("d")
         self._scalar = field.scalar
@@ -28,7 +30,8 @@ class ScalarColumn:
         )
 
     def get(self, row: int) -> Any:
-        return self._scalar(value) if (value := self._values[row]) == value else None
+        value = self._values[row]
+        return None if isnan(value) else self._scalar(value)
 
     def set(self, row: int, value: Any) -> None:
         self._values[row] = value
@@ -48,11 +51,13 @@ class ScalarColumn:
         del self._values[rows * prod(self._field.shape) :]
 
     def buffers(self) -> dict[str, array[Any]]:
-        """Name the arrays that hold everything."""
+        """Return the arrays that store the column, by name."""
         return {"values": self._values}
 
 
 class ArrayColumn(ScalarColumn):
+    """An array for each row, stored flat."""
+
     def __init__(self, field: Field) -> None:
         super().__init__(field)
         self._width = prod(field.shape)
@@ -74,6 +79,8 @@ class ArrayColumn(ScalarColumn):
 
 
 class SparseColumn(ScalarColumn):
+    """A wide array for each row, of which only the nonzero entries are stored."""
+
     def __init__(self, field: Field) -> None:
         super().__init__(field)
         self._positions = array("i")
@@ -130,7 +137,7 @@ class SparseColumn(ScalarColumn):
 
 
 class Padded:
-    """A column that costs nothing past the last row to differ from its default."""
+    """A column with a default value. It stores nothing past the last row that has another value."""
 
     def __init__(self, typecode: str, default: float) -> None:
         self.buffer: array[Any] = array(typecode)
@@ -157,10 +164,8 @@ class Padded:
             self.buffer.append(value)
 
     def take(self, rows: Array) -> Array:
-        values, kept = (
-            np.full(len(rows), self._default, self.buffer.typecode),
-            rows < len(self.buffer),
-        )
+        values = np.full(len(rows), self._default, self.buffer.typecode)
+        kept = rows < len(self.buffer)
         values[kept] = np.asarray(self.buffer)[rows[kept]]
         return values
 
@@ -175,10 +180,8 @@ class Padded:
             self.buffer.frombytes(values.astype(self.buffer.typecode).tobytes())
 
     def values(self, start: int, stop: int) -> Array:
-        values, kept = (
-            np.full(stop - start, self._default, self.buffer.typecode),
-            self.buffer[start:stop],
-        )
+        values = np.full(stop - start, self._default, self.buffer.typecode)
+        kept = self.buffer[start:stop]
         values[: len(kept)] = kept
         return values
 

@@ -1,4 +1,4 @@
-"""Works out an outcome from the values that the model transforms in `observed=`."""
+"""Computes an outcome from raw values, for a model whose `observed=` transforms its data."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,22 +14,23 @@ from bayesbandits.errors import listing, warn
 
 @dataclass(frozen=True)
 class Conversion:
-    """From "sales" to "y", in a model with `pm.Normal("y", observed=(sales - 100) / 10)`."""
+    """Maps "sales" to "y", in a model with `pm.Normal("y", observed=(sales - 100) / 10)`."""
 
     outcome: str
-    fields: Mapping[str, Field]  # all that it reads, which may include inputs
-    own: tuple[str, ...]  # those that, when they are given, stand for the outcome
-    function: Callable[[Columns, int], Array] | None  # None if it cannot take a row alone
+    fields: Mapping[str, Field]  # everything that the transform reads, which may include inputs
+    own: tuple[str, ...]  # the raw values that a user may give in place of the outcome
+    function: Callable[[Columns, int], Array] | None  # None if the transform mixes the rows
 
     def apply(self, given: Mapping[Any, Any], rows: Sequence[Any] | None) -> Array:
-        """Convert columns, leaving NaN where one has a gap. `rows` is None for a lone row."""
+        """Return the outcome, or NaN where a raw value is missing. For one row, `rows` is None."""
         if self.function is None:
             raise ValueError(
                 f"the model computes {self.outcome!r} from all the rows of {listing(self.own)} "
                 f"together, so it cannot do so for new ones. Give {self.outcome!r} itself, or "
                 "write observed= with fixed numbers in place of statistics such as the mean."
             )
-        if lacking := [name for name in self.fields if name not in given]:
+        lacking = [name for name in self.fields if name not in given]
+        if lacking:
             raise ValueError(
                 f"the model computes {self.outcome!r} from {listing(self.fields)}, so give "
                 f"{listing(lacking)} too"
@@ -43,7 +44,8 @@ class Conversion:
         whole = np.all([_finite_rows(column) for column in columns.values()], 0)
         kept = {name: columns[name][whole].astype(f.dtype) for name, f in self.fields.items()}
         values = self.function(kept, int(whole.sum()))
-        if not (finite := _finite_rows(values)).all():
+        finite = _finite_rows(values)
+        if not finite.all():
             row = np.flatnonzero(whole)[finite.argmin()]
             where = "" if rows is None else f" in {row_name(rows, row)}"
             raise ValueError(
@@ -55,7 +57,7 @@ class Conversion:
         return result
 
     def compare(self, stated: Array, converted: Array) -> None:
-        """Warn if an outcome that was given on both scales has two values."""
+        """Warn if the user gave both the outcome and its raw values, and the two disagree."""
         if (np.abs(stated - converted) > 1e-6 * (1 + np.abs(stated))).any():
             warn(
                 f"{self.outcome!r} is not what the model computes from {listing(self.own)}. "
@@ -64,7 +66,7 @@ class Conversion:
             )
 
     def refuse_bare_number(self) -> NoReturn:
-        """A number with no name could be on either scale, and a wrong guess would not show."""
+        """Refuse a number with no name. It could be raw or transformed, so we must not guess."""
         raw = ", ".join(f"{name!r}: ..." for name in self.own)
         before = f"{{{raw}}} before the transform, or " if self.function else ""
         raise ValueError(

@@ -1,4 +1,4 @@
-"""Kullback-Leibler divergences between reward laws, as functions of their means."""
+"""Kullback-Leibler divergences between reward distributions, as functions of their means."""
 
 from typing import Any
 

@@ -27,19 +27,19 @@ OTHER = "(other)"
 
 @dataclass(frozen=True)
 class Field:
-    """What one row of an input or outcome may hold."""
+    """The shape, type and allowed values of one input or outcome, for a single row."""
 
     name: str
     shape: tuple[int, ...] = ()
     dtype: str = "float64"
     whole: bool = False
-    length: int | None = None  # of the axis that it indexes
-    codes: Mapping[Any, int] = field(default_factory=dict)  # that axis's string coords
+    length: int | None = None  # for an index, the length of the axis that it indexes
+    codes: Mapping[Any, int] = field(default_factory=dict)  # the position of each string coord
     labelled: bool = False  # `codes` has labels of any kind, and users never give a position
-    open_dim: str | None = None  # the dimension, if a new label joins it
-    step: Step | None = None  # between its labels, if that dimension is one of time
-    gap: float | None = None  # what a missing value is kept as, if the model allows one
-    earlier_of: str = ""  # the input whose values in the periods before it holds, oldest first
+    open_dim: str | None = None  # the dimension that it indexes, if new labels may join that
+    step: Step | None = None  # the spacing of the labels, if that dimension is time
+    gap: float | None = None  # the number that stands for a missing value, if one is allowed
+    earlier_of: str = ""  # with lags, the input whose earlier values this holds, oldest first
 
     @cached_property
     def scalar(self) -> type:
@@ -48,7 +48,7 @@ class Field:
 
     @cached_property
     def by_position(self) -> "Field":
-        """The field for values that have been checked once, and so are labels no longer."""
+        """The same field for values that were already checked, and so are positions, not labels."""
         return replace(self, labelled=False) if self.labelled else self
 
     @cached_property
@@ -79,9 +79,12 @@ class Field:
                 return self.scalar(value)
         elif type(value) is np.ndarray and self.shape and not self.whole:
             plain = value.shape == self.shape and value.dtype.kind == "f"
-            # Far quicker than isfinite().all(). A sum that only overflows is cleared below.
-            if plain and dasum((own := value.astype(float, "C")).ravel()) < inf:
-                return own
+            if plain:
+                own = value.astype(float, "C")
+                # This is far quicker than isfinite().all(). If finite values overflow the sum, the
+                # full check below accepts them.
+                if dasum(own.ravel()) < inf:
+                    return own
         (checked,) = self._check(self._numbers([value], None), None)
         return checked if self.shape else checked.item()
 

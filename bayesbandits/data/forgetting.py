@@ -1,4 +1,4 @@
-"""Settings that take weight from old rows, for a world that changes."""
+"""Settings that reduce the weight of old rows, for rewards that change over time."""
 
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass
@@ -12,12 +12,13 @@ from bayesbandits.errors import require_count, require_positive, require_range
 
 # A row of less weight than this is forgotten.
 _NEGLIGIBLE = 1e-12
-# Decisions may use weights that are this much out of date, where an engine must refit to age.
+# Where an engine must refit to apply new weights, decisions may use weights that are out of date by
+# this fraction.
 _LAG = 0.1
 
 
 class _Forgetting(ABC):
-    """Ages are in rounds, or in seconds if it goes by the clock."""
+    """The base of `Discount` and `Window`. Ages are in seconds if `_by_clock`, or else rounds."""
 
     @abstractmethod
     def _weights(self, ages: Any) -> Array: ...
@@ -32,14 +33,17 @@ class _Forgetting(ABC):
 
     @property
     def _span(self) -> Any:
+        """The age at which a row is forgotten altogether."""
         return self._rounded(self._age_at(_NEGLIGIBLE))
 
     @property
     def _memory(self) -> Any:
+        """The age at which a row's weight has fallen to 5%, or the length of a window."""
         return self._rounded(self._age_at(0.05))
 
     @property
     def _lag(self) -> Any:
+        """How long an engine may go without a refit to the current weights."""
         return self._rounded(self._age_at(1 - _LAG))
 
     def _rounded(self, age: float) -> float:
@@ -61,9 +65,10 @@ class Discount(_Forgetting):
     Parameters
     ----------
     factor : float, optional
-        For each round: above 0, and at most 1. The bandit remembers about 1 / (1 - factor) rounds.
+        Each round multiplies the weights by this, which is above 0 and at most 1. The bandit
+        remembers about 1 / (1 - factor) rounds.
     half_life : float, optional
-        Instead, the seconds in which a row's weight halves.
+        The seconds in which a row's weight halves. Give this or `factor`.
 
     Examples
     --------
@@ -107,7 +112,9 @@ class Window(_Forgetting):
     Parameters
     ----------
     rounds : int, optional
+        The number of rounds to remember.
     seconds : float, optional
+        How long to remember a row. Give this or `rounds`.
 
     Examples
     --------

@@ -14,9 +14,11 @@ from bayesbandits.errors import listing
 
 @dataclass(frozen=True)
 class Growth:
+    """The arms that `add_arms` adds, with the model's enlarged coords and constants."""
+
     labels: list[Label]
     columns: dict[str, Array]
-    # Both hold the old values too.
+    # `coords` and `data` hold the old values as well as the new ones.
     coords: dict[str, list[Any]] = field(default_factory=dict)
     data: dict[str, Array] = field(default_factory=dict)
 
@@ -31,19 +33,19 @@ class Growth:
 
 
 def continued(own: Array, whole: Array) -> Array:
-    """Take only the new entries of `whole`. A file's old ones would hide a change to the model."""
+    """Extend the model's array `own` by the new entries of `whole`.
+
+    The old entries of `whole` may come from a saved file, and would hide a change to the model.
+    """
     new = whole.astype(np.result_type(own, whole))
     new[tuple(map(slice, own.shape))] = own
     return new
 
 
 def read_new_labels(arms: Any) -> list[Label]:
-    if (
-        isinstance(arms, str)
-        or is_table(arms)
-        or not np.iterable(arms)
-        or not (labels := read_labels(arms, "arms"))
-    ):
+    is_list = not isinstance(arms, str) and not is_table(arms) and np.iterable(arms)
+    labels = read_labels(arms, "arms") if is_list else []
+    if not labels:
         raise ValueError(f"the new arms must be a list of labels, not {arms!r}")
     return list(Arms(labels, {}).labels)
 
@@ -55,7 +57,7 @@ def numbered(arms: Any, old: Arms) -> Growth:
 
 
 def read_new_table(table: Any, old: Arms, schema: Schema) -> Growth:
-    """Label the arms as `RewardModel` does, with numbers going on from the old ones."""
+    """Read new arms, and label them as `RewardModel` does. Numbers continue from the old arms."""
     if not is_table(table):
         raise ValueError(
             f"the new arms must be a DataFrame or dict with the columns {listing(old.columns)}"

@@ -20,12 +20,17 @@ from bayesbandits.data.types import Array, Columns, Label, Row
 # Wide inputs are kept sparse, and are made dense only this many numbers at a time.
 _CHUNK = 2**24
 
-# "seconds" and Unix time, or "round" and the rounds made by then. It may hold one for each row.
+# When an outcome happened: ("seconds", a Unix time) or ("round", the number of rounds made by
+# then). The second item may be an array, with a value for each row.
 type Moment = tuple[str, Any]
 
 
 class History:
-    """One row for each decision or learned row. NaN marks a value that is not known."""
+    """One row for each decision, and for each past row given to `learn`.
+
+    NaN marks a value that is not known. A past row has no time, and a cancelled decision has a
+    count of 0. `arrival` and `assumed` are described in `Rows`.
+    """
 
     def __init__(self, fields: Mapping[str, Field], outcomes: Collection[str]) -> None:
         self.fields, self.outcomes = dict(fields), list(outcomes)
@@ -37,16 +42,17 @@ class History:
             self.columns[name] = EarlierColumn(fields[name], self.columns[source], self.count)
         self.arrival = {name: Padded("i", 0) for name in outcomes}
         self.assumed = {name: Padded("b", 0) for name in fields}
-        self.happened = Padded("d", nan)  # when the outcome did, if that was given or is needed
+        self.happened = Padded("d", nan)  # the outcome's time, if that was given or is needed
         # The sets of candidates that were logged, and each row's position among them.
         self.offers: list[tuple[Label, ...]] = []
         self.offer = Padded("i", -1)
-        self.follows = Padded("b", 0)  # whether a decision came from the same call as the last
-        # How far ahead of this host's clock the decision's was, and the report's. It is not stored.
+        self.follows = Padded("b", 0)  # 1 if the same call made this decision and the one before
+        # How far the clocks that stamped the decision, and its report, were ahead of this host's
+        # clock. These are not saved.
         self.clock_errors = Padded("d", 0.0), Padded("d", 0.0)
         self._offer_codes: dict[tuple[Label, ...], int] = {}
         self.has_expiries = False
-        # For a copy of earlier rounds: their number, and the time at which they ended.
+        # In a copy made by `as_of`: the number of rounds kept, and the time at which they ended.
         self.stopped: tuple[int, float] | None = None
         self.labels: list[Label] = []
         self.ids = Ids()
@@ -62,17 +68,17 @@ class History:
         return {name: getattr(self, name) for name in names}
 
     def watch(self) -> "array[int]":
-        """Return the rows that have changed since the first call, in order."""
+        """Return a live list of the rows that have changed, in order, since the first call."""
         if self._changed is None:
             self._changed = array("i")
         return self._changed
 
     def is_decision(self, row: int) -> bool:
-        """Tell a decision that stands from a past row, or from one that was cancelled."""
+        """Return whether a row is a decision, and neither a past row nor a cancelled decision."""
         return self.time[row] >= 0 and self.count.get(row) > 0
 
     def now(self) -> float:
-        """Return the time that ages are counted to. In a copy, it stands still until a round."""
+        """Return the current time. In a copy made by `as_of`, it is frozen until a row is added."""
         return self.stopped[1] if self.stopped and self.stopped[0] == len(self) else unix_time()
 
     def stamps(self, rounds: Array, now: float) -> Array:
@@ -97,7 +103,8 @@ class History:
         return stamps
 
     def code(self, label: Label) -> int:
-        if (code := self._codes.get(label)) is None:
+        code = self._codes.get(label)
+        if code is None:
             code = self._codes[label] = len(self.labels)
             self.labels.append(label)
         return code
@@ -107,7 +114,8 @@ class History:
 
     def open(self, token: str, label: Label, inputs: Row, time: float, propensity: float) -> None:
         """Record a decision."""
-        if not (tokens := self.ids.tokens) or tokens[-1] != token:
+        tokens = self.ids.tokens
+        if not tokens or tokens[-1] != token:
             self.ids.credit(token, len(self.arm))
         if propensity >= 0:
             self.propensity.set(len(self.arm), propensity)
@@ -118,7 +126,8 @@ class History:
 
     def log_offer(self, labels: tuple[Label, ...]) -> None:
         """Record the candidates of the newest decision."""
-        if len(codes := self._offer_codes) < len(self.offers):
+        codes = self._offer_codes
+        if len(codes) < len(self.offers):
             codes |= {offer: code for code, offer in enumerate(self.offers)}
         if labels not in codes:
             self.offers.append(labels)
@@ -126,7 +135,7 @@ class History:
         self.offer.set(len(self.arm) - 1, codes[labels])
 
     def amend(self, row: int, label: Label, inputs: Row) -> None:
-        """Record that another arm was played. The logged chance was not that arm's."""
+        """Record that another arm was played, and drop the propensity of the arm first chosen."""
         self.fill(row, inputs)
         self.arm[row] = self.code(label)
         if self.propensity.get(row) >= 0:
@@ -137,7 +146,7 @@ class History:
         self.count.set(row, 0.0)
 
     def truncate(self, rows: int) -> None:
-        """Drop the rows from here on, and whatever an interrupt left half written."""
+        """Keep the first `rows` rows, and drop anything that an interrupt left half written."""
         del self.arm[rows:], self.time[rows:]
         for column in self.columns.values():
             column.truncate(rows)
@@ -148,7 +157,8 @@ class History:
         self._codes = {label: code for code, label in enumerate(self.labels)}
 
     def find(self, decision_id: Any) -> int:
-        if decision_id is (newest := self.ids.newest)[0] and decision_id:
+        newest = self.ids.newest
+        if decision_id is newest[0] and decision_id:
             return newest[1]
         row = self.ids.row_of(decision_id)
         if row is not None and row < len(self.arm) and self.time[row] >= 0:
@@ -166,20 +176,24 @@ class History:
 
     def known(self, row: int) -> Row:
         """Return the inputs and outcomes recorded for a row."""
-        columns = self.columns.items()
-        return {name: value for name, column in columns if (value := column.get(row)) is not None}
+        known = {}
+        for name, column in self.columns.items():
+            value = column.get(row)
+            if value is not None:
+                known[name] = value
+        return known
 
     def latest(self) -> dict[str, tuple[str, Array]]:
-        """By field of earlier values: its input, and the values that the next row would get."""
+        """For each lagged field, return its input's name and the values for the next row."""
         end = np.array([len(self)])
         return {n: (source, self.columns[n].take(end)[0]) for n, source in self.earlier.items()}
 
     def assumptions(self, row: int) -> list[str]:
-        """Name the values that an expiry gave a row."""
+        """Return the names of the values in a row that an `Expiry` filled in."""
         return [name for name, flags in self.assumed.items() if flags.get(row)]
 
     def has_expired(self, rows: Array) -> Array:
-        """Mark which of some rows have any value from an expiry."""
+        """Mark the rows in which an `Expiry` filled in any value."""
         flags = [own.take(rows) for own in self.assumed.values() if own.used]
         return np.any([np.zeros(len(rows)), *flags], 0)
 
@@ -189,7 +203,8 @@ class History:
         if self._changed is not None:
             self._changed.append(row)
         for name, value in values.items():
-            column, assumed = self.columns[name], self.has_expiries and self.assumed[name].get(row)
+            column = self.columns[name]
+            assumed = self.has_expiries and self.assumed[name].get(row)
             if late and name in self.arrival and (assumed or column.get(row) is None):
                 self.arrival[name].set(row, len(self.arm))
             column.set(row, value)
@@ -197,7 +212,7 @@ class History:
                 self.assumed[name].set(row, 0)
 
     def assume(self, rows: Array, name: str, value: Any) -> None:
-        """Give some rows an expiry's value."""
+        """Fill in the value that an `Expiry` assumes for rows that got no report."""
         self.has_expiries = True
         self.assumed[name].set_many(rows, 1)
         self.fill_many(rows, {name: np.broadcast_to(value, (len(rows), *np.shape(value)))})
@@ -205,11 +220,12 @@ class History:
     def retract(self, rows: Array, name: str) -> None:
         """Undo `assume`."""
         self.columns[name].set_many(rows, np.full((len(rows), *self.fields[name].shape), nan))
-        for flags in self.assumed[name], *([self.arrival[name]] if name in self.arrival else []):
-            flags.set_many(rows, 0)
+        self.assumed[name].set_many(rows, 0)
+        if name in self.arrival:
+            self.arrival[name].set_many(rows, 0)
 
     def buffers(self) -> dict[tuple[str, ...], array[Any]]:
-        """Name the arrays that hold every row."""
+        """Return the arrays that store the history, by name."""
         found: dict[tuple[str, ...], array[Any]] = {("arm",): self.arm, ("time",): self.time}
         found |= {(part,): padded.buffer for part, padded in self._optional.items()}
         for name, column in self.columns.items():
@@ -225,7 +241,8 @@ class History:
         self.count.put(start, rows.count)
         self.propensity.put(start, rows.propensity)
         for name in "happened", "offer", "follows":
-            if (values := getattr(rows, name)) is not None:
+            values = getattr(rows, name)
+            if values is not None:
                 self._optional[name].put(start, values)
         for name, values in rows.arrival.items():
             self.arrival[name].put(start, values)
@@ -256,7 +273,7 @@ class History:
         )
 
     def take(self, rows: Array, values: Columns) -> Rows:
-        """Copy some rows that need not be in order, as they would be with these values."""
+        """Copy the rows at these positions, with `values` in place of the columns that it names."""
         return Rows(
             list(self.labels),
             np.asarray(self.arm)[rows].astype(int),
@@ -268,7 +285,7 @@ class History:
         )
 
     def fill_many(self, rows: Array, values: Columns) -> None:
-        """`fill`, for rows that have no outcome yet."""
+        """Do what `fill` does, for many rows that have no outcome yet."""
         if self._changed is not None:
             self._changed.frombytes(rows.astype(np.intc).tobytes())
         for name, column in values.items():
@@ -277,16 +294,17 @@ class History:
             self.columns[name].set_many(rows, column)
 
     def date(self, rows: Array, names: Collection[str], at: Moment) -> None:
-        """Record when some outcomes happened. A row keeps the time of its first."""
+        """Record when some outcomes happened. A row keeps the earliest time in seconds."""
         unit, when = at
         if unit == "seconds":
             self.happened.set_many(rows, np.fmin(self.happened.take(rows), when))
-        for name in self.arrival.keys() & names if unit == "round" else ():
-            self.arrival[name].set_many(rows, when)
+        if unit == "round":
+            for name in self.arrival.keys() & names:
+                self.arrival[name].set_many(rows, when)
 
     @property
     def width(self) -> int:
-        """The numbers in one row."""
+        """How many numbers one row holds."""
         return sum(prod(field.shape) for field in self.fields.values())
 
     def in_chunks(self, rows: Array) -> Iterator[Array]:
@@ -306,7 +324,7 @@ class History:
         return deepcopy(self).chunks(start)
 
     def as_of(self, rounds: int) -> "History":
-        """Return the first rounds, without the outcomes that came after the next one began."""
+        """Return the history as it stood just before round `rounds` + 1 began."""
         earlier = History(self.fields, self.outcomes)
         earlier.ids, earlier.offers = self.ids.before(rounds), list(self.offers)
         earlier.stopped = self.stopped

@@ -17,10 +17,10 @@ type Id = str | int
 
 
 class Ids:
-    """An id is a token and a row number, unless the caller gave one.
+    """Maps rows to ids and back. An id is "<token>-<row>", unless the caller gave one.
 
-    A copy, in this process or another, keeps the ids made so far and takes a new token, so that no
-    two decisions ever share an id.
+    The token is random. A copy of a bandit, in this process or another, keeps the ids made so far
+    and takes a new token, so that no two decisions ever share an id.
     """
 
     def __init__(
@@ -32,7 +32,7 @@ class Ids:
         self.tokens, self.starts = list(tokens), array("q", starts)
         self.token = ""  # for the decisions made here
         self.newest: tuple[str, int] = ("", -1)  # most outcomes are of the last decision
-        self.given = dict(given)  # the caller's own, by row
+        self.given = dict(given)  # the ids that the caller chose, by row
         self._rows = {own: row for row, own in self.given.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -49,7 +49,7 @@ class Ids:
         return self.token
 
     def credit(self, token: str, row: int) -> None:
-        """Record who made the newest row."""
+        """Record that the rows from `row` on were made under this token."""
         if not self.tokens or self.tokens[-1] != token:
             self.tokens.append(sys.intern(token))
             self.starts.append(row)
@@ -67,12 +67,14 @@ class Ids:
         """Return the row that an id would have, which may not exist."""
         if self._rows and is_id(decision_id) and decision_id in self._rows:
             return self._rows[decision_id]
-        if isinstance(decision_id, str) and (number := decision_id.partition("-")[2]).isdecimal():
-            return row if self.of(row := int(number)) == decision_id else None
+        if isinstance(decision_id, str):
+            number = decision_id.partition("-")[2]
+            if number.isdecimal() and self.of(int(number)) == decision_id:
+                return int(number)
         return None
 
     def rows_of(self, ids: list[Any]) -> Array | None:
-        """`row_of` for many at once. None if some need a closer look."""
+        """Find the rows of many ids at once. Return None if `row_of` must check them one by one."""
         try:
             if self._rows:
                 return np.array(list(map(self._rows.__getitem__, ids)))

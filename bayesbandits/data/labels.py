@@ -21,7 +21,10 @@ _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 
 
 def label_text(cell: Any) -> str:
-    """Write a label as it looks, so that 007 and NA stay themselves, and all spaces are alike."""
+    """Return a label as the text that a reader would see, with Unicode and spaces normalised.
+
+    Text is never parsed, so "007" and "NA" stay as they are.
+    """
     if isinstance(cell, str):
         if not cell.isascii():
             cell = unicodedata.normalize("NFC", _INVISIBLE.sub("", _SPACES.sub(" ", cell)))
@@ -59,7 +62,7 @@ class Lookup:
         return _unique((number, text) for text in texts for number in readings(text, "."))
 
     def own(self, cells: Iterable[Any]) -> list[Any]:
-        """Forgive the rounding of a number, and the odd spaces of a text."""
+        """Replace each cell by its known label, allowing for rounding and for unusual spaces."""
         found, loose = list(cells), []
         for at, cell in enumerate(found):
             if isinstance(cell, str):
@@ -72,7 +75,9 @@ class Lookup:
                     "ids as integers, as with dtype='Int64'."
                 )
             elif _fits_float(cell) and cell not in self._known:
-                loose += [] if type(cell) is int and self._has_only_ids else [at]
+                is_exact_id = type(cell) is int and self._has_only_ids
+                if not is_exact_id:
+                    loose.append(at)
         if loose and self._numbers:
             values = np.array([found[at] for at in loose], float)
             matches = find_rows([values], [np.array(self._numbers, float)])
@@ -81,7 +86,7 @@ class Lookup:
         return found
 
     def parse(self, cell: Any, decimal: str | None = None) -> Any:
-        """Read a file's cell, where any label may have become text, and text a number."""
+        """Find the label for a cell of a file, which may hold a number as text or the reverse."""
         if is_blank(cell):
             return None
         text = label_text(cell)

@@ -1,6 +1,6 @@
 """The inputs of the periods before each row, for a model with `lags=`.
 
-They are never stored. They are read from the history, so they follow every change to it.
+These values are never stored. They are read from the history, so they reflect every change to it.
 """
 
 from array import array
@@ -18,9 +18,10 @@ from bayesbandits.data.types import Array
 
 
 def _places(rows: Array, counts: Array, lags: int) -> Array:
-    """Find the periods before each row, oldest first. A row with a count of 0 is no period.
+    """Return the positions of the `lags` periods before each row, oldest first.
 
-    Those before the first row are negative, with -1 for the latest.
+    A row with a count of 0 is not a period. Periods before the first row have negative positions,
+    with -1 for the latest.
     """
     skipped = np.flatnonzero(counts == 0)
     periods = (rows - skipped.searchsorted(rows))[:, None] + np.arange(-lags, 0)
@@ -71,7 +72,7 @@ class EarlierColumn(ScalarColumn):
 
 
 def continued(rows: Rows, latest: Mapping[str, tuple[str, Array]]) -> Rows:
-    """Give new rows their earlier values. `latest` comes from the history that they follow."""
+    """Add the lagged columns to new rows. `latest` is `History.latest` of the rows before."""
     if not latest:
         return rows
     columns = dict(rows.columns)
@@ -84,14 +85,16 @@ def continued(rows: Rows, latest: Mapping[str, tuple[str, Array]]) -> Rows:
 
 def require_periods(rows: Rows, lagged: Sequence[str], names: Sequence[Any]) -> None:
     """Refuse rows that do not say what was done in each period."""
-    if lagged and (repeated := rows.count > 1).any():
+    if lagged and (rows.count > 1).any():
+        repeated = rows.count > 1
         raise ValueError(
             f"{row_name(names, int(repeated.argmax()))} has a count above 1, but with lags= each "
             "row is one period. Give every period a row of its own, in order."
         )
     for name in lagged:
         known = rows.has(name)
-        if (gaps := ~known & (rows.count > 0)).any():
+        gaps = ~known & (rows.count > 0)
+        if gaps.any():
             raise ValueError(
                 f"{name!r} is missing for {row_name(names, int(gaps.argmax()))}, and later rows "
                 "read it. With lags=, give it for every period, with 0 where there was none."

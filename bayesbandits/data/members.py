@@ -1,8 +1,8 @@
-"""The members of open dimensions: stores, users or products that join as they are met.
+"""The members of open dimensions: stores, users or products that join when first seen.
 
-In a dimension of time the members are days, and a later day brings those before it along.
+In a dimension of time the members are days, and a new day also adds the days before it.
 
-An open dimension has more slots than members. A spare slot has had no row, so its posterior is
+An open dimension has more slots than members. No row has used a spare slot, so its posterior is
 that of a new member of the population, and a newcomer can take it with no refit.
 """
 
@@ -26,13 +26,16 @@ type Members = Mapping[str, list[Label]]
 
 
 def slots_for(members: int) -> int:
-    """Leave a slot spare, and grow by up to a quarter at a time. Users' files rely on this rule."""
+    """Return the number of slots for this many members. Saved files rely on this rule.
+
+    At least one slot is spare, and the number grows by up to a quarter at a time.
+    """
     step = max(4, 2 ** (members.bit_length() - 3))
     return (members // step + 1) * step
 
 
 def find_newcomers(fields: Iterable[Field], given: Iterable[Any]) -> Members:
-    """Look through users' rows and tables, and leave whatever is wrong in them to their checks."""
+    """Find the new labels in users' rows and tables. Later checks report any invalid values."""
     found: dict[Any, dict[Label, Label]] = {}
     for table in given:
         if type(table) is not dict:
@@ -62,14 +65,18 @@ def _cells(values: Any) -> Iterator[Label]:
     if type(values) in (str, int):
         yield values
     elif isinstance(values, str | bytes) or not np.iterable(values):
-        yield from read_labels([values], "") if is_label(values) else ()
+        if is_label(values):
+            yield from read_labels([values], "")
     else:
         for value in as_list(values.to_numpy() if isinstance(values, pd.DataFrame) else values):
             yield from _cells(value)
 
 
 def as_member(label: Label, field: Field) -> Label | None:
-    """Take only a label like the others. A number among names is likelier a position."""
+    """Return the label if it is of the same kind as the known labels, or else None.
+
+    A number among names is more likely a position than a new member.
+    """
     first = next(iter(field.codes))
     if not is_storable(label):
         return None
@@ -79,5 +86,7 @@ def as_member(label: Label, field: Field) -> Label | None:
         if not isinstance(label, Real) or isinstance(label, bool) or abs(label) == np.inf:
             return None
         # pandas turns whole numbers to floats in a column that has gaps.
-        return int(label) if label % 1 == 0 else label if isinstance(first, float) else None
+        if label % 1 == 0:
+            return int(label)
+        return label if isinstance(first, float) else None
     return label if type(label) is type(first) else None

@@ -1,4 +1,4 @@
-"""What the loop needs to know about any kind of model."""
+"""The interface that a bandit needs from every kind of model, whether or not it uses PyMC."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
@@ -26,18 +26,18 @@ LARGEST_SQUARED = 1e150
 
 
 class Model:
-    """A schema and arms. Bandits share one, and never change it."""
+    """A model's schema and arms. Several bandits may share a model, so none may change it."""
 
     schema: Schema
     arms: Arms
     kind = "this model"
     has_posterior = False
     computes_indices = False
-    open_inputs: Sequence[Field] = ()  # those that index an open dimension
+    open_inputs: Sequence[Field] = ()  # the inputs that index an open dimension
     has_labelled_fields = False
-    binary_outcomes: Sequence[str] = ()  # those that are one yes or no
-    learned_settings: Sequence[str] = ()  # a builder's arguments that the rows decide
-    exported_names: Mapping[str, str] = MappingProxyType({})  # where ArviZ is to see another
+    binary_outcomes: Sequence[str] = ()  # the outcomes that are a single yes or no
+    learned_settings: Sequence[str] = ()  # a builder's arguments that are estimated from the rows
+    exported_names: Mapping[str, str] = MappingProxyType({})  # variables renamed for ArviZ
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
@@ -45,10 +45,10 @@ class Model:
     def check_indices(
         self, columns: Columns, n: int, name_row: Callable[[int], str] | None = None
     ) -> None:
-        """Refuse rows from which the model computes an index, or a position, that it lacks."""
+        """Refuse rows from which the model would compute an index that is out of range."""
 
     def rows_beyond(self, rows: Rows, silence_counts: bool) -> dict[int, str]:
-        """Find the stored rows that would be learned wrongly, by their place, and say why."""
+        """Find the stored rows that would be learned wrongly. Return a reason for each position."""
         return {}
 
     def impossible_rows(self, batch: Batch) -> Array:
@@ -56,12 +56,12 @@ class Model:
         return np.empty(0, int)
 
     def check_outcome(self, outcome: str, row: Row) -> None:
-        """Refuse an impossible outcome, where no engine is there to do so."""
+        """Refuse an impossible outcome, for callers that have no engine to check it."""
         if self.has_posterior and self.impossible_rows(self.as_batch(outcome, [row])).size:
             raise self.impossible(outcome, row)
 
     def check_row(self, outcomes: Sequence[str], row: Row) -> None:
-        """Refuse all that any engine would, for a row that is recorded before it is learned."""
+        """Run every check that an engine would, on a row that is stored before it is learned."""
         self.check_row_indices(row)
         for outcome in outcomes:
             Model.check_outcome(self, outcome, row)
@@ -71,7 +71,7 @@ class Model:
             self.check_indices(as_columns(row), 1)
 
     def observed_reward(self) -> Callable[[Row], float]:
-        """Return the function that tells a row's reward from its outcomes."""
+        """Return the function that computes a row's reward from its outcomes."""
         return itemgetter(*self.schema.outcomes)
 
     def observed_rewards(self, rows: Rows, kept: Array) -> Array:
@@ -104,23 +104,23 @@ class Model:
         raise NotImplementedError
 
     def reading(self, names: Iterable[str]) -> "Model":
-        """Return the model in which all that these quantities read row by row is an input."""
+        """Return a model whose inputs include all the per-row data that these quantities read."""
         return self
 
     def has_same_slots(self, other: "Model") -> bool:
-        """Tell whether the two differ at most in who has joined, so that one's fit serves both."""
+        """Return whether the models differ only in their members, so that they can share a fit."""
         return self is other
 
     def outline(self) -> dict[str, Any]:
-        """Name the model's parts, each with a plain description, for a file to remember."""
+        """Describe each part of the model in plain data, so that a saved file can spot a change."""
         return {}
 
     def probes(self) -> dict[str, Any]:
-        """Return some points at which `readings` can tell this model from another."""
+        """Return test points at which `readings` can tell this model from a different one."""
         return {}
 
     def readings(self, probes: dict[str, Any]) -> dict[str, Array]:
-        """Evaluate each part of the model, at the probes of one with the same outline."""
+        """Evaluate each part of the model at `probes`, from a model with the same outline."""
         return {}
 
     def digest(self) -> str:
@@ -131,7 +131,7 @@ class Model:
         raise NotImplementedError
 
     def impossible(self, outcome: str, row: Row, where: str = "") -> ValueError:
-        """Describe a row that the model rules out."""
+        """Return the error for a row whose outcome is outside the likelihood's support."""
         given = [f"{name} = {_show(row[name])}" for name in self.schema.outcome_reads[outcome]]
         for name in (*self.schema.outcome_reads[outcome], outcome):
             if np.abs(np.asarray(row[name], float)).max(initial=0) > LARGEST_SQUARED:

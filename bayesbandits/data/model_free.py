@@ -21,7 +21,7 @@ _MODELS = frozenset(["Model", "RewardModel", "EstimatorModel"])  # by name, so a
 
 
 def refuse_several_models(given: Any) -> None:
-    """Models can be hashed, so a list of them would pass for labels."""
+    """Refuse a collection of models. Models are hashable, so they would pass for labels."""
     items = given.values() if isinstance(given, Mapping) else given
     kinds = set(map(type, items)) if isinstance(given, Mapping | list | tuple) else ()
     if any(base.__name__ in _MODELS for kind in kinds for base in kind.__mro__):
@@ -34,6 +34,8 @@ def refuse_several_models(given: Any) -> None:
 
 
 class Labels(Model):
+    """Arms that are only labels, with one numeric outcome and no likelihood."""
+
     kind = "a list of labels"
 
     def __init__(self, arms: Any) -> None:
@@ -44,6 +46,8 @@ class Labels(Model):
 
 
 class MeansTable(Labels):
+    """Each arm's mean reward (the columns) for each value of a hidden type (the rows)."""
+
     kind = "a table of means"
 
     def __init__(self, table: pd.DataFrame) -> None:

@@ -29,7 +29,10 @@ def _by_outcome(model: Model) -> dict[str, dict[str, Array]]:
 
 
 def own_table(model: Model) -> pd.DataFrame:
-    """Outcomes of unequal lengths come one after another, with NaN for those that a row lacks."""
+    """Return the rows that the model was built on, as a table for `learn`.
+
+    Outcomes of unequal lengths are stacked, with NaN for the outcomes that a row lacks.
+    """
     held, by_length = model.built_on(), dict[int, dict[str, Array]]()
     for outcome, columns in _by_outcome(model).items():
         by_length.setdefault(len(held[outcome]), {}).update(columns)
@@ -45,7 +48,7 @@ def own_table(model: Model) -> pd.DataFrame:
 
 
 def count_unlearned(model: Model, history: History) -> tuple[int, int]:
-    """Count the model's own outcomes that the history's past rows lack, and all of them."""
+    """Return how many of the model's own outcomes have not been learned, and their total."""
     try:
         by_outcome = _by_outcome(model) if model.built_on() else {}
     except ValueError:
@@ -63,12 +66,12 @@ def count_unlearned(model: Model, history: History) -> tuple[int, int]:
 
 
 def varies(values: Array) -> bool:
-    """Tell an outcome's real rows from a placeholder, whose values are all alike."""
+    """Return whether the values differ. Values that are all alike are taken for placeholders."""
     return bool((values != values[:1]).any())
 
 
 @np.errstate(over="ignore")
 def _rounded(batch: Batch) -> Batch:
-    """Rows that have been through a text file may have lost their last digits."""
+    """Round to float32, as rows that went through a text file may have lost their last digits."""
     columns = {name: column.astype(np.float32) + 0 for name, column in batch.columns.items()}
     return Batch(batch.outcome, columns, batch.weights)

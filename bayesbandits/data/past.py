@@ -1,4 +1,4 @@
-"""Checks a table of past rows."""
+"""Reads and checks the table of past rows that is given to `learn`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,9 +22,12 @@ COUNT_NAMES = ("count", "counts", "frequency", "freq")
 def read_past(
     given: Any, count: Any, model: Model, censored: bool = False, latest: Any = None
 ) -> Rows:
-    """If silence is `censored`, a history's pending rows may be its failures.
+    """Check a table against the model, and return its rows.
 
-    With lags, the rows follow the `latest` of a history, and a period may have no outcome.
+    `censored` says that the bandit has an `Expiry` or a `Delay`. The pending rows of an exported
+    history may then be failures that nobody will report.
+
+    With lags, `latest` is `History.latest` of the rows before, and a period may have no outcome.
     """
     schema, arms, table = model.schema, model.arms, Table(given, model, "the table")
     outcomes = [name for name in schema.outcomes if name in table.columns]
@@ -49,16 +52,25 @@ def read_past(
         _refuse_other_index(table, labels, positions, columns)
     columns |= {name: arms.columns[name][positions].astype(float) for name in lacking}
     seen = {name: present(columns[name]) for name in outcomes}
-    if (empty := ~np.any(list(seen.values()), axis=0)).any() and not schema.earlier:
-        raise ValueError(f"{listing(outcomes)} in {table.where(empty)} is missing (NaN)")
+    empty = ~np.any(list(seen.values()), axis=0)
+    if empty.any() and not schema.earlier:
+        raise ValueError(
+            f"{listing(outcomes)} in {table.where(empty)} is missing (NaN). Fill it in, or leave "
+            "the row out."
+        )
     for outcome in outcomes:
         for name in schema.outcome_reads[outcome] if seen[outcome].any() else ():
             if name in schema.earlier:
                 continue
             if name not in columns:
-                table.require(name, ", or a column 'arm' of labels" * (name in arms.fixed))
-            if (gaps := seen[outcome] & ~present(columns[name])).any():
-                raise ValueError(f"{name!r} in {table.where(gaps)} is missing (NaN)")
+                instead = ", or a column 'arm' of labels" if name in arms.fixed else ""
+                table.require(name, instead)
+            gaps = seen[outcome] & ~present(columns[name])
+            if gaps.any():
+                raise ValueError(
+                    f"{name!r} in {table.where(gaps)} is missing (NaN). Fill it in, or leave the "
+                    "row out."
+                )
     past = Rows.past(labels, columns, counts)
     require_periods(past, schema.lagged, table.rows)
     refuse_impossible(continued(past, latest), model, table.rows)
@@ -73,18 +85,20 @@ def refuse_impossible(past: Rows, model: Model, names: Sequence[Any]) -> None:
             return row_name(names, kept[position])
 
         model.check_indices(batch.columns, len(batch), name)
-        if (bad := model.impossible_rows(batch)).size:
+        bad = model.impossible_rows(batch)
+        if bad.size:
             raise model.impossible(batch.outcome, batch.row(bad[0]), f" in {name(bad[0])}")
 
 
 def _without_pending(table: Table, censored: bool, has_lags: bool) -> Table:
-    """Leave out a history's decisions that still wait, unless the user has filled them in."""
+    """Leave out a history's pending decisions, unless the user has filled in their outcomes."""
     seen = table.seen()
     # With lags, a pending decision is a period whose inputs carry over.
     pending = table.has_status("pending") & ~seen & (not has_lags)
     taught = ~pending & ~table.has_status("cancelled")
     table.refuse_successes_alone(pending)
-    if (early := taught & table.unsettled(seen, censored)).any():
+    early = taught & table.unsettled(seen, censored)
+    if early.any():
         if censored and not table.has_status("expired").any():
             raise ValueError(
                 f"the history has {pending.sum():,} pending decisions, and learn() "
@@ -120,12 +134,17 @@ def _counts(table: Table, count: Any) -> Array:
         )
     counts = Field(count, whole=True).many(given[count], table.rows)
     if (counts < 0).any():
-        raise ValueError(f"{count!r} in {table.where(counts < 0)} is negative")
+        raise ValueError(
+            f"{count!r} in {table.where(counts < 0)} is negative; it must be 0 or more"
+        )
     return counts
 
 
 def _refuse_other_index(table: Table, labels: Array, positions: Array, columns: Columns) -> None:
-    """A dose may differ from its arm's. An index that differs would teach another arm."""
+    """Refuse a row whose index input disagrees with its arm's label.
+
+    A dose may differ from the arm's dose, but a different index would update another arm.
+    """
     arms, inputs = table.model.arms, table.model.schema.inputs
     for name, own in arms.columns.items():
         if name not in columns or own.ndim > 1 or inputs[name].length is None:
@@ -138,7 +157,7 @@ def _refuse_other_index(table: Table, labels: Array, positions: Array, columns: 
                 f"{labels[row]!r} has {own[positions[row]]}. Drop the column that is wrong; "
                 f"if the table comes from a model with other arms, that is {name!r}."
             )
-        # An arm that this model lacks may have had the index that one of its own has.
+        # The row of an arm that this model lacks may carry the index of an arm that it has.
         strange = (positions == NO_ARM) & pd.notna(labels) & np.isin(columns[name], own)
         if len(arms.columns) == 1 and strange.any():
             row = int(strange.argmax())

@@ -1,4 +1,4 @@
-"""The reader of a table for a model: for `learn`, `update_many`, `evaluate` and the commands."""
+"""Reads a table for a model. `learn`, `update_many`, `evaluate` and the commands all use it."""
 
 from collections.abc import Iterable
 from copy import copy
@@ -18,21 +18,23 @@ from bayesbandits.data.written import parse_field, parse_labels
 from bayesbandits.errors import listing, require_storable, warn
 
 STATUSES = frozenset(["pending", "observed", "expired", "past", "cancelled"])
-_OWN = "id time arm status propensity count weight available outcome_time round settled"
+# The columns that `Bandit.history` adds to the model's inputs and outcomes.
+_HISTORY_COLUMNS = "id time arm status propensity count weight available outcome_time round settled"
 _FEWEST_SILENT, _FEWEST_SEEN = 10, 4
 
 
 class Table:
-    """Columns under the model's own names, and on its scale. `what` names the table in messages.
+    """A table whose columns have the model's names and scale. `what` names it in messages.
 
-    A table that `Bandit.history` wrote is known as such, and may have been a CSV file since.
+    `is_history` says that `Bandit.history` wrote the table. Such a table is recognised even after a
+    round trip through a CSV file.
     """
 
     def __init__(self, table: Any, model: Model, what: str) -> None:
         self.model, self._what = model, what
         self.columns, self.rows = read_table(table, what)
         self.is_history = self._is_history()
-        own = list(map(self.own, _OWN.split())) if self.is_history else []
+        own = list(map(self.own, _HISTORY_COLUMNS.split())) if self.is_history else []
         self.columns = model.schema.read_columns(self.columns, self.rows, own)
         if self.is_history:
             self._restore()
@@ -41,7 +43,10 @@ class Table:
         return len(self.rows)
 
     def own(self, name: str) -> str | None:
-        """Find a column such as "arm", which has underscores if the model uses that name."""
+        """Find one of the library's columns, such as "arm".
+
+        The column's name ends in underscores if the model has a variable of the same name.
+        """
         names = (n for n in self.columns if isinstance(n, str) and n.rstrip("_") == name)
         return next((n for n in names if n not in self.model.schema.fields), None)
 
@@ -68,9 +73,10 @@ class Table:
         return (field.many_with_gaps if gaps else field.many)(self.columns[name], self.rows)
 
     def played(self, inputs: Columns, known: bool) -> tuple[Array, Array]:
-        """Return each row's label, and its position among the arms, which must be `known` or not.
+        """Return each row's label, and its position among the arms.
 
-        A row with no label is given that of the one arm that has its `inputs`, if there is one.
+        A row with no label takes the label of the arm that has its `inputs`, if exactly one does.
+        With `known`, a row that matches no arm is an error. Otherwise its position is NO_ARM.
         """
         arms, name = self.model.arms, self.own("arm")
         codes, cells = distinct(self.columns[name]) if name else (np.zeros(len(self), int), [None])
@@ -92,7 +98,8 @@ class Table:
         return labels, positions
 
     def has_status(self, *statuses: str) -> Array:
-        if name := self.own("status"):
+        name = self.own("status")
+        if name:
             return marked(self.columns[name], lambda cell: str(cell) in statuses)
         return np.zeros(len(self), bool)
 
@@ -106,10 +113,11 @@ class Table:
         return np.all(found, 0) if every else np.any(found, 0)
 
     def unsettled(self, seen: Array, expires: bool) -> Array:
-        """Mark the decisions from the first that may still be reported, if silence means failure.
+        """Mark the decisions from the first pending one on, if no report means failure.
 
-        Of those, only the successes are in. A history says which they are. In a table that does
-        not, silence means failure if a decision has expired, or if it `expires`.
+        Among those decisions only the successes have been reported, so they are a biased sample. A
+        history marks them in its column "settled". In any other table, no report is taken to mean
+        failure if some decision has expired, or if the caller passes `expires`.
         """
         written, settled = self.has_status("pending"), self.own("settled")
         pending = ~seen & (written if self.own("status") else True)
@@ -139,18 +147,21 @@ class Table:
                 )
 
     def _is_history(self) -> bool:
-        """Any table may have a "status" or a "count", so their values must be a history's too."""
+        """Recognise a history by its values too, as any table may have a "status" or a "count"."""
         if not self.own("status") or not (self.own("propensity") or self.own("weight")):
             return False
-        if count := self.own("count"):
+        count = self.own("count")
+        if count:
             once = marked(self.columns[count], lambda cell: readings(cell) == {1})
             if not once[self.decided].all():
                 return False
         return bool(self.has_status(*STATUSES).all())
 
     def _restore(self) -> None:
+        """Parse the labels, numbers and arrays of a history that may have been written as text."""
         arms, columns = self.model.arms, self.columns
-        if (arm := self.own("arm")) and not arms.lone_region:
+        arm = self.own("arm")
+        if arm and not arms.lone_region:
             columns[arm] = parse_labels(columns[arm], arms.lookup, ".")
         for name, field in self.model.schema.fields.items():
             if name in columns and np.ndim(columns[name][:0]) == 1:

@@ -1,4 +1,7 @@
-"""Inputs that may take any value in a region, and the points that stand for one."""
+"""Continuous arm inputs, and the points at which a search or a summary evaluates them.
+
+Searches work in `units`: coordinates in the unit cube, which `Region.columns` maps to inputs.
+"""
 
 from collections.abc import Mapping, Set
 from dataclasses import KW_ONLY, astuple, dataclass
@@ -13,7 +16,8 @@ from bayesbandits.data.fields import Field
 from bayesbandits.data.types import Array
 from bayesbandits.errors import is_number, require_positive, require_size
 
-# The shares of a region's width over which slopes are taken, and down to which a grid looks.
+# As fractions of a region's width: the step of a finite difference, and the closest that the grid
+# comes to 0.
 _STEP, _SMALLEST = 1e-6, 1e-9
 
 
@@ -30,7 +34,7 @@ def read_limits(name: str, given: Any) -> Any:
 
 @dataclass(frozen=True)
 class Interval:
-    """An arm input that may be any number between two bounds, or a bound. Several make a box.
+    """An arm input that may be any number from `lower` to `upper`. Several make a box.
 
     Parameters
     ----------
@@ -64,7 +68,7 @@ class Interval:
     _shape, _width = (), 1
 
     def _values(self, units: Array) -> Array:
-        """Map points of the unit cube, by point and coordinate, into the region."""
+        """Map units, with a row for each point, to values of the input."""
         return (1 - units[:, 0]) * self.lower + units[:, 0] * self.upper
 
     @property
@@ -137,7 +141,7 @@ class Simplex:
             )
 
     def __repr__(self) -> str:
-        """Files hold this text, so it leaves out limits that are not set."""
+        """Leave out the limits that are not set. Saved files hold this text, so keep it stable."""
         lower = f", lower={self.lower}" if self.lower else ""
         upper = "" if self.upper is None else f", upper={self.upper}"
         return f"Simplex(n={self.n}, total={self.total}{lower}{upper})"
@@ -149,7 +153,7 @@ class Simplex:
 
     @cached_property
     def _free(self) -> float:
-        """What is left to share out above the lower limits. The units are shares of this."""
+        """The total less the lower limits. A point's units are fractions of this amount."""
         return max(self.total - self._limits[0].sum(), 0.0)
 
     @cached_property
@@ -158,7 +162,7 @@ class Simplex:
         return room / self._free if self._free and room.sum() else np.ones(self.n)
 
     def _inside(self, units: Array) -> Array:
-        """Scale units to a sum of 1, and give what is over a cap to the others, by their room."""
+        """Scale units to sum to 1. Any excess over a cap goes to the shares with room left."""
         units = units + ~units.any(-1, keepdims=True)
         units = np.minimum(units / units.sum(-1, keepdims=True), self._caps)
         if self.upper is None:
@@ -183,7 +187,7 @@ class Simplex:
         return np.allclose(values, values.clip(*self._limits), 0, 1e-9 * self.total)
 
     def _lattice(self, most: int) -> Array:
-        """List the splits into equal parts, of which there are as many as `most` allows."""
+        """List every split of the total into equal parts, with as many parts as `most` allows."""
         parts = 1
         while comb(parts + self.n, self.n - 1) <= most:
             parts += 1
@@ -228,11 +232,11 @@ class Region:
             return self._spread[:most]
         return np.array([np.concatenate(point) for point in product(*lattices)])
 
-    # Where a search starts
+    # The points from which a search starts.
 
     @cached_property
     def grid(self) -> Array:
-        """Points all over the region, and more near 0, as a wide interval may hide a small peak."""
+        """Points that cover the region, denser near 0, where a wide interval may hide a peak."""
         if self.width > 1:
             points = self._zeros + self.grid_scales * (self._spread - self._zeros)
             corners = self.lattice(64)[:64]
@@ -244,7 +248,7 @@ class Region:
 
     @cached_property
     def grid_scales(self) -> Array:
-        """By point and coordinate, the factor by which the grid was drawn in towards 0."""
+        """The factor by which each grid point was shrunk towards 0, by point and coordinate."""
         powers = np.zeros(self._spread.shape)
         powers[-256:] = np.linspace(0, 1, 256)[:, None]
         powers[-256::2] *= np.random.default_rng(0).random((128, self.width)) < 0.5
@@ -252,7 +256,7 @@ class Region:
 
     @cached_property
     def _spread(self) -> Array:
-        """Some of these points lie on each face."""
+        """Sobol points, stretched and clipped so that some lie on each face of the cube."""
         from scipy.stats import qmc  # takes half a second to import
 
         return (1.2 * qmc.Sobol(self.width, seed=0).random_base2(10) - 0.1).clip(0, 1)
@@ -264,19 +268,19 @@ class Region:
 
     @cached_property
     def brackets(self) -> Array:
-        """On a line, the points that fill the way from each grid point to its two neighbours."""
+        """For a region of one dimension, a finer grid around each point of `grid`."""
         return self.around(np.tile(self.grid.T, (len(self.grid), 1)), np.arange(len(self.grid)))
 
     @staticmethod
     def around(lines: Array, places: Array) -> Array:
-        """Fill the way from one place in each sorted line to its two neighbours."""
+        """For each sorted row of `lines`, return a finer grid between a place's neighbours."""
         near = (places[:, None] + [-1, 0, 1]).clip(0, lines.shape[1] - 1)
         low, middle, high = np.take_along_axis(lines, near, 1).T[..., None]
         steps = np.linspace(0, 1, 25)
         sides = [middle - (middle - low) * steps[::-1], middle + (high - middle) * steps[1:]]
         return np.hstack(sides).clip(0, 1)
 
-    # How a climb moves
+    # The steps of a local search.
 
     @cached_property
     def _simplexes(self) -> list[tuple[Simplex, slice]]:
@@ -297,21 +301,22 @@ class Region:
         return np.concatenate([part._caps if isinstance(part, Simplex) else [1] for part in parts])
 
     def inside(self, units: Array) -> Array:
-        """Return the coordinates of the same point that keep to `caps` and `sums`."""
+        """Project a point's units so that they satisfy `caps` and `sums`."""
         units = units.clip(0, 1)
         for part, own in self._simplexes:
             units[own] = part._inside(units[own])
         return units
 
     def scales_near(self, units: Array, scales: Array) -> Array:
-        """Widen the scales of a climb that has moved away from 0."""
+        """Widen the step scales of a local search that has moved away from 0."""
         return np.maximum(scales, abs(units - self._zeros))
 
     def neighbours(self, units: Array, scales: Array) -> tuple[Array, Array]:
-        """Return a point, one just further inside, and one step from that for each coordinate.
+        """Return the points for a finite-difference gradient, and the lengths of the steps.
 
-        All are in the region: a share's step is taken from the widest share. Also return the
-        steps' lengths, which are inf for a coordinate that cannot move.
+        The points are the given one, a point just further inside, and one step from the inner point
+        along each coordinate. All lie in the region, because a step in one share is taken out of
+        the share with most room. The length is inf for a coordinate that cannot move.
         """
         centre, steps, lengths = self._steps
         units = self.inside(units)

@@ -19,11 +19,13 @@ from bayesbandits.errors import listing
 
 def read_report(report: Any, known: Row, schema: Schema) -> tuple[Row, list[str]]:
     """Return the values that are new, and which of them are outcomes."""
-    if type(report) in PLAIN_NUMBERS and (lone := schema.lone_outcome):
+    lone = schema.lone_outcome if type(report) in PLAIN_NUMBERS else None
+    if lone:
         field, reads = lone
         if field.name not in known and known.keys() >= reads:
             return {field.name: field.one(report)}, [field.name]
-    refuse_changes(values := read_values(report, schema, known), known)
+    values = read_values(report, schema, known)
+    refuse_changes(values, known)
     news = {name: value for name, value in values.items() if name not in known}
     outcomes = [name for name in news if name in schema.outcomes]
     require_reads(outcomes, known.keys() | news.keys(), schema)
@@ -74,25 +76,25 @@ def read_values(report: Any, schema: Schema, known: Row | None = None) -> Row:
 
 
 def read_many(reports: Any, n: int, model: Model) -> Columns:
-    """Check the reports on n decisions, and return floats, with NaN where one lacks a value."""
+    """Check the reports on n decisions. Return columns of floats, with NaN for missing values."""
     schema, outcomes = model.schema, listing(model.schema.outcomes)
     if isinstance(reports, list | tuple) and reports and isinstance(reports[0], Mapping):
         if not all(isinstance(report, Mapping) for report in reports):
-            raise ValueError("some of the outcomes are dicts, and others are not")
+            raise ValueError("some of the outcomes are dicts, and others are not. Use one form.")
         names = dict.fromkeys(name for report in reports for name in report)
         reports = {name: [report.get(name) for report in reports] for name in names}
     elif not is_table(reports):
         if len(schema.outcomes) > 1 and n:
             raise ValueError(f"the model has several outcomes, so give a table of {outcomes}")
         if isinstance(reports, list) and PLAIN_NUMBERS.issuperset(map(type, reports)):
-            with suppress(OverflowError):  # the check of each row says which
+            with suppress(OverflowError):  # the later check names the row that is too large
                 reports = np.array(reports, float)
         reports = dict.fromkeys(schema.outcomes, reports)
         for conversion in schema.conversions if n else ():
             conversion.refuse_bare_number()
     table = Table(reports, model, "the outcomes")
     if len(table) != n:
-        raise ValueError(f"there are {len(table)} outcomes for {n} decisions")
+        raise ValueError(f"there are {len(table)} outcomes for {n} decisions. Give one for each.")
     if n and table.columns.keys().isdisjoint(schema.outcomes):
         raise ValueError(f"the table has {listing(table.columns)}, but no outcome: {outcomes}")
     kept = (name for name in table.columns if name not in schema.raw_outcomes)
@@ -106,7 +108,8 @@ def require_same_order(decisions: Any, ids: list[Any], reports: Any) -> None:
     for index in (c.index for c in columns if isinstance(c, pd.Series | pd.DataFrame)):
         # A default index says nothing of the ids, which may happen to be small numbers.
         orders = [] if index.equals(pd.RangeIndex(len(index))) else [ids]
-        orders += [decisions.index.tolist()] if isinstance(decisions, pd.Series) else []
+        if isinstance(decisions, pd.Series):
+            orders.append(decisions.index.tolist())
         for order in filter(lambda order: all(map(is_id, order)), orders):
             if order != index.tolist() and set(order) == set(index):
                 raise ValueError(
@@ -116,7 +119,7 @@ def require_same_order(decisions: Any, ids: list[Any], reports: Any) -> None:
 
 
 def _converted(report: dict[Any, Any], schema: Schema, known: Row) -> dict[Any, Any]:
-    """Put outcomes in the place of the values that the model's `observed=` transforms."""
+    """Replace a report's raw values by the outcomes that the model's `observed=` computes."""
     for conversion in schema.conversions:
         name, given = conversion.outcome, known | report
         if report.keys().isdisjoint(conversion.own):

@@ -4,12 +4,13 @@ import numpy as np
 
 from bayesbandits.data.types import Array
 
-# Relative errors: of some arithmetic in float64, of a few steps in float32, and of a grid's zero.
+# The relative errors allowed: for float64 arithmetic, for a few steps in float32, and for a value
+# that should be 0, as in a grid made by np.arange.
 _DOUBLE, _SINGLE, _AT_ZERO = 1e-9, 4e-7, 1e-13
 
 
 def same_rows(values: Array, own: Array, positions: Array) -> Array:
-    """Mark the rows of `values` that are `own[positions]`, but for rounding."""
+    """Mark the rows of `values` that equal `own[positions]` up to rounding."""
     values, own = values.astype(float), own.astype(float)
     wanted = own[positions]
     gap, size = np.abs(values - wanted), np.maximum(np.abs(values), np.abs(wanted))
@@ -20,13 +21,17 @@ def same_rows(values: Array, own: Array, positions: Array) -> Array:
 
 
 def is_single(values: Array) -> Array:
-    """A float32 is known by its value, as it has long since been widened."""
+    """Mark the values that float32 holds exactly, which may have been float32 at some point."""
     with np.errstate(over="ignore"):
         return values.astype(np.float32) == values
 
 
 def _noise_at_zero(own: Array) -> Array:
-    """A grid's zero may be 5e-17. But several values as small as that are meant as they are."""
+    """Return, for each column, the size below which a value counts as 0.
+
+    A grid's zero may come out as 5e-17. But if a column has several different values that small,
+    they are taken to be deliberate, and the size is 0.
+    """
     sizes = np.abs(own)
     noise = _AT_ZERO * sizes.max(0)
     return noise * (np.where(sizes <= noise, sizes, 0).max(0) == sizes.min(0))
@@ -36,7 +41,8 @@ def find_rows(columns: list[Array], own: list[Array]) -> Array:
     """Find each row among the rows of `own`, or give -1 if none has its values or several do."""
     rows, known = (np.hstack([c.reshape(len(c), -1) for c in t]) + 0.0 for t in (columns, own))
     found = _look_up(rows, known)
-    if (loose := np.flatnonzero(found < 0)).size:
+    loose = np.flatnonzero(found < 0)
+    if loose.size:
         near = _look_up(*_nearest_values(rows[loose], known))
         found[loose] = np.where(same_rows(rows[loose], known, near), near, -1)
     return found
@@ -56,6 +62,6 @@ def _nearest_values(rows: Array, known: Array) -> tuple[Array, Array]:
     """
     cells = np.vstack([rows, known])
     for column, values in zip(cells.T, np.sort(known, 0).T, strict=True):
-        apart = np.diff(values) > 2 * _SINGLE * np.abs(values[1:])
-        column[:] = (values[1:] / 2 + values[:-1] / 2)[apart].searchsorted(column)
+        separate = np.diff(values) > 2 * _SINGLE * np.abs(values[1:])
+        column[:] = (values[1:] / 2 + values[:-1] / 2)[separate].searchsorted(column)
     return cells[: len(rows)], cells[len(rows) :]

@@ -1,4 +1,4 @@
-"""A stretch of the history, as arrays."""
+"""A copy of some rows of the history, as arrays."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,7 @@ NO_ARM = -1
 
 @dataclass(frozen=True)
 class Rows:
-    """Each row is a round: a decision, or a past row, which has no time."""
+    """Each row is one round: a decision, or a past row from `learn`, whose time is NaN."""
 
     labels: Sequence[Label]
     arm: Array  # positions in `labels`, or NO_ARM
@@ -25,18 +25,19 @@ class Rows:
     count: Array
     time: Array
     propensity: Array
-    # By outcome, the number of rounds made when it came. If absent, it came in its own round.
+    # For each outcome, the number of rounds that had been made when it was reported. A missing
+    # entry, or a 0, means that the outcome came before the next round.
     arrival: dict[str, Array] = field(default_factory=dict)
-    assumed: dict[str, Array] = field(default_factory=dict)  # by name, what an expiry filled in
+    assumed: dict[str, Array] = field(default_factory=dict)  # marks values from an `Expiry`
     start: int = 0
     happened: Array | None = None  # as in `History`
     offer: Array | None = None
     follows: Array | None = None
-    places: Array | None = None  # in the history, if they do not follow on from `start`
+    places: Array | None = None  # positions in the history, if not consecutive from `start`
 
     @classmethod
     def past(cls, labels: Any, columns: dict[str, Array], count: Array) -> Self:
-        """`labels` has None for a row that is of no arm."""
+        """Build past rows. `labels` has None for a row that belongs to no arm."""
         codes, cells = distinct(labels)
         named = np.array([label is not None for label in cells], bool)
         arm, unknown = np.where(named, named.cumsum() - 1, NO_ARM), np.full(len(count), nan)
@@ -54,7 +55,7 @@ class Rows:
 
     @property
     def decided(self) -> Array:
-        """Mark the decisions, but for those that were cancelled."""
+        """Mark the decisions that were not cancelled."""
         return np.isfinite(self.time) & (self.count > 0)
 
     def label(self, row: int) -> Label | None:
@@ -75,8 +76,11 @@ class Rows:
         return np.all([self.has(name) for name in schema.outcomes], 0)
 
     def settled(self, stop: int | None, outcomes: Iterable[str]) -> Self:
-        """Return the rows with no outcomes for the decisions from `stop` on."""
-        if stop is None or not (young := np.isfinite(self.time) & (self.rounds > stop)).any():
+        """Hide the outcomes of the decisions after round `stop`, which may lack their failures."""
+        if stop is None:
+            return self
+        young = np.isfinite(self.time) & (self.rounds > stop)
+        if not young.any():
             return self
         columns = dict(self.columns)
         for name in outcomes:
@@ -92,7 +96,8 @@ class Rows:
         """Split the rows by outcome, leaving out those where it is missing."""
         weights, batches = self.count * weights, []
         for outcome in schema.outcomes:
-            if (rows := self.has(outcome) & (weights != 0)).any():
+            rows = self.has(outcome) & (weights != 0)
+            if rows.any():
                 names = (*schema.outcome_reads[outcome], outcome)
                 kept = {n: self.columns[n][rows].astype(schema.fields[n].dtype) for n in names}
                 batches.append(Batch(outcome, kept, weights[rows]))

@@ -1,4 +1,4 @@
-"""The names that a model accepts, and what it needs for each purpose."""
+"""A model's inputs and outcomes, and which of them the reward and each likelihood read."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,12 +18,13 @@ from bayesbandits.errors import listing
 class Schema:
     inputs: Mapping[str, Field]
     outcomes: Mapping[str, Field]
-    aliases: Mapping[str, str]  # a pm.Data given as `observed=`, to its outcome
+    aliases: Mapping[str, str]  # maps the name of a pm.Data given as `observed=` to its outcome
     constants: Mapping[str, Array]
     reward_reads: tuple[str, ...]
     outcome_reads: Mapping[str, tuple[str, ...]]  # inputs and other outcomes
     conversions: Sequence[Conversion] = ()
-    # With lags, what the likelihoods read of the periods before. The history supplies these.
+    # With lags, the values from earlier periods that the likelihoods read. The history supplies
+    # them.
     earlier: Mapping[str, Field] = field(default_factory=dict)
 
     @cached_property
@@ -37,13 +38,13 @@ class Schema:
 
     @cached_property
     def lone_outcome(self) -> tuple[Field, frozenset[str]] | None:
-        """If there is only one outcome, on only one scale: it, and what its likelihood reads."""
+        """The only outcome and the names that it reads. None for several, or a transformed one."""
         (name, own), *others = self.outcomes.items()
         return None if others or self.conversions else (own, frozenset(self.outcome_reads[name]))
 
     @cached_property
     def raw_outcomes(self) -> set[str]:
-        """The names that serve only to work out an outcome."""
+        """The names of raw values that the model uses only to compute an outcome."""
         return {name for c in self.conversions for name in c.fields} - self.fields.keys()
 
     def input(self, name: Any, where: str) -> Field:
@@ -69,7 +70,8 @@ class Schema:
     ) -> dict[Any, Any]:
         """Give each outcome in a table its own name and scale, and check the constants.
 
-        Other columns pass unchecked, and so do those `besides`, which have another meaning.
+        Other columns pass unchecked. So do the columns in `besides`, which only share a name with a
+        constant.
         """
         for name in self.constants:
             if name in given and name not in besides:
@@ -82,12 +84,13 @@ class Schema:
                     given[name] = conversion.apply(given, rows)
             elif conversion.function and given.keys() >= conversion.fields.keys():
                 stated = self.outcomes[name].many_with_gaps(given[name], rows)
-                conversion.compare(stated, converted := conversion.apply(given, rows))
+                converted = conversion.apply(given, rows)
+                conversion.compare(stated, converted)
                 given[name] = np.where(np.isnan(stated), converted, stated)
         return given
 
     def check_constant(self, name: str, column: Any, rows: Sequence[Any]) -> None:
-        """Refuse a column that says something other than the model does, as it would be lost."""
+        """Refuse a column that disagrees with a constant of the model, as it would be ignored."""
         value = self.constants[name]
         try:
             cells = Field(name, value.shape).many_with_gaps(column, rows)

@@ -11,20 +11,20 @@ from bayesbandits.errors import require_count, require_positive
 
 @dataclass(frozen=True, kw_only=True)
 class Expiry:
-    """Turn silence into a stated outcome. A real one that comes later replaces it.
+    """Assume an outcome for a decision that gets no report in time. A late report replaces it.
 
-    Until then, a silent decision is censored data. For a yes-or-no outcome, the bandit learns how
-    long reports take, and weighs each silence by its age. For any other, it learns only from the
-    decisions before the first that is still pending.
+    Until it expires, a decision with no report is censored data. For a yes-or-no outcome, the
+    bandit learns how long reports take, and allows for the age of each such decision. For any other
+    outcome, it learns only from the decisions before the first that is still pending.
 
     Parameters
     ----------
     outcome : number or dict
-        As in `Bandit.update`. Values that a decision already has are left alone.
+        The outcome to assume, as in `Bandit.update`. Values that a decision already has are kept.
     seconds : float, optional
-        How long a decision waits.
+        How long a decision waits for its report.
     rounds : int, optional
-        How many later rounds it waits. With both, the first to pass counts.
+        How many later rounds it waits. If both are given, the first limit to be reached applies.
 
     Examples
     --------
@@ -55,27 +55,28 @@ class Expiry:
         return False
 
     def _share(self, seconds: Any, rounds: Any) -> Any:
-        """Return how much of the expiry these ages have used. They are numbers or arrays."""
+        """Return the fraction of the expiry that has passed at these ages, which may be arrays."""
         return np.fmax(seconds / (self.seconds or inf), rounds / (self.rounds or inf))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Delay:
-    """Only successes are reported, and late. Silence counts against an arm as it grows older.
+    """Say that only successes are reported, and late, as with conversions.
 
-    The model needs one Bernoulli outcome. A decision that is still silent at age a has the
-    likelihood 1 - p F(a), where F is the law of the wait (Chapelle, 2014). By default that is
-    exponential, and each arm's mean is learned, as `mean_wait` in the posterior.
+    The model needs one Bernoulli outcome. A decision with no report at age a has the likelihood 1 -
+    p F(a), where F is the CDF of the wait (Chapelle, 2014). So it counts more against its arm as it
+    grows older. By default the wait is exponential, and each arm's mean wait is learned, as
+    `mean_wait` in the posterior.
 
     Parameters
     ----------
     rounds, seconds : float, optional
-        A rough guess of the mean wait, good to a factor of about 7. Give one, which also says how
-        waits are counted.
+        A rough guess of the mean wait, which may be off by a factor of about 7. Give one of the
+        two. Your choice also sets the unit in which waits are counted.
     time : str, optional
-        A variable of the model that describes the wait instead: an observed one, whose
-        distribution is the wait's, or any other, which is its mean. Waits are then in rounds,
-        unless `seconds` is given.
+        The name of a variable of the model that describes the wait, in place of the default. An
+        observed variable gives the wait's distribution, and any other gives its mean. Waits are
+        then in rounds, unless `seconds` is given.
 
     Examples
     --------
@@ -92,7 +93,8 @@ class Delay:
     time: str | None = None
 
     def __post_init__(self) -> None:
-        given = {n: v for n in ("rounds", "seconds") if (v := getattr(self, n)) is not None}
+        guesses = {"rounds": self.rounds, "seconds": self.seconds}
+        given = {name: value for name, value in guesses.items() if value is not None}
         if len(given) > 1 or not (given or self.time):
             raise ValueError("Delay needs one of rounds= and seconds=")
         for name, value in given.items():

@@ -26,13 +26,13 @@ _PLAIN = (
 
 
 class Unstorable(ValueError):
-    """A value is not data."""
+    """A value is not plain data, so `save` cannot store it."""
 
 
 class Stateful:
-    """Its state is restored into a new object of its class, which has all the rest already."""
+    """An object whose learned attributes can be saved, and restored into a newly built one."""
 
-    # The attributes that change as it learns. Each is plain data, a `Stateful` or a list of those.
+    # The attributes that learning changes. Each is plain data, a `Stateful` or a list of them.
     learned: ClassVar[tuple[str, ...]] = ()
 
     def state(self) -> dict[str, Any]:
@@ -40,7 +40,8 @@ class Stateful:
 
     def restore(self, state: dict[str, Any]) -> None:
         for name in self.learned:
-            if isinstance(part := getattr(self, name), Stateful):
+            part = getattr(self, name)
+            if isinstance(part, Stateful):
                 part.restore(state[name])
             elif _holds_parts(part):
                 for each, own in zip(part, state[name], strict=True):

@@ -8,14 +8,18 @@ import numpy as np
 from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array, Label
 
-# An arm whose pulls have faded below this is untried again.
-_NONE = 1e-12
+# An arm whose discounted pulls have fallen below this counts as untried again.
+_LEAST_PULLS = 1e-12
 # An arm's noise is estimated as if it had this many more pulls, with the variance of all scores.
 _PRIOR_PULLS = 2
 
 
 class ArmStatistics(Stateful):
-    """Arrays by code. The model's arms have the first codes, in order; other labels follow."""
+    """Running statistics, in arrays that are indexed by a code for each arm.
+
+    The model's arms have the first codes, in order, and other labels follow. A score is a reward,
+    negated if the goal is to minimise. `seen` and `waiting` total `pulls` and `pending`.
+    """
 
     learned = ("_codes", "pulls", "pending", "means", "_squares", "seen", "waiting", "low", "high")
 
@@ -27,7 +31,8 @@ class ArmStatistics(Stateful):
         self.seen = self.waiting = 0.0
 
     def code(self, label: Label) -> int:
-        if (code := self._codes.setdefault(label, len(self._codes))) >= len(self.pulls):
+        code = self._codes.setdefault(label, len(self._codes))
+        if code >= len(self.pulls):
             grown = np.pad(
                 [self.pulls, self.pending, self.means, self._squares], [(0, 0), (0, code)]
             )
@@ -38,14 +43,14 @@ class ArmStatistics(Stateful):
         return np.array([self.code(label) for label in labels])
 
     def wait(self, code: int, count: int) -> None:
-        """Change the decisions that are pending."""
+        """Add `count`, which may be negative, to an arm's pending decisions."""
         self.pending[code] += count
         self.waiting += count
 
     def add(self, code: int, score: float, count: float = 1.0) -> None:
-        """Count a score. A negative count takes it back."""
+        """Add a score `count` times. A negative count removes it."""
         pulls, mean = self.pulls.item(code) + count, self.means.item(code)
-        if pulls < _NONE:
+        if pulls < _LEAST_PULLS:
             pulls = mean = self._squares[code] = 0.0
         else:
             deviation = score - mean
@@ -71,7 +76,7 @@ class ArmStatistics(Stateful):
                 self.add(code, min(max(mean, self.low), self.high), weight)
 
     def moments(self) -> tuple[float, float]:
-        """Return the scores' mean and variance, where each arm that was tried counts alike."""
+        """Return the scores' mean and variance, with equal weight for each arm that was tried."""
         shares = np.minimum(self.pulls, 1)
         total = shares.sum() or 1.0
         mean = shares.dot(self.means) / total
@@ -94,4 +99,4 @@ class ArmStatistics(Stateful):
         self.pulls *= factor
         self._squares *= factor
         self.seen *= factor
-        self.pulls[self.pulls < _NONE] = 0
+        self.pulls[self.pulls < _LEAST_PULLS] = 0

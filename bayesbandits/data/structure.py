@@ -12,10 +12,10 @@ from bayesbandits.data.types import Array
 
 @dataclass(frozen=True)
 class Structure:
-    """Arrays run over arm, then θ.
+    """A table of mean rewards. The arrays have a row for each arm, and a column for each θ.
 
-    A continuous θ is a grid, and each point stands for its cell, over which the means run from
-    `low` to `high`. So a confidence set that falls between two points still touches a cell.
+    A continuous θ is put on a grid. Each grid point stands for its cell, over which the means run
+    from `low` to `high`. So a confidence set that falls between two points still touches a cell.
     """
 
     theta: pd.DataFrame
@@ -45,7 +45,10 @@ class Structure:
         return Structure(self.theta, -self.means, -self.high, -self.low, self.is_finite)
 
     def locate(self, arms: Array, means: Array) -> Array:
-        """Find where along a line of θ each arm is nearest its mean, between points if need be."""
+        """For a scalar θ, find the grid position at which each arm's mean is nearest `means`.
+
+        The position is fractional if θ is continuous.
+        """
         misses = self.means[arms] - means[:, None]
         if self.is_finite:
             return np.abs(misses).argmin(1)

@@ -13,7 +13,7 @@ from bayesbandits.errors import MOST_AT_ONCE, listing, require_size
 
 
 def _is_arrow(value: Any) -> bool:
-    """Know a table or column of polars or pyarrow, without importing either."""
+    """Recognise a table or column of polars or pyarrow, without importing either."""
     return hasattr(value, "to_pandas") and type(value).__module__.startswith(("polars", "pyarrow"))
 
 
@@ -37,7 +37,8 @@ def read_table(table: Any, what: str) -> tuple[dict[Any, Any], Sequence[Any]]:
     """Return a table's columns by name, and the names of its rows. Columns pair by position."""
     if is_frame(table):
         table = as_pandas(table)
-        if repeated := table.columns[table.columns.duplicated()].tolist():
+        repeated = table.columns[table.columns.duplicated()].tolist()
+        if repeated:
             raise ValueError(f"{what} has more than one column named {listing(repeated)}")
         return dict(table.items()), table.index
     if not isinstance(table, Mapping):
@@ -63,9 +64,11 @@ def _paired_by_index(
     table: Mapping[Any, Any], indexes: dict[Any, pd.Index], what: str
 ) -> tuple[dict[Any, Any], Sequence[Any]]:
     """Line up Series whose indexes differ, as `pd.DataFrame(table)` does."""
-    if plain := [name for name in table if name not in indexes]:
+    plain = [name for name in table if name not in indexes]
+    repeating = [name for name, index in indexes.items() if index.has_duplicates]
+    if plain:
         problem = f"there is no index on {listing(plain)}"
-    elif repeating := [name for name, index in indexes.items() if index.has_duplicates]:
+    elif repeating:
         problem = f"labels repeat in the index of {listing(repeating)}"
     elif len({index.nlevels for index in indexes.values()}) > 1:
         problem = "so do their numbers of levels"
@@ -101,7 +104,7 @@ def objects(values: Sequence[Any]) -> Array:
 
 
 def distinct(column: Any) -> tuple[Array, list[Any]]:
-    """Return a code for each row, and the cell for each code, so that each is read only once."""
+    """Return a code for each row, and the distinct cells, so that each is parsed only once."""
     column = as_pandas(column)
     if isinstance(column, pd.Series) and column.dtype != object:
         codes, found = pd.factorize(column, use_na_sentinel=False)
@@ -115,6 +118,7 @@ def distinct(column: Any) -> tuple[Array, list[Any]]:
 
 
 def marked(column: Any, test: Callable[[Any], Any]) -> Array:
+    """Mark the rows whose cell passes `test`, which runs once for each distinct cell."""
     codes, cells = distinct(column)
     return np.array([bool(test(cell)) for cell in cells], bool)[codes]
 
@@ -127,7 +131,10 @@ def row_name(rows: Sequence[Any], position: Any) -> str:
 
 
 def is_many(context: Any, inputs: Mapping[str, Any]) -> bool:
-    """Tell a table of contexts from one. A dict's values then have one axis more than an input."""
+    """Return whether this is a table of contexts, and not a single context.
+
+    A dict is a table if one of its values has more axes than one row of that input has.
+    """
     if not isinstance(context, Mapping):
         return is_frame(context) or isinstance(context, list | tuple)
     axes = {name: np.array(values, object).ndim for name, values in context.items()}
@@ -171,7 +178,7 @@ def _by_position(column: Any) -> Any:
 
 
 def free_name(name: str, taken: Collection[str]) -> str:
-    """Add underscores to a name of ours until the model does not use it."""
+    """Add underscores to one of the library's names until it differs from the `taken` names."""
     while name in taken:
         name += "_"
     return name

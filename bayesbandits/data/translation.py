@@ -1,4 +1,4 @@
-"""Rewrites a history for another model."""
+"""Rewrites a history for a new model, as `set_model` needs."""
 
 from collections import Counter
 from dataclasses import replace
@@ -19,7 +19,7 @@ from bayesbandits.errors import listing
 
 
 def translate(history: History, arms: Arms, model: Model) -> History:
-    """Match inputs and outcomes by name, and arms by label. Columns that go unread are kept."""
+    """Match inputs and outcomes by name, and arms by label. Keep the columns that go unused."""
     schema, renamed = model.schema, {}
     # The history may have kept an outcome that the last model did not read.
     shared = not history.fields.keys().isdisjoint(schema.outcomes)
@@ -60,14 +60,14 @@ def translate(history: History, arms: Arms, model: Model) -> History:
 
 
 def _rounded_labels(labels: list[Label], arms: Arms) -> dict[Label, Label]:
-    """Follow each label to the new arm that has it but for rounding, unless two would merge."""
+    """Map each label to the new arm that equals it up to rounding, unless two would merge."""
     moved = dict(zip(labels, arms.lookup.own(labels), strict=True))
     claims = Counter(moved.values())
     return {old: new for old, new in moved.items() if claims[new] == 1}
 
 
 def _recoded(values: Array, old: Field, new: Field) -> Array:
-    """An index follows its label, wherever the new model lists it, or becomes NaN."""
+    """Map each index to the new position of its label. An unknown label gets NaN, or OTHER."""
     moved = np.where(np.isnan(values), np.nan, np.nan if new.gap is None else new.codes[OTHER])
     for text in old.codes.keys() & new.codes.keys():
         moved[values == old.codes[text]] = new.codes[text]
@@ -97,7 +97,8 @@ def _recode_labels(rows: Rows, fields: dict[str, Field], model: Model) -> None:
 def _set_arm_inputs(rows: Rows, fields: dict[str, Field], old: Arms, model: Model) -> None:
     """Keep the inputs that were played. Take those that a row lacks from the arm with its label.
 
-    An index is only a position, so it follows its coord or, where that is not known, its arm.
+    An index is only a position, so it is remapped by its coord. If the coord is not known, the
+    index is taken from the row's arm.
     """
     arms = model.arms
     before, after = rows.positions(old.positions), rows.positions(arms.positions)
@@ -130,7 +131,7 @@ def _is_numbered(arms: Arms) -> bool:
 
 
 def _refuse_moved(rows: Rows, name: str, moved: Array) -> None:
-    """A label that is only a position does not show that two arms are the same."""
+    """Refuse numbered arms whose inputs changed, as equal numbers do not prove equal arms."""
     if moved.any():
         raise ValueError(
             f"arm {rows.label(int(moved.argmax()))} has another {name!r} in the new model, and the "
@@ -140,10 +141,11 @@ def _refuse_moved(rows: Rows, name: str, moved: Array) -> None:
 
 
 def _refuse_lost_arms(rows: Rows, model: Model) -> None:
-    """A pending decision counts too, as its outcome could never be learned."""
+    """Refuse decisions whose arm is gone. Even a pending one could never be learned."""
     gone = (rows.arm != NO_ARM) & (rows.positions(model.arms.positions) == NO_ARM)
     for name in model.arms.columns.keys() & chain(*model.schema.outcome_reads.values()):
-        if (lost := gone & ~rows.has(name) & np.isfinite(rows.time)).any():
+        lost = gone & ~rows.has(name) & np.isfinite(rows.time)
+        if lost.any():
             row = int(lost.argmax())
             raise ValueError(
                 f"the model needs {name!r} for round {rows.rounds[row]}, but has no arm "
@@ -158,7 +160,8 @@ def _check(rows: Rows, model: Model) -> None:
     for outcome in schema.outcomes:
         seen = rows.has(outcome)
         for name in (*schema.outcome_reads[outcome], outcome) if seen.any() else ():
-            if (gaps := seen & ~rows.has(name)).any():
+            gaps = seen & ~rows.has(name)
+            if gaps.any():
                 row = int(gaps.argmax())
                 raise ValueError(
                     f"the model needs {name!r}, which the history lacks for round "
@@ -171,8 +174,9 @@ def _check(rows: Rows, model: Model) -> None:
 
 
 def _with_labels(rows: Rows, model: Model) -> Rows:
-    """Credit past rows that were at no arm to the new arm that has their inputs."""
-    if not (loose := rows.arm == NO_ARM).any():
+    """Give each past row that had no arm to the new arm that has its inputs."""
+    loose = rows.arm == NO_ARM
+    if not loose.any():
         return rows
     columns = {name: column[loose] for name, column in rows.columns.items()}
     found = Rows.past(model.arms.matching(columns, int(loose.sum())), {}, rows.count[loose])

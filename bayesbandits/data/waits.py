@@ -8,16 +8,16 @@ import numpy as np
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array
 
-# Hosts' clocks may differ by this many seconds before one of them counts as wrong.
+# A host's clock counts as wrong only if it is off by more than this many seconds.
 SKEW = 60
 # This many reports at once show that the decisions before them were made as one batch.
 _BURST = 5
-# Reports that are at most this many seconds apart were delivered together, if there are this many.
+# A batch of reports has at least `_FEWEST_TOGETHER`, at most `_TOGETHER` seconds apart.
 _TOGETHER, _FEWEST_TOGETHER = 1.0, 3
 
 
 class Timing(NamedTuple):
-    """Arrays by row. A row's report came later than `after`, and no later than `by`."""
+    """For each row, the decision's age, and bounds on its wait: `after` < wait <= `by`."""
 
     ages: Array
     after: Array
@@ -25,7 +25,7 @@ class Timing(NamedTuple):
 
 
 def believable(times: Array, now: float) -> Array:
-    """Give a decision that is stamped in the future the time of the next one that is not."""
+    """Replace each time that lies in the future by the time of the next decision that does not."""
     future = times > now + SKEW
     if not future.any():
         return times
@@ -34,10 +34,12 @@ def believable(times: Array, now: float) -> Array:
 
 
 def in_seconds(times: Array, happened: Array, now: float) -> Timing:
-    """A report with no believable time is known only to have come by now.
+    """Measure ages and waits in seconds.
 
-    Reports that are delivered in batches, as from a nightly file, fell due at some time since the
-    batch before. The decisions have then been heard from only up to the last batch.
+    A report with no believable time is known only to have come by now.
+
+    If reports are delivered in batches, as from a nightly file, each event happened at some time
+    since the batch before. Ages are then counted only up to the last batch.
     """
     ages = np.nan_to_num(now - times).clip(1e-12)
     waits = np.clip(happened - times, 1e-12, ages)
@@ -66,7 +68,7 @@ def _deliveries(stamps: Array, first: float) -> Array | None:
 
 
 def last_rounds(rows: Rows) -> Array:
-    """Return the round at which each row's call ended. No report can come before then."""
+    """Return the last round of the call that made each row. No report can come before then."""
     if rows.follows is None or not len(rows):
         return rows.rounds
     ends = rows.rounds[np.append(rows.follows[1:] == 0, True)]
@@ -79,10 +81,10 @@ def arrivals(rows: Rows, names: Collection[str]) -> Array:
 
 
 def in_rounds(rows: Rows, names: Collection[str], reported: Array) -> Timing:
-    """Count time in decisions, as past rows take none.
+    """Measure ages and waits in decisions. Past rows do not count as time.
 
-    Reports come only between batches. So all the decisions of a batch start at its middle, and a
-    report is known only to have fallen due during the batch before it.
+    Reports come only between batches of decisions. So every decision of a batch is dated at the
+    batch's middle, and an event is known only to have happened during the batch before its report.
     """
     ticks = np.append(0, np.isfinite(rows.time).cumsum())
     own, now = ticks[1:], ticks.item(-1)
@@ -92,7 +94,7 @@ def in_rounds(rows: Rows, names: Collection[str], reported: Array) -> Timing:
     longest_quiet = _join_bursts(is_end, own[reported], came[reported])
     ends = np.flatnonzero(is_end)
     batch_of = np.append(0, is_end.cumsum()[:-1])  # by tick, the position of its batch's end
-    # Until a report shows otherwise, those of the newest batch may be still on their way.
+    # The newest batch's reports may still be on their way, until one of them has come.
     last_report = came[reported].max(initial=0)
     heard = last_report if now - last_report <= longest_quiet else ends[-2]
     batch, report_batch = batch_of[own], batch_of[came]
@@ -104,9 +106,9 @@ def in_rounds(rows: Rows, names: Collection[str], reported: Array) -> Timing:
 
 
 def _join_bursts(is_end: Array, made: Array, came: Array) -> int:
-    """Make one batch of each run of decisions whose reports all came together, in place.
+    """Treat each run of decisions whose reports all came together as one batch, in `is_end`.
 
-    Return the number of rounds with no report that may then be just one more such batch.
+    Return how many rounds may pass with no report and still be just one more such batch.
     """
     stops, run = np.unique(came, return_inverse=True)
     starts = np.append(0, stops[:-1])

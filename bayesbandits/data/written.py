@@ -1,4 +1,4 @@
-"""Undoes what a file does to a model's columns: to their labels, numbers and arrays."""
+"""Parses the labels, numbers and arrays of a model's columns after a file made them text."""
 
 import re
 from math import prod
