@@ -18,13 +18,14 @@ from bayesbandits.policies.verdict import Verdict
 
 NEEDS = ("statistics", "posterior", "counts", "fit")
 _TRIES = 2000
-_LOGGING_DRAWS, _LOOKING_BATCHES = 200, 50
-# The draws behind a logged propensity.
+# A logged propensity rests on one batch of draws, and `probabilities` averages many batches.
+_LOGGING_DRAWS, _PROBABILITY_BATCHES = 200, 50
+# The number of posterior draws from which a logged propensity is estimated.
 PROPENSITY_DRAWS = 1000
 
 
 class Origin(NamedTuple):
-    """Where an outcome stands in the history, and the chance logged for its decision."""
+    """An outcome's row in the history, and the propensity that was logged for its decision."""
 
     row: int = -1
     propensity: float = nan
@@ -44,7 +45,7 @@ class Policy(ABC):
         What the bandit must keep current for the `Situation`:
 
         - "statistics" (the default): `pulls`, `pending`, `means` and `round`, and `observe`.
-        - "counts": those but `means` and `observe`, for a reward that no outcome shows.
+        - "counts": `pulls`, `pending` and `round`, for a reward that no outcome shows.
         - "posterior": `draw`, `draw_scores` and the other methods that read the posterior.
         - "fit": `fitted_scores`.
 
@@ -60,12 +61,13 @@ class Policy(ABC):
     """
 
     needs: Collection[str] = ("statistics",)
-    # Whether the arm with the highest mean reward is the one that it is after.
+    # Whether the policy aims for the arm with the highest mean reward.
     _seeks_highest_mean = True
-    # Whether the agent of its situations must list the `pending_rows`.
+    # Whether the policy reads `Agent.pending_rows`, which the bandit must then keep.
     _reads_pending_rows = False
-    # The attributes that `_bind` derives from the model, and caches. A subclass lists only its own.
-    # A saved bandit holds all the others, which must be plain data, functions or policies.
+    # The attributes that `_bind` derives from the model, and any caches. They are not saved. A
+    # subclass lists only its own. Every other attribute is saved, and so must be plain data, a
+    # function or a policy.
     _from_model: tuple[str, ...] = ()
 
     @abstractmethod
@@ -73,10 +75,13 @@ class Policy(ABC):
         """Return the position of one of `situation.labels`, using no randomness but `rng`."""
 
     def observe(self, arm: Label, score: float, row: dict[str, Any], count: float) -> None:  # noqa: B027
-        """Learn a score that came `count` times. `arm` is None for a past row at no arm."""
+        """Learn a score that occurred `count` times. `arm` is None for a past row with no arm."""
 
     def probabilities(self, situation: Situation, rng: np.random.Generator) -> Array:
-        """Return the chance of each position. The default tries `choose` 2,000 times, on copies."""
+        """Return each candidate's probability of being chosen.
+
+        The default calls `choose` 2,000 times, on copies of the policy.
+        """
         rehearsal = Rehearsal(situation, rng)
         choices = [deepcopy(self).choose(rehearsal, rng) for _ in range(_TRIES)]
         return np.bincount(choices, minlength=len(situation)) / _TRIES
@@ -84,14 +89,15 @@ class Policy(ABC):
     def _choose_with_chances(
         self, situation: Situation, rng: np.random.Generator
     ) -> tuple[int, Array]:
-        """Choose, and tell the chance that each position had. The chosen one's is never 0."""
+        """Return a choice and every candidate's probability, which is above 0 for the choice."""
         chances = self.probabilities(situation, rng)
-        if not chances[position := self.choose(situation, rng)] > 0:
+        position = self.choose(situation, rng)
+        if not chances[position] > 0:
             chances = (chances * _TRIES + (np.arange(len(chances)) == position)) / (_TRIES + 1)
         return position, chances
 
     def _choose_many(self, agent: Agent, contexts: Columns, n: int) -> Array | None:
-        """Choose among the model's own arms for many contexts at once, if there is a way."""
+        """Choose among the model's arms for n contexts at once, or return None if unsupported."""
         return None
 
     def _set_scores(self, situation: Situation, rng: np.random.Generator) -> Array:
@@ -117,7 +123,7 @@ class Policy(ABC):
         """Refuse a row that `observe` cannot use, before anything is updated with it."""
 
     def _state(self) -> dict[str, Any]:
-        """Return its attributes, for `save`, apart from code and what comes from the model."""
+        """Return the attributes that `save` stores: all except functions and `_from_model`."""
         skipped = {
             name for kind in type(self).__mro__ for name in vars(kind).get("_from_model", ())
         }
@@ -132,7 +138,8 @@ class Policy(ABC):
 
     def _restore(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
-            if isinstance(own := getattr(self, name, None), Policy):
+            own = getattr(self, name, None)
+            if isinstance(own, Policy):
                 own._restore(value)
             elif isinstance(own, dict) and isinstance(value, dict):  # a defaultdict stays one
                 own.clear()
@@ -141,15 +148,15 @@ class Policy(ABC):
                 vars(self)[name] = value
 
     def _check_forgetting(self) -> None:  # noqa: B027
-        """Refuse to play under a `Discount` or a `Window`."""
+        """Raise an error if the policy cannot play under a `Discount` or a `Window`."""
 
     @property
     def _needs_propensities(self) -> bool:
-        """Whether each decision's chance must be logged."""
+        """Whether the bandit must log each decision's propensity for this policy."""
         return False
 
     def _update(self, arm: Label, score: float, row: Row, count: float, origin: Origin) -> None:
-        """`observe`, for the policies that also need the row's origin."""
+        """Call `observe`. A policy that also needs the row's `Origin` overrides this method."""
         self.observe(arm, score, row, count)
 
     @property
@@ -159,12 +166,12 @@ class Policy(ABC):
 
     @property
     def _observes(self) -> bool:
-        """Whether it keeps state of its own from each outcome, and so must be updated."""
+        """Whether the policy keeps its own state, and so must be given each outcome."""
         return type(self).observe is not Policy.observe or self._reads_origins
 
 
 class IndexPolicy(Policy):
-    """Plays the highest of some scores that are not random."""
+    """Plays the candidate with the highest index, which is a score that is not random."""
 
     @abstractmethod
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array: ...
@@ -191,7 +198,7 @@ class ValuingPolicy(IndexPolicy):
 
 
 class CountingPolicy(IndexPolicy):
-    """An index policy on the scale of the scores, which must try an arm before it has an index."""
+    """An index policy on the scale of the scores, which tries each arm before it uses `_rule`."""
 
     @abstractmethod
     def _rule(self, situation: Situation) -> Array: ...
@@ -217,7 +224,7 @@ class Sampled(Policy):
         return np.bincount(choices, minlength=len(situation)) / _LOGGING_DRAWS
 
     def probabilities(self, situation: Situation, rng: np.random.Generator) -> Array:
-        return np.mean([self._shares(situation, rng) for _ in range(_LOOKING_BATCHES)], 0)
+        return np.mean([self._shares(situation, rng) for _ in range(_PROBABILITY_BATCHES)], 0)
 
     def _choose_with_chances(
         self, situation: Situation, rng: np.random.Generator
@@ -240,32 +247,35 @@ class Sequential(Policy):
 
 
 def drawn_from(chances: Array, rng: np.random.Generator) -> tuple[int, Array]:
-    """Choose from the estimated chances themselves, so that the one logged is the true one."""
+    """Sample an arm from the estimated probabilities, so that the logged propensity is exact."""
     return pick(chances.cumsum(), rng), chances
 
 
 def untried_first(pulls: Array, pending: Array, rule: Callable[[], Array]) -> Array:
-    """Score the arms by `rule`, unless it is the turn of one with no outcome yet.
+    """Score the arms by `rule`, unless an arm with no outcome yet should be played first.
 
-    Such an arm is due until it holds an equal share of the pending decisions, and log2 t of them.
-    So a slow outcome cannot draw all the traffic, and a lost one cannot starve its arm.
+    An untried arm comes first until its pending decisions exceed both the average over the arms and
+    log2 t. So an arm with slow outcomes cannot take all the traffic, and an arm whose first outcome
+    was lost is tried again.
     """
     if np.count_nonzero(pulls) == len(pulls):
         return rule()
-    if pending[untried := pulls == 0].min() <= _allowance(pulls, pending):
+    untried = pulls == 0
+    if pending[untried].min() <= _allowance(pulls, pending):
         return np.where(untried, -pending, -np.inf)
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(untried, -np.inf, rule())
 
 
 def untried_in_sets(pulls: Array, pending: Array, rule: Callable[[], Array]) -> Array:
-    """Like `untried_first`, but finite, and the other arms keep their scores."""
-    if (tried := pulls > 0).all():
+    """Do as `untried_first`, but with finite scores, and keep the scores of the tried arms."""
+    tried = pulls > 0
+    if tried.all():
         return rule()
     with np.errstate(divide="ignore", invalid="ignore"):
         scores = rule() if tried.any() else np.zeros(len(pulls))
     known = scores[tried] if tried.any() else scores
-    # More than any change among the tried arms could make up for.
+    # This score outweighs any difference between sets of tried arms.
     beyond = 1 + 2 * np.abs(known).sum()
     due = pending <= _allowance(pulls, pending)
     return np.where(tried, scores, beyond * np.where(due, 1 + 1 / (1 + pending), -1))
@@ -297,7 +307,7 @@ def require_every_arm(policy: Policy, situation: Situation) -> None:
 
 
 def chance_of_best(scores: Array, weights: Array) -> Array:
-    """Return how often each column is highest, sharing ties equally."""
+    """Return the weight of the rows in which each column is highest, sharing ties equally."""
     winners = scores == scores.max(1, keepdims=True)
     if np.count_nonzero(winners) == len(winners):
         return np.bincount(winners.argmax(1), weights, winners.shape[1])

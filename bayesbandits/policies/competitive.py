@@ -21,12 +21,13 @@ _BINS = 32
 class Competitive(Confident):
     """Drop the arms that are best for no plausible θ, and let another policy choose from the rest.
 
-    θ is plausible if every arm's mean there is within sqrt(2 alpha sigma² ln t / n) of its mean so
-    far. If none is, all arms stay. UCB-C is ``Competitive(UCB(...))``, and TS-C is
-    ``Competitive(GaussianThompson(...))``.
+    θ is plausible if every arm's mean at θ is within sqrt(2 alpha sigma² ln t / n) of the arm's
+    observed mean. If no θ is plausible, all arms stay. UCB-C is ``Competitive(UCB(...))``, and TS-C
+    is ``Competitive(GaussianThompson(...))``.
 
-    ``Competitive(LUCB(...))`` seeks the best arm. It takes LUCB's intervals for the set, in place
-    of `alpha` and `sigma`, and stops once LUCB would among the arms that are left.
+    ``Competitive(LUCB(...))`` seeks the best arm. LUCB's intervals then decide which θ are
+    plausible, in place of `alpha` and `sigma`. It stops when LUCB would stop among the arms that
+    are left.
 
     Parameters
     ----------
@@ -42,8 +43,8 @@ class Competitive(Confident):
 
     Notes
     -----
-    Unlike the paper, it makes no first sweep, so an arm that is best at no θ is never tried. The
-    "entropy" rating uses 32 bins.
+    Unlike the paper's algorithm, it does not start by trying every arm, so an arm that is best at
+    no θ is never tried. The "entropy" rating uses 32 bins.
 
     Examples
     --------
@@ -130,7 +131,7 @@ class Competitive(Confident):
         return min(1.0, self.gamma * (situation.round + 1.0) ** -float(self.decay))
 
     def _informativeness(self, situation: Situation) -> Array | None:
-        """Rate how much each candidate's mean varies over the set, unless none does."""
+        """Rate how much each candidate's mean varies over the plausible θ. None if none varies."""
         every = self._structure.means[self._candidates(situation)]
         means = every[:, self._confidence_set(situation)]
         if not means.size or not np.ptp(means, axis=1).any():
@@ -142,7 +143,8 @@ class Competitive(Confident):
 
     def choose(self, situation: Situation, rng: np.random.Generator) -> int:
         probing = self.gamma and rng.random() < self._informative_chance(situation)
-        if probing and (ratings := self._informativeness(situation)) is not None:
+        ratings = self._informativeness(situation) if probing else None
+        if ratings is not None:
             return situation.best(ratings, rng)
         kept, narrowed = self._narrowed(situation)
         return kept.item(self.policy.choose(narrowed, rng) if len(kept) > 1 else 0)
@@ -155,7 +157,8 @@ class Competitive(Confident):
         """Turn the inner policy's chances for the kept candidates into chances for all."""
         chances = np.zeros(len(situation))
         chances[kept] = inner
-        if self.gamma and (ratings := self._informativeness(situation)) is not None:
+        ratings = self._informativeness(situation) if self.gamma else None
+        if ratings is not None:
             share = self._informative_chance(situation)
             chances += share * (chance_of_best(ratings[None], np.ones(1)) - chances)
         return chances
@@ -167,6 +170,7 @@ class Competitive(Confident):
         position, inner = self.policy._choose_with_chances(narrowed, rng)
         chances = self._widened(situation, kept, inner)
         probing = self.gamma and rng.random() < self._informative_chance(situation)
-        if probing and (ratings := self._informativeness(situation)) is not None:
+        ratings = self._informativeness(situation) if probing else None
+        if ratings is not None:
             return situation.best(ratings, rng), chances
         return kept.item(position), chances

@@ -16,7 +16,10 @@ from bayesbandits.policies.verdict import Verdict
 
 
 class Pairs:
-    """The items of some arms. `arm[i, j]` is the position of their duel in either order, or -1."""
+    """The items that some arms compare.
+
+    `arm[i, j]` is the position of the arm that pairs items i and j, in either order, or else -1.
+    """
 
     def __init__(self, labels: Sequence[Any]) -> None:
         codes: dict[Label, int] = {}
@@ -61,10 +64,10 @@ def _merits(preferences: Array) -> Array:
 
 
 class _Duelling(Sampled):
-    """A policy whose arms are pairs. It ranks the items on offer by retired duels too."""
+    """A policy whose arms are pairs. Outcomes of retired pairs still help to rank the items."""
 
     _from_model = ("_latest",)
-    # The pairs last worked out: among some of the model's arms, and among all.
+    # A cache of the last `Pairs` built: one for a subset of the arms, and one for all of them.
     _latest: tuple[Pairs | None, Pairs | None] = None, None
     _seeks_highest_mean = False
 
@@ -77,7 +80,8 @@ class _Duelling(Sampled):
 
     def _pairs(self, situation: Situation) -> Pairs:
         whole = situation.all_arms is situation
-        if (pairs := self._latest[whole]) is None or pairs.labels is not situation.labels:
+        pairs = self._latest[whole]
+        if pairs is None or pairs.labels is not situation.labels:
             pairs = Pairs(situation.labels)
             self._latest = (self._latest[0], pairs) if whole else (pairs, self._latest[1])
         if situation.restricted:
@@ -98,9 +102,10 @@ class _Duelling(Sampled):
 class DoubleThompson(_Duelling):
     """Choose a duel by double Thompson sampling (Wu and Liu, 2016), assuming no ranking.
 
-    The first item is the Copeland winner of one draw, and the second is the likeliest to beat it
-    in another. Confidence bounds rule out hopeless choices of each. An outcome is 1 if the first
-    item of the arm's label wins, 0 if it loses, or 0.5 for a tie.
+    The first item is the Copeland winner (the item that beats the most others) of one draw. The
+    second is the item most likely to beat it in another draw. Confidence bounds rule out hopeless
+    choices of each. An outcome is 1 if the first item of the arm's label wins, 0 if it loses, or
+    0.5 for a tie.
 
     Parameters
     ----------
@@ -129,8 +134,9 @@ class DoubleThompson(_Duelling):
             raise ValueError(f"a duel's outcome must be from 0 to 1, not {reward:g}")
 
     def _wins(self, situation: Situation) -> Array:
-        """Count each item's wins over each other, from the duels not on offer too."""
-        known = self._pairs(every := situation.all_arms)
+        """Count the wins of each item over each other item, including duels not on offer."""
+        every = situation.all_arms
+        known = self._pairs(every)
         pulls, means = every.pulls, every.means.clip(0, 1)
         wins = np.zeros(known.arm.shape)
         wins[known.first, known.second] = pulls * means
@@ -161,8 +167,9 @@ class ThompsonDuels(_Duelling):
     """Choose a duel between the winners of two posterior draws of a preference model.
 
     The model's arms are labelled by pairs of items, and its reward is the chance that the first
-    wins, as in `preference_model`. A draw's winner beats the most items, and ties go to the higher
-    mean chance. If an item has no duel with itself, it meets the second draw's next best.
+    wins, as in `preference_model`. A draw's winner is the item that beats the most others, and ties
+    go to the higher mean chance. If both draws have the same winner, and no arm pairs that item
+    with itself, it meets the second draw's runner-up.
 
     Examples
     --------
@@ -183,12 +190,14 @@ class ThompsonDuels(_Duelling):
 
     def _matrices(self, situation: Situation, chances: Array) -> Array:
         """Turn draws for the `_scored` arms into each item's chance of beating each other."""
-        if not (valid := (chances >= 0) & (chances <= 1)).all():
+        valid = (chances >= 0) & (chances <= 1)
+        if not valid.all():
             raise ValueError(
                 "ThompsonDuels needs the reward to be the chance that the first item wins, but "
                 f"the model gives {chances[~valid][0]:g}"
             )
-        if (pairs := self._pairs(situation)).lacking.size:
+        pairs = self._pairs(situation)
+        if pairs.lacking.size:
             known = self._pairs(situation.all_arms)
             return self._among_offered(situation, known.preferences(chances))
         return pairs.preferences(chances)

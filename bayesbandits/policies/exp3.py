@@ -1,4 +1,4 @@
-"""Exponential weights, for rewards that follow no law (Auer et al., 2002; Neu, 2015)."""
+"""Exponential weights, for adversarial rewards (Auer et al., 2002; Neu, 2015)."""
 
 from dataclasses import dataclass
 from math import inf, log, sqrt
@@ -11,8 +11,8 @@ from bayesbandits.errors import require_count
 from bayesbandits.policies.base import Origin, Policy, drawn_from, require_every_arm
 from bayesbandits.policies.situation import Situation
 
-# The leader has a chance of at least 1 / K. So an arm that would lead, and has no outcome among
-# this many times K decisions, was not on offer or loses its outcomes.
+# Of K arms, the leader is played with probability at least 1 / K. So if an arm that should lead has
+# no outcome in this many times K decisions, it was not on offer or its outcomes are being lost.
 _ABSENCE = 40
 
 
@@ -20,10 +20,10 @@ _ABSENCE = 40
 class EXP3(Policy):
     """Play each arm with a chance proportional to exp(-eta × its estimated total loss).
 
-    Rewards must be from 0 to 1, and a loss is 1 - reward. Each is divided by the chance that its
-    decision had, so the bandit logs propensities. Rows that have none, such as those given to
-    `learn`, do not move the policy. An arm that is added later starts level with the leader. One
-    that comes back from a long retirement is at best level with it, once it has an outcome.
+    Rewards must be from 0 to 1, and a loss is 1 - reward. Each loss is divided by its decision's
+    propensity, so the bandit logs propensities. Rows with no propensity, such as those given to
+    `learn`, do not affect the policy. An arm that is added later starts with the leader's total
+    loss. An arm that returns from a long retirement gets at least that loss at its next outcome.
 
     Parameters
     ----------
@@ -36,7 +36,8 @@ class EXP3(Policy):
 
     Notes
     -----
-    Unlike the first paper's, it weighs losses and mixes in no uniform play. It refuses `available`.
+    Unlike the first paper's algorithm, it weighs losses and mixes in no uniform play. It refuses
+    `available`.
 
     Examples
     --------
@@ -80,14 +81,15 @@ class EXP3(Policy):
 
     def _start(self) -> float:
         """Return the loss for an arm that joins now: the least of the arms that are in play."""
-        if (since := self._outcomes - _ABSENCE * self._arms) <= 0:
+        since = self._outcomes - _ABSENCE * self._arms
+        if since <= 0:
             return 0.0
         return min(
             loss for arm, loss in self._losses.items() if self._last_outcome[arm][1] >= since
         )
 
     def _was_away(self, arm: Label, origin: Origin) -> bool:
-        """Tell whether the arm's last outcome is too long ago for the chance that it now has."""
+        """Return whether the arm has gone too long without an outcome, given its propensity."""
         row, outcomes = self._last_outcome[arm]
         overdue = (origin.row - row) * origin.propensity > _ABSENCE
         return overdue and self._outcomes - outcomes > _ABSENCE * self._arms
@@ -98,11 +100,11 @@ class EXP3(Policy):
             estimate = count * loss / (origin.propensity + self.implicit * self._eta() / 2)
             if arm not in self._losses:
                 self._losses[arm] = self._starts[arm] = self._start()
-            elif self._was_away(arm, origin):  # and so was spared the others' losses
+            elif self._was_away(arm, origin):  # it gathered no loss while the others did
                 self._losses[arm] = max(self._losses[arm], self._start())
             self._first_row = min(self._first_row, origin.row)
             if origin.row - self._first_row <= _ABSENCE * self._arms:
-                # It was there from the start, and its outcomes only came after the others'.
+                # The arm was there from the start, and its outcomes were only slow.
                 estimate -= self._starts.pop(arm, 0.0)
             self._losses[arm] += estimate
             self._outcomes += count

@@ -14,9 +14,9 @@ from bayesbandits.policies.situation import Situation
 
 @dataclass(kw_only=True)
 class ExploreThenCommit(IndexPolicy):
-    """Play each arm a fixed number of times, then keep to the leader of those plays.
+    """Play each arm a fixed number of times, then always play the arm that did best.
 
-    While outcomes are pending, it goes on taking turns.
+    While those outcomes are pending, the arms go on taking turns.
 
     Parameters
     ----------
@@ -46,7 +46,7 @@ class ExploreThenCommit(IndexPolicy):
         Parameters
         ----------
         gap : float
-            The difference between their means.
+            The difference between the two arms' mean rewards.
         horizon : int
         sigma : float, default 1
             The noise's sub-Gaussian scale.

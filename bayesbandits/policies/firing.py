@@ -26,8 +26,9 @@ class FiringUCB(IndexPolicy):
     Budgets are grouped in brackets that double. The policy takes the bracket with the highest upper
     bound on the firing rate, and plays the largest of its budgets that is not ruled out.
 
-    Unlike the paper's, its budgets end at the largest arm, and its bounds are Wilson intervals with
-    no formal guarantee. A budget is ruled out by any other, and only while their bounds are apart.
+    Unlike in the paper, the budgets end at the largest arm, and the bounds are Wilson intervals
+    with no formal guarantee. A budget is ruled out only while its upper bound is below the lower
+    bound of another.
 
     Parameters
     ----------
@@ -67,7 +68,8 @@ class FiringUCB(IndexPolicy):
         self._by_position, self._budgets = np.array(labels), np.sort(labels)
         self._brackets = np.ceil(np.log2(self._budgets))
         if not hasattr(self, "_totals"):
-            # By budget, over the items that had at least as much: their number, fires and trials.
+            # For each budget, over the items that were given at least that budget: the number of
+            # items, of fires and of trials.
             self._totals = np.zeros((3, len(labels)))
 
     def _check_row(self, row: Row, count: float) -> None:
@@ -90,7 +92,8 @@ class FiringUCB(IndexPolicy):
         reach = 2 * self.alpha * log(rounds + 2)
         fewest, most = _wilson(fires, items, reach)
         short, long = self._budgets * _wilson(trials / self._budgets, items, reach)
-        # A larger budget takes no fewer trials, which keeps far brackets shut until they may pay.
+        # A larger budget takes no fewer trials. Using that fact keeps large budgets from being
+        # tried until they could be best.
         return fewest / long, most / np.maximum.accumulate(np.maximum(short, 1))
 
     def _offered(self, situation: Situation) -> Array:
@@ -110,6 +113,6 @@ class FiringUCB(IndexPolicy):
 
 
 def _wilson(total: Array, n: Array, reach: float) -> Array:
-    """Bound the mean of n values from 0 to 1, which vary no more than a coin does."""
+    """Return the Wilson interval for the mean of n values from 0 to 1. `reach` is z²."""
     spread = np.sqrt(reach * (total * (n - total).clip(0) / (n + 1e-100) + reach / 4))
     return (total + reach / 2 + np.array([-spread, spread])).clip(0) / (n + reach)

@@ -12,8 +12,8 @@ from bayesbandits.errors import Unsuitable, require_range
 from bayesbandits.policies.base import ValuingPolicy
 from bayesbandits.policies.situation import Situation
 
-# Learning is taken to end once the discount has fallen to this.
-_FAR = 0.003
+# The calculation looks ahead until the cumulative discount has fallen to this.
+_LEAST_DISCOUNT = 0.003
 
 
 @dataclass(kw_only=True)
@@ -21,7 +21,8 @@ class Gittins(ValuingPolicy):
     """Play the highest Gittins index, which earns the most discounted reward under the prior.
 
     The model must give each arm's Bernoulli outcome its own Beta prior, as `bernoulli_model` does.
-    An index costs milliseconds at a discount of 0.9, and tens of them at 0.99, and is then cached.
+    Computing an index takes milliseconds at a discount of 0.9, and tens of milliseconds at 0.99.
+    Indices are cached.
 
     Parameters
     ----------
@@ -81,13 +82,15 @@ def _is_beta_bernoulli(model: Any) -> bool:
 def gittins_index(a: float, b: float, discount: float) -> float:
     """Find the highest discounted reward per discounted round that any stopping rule gets.
 
-    The best rule against a sure payment has a rate of its own, which becomes the next payment.
-    That is Newton's method, and takes a few steps where bisection takes twenty.
+    Each step finds the best stopping rule against a sure payment per round. That rule's reward per
+    round becomes the next payment. This is Newton's method, and takes a few steps where bisection
+    takes twenty.
     """
-    depth = ceil(log(_FAR) / log(discount)) if discount else 1
+    depth = ceil(log(_LEAST_DISCOUNT) / log(discount)) if discount else 1
     successes, index = a + np.arange(depth + 1), a / (a + b)
     while True:
-        # By successes so far: the reward, as the real part, and the rounds of playing on.
+        # For each number of successes so far, the value of playing on. The real part is the
+        # discounted reward, and the imaginary part is the discounted number of rounds.
         ahead = (successes / (a + b + depth) + 1j) / (1 - discount)
         for pulls in range(depth - 1, -1, -1):
             ahead *= discount * (ahead.real > index * ahead.imag)

@@ -51,7 +51,8 @@ class EpsilonGreedy(Policy):
     def _epsilon(self, situation: Situation) -> float:
         if not callable(self.epsilon):
             return self.epsilon
-        require_range("epsilon(t)", epsilon := self.epsilon(situation.round + 1), 0)
+        epsilon = self.epsilon(situation.round + 1)
+        require_range("epsilon(t)", epsilon, 0)
         return min(1.0, epsilon)
 
     def _scores(self, situation: Situation) -> Array:

@@ -23,13 +23,13 @@ class SuccessiveHalving(Sequential, IndexPolicy):
     `Bandit.verdict` says to stop, and that arm is played for ever. After `Bandit.retire` or
     `Bandit.add_arms`, the stages start again among the arms on offer, and reuse their outcomes.
 
-    A stage uses the first outcomes to arrive. Under an `Expiry` those would be the successes, so
-    it gets the outcomes in the order of their decisions.
+    A stage uses the first outcomes to arrive. Under an `Expiry` the first to arrive would be the
+    successes, so the policy is then given the outcomes in the order of their decisions.
 
     Parameters
     ----------
     budget : int
-        The most outcomes that it may use.
+        The most outcomes that the policy may use, over all arms and stages.
 
     Notes
     -----
@@ -55,13 +55,15 @@ class SuccessiveHalving(Sequential, IndexPolicy):
         self._scores: dict[Label, list[float]] = {}
 
     def _bind(self, model: Model, sign: int) -> None:
-        if self.budget < (least := ceil(log2(len(model.arms))) * len(model.arms)):
+        least = ceil(log2(len(model.arms))) * len(model.arms)
+        if self.budget < least:
             raise Unsuitable(f"{len(model.arms)} arms need a budget of at least {least}")
-        # The arms on offer when last asked, the survivors' positions, and each one's used outcomes.
+        # The arms last on offer, the survivors' positions, and how many outcomes each has used.
         self._stage: tuple[Sequence[Label], list[int], int] = (), [], 0
 
     def observe(self, arm: Label, score: float, row: Row, count: float) -> None:
-        if len(scores := self._scores.setdefault(arm, [])) < self.budget:
+        scores = self._scores.setdefault(arm, [])
+        if len(scores) < self.budget:
             scores.append(score)
 
     def _total(self, situation: Situation, arm: int, start: int, end: int) -> float | None:
@@ -72,12 +74,15 @@ class SuccessiveHalving(Sequential, IndexPolicy):
     def _survivors(self, situation: Situation) -> list[int]:
         """End each stage for which every survivor has its outcomes, and return those left."""
         require_every_arm(self, situation)
-        labels, (offered, alive, done) = situation.labels, self._stage
+        labels = situation.labels
+        offered, alive, done = self._stage
         if labels is not offered and labels != offered:
             alive, done = situation.positions.argsort().tolist(), 0
-        while (size := len(alive)) > 1:
+        while len(alive) > 1:
+            size = len(alive)
             end = done + self.budget // (size * ceil(log2(len(labels))))
-            if None in (totals := [self._total(situation, arm, done, end) for arm in alive]):
+            totals = [self._total(situation, arm, done, end) for arm in alive]
+            if None in totals:
                 break
             kept = np.sort(np.argsort(-np.array(totals), kind="stable")[: ceil(size / 2)])
             alive, done = [alive[position] for position in kept], end
@@ -95,7 +100,7 @@ class SuccessiveHalving(Sequential, IndexPolicy):
 
 
 def _only(positions: list[int], values: Array) -> Array:
-    """Put -inf in place of all the other values."""
+    """Keep the values at `positions`, and set the rest to -inf."""
     kept = np.full(len(values), -np.inf)
     kept[positions] = values[positions]
     return kept

@@ -22,7 +22,7 @@ class InformationDirected(Policy):
     Parameters
     ----------
     draws : int, default 1000
-        The posterior draws behind each choice, where the engine has no particles of its own.
+        The number of posterior draws for each choice. An engine with particles uses those instead.
 
     Examples
     --------
@@ -69,7 +69,7 @@ def optimal_mix(scores: Array, weights: Array) -> Array:
     regret = np.maximum(top @ weights - means, 0)
     if np.count_nonzero(chances) == 1 or not information.max() > 1e-24 * (means**2).max():
         return chance_of_best(means[None], np.ones(1))
-    # Only arms that no other beats on both counts can be in the best pair.
+    # An arm can be in the best pair only if no other has both less regret and more information.
     order = regret.argsort()
     front = order[information[order] >= np.maximum.accumulate(information[order])]
     regret, information = regret[front], information[front]

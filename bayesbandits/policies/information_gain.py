@@ -1,4 +1,4 @@
-"""Bayesian adaptive design: each choice is made for what it will teach."""
+"""Bayesian adaptive design: each choice maximises the expected information gain."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -17,7 +17,7 @@ _DRAWS_FOR_EACH_NUMBER = 10
 
 @dataclass
 class InformationGain(ScoringPolicy):
-    """Play the arm or point whose outcome is expected to tell most (Lindley, 1956).
+    """Play the arm or point with the highest expected information gain (Lindley, 1956).
 
     It maximises the mutual information between the next outcome and the named variables, given the
     pending decisions. The reward is ignored. It looks one decision ahead.
@@ -28,8 +28,8 @@ class InformationGain(ScoringPolicy):
         Free variables, or Deterministics that read no input. The other parameters are averaged
         over. The default is all of θ.
     draws : int, default 1000
-        The posterior draws behind each choice. There must be 10 for each number in `about`, unless
-        that is all of θ.
+        The number of posterior draws for each choice. There must be 10 for each scalar in `about`,
+        unless `about` is all of θ.
 
     Notes
     -----
@@ -101,7 +101,8 @@ class InformationGain(ScoringPolicy):
         agent = situation._agent
         engine: Any = agent.posterior
         needed = _reads(agent.model)
-        if missing := situation._missing(needed):
+        missing = situation._missing(needed)
+        if missing:
             raise ValueError(
                 f"what an outcome tells depends on {missing[0]!r}, which the context does not "
                 f"give. Pass context={{{missing[0]!r}: ...}}."

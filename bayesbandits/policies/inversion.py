@@ -42,7 +42,8 @@ class WAGP(Structured, IndexPolicy):
         self._theta = values[:, 0]
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
-        arms, (pulls, means) = self._candidates(situation), self._observed(situation)
+        arms = self._candidates(situation)
+        pulls, means = self._observed(situation)
         if not pulls.any():
             return -situation.pending
         structure, points = self._structure, np.arange(len(self._theta))
@@ -58,8 +59,9 @@ class UCBG(Structured, IndexPolicy):
     """UCB-g for regional bandits (Wang, Zhou and Shen, 2018).
 
     Arms whose means depend on the same coordinate of θ form a group; the groups are read from the
-    model. Each inverts its most played arm. The policy plays the highest fitted mean +
-    width (a ln t / N)^power, where N counts the group's pulls and a is one more than its size.
+    model. Each group estimates its coordinate by inverting the mean of its most played arm. The
+    policy plays the highest fitted mean + width (a ln t / N)^power, where N counts the group's
+    pulls and a is one more than the group's size.
 
     Parameters
     ----------
@@ -89,7 +91,8 @@ class UCBG(Structured, IndexPolicy):
         self._groups = [np.flatnonzero(regions == region) for region in np.unique(regions)]
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
-        arms, (pulls, means) = self._candidates(situation), self._observed(situation)
+        arms = self._candidates(situation)
+        pulls, means = self._observed(situation)
         pending, structure = situation.all_arms.pending, self._structure
         indices, seen, waiting = np.empty((3, len(pulls)))
         for group in self._groups:

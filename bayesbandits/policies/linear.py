@@ -1,4 +1,7 @@
-"""Optimism on features: the slopes of the model's affine predictor. Its priors are not used."""
+"""UCB policies on features, which are the slopes of the model's affine predictor.
+
+These policies do not use the model's priors.
+"""
 
 from dataclasses import dataclass
 from math import log, log1p, sqrt
@@ -36,7 +39,8 @@ class _Ridge(ValuingPolicy):
     def _row(self, columns: Columns) -> tuple[BlockGaussian, Slopes, float]:
         """Return the fit, and one row's scaled features and known offset."""
         slopes, offset = self._model.features()((), columns)
-        if (fit := self._fit) is None:
+        fit = self._fit
+        if fit is None:
             fit = BlockGaussian(len(slopes))
             for members, mean, root in self._blocks.values():
                 fit.insert(members, mean, root.copy())
@@ -123,8 +127,8 @@ class LinUCB(_Ridge):
 class GLMUCB(_Ridge):
     """Play the highest maximum-likelihood reward + rho sqrt(ln t) sqrt(xᵀ V⁻¹ x).
 
-    The radius of Filippi et al. (2010) also grows with ln t, but its constant is far too large
-    for use, so here it is a setting. The fit is refreshed whenever the rows have grown by 5%.
+    The radius of Filippi et al. (2010) also grows with ln t, but its constant is far too large in
+    practice, so `rho` replaces it. The fit is refreshed whenever the rows have grown by 5%.
 
     Parameters
     ----------

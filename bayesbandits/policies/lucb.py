@@ -18,13 +18,14 @@ from bayesbandits.policies.verdict import Verdict
 
 @dataclass(kw_only=True)
 class LUCB(IndexPolicy):
-    """Seek the best arm: play the leader and its most hopeful rival until their intervals part.
+    """Seek the best arm: play the leader and its closest rival until their intervals separate.
 
     `Bandit.verdict` then says to stop, and is wrong with chance at most `delta`.
 
-    The paper plays both arms in each round; this plays the one with fewer pulls. Its radius,
-    sigma sqrt(2 ln(2 K n (n + 1) / delta) / n), spreads `delta` over the arm's own count n and
-    not over t⁴. So it is narrower, and holds however the arms were sampled.
+    The paper plays both arms in each round, but this policy plays the one with fewer pulls. An
+    interval's radius is sigma sqrt(2 ln(2 K n (n + 1) / delta) / n), whose union bound is over the
+    arm's own count n and not over t⁴. So the interval is narrower than the paper's, and holds
+    however the arms were sampled.
 
     Parameters
     ----------
@@ -37,8 +38,8 @@ class LUCB(IndexPolicy):
 
     Notes
     -----
-    A pending decision counts as a pull, but not for stopping. It refuses forgetting, and a verdict
-    for a reward that reads a context.
+    A pending decision counts as a pull when choosing, but not when deciding to stop. The policy
+    refuses forgetting. It gives no verdict if the reward depends on a context.
 
     Examples
     --------
@@ -59,7 +60,7 @@ class LUCB(IndexPolicy):
         require_chance("delta", self.delta)
         require_range("epsilon", self.epsilon, 0)
         require_positive_or_none("sigma", self.sigma)
-        # `Competitive` reads this, as it does `KLUCB`'s, where there is no sigma.
+        # If there is no sigma, `Competitive` reads `family` to choose one, as it does for `KLUCB`.
         self.family = "bernoulli" if self.sigma is None else "gaussian"
 
     def _bind(self, model: Model, sign: int) -> None:
@@ -85,14 +86,15 @@ class LUCB(IndexPolicy):
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
         def due() -> Array:
-            counts, indices = situation.pulls + situation.pending, np.full(len(situation), -np.inf)
+            counts = situation.pulls + situation.pending
+            indices = np.full(len(situation), -np.inf)
             pair = list(self._contest(situation, counts)[:2])
             indices[pair] = -counts[pair]
             return indices
 
         pulls = situation.pulls
         indices = untried_first(pulls, situation.pending, due)
-        # A rival whose outcomes are lost must not leave every arm out of the running.
+        # If the rival's outcomes were lost, every index may be -inf. Some arm must still be played.
         return indices if indices.max() > -np.inf else np.where(pulls > 0, -pulls, -np.inf)
 
     def _verdict(self, situation: Situation, rng: np.random.Generator) -> Verdict:

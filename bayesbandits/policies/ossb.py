@@ -31,13 +31,15 @@ class OSSB(Structured, IndexPolicy):
     Parameters
     ----------
     family, sigma : default "gaussian", with an estimated sd
-        The rewards' law, as in `KLUCB`.
+        The rewards' distribution, as in `KLUCB`.
     epsilon, gamma : float, default 0
-        The share of exploring rounds that go to the least played arm, and the excess over the rate.
+        `epsilon` is the share of exploring rounds that go to the least played arm. Each arm is
+        explored at 1 + `gamma` times the lower bound's rate.
 
     Notes
     -----
-    Unlike the paper, it chooses by optimism among the arms that may be best in the estimate's cell.
+    A continuous θ is put on a grid, and several arms may be best within the estimate's cell. Unlike
+    the paper's algorithm, this one chooses among those arms by their upper bounds.
 
     Examples
     --------
@@ -70,8 +72,12 @@ class OSSB(Structured, IndexPolicy):
         self._unit = float(np.ptp(means)) or 1.0
 
     def _rates(self, point: int, arms: Array) -> Array:
-        """Find the cheapest pulls per ln t that rule out each θ which the best arm cannot."""
-        if (key := (point, arms.tobytes())) not in self._solved:
+        """Solve for the pulls per ln t that rule out, with least regret, each confusable θ.
+
+        A θ is confusable if the best arm has the same mean there, but another arm is better.
+        """
+        key = (point, arms.tobytes())
+        if key not in self._solved:
             structure, table = self._structure, self._structure.means[arms]
             means = table[:, point]
             best = int(means.argmax())
@@ -81,7 +87,8 @@ class OSSB(Structured, IndexPolicy):
             # A neighbouring cell may already have another winner, by less than the grid can tell.
             rivals = alike & (structure.low[arms].max(0) > high + _TINY)
             rates, unit = np.zeros(len(arms)), self._unit
-            if rivals.any() and (worse := gaps > _TINY).any():
+            worse = gaps > _TINY
+            if rivals.any() and worse.any():
                 laws = self._sign * means[worse, None], self._sign * table[worse][:, rivals]
                 evidence = np.nan_to_num(kl(*laws, self.family, unit)).clip(1 / _HUGE, _HUGE)
                 rates[worse] = linprog(gaps[worse] / unit, -evidence.T, -np.ones(rivals.sum())).x
@@ -99,7 +106,8 @@ class OSSB(Structured, IndexPolicy):
             sigma: Any = self.sigma or situation.noise_sds
             if self.family == "gaussian":
                 rates = rates * (sigma / self._unit) ** 2
-            if (counts >= (1 + self.gamma) * rates * (level := log(situation.round))).all():
+            level = log(situation.round)
+            if (counts >= (1 + self.gamma) * rates * level).all():
                 # Optimism settles which arm is best within a cell of the grid.
                 hopes = situation.means + sigma * np.sqrt(2 * level / counts)
                 return hopes.clip(structure.low[arms, point], structure.high[arms, point])

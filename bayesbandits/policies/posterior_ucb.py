@@ -16,7 +16,7 @@ class BayesUCB(ValuingPolicy):
     """Play the highest posterior quantile, at level 1 - 1 / (t (ln horizon)^c).
 
     Quantiles are exact for conjugate and linear-Gaussian rewards. Otherwise they come from the
-    engine's particles, or from 2,000 draws, and stop rising at the largest.
+    engine's particles, or from 2,000 draws, and so cannot exceed the largest draw.
 
     Parameters
     ----------
@@ -27,7 +27,7 @@ class BayesUCB(ValuingPolicy):
 
     Notes
     -----
-    The policy is that of Kaufmann et al. (2012), but the first round takes the second's level.
+    The policy is that of Kaufmann et al. (2012), except that round 1 uses the level of round 2.
 
     Examples
     --------
@@ -46,7 +46,7 @@ class BayesUCB(ValuingPolicy):
             require_count("horizon", self.horizon, least=3)
 
     def _indices(self, situation: Situation, rng: np.random.Generator) -> Array:
-        # The first round's level would be 0, so it takes the second's.
+        # The level of round 1 would be 0, so it uses the level of round 2.
         tail = 1 / (max(2, situation.round + 1) * log(self.horizon or 3) ** self.c)
         return situation.upper_bounds(tail, rng)
 

@@ -25,7 +25,8 @@ def add_score(blocks: Blocks, score: float, per_size: int) -> None:
     sizes.insert(0, 1)
     sums.insert(0, score)
     first = 0
-    while (extra := first + per_size) < len(sizes) and sizes[extra] == sizes[first]:
+    while first + per_size < len(sizes) and sizes[first + per_size] == sizes[first]:
+        extra = first + per_size
         first = extra - 1
         sizes[first] += sizes.pop(extra)
         sums[first] += sums.pop(extra)
@@ -46,8 +47,8 @@ class RAWUCB(Sequential, CountingPolicy):
 
     An arm's index is the least, over windows h, of the mean of its last h rewards plus
     sqrt(2 alpha sigma² ln t / h). The windows are spaced geometrically, so cost and memory grow
-    with the logarithm of the pulls. Unlike those of the paper's efficient form, each always ends
-    at the latest reward.
+    with the logarithm of the pulls. Unlike in the paper's efficient variant, every window ends at
+    the latest reward.
 
     Parameters
     ----------
@@ -60,10 +61,10 @@ class RAWUCB(Sequential, CountingPolicy):
 
     Notes
     -----
-    It needs no rate of decay. For arms that may also improve, use forgetting with another policy;
-    this one refuses it, and rows with a count. A pending decision narrows each window. Rewards
-    count in the order that they arrive or, once the policy is rebuilt from the history, in that of
-    their decisions.
+    The policy needs no rate of decay. It refuses forgetting, and rows with a count. For arms that
+    may also improve, use another policy with forgetting. A pending decision narrows each bound.
+    Rewards count in the order that they arrive. If the policy is rebuilt from the history, they
+    count in the order of their decisions.
 
     Examples
     --------

@@ -9,21 +9,22 @@ from bayesbandits.data.types import Array, Columns
 from bayesbandits.policies.base import PROPENSITY_DRAWS, Policy, chance_of_best, drawn_from
 from bayesbandits.policies.situation import Situation
 
-# Given some rows and their number, it returns scores by repeat and row. The highest is played.
+# Takes some rows and their number, and returns a score for each repeat and row. A repeat is one
+# independent choice, which plays the row with the highest score.
 type Scorer = Callable[[Columns, int], Array]
-# Makes about this many Thompson choices within the limits. It returns the rows that they are among
-# and, by choice and row, the chance of playing the row and the score that was drawn for it.
+# Makes about the given number of Thompson choices within the constraints. It returns the candidate
+# rows and two arrays, by choice and row: the probability of playing the row, and its drawn score.
 type ThompsonChoices = Callable[[int], tuple[Columns, Array, Array]]
 
 
 class ScoringPolicy(Policy):
-    """Plays the highest of its own scores, which take the place of a draw's rewards.
+    """Plays the highest of its own scores, where Thompson sampling would use drawn rewards.
 
-    The search of a region maximises them, among the points that every `Constraint` allows. A
-    constraint with no chance is settled by one posterior draw, as it is for Thompson sampling.
+    The search of a region maximises the scores, among the points that every `Constraint` allows. A
+    constraint with no `chance` is checked under one posterior draw, as in Thompson sampling.
     """
 
-    # Whether its scores are costly estimates, which a search should not take to many digits.
+    # Whether the scores are costly estimates, which a search should not maximise precisely.
     _is_rough = False
     # Whether `_scorer` is on the scale of the rewards, so that a budget can be paced by it.
     _scores_are_rewards = False
@@ -44,7 +45,7 @@ class ScoringPolicy(Policy):
         """
 
     def _scores(self, situation: Situation, rng: np.random.Generator, repeats: int) -> Array:
-        """Score listed candidates that no limit restricts, by repeat and candidate."""
+        """Score a list of candidates with no constraints, by repeat and candidate."""
         return self._scorer(situation, rng, repeats, None)(*situation._rows())
 
     def choose(self, situation: Situation, rng: np.random.Generator) -> int:

@@ -23,20 +23,23 @@ _REHEARSAL_DRAWS = 4000
 
 
 class Agent(Protocol):
-    """What policies need of the loop's agent. A refit replaces an engine, so none is kept."""
+    """What policies need from the bandit.
+
+    A refit replaces the engine, so a policy must not keep a reference to `posterior` or `fit`.
+    """
 
     model: Model
     sign: int
     rng: np.random.Generator
     statistics: ArmStatistics | None
     ignores_extra: bool
-    look_seed: Any
-    settled: int | None
+    look_seed: Any  # seeds the draws that must not advance `rng`, such as those of a summary
+    settled: int | None  # as in `Situation`
     pending_rows: Sequence[Row]
 
     @property
     def tally(self) -> ArmStatistics:
-        """`statistics`, or a ValueError if the policy did not ask for them."""
+        """Return `statistics`, or raise a ValueError if the policy did not ask for them."""
 
     @property
     def posterior(self) -> BaseEngine: ...
@@ -65,7 +68,7 @@ class Situation:
     has_posterior : bool
         Whether the bandit has a reward model, and not just labels or a table of means.
     pulls, pending : numpy.ndarray
-        Each candidate's outcomes seen, and its decisions that wait for one.
+        For each candidate, the number of outcomes seen, and of decisions that await an outcome.
     means : numpy.ndarray
         Each candidate's mean score so far, or 0 with no pulls.
     noise_sds : numpy.ndarray
@@ -77,12 +80,12 @@ class Situation:
     observed_moments : tuple of float
         The mean and variance of the scores so far, where each arm that was tried counts alike.
     total_pulls, total_pending : float
-        The same counts over all arms, candidates or not.
+        `pulls` and `pending` summed over all arms, whether or not they are candidates.
     round : int
-        The sum of those two, rounded up.
+        `total_pulls` + `total_pending`, rounded up.
     settled : int or None
         Under an `Expiry` or a `Delay`, the number of rounds before the first decision that may
-        still be reported. Later decisions count as pending, whatever has been heard of them.
+        still be reported. Later decisions count as pending, even if they have been reported.
     all_arms : Situation
         All the model's arms, retired ones included, in the same context.
     positions : numpy.ndarray
@@ -97,14 +100,14 @@ class Situation:
     See `Policy`.
     """
 
-    __slots__ = ("_agent", "_arms", "_cache", "_codes", "_made", "_size", "context")
+    __slots__ = ("_agent", "_arms", "_cache", "_codes", "_columns", "_size", "context")
 
     def __init__(self, agent: Agent, arms: Arms, context: Row, codes: Any = None) -> None:
         self._agent = agent
         self._arms = arms
         self.context = context
         self._size = len(arms.labels)
-        self._made = None if context else arms.columns
+        self._columns = None if context else arms.columns
         self._cache: dict[Any, Any] | None = None
         if codes is None and agent.statistics is not None:
             usual = arms is agent.model.arms
@@ -113,8 +116,9 @@ class Situation:
 
     @staticmethod
     def _checked(agent: Agent, arms: Arms, context: Any, codes: Any = None) -> "Situation":
-        """Build one from a user's context, which must give all that the reward reads."""
-        model, checked = agent.model, {} if context is None else check_context(agent, arms, context)
+        """Build a situation from a user's context, which must give every input of the reward."""
+        model = agent.model
+        checked = {} if context is None else check_context(agent, arms, context)
         schema, columns = model.schema, arms.columns
         situation = Situation(agent, arms, checked, codes)
         for name in schema.reward_reads:
@@ -133,12 +137,12 @@ class Situation:
 
     @property
     def inputs(self) -> Columns:
-        if self._made is None:
-            self._made = self._arms.columns | {
+        if self._columns is None:
+            self._columns = self._arms.columns | {
                 name: np.asarray(value)[None].repeat(self._size, 0)
                 for name, value in self.context.items()
             }
-        return self._made
+        return self._columns
 
     @property
     def sign(self) -> int:
@@ -196,16 +200,19 @@ class Situation:
 
     @property
     def all_arms(self) -> "Situation":
-        if (arms := self._agent.model.arms) is self._arms:
+        arms = self._agent.model.arms
+        if arms is self._arms:
             return self
-        if "all" not in (cache := self._cached()):
+        cache = self._cached()
+        if "all" not in cache:
             context = {n: value for n, value in self.context.items() if n not in arms.columns}
             cache["all"] = self._among(arms, context, None)
         return cache["all"]
 
     @property
     def positions(self) -> Array:
-        if "positions" not in (cache := self._cached()):
+        cache = self._cached()
+        if "positions" not in cache:
             arms = self._agent.model.arms
             cache["positions"] = np.array([arms.position(a, "available") for a in self.labels])
         return cache["positions"]
@@ -215,7 +222,7 @@ class Situation:
         return self._arms.restricted
 
     def take(self, positions: Sequence[int] | Array) -> "Situation":
-        """Return the situation of only some candidates, as for a policy within a policy.
+        """Return the situation for a subset of the candidates, as an inner policy needs.
 
         Parameters
         ----------
@@ -223,7 +230,9 @@ class Situation:
             At least one, and none twice.
         """
         given, cache = np.asarray(positions), self._cached()
-        if (subset := cache.get(key := (given.dtype, given.ndim, given.tobytes()))) is not None:
+        key = (given.dtype, given.ndim, given.tobytes())
+        subset = cache.get(key)
+        if subset is not None:
             return subset
         try:
             kept = np.arange(self._size)[given]
@@ -243,7 +252,8 @@ class Situation:
     def best(self, scores: Array, rng: np.random.Generator) -> int:
         """Return the position of the highest score, breaking ties at random."""
         first = int(scores.argmax())
-        if (top := scores.item(first)) != top:
+        top = scores.item(first)
+        if top != top:  # NaN
             raise self._undefined(first)
         if self._size <= _FEW and scores.tolist().count(top) == 1:
             return first
@@ -258,9 +268,9 @@ class Situation:
             if self.context and self._arms is agent.model.arms:
                 rewards = engine.draw_at_arms(self.context, None, scale)
             if rewards is None:
-                rewards = engine.draw_rewards(self._made or self.inputs, self._size, scale)
+                rewards = engine.draw_rewards(self._columns or self.inputs, self._size, scale)
         except KeyError:
-            self._require_reward_inputs()  # `all_arms` lacks those that came from `available=`
+            self._require_reward_inputs()  # `all_arms` lacks any inputs that `available=` gave
             raise
         return rewards if agent.sign > 0 else -1.0 * rewards
 
@@ -290,14 +300,16 @@ class Situation:
             raise ValueError(
                 f"draw() needs a PyMC model, and this bandit has {model.kind}. Use draw_scores()."
             )
-        kernel = model.quantities(names := names or (None,))
-        if missing := self._missing(kernel.reads):
+        names = names or (None,)
+        kernel = model.quantities(names)
+        missing = self._missing(kernel.reads)
+        if missing:
             name = next(n for n in names if missing[0] in model.quantities((n,)).reads)
             raise ValueError(
                 f"{'the reward' if name is None else repr(name)} depends on {missing[0]!r}, which "
                 f"the context does not give. Pass context={{{missing[0]!r}: ...}}."
             )
-        # Copies, as a kernel may return an input or a parameter itself.
+        # Copy the values, as the compiled function may return an input or a parameter itself.
         return tuple(map(np.array, self._draw(names)))
 
     def sample_scores(
@@ -318,8 +330,8 @@ class Situation:
         scale : float, default 1
             As in `draw_scores`.
         cache : dict, optional
-            Pass the same dict, empty at first, in every round, and a sample of a given `size` may
-            reuse earlier draws that still hold. Pass it only in `choose`.
+            Pass the same dict, empty at first, in every round. A sample of a given `size` may then
+            reuse earlier draws that are still valid. Pass it only in `choose`.
 
         Returns
         -------
@@ -331,7 +343,7 @@ class Situation:
         if size is not None:
             require_size("size", size)
         engine, rows = self._agent.posterior, self._rows()
-        # Reuse changes the engine's state, which a rehearsal must leave alone.
+        # Reusing draws changes the engine's state, which a `Rehearsal` must not do.
         if size is None or cache is None or scale != 1 or isinstance(self, Rehearsal):
             return self._scores(*posterior.sample(engine, *rows, rng, size, scale))
         return self._scores(*posterior.sample_again(engine, *rows, rng, size, cache))
@@ -348,7 +360,8 @@ class Situation:
         """
         if not 0 < tail < 1:
             raise ValueError(f"tail must be between 0 and 1, not {tail!r}")
-        engine, (inputs, size) = self._agent.posterior, self._rows()
+        engine = self._agent.posterior
+        inputs, size = self._rows()
         if self._agent.sign > 0:
             return posterior.quantiles(engine, inputs, size, 1 - tail, rng)
         return -1.0 * posterior.quantiles(engine, inputs, size, tail, rng)
@@ -374,7 +387,8 @@ class Situation:
         return self.sign * fit.draw_rewards(*self._rows())
 
     def _cached(self) -> dict[Any, Any]:
-        if (cache := self._cache) is None:
+        cache = self._cache
+        if cache is None:
             cache = self._cache = {}
         return cache
 
@@ -390,7 +404,8 @@ class Situation:
         return [n for n in names if n not in self._arms.columns and n not in self.context]
 
     def _require_reward_inputs(self) -> None:
-        if missing := self._missing(self._agent.model.schema.reward_reads):
+        missing = self._missing(self._agent.model.schema.reward_reads)
+        if missing:
             raise ValueError(
                 f"the reward depends on {listing(missing)}, which the context does not give. "
                 f"Pass context={{{missing[0]!r}: ...}}. If that is known only afterwards, pass "
@@ -399,7 +414,7 @@ class Situation:
 
     def _rows(self) -> tuple[Columns, int]:
         """Return the candidates as an engine takes them."""
-        inputs = self._made or self.inputs
+        inputs = self._columns or self.inputs
         for name in self._agent.model.schema.reward_reads:
             if name not in inputs:
                 self._require_reward_inputs()
@@ -432,7 +447,8 @@ def check_context(agent: Agent, arms: Arms, context: Any) -> Row:
     for name, value in context.items():
         if name in arms.columns:
             raise ValueError(f"{name!r} is set by the arms, so the context cannot set it too")
-        if field := schema.inputs.get(name):
+        field = schema.inputs.get(name)
+        if field:
             checked[name] = field.one(value)
         elif not agent.ignores_extra:
             schema.input(name, "the context")
@@ -440,9 +456,10 @@ def check_context(agent: Agent, arms: Arms, context: Any) -> Row:
 
 
 class Rehearsal(Situation):
-    """The same request for a trial of a policy: its draws leave the engine's generator alone.
+    """A situation for trial choices, whose draws do not advance the engine's random generator.
 
-    They are picked from one weighted sample, which its subsets share.
+    `Policy.probabilities` uses it. Draws are picked from one weighted sample of the posterior,
+    which is shared with the subsets that `take` makes.
     """
 
     __slots__ = ("_rng", "_samples", "_whole")

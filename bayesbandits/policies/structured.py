@@ -1,4 +1,4 @@
-"""What the policies for a hidden θ share."""
+"""The base classes of structured policies, in which the arms' means depend on a hidden θ."""
 
 from math import log
 from typing import Any
@@ -48,7 +48,8 @@ class Structured(Policy):
 
     def _candidates(self, situation: Situation) -> Array:
         """Return the candidates' positions among the model's arms."""
-        if (every := situation.all_arms) is situation:
+        every = situation.all_arms
+        if every is situation:
             return self._every
         positions = situation.positions
         for name, column in every.inputs.items() if situation.restricted else ():
@@ -65,13 +66,13 @@ class Structured(Policy):
 
 
 class Confident(Structured):
-    """A policy with a confidence set: the θ whose means lie within `_widths` of those seen."""
+    """A policy with a confidence set: each θ whose means are within `_widths` of the observed."""
 
     sigma: float | None
     _level: float  # the squared width after one pull, over sigma² ln t
 
     def _widths(self, situation: Situation, pulls: Array) -> Array:
-        """`pulls` runs over the situation's candidates."""
+        """Return the half-width of each candidate's interval, given each candidate's `pulls`."""
         level = self._level * log(max(situation.total_pulls, 2))
         return (self.sigma or situation.sub_gaussian_scales) * np.sqrt(level / (pulls + 1e-100))
 

@@ -16,8 +16,8 @@ from bayesbandits.policies.situation import Agent, Situation
 class ThompsonSampling(Policy):
     """Play the arm that is best under one draw from the posterior.
 
-    All the arms are scored under the same draw, so what they share is respected. Ties break at
-    random.
+    All the arms are scored under the same draw, so correlations between arms are respected. Ties
+    break at random.
 
     Parameters
     ----------
@@ -28,8 +28,8 @@ class ThompsonSampling(Policy):
 
     Notes
     -----
-    Conjugate, Gaussian and GLM posteriors shrink θ, and the others shrink the rewards. A scale of 0
-    can starve the best arm.
+    With conjugate, Gaussian and GLM posteriors, `scale` shrinks θ. With other posteriors it shrinks
+    the rewards. At a scale of 0, the best arm may never be played.
 
     Examples
     --------
@@ -60,7 +60,8 @@ class ThompsonSampling(Policy):
             return None
         scores = rewards if agent.sign > 0 else -rewards
         best = scores.argmax(1)
-        if np.count_nonzero(tops := scores == scores[np.arange(n), best, None]) > n:
+        tops = scores == scores[np.arange(n), best, None]
+        if np.count_nonzero(tops) > n:  # some rows have ties
             best = (tops * (1 + agent.rng.random(tops.shape))).argmax(1)
         return best
 

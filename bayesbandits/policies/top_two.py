@@ -9,7 +9,7 @@ from bayesbandits.errors import require_range
 from bayesbandits.policies.base import Policy, chance_of_best, drawn_from
 from bayesbandits.policies.situation import Situation
 
-_DRAWS, _LOOKING_BATCHES = 128, 100
+_DRAWS, _PROBABILITY_BATCHES = 128, 100
 
 
 @dataclass(kw_only=True)
@@ -45,7 +45,7 @@ class TopTwoThompson(Policy):
             return np.ones(1)
         scores, weights = situation.sample_scores(rng, _DRAWS)
         first = chance_of_best(scores, weights)
-        # The likeliest winner is set apart, as its odds may be infinite.
+        # The most likely winner is handled separately, as its odds may be infinite.
         others, top = first.copy(), int(first.argmax())
         others[top] = 0
         rivals = others / others.sum() if others.any() else _nearest(scores, weights, top)
@@ -57,7 +57,7 @@ class TopTwoThompson(Policy):
         return self._choose_with_chances(situation, rng)[0]
 
     def probabilities(self, situation: Situation, rng: np.random.Generator) -> Array:
-        return np.mean([self._chances(situation, rng) for _ in range(_LOOKING_BATCHES)], 0)
+        return np.mean([self._chances(situation, rng) for _ in range(_PROBABILITY_BATCHES)], 0)
 
     def _choose_with_chances(
         self, situation: Situation, rng: np.random.Generator

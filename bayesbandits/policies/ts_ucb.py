@@ -17,7 +17,7 @@ _PRIOR_PULLS = 2
 # Many repeats of a choice share this many draws of the best reward.
 _MOST_DRAWS = 2000
 _MOST_PENDING_POINTS = 256
-# It keeps the index of a reward that is known exactly finite.
+# This is added to each sd, so that the index is finite even if a reward is known exactly.
 _LEAST_SD = 1e-150
 
 
@@ -32,7 +32,7 @@ class TSUCB(ScoringPolicy):
     Parameters
     ----------
     draws : int, default 8
-        The posterior draws behind f. With more, the choice is less random.
+        The number of posterior draws that f averages. With more, the choice is less random.
 
     Notes
     -----
@@ -41,9 +41,9 @@ class TSUCB(ScoringPolicy):
     off-policy evaluation.
 
     The rule is the same as playing the highest mean + z × sd, for the z at which that equals f.
-    In a region, under a `Budget`, or under a `Constraint` with no chance, the bandit makes `draws`
-    Thompson choices within the limits. It takes z to be how far above their means they were drawn,
-    in sds, and plays the highest such bound within the limits.
+    In a region, under a `Budget`, or under a `Constraint` with no `chance`, the bandit first makes
+    `draws` Thompson choices within the limits. z is then how far those choices' drawn rewards lie
+    above their means, in sds. The bandit plays the highest mean + z × sd within the limits.
 
     Examples
     --------
@@ -141,7 +141,7 @@ def _moments(
 
     def moments(columns: Columns, n: int) -> tuple[Array, Array]:
         means, sds, own = deviations(columns, n)
-        if waiting:  # a pending point counts for another as far as their rewards go together
+        if waiting:  # a pending point counts by its squared correlation with each row's reward
             pending = ((at_pending @ own / sds) ** 2).mean(0) * len(waiting)
             return means, sds * _narrowing(situation.total_pulls, pending)
         if situation._arms.region:

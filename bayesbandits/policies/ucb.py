@@ -133,6 +133,5 @@ class MOSS(_Optimistic):
 
     def _bound(self, means: Array, counts: Array, situation: Situation) -> Array:
         shortfall = np.log(np.maximum(self.horizon / len(situation.all_arms) / counts, 1))
-        return means + 2 * (self.sigma or situation.sub_gaussian_scales) * np.sqrt(
-            shortfall / counts
-        )
+        sigma = self.sigma or situation.sub_gaussian_scales
+        return means + 2 * sigma * np.sqrt(shortfall / counts)

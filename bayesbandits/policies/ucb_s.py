@@ -15,8 +15,9 @@ from bayesbandits.policies.structured import Confident
 class UCBS(Confident, IndexPolicy):
     """Play the arm with the highest mean at any plausible θ.
 
-    θ is plausible if every arm's mean there is within sqrt(alpha sigma² ln t / n) of its mean so
-    far. If none is, the paper allows any arm; this plays the highest mean plus that width.
+    θ is plausible if every arm's mean at θ is within sqrt(alpha sigma² ln t / n) of the arm's
+    observed mean. If no θ is plausible, the paper allows any arm. This policy then plays the
+    highest observed mean plus that width.
 
     Parameters
     ----------
@@ -45,6 +46,6 @@ class UCBS(Confident, IndexPolicy):
         candidates, plausible = self._candidates(situation), self._confidence_set(situation)
         if not np.count_nonzero(plausible):
             return situation.means + self._widths(situation, situation.pulls + situation.pending)
-        # A cell of the grid may reach far past the set.
+        # A cell of the grid may reach far past the confidence set, so cap each arm's mean.
         highest = self._structure.high.compress(plausible, 1).max(1)[candidates]
         return np.minimum(highest, situation.means + self._widths(situation, situation.pulls))

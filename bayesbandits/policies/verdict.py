@@ -7,7 +7,7 @@ from bayesbandits.data.types import Label
 
 @dataclass(frozen=True)
 class Verdict:
-    """Which arm looks best, and whether that is settled. It is true if `stop` is.
+    """Which arm looks best, and whether to stop the experiment. Its truth value is `stop`.
 
     Attributes
     ----------
@@ -17,7 +17,7 @@ class Verdict:
     stop : bool
         Whether the stopping rule is met, or the constraints leave no arm to play.
     value, threshold : float or None
-        What the rule measures, and what that must pass.
+        The quantity that the stopping rule measures, and the threshold that it must pass.
 
     Examples
     --------

@@ -39,10 +39,11 @@ class Whittle(Sequential, Sampled):
 
     Notes
     -----
-    The index is a heuristic, and is not optimal in general. Time is the history: every `plays`
-    rounds make one step, learned rows included. Steps pass while outcomes are pending, and a late
-    state is put in its own step. Learned transitions live on a grid of 48 × 48. It refuses
-    forgetting, and rows with a count.
+    The index is a heuristic, and is not optimal in general. Time is counted in rounds of the
+    history, learned rows included, and every `plays` rounds make one step. Steps pass while
+    outcomes are pending, and a late outcome is assigned to the step of its decision. Learned
+    transition probabilities lie on a grid of 48 × 48. The policy refuses forgetting, and rows with
+    a count.
 
     Examples
     --------
@@ -158,7 +159,7 @@ def _log_chance(seen: list[tuple[int, int]], before: int, after: int) -> Array:
 
 
 def settled(p01: Any, p11: Any) -> Array:
-    """Return the chance of state 1 that an unplayed arm tends to."""
+    """Return the stationary probability of state 1."""
     return p01 / (1 - p11 + p01)
 
 
@@ -169,11 +170,11 @@ def drifted(chance: Any, steps: Any, p01: Any, p11: Any) -> Array:
 
 
 def whittle_index(chance: Any, p01: Any, p11: Any, discount: float) -> Array:
-    """Return the pay for resting that makes playing no better and no worse.
+    """Return the subsidy for resting at which playing and resting are equally good.
 
-    `chance` is that of state 1, and the arguments broadcast. At that pay, the best rule plays just
-    when the chance is above this one. Values under that rule are affine in the pay, and are held as
-    complex numbers: reward + 1j × discounted rests.
+    `chance` is the probability of state 1, and the arguments broadcast. At that subsidy, the best
+    rule plays exactly when the probability is above `chance`. Values under that rule are affine in
+    the subsidy, so they are held as complex numbers: reward + 1j × discounted rests.
     """
     chance, p01, p11 = np.broadcast_arrays(chance, p01, p11)
     starts = np.array([p01, p11, drifted(chance, 1, p01, p11)])
