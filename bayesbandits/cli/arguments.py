@@ -14,7 +14,8 @@ class _Parser(ArgumentParser):
 def _within(kind: type, least: float, below: float = float("inf")) -> Callable[[str], Any]:
     def read(text: str) -> Any:
         try:
-            if least <= (value := kind(text)) < below:
+            value = kind(text)
+            if least <= value < below:
                 return value
         except ValueError:
             pass
@@ -58,7 +59,8 @@ def _check_outputs(parser: ArgumentParser, arguments: Namespace) -> None:
     given = [vars(arguments).get("model"), *vars(arguments).get("logs", ())]
     taken = [path.resolve() for path in given if path]
     for name in ("csv", "report"):
-        if path := vars(arguments).get(name):
+        path = vars(arguments).get(name)
+        if path:
             if path.resolve() in taken:
                 parser.error(f"--{name} would overwrite {path}")
             if path.is_dir() or not path.parent.is_dir():
@@ -76,7 +78,7 @@ def _recommend(command: ArgumentParser) -> None:
     )
     command.add_argument("--by", metavar="COLUMN", help="give an allocation for each segment")
     add = command.add_argument_group("lift").add_argument
-    add("--control", metavar="ARM", help="also show each arm's reward less this one's")
+    add("--control", metavar="ARM", help="also show each arm's reward minus this arm's")
     add("--propensity", metavar="COLUMN", help="each choice's chance, for a confidence sequence")
     add("--bounds", type=float, nargs=2, metavar=("LOW", "HIGH"), help="of one round's reward")
 
@@ -118,7 +120,7 @@ def _log(command: ArgumentParser) -> None:
     add("--no-counts", action="store_true", help="each row is one outcome, whatever else it holds")
     add("--no-totals", action="store_true", help="no row is a total, even if it looks like one")
     add("--sheet", help="of a workbook")
-    add("--decimal", choices=["point", "comma"], help="settles numbers such as 1,234")
+    add("--decimal", choices=["point", "comma"], help="the decimal mark, for numbers like 1,234")
     add("--encoding", default="utf-8", help="of a text file (default: utf-8)")
     add = command.add_argument_group("with no model file").add_argument
     add("--trials", metavar="COLUMN", help="the trials behind each count of successes")

@@ -1,4 +1,4 @@
-"""The command's own models, for a log with no model file."""
+"""The default models that the command builds for a log with no model file."""
 
 from math import prod
 from typing import Any
@@ -18,7 +18,7 @@ from bayesbandits.data.types import Array
 from bayesbandits.errors import is_number, listing
 
 SEGMENT = "segment"
-# Rows, in units of the tail's weight, that give a scale with an error of about a third of itself.
+# This many rows, times the kurtosis of the outcomes, estimate a variance to within about a third.
 _ENOUGH = 10
 _WORDS = {
     "bernoulli": "a success rate for each arm",
@@ -34,7 +34,8 @@ def choose_family(table: pd.DataFrame, family: str | None) -> str:
             raise ValueError(
                 f"--family {family} takes a row for each outcome, not counts of trials"
             )
-        if not family and (odd := outcomes % 1 != 0).any() and not names_successes(outcomes.name):
+        odd = outcomes % 1 != 0
+        if not family and odd.any() and not names_successes(outcomes.name):
             raise cell_error(
                 outcomes,
                 odd.argmax(),
@@ -46,7 +47,7 @@ def choose_family(table: pd.DataFrame, family: str | None) -> str:
     if binary.all():
         return family or "bernoulli"
     counts = (outcomes >= 0) & (outcomes == outcomes.round())
-    # Among many 0s and 1s, a 0.5, or a 99 with no 2, is likelier a slip or a code than an outcome.
+    # Among many 0s and 1s, a 0.5 (or a 99 when there is no 2) is probably a typo or a special code.
     stray = outcomes.eq(1).sum() > (~binary).sum() and not (counts.all() and outcomes.eq(2).any())
     if family == "bernoulli" or (stray and not family):
         raise cell_error(
@@ -61,15 +62,16 @@ def choose_family(table: pd.DataFrame, family: str | None) -> str:
 
 
 def own_model(rounds: pd.DataFrame, family: str, minimize: bool, trained: Array) -> tuple[Any, str]:
-    """Build a model whose priors are weak on the scale of the outcomes, and say what it is.
+    """Return a model with weak priors on the scale of the outcomes, and a description of it.
 
-    Only the rows that it is to be `trained` on may tell it how the arms differ.
+    `trained` marks the training rows. Only they are used to estimate how the arms' noise differs.
     """
     coords = {n: rounds[n].cat.categories.tolist() for n in ("arm", SEGMENT) if n in rounds}
     for name in coords:
         labels = pd.Series(coords[name], dtype=object)
         folded = labels.str.normalize("NFKC").str.casefold().str.strip(".,;'\"")
-        if alike := labels[folded.duplicated(keep=False)].tolist():
+        alike = labels[folded.duplicated(keep=False)].tolist()
+        if alike:
             message = f"differ only in case or form, and count as separate {name}s"
             warn(f"the labels {listing(alike)} {message}", stacklevel=1)
     shape = tuple(map(len, coords.values()))
@@ -106,13 +108,13 @@ def own_model(rounds: pd.DataFrame, family: str, minimize: bool, trained: Array)
                 centre = pm.Normal("mu", mean, 5 * max(spread, noise.max()), dims="arm")[at[0]]
             pm.Normal(OUTCOME, centre, pm.math.constant(noise)[at], observed=[0.0])
     arms = pd.DataFrame({ARM: range(shape[0])}, pd.Index(coords["arm"], name="arm"))
-    words = _WORDS[family] + ", pooled across segments" * pooled
+    words = _WORDS[family] + (", pooled across segments" if pooled else "")
     goal = "lowest" if minimize else "highest"
     return bb.RewardModel(model, arms, minimize=minimize), f"{words}; the {goal} is best"
 
 
 def _pooled(centre: float, unit: float, arm: Any, segment: Any) -> Any:
-    """Add the effects of arm, segment and both. The log tells how much segments differ in each."""
+    """Add effects for the arm, the segment and their interaction. The last two are pooled."""
     level = pm.Normal("level", np.float64(centre), 1.5 * unit, dims="arm")
     shift = pm.Normal("shift", 0, pm.HalfNormal("shift_sd", unit), dims="segments")
     own = pm.Normal("own", 0, pm.HalfNormal("own_sd", unit / 2), dims=("segments", "arm"))
@@ -127,15 +129,16 @@ def _residuals(values: Array, weights: Array, cells: Array) -> Array:
 def robust_noise(
     values: Array, weights: Array, cells: Array, shape: tuple[int, ...], trained: Array
 ) -> Array:
-    """Return an sd for one outcome, by arm and segment, under which their mean is about Normal.
+    """Return the sd of one outcome, by arm and segment, for a Normal likelihood of their mean.
 
-    A cell has its own variance, so one huge outcome widens the interval of the mean that it moves.
-    A cell may also have yet to meet such an outcome. So its variance is raised towards that of the
-    whole log, until it has rows enough for tails as long as the log's.
+    A cell is one arm in one segment. Each cell has its own variance, so one huge outcome widens the
+    interval of the mean that it moves. A cell may also not have seen such an outcome yet. So its
+    variance is raised towards that of the whole log, until the cell has enough rows for tails as
+    heavy as the log's.
     """
     sizes, total, size = np.abs(_residuals(values, weights, cells)), weights.sum(), prod(shape)
     if not is_number(np.abs(values).max()):
-        raise ValueError("the outcomes are too large")
+        raise ValueError("the outcomes are too large. Give them in a larger unit.")
     if sizes @ weights <= 1e-13 * (weights @ np.abs(values)):
         raise ValueError(
             "no arm has two different outcomes, so there is no noise to judge by. Give one row "

@@ -66,7 +66,7 @@ def explain(result: Result, control: Label, arguments: Namespace) -> None:
 
 
 def _decisions(study: Study) -> tuple[Rows, list[tuple[Label, ...]]]:
-    """Read the decisions before the first pending one, as the quickest outcomes are not typical."""
+    """Read the decisions before the first pending one. Later ones favour the quick outcomes."""
     decided, model = study.log.decided, study.model
     early = ~np.logical_or.accumulate(decided & ~study.seen)
     if not (decided & early).any():
@@ -74,7 +74,8 @@ def _decisions(study: Study) -> tuple[Rows, list[tuple[Label, ...]]]:
     cancelled = study.log.has_status("cancelled") & early
     kept = cancelled | decided & early
     table = _with_stand_ins(study, cancelled, decided & early)[kept]
-    if ((rows := read_past(table, study.log.own("count"), model)).count != 1).any():
+    rows = read_past(table, study.log.own("count"), model)
+    if (rows.count != 1).any():
         raise ValueError("propensities need a row for each decision, not counts of rows")
     chances = table[free_name("propensity", model.schema.fields)].to_numpy()
     chances = checked_propensities(chances, table.index)
@@ -88,7 +89,7 @@ def _decisions(study: Study) -> tuple[Rows, list[tuple[Label, ...]]]:
 
 
 def _with_stand_ins(study: Study, cancelled: Array, seen: Array) -> pd.DataFrame:
-    """Fill in the cancelled decisions, so that they are read. Their outcomes are never used."""
+    """Give cancelled decisions placeholder values, which pass the checks and are never used."""
     table, fields = study.table.copy(), study.model.schema.fields
     if not cancelled.any():
         return table
@@ -99,6 +100,7 @@ def _with_stand_ins(study: Study, cancelled: Array, seen: Array) -> pd.DataFrame
         gaps = cancelled & table[name].isna().to_numpy()
         table[name] = table[name].array[np.where(gaps, stand_in, np.arange(len(table)))]
     table[free_name("status", fields)] = "observed"
-    if count := study.log.own("count"):
+    count = study.log.own("count")
+    if count:
         table.loc[cancelled, count] = 1
     return table

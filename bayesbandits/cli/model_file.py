@@ -15,7 +15,8 @@ def load(path: Path, *required: str) -> dict[str, Any]:
     if path.suffix.lower() != ".py":
         raise ValueError(f"{path}: a model file must end in .py")
     path.stat()
-    sys.path.insert(0, folder := str(path.resolve().parent))
+    folder = str(path.resolve().parent)
+    sys.path.insert(0, folder)
     try:
         names = runpy.run_path(str(path), run_name="bayesbandits_model")
     except (Exception, SystemExit) as error:  # it is the user's code
@@ -26,7 +27,8 @@ def load(path: Path, *required: str) -> dict[str, Any]:
         raise ValueError(f"{where}: {type(error).__name__}: {error}") from None
     finally:
         sys.path.remove(folder)
-    if lacking := [name for name in required if name not in names]:
+    lacking = [name for name in required if name not in names]
+    if lacking:
         raise ValueError(f"{path} must define {listing(lacking)}, outside any function")
     return names
 

@@ -1,4 +1,4 @@
-"""One result, as text, JSON, CSV or a page."""
+"""Writes a command's result as text, JSON, CSV or an HTML page."""
 
 import json
 import re
@@ -22,7 +22,7 @@ from bayesbandits.analysis.diagnosis import Diagnosis
 class Result:
     title: str
     facts: dict[str, Any]
-    name: str  # of the table, in JSON
+    name: str  # the table's key in the JSON output
     table: pd.DataFrame
     legend: str
     shares: Sequence[str] = ()  # columns to show as percentages

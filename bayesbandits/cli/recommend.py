@@ -56,10 +56,12 @@ def run(arguments: Namespace) -> Result:
         tables[label] = table
     table = pd.concat(tables, names=[SEGMENT]) if by else tables[None]
     pulls = table["pulls"].groupby("arm", sort=False).sum()
-    if arguments.model is None and (new := pulls.index[pulls == 0].tolist()):
+    new = pulls.index[pulls == 0].tolist()
+    if arguments.model is None and new:
         warn(f"the share of {listing(new)} rests on no outcome, only on the prior", stacklevel=1)
     facts = study.facts | {"engine": bandit.engine.name if bandit.engine else "none"}
-    facts |= {"context": ", ".join(arguments.context)} if context else {}
+    if context:
+        facts["context"] = ", ".join(arguments.context)
     facts |= {"outcomes": study.tally(study.seen), "pending": study.tally(~study.seen)}
     result = Result("The next allocation", facts, "arms", table, _LEGEND, ("p_best", "allocation"))
     if arguments.report:
@@ -99,7 +101,8 @@ def _segments(study: Study, by: str | None) -> dict[Any, Any]:
     if by is None:
         return {None: None}
     study.log.require(by)
-    field, (codes, cells) = study.model.schema.inputs[by], distinct(study.table[by])
+    field = study.model.schema.inputs[by]
+    codes, cells = distinct(study.table[by])
     if len(cells) > MOST_LABELS:
         raise ValueError(f"it has {len(cells):,} segments, and the limit is {MOST_LABELS:,}")
     coords = {} if field.labelled else {code: label for label, code in field.codes.items()}
@@ -112,7 +115,8 @@ def _pulls(study: Study, rows: Any) -> pd.Series:
     log, arms = study.log.take(rows[study.seen[rows]]), study.model.arms
     inputs = {name: log.values(name) for name in arms.columns if name in log.columns}
     count = log.own("count")
-    positions, weights = log.played(inputs, known=False)[1], log.values(count) if count else None
+    positions = log.played(inputs, known=False)[1]
+    weights = log.values(count) if count else None
     pulls = np.bincount(positions - NO_ARM, weights, len(arms) + 1)[1:]
     return pd.Series(pulls.astype(int), arm_index(arms.labels))
 
@@ -121,7 +125,8 @@ def _allocation(bandit: "bb.Bandit", context: Any) -> Any:
     """Share the rounds among the arms, or among the points that stand for a region."""
     with Look(bandit._loop, posterior=False) as view:
         points = view.arms.as_table(view.model.schema) if view.model.arms.region else None
-    if budgets := [rule.name for rule in view.rules.constraints if isinstance(rule, bb.Budget)]:
+    budgets = [rule.name for rule in view.rules.constraints if isinstance(rule, bb.Budget)]
+    if budgets:
         warn(
             f"the log's rows do not count against the Budget of {listing(budgets)}. Its total and "
             "horizon must be what is left.",
@@ -145,7 +150,8 @@ def _context(pairs: list[str], model: Model, by: str | None) -> dict[str, Any]:
             needed = f"one of {listing(field.codes)}" if field.codes else "a number"
             raise ValueError(f"--context {name}= needs {needed}, not {text!r}") from None
     given = context.keys() | model.arms.columns.keys() | {by}
-    if missing := [name for name in model.schema.reward_reads if name not in given]:
+    missing = [name for name in model.schema.reward_reads if name not in given]
+    if missing:
         options = " ".join(f"--context {name}=VALUE" for name in missing)
         raise ValueError(f"the reward depends on {listing(missing)}. Give {options}.")
     return context

@@ -2,7 +2,7 @@
 
 import warnings
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from html import escape
 from io import BytesIO
 from typing import Any
@@ -11,6 +11,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from bayesbandits.cli.output import Result
+from bayesbandits.data.html import text_table
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff;
@@ -40,23 +41,15 @@ def page(result: Result) -> str:
     if result.diagnosis and not result.diagnosis.ok:
         parts.append('<p class="warning">The <a href="#diagnosis">diagnosis</a> found trouble.</p>')
     parts += [
-        f"<div>{_table(result.shown_facts().items())}</div>",
-        f'<div class="numbers">{_table(rows, header)}</div>',
+        f"<div>{text_table(result.shown_facts().items())}</div>",
+        f'<div class="numbers">{text_table(rows, header)}</div>',
         f'<p class="legend">{escape(result.legend)}</p>',
         *(f"<h2>{escape(title)}</h2>{_image(title, draw)}" for title, draw in result.plots.items()),
     ]
     if result.diagnosis:
-        checks = _table(result.diagnosis.checks.itertuples())
+        checks = text_table(result.diagnosis.checks.itertuples())
         parts.append(f'<h2 id="diagnosis">Diagnosis</h2><div>{checks}</div>')
     return "\n".join([*parts, "</html>\n"])
-
-
-def _table(rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> str:
-    lines = ["".join(f'<th scope="col">{escape(name)}</th>' for name in header)] if header else []
-    for name, *cells in rows:
-        data = "".join(f"<td>{escape(cell)}</td>" for cell in cells)
-        lines.append(f'<th scope="row">{escape(name)}</th>{data}')
-    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
 
 
 def _image(title: str, draw: Callable[..., Any]) -> str:
@@ -64,7 +57,8 @@ def _image(title: str, draw: Callable[..., Any]) -> str:
     # Text is left to the browser, whose fonts cover scripts that Matplotlib's do not.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|constrained_layout")
-        draw(ax=(ax := figure.subplots()))
+        ax = figure.subplots()
+        draw(ax=ax)
         ax.spines[["top", "right"]].set_visible(False)
         figure.set_figheight(max(3.5, 1.3 + 0.26 * len(ax.get_yticks())))
         figure.savefig(image, format="svg", metadata={"Date": None})

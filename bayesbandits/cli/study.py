@@ -25,6 +25,7 @@ from bayesbandits.data.types import Array
 
 @contextmanager
 def blaming(*paths: Any) -> Iterator[None]:
+    """Put the names of these files before the message of any ValueError."""
     try:
         yield
     except ValueError as error:
@@ -33,10 +34,12 @@ def blaming(*paths: Any) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Study:
+    """A new bandit, the log that it is to learn, and the facts that the output lists."""
+
     bandit: "bb.Bandit"  # it has learned nothing yet
     table: pd.DataFrame  # indexed by the file's row numbers
     facts: dict[str, Any]
-    family: str | None = None  # of the command's own model
+    family: str | None = None  # the default model's likelihood, if there is no model file
 
     @property
     def model(self) -> Model:
@@ -61,7 +64,7 @@ class Study:
 
 
 def prepare(arguments: Namespace, train: float = 1.0) -> Study:
-    """The bandit is to `train` on that share of the log."""
+    """Build the bandit and read the log. `train` is the share of the log that it will learn."""
     options, paths = vars(arguments), arguments.logs
     for path in paths:
         with blaming(path):
@@ -92,10 +95,8 @@ def prepare(arguments: Namespace, train: float = 1.0) -> Study:
     with blaming(*paths):
         if "propensity" in table and "trials" in table:
             raise ValueError("propensities need a row for each decision, not counts of trials")
-        family, rounds = (
-            choose_family(table, arguments.family),
-            _as_rounds(table, bool(arguments.trials)),
-        )
+        family = choose_family(table, arguments.family)
+        rounds = _as_rounds(table, bool(arguments.trials))
         early = np.arange(len(rounds)) < int(train * len(rounds))
         model, facts["model"] = own_model(rounds, family, arguments.minimize, early)
     if not ({"propensity", "status"} & set(rounds) or arguments.report):
@@ -133,8 +134,9 @@ def _read_all(arguments: Namespace, read: Callable[[LogFile], pd.DataFrame]) -> 
 def _as_rounds(table: pd.DataFrame, told: bool) -> pd.DataFrame:
     """Name the columns as the model does, and split counts into successes and failures.
 
-    A row may have more successes than trials only if we are `told`, or its heading says, that they
-    are such. Otherwise they are likelier to be amounts.
+    A row may have more successes than trials, as conversions can be booked late. That is accepted
+    only if the user named the trials (`told`), or the heading names successes. Otherwise such
+    values are more likely to be amounts.
     """
     name, trials_name = table.attrs["outcome"], table.attrs.get("trials")
     table = table.rename(columns={"outcome": OUTCOME, "by": SEGMENT})
@@ -153,7 +155,8 @@ def _as_rounds(table: pd.DataFrame, told: bool) -> pd.DataFrame:
     won = np.floor(wins.fillna(0).groupby(cells).cumsum().round(6) + 0.5)
     lost = trials.where(wins.notna(), 0).groupby(cells).cumsum() - won
     sound = (lost.groupby(cells).transform("last") >= 0) & (told or names_successes(name))
-    if (over := (wins > trials) & ~sound).any():
+    over = (wins > trials) & ~sound
+    if over.any():
         problem = f"is more than its {trials_name!r}. If they are not its trials, pass --no-counts."
         raise cell_error(written, over.argmax(), problem)
     # A success may be booked on another day than its trial, and then cancels a failure there.
@@ -171,7 +174,7 @@ def _as_rounds(table: pd.DataFrame, told: bool) -> pd.DataFrame:
 
 
 def _merged(rounds: pd.DataFrame, family: str) -> pd.DataFrame:
-    """Count the rows that are alike. A Normal of known noise reads only the outcomes' mean."""
+    """Merge alike rows into one with a count. A Normal with known noise needs only their mean."""
     keys = [rounds[key] for key in ("arm", SEGMENT) if key in rounds]
     outcomes, counts = rounds[OUTCOME], rounds.get("count", pd.Series(1.0, rounds.index)).fillna(1)
     keys.append((outcomes.isna() if family == "normal" else outcomes).rename("kind"))

@@ -36,7 +36,7 @@ class LogFile(Source):
     no_counts: bool = False  # no row stands for several outcomes
     wide: bool = False  # each column is an arm
     family: str | None = None
-    arm: str | None = None  # of all the rows, if there is no column of arms
+    arm: str | None = None  # the arm of every row, if the file has no column of arms
 
     def candidates(self, role: str) -> Sequence[str]:
         if role in self.named:
@@ -46,7 +46,7 @@ class LogFile(Source):
 
 class LogColumns:
     def __init__(self, file: LogFile, names: Iterable[str], measured: Collection[str]) -> None:
-        """Of the `names` that may be read, those that are `measured` never hold labels."""
+        """Read the file. `names` are the headings to look for, and `measured` ones hold numbers."""
         self.file, self.cells = file, read_cells(file, names, measured)
         self.decimal = file.decimal
         self.header = [name for name in self.cells.columns if name]
@@ -76,15 +76,17 @@ class LogColumns:
         return read_numbers(self.cells[name], self.decimal)
 
     def find_decimal(self, counts: str) -> None:
-        """Counts are whole, so a 12,500 among them tells the decimal mark of the whole file."""
+        """Infer the file's decimal mark from its counts. They are whole, so 12,500 means 12500."""
         for cell in distinct(self.cells[counts])[1] if self.decimal is None else ():
-            if isinstance(cell, str) and (grouped := _GROUPED.fullmatch(cell.strip())):
+            grouped = _GROUPED.fullmatch(cell.strip()) if isinstance(cell, str) else None
+            if grouped:
                 self.decimal = "." if grouped[1] == "," else ","
 
     def counts(self, name: str) -> Array:
         self.find_decimal(name)
         values = self.numbers(name)
-        if (bad := (values < 0) | (values % 1 > 0)).any():
+        bad = (values < 0) | (values % 1 > 0)
+        if bad.any():
             raise cell_error(self.cells[name], bad.argmax(), "must be a whole number from 0")
         return values
 

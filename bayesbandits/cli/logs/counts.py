@@ -32,22 +32,20 @@ _MANY = 100  # rows
 
 
 def names_successes(name: str) -> bool:
-    """A heading such as "converted" says whether, and not how many."""
+    """Return whether a heading names a count of successes. "converted" names a yes or no."""
     name = heading(name)
     return bool(_LIKE_SUCCESSES.search(name)) and not (_LIKE_RATE.search(name) or name[-2:] == "ed")
 
 
 def settle_counts(log: LogColumns, found: dict[str, str], inputs: Collection[str] | None) -> None:
-    """Put the right "count" and "trials" among the columns `found`, or stop if they are in doubt.
+    """Set the "count" and "trials" columns in `found`, or raise an error if they are in doubt.
 
     `inputs` are the columns that a model file reads. It is None if there is no such file.
     """
     if log.file.no_counts or "trials" in log.file.named:
         return
-    rows, outcome = (
-        log.cells.head(SAMPLE).loc[:, ~log.cells.columns.duplicated()],
-        found["outcome"],
-    )
+    rows = log.cells.head(SAMPLE).loc[:, ~log.cells.columns.duplicated()]
+    outcome = found["outcome"]
     codes, cells = distinct(rows[outcome])
     values = pd.Series([min(readings(cell), default=nan) for cell in cells], dtype=float)
     values = values[codes].set_axis(rows.index)
@@ -82,16 +80,17 @@ def settle_counts(log: LogColumns, found: dict[str, str], inputs: Collection[str
     trials = [name for name in trials if name != found.get("count")]
     if (counts and not single) or (trials and not told):
         raise _doubt(counts + trials, "may be the trials, or frequencies", inputs)
-    # Some users always have no success, but few days do.
+    # Rows of single users would include some zeros. With no zeros, the rows are probably sums.
     summed = wholes or values.min() > 0 or ("count" in found and "count" not in log.file.named)
-    if unread := counts + trials:
+    unread = counts + trials
+    if unread:
         warn(f"each row counts as one trial, but {listing(unread)} may be the trials", UserWarning)
     elif successes and summed and not (told or binary or tabulated):
         raise _doubt([outcome], "may count successes", inputs)
 
 
 def _is_tabulated(values: pd.Series, keys: list[pd.Series], successes: bool) -> bool:
-    """A table of frequencies lists the same few outcomes, once each, for every arm and day."""
+    """Recognise a table of frequencies, which lists each outcome once for every arm and day."""
     listed, least = values.groupby(keys or values.index * 0), values.min()
     if (listed.count() > listed.nunique()).any() or (listed.transform("count") > 1).mean() < 0.5:
         return False
@@ -110,7 +109,7 @@ def _may_count(column: pd.Series) -> bool:
 
 
 def _doubt(names: Sequence[str], doubt: str, inputs: Collection[str] | None) -> ValueError:
-    trials = "Name a column of trials with --trials. " * (inputs is None)
+    trials = "Name a column of trials with --trials. " if inputs is None else ""
     return ValueError(
         f"{listing(names)} {doubt}. {trials}Name a column of frequencies with --count or, if each "
         "row is one outcome, pass --no-counts."

@@ -38,14 +38,14 @@ class Source:
 
 
 def heading(name: Any) -> str:
-    """Reduce a column's name to what counts: "Side Effect " is "side_effect", "x[0]" is "x_0"."""
+    """Normalise a column's name: "Side Effect " becomes "side_effect", and "x[0]" "x_0"."""
     text = unicodedata.normalize("NFKC", str(name)).casefold()
     return re.sub(r"[\s_\[\]]+", "_", text).strip("_")
 
 
 def check_size(path: Path) -> None:
     if path.is_dir():
-        raise ValueError("it is a folder")
+        raise ValueError("it is a folder. Name the log files inside it.")
     if path.is_file() and not path.stat().st_size:
         raise ValueError("it is empty")
     _limit(path.stat().st_size, MOST_BYTES, "bytes")
@@ -54,7 +54,7 @@ def check_size(path: Path) -> None:
 def read_cells(source: Source, names: Iterable[str], measured: Collection[str]) -> pd.DataFrame:
     """Return the cells below the header, with rows numbered as in a spreadsheet.
 
-    The header is found by the `names` that it may have, and their text is left as it is written.
+    The header is found by looking for `names`. Those columns keep their text as it is written.
     Columns from `attrs["width"]` on lie beyond the header.
     """
     check_size(source.path)
@@ -79,7 +79,7 @@ def _limit(size: int, most: int, unit: str) -> None:
 
 
 def _find_header(rows: Sequence[Sequence[Any]], wanted: set[str]) -> tuple[Any, int]:
-    """Return the merit and the position of the row that is most like a header.
+    """Return the score and the position of the row that is most like a header.
 
     A title may mention the columns too, but the header has values right below its names.
     """
@@ -147,8 +147,8 @@ def _read_text(source: Source, wanted: set[str], measured: set[str]) -> pd.DataF
         sample = [row[at].strip() for row in opening if at < len(row)]
         needs_text = heading(name) in wanted or any(map(_DOUBTFUL.fullmatch, sample))
         is_label = heading(name) in wanted - measured or readings(name)
-        settled = source.decimal != "," and any(map(_POINTED.fullmatch, sample))
-        if needs_text and (is_label or not settled):
+        has_point = source.decimal != "," and any(map(_POINTED.fullmatch, sample))
+        if needs_text and (is_label or not has_point):
             texts[at] = name
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
@@ -166,9 +166,11 @@ def _read_text(source: Source, wanted: set[str], measured: set[str]) -> pd.DataF
             ).iloc[1:]
     except pd.errors.ParserError as error:
         reason = str(error).strip().rpartition("C error: ")[2]
-        if place := re.search(r"fields in line (\d+)", reason):
+        place = re.search(r"fields in line (\d+)", reason)
+        if place:
             raise too_long(int(place[1]) + above) from None
-        if place := re.search(r"inside string starting at row (\d+)", reason):
+        place = re.search(r"inside string starting at row (\d+)", reason)
+        if place:
             reason = f"a quotation mark in row {int(place[1]) + above + 1} is never closed"
         raise ValueError(reason) from None
     table = _below_header(cells, header, above + 2)
@@ -179,7 +181,7 @@ def _read_text(source: Source, wanted: set[str], measured: set[str]) -> pd.DataF
 
 
 def _refuse_spill(cells: pd.DataFrame) -> None:
-    """An unquoted 12,500 pushes the last number of its row into the empty column of notes."""
+    """Refuse a row in which an unquoted 12,500 has pushed a number into the column of notes."""
     for row, *texts in cells[marked(cells.iloc[:, -1], readings)].itertuples():
         if re.search(r",[1-9]\d{0,2},\d{3}(\.\d+)?,", f",{','.join(map(label_text, texts))},"):
             raise ValueError(
@@ -222,7 +224,8 @@ def _read_workbook(path: Path, wanted: set[str], sheet: str | None) -> pd.DataFr
     if sheet is None:
         filled = [name for name, top in tops.items() if not top.empty]
         likely = [n for n in filled if wanted & set(map(heading, tops[n].to_numpy().flat))]
-        if len(choices := likely or filled or list(tops)[:1]) > 1:
+        choices = likely or filled or list(tops)[:1]
+        if len(choices) > 1:
             raise ValueError(f"the sheets {listing(choices)} could each be the log. Use --sheet.")
         (sheet,) = choices
     elif sheet not in tops:

@@ -29,7 +29,11 @@ def keep_data(
     sums: Sequence[str],
     known: Collection[str] = (),
 ) -> None:
-    """Of the `used` columns, a total would add up the `sums`. A `known` label is a real arm."""
+    """Drop the blank rows, repeated headers, notes and totals from `log.cells`.
+
+    `used` names the columns that are read, and `sums` the columns that a row of totals would add
+    up. A label in `known` is a real arm, even if it looks like a note or a total.
+    """
     empty = np.ones(len(log.cells), bool)
     for name in used:
         column = log.cells[name]
@@ -43,7 +47,8 @@ def keep_data(
     _skip(log, _notes(log.cells[list(used)], arm, known), "a note")
     for position in range(log.cells.attrs["width"], log.cells.shape[1]):
         unnamed = log.cells.iloc[:, position].dropna()
-        if (stray := ~marked(unnamed, is_blank)).any():
+        stray = ~marked(unnamed, is_blank)
+        if stray.any():
             raise too_long(unnamed.index[stray.argmax()])
     if not log.file.no_totals:
         _skip(log, _totals(log, arm, sums, known), "a total")
@@ -56,13 +61,13 @@ def _skip(log: LogColumns, marks: Array, kind: str) -> None:
         rows = log.cells[marks].head(13).iterrows()
         texts = {at: next(str(c) for c in row if not is_blank(c))[:40] for at, row in rows}
         shown = ", ".join(f"row {at} ({text!r})" for at, text in list(texts.items())[:12])
-        more = f" and {marks.sum() - 12:,} more" * (len(texts) > 12)
+        more = f" and {marks.sum() - 12:,} more" if len(texts) > 12 else ""
         warn(f"{log.file.path.name}: skipped as {kind}: {shown}{more}", UserWarning)
         log.cells = log.cells[~marks]
 
 
 def _notes(cells: pd.DataFrame, arm: str | None, known: Collection[str]) -> Array:
-    """Mark the last rows that have no number and no label of a row above, and a row of units."""
+    """Mark a first row of units, and the final rows that have no number and no known label."""
     notes, end = np.zeros(len(cells), bool), len(cells)
 
     def is_data(row: pd.Series) -> bool:
@@ -82,9 +87,9 @@ def _notes(cells: pd.DataFrame, arm: str | None, known: Collection[str]) -> Arra
         text = texts.get(arm, "")
         if text in known or any(texts[name] in above[name] - {""} for name in cells):
             continue  # its outcome is pending
-        apart = notes[at - 1] or cells.index[at] > cells.index[at - 1] + 1
+        detached = notes[at - 1] or cells.index[at] > cells.index[at - 1] + 1
         unlike = ":" in text or len(text.split()) > longest or _TOTAL.fullmatch(text)
-        notes[at] = bool(apart or unlike or not re.search(r"\w", text))
+        notes[at] = bool(detached or unlike or not re.search(r"\w", text))
         alone = (texts != "").sum() == 1 and (cells[arm] == text).sum() == 1 if arm else False
         if alone and not notes[at] and at == len(cells) - 1:
             problem = "looks like a note. Delete the row or, if it is a new arm, move it up."
@@ -93,7 +98,10 @@ def _notes(cells: pd.DataFrame, arm: str | None, known: Collection[str]) -> Arra
 
 
 def _totals(log: LogColumns, arm: str | None, sums: Sequence[str], known: Collection[str]) -> Array:
-    """Mark the rows that are called totals, and whose place or sums agree. Refuse the doubtful."""
+    """Mark the rows that are labelled as totals, if their position or their sums confirm it.
+
+    Raise an error for a row that is labelled as a total but cannot be confirmed.
+    """
     cells, found = log.cells, np.zeros(len(log.cells), bool)
     ends = pd.concat([cells.head(_NEAR_AN_END), cells.tail(_NEAR_AN_END)])
 
@@ -132,7 +140,8 @@ def _totals(log: LogColumns, arm: str | None, sums: Sequence[str], known: Collec
         found |= at_an_end
     for column, own, likely in called:
         suffixed = column.name == arm and marked(column, lambda c: str(c).lower().endswith("total"))
-        if (doubtful := (own | likely & suffixed) & ~found).any():
+        doubtful = (own | likely & suffixed) & ~found
+        if doubtful.any():
             raise cell_error(column, doubtful.argmax(), f"looks like a total. {REMEDY}")
     return found
 

@@ -27,7 +27,7 @@ _LIKE_ARM = re.compile(r"control|treatment|test|(.*?)(?:(?<![a-z])[a-z]|\d+)")  
 
 
 def read_plain(file: LogFile) -> pd.DataFrame:
-    """Read a column for each role in USUAL_NAMES that is there. `attrs` has the file's names."""
+    """Read a log with no model file. `attrs` maps each role in USUAL_NAMES to its heading."""
     roles = [role for role in USUAL_NAMES if role != "propensity" or file.propensities]
     names = [name for role in USUAL_NAMES for name in file.candidates(role)]
     measured = [*file.candidates("outcome"), *file.candidates("propensity")]
@@ -41,7 +41,10 @@ def read_plain(file: LogFile) -> pd.DataFrame:
             found[role] = name
     if file.wide or not found.keys() - {"by"}:
         return _read_wide(log, found.get("by"))
-    for role in ["arm"] * (file.arm is None) + ["outcome"] + ["propensity"] * file.propensities:
+    required = ["arm", "outcome"] if file.arm is None else ["outcome"]
+    if file.propensities:
+        required.append("propensity")
+    for role in required:
         if role not in found:
             raise log.lacks(USUAL_NAMES[role], role)
     sums = [found[role] for role in ("trials", "count", "outcome") if role in found]
@@ -54,10 +57,12 @@ def read_plain(file: LogFile) -> pd.DataFrame:
     outcomes = log.numbers(found["outcome"])
     table = pd.DataFrame({"arm": arms, "outcome": outcomes} | counts, log.cells.index)
     for role, values in counts.items():
-        if (lacking := np.isnan(values) & ~np.isnan(outcomes)).any():
+        lacking = np.isnan(values) & ~np.isnan(outcomes)
+        if lacking.any():
             raise cell_error(log.cells[found[role]], lacking.argmax(), "must be a whole number")
     for name in [found["trials"], found["outcome"]] if "trials" in found else ():
-        if (split := marked(log.cells[name], lambda cell: re.fullmatch(r"0\d\d", str(cell)))).any():
+        split = marked(log.cells[name], lambda cell: re.fullmatch(r"0\d\d", str(cell)))
+        if split.any():
             problem = "looks like the end of a number that a comma has split. Remove such commas."
             raise cell_error(log.cells[name], split.argmax(), problem)
     if not file.no_totals:
@@ -72,7 +77,7 @@ def read_plain(file: LogFile) -> pd.DataFrame:
 
 
 def _read_wide(log: LogColumns, by: str | None) -> pd.DataFrame:
-    """Read a column for each arm. Unless the user says so, their headings must make it plain."""
+    """Read a log with a column for each arm. Without --wide, the headings must look like arms."""
     arms = [name for name in log.header if name != by and not LIKE_KEY.search(heading(name))]
     arms = [name for name in arms if heading(name) not in ("total", "sum")]
     names = [_LIKE_ARM.fullmatch(heading(name)) for name in arms]
@@ -91,11 +96,13 @@ def _read_wide(log: LogColumns, by: str | None) -> pd.DataFrame:
 
 
 def _as_in_a_history(log: LogColumns, taken: Any) -> dict[str, pd.Series]:
-    """Keep the columns that `Bandit.history` writes. Another "status" is the user's own."""
+    """Keep "status" and "available", if they are as `Bandit.history` writes them."""
     status, offered, kept = free_name("status", taken), free_name("available", taken), {}
-    if (name := log.find([status])) and log.cells[name].isin(STATUSES).all():
+    name = log.find([status])
+    if name and log.cells[name].isin(STATUSES).all():
         kept[status] = log.cells[name]
-    if log.file.propensities and (name := log.find([offered])):
+    name = log.find([offered]) if log.file.propensities else None
+    if name:
         kept[offered] = log.cells[name]
     return kept
 
@@ -106,7 +113,8 @@ def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd
     fields = {n: f for c in schema.conversions for n, f in c.fields.items()} | schema.fields
     fields = {name: Field(name) for name in extra} | fields
     log, roles, found = _open_for_model(file, model, fields)
-    if lacking := [name for name in extra if name not in found]:
+    lacking = [name for name in extra if name not in found]
+    if lacking:
         raise log.lacks(lacking)
     used = list(dict.fromkeys([*roles.values(), *chain(*found.values())]))
     outcomes = [found[n][0] for n in [*schema.outcomes, *schema.raw_outcomes] if n in found]
@@ -129,7 +137,8 @@ def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd
         else:
             table[name] = parse_field(log.cells[columns[0]], field, log.decimal)
     for name, value in schema.constants.items():
-        if (column := log.find([name])) and column not in used:  # a model may have n and N
+        column = log.find([name])
+        if column and column not in used:  # a model may have n and N
             table[name] = log.cells[column] if value.ndim else log.numbers(column)
     if "arm" in roles and arms.lone_region:
         table.setdefault(arms.lone_region, log.numbers(roles["arm"]))
@@ -138,11 +147,14 @@ def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd
         labels = table[free_name("arm", schema.fields)] = parse_labels(
             column, arms.lookup, log.decimal
         )
-        if (unknown := ~marked(labels, arms.positions.__contains__)).any():
+        unknown = ~marked(labels, arms.positions.__contains__)
+        if unknown.any():
             problem = f"is not among the model's {listing(arms.labels)}"
             raise cell_error(column.rename(column.name or "arm"), unknown.argmax(), problem)
-    elif lacking := [name for name in arms.columns if name not in table]:
-        raise log.lacks([lacking[0], "arm"], "arm")
+    else:
+        lacking = [name for name in arms.columns if name not in table]
+        if lacking:
+            raise log.lacks([lacking[0], "arm"], "arm")
     table = schema.read_columns(table, log.cells.index) | _as_in_a_history(log, schema.fields)
     return pd.DataFrame(table, log.cells.index)
 
@@ -159,26 +171,27 @@ def _open_for_model(
         if lone is None:
             raise ValueError(f"--outcome cannot stand for all of {listing(schema.outcomes)}")
         names[lone] = [file.named["outcome"]]
+    needed = ["arm", "count", "propensity"] if file.propensities else ["arm", "count"]
     ours = {
         role: [
             n if role in file.named else free_name(n, schema.fields) for n in file.candidates(role)
         ]
-        for role in ("arm", "count", *["propensity"] * file.propensities)
+        for role in needed
     }
     entries = {n: [f"{n}[{i}]" for i in range(prod(f.shape))] for n, f in fields.items() if f.shape}
     measured = [*chain(*(names[n] for n in names if not fields[n].codes), *entries.values())]
     wanted = chain(measured, *names.values(), *ours.values(), ["status", "available"])
     log, found = LogColumns(file, wanted, measured), {}
-    roles = {role: name for role in ours if (name := log.find(ours[role], role))}
+    columns = {role: log.find(ours[role], role) for role in ours}
+    roles = {role: name for role, name in columns.items() if name}
     if file.propensities and "propensity" not in roles:
         raise log.lacks(ours["propensity"], "propensity")
     for name in fields:
         parts = [log.find([entry]) for entry in entries.get(name, ())]
         if any(parts) and not all(parts):
             raise log.lacks([entries[name][parts.index(None)]])
-        parts = (
-            parts if any(parts) else [log.find(names[name], "outcome" if name == lone else None)]
-        )
+        if not any(parts):
+            parts = [log.find(names[name], "outcome" if name == lone else None)]
         if all(parts):
             found[name] = list(filter(None, parts))
     for name in schema.outcomes.keys() - found.keys():

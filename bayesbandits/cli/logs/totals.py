@@ -1,4 +1,4 @@
-"""Finds the totals that no label marks, as each would pass for a well-tested arm."""
+"""Refuses rows of totals that have no label to say so. Each would pass for a well-tested arm."""
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from bayesbandits.data.types import Array
 
 # In a longer table some rows are sums by chance, so the sums must account for most of it.
 _SHORT, _MOST = 12, 0.75
-_ENOUGH = 10_000  # rows, in which to see subtotals recur
+_ENOUGH = 10_000  # only this many rows are searched for subtotals
 
 
 def refuse_totals(table: pd.DataFrame, written: pd.Series) -> None:
@@ -22,7 +22,7 @@ def refuse_totals(table: pd.DataFrame, written: pd.Series) -> None:
 
 
 def _sums(table: pd.DataFrame) -> tuple[Array, str]:
-    """Mark the rows that are sums of others, and say of which."""
+    """Mark the rows that are sums of other rows, and return a description for the error."""
     counted, arms = "trials" in table or "count" in table, pd.factorize(table["arm"])[0]
     outcomes, repeats = table["outcome"], table.get("count", 1)
     sizes = table.get("trials", 1) * repeats if counted else outcomes
