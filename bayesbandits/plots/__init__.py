@@ -1,7 +1,7 @@
 """Matplotlib plots. Each takes `ax=`, and returns the axes.
 
-Colours are Okabe and Ito's, with dashes, markers or order as a second cue. Long labels are cut to
-the part that tells them apart.
+The colours are Okabe and Ito's colour-blind palette, with dashes, markers or order as a second cue.
+Long labels are cut to the part that tells them apart.
 """
 
 from bayesbandits.plots.drift import rewards_over_time

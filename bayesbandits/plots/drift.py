@@ -29,12 +29,12 @@ def rewards_over_time(
 ) -> Any:
     """Plot each arm's expected reward, with its 90% interval, along an open dimension of time.
 
-    Every day is judged by all the rows so far, later ones included.
+    Each day's estimate is smoothed: it uses all the rows so far, including those of later days.
 
     Parameters
     ----------
     bandit : Bandit
-        Of many arms, the six that are best on the last day are drawn.
+        If it has more than six arms, the six that are best on the last day are drawn.
     context : dict, optional
         Any inputs that the reward reads besides the day.
     until : label, optional
@@ -74,7 +74,8 @@ def rewards_over_time(
             np.argsort(-sign * draws.weights @ draws.values(columns, count))[:_MOST_LINES]
         )
         shown = np.unique(np.linspace(0, columns[name][0], _MOST_DAYS).round().astype(int))
-        ax, lines, x = axes(ax), [], [days[day] for day in shown]
+        ax = axes(ax)
+        lines, x = [], [days[day] for day in shown]
         for place, arm in enumerate(best):
             own = {key: column[[arm]].repeat(len(shown), 0) for key, column in columns.items()}
             mean, lower, upper = interval(

@@ -1,4 +1,4 @@
-"""Each arm's lift over a control, as the experiment went."""
+"""Each arm's lift over a control, round by round."""
 
 from typing import Any
 
@@ -40,7 +40,7 @@ def lift(
     Parameters
     ----------
     bandit : Bandit
-        Of many arms, the four with the best lift are shown.
+        If it has many arms, the four with the best lift are shown.
     control, context, level, bounds
         As in `Bandit.lift`.
     steps : int, default 12
@@ -85,20 +85,22 @@ def lift(
         if view.exact is not None:
             return sign * path(label, "mean")[-1]
         band = bands.get(label)
-        return -np.inf if band is None else band.lower[-1] if sign > 0 else -band.upper[-1]
+        if band is None:
+            return -np.inf
+        return band.lower[-1] if sign > 0 else -band.upper[-1]
 
     best = sorted(request.labels, key=merit, reverse=True)[:_MOST_ARMS]
     shown = [label for label in request.labels if label in best]
-    ax, handles, settled = axes(ax), [], [0.0]
+    ax, handles, late_bounds = axes(ax), [], [0.0]
     ax.axhline(0, color="black", lw=0.6)
     for position, label in enumerate(shown):
         style, lower, upper = line_style(position), path(label, "lower"), path(label, "upper")
         handles += ax.plot(refits, path(label, "mean"), **style, lw=2, zorder=3)
         ax.fill_between(refits, lower, upper, color=style["color"], alpha=0.15, lw=0)
-        settled += [*lower[len(refits) // 2 :], *upper[len(refits) // 2 :]]
+        late_bounds += [*lower[len(refits) // 2 :], *upper[len(refits) // 2 :]]
         for side in (bands[label].lower, bands[label].upper) if label in bands else ():
             ax.plot(marks, side, **style, lw=0.9)
-            settled += side[len(marks) // 3 :].tolist()
+            late_bounds += side[len(marks) // 3 :].tolist()
     names = plain_all(shown)
     if view.exact is not None:
         handles.append(Patch(color=GREY, alpha=0.3, lw=0))
@@ -108,9 +110,10 @@ def lift(
         names.append("Confidence\nsequence")
     some = len(shown) < len(request.labels)
     legend(ax, handles, names, f"Best {len(shown)} of {len(request.labels)}" if some else None)
-    # The first rounds' intervals would flatten all that came after them.
-    finite = np.array(settled)[np.isfinite(settled)]
-    if margin := 0.2 * np.ptp(finite):
+    # Fit the y axis to the later rounds, as the first intervals are wide enough to hide the rest.
+    finite = np.array(late_bounds)[np.isfinite(late_bounds)]
+    margin = 0.2 * np.ptp(finite)
+    if margin:
         ax.set_ylim(finite.min() - margin, finite.max() + margin)
     title = reward_title(f"Lift over {plain(request.control)} ({100 * level:g}% intervals)", sign)
     ax.set(xlabel="Round", ylabel=title, xlim=(0, view.rounds))

@@ -1,4 +1,4 @@
-"""How the experiment went."""
+"""Plots by round: the posterior, the allocation and the regret."""
 
 from collections.abc import Mapping
 from itertools import product
@@ -30,7 +30,7 @@ from bayesbandits.plots.style import (
 )
 
 _MOST_LINES, _BINS, _REGRET_DRAWS, _MOST_DOTS = 6, 50, 200, 5000
-_NO_ROUNDS = "the bandit has played no rounds"
+_NO_ROUNDS = "the bandit has played no rounds. Call select() or learn() before this plot."
 
 
 def posterior_over_time(
@@ -50,7 +50,7 @@ def posterior_over_time(
         Any variable of `Bandit.posterior`. The default is the first. Of many elements, the six that
         end highest (lowest, when minimising) are named, and the others are grey.
     context : dict, optional
-        For "expected_reward".
+        The context for the variable "expected_reward".
     steps : int, default 12
         The number of refits, closer together at the start.
     ax : matplotlib.axes.Axes, optional
@@ -68,7 +68,8 @@ def posterior_over_time(
     """
     require_size("steps", steps, least=2)
     loop = require_bandit(bandit)
-    if not (rounds := len(loop.history)):
+    rounds = len(loop.history)
+    if not rounds:
         raise ValueError(_NO_ROUNDS)
     latest = bandit.posterior(1000, context).posterior
     if not latest.data_vars:
@@ -96,7 +97,7 @@ def posterior_over_time(
     if len(names) > 1:
         legend(ax, lines, labels)
     if len(marks) > 3:
-        # A vague prior would flatten all that came after it.
+        # Fit the y axis to the later refits, as a vague prior is wide enough to hide the rest.
         low, high = np.vstack([lower[named], others])[:, 2:].min(), upper[named, 2:].max()
         if 0 < 3 * (high - low) < np.ptp(ax.get_ylim()):
             ax.set_ylim(low - 0.5 * (high - low), high + 0.5 * (high - low))
@@ -115,7 +116,7 @@ def allocation(bandit: Bandit, *, ax: Any = None) -> Any:
     Parameters
     ----------
     bandit : Bandit
-        Of many arms, the six most played are named, and the others share a band.
+        If it has many arms, the six most played are named, and the others share a band.
     ax : matplotlib.axes.Axes, optional
 
     Returns
@@ -175,11 +176,11 @@ def _points_played(view: View, rows: Rows, ax: Any) -> Any:
 
 
 def regret(bandit: Bandit, *, ax: Any = None) -> Any:
-    """Plot the reward given up so far, as today's posterior sees it, with a 90% band.
+    """Plot the cumulative regret, as the current posterior estimates it, with a 90% band.
 
-    Each round is measured against the best of today's arms, in its own context, whichever were
-    available then. Under each draw, only those that meet the constraints count. A region is
-    taken at a lattice of points. For true regret, see `SimulationResult.plot`.
+    Each round is compared with the best of the current arms in that round's context, whether or
+    not that arm was available then. Under each draw, only the arms that meet the constraints count.
+    A region is evaluated at a lattice of points. For true regret, see `SimulationResult.plot`.
 
     Parameters
     ----------
@@ -213,7 +214,8 @@ def regret(bandit: Bandit, *, ax: Any = None) -> Any:
 def _regret_draws(view: View, rows: Rows, marks: Array) -> Array:
     program, arms, sign = view.program("regret"), view.arms, view.agent.sign
     draws, _ = view.chains(_REGRET_DRAWS // CHAINS)
-    if limits := view.loop.limits:
+    limits = view.loop.limits
+    if limits:
         limits.refuse_budget("a plot of regret")
     reads = sorted({*program.schema.reward_reads, *(limits.reads if limits else ())})
     context = [name for name in reads if name not in arms.columns]

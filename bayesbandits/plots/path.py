@@ -17,7 +17,7 @@ _GRID = 200
 
 
 class Path:
-    """Listed arms in the order of one input, or a line through a region on which one varies."""
+    """The points on a curve's x axis: listed arms sorted by one input, or a line in a region."""
 
     def __init__(self, view: View, feature: str | None, context: Any) -> None:
         arms = view.loop.offer.arms
@@ -32,8 +32,10 @@ class Path:
         self.listed, values = np.empty(0), self.values(view.arms.columns)
         if not arms.region:
             self.listed = values
-        elif held := [f"{n} = {_shown(v)}" for n, v in self._best.items() if n != self.input]:
-            self.title += f", at {', '.join(map(plain, held))}"
+        else:
+            held = [f"{n} = {_shown(v)}" for n, v in self._best.items() if n != self.input]
+            if held:
+                self.title += f", at {', '.join(map(plain, held))}"
         whole = view.model.schema.inputs[self.input].whole
         self.smooth = bool(arms.region) or (len(arms.columns) == 1 and not whole)
         if self.smooth:
@@ -64,7 +66,7 @@ class Path:
 
 
 def coordinates(arms: Arms) -> dict[str, tuple[str, int | None]]:
-    """Name the numbers that can lie along an axis, each with its input and its place in that."""
+    """Map each possible x axis to its input's name and, for a `Simplex`, the share's index."""
     if arms.region is None:
         return {name: (name, None) for name, column in arms.columns.items() if column.ndim == 1}
     found: dict[str, tuple[str, int | None]] = {}
@@ -77,7 +79,7 @@ def coordinates(arms: Arms) -> dict[str, tuple[str, int | None]]:
 
 
 def ruled_out(view: View, arms: Arms, context: Any) -> Array:
-    """Mark the arms that a verdict would pass over for a `Constraint`, if the context can tell."""
+    """Mark the arms that fail a `Constraint`. Mark none if the context lacks a needed input."""
     limits = view.loop.limits
     if limits is None or not limits.constraints:
         return np.zeros(len(arms), bool)

@@ -1,4 +1,4 @@
-"""Which arm is best, and how surely."""
+"""Each arm's expected reward, and its probability of being best."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -27,7 +27,7 @@ def arms(
 ) -> Any:
     """Plot each arm's expected reward with its 90% interval, and its chance of being best.
 
-    Arms that a `Constraint` rules out are grey, though the chances count them.
+    Arms that a `Constraint` rules out are grey. The chances of being best still include them.
 
     Parameters
     ----------
@@ -53,10 +53,12 @@ def arms(
     with Look(bandit._loop) as view:
         table["barred"] = ruled_out(view, view.arms, context)
     order = np.lexsort([-sign * table["mean"], -table["p_best"].fillna(0), table["barred"]])
-    shown, rest = (
-        (table, table[:0]) if len(table) <= top else map(table.take, np.split(order, [top]))
-    )
-    ax, rows = axes(ax, 1.3 + 0.26 * (len(shown) + bool(len(rest)))), np.arange(len(shown))
+    if len(table) <= top:
+        shown, rest = table, table[:0]
+    else:
+        shown, rest = map(table.take, np.split(order, [top]))
+    ax = axes(ax, 1.3 + 0.26 * (len(shown) + bool(len(rest))))
+    rows = np.arange(len(shown))
     barred = shown["barred"].to_numpy()
     leads = (rows == (0 if len(rest) else order[0])) & ~barred
     colours = np.select([leads, barred], [ORANGE, GREY], BLUE).tolist()
@@ -69,7 +71,8 @@ def arms(
     names, totals = plain_all(shown.index), shown[["p_best", "pulls"]].to_numpy()
     if len(rest):
         # Far worse arms would squeeze the leaders' intervals, so an arrow stands for them.
-        (low, high), means = ax.set_xlim(ax.get_xlim()), rest["mean"]
+        low, high = ax.set_xlim(ax.get_xlim())
+        means = rest["mean"]
         ax.plot(means, np.full(len(rest), len(shown)), "|", color=GREY)
         for edge, arrow, past in ((low, CARETLEFT, means < low), (high, CARETRIGHT, means > high)):
             if past.any():
@@ -93,4 +96,6 @@ def arms(
 def _percent(chance: float) -> str:
     if np.isnan(chance):
         return ""
-    return "<1% " if chance < 0.005 else ">99% " if chance > 0.995 else f"{chance:.0%} "
+    if chance < 0.005:
+        return "<1% "
+    return ">99% " if chance > 0.995 else f"{chance:.0%} "

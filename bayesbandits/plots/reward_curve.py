@@ -41,11 +41,13 @@ def curve(
 ) -> Any:
     """Plot the expected reward over an arm input, with its 90% band and the rewards seen.
 
-    The curve is continuous where the arms have only that input. Otherwise it joins the arms, or
-    shows them apart if some share a value. In a region, it passes through the point that looks
-    best. The data are means, where outcomes tell the quantity. Those from other contexts, or off
-    the curve, are moved to it by the model's own estimate. What the constraints rule out is grey.
-    Under a `Delay`, the data are the learned rows alone.
+    The curve is continuous if the arms set only that input. Otherwise it joins the arms, or shows
+    them separately if some share a value. In a region, the curve passes through the point that
+    looks best. Points that the constraints rule out are grey.
+
+    The data are shown as means, if the quantity can be computed from the outcomes. Data from other
+    contexts, or from points off the curve, are shifted by the model's estimate of the difference.
+    Under a `Delay`, only the rows given to `learn` are shown.
 
     Parameters
     ----------
@@ -84,7 +86,8 @@ def curve(
         seen = _seen(view, name, reads, path, setting)
         barred, limits = ruled_out(view, path.points, context), _limits(view, name)
     ax, x = axes(ax), path.x
-    if joined := np.diff(x).all() and len(x) > 1:
+    joined = np.diff(x).all() and len(x) > 1
+    if joined:
         handles = {
             "Posterior mean": ax.plot(x, mean, color=BLUE)[0],
             "90% interval": ax.fill_between(x, lower, upper, color=BLUE, alpha=0.2, lw=0),
@@ -96,7 +99,8 @@ def curve(
             "90% interval": ax.vlines(x, lower, upper, color=colours, alpha=0.2, lw=8),
         }
     foot = ax.get_xaxis_transform()
-    if len(at := path.listed):
+    at = path.listed
+    if len(at):
         (handles["Arms"],) = ax.plot(at, np.full(len(at), 0.012), "^", c="k", ms=4, transform=foot)
     for limit in limits:
         handles["Limit"] = ax.axhline(limit, color="black", ls="--", lw=1)
@@ -106,12 +110,18 @@ def curve(
         handles["Ruled out"] = ax.fill_between(edges, 0, 1, barred.repeat(2), **shade)
     elif barred.any():
         (handles["Ruled out"],) = ax.plot(x[barred], mean[barred], "x", color="black")
-    if len(firm := seen[seen["error"] > 0]):
-        moved = ",\nmoved to this context" if setting else ",\nmoved to the curve" * path.is_slice
+    firm = seen[seen["error"] > 0]
+    if len(firm):
+        moved = ""
+        if setting:
+            moved = ",\nmoved to this context"
+        elif path.is_slice:
+            moved = ",\nmoved to the curve"
         handles[f"Data ± 2 se{moved}"] = ax.errorbar(
             firm["x"], firm["mean"], 2 * firm["error"], fmt="o", color=ORANGE, ms=4, lw=1
         )
-    if len(loose := seen.drop(firm.index)):
+    loose = seen.drop(firm.index)
+    if len(loose):
         (handles["Too few data\nfor an error bar"],) = ax.plot(
             loose["x"], loose["mean"], "o", color=ORANGE, ms=4, mfc="none"
         )
@@ -134,7 +144,8 @@ def _reads(view: View, name: str | None, columns: Columns) -> list[str]:
     kernel = view.program("a curve by name").quantities((name,))
     if kernel.outputs[0].ndim != 1:
         raise ValueError(f"{name!r} has several values in each row, but a curve takes one")
-    if missing := [read for read in kernel.reads if read not in columns]:
+    missing = [read for read in kernel.reads if read not in columns]
+    if missing:
         raise ValueError(
             f"{name!r} depends on {missing[0]!r}. Pass context={{{missing[0]!r}: ...}}."
         )
@@ -151,14 +162,15 @@ def _limits(view: View, name: str | None) -> list[float]:
 
 
 def _observed(view: View, name: str | None, rows: Rows, usable: Array) -> tuple[Array, Array]:
-    """Return the rows whose outcomes tell the quantity, and what they tell."""
+    """Return the rows whose outcomes determine the quantity, and its value in each."""
     schema = view.model.schema
     if name is None:
         kept = np.flatnonzero(usable & rows.complete(schema))
         view.model.observed_reward()
         return kept, view.model.observed_rewards(rows, kept) if kept.size else kept
     if name in schema.outcomes and not schema.earlier:
-        return (kept := np.flatnonzero(usable & rows.has(name))), rows.columns[name][kept]
+        kept = np.flatnonzero(usable & rows.has(name))
+        return kept, rows.columns[name][kept]
     from bayesbandits.model.for_policies import observed_reward  # imports PyMC
 
     kernel = observed_reward(view.program("a curve"), name)
@@ -172,7 +184,8 @@ def _seen(
     view: View, name: str | None, reads: list[str], path: Path, setting: Columns
 ) -> pd.DataFrame:
     """Average what was seen by arm or, under a smooth curve, by value of the feature."""
-    (rows, weights), smooth, moves = view.remembered(), path.smooth, setting or path.is_slice
+    rows, weights = view.remembered()
+    smooth, moves = path.smooth, setting or path.is_slice
     usable = (rows.count > 0) & (smooth | (rows.arm != NO_ARM))
     usable &= np.all([rows.has(read) for read in (path.input, *reads)], 0)
     if view.rules.delay:  # of the decisions, only the successes have an outcome
@@ -190,7 +203,8 @@ def _seen(
     rewards = seen
     if moves:
         moved = {read: value.repeat(len(x), 0) for read, value in setting.items()}
-        moved |= path.at(x) if path.is_slice else {}
+        if path.is_slice:
+            moved |= path.at(x)
         played = typed(rows, kept, reads, view.model.schema)
         rewards = seen + _shifts(view, name, played, moved, len(x))
     levels, group = np.unique(x if smooth else rows.arm[kept], return_inverse=True)
@@ -214,7 +228,7 @@ def _seen(
 def _shifts(view: View, name: str | None, played: Columns, moved: Columns, n: int) -> Array:
     """Estimate how much more each row would have given with some of its inputs moved.
 
-    Each arm is played in the contexts that suit it, so its plain mean can miss a right curve.
+    Each arm is played in the contexts that suit it, so its raw mean can miss even a correct curve.
     """
     draws, _ = view.chains(25)
     after, before = (draws.values(columns, n, name) for columns in ({**played, **moved}, played))

@@ -148,16 +148,18 @@ def competitive_count(model: Any, coordinate: str | None = None, *, ax: Any = No
 def _theta_axis(
     ax: Any, known: Structure, coordinate: str | None, rank: Array
 ) -> tuple[Array, str]:
-    """Label the x axis, and return each θ's place on it and how the places relate.
+    """Label the x axis, and return each θ's position on it and the name of the layout.
 
-    They are a "line", a few "types", a "crowd" of types, or one coordinate of a "cloud". A crowd
-    with no order of its own is sorted by `rank`.
+    The layout is "line" for a continuous θ, "types" for a few discrete values, "crowd" for many,
+    and "cloud" for one coordinate of a vector. A crowd with no order of its own is sorted by
+    `rank`.
     """
     theta = known.theta
     if coordinate is not None and coordinate not in theta.columns:
         raise ValueError(f"coordinate must be one of {listing(theta.columns)}, not {coordinate!r}")
     values = theta[coordinate or theta.columns[0]] if theta.shape[1] else theta.index
-    ax.set_xlabel(title := plain(values.name or "θ"))
+    title = plain(values.name or "θ")
+    ax.set_xlabel(title)
     few = len(theta) <= _MOST_TYPES
     if theta.shape[1] > 1:
         return values.to_numpy(float), "cloud"

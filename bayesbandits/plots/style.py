@@ -24,12 +24,12 @@ def axes(ax: Any, height: float = 4.0) -> Any:
 
 
 def plain(label: Any) -> str:
-    """Make a user's text short, and safe from Matplotlib's formulas."""
+    """Shorten a user's text, and escape it so that Matplotlib does not read it as a formula."""
     return plain_all([label])[0]
 
 
 def plain_all(labels: Iterable[Any]) -> list[str]:
-    """Shorten labels no further than keeps them apart."""
+    """Shorten and escape labels, but only as far as they stay distinct."""
     labels = list(labels)
     whole = [str(label) for label in labels]
     texts = list(map(rounded, labels))
@@ -61,7 +61,7 @@ def _differences(texts: list[str]) -> list[str]:
 
 def _shared(texts: list[str]) -> int:
     differs = (len(set(letters)) > 1 for letters in zip(*texts, strict=False))
-    return next((i for i, apart in enumerate(differs) if apart), min(map(len, texts), default=0))
+    return next((i for i, differ in enumerate(differs) if differ), min(map(len, texts), default=0))
 
 
 def reward_title(title: str, sign: int) -> str:
@@ -87,6 +87,7 @@ def interval(draws: Array, weights: Array | None = None) -> tuple[Array, Array, 
 
 
 def require_bandit(bandit: Any) -> Any:
+    """Check that the argument is a `Bandit`, and return its loop."""
     if not hasattr(bandit, "_loop"):
         raise ValueError(f"expected a Bandit, not {type(bandit).__name__}")
     return bandit._loop
