@@ -157,7 +157,8 @@ def linucb(
 def _margins(model: Any, theta: Any) -> tuple[list[Label], Array, Array]:
     if isinstance(model, pd.DataFrame):
         table = MeansTable(model)
-        if (matches := np.flatnonzero([label == theta for label in model.index])).size != 1:
+        matches = np.flatnonzero([label == theta for label in model.index])
+        if matches.size != 1:
             raise ValueError(f"theta must be the label of one row of the table, not {theta!r}")
         means = table.structure.means[:, matches[0]]
         return list(table.arms.labels), means, table.structure.margins(means)
@@ -222,7 +223,7 @@ def ucb_c(
     -------
     pandas.DataFrame
         By arm: its `gap`; whether it is `competitive`; the bounds `logarithmic` (for any arm) and
-        `constant` (infinite for a competitive one); and `regret`, the gap times the lesser.
+        `constant` (infinite for a competitive one); and `regret`, the gap times the smaller bound.
 
     Examples
     --------
@@ -240,11 +241,11 @@ def ucb_c(
     for arm in np.flatnonzero(margins > 0):
         # The first t at which 16 K alpha sigma² ln t / t is below the least gap or margin, squared.
         slope = min(gaps[gaps > 0].min(), margins[arm]) ** 2 / (16 * count * alpha * sigma**2)
-        settled = 2.0
+        first_round = 2.0
         if slope < np.log(2) / 2:
-            settled = np.ceil(brentq(lambda t, s=slope: np.log(t) / t - s, 4, 4 / slope**2))
-        tail = _power_sum(count * settled, horizon, alpha - 2, unit=count)
-        constant[arm] = count * settled + lost + 6 * count**3 * tail
+            first_round = np.ceil(brentq(lambda t, s=slope: np.log(t) / t - s, 4, 4 / slope**2))
+        tail = _power_sum(count * first_round, horizon, alpha - 2, unit=count)
+        constant[arm] = count * first_round + lost + 6 * count**3 * tail
     regret = gaps * np.where(gaps > 0, np.minimum(logarithmic, constant), 0)
     columns = {"gap": gaps, "competitive": margins == 0, "logarithmic": logarithmic}
     return pd.DataFrame(columns | {"constant": constant, "regret": regret}, arm_index(labels))

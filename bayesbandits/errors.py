@@ -1,4 +1,4 @@
-"""What the library raises and warns."""
+"""The library's exceptions and warnings, and the checks of arguments that raise them."""
 
 import contextlib
 import re
@@ -98,7 +98,7 @@ class StaleModelError(RuntimeError):
 
 
 class Unsuitable(Exception):
-    """A fast engine does not apply to a model. The message says why."""
+    """An engine or a policy does not apply to a model. The message says why."""
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:
@@ -112,7 +112,7 @@ _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 @contextlib.contextmanager
 def collecting_doubts() -> Iterator[list[str]]:
-    """List this thread's `InferenceWarning`s instead of raising them. No filter is touched."""
+    """Collect this thread's `InferenceWarning`s in a list, and leave the warning filters alone."""
     messages: list[str] = []
     token = _collected.set(messages)
     try:
@@ -133,14 +133,14 @@ def warn(message: str, category: type[Warning] = InferenceWarning) -> None:
 
 
 def is_number(value: Any) -> bool:
-    """Tell a real number that can be squared, and multiplied by a count, with no overflow."""
+    """Return whether this is a real number that is small enough to square with no overflow."""
     number: Any = value.item() if isinstance(value, np.generic) else value
     real = isinstance(value, Real) and not isinstance(value, np.timedelta64)
     return real and abs(number) < _LARGEST
 
 
 def is_storable(name: Any) -> bool:
-    """Tell an id or a label that every table and database can hold."""
+    """Return whether every table and database can store this id or label."""
     if isinstance(name, str):
         return name.isprintable() or not _BROKEN_TEXT.search(name)
     if isinstance(name, tuple | frozenset):
@@ -164,7 +164,7 @@ def require_count(name: str, value: Any, least: int = 1, most: float = 2**63 - 1
 
 
 def require_size(name: str, value: Any, least: int = 1) -> None:
-    """Check the number of some things that must all fit in memory."""
+    """Check a count of things that must all fit in memory."""
     require_count(name, value, least, MOST_AT_ONCE)
 
 

@@ -24,7 +24,7 @@ __all__ = ["assignment", "shortest_path", "top_k"]
 
 type Oracle = Callable[[pd.Series], Sequence[Label]]
 
-# The outcomes after which a positive total shows that they are not negated costs.
+# With no model, a positive total after this many outcomes shows that the costs were not negated.
 _ENOUGH = 20
 
 
@@ -78,7 +78,7 @@ class _ShortestPath:
     directed: bool
 
     def _check(self, situation: "Situation") -> None:
-        """Refuse costs that are taken for rewards: all would count as 0, and any path would do."""
+        """Refuse costs that were given as rewards. All would count as 0, so any path would win."""
         if situation.has_posterior:
             if situation.sign > 0:
                 raise ValueError("shortest_path needs costs: give RewardModel minimize=True")
@@ -98,7 +98,8 @@ class _ShortestPath:
             if node not in nodes:
                 raise ValueError(f"no arm on offer touches the node {node!r}")
         edges = costs[list(cheapest.values())], tuple(np.array(list(cheapest), np.int32).T)
-        start, at, path = nodes[self.source], nodes[self.target], []
+        start, at = nodes[self.source], nodes[self.target]
+        path = []
         graph = csr_array(edges, (len(nodes), len(nodes)))
         previous = dijkstra(graph, indices=start, return_predecessors=True)[1].tolist()
         while at != start:
@@ -126,7 +127,8 @@ def assignment() -> Oracle:
 
 
 def _assign(scores: pd.Series) -> list[Label]:
-    labels, sides = _pairs(scores, "(worker, task)"), (dict[Label, int](), dict[Label, int]())
+    labels = _pairs(scores, "(worker, task)")
+    sides = dict[Label, int](), dict[Label, int]()
     rows, columns = ([s.setdefault(a[i], len(s)) for a in labels] for i, s in enumerate(sides))
     positions = np.full((len(sides[0]), len(sides[1])), -1)
     positions[rows, columns] = range(len(labels))
@@ -139,7 +141,8 @@ def _assign(scores: pd.Series) -> list[Label]:
 
 
 def _pairs(scores: pd.Series, form: str) -> list[Any]:
-    for label in (labels := scores.index.tolist()):
+    labels = scores.index.tolist()
+    for label in labels:
         if not (isinstance(label, tuple) and len(label) == 2):
             raise ValueError(f"this oracle needs arms that are labelled {form}, not {label!r}")
     return labels

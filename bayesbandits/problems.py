@@ -1,4 +1,7 @@
-"""Environments for the other bandit problems. `simulate` measures each by its own regret."""
+"""Environments for problems such as best-arm identification, duels and restless arms.
+
+`simulate` measures each problem by its own definition of regret.
+"""
 
 from collections.abc import Callable
 from copy import copy
@@ -64,7 +67,7 @@ def sets(
     oracle: Callable[[Any], Any],
     value: Callable[[Any], Any] | None = None,
 ) -> Environment:
-    """Play a set in each round, against the set that the oracle chooses from the true means.
+    """Play a set of arms in each round. Regret is against the oracle's set for the true means.
 
     Parameters
     ----------
@@ -87,7 +90,7 @@ def sets(
 
 
 def discounted(environment: Environment, discount: float) -> Environment:
-    """Weigh round t's regret by discount^(t - 1). Less of it is more discounted reward.
+    """Weigh round t's regret by discount^(t - 1), as a player who discounts rewards would.
 
     Parameters
     ----------
@@ -127,8 +130,8 @@ def adversarial(rewards: Any) -> Environment:
 def duelling(preferences: Any) -> Environment:
     """Stage duels. The arms are all the ordered pairs, an item with itself included.
 
-    An item's Copeland score is the share of the others that it beats. A duel's regret is the
-    highest score less the mean of its two.
+    An item's Copeland score is the share of the other items that it beats. A duel's regret is the
+    highest score minus the mean score of the duel's two items.
 
     Parameters
     ----------
@@ -203,8 +206,12 @@ def rotting(means: Any, noise_sd: float = 1.0) -> Environment:
     """
     arms, table = worlds.read_by_arm(means, "means")
     require_range("noise_sd", noise_sd, 0)
-    if (rises := np.argwhere(np.diff(table, axis=0) > 0)).size:
-        raise ValueError(f"the mean of arm {arms[rises[0, 1]]!r} rises at pull {rises[0, 0] + 2}")
+    rises = np.argwhere(np.diff(table, axis=0) > 0)
+    if rises.size:
+        raise ValueError(
+            f"the mean of arm {arms[rises[0, 1]]!r} rises at pull {rises[0, 0] + 2}; a rotting "
+            "arm's mean must never rise"
+        )
     start = worlds.steady(table[0], lambda rng, n: rng.normal(0, noise_sd, (n, len(arms))))
     return _playing(Environment(arms, start), Game(partial(games.Rotting, means=table)))
 
@@ -218,7 +225,7 @@ def firing(chances: Any, threshold: int, budgets: Any) -> Environment:
     Parameters
     ----------
     chances : frozen SciPy distribution
-        The law of an item's chance of success in one trial.
+        The distribution of an item's chance of success in one trial.
     threshold : int
         The successes at which an item fires.
     budgets : list of int
@@ -233,7 +240,8 @@ def firing(chances: Any, threshold: int, budgets: Any) -> Environment:
     if not is_law(chances) or not 0 <= chances.support()[0] <= chances.support()[1] <= 1:
         raise ValueError("chances must be a frozen SciPy distribution on [0, 1], such as a beta")
     require_count("threshold", threshold)
-    for budget in (labels := read_arm_labels(budgets)):
+    labels = read_arm_labels(budgets)
+    for budget in labels:
         require_size("a budget", budget)
     start = worlds.firing_items(chances, threshold, np.array(labels))
     return _playing(Environment(labels, start), Game(measure="Fires lost"))
@@ -243,7 +251,10 @@ def _playing(environment: Any, game: Game) -> Environment:
     if not isinstance(environment, Environment):
         raise ValueError(f"environment must be an Environment, not {type(environment).__name__}")
     if environment._game is not None:
-        raise ValueError("this environment already has a regret of its own")
+        raise ValueError(
+            "this environment already has a regret of its own. Pass one that does not come from "
+            "bb.problems."
+        )
     if environment._has_lags:
         raise ValueError("an environment with lags= plays one arm a period, with the usual regret")
     environment = copy(environment)

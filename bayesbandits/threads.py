@@ -1,7 +1,8 @@
 """The locks of the whole process, and the one handler that makes a fork safe.
 
-A thread takes locks in this order: a bandit's `fit`, its `selection`, `globals_lock`,
-`pytensor_lock`. A journal's connection is used only under its bandit's `selection`.
+To avoid deadlock, a thread takes locks in this order: a bandit's `fit` lock, its `selection` lock,
+`globals_lock`, `pytensor_lock`. A journal's connection is used only under its bandit's `selection`
+lock.
 """
 
 import os
@@ -10,8 +11,9 @@ from typing import Any, Protocol
 from weakref import WeakSet
 
 # PyMC, PyTensor, Numba and ArviZ swap the process's warning filters and their own settings as they
-# work, and two threads that overlap would leave the wrong ones in place. Hold this to call them.
-# Hold it too for a slow import during a fit, which a forked child could never finish.
+# work, and two overlapping threads would leave the wrong ones in place. Hold this lock to call
+# those libraries. Also hold it for a slow import during a fit, because a forked child could never
+# finish that import.
 globals_lock = RLock()
 # PyTensor's functions keep their working values in shared storage, and an op that holds an inner
 # graph shares one function among all its users. So one thread runs them at a time.
@@ -34,7 +36,7 @@ class Closable(Protocol):
 _bandits: WeakSet[Shared] = WeakSet()
 _connections: WeakSet[Closable] = WeakSet()
 _registering = RLock()
-_held: list[Any] = []  # by the thread that is forking
+_held: list[Any] = []  # the locks that the forking thread holds
 
 
 def guard_across_forks(shared: Shared) -> None:
@@ -50,11 +52,14 @@ def close_before_forks(connection: Closable) -> None:
 def _before_fork() -> None:
     """Wait until no thread is halfway through a change, a query or a compilation.
 
-    A user's policy or oracle may call one bandit from within another, in any order. So a fork that
-    finds a lock busy for long lets go of the others, and waits for that one with nothing held.
+    A user's policy or oracle may call one bandit from within another, in any order. So if a lock
+    stays busy, the forking thread releases all the others, and waits for the busy lock first.
     """
     first, patience = _registering, _FIRST_PATIENCE
-    while (busy := _take_all(first, patience)) is not None:
+    while True:
+        busy = _take_all(first, patience)
+        if busy is None:
+            break
         first, patience = busy, 2 * patience
     for shared in list(_bandits):
         shared.before_fork()
