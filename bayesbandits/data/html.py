@@ -11,7 +11,7 @@ _FACT_STYLE = 'style="text-align: left; vertical-align: top; white-space: pre-wr
 
 def text_table(rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> str:
     """Return a table of text, in which the first cell of each row is the row's heading."""
-    table = pd.DataFrame(list(rows), dtype=object).set_index(0).rename_axis(None)
+    table = pd.DataFrame(map(list, rows), dtype=object).set_index(0).rename_axis(None)
     if header:
         table.columns = pd.Index(header[1:], name=header[0])
     # Without a formatter, pandas would show a line break as a backslash and an "n".
