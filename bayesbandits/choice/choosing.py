@@ -66,10 +66,12 @@ def choose_all(
     pending, waiting = statistics.pending.copy(), statistics.waiting
     agent.broken += 1
     try:
+        statistics.before_batch = pending
         for situation in situations:
             choices.append(choice := choose(situation))
             agent.wait(choice[0].labels[choice[1]], 1)
     finally:
+        statistics.before_batch = None
         statistics.pending[:], statistics.waiting = 0, waiting
         statistics.pending[: len(pending)] = pending
         agent.broken -= 1

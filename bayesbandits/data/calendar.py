@@ -17,6 +17,7 @@ type Step = int | str
 
 # A label may lie at most this many steps past the newest. A later label is probably a mistake.
 LONGEST_GAP = 5000
+_MONTHS = " months"  # pandas has no frequency for the same day of each month
 
 
 def step_of(labels: Sequence[Any]) -> Step | None:
@@ -28,6 +29,8 @@ def step_of(labels: Sequence[Any]) -> Step | None:
         return 1 if isinstance(first, Real) else "1D"
     if not rest[0] > first:
         return None
+    if isinstance(first, date) and [label.weekday() for label in labels] == [0, 1, 2, 3, 4]:
+        return None  # these could be days or business days
     steps = [int(rest[0] - first)] if isinstance(first, Real) else _frequencies(first, rest[0])
     pairs = list(pairwise(labels))
     return next((s for s in steps if all(labels_after(a, b, s) == [b] for a, b in pairs)), None)
@@ -42,6 +45,8 @@ def _frequencies(first: date, second: date) -> list[Any]:
         found.append(f"{months}MS")
     if gap.days >= 28 and start.is_month_end:
         found.append(f"{months}ME")
+    if gap.days >= 28 and start.day == end.day <= 28:
+        found.append(f"{months}{_MONTHS}")
     fixed = f"{gap.total_seconds():.0f}s" if gap.seconds else f"{gap.days}D"
     return [*found, fixed, "B"]  # "B" is for business days
 
@@ -70,10 +75,16 @@ def labels_after(newest: Any, last: Any, step: Step) -> list[Label]:
         is_reached = (last - newest) % step == 0 and last - newest <= LONGEST_GAP * step
         return list(range(newest + step, last + step, step)) if is_reached else []
     labels: list[Any] = []
-    moment, offset = pd.Timestamp(newest), to_offset(step)
-    # A day is a day on the wall clock, even when the clocks change.
-    offset = pd.DateOffset(days=offset.n) if offset.rule_code == "D" else offset
+    moment, offset = pd.Timestamp(newest), _offset(step)
     while (labels[-1] if labels else newest) < last and len(labels) < LONGEST_GAP:
         moment += offset
         labels.append(as_time(moment, newest))
     return labels if labels and labels[-1] == last else []
+
+
+def _offset(step: str) -> Any:
+    if step.endswith(_MONTHS):
+        return pd.DateOffset(months=int(step.removesuffix(_MONTHS)))
+    offset = to_offset(step)
+    # A day is a day on the wall clock, even when the clocks change.
+    return pd.DateOffset(days=offset.n) if offset.rule_code == "D" else offset

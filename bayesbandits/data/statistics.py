@@ -29,6 +29,7 @@ class ArmStatistics(Stateful):
         self.pulls, self.pending, self.means, self._squares = np.zeros((4, len(labels)))
         self.low, self.high = inf, -inf  # the extreme scores, which are never forgotten
         self.seen = self.waiting = 0.0
+        self.before_batch: Array | None = None  # what was pending, while a batch is being chosen
 
     def code(self, label: Label) -> int:
         code = self._codes.setdefault(label, len(self._codes))

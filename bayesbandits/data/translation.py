@@ -52,6 +52,7 @@ def translate(history: History, arms: Arms, model: Model) -> History:
             arrival={name: v for name, v in arrival.items() if name in schema.outcomes},
         )
         _recode_labels(rows, fields, model)
+        _recode_gaps(rows, fields, model)
         _set_arm_inputs(rows, fields, arms, model)
         require_periods(rows, schema.lagged, range(rows.start + 1, len(history) + 1))
         _check(continued(rows, new.latest()), model)
@@ -92,6 +93,15 @@ def _recode_labels(rows: Rows, fields: dict[str, Field], model: Model) -> None:
                     f"the history does not tell apart the labels of {name!r} as the model does"
                 )
             rows.columns[name] = _recoded(rows.columns[name], fields[name], field)
+
+
+def _recode_gaps(rows: Rows, fields: dict[str, Field], model: Model) -> None:
+    """A missing number stays missing. A model that allows no gap then refuses the row."""
+    for name, field in model.schema.fields.items():
+        old = fields.get(name)
+        if old is not None and old.gap is not None and not old.labelled:
+            gap = np.nan if field.gap is None else field.gap
+            rows.columns[name] = np.where(rows.columns[name] == old.gap, gap, rows.columns[name])
 
 
 def _set_arm_inputs(rows: Rows, fields: dict[str, Field], old: Arms, model: Model) -> None:

@@ -120,15 +120,20 @@ class RewardModel:
         self._sign = sign_of(minimize)
 
     @classmethod
-    def _named(cls, pymc_model: pm.Model, arms: Any, naming: Naming) -> "RewardModel":
+    def _named(
+        cls, pymc_model: pm.Model, arms: Any, naming: Naming, minimize: bool
+    ) -> "RewardModel":
         """Read a model of the library's own, whose inputs take labels or missing values."""
         new = object.__new__(cls)
-        new._model, new._sign = PyMCModel.read(pymc_model, None, arms, [], naming), 1
+        new._sign = sign_of(minimize)
+        new._model = PyMCModel.read(pymc_model, None, arms, [], naming)
         return new
 
     @property
     def pymc_model(self) -> pm.Model:
         """A copy of the PyMC model, to print, draw, sample or extend.
+
+        The copy is plain PyMC, so an input that takes labels here holds their positions there.
 
         Examples
         --------
@@ -201,7 +206,9 @@ class RewardModel:
         }
         indices = self._model.open_inputs
         if indices:
-            lines["open"] = [field.name for field in indices]
+            lines["open"] = [
+                f"{f.name} (in steps of {f.step})" if f.step else f.name for f in indices
+            ]
         if graph.earlier:
             lines["lags"] = [f"{f.shape[0]} of {f.earlier_of}" for f in graph.earlier.values()]
         return {key: ", ".join(items) or "none" for key, items in lines.items()}

@@ -29,7 +29,9 @@ _MOST_LANDMARKS, _FEWEST_LANDMARKS, _LANDMARKS_FOR_TEN_ARMS = 200, 32, 110
 _MOST_COLUMNS = 1000
 
 
-def tabular_model(arms: int | Iterable[Label], contexts: Any) -> RewardModel:
+def tabular_model(
+    arms: int | Iterable[Label], contexts: Any, *, minimize: bool = False
+) -> RewardModel:
     """Build a model in which each arm's reward is a smooth function of a table's columns.
 
     It needs no tuning, and the columns and the reward may be in any units. Each function is a sum
@@ -44,6 +46,8 @@ def tabular_model(arms: int | Iterable[Label], contexts: Any) -> RewardModel:
     contexts : DataFrame
         Typical contexts, with no outcomes. A few hundred rows are enough. Columns of text, and of
         pandas' "category" type, are categories. The others are numbers.
+    minimize : bool, default False
+        Seek the lowest outcome, such as a cost.
 
     Returns
     -------
@@ -103,7 +107,7 @@ def tabular_model(arms: int | Iterable[Label], contexts: Any) -> RewardModel:
         mean += sum(0 * data[name] for name in data if name not in numbers | levels)
         pm.Normal(OUTCOME, mean, noise, observed=[0.0])
     gaps = {name: levels[name][_NO_LABEL] if name in levels else MISSING for name in values}
-    return RewardModel._named(model, indexed_arms(model), Naming(levels, gaps=gaps))
+    return RewardModel._named(model, indexed_arms(model), Naming(levels, gaps=gaps), minimize)
 
 
 def _read(contexts: Any) -> pd.DataFrame:

@@ -56,7 +56,8 @@ def read_steps(declared: ModelGraph, padded: Program, members: Members) -> dict[
             raise ModelError(
                 f"the model takes {dim!r} in order, so it is a dimension of time, and its coords "
                 f"must be whole numbers or dates that rise in even steps, not "
-                f"{listing(members[dim])}. Use range() or pd.date_range(), which leave no gaps."
+                f"{listing(members[dim])}. Use range() or pd.date_range(), which leave no gaps. "
+                "Monday to Friday could be days or business days, so declare one more day."
             )
         steps[dim] = step
     return steps

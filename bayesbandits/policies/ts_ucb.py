@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,7 @@ class TSUCB(ScoringPolicy):
     Notes
     -----
     Pending decisions narrow an arm's sd as if they were pulls, so a batch spreads over the arms.
+    Where the posterior already allows for silence, only the decisions of one call do so.
     Many arms have a chance of exactly 0, so give the bandit a `floor` if its log is meant for
     off-policy evaluation.
 
@@ -81,7 +83,7 @@ class TSUCB(ScoringPolicy):
         if targets.item(0) != targets.item(0) or repeats > 1:
             situation._scores(rewards, np.ones(size))  # names an arm whose reward is NaN
         if situation.total_pending:
-            sds = sds * _narrowing(situation.pulls, situation.pending)
+            sds = sds * _narrowing(*_counts(situation))
         return means if sign > 0 else -means, sds + _LEAST_SD, targets
 
     def _scores(self, situation: Situation, rng: np.random.Generator, repeats: int) -> Array:
@@ -115,6 +117,20 @@ class TSUCB(ScoringPolicy):
         return bounds
 
 
+def _counts(situation: Situation) -> tuple[Array, Array]:
+    """Return the pulls that the posterior holds, and the decisions that it has yet to learn.
+
+    Under an `Expiry` or a `Delay` it has learned from the silence of earlier decisions already.
+    """
+    agent: Any = situation._agent
+    if agent.censored is None:
+        return situation.pulls, situation.pending
+    tally = agent.tally
+    earlier = tally.pending if tally.before_batch is None else tally.before_batch
+    earlier = np.pad(earlier, (0, len(tally.pending) - len(earlier)))[situation._codes]
+    return situation.pulls + earlier, situation.pending - earlier
+
+
 def _narrowing(pulls: Array | float, pending: Array) -> Array:
     return np.sqrt((pulls + _PRIOR_PULLS) / (pulls + _PRIOR_PULLS + pending))
 
@@ -126,7 +142,9 @@ def _moments(
     agent = situation._agent
     draws = posterior.few_draws(agent.posterior, rng)
     reads, fields = agent.model.schema.reward_reads, agent.model.schema.inputs
-    waiting = [row for row in agent.pending_rows if row.keys() >= set(reads)]
+    pulls, pending = (own.sum() for own in _counts(situation))
+    newest = agent.pending_rows[-round(pending) :] if round(pending) else ()
+    waiting = [row for row in newest if row.keys() >= set(reads)]
 
     def deviations(columns: Columns, n: int) -> tuple[Array, Array, Array]:
         scores = agent.sign * draws.values(columns, n)
@@ -142,10 +160,10 @@ def _moments(
     def moments(columns: Columns, n: int) -> tuple[Array, Array]:
         means, sds, own = deviations(columns, n)
         if waiting:  # a pending point counts by its squared correlation with each row's reward
-            pending = ((at_pending @ own / sds) ** 2).mean(0) * len(waiting)
-            return means, sds * _narrowing(situation.total_pulls, pending)
+            nearby = ((at_pending @ own / sds) ** 2).mean(0) * len(waiting)
+            return means, sds * _narrowing(pulls, nearby)
         if situation._arms.region:
             return means, sds
-        return means, sds * np.resize(_narrowing(situation.pulls, situation.pending), n)
+        return means, sds * np.resize(_narrowing(*_counts(situation)), n)
 
     return moments

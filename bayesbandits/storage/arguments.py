@@ -38,10 +38,12 @@ def read_arguments(written: dict[str, Any], setting: str = "policy") -> Any:
             f"the file. Pass it again: Bandit.load(path, model, {setting}=...)."
         )
     if "items" in written:
-        return tuple(map(read_arguments, written["items"]))
+        return tuple(read_arguments(item, setting) for item in written["items"])
     if "value" in written:
         return written["value"]
     kind = getattr(bayesbandits, written["class"], None)
     if not _is_public_dataclass(kind):
         raise ValueError(f"the file needs {written['class']!r}. Upgrade bayesbandits.")
-    return kind(**{name: read_arguments(part) for name, part in written["arguments"].items()})  # type: ignore[misc]
+    return kind(
+        **{name: read_arguments(part, setting) for name, part in written["arguments"].items()}
+    )  # type: ignore[misc]

@@ -210,3 +210,20 @@ def test_an_estimated_noise_follows_forgetting_and_bulk_rows():
         for value in y:
             bandit.update(bandit.select(), value)
     assert bandit._loop.updater.agent.tally.noise_sds()[0] == pytest.approx(y.std(ddof=1), rel=0.05)
+
+
+def test_a_changed_model_must_be_given_its_priors():
+    with bb.gaussian_model(2) as extended:
+        pm.Bernoulli("complaint", pm.Beta("risk", 1, 1), observed=[0])
+        pm.Deterministic("mean", extended["mu"][extended["arm_index"]])
+    fixed = bb.RewardModel(pm.do(bb.gaussian_model(2), {"variance": 400.0}), {"arm_index": [0, 1]})
+    for changed in bb.RewardModel(extended, {"arm_index": [0, 1]}, "mean"), fixed:
+        with pytest.raises(bb.ModelError, match="Give the builder a value"):
+            bb.Bandit(changed)
+
+
+def test_a_given_prior_sd_holds_while_the_noise_changes():
+    bandit, rng = bb.Bandit(model("gaussian", prior_mean=100, prior_sd=5)), np.random.default_rng(0)
+    for y in rng.normal(100, np.repeat([1, 4], [64, 60])):
+        bandit.learn({"arm": [0], "reward": [y]})
+    assert bandit.summary().loc[2, "sd"] == pytest.approx(5, rel=0.1)

@@ -13,7 +13,7 @@ import bayesbandits as bb
 from bayesbandits.errors import Unsuitable
 from bayesbandits.model.closed_forms import latent
 from bayesbandits.model.closed_forms.glm import glm_form
-from bayesbandits.model.closed_forms.latent import LatentForm
+from bayesbandits.model.closed_forms.latent import GroupedForm
 from bayesbandits.model.closed_forms.linearity import Kind, degree, is_affine, kind_of
 from bayesbandits.model.closed_forms.links import NormalLink
 from tests.support import assert_moments, draws_of, index, quadrature
@@ -100,7 +100,7 @@ def cases(**named):
 )
 def test_a_hyperparameter_that_does_more_than_scale_is_declined(write):
     with pytest.raises(Unsuitable, match="do more than scale"):
-        LatentForm(read(write))
+        GroupedForm(read(write))
 
 
 @pytest.mark.sweep("learned_cap", "soft_cap", "rare_floor")
@@ -119,7 +119,7 @@ def test_a_hyperparameter_that_does_more_than_scale_is_declined(write):
 )
 def test_a_link_with_a_cap_or_a_floor_is_declined(write):
     with pytest.raises(Unsuitable, match="likelihood of 'y' is not known to be"):
-        LatentForm(read(write))
+        GroupedForm(read(write))
 
 
 @cases(
@@ -140,10 +140,10 @@ def wild_rows(program, rng, n=200):
 def assert_split_holds(program):
     """Compare with the model's own mean and sd, at rows and hyperparameters that were not tried."""
     with patch.object(latent, "_SMALL_GROUP", 0):  # so that all the weights are shared
-        form, rng = LatentForm(program), np.random.default_rng(0)
+        form, rng = GroupedForm(program), np.random.default_rng(0)
     columns, link = wild_rows(program, rng), form.links["y"]
     hyper = form.space.theta(form._draw_prior(10, rng))
-    slopes = form.slopes("y", columns, 200)
+    slopes = form.design("y", columns, 200)[0]
     for prior in map(form.prior(hyper).take, range(10)):
         z = rng.standard_normal(form.size)
         mean, sd = program.likelihoods["y"].params.one(
@@ -200,7 +200,7 @@ def test_a_noise_that_is_no_multiple_keeps_the_models_own_logp(write):
     gamma=lambda p: amount(pt.exp(p.eta), p.sd),
 )
 def test_ordinary_links_are_recognised(write):
-    assert LatentForm(read(write)).size == 4
+    assert GroupedForm(read(write)).size == 4
 
 
 def test_a_rare_feature_that_links_groups_is_seen():
@@ -208,7 +208,7 @@ def test_a_rare_feature_that_links_groups_is_seen():
         w = pm.Normal("w", 0, pm.HalfNormal("spread"), shape=400)
         normal(w[index("g")] + w[index("other")] * (pm.Data("x", [0.0]) > 100))
     with pytest.raises(Unsuitable, match="do not belong to one group"):
-        LatentForm(bb.RewardModel(model, {"g": range(400)})._model)
+        GroupedForm(bb.RewardModel(model, {"g": range(400)})._model)
 
 
 def test_a_learned_threshold_matches_quadrature():

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from scipy import stats
 
@@ -125,6 +126,7 @@ def test_gaps_and_new_labels_through_a_file_and_a_journal(tmp_path):
     assert len(bandit.history()) == 2
 
 
+@pytest.mark.slow
 def test_it_can_be_inspected_and_copied():
     table = visitors(30)[["age", "member"]]
     copied = bb.tabular_model(2, table).pymc_model
@@ -150,3 +152,15 @@ def test_it_can_be_inspected_and_copied():
 def test_a_table_that_cannot_serve(table, message):
     with pytest.raises(ValueError, match=message):
         bb.tabular_model(2, pd.DataFrame(table))
+
+
+def test_a_cost_and_a_later_model_that_allows_no_gap():
+    table = pd.DataFrame({"age": [20, 40, None, 60] * 5})
+    bandit = bb.Bandit(bb.tabular_model(2, table, minimize=True), seed=0)
+    bandit.learn(table.assign(arm=[0] * 10 + [1] * 10, reward=[9.0] * 10 + [1.0] * 10))
+    assert bandit.select({"age": 30}).arm == 1
+    with pm.Model() as line:
+        slope = pm.Normal("slope", shape=2)[pm.Data("arm_index", [0])]
+        pm.Normal("reward", slope * pm.Data("age", [0.0]), observed=[0.0])
+    with pytest.raises(ValueError, match="'age', which the history lacks for round 3"):
+        bandit.set_model(bb.RewardModel(line, {"arm_index": [0, 1]}))

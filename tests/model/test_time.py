@@ -150,6 +150,7 @@ def walk():
     ("days", "later", "position", "between"),
     [
         ([100, 107], 128, 4, 110),
+        (pd.to_datetime(["2025-07-15", "2025-08-15"]), "2025-10-15", 3, "2025-10-16"),
         (
             pd.date_range("2025-03-03", periods=3),
             np.datetime64("2025-03-09"),
@@ -212,7 +213,9 @@ def test_any_other_process_is_refused_with_the_remedy(process):
         declare(process)
 
 
-@pytest.mark.parametrize("days", [["Mon", "Tue"], [0, 1, 5], [2, 1, 0]])
+@pytest.mark.parametrize(
+    "days", [["Mon", "Tue"], [0, 1, 5], [2, 1, 0], pd.bdate_range("2025-03-03", periods=5)]
+)
 def test_days_must_rise_evenly(days):
     with pytest.raises(bb.ModelError, match="even steps"):
         declare(walk, days)

@@ -105,3 +105,14 @@ def test_a_set_and_a_saved_bandit(tmp_path):
     model = bb.RewardModel(bb.bernoulli_model(4), {"arm_index": range(4)})
     again = bb.Bandit.load(tmp_path / "bandit", model)
     assert [d.arm for d in again.select_many(20)] == [d.arm for d in bandit.select_many(20)]
+
+
+def test_silence_that_the_posterior_holds_does_not_narrow_again():
+    bandit = bb.Bandit(bb.bernoulli_model(2), bb.TSUCB(), delay=bb.Delay(rounds=2), seed=0)
+    for arm, period, rounds in (0, 40, 40), (1, 12, 360):
+        for t in range(rounds):
+            decision = bandit.select(available=[arm])
+            if t % period == 0:
+                bandit.update(decision, 1)
+    wanted = rule(np.array([1, 30]), np.array([39, 330]))
+    assert bandit.probabilities().to_numpy() == pytest.approx(wanted, abs=0.12)

@@ -78,7 +78,7 @@ def _beyond_the_draws(logs: Array, divergences: Array) -> Array:
     If a likelihood is Normal, its fall across those draws tells how much narrower it is.
     """
     fall = -np.partition(logs, -_NEIGHBOURS)[:, -_NEIGHBOURS].clip(-_SHARPEST)
-    found = np.log(logs.shape[1] / _NEIGHBOURS) + np.log(4 * fall / (np.pi * np.e)) / 2
+    found = np.log(logs.shape[1] / _NEIGHBOURS) + np.log(4 * fall / (np.pi * np.exp(1))) / 2
     return np.where(fall > _SHARP, found, divergences)
 
 

@@ -28,6 +28,8 @@ from bayesbandits.model.program import Program
 _MOST_BETWEEN_ESTIMATES = 100
 # A row is far out if its squared size is this many times the usual one, and twice the record.
 _FAR = 25.0
+# A prior sd that was given follows the variance until the next estimate, so that comes sooner.
+_SOONER = 0.05
 
 
 def with_learned_units(program: Program, rng: np.random.Generator, build: Build) -> BaseEngine:
@@ -140,7 +142,7 @@ class UnitsEngine(ModelEngine):
         new._evidence = new._evidence.extended([])
         (rows,) = new._evidence.batches()
         units = estimate(self._form, rows)
-        if self._seen and units.is_close_to(self._units):
+        if self._seen and units.is_close_to(self._units, self._form.holds_prior_sd):
             new._inner = self._inner.fit([standard])
         else:
             new._units, new._far, new._rng = units, _FAR, jumped(self._rng)
@@ -151,7 +153,8 @@ class UnitsEngine(ModelEngine):
             new._usual = float(np.average(np.vecdot(x, x), weights=rows.weights)) or 1.0
         record = new._largest_size(new._converted(added))
         new._far = max(new._far, 2 * record if record < inf else 0)
-        new._due = new._seen + max(rows.weights.sum(), min(new._seen, _MOST_BETWEEN_ESTIMATES))
+        wait = max(rows.weights.sum(), min(new._seen, _MOST_BETWEEN_ESTIMATES))
+        new._due = new._seen + wait * (_SOONER if self._form.holds_prior_sd else 1)
         return new
 
     # Drawing

@@ -17,7 +17,7 @@ _WIDTH = 2.0
 # The prior sd of an intercept in log odds, and the most that all the other features add to it.
 _LOG_ODDS_SD = 2.5
 # New units are worth a refit once they differ by these factors.
-_REWARD_TOLERANCE, _FEATURE_TOLERANCE = 1.15, 1.5
+_STRICT_TOLERANCE, _REWARD_TOLERANCE, _FEATURE_TOLERANCE = 1.04, 1.15, 1.5
 # The noise sd is sought among these shares of the rewards' spread.
 _NOISE_SHARES = 2.0 ** -np.arange(0, 20, 0.125)
 _ARMS_FOR_THE_NOISE = 200
@@ -61,13 +61,16 @@ class Units:
         weights[..., self.anchor] += self.zeros - self.unit * (standard @ self.shifts)
         return weights
 
-    def is_close_to(self, other: "Units") -> bool:
+    def is_close_to(self, other: "Units", strictly: bool) -> bool:
         if self.anchor != other.anchor or (self.spread > 0) != (other.spread > 0):
             return False
         ratios = self.gains / other.gains
         common = np.median(ratios)
         return bool(
-            _within([self.unit / other.unit, common], _REWARD_TOLERANCE)
+            _within(
+                [self.unit / other.unit, common],
+                _STRICT_TOLERANCE if strictly else _REWARD_TOLERANCE,
+            )
             and _within(ratios / common, _FEATURE_TOLERANCE)
             and abs(self.zeros - other.zeros).max() <= self.unit * self.gains[self.anchor] / 8
             and abs(self.shifts - other.shifts * ratios).max() <= self.gains[self.anchor] / 2

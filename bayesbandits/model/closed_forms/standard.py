@@ -12,7 +12,7 @@ import pymc as pm
 
 from bayesbandits.data.model import ARM, OUTCOME
 from bayesbandits.data.types import Array
-from bayesbandits.errors import Unsuitable
+from bayesbandits.errors import ModelError, Unsuitable, listing
 from bayesbandits.model.closed_forms.exactness import confirm, probe_draws
 from bayesbandits.model.expressions import lift_shapes, without_checks
 from bayesbandits.model.open_dims import Naming
@@ -44,12 +44,37 @@ class StandardForm:
     noise_sd: float | None  # None if the variance is a parameter
     is_plain: bool  # whether the arms and the reward are still those of the builder
 
+    @property
+    def holds_prior_sd(self) -> bool:
+        """Whether a given prior sd must be kept up beside a learned variance, which scales it."""
+        return "noise_sd" in self.learned and "prior_sd" not in self.learned
+
 
 def standard_form(program: Program) -> StandardForm:
+    """Refuse a builder's model that has been changed, as its priors are only placeholders."""
+    if not program.learned_settings:
+        raise Unsuitable("no setting is left to be learned")
+    try:
+        return _form(program)
+    except Unsuitable:
+        if "scales" in program.learned_settings:
+            raise ModelError(
+                "the scales of tabular_model() are learned only by the gaussian engine, and only "
+                "while its parameters and its outcome are unchanged. Use it as it is, with a "
+                "policy that reads the posterior, or write a model with priors of your own."
+            ) from None
+        raise ModelError(
+            f"the builder's model has been changed, so {listing(program.learned_settings)} can no "
+            "longer be learned from the rows. Give the builder a value for each."
+        ) from None
+
+
+def _form(program: Program) -> StandardForm:
     graph = program.graph
     names = tuple(parameter.name for parameter in graph.parameters)
-    if not program.learned_settings or graph.potentials or list(graph.outcomes) != [OUTCOME]:
-        raise Unsuitable("no setting is left to be learned")
+    has_lost_noise = "noise_sd" in program.learned_settings and "variance" not in names
+    if has_lost_noise or graph.potentials or list(graph.outcomes) != [OUTCOME]:
+        raise Unsuitable("the builder's model has been changed")
     outcome, weights = graph.outcomes[OUTCOME], graph.parameters[-1]
     has_features = weights.name == "weights"
     reads = {ARM, "x"} if has_features else {ARM}
