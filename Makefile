@@ -2,7 +2,7 @@ PYTHON ?= $(shell for python in python3 python3.12 python3.13 python3.14 python;
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null \
 	&& echo $$python && break; done)
 BIN := .venv/bin
-SLOW ?= slow
+TESTS ?= not slow
 # For two or more processes at once: one BLAS thread each, and no handing freed memory back.
 SIDE_BY_SIDE := OPENBLAS_NUM_THREADS=1 MALLOC_TOP_PAD_=268435456 MALLOC_MMAP_THRESHOLD_=33554432
 
@@ -12,10 +12,10 @@ demo: .venv/installed
 	$(BIN)/bayesbandits demo
 
 test: .venv/installed-dev
-	$(SIDE_BY_SIDE) $(BIN)/python -m pytest -q -n auto -m "not slow"
+	$(SIDE_BY_SIDE) $(BIN)/python -m pytest -q -n auto --dist worksteal -m "$(TESTS)"
 
 test-slow: .venv/installed-dev
-	$(SIDE_BY_SIDE) $(BIN)/python -m pytest -q -n auto --dist worksteal -m "$(SLOW)"
+	$(SIDE_BY_SIDE) $(BIN)/python -m pytest -q -n auto --dist worksteal -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
