@@ -23,7 +23,7 @@ _DRAWS_FOR_A_RATE, _DRAWS_FOR_A_ROW = 500, 32
 _ROWS_FOR_RATES, _ROWS_AT_ONCE = 512, 4096
 # An arm's failures are shared among its contexts by their chances, which the fit then changes. So
 # it is repeated until those shares move by less than this many standard errors.
-_SETTLED, _MOST_FITS = 0.3, 6
+_CONVERGED, _MOST_FITS = 0.3, 6
 _NEGLIGIBLE, _NEWEST = 1e-6, 1000
 
 
@@ -47,8 +47,10 @@ def weights_for_amounts(decisions: Decisions, settled: Array, laws: Laws) -> Arr
     evidence, came = WaitEvidence(laws, decisions), decisions.succeeded
     a, b = (0.5 + np.bincount(arms, weights * (settled & own), count) for own in (came, ~came))
     each, failures, rates, cdf = _matching(evidence, a, b)
-    quiet, found = decisions.young & ~came, weights * each[arms] * (decisions.young & came)
-    arrived, arms = cdf[arms[quiet], evidence.quiet_edges].clip(1e-9, 1), arms[quiet]
+    quiet = decisions.young & ~came
+    found = weights * each[arms] * (decisions.young & came)
+    arms = arms[quiet]
+    arrived = cdf[arms, evidence.quiet_edges].clip(1e-9, 1)
     shares = weights[quiet] * arrived / (1 - rates[arms] * arrived).clip(1e-9)
     found[quiet] = shares * (failures / np.bincount(arms, shares, count).clip(1e-100))[arms]
     return found
@@ -92,7 +94,8 @@ class CensoredRows:
         """Return each arm's mean chance over an even spread of its young rows, by draw and arm."""
         sizes = np.bincount(self._arms, minlength=self._count)
         rates = np.full((len(draws.weights), self._count), 0.5)
-        if not (present := np.flatnonzero(sizes)).size:
+        present = np.flatnonzero(sizes)
+        if not present.size:
             return rates
         each = 1 if self.size == len(present) else max(1, _ROWS_FOR_RATES // len(present))
         places = (sizes[present, None] * (np.arange(each) + 0.5) / each).astype(int)
@@ -178,9 +181,11 @@ class CensoredRows:
                 break
             chances = self._means(engine, seed)
             wanted, total = failures_by_row(chances), weights.sum()
-            if abs(wanted - weights).sum() <= max(_SETTLED * total**0.5, 0.003 * total):
+            if abs(wanted - weights).sum() <= max(_CONVERGED * total**0.5, 0.003 * total):
                 break
-            weights, last = _extrapolated(weights, wanted, last), (weights, wanted)
+            extrapolated = _extrapolated(weights, wanted, last)
+            last = weights, wanted
+            weights = extrapolated
         return engine
 
     def _means(self, engine: BaseEngine, seed: Any) -> Array:

@@ -190,7 +190,10 @@ def choose_engine(
 def _for_table(program: Program, inference: Any, rng: np.random.Generator) -> BaseEngine:
     engine = TabularEngine(program, rng)
     if inference not in ("auto", "gaussian"):
-        raise ModelError("only the gaussian engine learns the scales of tabular_model()")
+        raise ModelError(
+            "only the gaussian engine learns the scales of tabular_model(). "
+            'Use inference="auto" or "gaussian".'
+        )
     engine.why = "the model is that of tabular_model()"
     return engine
 

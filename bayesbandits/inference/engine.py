@@ -121,6 +121,10 @@ class Density:
             raise ValueError(f"θ must be a dict with {listing(p.name for p in parameters)}")
         values = [np.asarray(theta[p.name], p.value.dtype) for p in parameters]
         for parameter, own in zip(parameters, values, strict=True):
-            if own.shape != (wanted := (size or len(np.atleast_1d(values[0])), *parameter.shape)):
-                raise ValueError(f"{parameter.name!r} in θ has shape {own.shape}, not {wanted}")
+            wanted = (size or len(np.atleast_1d(values[0])), *parameter.shape)
+            if own.shape != wanted:
+                raise ValueError(
+                    f"{parameter.name!r} in θ has shape {own.shape}, not {wanted}. "
+                    "Put the draws on the first axis, followed by the variable's own shape."
+                )
         return values

@@ -16,7 +16,8 @@ _LINE, _CLOUD = 513, 4096
 
 def _means(program: Program, theta: Theta) -> Array:
     arms = program.arms
-    if context := [name for name in program.schema.reward_reads if name not in arms.columns]:
+    context = [name for name in program.schema.reward_reads if name not in arms.columns]
+    if context:
         raise Unsuitable(f"the arms' means depend on the context {listing(context)}, not only on θ")
     return program.rewards(theta, arms.columns, len(arms))
 

@@ -45,8 +45,9 @@ class Ladder(ModelEngine):
         self._program, self._rungs, self._rung = program, rungs, 0
         self._next_climb = self._next_descent = 0.0
         self._handover, self._attrs, self._why = "", dict[str, float](), ""
-        self._rng, self.current = jumped(rng), self._build(0, rng)
-        self._settle()
+        self._rng = jumped(rng)
+        self.current = self._build(0, rng)
+        self._switch_if_due()
 
     def _build(self, rung: int, rng: np.random.Generator) -> ModelEngine:
         return cast("ModelEngine", self._rungs[rung](self._program, rng))
@@ -64,24 +65,24 @@ class Ladder(ModelEngine):
         new = copy(self)
         is_slow = self._rung + 1 < len(self._rungs) and self.current.would_be_slow(batches)
         try:
-            if not (is_slow and new._climb(self._with(batches), _TOO_SLOW, despite_doubt=False)):
+            if not (
+                is_slow and new._climb(self._all_rows_with(batches), _TOO_SLOW, despite_doubt=False)
+            ):
                 new.current = self.current.fit(batches)
         except Unsuitable as reason:
-            failure, rows = (
-                f"{self.name} could not learn the rows, because {reason}",
-                self._with(batches),
-            )
+            failure = f"{self.name} could not learn the rows, because {reason}"
+            rows = self._all_rows_with(batches)
             if not (rows and new._climb(rows, failure, despite_doubt=True)):
                 raise ModelError(f'{failure}. Try inference="smc".') from None
-        new._settle()
+        new._switch_if_due()
         return new
 
-    def _with(self, batches: Sequence[Batch]) -> list[Batch]:
+    def _all_rows_with(self, batches: Sequence[Batch]) -> list[Batch]:
         """Return all the rows, these included, or none if they are too large to keep."""
         evidence = self._kept.evidence
         return evidence.extended(batches).batches() if evidence else []
 
-    def _settle(self) -> None:
+    def _switch_if_due(self) -> None:
         engine = self._kept
         if self.doubt and self._handover == _TOO_SLOW:  # a slow answer is better than a wrong one
             self._handover, self._next_descent = "smc failed its check", 0.0
@@ -107,7 +108,8 @@ class Ladder(ModelEngine):
         self, rungs: Iterable[int], rows: Sequence[Batch], despite_doubt: bool
     ) -> bool:
         for rung in rungs:
-            rng, self._rng = deepcopy(self._rng), jumped(self._rng)
+            rng = deepcopy(self._rng)
+            self._rng = jumped(self._rng)
             try:
                 engine = self._build(rung, rng)
                 if rung < self._rung and rows and not self.doubt and engine.would_be_slow(rows):

@@ -73,7 +73,8 @@ def moments(
     engine: BaseEngine, columns: Columns, n: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Return each row's posterior mean and sd."""
-    if exact := engine.marginals(columns, n):
+    exact = engine.marginals(columns, n)
+    if exact:
         return exact.moments()
     return _sample_moments(*sample(engine, columns, n, rng, _FEWEST_DRAWS))
 
@@ -110,7 +111,8 @@ def _sample_moments(rewards: Array, weights: Array) -> tuple[Array, Array]:
 def quantiles(
     engine: BaseEngine, columns: Columns, n: int, level: float, rng: np.random.Generator
 ) -> Array:
-    if exact := engine.marginals(columns, n):
+    exact = engine.marginals(columns, n)
+    if exact:
         return exact.quantile(level)
     rewards, weights = sample(engine, columns, n, rng, _FEWEST_DRAWS)
     return np.quantile(rewards, level, 0, weights=weights, method="inverted_cdf")

@@ -31,7 +31,7 @@ class Laws:
 
     cdf: Array  # by edge and law
     log_prior: Array
-    apart: float = 1.0  # the prior chance that an arm does not share the others' law
+    own_law_chance: float = 1.0  # the prior chance that an arm does not share the others' law
     # Waits are rounded to this many edges. Reports that are gathered once a minute would otherwise
     # favour whichever law has a spike there.
     bin: int = 1
@@ -76,7 +76,7 @@ def bounded_laws() -> Laws:
     return Laws(
         cdf=np.column_stack([*cdfs, *pairs, *steps]),
         log_prior=np.log(np.divide(prior, 1 + _PAIRED + _FIXED)),
-        apart=0.1,
+        own_law_chance=0.1,
         bin=10,
         stray=1e-3,
         most_reports=200,
@@ -116,7 +116,8 @@ class WaitEvidence:
     """What some decisions say, as arrays by arm and law."""
 
     def __init__(self, laws: Laws, decisions: Decisions) -> None:
-        self._laws, count, arms, weights = laws, decisions.count, decisions.arms, decisions.weights
+        self._laws = laws
+        count, arms, weights = decisions.count, decisions.arms, decisions.weights
         came, quiet = decisions.succeeded, decisions.young & ~decisions.succeeded
         ages, after, by = (_edge(part[came]) for part in decisions.timing)
         by, ages = by.clip(1), ages.clip(1)
@@ -192,14 +193,14 @@ class WaitEvidence:
 
     def _pooled(self, of_rates: Array, means: Array) -> Array:
         """Return each arm's posterior over the laws, where most arms are likely to share one."""
-        log_prior, apart = self._laws.log_prior, self._laws.apart
+        log_prior, own_law_chance = self._laws.log_prior, self._laws.own_law_chance
         evidence = of_rates + self._of_waits - self._laws.ignores_scale * np.log(means)
         evidence *= self._power
         # Each arm's likelihood of a law, relative to that of having its own.
         ratios = np.exp(evidence - logsumexp(evidence + log_prior, 1, keepdims=True))
-        votes = np.log((1 - apart) * ratios + apart)
+        votes = np.log((1 - own_law_chance) * ratios + own_law_chance)
         shared = softmax(log_prior + votes.sum(0) - votes, 1)
-        chances = ratios * ((1 - apart) * shared + apart * np.exp(log_prior))
+        chances = ratios * ((1 - own_law_chance) * shared + own_law_chance * np.exp(log_prior))
         return chances / chances.sum(1, keepdims=True)
 
     def _draw_laws(self, arm: int, rates: Array, rng: np.random.Generator) -> Array:

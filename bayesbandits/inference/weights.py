@@ -4,7 +4,7 @@ import numpy as np
 
 from bayesbandits.data.types import Array
 
-_DEAD = -300  # a log weight, beside the largest
+_WEIGHTLESS = -300  # a log weight, beside the largest
 
 
 def relative(log_weights: Array) -> Array:
@@ -36,10 +36,10 @@ def resample(log_weights: Array, size: int, rng: np.random.Generator) -> Array:
     return systematic(relative(log_weights), size // len(log_weights), rng)
 
 
-def without_the_dead(points: Array, log_weights: Array) -> tuple[Array, Array]:
+def replace_weightless(points: Array, log_weights: Array) -> tuple[Array, Array]:
     """Put a harmless point in the place of each that has no weight, and so might overflow."""
     log_weights = log_weights - log_weights.max(1, keepdims=True)
-    dead = ~(log_weights > _DEAD)
+    dead = ~(log_weights > _WEIGHTLESS)
     best = points[:, [log_weights.argmax()]]
     return np.where(dead.ravel(), best, points), np.where(dead, -np.inf, log_weights)
 

@@ -45,7 +45,8 @@ class ConjugateEngine(ModelEngine, Reversible):
     def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
         if len(outcomes) > 1:
             return None
-        link = self._links[outcome := outcomes[0]]
+        outcome = outcomes[0]
+        link = self._links[outcome]
         cells, key = self._cells[link.parameter], (outcome, link.key_of(row))
         cell, known = self._located.get(key) or self._locate(key, row)
         possible, a, b = increments(link.family, row[outcome], known, cells)

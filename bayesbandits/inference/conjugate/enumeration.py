@@ -49,7 +49,8 @@ class EnumerationEngine(ModelEngine):
             log_weights = log_weights + total
             if not is_possible(log_weights).any():
                 raise ValueError(
-                    f"no value of θ can explain this {batch.outcome!r} along with the other data"
+                    f"no value of θ can explain this {batch.outcome!r} along with the other data. "
+                    "Check the values, or use a likelihood with wider support."
                 )
         new = copy(self)
         new._rest = rest

@@ -115,7 +115,10 @@ class Cells(Stateful, ABC):
             self._ahead = list(self.sample(max(1, min(_AHEAD, 2048 // self.a.size)), rng))
             self._changed.clear()
         values = self._ahead.pop()
-        a, b = (self.a.item, self.b.item) if self.a.ndim == 1 else (self.a.__getitem__,) * 2
+        if self.a.ndim == 1:
+            a, b = self.a.item, self.b.item
+        else:  # a Dirichlet's draw reads only `a`
+            a = b = self.a.__getitem__
         for cell in self._changed:
             values[cell] = self._sample(rng, a(cell), b(cell))
         return values

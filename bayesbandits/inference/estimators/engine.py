@@ -77,13 +77,14 @@ class EstimatorEngine(BaseEngine):
         return partial(self._keep, batch)
 
     def fit(self, batches: Sequence[Batch]) -> Self:
-        (batch,), new = batches, copy(self)
+        (batch,) = batches
+        new = copy(self)
         new._waiting, new._ends = list(self._waiting), list(self._ends)
         new._unfitted = dict(self._unfitted)
         # `partial_fit` works in place, and this engine may yet be given other rows.
         new._fits = deepcopy(self._fits) if self._model.online else dict(self._fits)
         new._keep(self._checked(batch))
-        new._take_in()
+        new._merge_waiting()
         return new
 
     def _arms_of(self, batch: Batch) -> list[bytes]:
@@ -93,7 +94,8 @@ class EstimatorEngine(BaseEngine):
         return [row.tobytes() for row in table]
 
     def _checked(self, batch: Batch) -> Batch:
-        if (bad := self._model.impossible_rows(batch)).size:
+        bad = self._model.impossible_rows(batch)
+        if bad.size:
             raise self._model.impossible(OUTCOME, batch.row(bad[0]))
         return batch
 
@@ -102,7 +104,7 @@ class EstimatorEngine(BaseEngine):
         for arm, weight in zip(self._arms_of(batch), batch.weights.tolist(), strict=True):
             self._unfitted[arm] = self._unfitted.get(arm, 0.0) + weight
 
-    def _take_in(self) -> None:
+    def _merge_waiting(self) -> None:
         old, new = self._data, self._waiting
         features = [self._model.matrix(batch.columns, len(batch)) for batch in new]
         self._data = _Data(
@@ -141,7 +143,8 @@ class EstimatorEngine(BaseEngine):
         """Return the replicate's current estimator, or None if it has too few rows."""
         done, estimator = self._fits.get((replicate, group), (0, None))
         for refit in range(max(done + 1, self._afresh), len(self._ends)):
-            if self._is_warm(group, end := self._ends[refit]):
+            end = self._ends[refit]
+            if self._is_warm(group, end):
                 rng = np.random.default_rng([self._seed, replicate, group, refit])
                 start = 0 if refit == self._afresh or estimator is None else self._ends[refit - 1]
                 estimator = self._train(estimator if start else None, group, start, end, rng)
@@ -207,7 +210,8 @@ class EstimatorEngine(BaseEngine):
         matrix, groups = model.matrix(columns, n), self._groups(columns, n)
         for group in dict.fromkeys(groups.tolist()):
             rows = groups == group
-            if (estimator := self._estimator(replicate, group)) is None:
+            estimator = self._estimator(replicate, group)
+            if estimator is None:
                 seen = data.groups == group
                 values = np.concatenate([data.outcomes[seen], self._extremes(len(seen))])
                 counts = np.concatenate([data.weights[seen], np.ones(len(values) - seen.sum())])

@@ -23,7 +23,7 @@ from bayesbandits.inference.gaussian.checks import TOLERANCE, Requests, gap
 from bayesbandits.inference.gaussian.correction import MOST_ELEMENTS, JointMixer, Particles, correct
 from bayesbandits.inference.gaussian.joint import Approximation, Joint
 from bayesbandits.inference.particles.mixing import FEWEST_IN_A_CHAIN, continue_chains
-from bayesbandits.inference.particles.tempering import THIN
+from bayesbandits.inference.particles.tempering import LOW_ESS_SHARE
 from bayesbandits.inference.weights import resample
 from bayesbandits.model.program import Program
 
@@ -220,14 +220,14 @@ class CheckedGaussian(ModelEngine):
         self._particles = particles = particles.reweighed(joint, rng)
         if not particles.efficiency >= _LEAST_EFFICIENCY:
             return self._refit_and_check()
-        if check_is_due or particles.efficiency < THIN:
+        if check_is_due or particles.efficiency < LOW_ESS_SHARE:
             self._particles, joint = particles.resited(joint, self._resited, rng)
         if check_is_due:
             values = self._particles.hyper_draws(_VALUES_IN_A_CHECK, rng)
             if self._passes(*self._to_check(), values):
                 return self._refit_and_check()
             self._plan_check()
-        if particles.efficiency < THIN:
+        if particles.efficiency < LOW_ESS_SHARE:
             self._particles = self._particles.moved(joint, self._mixer, rng)
         return None
 

@@ -40,7 +40,9 @@ class Requests:
         self.can_repeat = has_few_distinct_rows(program)
         names = [name for name in program.schema.reward_reads if name not in arms.columns]
         count = min(max(_MOST_WATCHED // len(arms), 1), _MOST_CONTEXTS) if names else 1
-        self._shape, seen, levels = (count, len(arms)), dict(program.probe), rng.random(count)
+        self._shape = count, len(arms)
+        seen = dict(program.probe)
+        levels = rng.random(count)
         for batch in batches:
             seen |= batch.columns
         self._columns: Columns = {
@@ -96,7 +98,9 @@ def gap(
     """
     points = joint.completed(values.repeat(draws, 1), rng)
     before = requests.rewards(joint, points, rng)
-    watched, after, logs = _watched(before), before.copy(), -corrections
+    watched = _watched(before)
+    after = before.copy()
+    logs = -corrections
     worst, cdf_errors = None, 0.0
     # The middle value goes first, as it chooses the rows to watch.
     for value in np.roll(np.arange(values.shape[1]), values.shape[1] // 2):

@@ -44,7 +44,7 @@ from bayesbandits.model.time_dims import has_time
 _STALENESS, _SHORTEST_WEIGHING = 0.0025, 0.0025
 _SLOWEST_PACE = 0.2
 # Sites and hyperparameters are fitted in turn until those move by under this many sds.
-_SETTLED, _MOST_TURNS = 0.7, 5
+_CONVERGED, _MOST_TURNS = 0.7, 5
 _VALUES_FOR_SENSITIVITY = 24
 # A row is influential if its site adds this share to its predictor's precision. If it also moves
 # the predictor by more than this squared number of sds, the other sites need a refit soon.
@@ -90,7 +90,9 @@ class CollapsedEngine(CheckedGaussian):
         self._has_sites = form.has_sites
         self._sums, self._noise_size = no_sums(form), form.noise_size
         self._hyper = Hyperparameters(form, self._sums, rng)
-        self._sensitivity, self._informed, self._is_rounded = 1.0, 0, False
+        self._sensitivity = 1.0  # the share of the rewards' variance due to the hyperparameters
+        self._informed = 0  # the number of coefficients that some row has read
+        self._is_rounded = False  # whether rounding error may have spoiled the posterior
         self._pace = 1.0  # how fast the hyperparameters' weights change, for a unit of growth
         self._set_typical(self._hyper.quantiles(0.5)[0])
         # The rows that have sites. Only particles need those that came after the last refit.
@@ -159,7 +161,8 @@ class CollapsedEngine(CheckedGaussian):
 
         def install() -> None:
             self._sums.add_row(slopes[:, 0], group, noise, precision, shift, weight)
-            self._latest, self._pool = None, self._pool and self._pool.plus(outcome, row, weight)
+            self._pool = self._pool and self._pool.plus(outcome, row, weight)
+            self._latest = None
             if self._particles and not isinstance(link, NormalLink):
                 own = self._program.as_batch(outcome, [row]).columns
                 own |= {PRECISION: np.array([precision]), SHIFT: np.array([shift])}
@@ -221,7 +224,7 @@ class CollapsedEngine(CheckedGaussian):
         pace = self._hyper.change_from(earlier) / self._weighing_interval()
         self._pace = min(max(pace, 0.7 * self._pace, _SLOWEST_PACE), 1.0)
         self._informed = self._sums.informed()
-        return not self._hyper.is_thin
+        return not self._hyper.has_low_ess
 
     def _shift(self) -> float:
         return float(abs(self._typical_gaussian().noise_for(self._fitted_mean)).max())
@@ -250,7 +253,7 @@ class CollapsedEngine(CheckedGaussian):
             self._fit_sites(middle)
             self._hyper = self._hyper.refitted(self._marginal, self._rng, thoroughly and not turn)
             low, middle, high = self._hyper.quantiles(0.16, 0.5, 0.84)
-            if not self._sited or (abs(middle - before) <= _SETTLED * (high - low) / 2).all():
+            if not self._sited or (abs(middle - before) <= _CONVERGED * (high - low) / 2).all():
                 break
         self._set_typical(middle)
         self._is_rounded = bool(self._typical_gaussian().rounding[0] > _MOST_ROUNDING)

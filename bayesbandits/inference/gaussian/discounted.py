@@ -17,11 +17,11 @@ _WIDEST = 200
 
 def gaussian_engine(program: Program, rng: np.random.Generator) -> GaussianEngine:
     """Return the form of the gaussian engine that best serves a `Discount`."""
-    can_fade = _can_fade(program.derive(gaussian_form))
-    return (DiscountedGaussianEngine if can_fade else GaussianEngine)(program, rng)
+    supports_discount = _supports_discount(program.derive(gaussian_form))
+    return (DiscountedGaussianEngine if supports_discount else GaussianEngine)(program, rng)
 
 
-def _can_fade(form: GaussianForm) -> bool:
+def _supports_discount(form: GaussianForm) -> bool:
     table = form.table
     if table and table.members.size == form.size:
         return table.members.shape[1] <= _WIDEST

@@ -19,8 +19,8 @@ from bayesbandits.inference.weights import (
     effective_size,
     pick,
     relative,
+    replace_weightless,
     systematic,
-    without_the_dead,
 )
 from bayesbandits.model.closed_forms.latent import LatentForm, Prior
 from bayesbandits.model.kernels.likelihood import finite, is_possible
@@ -96,7 +96,7 @@ class Hyperparameters(Stateful):
 
     def _place(self, cloud: Cloud, log_weights: Array, target: Posterior) -> None:
         pooled = log_weights - np.logaddexp.reduce(log_weights, 1, keepdims=True)
-        self.points, self.log_weights = without_the_dead(cloud.points, pooled.reshape(1, -1))
+        self.points, self.log_weights = replace_weightless(cloud.points, pooled.reshape(1, -1))
         self._forget_priors()
         marginal, totals = target.old[0], cloud.base - self._form.space.unpack(self.points)[1]
         self._marginals = self._uncorrected(marginal.sums) if marginal.correction else totals
@@ -120,8 +120,8 @@ class Hyperparameters(Stateful):
         return self._sampler.doubt
 
     @property
-    def is_thin(self) -> bool:
-        return self._sampler.is_thin(relative(self.log_weights))
+    def has_low_ess(self) -> bool:
+        return self._sampler.has_low_ess(relative(self.log_weights))
 
     def _all_priors(self) -> list[Prior]:
         if not self._batches:
@@ -203,7 +203,7 @@ class Hyperparameters(Stateful):
             new.corrections = totals - new._marginals
         gains = (new._marginals - self._marginals) + (new.corrections - self.corrections)
         new._set(self.log_weights + gains)
-        if not (search or new.is_thin):
+        if not (search or new.has_low_ess):
             return new
         new._sampler = sampler = self._sampler.working_copy(rng)
         points, log_weights, size = new.points, new.log_weights, sampler.size
@@ -233,7 +233,7 @@ class Hyperparameters(Stateful):
         new._sampler = sampler = self._sampler.working_copy(rng)
         sampler.size = size
         is_wasteful = sampler.redraws and self.log_weights.size > 3 * sampler.size
-        if is_wasteful or new.is_thin or not sampler.redraws:
+        if is_wasteful or new.has_low_ess or not sampler.redraws:
             sampler.redraws = True  # a proposal may fit now, with more values to go by
             target = _MarginalPosterior(self._form.hyper, [marginal])
             new._place(*sampler.renew(self.points, self.log_weights, target), target)

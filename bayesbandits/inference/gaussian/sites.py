@@ -55,7 +55,8 @@ class Field(Protocol):
 def _tilted_moments_of_one(log_tilt: Array) -> tuple[float, float, float] | None:
     """`tilted_moments` for one row, and the skewness. None if no node is possible."""
     logs = log_tilt - _HALF_SQUARES
-    if not isfinite(top := logs.item(logs.argmax())):
+    top = logs.item(logs.argmax())
+    if not isfinite(top):
         return None
     total, *sums = _MOMENTS.dot(np.exp(logs - top)).tolist()
     mean, second, third = sums[0] / total, sums[1] / total, sums[2] / total
@@ -81,7 +82,8 @@ def match_site(
         tilt = logp(mean + sd * nodes)
         if width != 1 or middle:
             tilt += _HALF_SQUARES - nodes * nodes / 2
-        if not (moments := _tilted_moments_of_one(tilt)):
+        moments = _tilted_moments_of_one(tilt)
+        if not moments:
             break
         shift, factor = middle + width * moments[0], min(width * width * moments[1], 1.0)
         if abs(moments[0]) > 3:
@@ -151,8 +153,11 @@ def refine(field: Field, offsets: Array, logp: LogLikelihood, sites: Sites) -> S
     means, sds = np.zeros((2, len(offsets)))
     rate, last = 0.8, np.inf
     for step in range(_MOST_STEPS):
-        before, means, sds = (means, sds), field.solve(*sites), field.variances() ** 0.5
-        informed, sds = sds != 0, np.where(sds == 0, 1, sds)
+        before = means, sds
+        means = field.solve(*sites)
+        sds = field.variances() ** 0.5
+        informed = sds != 0
+        sds = np.where(sds == 0, 1, sds)
         moved = (
             ((np.abs(means - before[0]) + np.abs(sds - before[1])) / sds).max() if step else np.inf
         )
@@ -176,10 +181,12 @@ def refine(field: Field, offsets: Array, logp: LogLikelihood, sites: Sites) -> S
 
 def fit(field: Field, offsets: Array, logp: LogLikelihood, start: Sites | None) -> Sites:
     """Fit the field in place, from earlier sites if that works, and else from the mode."""
-    if start is not None and (sites := refine(field, offsets, logp, start)):
+    sites = None if start is None else refine(field, offsets, logp, start)
+    if sites:
         return sites
     mode = find_mode(field, offsets, logp)
-    if sites := refine(field, offsets, logp, mode):
+    sites = refine(field, offsets, logp, mode)
+    if sites:
         return sites
     field.solve(*mode)
     return mode

@@ -162,7 +162,8 @@ class TabularEngine(ModelEngine):
         prior = _LOG_SD_OF_ALL**2 + _LOG_SD_OF_A_KIND**2 * (form.kinds[:, None] == form.kinds)
         prior = np.linalg.inv(prior + _LOG_SD_OF_A_BLOCK**2 * np.eye(len(prior)))
         most = np.full(len(prior), min(log(2 + self._rows / _ROWS_FOR_A_RISE), _MOST_LOG_VARIANCE))
-        most[0], logs = _MOST_LOG_VARIANCE, self._logs.copy()
+        most[0] = _MOST_LOG_VARIANCE
+        logs = self._logs.copy()
         logs[1, 0] = 0
         for own, old, count, square in zip(logs, self._logs, decided, squares, strict=True):
             count = np.bincount(form.block_of, count).clip(0)

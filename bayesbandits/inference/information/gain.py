@@ -116,8 +116,8 @@ class _Subset:
         if self._bins is None:
             return found
         joint = shares @ self._bins
-        apart = totals[..., None] * self._bins.mean(0)
-        by_bins = xlogy(joint, joint / apart).sum((1, 2)) / size
+        if_independent = totals[..., None] * self._bins.mean(0)
+        by_bins = xlogy(joint, joint / if_independent).sum((1, 2)) / size
         # Twice the bias comes off, so that the bins win only where they clearly see more.
         return np.maximum(found, by_bins - (self._bins.shape[1] - 1) * noise)
 

@@ -18,7 +18,7 @@ from bayesbandits.inference.particles.prior import is_vast
 from bayesbandits.inference.particles.proposal import MOST_COORDINATES
 from bayesbandits.inference.particles.target import Posterior
 from bayesbandits.inference.particles.tempering import (
-    THIN,
+    LOW_ESS_SHARE,
     Sampler,
     Stranded,
     can_propose,
@@ -30,8 +30,8 @@ from bayesbandits.inference.weights import (
     effective_size,
     largest_rise,
     relative,
+    replace_weightless,
     resample,
-    without_the_dead,
 )
 from bayesbandits.model.kernels.likelihood import is_possible
 from bayesbandits.model.program import Program
@@ -75,7 +75,7 @@ class SMCEngine(WeightedEngine):
         self._next_try = 0.0  # the rows at which redrawing is tried again, after it has failed
 
     def _place(self, points: Array, log_weights: Array) -> None:
-        self._points, log_weights = without_the_dead(points, log_weights)
+        self._points, log_weights = replace_weightless(points, log_weights)
         self._hold(self._program.space.theta(self._points), log_weights)
         # Every other engine's advice is smc, so this must not send the user back to one of them.
         advice = f" Try inference=SMC(particles={4 * self._sampler.size}), or narrower priors."
@@ -85,12 +85,13 @@ class SMCEngine(WeightedEngine):
         self._hold(self._program.space.theta(state["_points"]), state["_log_weights"])
         super().restore(state)
         if self._moved is not None:
-            self._play(self._program.space.theta(self._moved))
+            self._set_decision_draws(self._program.space.theta(self._moved))
 
     def _begin_life(self) -> None:
         rows = sum(map(len, self.evidence.batches()))
         life = max(self._sampler.size, int(_LIFE_BY_ROW * rows))
-        self._life, self._picks = (inf if can_propose(self._program) else life), 0
+        self._life = inf if can_propose(self._program) else life
+        self._picks = 0
         self._moved: Array | None = None
 
     def _pick(self) -> int:
@@ -115,11 +116,11 @@ class SMCEngine(WeightedEngine):
                 points = self._points.take(resample(self._log_weights, size, rng), axis=1)
             target = Posterior(program, batches)
             points = self._sampler.mixer.copy().mix(target.evaluate(points), target, rng)[0].points
-        self._play(program.space.theta(points))
+        self._set_decision_draws(program.space.theta(points))
         self._moved, self._picks = points, int(self._life)
 
-    def _is_thin(self, weights: Array) -> bool:
-        return self._sampler.is_thin(weights)
+    def _has_low_ess(self, weights: Array) -> bool:
+        return self._sampler.has_low_ess(weights)
 
     def would_be_slow(self, batches: Sequence[Batch]) -> bool:
         """Foretell the stages of tempering from the first. Only a large model needs many moves."""
@@ -129,7 +130,9 @@ class SMCEngine(WeightedEngine):
         added = merge(program, batches)
         extra = np.reshape(Posterior(program).likelihood(self._theta, added), self._weights.shape)
         extra -= extra.max(1, keepdims=True)
-        first = largest_rise(self._log_weights, extra, 1.0, THIN * effective_size(self._weights))
+        first = largest_rise(
+            self._log_weights, extra, 1.0, LOW_ESS_SHARE * effective_size(self._weights)
+        )
         # In d dimensions, each stage raises the power by a factor of about 1 + 2 / √d.
         stages = -log(first) * sqrt(program.space.size) / 2
         rows = sum(map(len, merge(program, [*self.evidence.batches(), *added])))
@@ -151,14 +154,14 @@ class SMCEngine(WeightedEngine):
         if not is_vast(self._points):
             with suppress(Stranded):
                 found = new._sampler.temper(self._points, extra, self._log_weights, path)
-                new._settle(*found, target)
+                new._renew_if_due(*found, target)
                 arrived = True
         # Later rows that contradict earlier ones may have killed the right mode.
         drifted = arrived and bool(path.old) and new._has_drifted()
         next_start = _BETWEEN_STARTS * self._rows_at_start
         if not arrived or (drifted and new.seen >= next_start):
             new._sampler, new._due = self._sampler.working_copy(new._rng), 0.0
-            new._settle(*new._sampler.afresh(target), target)
+            new._renew_if_due(*new._sampler.afresh(target), target)
             new._expected, new._rows_at_start = new._interval(), new.seen
         elif not path.old:
             new._expected, new._rows_at_start = new._interval(), new.seen
@@ -169,13 +172,14 @@ class SMCEngine(WeightedEngine):
             new._expected = np.fmax(low, old_low), np.fmin(high, old_high)
         return new
 
-    def _settle(self, points: Array, log_weights: Array, target: Posterior) -> None:
+    def _renew_if_due(self, points: Array, log_weights: Array, target: Posterior) -> None:
         is_due = self.seen >= self._due or self._sampler.came_far
-        if not is_due and not self._is_thin(relative(log_weights)):
+        if not is_due and not self._has_low_ess(relative(log_weights)):
             return self._place(points, log_weights)
         # Fresh far draws can find what the weights cannot, so they come at least this often.
         self._begin_life()
-        self._due, sampler = self.seen + min(self.seen + 1, self._life), self._sampler
+        self._due = self.seen + min(self.seen + 1, self._life)
+        sampler = self._sampler
         if self._tries_redrawing and not sampler.redraws and self.seen >= self._next_try:
             self._next_try, sampler.redraws = 2 * self.seen + 1, True
         cloud, log_weights = sampler.renew(points, log_weights, target)

@@ -104,9 +104,12 @@ class Mixer(Stateful, ABC):
         self, cloud: Cloud, target: Target, rng: np.random.Generator, goal: float, tails: bool
     ) -> tuple[Cloud, Array, float]:
         start, centres, spreads = self._standardised(cloud, target, tails)
-        count, current = len(cloud.base), start
+        count = len(cloud.base)
+        current = start
         moves, fitted = self._moves(cloud, target), dict[str, float]()
-        memory, work, now = self._memory(start, start), 0.0, (centres, spreads)
+        memory = self._memory(start, start)
+        work = 0.0
+        now = (centres, spreads)
         effort = max(1, np.log(goal) / np.log(0.3))
         # Chance alone leaves the largest of many correlations this high.
         goal = max(goal, 0.03 + np.sqrt(2 * np.log(len(memory)) / count))
@@ -221,7 +224,8 @@ class ThetaMixer(Mixer):
         rows = sum(map(len, [*target.old, *target.new])) if is_whole else np.inf
         wants_gradients = smooth.size and self._escalated and is_whole
         if wants_gradients and program.derive(is_differentiable):
-            if (recentring := program.derive(Recentring)).moved:
+            recentring = program.derive(Recentring)
+            if recentring.moved:
                 add("recentred", HamiltonianMove, smooth, recentring)
             add("hamiltonian", HamiltonianMove, smooth)
         if 0 < smooth.size <= min(MOST_COORDINATES, half / 8):
@@ -247,7 +251,10 @@ def mixing_doubt(names: Array, points: Array | None = None, memory: Array | None
     """The one check of mixing. Say what is wrong with moved points, or return an empty string."""
     if memory is not None and not memory.max() <= _STUCK:
         trouble, marked = "the particles could not move freely in", ~(memory <= _STUCK)
-    elif points is not None and (marked := disagreement(points)).any():
+    elif points is not None:
+        marked = disagreement(points)
+        if not marked.any():
+            return ""
         trouble = "the independent populations of particles disagree about"
     else:
         return ""
@@ -273,6 +280,7 @@ def continue_chains(
     start = target.evaluate(points.take(resample(log_weights, CHAINS * size, rng), axis=1))
     mixer.evenly = False  # ArviZ's errors assume independent chains
     cloud, memory = mixer.refine(start, target, rng, _EXPORT_MEMORY)
-    if doubt := mixing_doubt(mixer.names, cloud.points, memory):
+    doubt = mixing_doubt(mixer.names, cloud.points, memory)
+    if doubt:
         warn(f"{doubt} Try narrower priors.")
     return cloud.points[:, systematic(np.ones((CHAINS, size)), length, rng)]

@@ -26,27 +26,29 @@ class RowScorer:
 
     def __call__(self, outcome: str, row: Row) -> Array:
         """The result must not be changed."""
-        if (names := self._keys[outcome]) is None:
-            return self._plainly(outcome, row)
+        names = self._keys[outcome]
+        if names is None:
+            return self._uncached(outcome, row)
         key = (outcome, *[row[name] for name in names])
-        if (parts := self._kept.get(key)) is None:
+        parts = self._kept.get(key)
+        if parts is None:
             parts = (
-                (self._plainly(outcome, row),) if outcome in names else self._normal(outcome, row)
+                (self._uncached(outcome, row),) if outcome in names else self._normal(outcome, row)
             )
             if len(self._kept) < self._room:
                 self._kept[key] = parts
         if len(parts) == 1:
             return parts[0]
-        if not parts or not abs(value := row[outcome]) < _HUGE:
-            return self._plainly(outcome, row)
+        if not parts or not abs(row[outcome]) < _HUGE:
+            return self._uncached(outcome, row)
         mean, steepness, peak = parts
-        logp = mean - value
+        logp = mean - row[outcome]
         logp *= logp
         logp *= steepness
         logp += peak
         return logp
 
-    def _plainly(self, outcome: str, row: Row) -> Array:
+    def _uncached(self, outcome: str, row: Row) -> Array:
         return self._program.likelihoods[outcome].by_row(self.theta, as_columns(row), 1).ravel()
 
     def _normal(self, outcome: str, row: Row) -> tuple[Array, ...]:
@@ -54,14 +56,16 @@ class RowScorer:
         params = self._program.likelihoods[outcome].params.batch(self.theta, as_columns(row), 1)
         mean, sd = (param.ravel() for param in params)
         sound = abs(mean).max() < _HUGE and sd.min() > 1 / _HUGE and sd.max() < _HUGE
-        return _bell(mean, sd) if sound else ()
+        return _normal_terms(mean, sd) if sound else ()
 
 
 def _keys(program: Program) -> dict[str, list[str] | None]:
     """Name, for each outcome, the values to keep its work under, if they are likely to repeat."""
-    fields, arms, keys = program.schema.fields, program.arms, dict[str, list[str] | None]()
+    fields, arms = program.schema.fields, program.arms
+    keys: dict[str, list[str] | None] = {}
     for batch in program.probe_batches():
-        names = list(program.likelihoods[outcome := batch.outcome].dtypes)
+        outcome = batch.outcome
+        names = list(program.likelihoods[outcome].dtypes)
         inputs = [name for name in names if name != outcome]
         if any(fields[name].shape for name in names):
             keys[outcome] = None
@@ -79,11 +83,11 @@ def _is_plain_normal(program: Program, batch: Batch) -> bool:
     if likelihood.family != "Normal" or not likelihood.quadratic:
         return False
     probe = program.probe_theta, batch.columns, len(batch)
-    mean, steepness, peak = _bell(*likelihood.params.batch(*probe))
+    mean, steepness, peak = _normal_terms(*likelihood.params.batch(*probe))
     ours = peak + steepness * (mean - batch.columns[batch.outcome]) ** 2
     return np.allclose(ours, likelihood.by_row(*probe), 1e-7, 1e-7)
 
 
-def _bell(mean: Array, sd: Array) -> tuple[Array, Array, Array]:
+def _normal_terms(mean: Array, sd: Array) -> tuple[Array, Array, Array]:
     mean, sd = mean.astype(float), sd.astype(float)
     return mean, -0.5 / sd**2, -np.log(sd) - _LOG_ROOT_TWO_PI

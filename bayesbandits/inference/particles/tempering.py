@@ -26,13 +26,13 @@ from bayesbandits.model.kernels.reference import WIDER, Reference
 from bayesbandits.progress import report
 
 # Renew the points once their effective size falls to this share of what fresh ones have.
-THIN = 0.5
+LOW_ESS_SHARE = 0.5
 # A single step may thin them this far; a larger one is split.
-_THINNEST = 0.3
+_LOWEST_ESS_SHARE = 0.3
 _FEW_STEPS, _MOST_STEPS = 6, 2000
 _MANY_MOVES = 3
 # The correlation with their starts that moves may leave, where they have more to prove.
-_MEMORY_IF_APART, _MEMORY_AFTER_MANY = 0.08, 0.25
+_MEMORY_IF_DISAGREEING, _MEMORY_AFTER_MANY = 0.08, 0.25
 
 type Weighted = tuple[Array, Array]  # points, and their log weights by population
 
@@ -77,8 +77,8 @@ class Sampler(Stateful):
     def _fresh(self) -> int:
         return self.size if self.redraws else self.n_moved
 
-    def is_thin(self, weights: Array) -> bool:
-        return not effective_size(weights) >= THIN * self._fresh
+    def has_low_ess(self, weights: Array) -> bool:
+        return not effective_size(weights) >= LOW_ESS_SHARE * self._fresh
 
     @property
     def came_far(self) -> bool:
@@ -95,11 +95,11 @@ class Sampler(Stateful):
             rise = extra - extra.max(1, keepdims=True)
             final = log_weights + (1 - power) * rise
             weights = relative(final)
-            if effective_size(weights) >= _THINNEST * self._fresh:
+            if effective_size(weights) >= _LOWEST_ESS_SHARE * self._fresh:
                 if not (is_possible(extra) & (weights > 0)).any(1).all():
                     raise Stranded
                 return points, final
-            kept = min(THIN * self._fresh, 0.9 * effective_size(relative(log_weights)))
+            kept = min(LOW_ESS_SHARE * self._fresh, 0.9 * effective_size(relative(log_weights)))
             step = largest_rise(log_weights, rise, 1 - power, kept)
             power += step
             report("Learning the rows", power**0.25)  # early stages are the shortest
@@ -120,7 +120,7 @@ class Sampler(Stateful):
                 return self._redraw(cloud.points, log_weights, target)
             cloud, _ = self.mixer.refine(cloud, target, self.rng, _MEMORY_AFTER_MANY)
         if disagreement(cloud.points).any():
-            cloud, _ = self.mixer.mix(cloud, target, self.rng, _MEMORY_IF_APART)
+            cloud, _ = self.mixer.mix(cloud, target, self.rng, _MEMORY_IF_DISAGREEING)
             self.doubt = self.doubt or mixing_doubt(self.mixer.names, cloud.points)
         if can_propose(self._program):
             with suppress(np.linalg.LinAlgError):
@@ -167,9 +167,9 @@ class Sampler(Stateful):
                 Posterior(program).from_prior(reference),
             )
         elif not program.graph.potentials:
-            return self._level(points)
+            return self._equally_weighted(points)
         try:
-            return self._level(self._move(*self._from(points, path), path).points)
+            return self._equally_weighted(self._move(*self._from(points, path), path).points)
         except Stranded:
             raise ModelError(
                 "no value of θ with a positive prior density was found. Check the priors' "
@@ -201,9 +201,11 @@ class Sampler(Stateful):
             ) from None
 
     def _from(self, points: Array, path: Posterior) -> Weighted:
-        return self.temper(points, path.evaluate(points).extra, self._level(points)[1], path)
+        return self.temper(
+            points, path.evaluate(points).extra, self._equally_weighted(points)[1], path
+        )
 
-    def _level(self, points: Array) -> Weighted:
+    def _equally_weighted(self, points: Array) -> Weighted:
         return points, np.zeros(points.shape[1]).reshape(1 if self.redraws else CHAINS, -1)
 
 

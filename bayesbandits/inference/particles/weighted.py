@@ -36,18 +36,18 @@ class WeightedEngine(ModelEngine):
         self.seen, self._due = 0.0, inf
 
     @abstractmethod
-    def _is_thin(self, weights: Array) -> bool:
+    def _has_low_ess(self, weights: Array) -> bool:
         """Tell whether too few draws count for decisions to rely on them."""
 
     def _hold(self, theta: Theta, log_weights: Array) -> None:
         self._theta = [np.ascontiguousarray(values) for values in theta]
         self._scorer: RowScorer | None = None
         self._log_weights, self._weights = log_weights, relative(log_weights)
-        self._play(self._theta)
+        self._set_decision_draws(self._theta)
 
-    def _play(self, theta: Theta) -> None:
+    def _set_decision_draws(self, theta: Theta) -> None:
         """Set the draws that `_pick` chooses among."""
-        self._played = theta
+        self._decision_draws = theta
         self._arm_rewards: Array | None = None
 
     def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
@@ -67,7 +67,7 @@ class WeightedEngine(ModelEngine):
         if abs(top) > _LOOSE:
             log_weights -= log_weights.max(1, keepdims=True).clip(IMPOSSIBLE)
         weights = np.exp(log_weights)
-        if self._is_thin(weights):
+        if self._has_low_ess(weights):
             return None
 
         def install() -> None:
@@ -92,7 +92,7 @@ class WeightedEngine(ModelEngine):
 
     def draw(self) -> Theta:
         picked = self._pick()
-        return [values[picked] for values in self._played]
+        return [values[picked] for values in self._decision_draws]
 
     def draw_rewards(self, columns: Columns, n: int, scale: float = 1.0) -> Array:
         if columns is not self._program.arms.columns or n > _FEW_ARMS or scale != 1:
@@ -100,7 +100,7 @@ class WeightedEngine(ModelEngine):
         picked = self._pick()
         if self._arm_rewards is None:
             # The draws change seldom, so their view of the usual arms is worth keeping.
-            rewards = self._program.rewards(self._played, columns, n)
+            rewards = self._program.rewards(self._decision_draws, columns, n)
             self._arm_rewards = np.ascontiguousarray(rewards)
             self._arm_rewards.setflags(write=False)  # a policy gets a view
         return self._arm_rewards[picked]

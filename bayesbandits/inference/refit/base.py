@@ -23,7 +23,7 @@ from bayesbandits.model.program import Program
 DRAWS = 4000
 # A refit is slow, so the draws may thin to this share of their effective size before the next.
 # A small sample must keep a larger share.
-_THIN, _SMALL_SAMPLE, _THIN_IF_SMALL = 0.35, 1000, 0.6
+_LOW_ESS_SHARE, _SMALL_SAMPLE, _LOW_ESS_SHARE_IF_SMALL = 0.35, 1000, 0.6
 
 
 def start_points(program: Program, size: int, rng: np.random.Generator) -> Array:
@@ -33,7 +33,8 @@ def start_points(program: Program, size: int, rng: np.random.Generator) -> Array
 
 
 def require_smooth(program: Program) -> None:
-    if (discrete := program.space.discrete).any():
+    discrete = program.space.discrete
+    if discrete.any():
         names = dict.fromkeys(program.space.names[discrete].tolist())
         raise Unsuitable(f"{listing(names)} is discrete")
     if not program.derive(is_differentiable):
@@ -67,8 +68,10 @@ class RefitEngine(WeightedEngine):
         self._hold(state["_theta"], state["_log_weights"])
         super().restore(state)
 
-    def _is_thin(self, weights: Array) -> bool:
-        needed = max(_THIN * self._fresh, min(_SMALL_SAMPLE, _THIN_IF_SMALL * self._fresh))
+    def _has_low_ess(self, weights: Array) -> bool:
+        needed = max(
+            _LOW_ESS_SHARE * self._fresh, min(_SMALL_SAMPLE, _LOW_ESS_SHARE_IF_SMALL * self._fresh)
+        )
         return not effective_size(weights) >= needed
 
     def fit(self, batches: Sequence[Batch]) -> Self:
@@ -78,7 +81,7 @@ class RefitEngine(WeightedEngine):
         new, log_weights = copy(self), self._log_weights + gains
         new.evidence = self.evidence.extended(batches)
         new.seen += sum(batch.weights.sum() for batch in batches)
-        is_lost = not is_possible(log_weights).any() or self._is_thin(relative(log_weights))
+        is_lost = not is_possible(log_weights).any() or self._has_low_ess(relative(log_weights))
         if is_lost or new.seen >= self._due:
             new._rng = deepcopy(self._rng)
             new._refit()

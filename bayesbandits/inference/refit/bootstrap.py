@@ -35,7 +35,8 @@ class BootstrapEngine(RefitEngine):
     def __init__(self, program: Program, rng: np.random.Generator, settings: Bootstrap) -> None:
         self._replicates = settings.count(default=256)
         self._program = program
-        if is_vast(points := prior_points(program, 512, rng)):
+        points = prior_points(program, 512, rng)
+        if is_vast(points):
             name = str(program.space.names[np.ptp(points, axis=1).argmax()])
             raise ModelError(
                 f"the prior of {name!r} is too vague to anchor a point estimate. Narrow the priors "
@@ -65,7 +66,8 @@ class BootstrapEngine(RefitEngine):
         weights = [rng.standard_gamma(np.tile(batch.weights, (size, 1))) for batch in batches]
         replicates = Replicates(self._program, batches, weights, anchors, self._spread)
         points, values = replicates.fit(rng.choice(self._points, size, axis=1), rng)
-        if imagined := self._imagined(batches, points, rng):
+        imagined = self._imagined(batches, points, rng)
+        if imagined:
             rows, more = zip(*imagined, strict=True)
             replicates = Replicates(
                 self._program, [*batches, *rows], [*weights, *more], anchors, self._spread
@@ -81,7 +83,8 @@ class BootstrapEngine(RefitEngine):
         theta = [values[0] for values in program.space.theta(points[:, :1])]
         for batch in batches:
             rarest = np.lexsort([rng.random(len(batch)), batch.weights])[:_RARE_ROWS]
-            if not (rarest := rarest[batch.weights[rarest] < _RARE_WEIGHT]).size:
+            rarest = rarest[batch.weights[rarest] < _RARE_WEIGHT]
+            if not rarest.size:
                 continue
             rows = batch.take(rarest.repeat(_VERSIONS))
             sampler = program.derive(outcome_samplers)[batch.outcome]
@@ -145,7 +148,8 @@ class Replicates:
         for batch, weights in self._rows:
             self._program.likelihoods[batch.outcome].add_gradient(slopes, theta, batch, weights)
         gradient = space.gradient(points, slopes, prior=0, potential=0)
-        if (chart := self._recentring).moved:
+        chart = self._recentring
+        if chart.moved:
             position = self._position(offsets)
             gradient = chart.gradient(position, gradient, chart.no_data, jacobian=0)
         gradient = np.nan_to_num(gradient * self._spread, posinf=0, neginf=0) - self._pull * offsets

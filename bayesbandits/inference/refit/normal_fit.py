@@ -17,7 +17,7 @@ from bayesbandits.inference.refit.base import DRAWS, RefitEngine, require_smooth
 from bayesbandits.inference.refit.peaks import Peaks
 from bayesbandits.inference.refit.quality import quality
 from bayesbandits.inference.settings import Schedule
-from bayesbandits.inference.weights import effective_size, relative, without_the_dead
+from bayesbandits.inference.weights import effective_size, relative, replace_weightless
 from bayesbandits.model.program import Program
 
 MOST_PARAMETERS = 2000
@@ -61,7 +61,7 @@ class NormalEngine(RefitEngine):
         proposal = Proposal.around(*fit)
         points = proposal.draw(DRAWS, self._rng)
         log_ratios = target.evaluate(points).base - proposal.logp(points)
-        self._points, (log_weights,) = without_the_dead(points, log_ratios[None])
+        self._points, (log_weights,) = replace_weightless(points, log_ratios[None])
         self._last, self.doubt = list(fit), ""
         if not effective_size(relative(log_weights[None])) >= _LEAST_EFFICIENCY * DRAWS:
             self.doubt = (

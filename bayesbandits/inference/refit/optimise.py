@@ -42,17 +42,21 @@ def maximise(
             taken = pending & (rise >= 1e-4 * length * promise)
             gain[taken], pending = rise[taken], pending & ~taken
             length[pending] *= 0.3
-            if not (pending := pending & (length * promise > tolerance / 10)).any():
+            pending = pending & (length * promise > tolerance / 10)
+            if not pending.any():
                 break
         step = np.where(gain > 0, length * direction, 0.0)
         points, height = points + step, height + gain
-        change = slope - (slope := gradient(points))
+        new_slope = gradient(points)
+        change = slope - new_slope
+        slope = new_slope
         curvature = _dot(step, change)
         convex = curvature > 1e-12 * np.sqrt(_dot(step, step) * _dot(change, change))
         history.append((step, change, np.where(convex, 1 / curvature, 0.0)))
         scale = np.where(convex, curvature / _dot(change, change), scale * np.where(gain, 2, 0.1))
         idle = np.where(gain > tolerance, 0, idle + 1)
-        if not (active := idle < 3).any():
+        active = idle < 3
+        if not active.any():
             break
     return points, height
 

@@ -145,7 +145,9 @@ class UnitsEngine(ModelEngine):
         if self._seen and units.is_close_to(self._units, self._form.holds_prior_sd):
             new._inner = self._inner.fit([standard])
         else:
-            new._units, new._far, new._rng = units, _FAR, jumped(self._rng)
+            new._units = units
+            new._far = _FAR
+            new._rng = jumped(self._rng)
             standard = new._converted(rows)
             empty = self._build(self._form.program, deepcopy(self._rng))
             new._inner = cast("ModelEngine", empty).fit([standard])

@@ -167,7 +167,8 @@ def _noise(
     groups = np.split(arms.argsort(), np.bincount(arms).cumsum()[:-1])
     pulls, roots = np.bincount(arms, weights), np.sqrt(weights)
     chosen = np.argsort(-pulls, kind="stable")[: min(_ARMS_FOR_THE_NOISE, (pulls > 0).sum())]
-    design, y, parts, residual = design * roots[:, None], y * roots, [], 0.0
+    design, y = design * roots[:, None], y * roots
+    parts, residual = [], 0.0
     for arm in chosen:
         own, outcomes = design[groups[arm]], y[groups[arm]]
         axes, lengths, _ = np.linalg.svd(own[:, own.any(0)], full_matrices=False)

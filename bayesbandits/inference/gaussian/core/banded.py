@@ -237,7 +237,8 @@ class _Root(NamedTuple):
             added = head.transposed_map @ np.ascontiguousarray((head.transposed_map @ recent).T)
             matrix += added.T
             diagonal = diagonal + added.diagonal()
-        left, matrix[-1, -1] = matrix.item(-1, -1), 1e300  # so that the last pivot cannot fail
+        left = matrix.item(-1, -1)
+        matrix[-1, -1] = 1e300  # so that the last pivot cannot fail
         upper, failed = dpotrf(matrix, overwrite_a=True)
         upper[-1, -1] = np.nan if failed else 1
         return cls(head, upper, left, diagonal)

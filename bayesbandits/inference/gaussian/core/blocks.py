@@ -141,7 +141,8 @@ class BlockGaussian(Stateful):
         for size, slot in blocks:
             stack, own = self._stacks[size], slice(start, start + size)
             parts.append(stack.members[slot].copy())
-            root[own, own], start = stack.roots[slot], own.stop
+            root[own, own] = stack.roots[slot]
+            start = own.stop
             if len(stack.members) == 1:
                 del self._stacks[size]
             else:

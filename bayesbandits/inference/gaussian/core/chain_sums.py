@@ -122,14 +122,17 @@ class ChainSums(Stateful):
         if slots.min() >= 0:
             self.recent[noise, slots[:, None], slots] += terms
             self.version, self.has_recent = object(), True
-            return self.focus() if self.front.stop else None
+            if self.front.stop:
+                self.focus()
+            return
         rows, columns = (read % len(self.form.last_days))[np.indices(terms.shape).reshape(2, -1)]
         added = Terms(np.full(terms.size, noise), rows, columns, terms.ravel())
         self._settle([*self._with_recent(), added], self._widened())
         lateness = self._newest - int(self.form.first_days[places].min())
         self._behind = max(self._behind, 2 * lateness)
         is_outside = lateness > self._newest - self.front.start or self._newest >= self.front.stop
-        return self._move_window() if self.front.stop and is_outside else None
+        if self.front.stop and is_outside:
+            self._move_window()
 
     def add_rows(self, design: Design, precisions: Array, shifts: Array, weights: Array) -> Self:
         parts, size = self._with_recent(), len(self.form.last_days)

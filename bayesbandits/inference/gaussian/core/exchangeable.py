@@ -112,7 +112,7 @@ class ExchangeableGaussian(Stateful):
         the arms to that mean as conditioning would.
         """
         roots, precision, common = self._roots
-        apart = roots @ rng.standard_normal((*self._means.shape, size))
+        by_arm = roots @ rng.standard_normal((*self._means.shape, size))
         mean = common @ rng.standard_normal((len(common), size)) / np.sqrt(len(roots))
-        apart += self._covariances @ (precision @ (mean - apart.mean(0)))
-        return apart.transpose(2, 0, 1)
+        by_arm += self._covariances @ (precision @ (mean - by_arm.mean(0)))
+        return by_arm.transpose(2, 0, 1)
