@@ -16,7 +16,7 @@ from bayesbandits.inference.draws import Draws, ThetaDraws, toward
 if TYPE_CHECKING:
     from bayesbandits.model.program import Program
 
-# Puts the result of some work in place. It is quick, and cannot fail.
+# A function that stores the result of some finished work. It is quick, and cannot fail.
 type Install = Callable[[], None]
 # Some quantities under one draw, as a function of rows and their number.
 type Drawn = Callable[[Columns, int], list[Array]]
@@ -39,7 +39,7 @@ class Marginals(Protocol):
         """Return the rows' joint posterior as `Cells` if they are independent, or else None."""
 
     def rescaled(self, factor: float, offsets: Any) -> "Marginals":
-        """Return the posterior of the quantity times a positive factor, plus some offsets."""
+        """Return the posterior of `factor` × quantity + `offsets`. The factor is positive."""
 
 
 class BaseEngine(Stateful, ABC):
@@ -78,24 +78,24 @@ class BaseEngine(Stateful, ABC):
         """Return the rows' expected rewards under one draw, shrunk toward the mean by `scale`."""
 
     def draw_at_arms(self, contexts: Any, n: int | None, scale: float) -> Array | None:
-        """`draw_rewards` for the model's own arms, if the engine has a shorter way.
+        """Do `draw_rewards` for the model's own arms, or return None if there is no shortcut.
 
-        With no `n` there is one context. Otherwise each of `n` contexts gets a separate draw.
+        If `n` is None there is one context. Otherwise each of `n` contexts gets a separate draw.
         """
         return None
 
     def draws_for_rewards(
         self, columns: Columns, n: int, size: int, rng: np.random.Generator
     ) -> Draws:
-        """`draws`, which need be right only for the rewards of these rows."""
+        """Like `draws`, but the result need be right only for the rewards of these rows."""
         return self.draws(size, rng)
 
     def lasting_draws(self, size: int, rng: np.random.Generator) -> Draws | None:
-        """Return `draws` for a decision, if the engine keeps them for later decisions."""
+        """Return draws that later decisions will reuse, or None if the engine keeps none."""
         return None
 
     def would_be_slow(self, batches: Sequence[Batch]) -> bool:
-        """Tell whether NUTS should learn these rows much sooner than `fit` would."""
+        """Tell whether NUTS would probably learn these rows much faster than `fit` would."""
         return False
 
     def marginals(self, columns: Columns, n: int, name: str | None = None) -> Marginals | None:
@@ -136,7 +136,10 @@ class ModelEngine(BaseEngine):
         return partial(self._program.quantities(names).one, self.draw())
 
     def _centre(self) -> Theta | None:
-        """Return the mean of θ, if shrinking toward it is safe. Otherwise rewards are shrunk."""
+        """Return the mean of θ, toward which draws are shrunk.
+
+        None means that shrinking θ is unsafe, so the rewards are shrunk instead.
+        """
         return None
 
     def _as_draws(self, theta: Theta) -> ThetaDraws:
@@ -154,7 +157,7 @@ class ModelEngine(BaseEngine):
 
 
 class Fading(ABC):
-    """An engine whose rows can lose weight with no refit."""
+    """An engine that supports a discount: it can lower its rows' weights with no refit."""
 
     @abstractmethod
     def discount(self, factor: float) -> None:

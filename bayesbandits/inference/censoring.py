@@ -1,8 +1,11 @@
 """Lets any engine learn from decisions that may yet end in a success.
 
-Their likelihood has terms 1 - p F(a), which few engines can hold. So they enter as ordinary
-successes and failures, with weights that give each arm's rate the mean and variance that it has
-under the true likelihood, F being unknown. That is one step of expectation propagation.
+Let p be the chance of a success, and F the CDF of the wait for it. A decision with no success by
+age a has the likelihood 1 - p F(a), which few engines can represent. So these decisions enter as
+ordinary successes and failures, with weights. The weights give each arm's p the mean and variance
+that it has under the true likelihood, with F unknown. That is one step of expectation propagation.
+
+`waits.py` defines *young* and *quiet* decisions, and the *edges* at which F is tabulated.
 """
 
 from collections.abc import Sequence
@@ -21,14 +24,19 @@ from bayesbandits.inference.waits import Decisions, Laws, WaitEvidence
 
 _DRAWS_FOR_A_RATE, _DRAWS_FOR_A_ROW = 500, 32
 _ROWS_FOR_RATES, _ROWS_AT_ONCE = 512, 4096
-# An arm's failures are shared among its contexts by their chances, which the fit then changes. So
-# it is repeated until those shares move by less than this many standard errors.
+# An arm's failures are shared among its contexts according to their chances of success. A fit
+# changes those chances, so it is repeated until the shares move by less than this many standard
+# errors.
 _CONVERGED, _MOST_FITS = 0.3, 6
 _NEGLIGIBLE, _NEWEST = 1e-6, 1000
 
 
 def _matching(evidence: WaitEvidence, a: Array, b: Array) -> tuple[Array, Array, Array, Array]:
-    """Return by arm: the weight of a success, that of all failures, the rate, and F by edge."""
+    """Find the weights that match each arm's posterior rate, given a Beta(a, b) prior.
+
+    Return, by arm: the weight of one success, the total weight of the failures, the posterior mean
+    of the rate, and F at each edge.
+    """
     mean, variance, cdf = evidence.posterior(a, b)
     # Where no weights can match the variance too, the mean is still matched.
     size, odds = mean * (1 - mean) / variance - 1, (1 - mean) / mean
@@ -38,10 +46,11 @@ def _matching(evidence: WaitEvidence, a: Array, b: Array) -> tuple[Array, Array,
 
 
 def weights_for_amounts(decisions: Decisions, settled: Array, laws: Laws) -> Array:
-    """Weigh each young decision, if a success is any value that silence does not stand for.
+    """Weigh each young decision, for an outcome that is a count or an amount.
 
-    That is right if a wait does not depend on its amount. No model gives the chance of such a
-    success, so each arm's `settled` decisions stand in for the prior.
+    A success is any value other than the one that silence stands for. The weights are right if a
+    wait does not depend on its amount. No model gives the chance of such a success, so each arm's
+    `settled` decisions, whose outcomes are final, stand in for the prior.
     """
     arms, weights, count = decisions.arms, decisions.weights, decisions.count
     evidence, came = WaitEvidence(laws, decisions), decisions.succeeded
@@ -57,7 +66,10 @@ def weights_for_amounts(decisions: Decisions, settled: Array, laws: Laws) -> Arr
 
 
 class CensoredRows:
-    """Decisions' evidence on one yes-or-no outcome. A success is whichever value silence is not."""
+    """What some decisions say about one yes-or-no outcome.
+
+    `silent` is the value of the outcome if no report ever comes. A success is the opposite value.
+    """
 
     def __init__(
         self, outcome: Field, silent: int, inputs: Columns, decisions: Decisions, laws: Laws
@@ -71,7 +83,7 @@ class CensoredRows:
 
     @cached_property
     def _contexts(self) -> tuple[Array, Array]:
-        """Return one row for each distinct arm and inputs, and each row's place among them."""
+        """Return one row for each distinct arm and inputs, and the group that each row is in."""
         examples = np.full(self._count, -1)
         examples[self._arms] = np.arange(len(self._arms))
         if all((c == c[examples[self._arms]]).all() for c in self._inputs.values()):
@@ -107,9 +119,10 @@ class CensoredRows:
     def late_successes(
         self, draws: Draws, silent: Array, older: Array, rng: np.random.Generator
     ) -> tuple[int, Array]:
-        """Count the young decisions that are `silent`, and by draw the successes still to come.
+        """Count the young decisions that are `silent`, and the successes that they will yet bring.
 
-        The arrays run over all the decisions, and `older` is added to their ages.
+        The second result is an expected number for each draw. `silent` and `older` have an element
+        for every decision, and `older` is added to the decisions' ages.
         """
         young = self._decisions.young
         rows, ages = np.flatnonzero(silent[young]), (self._decisions.timing.ages + older)[young]
@@ -130,7 +143,7 @@ class CensoredRows:
         return len(rows), expected
 
     def _pseudo_counts(self, draws: Draws) -> tuple[Array, Array, Array, Array]:
-        """Match each arm's rate, taking these draws for its prior."""
+        """Call `_matching`, with a Beta prior fitted to these draws of each arm's rate."""
         rates = self.rates(draws)
         mean = draws.weights @ rates
         size = mean * (1 - mean) / (draws.weights @ (rates - mean) ** 2 + 1e-300) - 1
@@ -145,7 +158,10 @@ class CensoredRows:
         guess: BaseEngine | None,
         rng: np.random.Generator,
     ) -> BaseEngine | None:
-        """Teach `base` these rows and `others`. `guess` is an earlier result, if there is one."""
+        """Return `base` fitted to these rows and `others`, or None if there are no rows.
+
+        `guess` is an earlier result to start from, if there is one.
+        """
         arms, (rows, places) = self._arms, self._contexts
         each, failures, rates, cdf = self._pseudo_counts(few_draws(base, _DRAWS_FOR_A_RATE, rng))
         quiet = ~self._decisions.succeeded[self._decisions.young]
@@ -205,7 +221,7 @@ class CensoredRows:
 
 
 def _extrapolated(used: Array, wanted: Array, last: tuple[Array, Array] | None) -> Array:
-    """Take a secant step toward the weights that a fit gives back. Plain steps can be slow."""
+    """Take a secant step toward the weights' fixed point, as plain iteration can be slow."""
     if last is None:
         return wanted
     step = used - last[0]

@@ -156,7 +156,8 @@ _MORE_CAREFUL: dict[str, list[Build]] = {
     **{name: [_small_smc, _careful_nuts] for name in ("collapsed", "laplace", "advi")},
     **{name: [_careful_nuts] for name in ("importance", "smc", "nuts")},
 }
-# These sample the model's own logp. One that is asked for by name is kept, and warns instead.
+# These engines sample the model's own logp. If the user names one and it fails its check, it warns
+# and is not replaced.
 _SAMPLERS = ("importance", "smc", "nuts")
 
 

@@ -12,7 +12,7 @@ from bayesbandits.inference.evidence import merge
 from bayesbandits.model import censoring
 from bayesbandits.model.program import Program
 
-# Ages within this ratio of each other count as their mean, so that the rows can merge.
+# Ages within this ratio of each other are replaced by their mean, so that rows can merge.
 _BIN = 1.25
 
 

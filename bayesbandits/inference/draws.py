@@ -36,7 +36,7 @@ class Export:
 
 
 class Draws(ABC):
-    """The same draws can be asked about any number of rows."""
+    """Posterior draws, which can be evaluated at any number of rows."""
 
     weights: Array  # they sum to 1
     # Whether these are all the particles that the engine holds, so that it has no more to give.
@@ -60,7 +60,7 @@ class Draws(ABC):
 
 
 class RewardDraws(Draws):
-    """Draws of some rows' rewards, which can be asked about nothing else."""
+    """Draws of the rewards of some fixed rows. They cannot give any other quantity."""
 
     def __init__(self, rewards: Array) -> None:
         self._rewards, self.weights = rewards, np.full(len(rewards), 1 / len(rewards))
@@ -112,7 +112,7 @@ class ThetaDraws(Draws):
         return partial(self.program.quantities(names).one, theta)
 
     def replicate(self, batch: Batch, rng: np.random.Generator) -> Array:
-        """Simulate the outcomes under each draw. A likelihood with only a logp cannot."""
+        """Simulate the outcomes under each draw. This fails if the likelihood has only a logp."""
         from bayesbandits.model.for_policies import outcome_samplers  # imports PyMC
 
         sampler = self.program.derive(outcome_samplers)[batch.outcome]

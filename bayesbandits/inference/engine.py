@@ -1,4 +1,4 @@
-"""Inference of the user's own."""
+"""The public classes with which users write their own inference."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ class Engine(ABC):
     refit_every, refit_growth : int and float, default 1 and 0
         Refit once the outcomes since the last fit number at least `refit_every`, and
         at least `refit_growth` times those in that fit. In between, each row reweights the last
-        fit's draws, and a refit comes sooner if too few of them still count.
+        fit's draws, and a refit comes sooner if their effective sample size falls too low.
 
     Examples
     --------

@@ -13,7 +13,8 @@ from bayesbandits.model.program import Program
 
 # Grouping this many rows takes a few milliseconds.
 _LONGEST_BACKLOG = 1024
-# A discount is applied to the rows once it has reached this, and drops those that are lighter.
+# The discount is applied to the stored weights once it falls below this. Rows whose weights are
+# then below this are dropped.
 _NEGLIGIBLE = 1e-12
 
 

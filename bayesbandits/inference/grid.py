@@ -31,7 +31,7 @@ def _frame(program: Program, theta: Theta) -> pd.DataFrame:
 
 
 def swept_structure(program: Program) -> Structure:
-    """Run every coordinate from its lowest value to its highest, all together."""
+    """Lay θ along one line, on which all coordinates rise together through their priors."""
     draws = np.sort(prior_points(program, 64 * (_LINE - 1) + 1, np.random.default_rng(0)))
     theta = program.space.theta(draws[:, ::64])
     neighbours = (np.arange(_LINE)[:, None] + [-1, 1]).clip(0, _LINE - 1)

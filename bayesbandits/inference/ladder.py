@@ -33,10 +33,11 @@ class Graded(Protocol):
 
 
 class Ladder(ModelEngine):
-    """`rungs` run from the quickest engine to the most careful. It warns only if all fail.
+    """Runs one of several engines, and warns only if all of them fail their checks.
 
-    Trying another engine means fitting every row afresh, so that waits until the rows have doubled
-    since the last try.
+    `rungs` builds the engines, from the quickest to the most careful. To *climb* is to move to a
+    more careful engine, and a *descent* is a return to a quicker one. Trying another engine means
+    fitting every row afresh, so a new try waits until the rows have doubled since the last.
     """
 
     learned = ("_rng", "_rung", "_next_climb", "_next_descent", "_handover", "_attrs", "current")
@@ -83,6 +84,7 @@ class Ladder(ModelEngine):
         return evidence.extended(batches).batches() if evidence else []
 
     def _switch_if_due(self) -> None:
+        """Try a quicker engine if a try is due, and a more careful one if a check has failed."""
         engine = self._kept
         if self.doubt and self._handover == _TOO_SLOW:  # a slow answer is better than a wrong one
             self._handover, self._next_descent = "smc failed its check", 0.0
@@ -107,6 +109,10 @@ class Ladder(ModelEngine):
     def _take_first_sound(
         self, rungs: Iterable[int], rows: Sequence[Batch], despite_doubt: bool
     ) -> bool:
+        """Switch to the first of `rungs` that fits the rows, and tell whether one did.
+
+        The engine must also pass its check, unless `despite_doubt` is true.
+        """
         for rung in rungs:
             rng = deepcopy(self._rng)
             self._rng = jumped(self._rng)
@@ -122,7 +128,7 @@ class Ladder(ModelEngine):
                 return True
         return False
 
-    # All the rest is the current engine's.
+    # The remaining methods delegate to the current engine.
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -179,5 +185,5 @@ class Ladder(ModelEngine):
 
 
 def jumped(rng: np.random.Generator) -> np.random.Generator:
-    """Return a stream for the next engine, far from this one, which is left as it is."""
+    """Return an independent random stream for the next engine, without advancing `rng`."""
     return np.random.Generator(cast("np.random.PCG64", rng.bit_generator).jumped())

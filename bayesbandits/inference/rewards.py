@@ -58,7 +58,7 @@ def sample_again(
     size: int,
     cache: dict[str, Any],
 ) -> tuple[Array, Array]:
-    """`sample` for every round. Draws are reused for as long as they hold."""
+    """Like `sample`, for a caller that asks every round. Draws are reused while still valid."""
     exact = engine.marginals(columns, n)
     cells = exact.independent() if exact else None
     if cells is not None:

@@ -18,12 +18,12 @@ class SMC:
 
     Notes
     -----
-    A surprising row or a large batch is tempered in. If the posterior leaves an earlier one by five
+    A surprising row or a large batch is tempered in. If the posterior mean moves by five earlier
     sds, or a row rules out every particle, the sampler starts again from the prior, which can bring
     back a mode that had died. A prior too vast to start from gives way to a stand-in that is then
     tempered out.
 
-    The work goes to the move that frees the slowest coordinate: draws from a fitted proposal or a
+    The work goes to the move that best mixes the slowest coordinate: draws from a proposal or a
     mixture of them; differential evolution, which also jumps between modes; Hamiltonian Monte
     Carlo, in coordinates that remove a hierarchy's funnel; or changes of discrete coordinates.
     With up to 40 continuous parameters, a quarter as many lightly weighted draws fill the tails.
@@ -185,11 +185,11 @@ class Bootstrap(Schedule):
     an outcome simulated from the fit. With no data the replicates are the prior, and with much they
     approach the posterior.
 
-    An estimator's schedule counts each arm's rows apart, so that a rare arm's news is not kept
+    An estimator's schedule counts each arm's rows separately, so that a rare arm is not kept
     waiting. Each arm gets one made-up row for each extreme outcome, at a context seen
-    before. One with `partial_fit` takes only the new rows, unless they add more than half again.
-    It, and any without `sample_weight`, gets repeated rows in place of weights. Its posterior holds
-    only `expected_reward`, with one draw for each replicate.
+    before. An estimator with `partial_fit` takes only the new rows, unless they add over 50%.
+    Such an estimator, and any without `sample_weight`, gets repeated rows in place of weights.
+    An estimator's posterior holds only `expected_reward`, with one draw for each replicate.
 
     Examples
     --------

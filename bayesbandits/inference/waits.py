@@ -1,7 +1,11 @@
-"""Learns the law F of the wait for a success, jointly with each arm's rate p of successes.
+"""Learns the CDF F of the wait for a success, jointly with each arm's rate p of successes.
 
 A success that came between ages u and v has the likelihood p (F(v) - F(u)). A decision with no
-success by age a has 1 - p F(a). Both are integrated over p, for each law in a fixed list.
+success by age a has 1 - p F(a). Both are integrated over p, for each candidate F in a fixed list. A
+candidate is called a *law*, and is tabulated at ages called *edges*.
+
+A decision is *young* until the engine has learned its outcome as final. A young decision with no
+success so far is *quiet*.
 """
 
 from dataclasses import dataclass
@@ -37,21 +41,24 @@ class Laws:
     bin: int = 1
     stray: float = 1e-12  # the likelihood of a wait that a law all but rules out
     most_reports: float = np.inf  # an arm's evidence on its law counts as at most this many
-    # A flat prior expects a large rate, and so would explain few reports by long waits. If this
-    # is true, the laws are weighed as if that prior were flat on the log of the rate.
+    # A flat prior expects a large rate, and so would explain a lack of reports by long waits. If
+    # this is true, the laws are weighed as if the prior were flat on the log of the rate.
     ignores_scale: bool = False
 
 
 @cache
 def exponential_laws() -> Laws:
-    """For a `Delay`, in units of its guess: each arm's mean wait is LogNormal(0, 1)."""
+    """Return the laws for a `Delay`. In units of its guess, the mean wait is LogNormal(0, 1)."""
     cdf, log_prior = -np.expm1(-_EDGES[:, None] / np.exp(_LOG_MEANS)), -(_LOG_MEANS**2) / 2
     return Laws(cdf=cdf, log_prior=log_prior - logsumexp(log_prior))
 
 
 @cache
 def bounded_laws() -> Laws:
-    """In units of an `Expiry`: fixed waits, and Weibull laws cut off there, alone or paired."""
+    """Return the laws for an `Expiry`, in units of that expiry.
+
+    They are fixed waits, Weibull laws truncated at the expiry, and mixtures of two such Weibulls.
+    """
 
     def weibull(scale: float, shape: float) -> Array:
         return np.expm1(-((_EDGES.clip(0, 1) / scale) ** shape)) / np.expm1(-(scale**-shape))
@@ -113,7 +120,7 @@ class Decisions:
 
 
 class WaitEvidence:
-    """What some decisions say, as arrays by arm and law."""
+    """The likelihood of some decisions, as arrays by arm and law."""
 
     def __init__(self, laws: Laws, decisions: Decisions) -> None:
         self._laws = laws

@@ -13,7 +13,7 @@ def relative(log_weights: Array) -> Array:
 
 
 def effective_size(weights: Array) -> float:
-    """Return the effective sample size, were every population as thin as the thinnest."""
+    """Return the smallest effective sample size of any population, times their number."""
     sums, squares = np.add.reduce(weights, -1).tolist(), np.vecdot(weights, weights).tolist()
     # A population whose weights have all but underflowed counts as empty.
     sizes = [s * s / q if q > 1e-200 else 0 for s, q in zip(sums, squares, strict=True)]
@@ -37,7 +37,7 @@ def resample(log_weights: Array, size: int, rng: np.random.Generator) -> Array:
 
 
 def replace_weightless(points: Array, log_weights: Array) -> tuple[Array, Array]:
-    """Put a harmless point in the place of each that has no weight, and so might overflow."""
+    """Replace each point that has no weight by the best point, so that it cannot overflow."""
     log_weights = log_weights - log_weights.max(1, keepdims=True)
     dead = ~(log_weights > _WEIGHTLESS)
     best = points[:, [log_weights.argmax()]]

@@ -1,4 +1,7 @@
-"""Closed-form posteriors of the continuous parameters, one for each discrete state."""
+"""Closed-form posteriors of the continuous parameters, one for each discrete state.
+
+A *state* is one joint value of all the discrete parameters.
+"""
 
 from copy import copy
 from typing import Any, Protocol, Self
@@ -45,7 +48,10 @@ def _require_room(numbers: int) -> None:
 
 
 class ConjugateByState(Stateful):
-    """The states differ in their priors only. Each table of cells runs over state, then cell."""
+    """Conjugate posteriors, for states that differ only in their priors.
+
+    Each table holds all the cells of the first state, then those of the second, and so on.
+    """
 
     learned = ("_cells",)
 
@@ -85,7 +91,10 @@ class ConjugateByState(Stateful):
 
 
 class GaussianByState(Stateful):
-    """States that only shift the means share one covariance root; others get one each."""
+    """A Gaussian posterior for each state.
+
+    If the states only shift the means, they share one covariance root. Otherwise each has its own.
+    """
 
     def __init__(self, program: Program, states: Theta) -> None:
         self._states = states

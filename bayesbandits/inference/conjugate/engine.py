@@ -34,7 +34,8 @@ class ConjugateEngine(ModelEngine, Reversible):
         self._cells = _priors(program)
         self._shapes = form.shapes
         self._located: dict[tuple[str, Any], tuple[int, float]] = {}
-        # Where each arm's reward is one cell: that parameter, and the cells if not all in order.
+        # If each arm's reward is one cell, this holds the parameter's index and the arms' cells.
+        # The cells are None if the arms read all of them in order.
         self._at_arms: tuple[int, Array | None] | None = None
         arms, found = program.arms, program.derive(quantity_cells, None)
         if found and arms.columns.keys() >= set(program.schema.reward_reads):

@@ -1,4 +1,8 @@
-"""Conjugate families, each a table of cells with two additive statistics."""
+"""Conjugate families.
+
+A *cell* is one independent element of a parameter, such as one arm's rate. Its posterior is given
+by two sufficient statistics, `a` and `b`, to which each row adds.
+"""
 
 from abc import ABC, abstractmethod
 from copy import copy
@@ -14,7 +18,7 @@ from bayesbandits.model.kernels.forward import log_gamma
 
 # Draws made ahead for each cell. NumPy spends 10 µs checking array arguments on every call.
 _AHEAD = 32
-# A sample that is reused from round to round is drawn afresh after this many.
+# A sample that is reused from round to round is drawn afresh after this many uses.
 _REUSES = 64
 
 
@@ -38,7 +42,11 @@ class Cells(Stateful, ABC):
 
     @abstractmethod
     def log_normaliser(self, cells: Array) -> Array:
-        """Its rise on conditioning is the rows' log evidence, up to a term in the rows alone."""
+        """Return the log normalising constant of some cells.
+
+        Its change after some rows is their log evidence, up to a term that depends only on the
+        rows.
+        """
 
     def sd(self) -> Array:
         raise NotImplementedError
@@ -87,7 +95,7 @@ class Cells(Stateful, ABC):
         self._changed[cell] = None
 
     def copy(self) -> Self:
-        """The copy has no draws made ahead."""
+        """Return a copy, without the draws that were made in advance."""
         new = copy(self)
         new.a, new.b, new._ahead, new._changed = self.a.copy(), self.b.copy(), [], {}
         return new
@@ -104,7 +112,10 @@ class Cells(Stateful, ABC):
         self._ahead = []
 
     def keep_above(self, prior: "Cells") -> None:
-        """Removing rows leaves rounding errors, which could outweigh a vague prior."""
+        """Clip the statistics at the prior's values.
+
+        Removing rows leaves rounding errors, which could outweigh a vague prior.
+        """
         self.a, self.b = np.maximum(self.a, prior.a), np.maximum(self.b, prior.b)
 
     def sample(self, size: int, rng: np.random.Generator) -> Array:
@@ -152,7 +163,7 @@ class BetaCells(Cells):
 
 
 class GammaCells(Cells):
-    """Shape and rate."""
+    """`a` is the shape, and `b` is the rate."""
 
     def __init__(self, shape: Array, scale: Array) -> None:
         super().__init__()
@@ -187,7 +198,7 @@ class GammaCells(Cells):
 
 
 class NormalCells(Cells):
-    """Precision times mean, and precision."""
+    """`a` is the precision times the mean, and `b` is the precision."""
 
     def __init__(self, mean: Array, sd: Array) -> None:
         super().__init__()
@@ -220,7 +231,7 @@ class NormalCells(Cells):
 
 
 class DirichletCells(Cells):
-    """Concentrations, and their sum."""
+    """`a` holds the concentrations, and `b` is their sum."""
 
     def __init__(self, concentration: Array) -> None:
         super().__init__()
@@ -249,6 +260,7 @@ CELLS: dict[str, Any] = {
 def increments(family: str, y: Any, known: Any, cells: Cells) -> tuple[Any, Any, Any]:
     """Return whether outcomes are possible, and what they add to a cell's two statistics.
 
+    `known` is the likelihood's known parameter, such as the trials, the exposure or the sd.
     `y` and `known` are both numbers or both columns.
     """
     match family:

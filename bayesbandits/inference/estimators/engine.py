@@ -25,7 +25,8 @@ from bayesbandits.model.estimator_model import Estimator
 
 _MOST_MADE_UP_ARMS, _MOST_REPEATS = 100, 200_000
 _COLD_DRAWS = 400
-# With many arms, a single row would often be a large share of its arm's.
+# One arm triggers a refit only with this many new rows. With many arms, a single row would often be
+# a large share of its arm's rows.
 _FEWEST_FOR_AN_ARM = 3
 
 
@@ -38,7 +39,11 @@ class _Data:
 
 
 class EstimatorEngine(BaseEngine):
-    """A replicate is fitted when it is first needed, from a seed of its own."""
+    """Holds bootstrap replicates, each fitted when first needed and from a seed of its own.
+
+    An estimator is *cold* until it has the model's `warmup` rows, and *warm* after that. A cold one
+    is not fitted: its rewards are bootstrapped means of its outcomes.
+    """
 
     name = "bootstrap"
     learned = ("_rng", "_seed", "_ends", "_afresh", "_fitted", "_unfitted")
@@ -65,7 +70,10 @@ class EstimatorEngine(BaseEngine):
         self._data, self._waiting = _Data(**state["data"]), [Batch(**b) for b in state["waiting"]]
 
     def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
-        """Keep a row for the next refit, due once all the rows, or one arm's, have grown."""
+        """Keep a row for the next refit, or return None if that refit is due now.
+
+        A refit is due once all the rows, or one arm's rows, have grown enough.
+        """
         batch = self._checked(self._model.as_batch(OUTCOME, [row]))
         (arm,) = self._arms_of(batch)
         fitted, unfitted = self._fitted.get(arm, 0.0), self._unfitted.get(arm, 0.0) + 1

@@ -1,1 +1,6 @@
-"""Gaussians over the weights: one, or one for each value of the hyperparameters."""
+"""Gaussians over the weights: one, or one for each value of the hyperparameters.
+
+Here the *weights* are a model's Gaussian coefficients, and a row's *predictor* is the affine
+function of them that its likelihood reads. The row's *slopes* are that function's coefficients. As
+in expectation propagation, a *site* is a Gaussian factor that stands in for a row's likelihood.
+"""

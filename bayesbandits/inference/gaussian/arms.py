@@ -1,4 +1,4 @@
-"""Short ways through the table of arms that each have their own weights."""
+"""Shortcuts for models in which each arm has its own weights."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _CACHE_SIZED = 2**16
 
 
 def design_at_arm(table: ArmTable | None, row: Row) -> tuple[Slopes, float] | None:
-    """Return a row's slopes, whose block is its arm, and its offset. None if it is at no arm."""
+    """Return a row's slopes and offset, or None if the row matches no arm in the table."""
     if table is None:
         return None
     try:

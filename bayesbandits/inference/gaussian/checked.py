@@ -3,6 +3,11 @@
 Each row updates the Gaussian at once. Progress is measured as *growth*: the relative rise in what
 is known, summed over the rows. It is 1 / rows for a typical row, and more for one that reads a new
 group or comes as a surprise.
+
+A *weighing* is the cheapest periodic task: it reweights the particles or the hyperparameters'
+values, and tests whether the weights have shifted. A *refit* fits all the sites again. A *check*
+compares the Gaussian with the model's logp. The *misfit* sums the squared skews of the rows that
+fit their sites badly.
 """
 
 from abc import abstractmethod
@@ -36,7 +41,8 @@ _SURPRISE = 3
 # A row that leaves its predictor more skewed than this fits its site badly. A check is due when
 # the squares of such skews have grown by a factor.
 _SKEWED, _MISFIT_GROWTH, _FIRST_MISFIT = 0.25, 1.6, 0.1
-# Particles are weighed after this much growth. Below this effective share they start again.
+# Particles are reweighted after this much growth. They are drawn afresh if their effective sample
+# size falls below this share of their number.
 _WEIGHING_INTERVAL, _LEAST_EFFICIENCY = 0.02, 0.1
 _DRAWS_IN_A_CHECK, _FEWEST_IN_A_CHECK = 1200, 256
 _VALUES_IN_A_CHECK, _VALUES_FOR_CHAINS = 12, 800
@@ -121,7 +127,7 @@ class CheckedGaussian(ModelEngine):
         """Return how far a weight's mean has moved since the sites were fitted, in sds."""
 
     def _weighing_interval(self) -> float:
-        """Return the growth between looks at the weights' shift and the hyperparameters."""
+        """Return the growth between two weighings."""
         # The square of a shift grows in proportion.
         return LONGEST_WEIGHING * (self._longest_shift() / _LONGEST_SHIFT) ** 2
 
@@ -215,7 +221,7 @@ class CheckedGaussian(ModelEngine):
         self._plan_weighing()
 
     def _follow(self, particles: Particles, check_is_due: bool) -> None:
-        """Reweigh the particles. A check asks whether the Gaussian now passes where they are."""
+        """Reweight the particles. If a check is due, also test whether the Gaussian now passes."""
         joint, rng = Joint.covering(self._approximation(), particles.active), self._rng
         self._particles = particles = particles.reweighed(joint, rng)
         if not particles.efficiency >= _LEAST_EFFICIENCY:
@@ -236,7 +242,7 @@ class CheckedGaussian(ModelEngine):
         return self._approximation()
 
     def _longest_shift(self) -> float:
-        """A model with few weights is allowed less, as fewer of them can move far by chance."""
+        """Return the shift that forces a refit. Fewer weights move less far by chance."""
         return min(sqrt(log(2 * self._noise_size) / 2), _LONGEST_SHIFT)
 
     def _needs_refit(self) -> bool:
@@ -248,7 +254,7 @@ class CheckedGaussian(ModelEngine):
 
     def _plan_weighing(self) -> None:
         if self._particles:
-            # A row that fits its site badly makes them weigh at once.
+            # A row that fits its site badly makes the particles be reweighted at once.
             self._weigh_at, self._misfit_at = self._growth + _WEIGHING_INTERVAL, self._misfit + 1e-6
         else:
             self._weigh_at = min(self._growth + self._weighing_interval(), self._refit_at)
@@ -286,7 +292,7 @@ class CheckedGaussian(ModelEngine):
         affordable = MOST_ELEMENTS // max(self._program.theta_size, int(self.seen))
         draws = min(_DRAWS_IN_A_CHECK, max(_FEWEST_IN_A_CHECK, affordable)) // values.shape[1]
         draws, corrections = max(draws, 64), self._corrections(values)
-        # A Gaussian that has failed before must pass clearly, so that it does not come and go.
+        # A Gaussian that has failed must pass clearly, so that the engine does not keep switching.
         tolerance = TOLERANCE * (_CLEARLY if self._particles else 1)
         found = gap(joint, values, corrections, requests, draws, self._rng)
         if 0.8 * tolerance < found < 2 * tolerance:  # too close to call with so few draws

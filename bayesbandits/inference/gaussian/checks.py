@@ -23,10 +23,11 @@ TOLERANCE = 0.028
 # The reward's quantiles may be this many times as far off, as only `summary` shows them.
 _LOOSER_QUANTILES = 2
 _MOST_CONTEXTS, _MOST_WATCHED = 10, 256
-# The predictors of the rows that fit worst are watched too, as a request or a constraint may read
-# them. They may be this many times as far off, where the same row can come again, and where not.
+# The predictors of the rows that fit worst are checked too, as a request or a constraint may read
+# them. Their tolerance is multiplied by the first factor if the same row can come again, and
+# otherwise by the second.
 _WORST_ROWS, _LOOSER_IF_REPEATED, _LOOSER_IF_UNIQUE = 32, 1.4, 2.2
-# Only this many rows, those that fit worst, pass their errors on.
+# Only the errors of this many rows, those that fit worst, are propagated to the rewards.
 _MOST_ROWS = 8000
 _MOST_ELEMENTS = 2**23
 _LEVELS = np.linspace(-2, 2, 9)
@@ -75,7 +76,7 @@ def _contexts_like(column: Array, levels: Array, rng: np.random.Generator) -> Ar
 
 
 def _watched(rewards: Array) -> Array:
-    """Choose requests to look at. Of very many arms, the highest and the lowest matter most."""
+    """Choose the rewards to check. Of very many arms, the highest and the lowest matter most."""
     flat = rewards.reshape(len(rewards), -1)
     if flat.shape[1] <= _MOST_WATCHED:
         return np.arange(flat.shape[1])
@@ -145,7 +146,7 @@ def _misfit(joint: Joint, points: Array, chosen: Array | None) -> _Misfit:
         deviations -= means[chosen]
         deviations /= scales
         standard[some] = deviations
-    # Rows that pull the same way gain more together than apart.
+    # Rows whose errors are correlated change the integral by more than the sum of their parts.
     pulls = cumulants[0, chosen]
     together = (np.var(standard @ pulls.astype(np.float32), dtype=float) - pulls @ pulls) / 2
     return _Misfit(chosen, _unit(standard), cumulants[:, chosen], logs.sum() + together)
@@ -197,8 +198,8 @@ def _difference(before: Array, after: Array, weights: Array, watched: Array) -> 
 def sensitivity(first: Array, second: Array) -> float:
     """Return the share of a reward's variance that is due to the hyperparameters, at worst.
 
-    The two samples of the rewards have the same noise, and different hyperparameters. What the
-    arms share is taken out of a second copy, as it has no effect on which is best.
+    The two samples of the rewards have the same noise, and different hyperparameters. The share is
+    also measured after subtracting the mean over the arms, which has no effect on which is best.
     """
     watched, shares = _watched(first), []
     for centred in 0, 1:

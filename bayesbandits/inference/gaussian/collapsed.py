@@ -43,7 +43,8 @@ from bayesbandits.model.time_dims import has_time
 # Growth g moves an arm's chance by about 0.4 √(g × pace × sensitivity). That is kept to 0.02.
 _STALENESS, _SHORTEST_WEIGHING = 0.0025, 0.0025
 _SLOWEST_PACE = 0.2
-# Sites and hyperparameters are fitted in turn until those move by under this many sds.
+# Sites and hyperparameters are fitted in turn, until the hyperparameters move by under this many
+# sds.
 _CONVERGED, _MOST_TURNS = 0.7, 5
 _VALUES_FOR_SENSITIVITY = 24
 # A row is influential if its site adds this share to its predictor's precision. If it also moves
@@ -144,7 +145,8 @@ class CollapsedEngine(CheckedGaussian):
             fit = partial(self._match, cast("ConcaveLink", link), columns, weight, slopes, groups)
             variance, precision, shift, surprise, skew = fit(gaussian)
             if not precision * variance < _INFLUENTIAL and gaussian is self._latest:
-                # Such a site depends on the hyperparameters, so the last draw's will not do.
+                # An influential site depends on the hyperparameters, so it is fitted at their
+                # typical value.
                 gaussian = self._typical_gaussian()
                 variance, precision, shift, surprise, skew = fit(gaussian)
             jump = surprise * (1 - 1 / (1 + precision * variance))
@@ -179,7 +181,7 @@ class CollapsedEngine(CheckedGaussian):
         groups: Array,
         gaussian: Conditional,
     ) -> tuple[float, ...]:
-        """Return the variance of a row's predictor, and then what `match_site` does."""
+        """Return the variance of a row's predictor, followed by the results of `match_site`."""
         mean, variance = (part.item() for part in gaussian.moments(slopes, groups))
 
         def logp(values: Array) -> Array:
@@ -215,7 +217,7 @@ class CollapsedEngine(CheckedGaussian):
 
     def _plan_weighing(self) -> None:
         super()._plan_weighing()
-        if not self._particles:  # their noise has a meaning only while the window stays put
+        if not self._particles:  # moving the window would change the meaning of their noise
             self._sums.focus()
 
     def _weigh_hyperparameters(self) -> bool:

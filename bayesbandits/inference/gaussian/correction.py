@@ -1,7 +1,7 @@
 """Particles on the exact posterior, for when a Gaussian approximation fails its check.
 
-They live in the coordinates of `joint.py`. A new row updates the Gaussian, and so carries every
-particle along at once. Their weights need only make up for what the row's site missed.
+The particles use the coordinates of `joint.py`. A new row updates the Gaussian, and so moves every
+particle at once. Their importance weights need only make up for what the row's site missed.
 """
 
 from collections.abc import Callable
@@ -44,7 +44,8 @@ def correct(
     each = wanted // (2 * CHAINS) * 2
     hyper = rng.permutation(draw_hyper(CHAINS * each, rng), axis=1)
     cloud = joint.evaluate(joint.completed(hyper, rng))
-    # The weights are too uneven to use whole, but some of their power shortens the way.
+    # The importance weights are too uneven to use in full, but tempered ones give MCMC a head
+    # start.
     residuals = np.where(is_possible(cloud.base), cloud.extra, IMPOSSIBLE).reshape(CHAINS, -1)
     residuals = residuals - residuals.max(1, keepdims=True)
     power = largest_rise(0 * residuals, residuals, 1.0, residuals.size / 4)
@@ -134,7 +135,7 @@ class JointMixer(Mixer):
     budget = 100
 
     def refine(self, cloud: Cloud, target: Any, rng: Any, goal: float) -> tuple[Cloud, Array]:
-        """The hyperparameters start from values that reach far out, so their tails are full."""
+        """Just `mix`. The hyperparameters start with far draws, so their tails need no filling."""
         return self.mix(cloud, target, rng, goal)
 
     def _moves(self, cloud: Cloud, target: Any) -> dict[str, Move]:
@@ -160,7 +161,7 @@ class JointMixer(Mixer):
 
 
 class KeepingMove(IndependenceMove):
-    """Proposes hyperparameters, and keeps the prior's standard normals in place of the noise.
+    """Proposes hyperparameters, and holds the prior's standard normals fixed instead of the noise.
 
     That works better where the sites fit badly, as with few rows and a wide prior.
     """

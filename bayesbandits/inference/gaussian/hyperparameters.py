@@ -29,7 +29,8 @@ from bayesbandits.progress import report
 # A search, for a far tail or from the prior, uses at least this many values.
 _FOR_A_SEARCH = 160
 _FEWEST_MOVED = 512
-# Each evaluation factors every value, so moves give up early and leave it to another engine.
+# Each evaluation factors a matrix for every value, so MCMC gives up early and lets another engine
+# take over.
 _BUDGET = 50
 # With fewer effective values for each hyperparameter, no proposal can be fitted to them.
 _FEWEST_TO_FOLLOW = 5
@@ -76,7 +77,7 @@ class _MarginalPosterior(Posterior):
 
 
 class Hyperparameters(Stateful):
-    """Its methods that take new sums return a new object."""
+    """A weighted sample of the hyperparameters. Methods that take new sums return a new object."""
 
     learned = ("_sampler", "points", "log_weights", "corrections", "_marginals", "_exact")
 
@@ -138,7 +139,7 @@ class Hyperparameters(Stateful):
         return self._singles[position]
 
     def picks(self, size: int, rng: np.random.Generator) -> Array:
-        """Resample in order of the first hyperparameter, which keeps its law more closely."""
+        """Resample in order of the first hyperparameter, which lowers the resampling error."""
         order = self.points[0].argsort()
         return order[systematic(relative(self.log_weights[:, order]), size, rng)]
 
@@ -195,7 +196,10 @@ class Hyperparameters(Stateful):
         self._cumulative = relative(self.log_weights[0]).cumsum()
 
     def refitted(self, marginal: Marginal, rng: np.random.Generator, search: bool) -> Self:
-        """Follow new sums. A `search` draws many values, to find tails that have gained weight."""
+        """Return the sample for new sums, renewed if its effective sample size is low.
+
+        A `search` draws many new values, to find tails that have gained weight.
+        """
         new, target = copy(self), _MarginalPosterior(self._form.hyper, [marginal])
         new._marginals, totals = marginal.parts(self._all_priors())
         new._exact = new._marginals

@@ -84,7 +84,7 @@ class SitedRows:
 
 
 class Approximation(ABC):
-    """What a Gaussian engine believes now. The costly parts are worked out only when asked for."""
+    """A Gaussian engine's current posterior. The costly parts are computed only when needed."""
 
     hyper_size: int
     size: int  # of the noise

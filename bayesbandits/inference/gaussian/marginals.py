@@ -11,7 +11,7 @@ from bayesbandits.data.types import Array
 
 @dataclass(frozen=True)
 class StudentMarginals:
-    """A learned variance makes each a Student-t. With a known one, `freedom` is infinite."""
+    """Student-t marginals. If the variance is known, `freedom` is infinite and they are Normal."""
 
     centres: Array
     scales: Array

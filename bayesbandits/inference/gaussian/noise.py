@@ -9,7 +9,7 @@ _SMALLEST_GAMMA = 1e-200
 
 
 class Variance(NamedTuple):
-    """Its inverse-gamma posterior. With no prior, the variance is known to be 1."""
+    """The variance's inverse-gamma posterior. With no prior, the variance is known to be 1."""
 
     prior: tuple[float, float] | None  # the shape and the scale
     rows: float

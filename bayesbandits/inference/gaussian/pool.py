@@ -1,6 +1,7 @@
-"""The draws behind propensities, which last for many rounds.
+"""The draws behind propensities, which are reused for many rounds.
 
-Fresh draws factor a matrix for each value of the hyperparameters. A new row only reweights these.
+Fresh draws need a matrix factorisation for each value of the hyperparameters. So a new row only
+reweights the pooled draws.
 """
 
 from collections.abc import Callable
@@ -16,10 +17,11 @@ from bayesbandits.inference.weights import effective_size, relative
 from bayesbandits.model.kernels.likelihood import finite, is_possible
 from bayesbandits.model.program import Program
 
-# A pool starts with this many times the draws that are asked for, and may thin to that number.
+# A pool starts with this many times the draws that are asked for. Its effective sample size may
+# then fall by the same factor.
 SPARE = 2
-# An arm that is best at none of the draws has no chance, so they serve only this many decisions.
-# They also wait for no more rows than this.
+# An arm that is best at none of the draws is never played, so a pool serves only this many
+# decisions. It is also dropped once this many rows are waiting to reweight it.
 _LIFE = 256
 
 

@@ -18,13 +18,13 @@ from bayesbandits.errors import ModelError
 NODES = np.linspace(-6, 6, 49)
 _MOMENTS = np.stack([np.ones_like(NODES), NODES, NODES**2, NODES**3])
 _HALF_SQUARES = NODES**2 / 2
-# These are fewer and reach further, for a site that may be much narrower than it should be.
+# These nodes are fewer and reach further, for a site that may be much narrower than it should be.
 _ANGLES = np.linspace(-2.4, 2.4, 21)
 WIDE_NODES = 2 * np.sinh(_ANGLES)
 _WIDE_LOG_WEIGHTS = np.log(np.cosh(_ANGLES)) - WIDE_NODES**2 / 2
 _WIDE_LOG_WEIGHTS -= np.logaddexp.reduce(_WIDE_LOG_WEIGHTS)
 _WIDE_POWERS = WIDE_NODES[:, None] ** np.arange(5)
-# A likelihood sharper than the grid is fine would look like a spike.
+# A floor on the variance, as a likelihood narrower than the grid's spacing looks like a spike.
 _LEAST_VARIANCE = 0.03
 _NUDGE = 1e-3
 _MOST_STEPS, _MOST_ZOOMS = 100, 16

@@ -30,8 +30,8 @@ _MOST_ONE_BY_ONE, _ROWS_AT_ONCE = 64, 1024
 _MOST_NUMBERS = 10**8  # in the arms' covariances, which then take 800 MB
 # The prior sds of a log variance: what all blocks share, what a kind does, and a block's own.
 _LOG_SD_OF_ALL, _LOG_SD_OF_A_KIND, _LOG_SD_OF_A_BLOCK = 1.0, 1.0, 1.4
-# A block's variance may rise by a factor of 2, and by 1 more for each this many rows. If it rose at
-# once, the first few rewards that happen to fit closely would make every untried corner look good.
+# A block's variance may reach 2 + rows / this, as a multiple of its start. If it could rise at
+# once, a few early rewards that happen to fit closely would make every untried context look good.
 _ROWS_FOR_A_RISE = 400
 _LEVEL_VARIANCE = 1000.0  # as a multiple of its start, for the level that all arms share
 _MOST_LOG_VARIANCE = 16.0
@@ -186,7 +186,7 @@ class TabularEngine(ModelEngine):
         return Variance((_PRIOR_ROWS / 2, _PRIOR_ROWS * seen / 2), self._rows, self._z.misfit)
 
     def _projection(self, context: Row) -> Projection:
-        """A round asks about one context several times, so the latest is kept."""
+        """Return the arms' predictors at a context. The last is cached, as a round repeats it."""
         basis, (latest, at) = self._form.basis, self._latest
         key = [context[name] for name in basis.reads]
         if at is None or key != latest:

@@ -1,4 +1,4 @@
-"""The posteriors that there might be, once the pending decisions have their outcomes."""
+"""Simulates the posteriors that may follow once the pending decisions have their outcomes."""
 
 from typing import Any
 
@@ -12,7 +12,8 @@ from bayesbandits.inference.information.outcomes import log_likelihood, simulate
 from bayesbandits.inference.rewards import held_draws
 from bayesbandits.inference.weights import effective_size, relative, resample
 
-# The sets of outcomes that are imagined, if weights can stand for each, and if each needs a fit.
+# How many sets of outcomes are simulated: the first number if importance weights can give each
+# posterior, and the second if each needs a refit.
 _WEIGHED, _FITTED = 8, 2
 _FEWEST_DRAWS = 32
 
@@ -33,7 +34,7 @@ def futures(
     The mean of a row's gain under them estimates what that row would add to the pending ones.
     """
     draws, each = held_draws(engine, 4 * size, rng), size // 2
-    # A network's draws are made as rows ask for them, so they must meet these before any is taken.
+    # A network's draws are made lazily, so they must be evaluated at these rows before `take`.
     draws.values(pending, n)
     truths = rng.choice(len(draws.weights), (_WEIGHED, 1), p=draws.weights)
     parts = where_valid(
@@ -57,7 +58,10 @@ def futures(
 def _resampled(
     draws: ThetaDraws, log_weights: Array, size: int, rng: np.random.Generator
 ) -> ThetaDraws:
-    """Copies of a continuous draw would pass for evidence, so thin weights give fewer draws."""
+    """Resample the draws, to no more than about their effective sample size.
+
+    Copies of a continuous draw would make the posterior look narrower than it is.
+    """
     if not draws.program.space.discrete.all():
         size = min(size, max(round(effective_size(relative(log_weights[None]))), _FEWEST_DRAWS))
     return draws.take(rng.permutation(resample(log_weights[None], size, rng)))

@@ -12,12 +12,14 @@ from bayesbandits.inference.information.outcomes import log_likelihood, nodes_of
 from bayesbandits.model.kernels.likelihood import is_possible
 
 _CELLS_AT_ONCE = 2**15  # draws times rows
-# A likelihood is sharper than the draws can show if this many of them span this fall in it.
+# A likelihood is too sharp for the draws to resolve if its log falls by `_SHARP` across the
+# `_NEIGHBOURS` most likely draws.
 _NEIGHBOURS, _SHARP, _SHARPEST = 16, 8.0, 1e16
 # The bins along each axis, for one named number and for two.
 _BINS = {1: 16, 2: 6}
 _LEAST_VARIANCE = 1e-3
-# This share of what a row tells about all of θ breaks ties, as a nuisance may hide the rest.
+# This share of the information about all of θ is added to break ties, as a nuisance parameter may
+# hide what a row tells about the named variables.
 _TIE = 1e-4
 
 
@@ -64,7 +66,7 @@ class Gain:
         whole = np.vecdot(masses, divergences)
         if self._subset is None:
             return whole
-        # Each draw shares itself among the nodes, so no node is left with only a few draws.
+        # Each draw's weight is divided among the nodes, so no node is left with only a few draws.
         logs += np.log(masses / sums)[..., None]
         logs -= logs.max(1, keepdims=True)
         shares = np.exp(logs, out=logs)
@@ -73,9 +75,10 @@ class Gain:
 
 
 def _beyond_the_draws(logs: Array, divergences: Array) -> Array:
-    """Weights cannot show a divergence above the log of their number, but the nearest draws can.
+    """Estimate divergences that are too large for importance weights to show.
 
-    If a likelihood is Normal, its fall across those draws tells how much narrower it is.
+    Weights cannot show a divergence above the log of the number of draws. But if the likelihood is
+    Normal, its fall across the most likely draws tells how much narrower it is than the posterior.
     """
     fall = -np.partition(logs, -_NEIGHBOURS)[:, -_NEIGHBOURS].clip(-_SHARPEST)
     found = np.log(logs.shape[1] / _NEIGHBOURS) + np.log(4 * fall / (np.pi * np.exp(1))) / 2
@@ -85,9 +88,10 @@ def _beyond_the_draws(logs: Array, divergences: Array) -> Array:
 class _Subset:
     """Measures how an outcome would change the marginal posterior of some named numbers.
 
-    It takes the larger of two estimates that both fall short. One is the fall in the entropy of a
-    Gaussian fitted to the numbers' normal scores. The other is the information about their bins,
-    which sees any shape but needs more draws. What a nuisance adds by chance is taken off both.
+    It takes the larger of two estimates, both of which tend to be too low. The first is the fall in
+    the entropy of a Gaussian fitted to the numbers' normal scores. The second is the mutual
+    information with the binned numbers, which sees any shape but needs more draws. Both are
+    corrected for the gain that nuisance parameters would show by chance.
     """
 
     def __init__(self, values: Array, rng: np.random.Generator) -> None:

@@ -1,4 +1,4 @@
-"""A few values that stand for all that a row's outcomes might be, and their likelihoods."""
+"""Quadrature nodes over a row's possible outcomes, and their likelihoods."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,13 +16,14 @@ from bayesbandits.model.expressions import family_of
 from bayesbandits.model.for_policies import plain_laws
 from bayesbandits.model.kernels.likelihood import finite
 
-# One number is taken at the quantiles of these normal scores, which reach into both tails.
+# A scalar outcome has nodes at the quantiles of these normal scores, which reach both tails.
 _SCORES = np.linspace(-2.7, 2.7, 16)
 _LEVELS, _MASSES = ndtr(_SCORES), softmax(-(_SCORES**2) / 2)
 # Whole numbers with up to this many values are listed. Several real numbers get this many samples.
 _MOST_LISTED, _SAMPLES = 24, 64
 _MOST_BINARY = 5
-# A law that only PyTensor can simulate takes one draw of θ at a time, so each gives many copies.
+# A distribution that only PyTensor can simulate takes one draw of θ at a time, so each draw
+# simulates many copies of a row.
 _LOOPED_DRAWS, _COPIES = 32, 64
 
 
@@ -122,7 +123,7 @@ def _plain_samples(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> It
 
 
 def _looped_samples(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> Iterator[Array]:
-    """`_plain_samples` for any law. A call is slow, so each serves all the rows."""
+    """Do `_plain_samples` for any distribution. A call is slow, so each serves all the rows."""
     rng, names = np.random.default_rng(seed), draws.program.schema.outcomes
     copies = {name: column.repeat(_COPIES, 0) for name, column in columns.items()}
     singles = [draws.take(np.array([i])) for i in range(min(len(draws.weights), _LOOPED_DRAWS))]
@@ -135,7 +136,10 @@ def _looped_samples(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> I
 
 
 def where_valid[T](under: Callable[[slice], T], size: int) -> list[T]:
-    """Simulate under the draws that allow it. NumPy refuses all of them for one vast rate."""
+    """Call `under` on slices of the draws, and leave out the draws at which it fails.
+
+    NumPy refuses a whole array if one rate in it is too large, so a failing slice is halved.
+    """
     parts, waiting = [], [slice(0, size)]
     while waiting:
         kept = waiting.pop()

@@ -1,1 +1,7 @@
-"""Weighted points, and what keeps them fresh: tempering, proposals and moves."""
+"""Sequential Monte Carlo: weighted particles, tempering, proposals and MCMC moves.
+
+Particles are split into independent *populations*, which can be compared as chains are. To *renew*
+particles is to restore their effective sample size (ESS). That is done either by resampling and
+MCMC *moves*, or by *redrawing* them from a fitted importance proposal. *Far draws* come from a
+proposal's deliberately heavy tails.
+"""

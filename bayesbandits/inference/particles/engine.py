@@ -36,25 +36,29 @@ from bayesbandits.inference.weights import (
 from bayesbandits.model.kernels.likelihood import is_possible
 from bayesbandits.model.program import Program
 
-# Half of them are effective at worst, which leaves an arm's chance an error of under 0.016.
+# The effective sample size is at least half of this, so the Monte Carlo error of an arm's chance of
+# being best is under 0.016.
 _PARTICLES = 2048
-# Under a right model the posterior mean seldom leaves an earlier posterior by this many sds.
+# If the model is right, the posterior mean seldom moves this many of an earlier posterior's sds.
 _DRIFT = 5
 # A start from the prior is slow, so the rows must grow by this factor between two of them.
 _BETWEEN_STARTS = 1.25
 # A move reads every distinct row, so particles last for at least this share of their number.
 _LIFE_BY_ROW = 1 / 8
-# NUTS samples in the time of this many stages of tempering. It compiles in the time that one stage
-# takes on this many particles times rows.
+# Sampling by NUTS takes as long as this many stages of tempering. Compiling it takes as long as one
+# stage does when particles × rows is the second number.
 _STAGES_FOR_NUTS, _WORK_TO_COMPILE = 3, 1.5e7
 
 
 class SMCEngine(WeightedEngine):
-    """Each row reweights the particles. They are renewed when thin, and as the rows double.
+    """Each row reweights the particles.
+
+    The particles are renewed when their effective sample size is low, and whenever the rows double.
 
     A discrete or large model has no far draws, so an arm whose chance is below 1 / particles may be
-    best at none of them. Such particles last for about as many rows or decisions as they number.
-    If no row comes to renew them, decisions go on with a copy that is moved by MCMC.
+    best at no particle. Such particles therefore have a limited *life*, of about one row or
+    decision for each particle. If no row comes to renew them, decisions go on with a copy that is
+    moved by MCMC.
     """
 
     name = "smc"
@@ -77,7 +81,7 @@ class SMCEngine(WeightedEngine):
     def _place(self, points: Array, log_weights: Array) -> None:
         self._points, log_weights = replace_weightless(points, log_weights)
         self._hold(self._program.space.theta(self._points), log_weights)
-        # Every other engine's advice is smc, so this must not send the user back to one of them.
+        # The other engines advise smc, so this advice must not send the user back to one of them.
         advice = f" Try inference=SMC(particles={4 * self._sampler.size}), or narrower priors."
         self.doubt = self._sampler.doubt and self._sampler.doubt + advice
 
@@ -97,7 +101,7 @@ class SMCEngine(WeightedEngine):
     def _pick(self) -> int:
         if self._picks >= self._life:
             self._due = 0.0  # the next row renews the particles
-            # The wait for that row spares a decision the pause, where outcomes keep coming.
+            # Waiting for that row spares a decision the delay, as long as outcomes keep coming.
             if self._picks >= 2 * self._life:
                 self._move_a_copy()
         self._picks += 1
@@ -123,7 +127,7 @@ class SMCEngine(WeightedEngine):
         return self._sampler.has_low_ess(weights)
 
     def would_be_slow(self, batches: Sequence[Batch]) -> bool:
-        """Foretell the stages of tempering from the first. Only a large model needs many moves."""
+        """Predict the number of tempering stages from the first. Only a large model is slow."""
         program = self._program
         if can_propose(program) or program.space.discrete.any() or max(map(len, batches)) == 1:
             return False
@@ -176,7 +180,7 @@ class SMCEngine(WeightedEngine):
         is_due = self.seen >= self._due or self._sampler.came_far
         if not is_due and not self._has_low_ess(relative(log_weights)):
             return self._place(points, log_weights)
-        # Fresh far draws can find what the weights cannot, so they come at least this often.
+        # New far draws can find mass that reweighting cannot, so they are made at least this often.
         self._begin_life()
         self._due = self.seen + min(self.seen + 1, self._life)
         sampler = self._sampler
@@ -211,9 +215,10 @@ class SMCEngine(WeightedEngine):
 
 
 class ImportanceEngine(SMCEngine):
-    """Moving particles takes dozens of passes over the rows, and drawing new ones takes one.
+    """Renews its particles by drawing new ones from a fitted proposal.
 
-    If no proposal fits, the particles are moved, and drawing is tried again as the rows double.
+    That takes one pass over the rows, where MCMC takes dozens. If no proposal fits, the particles
+    are moved by MCMC, and drawing is tried again when the rows have doubled.
     """
 
     name = "importance"

@@ -88,9 +88,11 @@ class HamiltonianMove(Metropolis):
 
 
 def metric_root(points: Array, gradients: Array) -> Array:
-    """Return a root of the geometric mean of the points' covariance and the gradients' inverse one.
+    """Return a square root of the inverse mass matrix.
 
-    For a Gaussian this is its covariance exactly, however few and however spread the points.
+    That matrix is the geometric mean of the points' covariance and the inverse of the gradients'
+    covariance. For a Gaussian target it is exactly the target's covariance, however the points are
+    spread.
     """
     x = points - points.mean(2, keepdims=True)
     g = np.nan_to_num(gradients, posinf=0, neginf=0).clip(-1e100, 1e100)

@@ -1,4 +1,8 @@
-"""Moves particles until they have forgotten where they started."""
+"""Moves particles by MCMC until they are uncorrelated with where they began.
+
+A coordinate's *memory* is the correlation, across particles, between its values now and at the
+start. A move's *speed* is how fast it lowers that correlation, for each unit of work.
+"""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -25,7 +29,7 @@ from bayesbandits.model.program import Program
 from bayesbandits.model.recentring import Recentring
 from bayesbandits.progress import report
 
-# All in evaluations of the density.
+# These amounts of work are counted in evaluations of the density.
 _REFIT_AFTER = 12
 _ESCALATE_AFTER = 30
 _EASY = 16
@@ -33,7 +37,7 @@ _MORE_PASSES = 4
 # Above this many coordinates, moves without a gradient seldom suffice.
 _FEW = 8
 _FAR_OUT = 5  # in sds
-# Correlations with the start: one that chains for ArviZ may keep, and one that means trouble.
+# The memory that chains exported to ArviZ may keep, and the memory that counts as stuck.
 _EXPORT_MEMORY, _STUCK = 0.08, 0.6
 FEWEST_IN_A_CHAIN = 256
 # Populations of 128 effective particles differ by about 0.09 sd.
@@ -50,9 +54,10 @@ def is_differentiable(program: Program) -> bool:
 
 
 class Mixer(Stateful, ABC):
-    """Shares the work among moves by how fast each frees the slowest coordinate.
+    """Runs MCMC moves, and favours those that best decorrelate the slowest coordinate.
 
-    It starts with cheap moves. Those that are costly to prepare join once those prove too slow.
+    It starts with cheap moves. If they prove too slow it *escalates*, which adds the moves that are
+    costly to prepare.
     """
 
     learned: ClassVar[tuple[str, ...]] = ("_tunings", "_speeds", "_escalated")
@@ -79,7 +84,7 @@ class Mixer(Stateful, ABC):
     ) -> tuple[Cloud, Array]:
         """Return the moved cloud, and each coordinate's correlation with its start.
 
-        Moves go on until all those are below `goal`, or the budget is spent.
+        Moves go on until every correlation is below `goal`, or the budget is spent.
         """
         # Leaving a correlation r inflates the particles' error variance by about 1 / (1 - r²).
         return self._pass(cloud, target, rng, goal or (0.3 if self._escalated else 0.4), False)[:2]
@@ -87,11 +92,11 @@ class Mixer(Stateful, ABC):
     def refine(
         self, cloud: Cloud, target: Target, rng: np.random.Generator, goal: float
     ) -> tuple[Cloud, Array]:
-        """Like `mix`, but it also fills the thin tails that fitted proposals seldom reach.
+        """Like `mix`, but it also fills the light tails that fitted proposals seldom reach.
 
-        A tail is as slow to enter as to leave, so the coordinates' squares must forget their
-        starts too. If that takes long, the far end of some tail is probably still empty. Each
-        further pass fits its proposals to a fuller tail, and reaches further.
+        A tail is as slow to enter as to leave, so the coordinates' squares must also become
+        uncorrelated with their starts. If that takes long, the far end of some tail is probably
+        still empty. Each further pass fits its proposals to a fuller tail, and reaches further.
         """
         cloud, memory, work = self._pass(cloud, target, rng, goal, self._is_small)
         if self._is_small and work > _EASY:
@@ -116,7 +121,7 @@ class Mixer(Stateful, ABC):
         while work < self.budget * effort and not np.isnan(memory).any():
             drifting = memory.max() < goal and self._drifting(centres, *now, count)
             if drifting:
-                # Moves leave the right distribution where it is. This one was not there yet.
+                # MCMC leaves its target unchanged, so particles that drift have not reached it yet.
                 start, centres, memory = current, now[0], self._memory(current, current)
             elif memory.max() < goal:
                 break
@@ -203,7 +208,11 @@ class Mixer(Stateful, ABC):
 
 
 class ThetaMixer(Mixer):
-    """Moves the parameters of a program, as in `Posterior`. Only a whole one has gradients."""
+    """Moves the parameters of a program, as in `Posterior`.
+
+    Gradient moves need a full `Program`. A part of one, such as its hyperparameters, has no
+    gradient.
+    """
 
     def __init__(self, program: Any) -> None:
         super().__init__(
@@ -248,7 +257,7 @@ def disagreement(points: Array) -> Array:
 
 
 def mixing_doubt(names: Array, points: Array | None = None, memory: Array | None = None) -> str:
-    """The one check of mixing. Say what is wrong with moved points, or return an empty string."""
+    """Say how moved points have failed to mix, or return an empty string if they have mixed."""
     if memory is not None and not memory.max() <= _STUCK:
         trouble, marked = "the particles could not move freely in", ~(memory <= _STUCK)
     elif points is not None:
@@ -273,8 +282,8 @@ def continue_chains(
 ) -> Array:
     """Turn weighted points into `CHAINS` chains of distinct, equally weighted ones, for ArviZ.
 
-    The points are resampled and moved. Copies of one point stay side by side, so whatever the
-    moves fail to forget lowers the effective sample size that ArviZ reports.
+    The points are resampled and moved. Copies of one point stay side by side, so any correlation
+    that the moves leave between them lowers the effective sample size that ArviZ reports.
     """
     size = max(length + length % 2, FEWEST_IN_A_CHAIN)
     start = target.evaluate(points.take(resample(log_weights, CHAINS * size, rng), axis=1))

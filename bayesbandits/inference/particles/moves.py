@@ -57,7 +57,7 @@ class Metropolis(Move):
 
     @abstractmethod
     def settle(self, accepted: Array) -> Array | None:
-        """Tune to the accepted proposals, and return what is worth keeping of the new points."""
+        """Tune the move to its acceptance rate, and return any values that `recall` may reuse."""
 
     def recall(self, cloud: Cloud, compute: Callable[[], Array]) -> Array:
         """Reuse what `settle` returned, unless another move or a new fit came between."""
@@ -95,7 +95,7 @@ def opposite(by_half: Array) -> Array:
 
 
 class IndependenceMove(Metropolis):
-    """Fresh draws from a fitted proposal: one step forgets the past where the fit is good."""
+    """Independence Metropolis-Hastings. If the proposal fits well, one step is enough."""
 
     def __init__(
         self,
@@ -156,9 +156,9 @@ class IndependenceMove(Metropolis):
 
 
 class DifferenceMove(Metropolis):
-    """Differential evolution: steps along the gap between two other particles.
+    """Differential evolution: each step follows the difference between two other particles.
 
-    Steps come in many sizes, and a whole gap carries a particle from one mode to another.
+    Steps come in many sizes, and a full difference can carry a particle from one mode to another.
     """
 
     def fit(self, cloud: Cloud, target: Target, rng: np.random.Generator) -> None:
@@ -186,7 +186,7 @@ class DifferenceMove(Metropolis):
 
 
 class DiscreteMove(DifferenceMove):
-    """Changes one whole-number coordinate, or two in opposite ways, or all along a gap."""
+    """Changes one integer coordinate, or two in opposite directions, or all by a difference."""
 
     def __init__(
         self, coordinates: Array, tuning: dict[str, Any], bounds: tuple[Array, Array]

@@ -11,9 +11,10 @@ _REJECTION_ROUNDS = 25
 
 
 def is_vast(points: Array) -> bool:
-    """Tell whether points lie so far apart that rounding hides any posterior among them.
+    """Tell whether points lie so far apart that rounding error would hide any posterior.
 
-    A Normal whose precision has a Gamma(0.001, 0.001) prior reaches 1e150.
+    Such a prior is called *vast*. A Normal whose precision has a Gamma(0.001, 0.001) prior reaches
+    1e150.
     """
     return not np.ptp(points, axis=1).max() < 1e15
 
@@ -25,7 +26,7 @@ def tame_points(program: Any, size: int, rng: np.random.Generator) -> Array:
 
 
 def refuse_improper(program: Any, pilot: Array) -> None:
-    """Refuse a user's logp that does not fall away in some direction."""
+    """Refuse an improper prior: one whose logp stays flat far out along some coordinate."""
     space, middle = program.space, np.nan_to_num(pilot[:, :1], posinf=0, neginf=0)
     far = 1e15 * np.diag(~space.discrete)
     points = np.hstack([middle, middle + far, middle - far])

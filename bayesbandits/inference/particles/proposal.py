@@ -1,7 +1,8 @@
-"""The one proposal: triangular maps of heavy-tailed noise, fitted to weighted points.
+"""The proposal distribution: triangular maps of heavy-tailed noise, fitted to weighted points.
 
-A map bends and widens along the posterior. A share of the noise is drawn from far out, so that a
-thin tail or a distant shoulder always holds a few points, and can come back if rows favour it.
+A map can follow a posterior that curves or changes its width. A share of the noise is drawn from
+far out, so that a light tail or a distant region always holds a few points. Those points can regain
+weight if later rows favour them.
 """
 
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ _BITS = 30
 # A term is kept if it is this many standard errors from zero.
 _CLEAR = 2.0
 _MOST_PRODUCTS = 24
-# Beyond this many sds the map stops bending, as no point was there to say how.
+# The map's nonlinear terms are clipped at this many sds, as no fitted point lay beyond.
 _REACH = 3.5
 _CLUSTERING_STEPS = 6
 _HEAVY_KURTOSIS = 9
@@ -67,7 +68,7 @@ class Proposal:
 
     @classmethod
     def around(cls, mean: Array, root: Array) -> Self:
-        """Return a straight map, for a posterior that should be close to a given Gaussian."""
+        """Return a linear map, for a posterior that should be close to a given Gaussian."""
         straight = _Map(np.arange(len(mean)), mean[:, None], root, np.linalg.inv(root), [])
         return cls(None, [straight], np.ones(1), 0.12)
 
@@ -77,7 +78,7 @@ class Proposal:
         return np.array([1 - self.far, 0.4 * self.far, 0.6 * self.far])
 
     def draw(self, size: int, rng: np.random.Generator, evenly: bool = True) -> Array:
-        """Draws that are spread `evenly` are quasi-random, and give each arm's chance better."""
+        """Draw points. With `evenly` they are quasi-random, which lowers the Monte Carlo error."""
         cells = np.outer(self.shares, self._kinds)
         counts = np.bincount(systematic(cells.reshape(1, -1), size, rng), minlength=cells.size)
         parts = [

@@ -11,7 +11,8 @@ from bayesbandits.inference.particles.target import Cloud, Target
 from bayesbandits.inference.weights import effective_size, largest_rise, relative
 from bayesbandits.model.kernels.likelihood import is_possible
 
-# The effective share of fresh draws. Below the first they are drawn again, from a better proposal.
+# Efficiency is the effective sample size over the number of draws. Below the first value, the draws
+# are made again from a better proposal. The last try need reach only the second.
 _GOOD_EFFICIENCY, _LEAST_EFFICIENCY = 0.25, 0.12
 _TRIES = 4
 # No weight counts for more than this many mean weights (Ionides, 2008). If that cuts off more than
@@ -35,10 +36,10 @@ def redraw(
     efficiency: float,
     rng: np.random.Generator,
 ) -> tuple[Cloud, Array, float]:
-    """Replace weighted points by fresh ones, with an effective size of about `size`.
+    """Replace weighted points by fresh ones, with an effective sample size of about `size`.
 
-    `efficiency` is the effective share that the last fresh draws had. Return the new points, their
-    log weights as one population, and their own efficiency.
+    `efficiency` is the effective sample size per draw at the last call. Return the new points,
+    their log weights as one population, and their own efficiency.
     """
     log_weights = log_weights.ravel()
     far = _LESS_FAR if efficiency > _WELL_FITTED and size > _MANY else _FAR

@@ -1,4 +1,7 @@
-"""One row's log likelihood at every particle. Particles move seldom, and rows repeat."""
+"""Computes one row's log likelihood at every particle.
+
+The work is cached, because particles seldom move and rows often repeat.
+"""
 
 from math import log, pi
 from typing import Any
@@ -25,7 +28,7 @@ class RowScorer:
         self._room = _MOST_KEPT // (3 * len(theta[0]))
 
     def __call__(self, outcome: str, row: Row) -> Array:
-        """The result must not be changed."""
+        """Return the row's log likelihood at each particle. The caller must not change it."""
         names = self._keys[outcome]
         if names is None:
             return self._uncached(outcome, row)
@@ -52,7 +55,7 @@ class RowScorer:
         return self._program.likelihoods[outcome].by_row(self.theta, as_columns(row), 1).ravel()
 
     def _normal(self, outcome: str, row: Row) -> tuple[Array, ...]:
-        """Return nothing if some particle's parameters are invalid, or could overflow."""
+        """Return `_normal_terms`, or () if some particle's parameters are invalid or too large."""
         params = self._program.likelihoods[outcome].params.batch(self.theta, as_columns(row), 1)
         mean, sd = (param.ravel() for param in params)
         sound = abs(mean).max() < _HUGE and sd.min() > 1 / _HUGE and sd.max() < _HUGE
@@ -60,7 +63,7 @@ class RowScorer:
 
 
 def _keys(program: Program) -> dict[str, list[str] | None]:
-    """Name, for each outcome, the values to keep its work under, if they are likely to repeat."""
+    """List the columns that key each outcome's cache, or give None if rows will seldom repeat."""
     fields, arms = program.schema.fields, program.arms
     keys: dict[str, list[str] | None] = {}
     for batch in program.probe_batches():
@@ -89,5 +92,6 @@ def _is_plain_normal(program: Program, batch: Batch) -> bool:
 
 
 def _normal_terms(mean: Array, sd: Array) -> tuple[Array, Array, Array]:
+    """Return the terms of logp = peak + steepness × (y - mean)², as mean, steepness and peak."""
     mean, sd = mean.astype(float), sd.astype(float)
     return mean, -0.5 / sd**2, -np.log(sd) - _LOG_ROOT_TWO_PI

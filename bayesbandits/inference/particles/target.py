@@ -53,10 +53,11 @@ class Target(ABC):
 
 @dataclass(frozen=True)
 class Posterior(Target):
-    """A path from one posterior of a program's parameters to another.
+    """A tempering path from one posterior of a program's parameters to another.
 
-    `base` is the posterior given `old`, and `extra` the likelihood of `new`. While `opening`,
-    they are the bare prior and the Potentials. With a `reference`, `base` is that density.
+    `base` is the log posterior given the rows in `old`, and `extra` is the log likelihood of those
+    in `new`. If `opening` is true, `base` is the prior without its Potentials, and `extra` is the
+    Potentials. With a `reference`, `base` is the reference's log density.
     """
 
     program: Any  # a `Program`, or a part of one that has its own `space`, `forward` and `graph`

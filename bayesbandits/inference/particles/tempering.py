@@ -25,13 +25,14 @@ from bayesbandits.model.kernels.likelihood import is_possible
 from bayesbandits.model.kernels.reference import WIDER, Reference
 from bayesbandits.progress import report
 
-# Renew the points once their effective size falls to this share of what fresh ones have.
+# Renew the points once their effective sample size falls to this share of that of fresh points.
 LOW_ESS_SHARE = 0.5
-# A single step may thin them this far; a larger one is split.
+# One tempering step may lower the effective sample size to this share. A larger step is split.
 _LOWEST_ESS_SHARE = 0.3
 _FEW_STEPS, _MOST_STEPS = 6, 2000
 _MANY_MOVES = 3
-# The correlation with their starts that moves may leave, where they have more to prove.
+# The correlation with their starts that particles may keep: if the populations disagree, and after
+# many stages of moves.
 _MEMORY_IF_DISAGREEING, _MEMORY_AFTER_MANY = 0.08, 0.25
 
 type Weighted = tuple[Array, Array]  # points, and their log weights by population
@@ -42,12 +43,11 @@ class Stranded(Exception):
 
 
 class Sampler(Stateful):
-    """Keeps a weighted sample with an effective size of about `size`.
+    """Keeps a weighted sample with an effective sample size of about `size`.
 
-    If it `redraws`, it replaces thin points by fresh draws from a proposal, which takes one pass
-    over the rows. When no proposal fits, it resamples them and moves them by MCMC, until its
-    owner sets `redraws` again. Moved points come in `CHAINS` populations, which never share a
-    particle.
+    If `redraws` is true, it renews the points by drawing from a proposal, which takes one pass over
+    the rows. When no proposal fits, it resamples the points and moves them by MCMC, until its owner
+    sets `redraws` again. Moved points come in `CHAINS` populations, which never share a particle.
     """
 
     learned = ("size", "redraws", "efficiency", "mixer", "doubt")
@@ -70,7 +70,7 @@ class Sampler(Stateful):
 
     @property
     def n_moved(self) -> int:
-        """The number of points that moves keep. Each population has two equal halves."""
+        """The number of points under MCMC, rounded up so each population has two equal halves."""
         return -(-max(self.size, self._fewest_moved) // (2 * CHAINS)) * 2 * CHAINS
 
     @property
@@ -86,7 +86,7 @@ class Sampler(Stateful):
         return self._moves_made >= _MANY_MOVES
 
     def temper(self, points: Array, extra: Array, log_weights: Array, path: Posterior) -> Weighted:
-        """Raise the path's power from 0 to 1. The weights that result may be thin."""
+        """Raise the path's power from 0 to 1. The final effective sample size may be low."""
         power = 0.0
         for stage in range(_MOST_STEPS):
             if stage == _FEW_STEPS:

@@ -37,7 +37,7 @@ class WeightedEngine(ModelEngine):
 
     @abstractmethod
     def _has_low_ess(self, weights: Array) -> bool:
-        """Tell whether too few draws count for decisions to rely on them."""
+        """Tell whether the effective sample size is too low for decisions to rely on."""
 
     def _hold(self, theta: Theta, log_weights: Array) -> None:
         self._theta = [np.ascontiguousarray(values) for values in theta]
@@ -51,7 +51,7 @@ class WeightedEngine(ModelEngine):
         self._arm_rewards: Array | None = None
 
     def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
-        """Reweight the draws, unless that would leave too few of them."""
+        """Reweight the draws, unless a fit is due or the effective sample size would be too low."""
         seen = self.seen + len(outcomes)
         if seen >= self._due:
             return None
@@ -99,7 +99,7 @@ class WeightedEngine(ModelEngine):
             return super().draw_rewards(columns, n, scale)
         picked = self._pick()
         if self._arm_rewards is None:
-            # The draws change seldom, so their view of the usual arms is worth keeping.
+            # The draws seldom change, so their rewards at the model's own arms are cached.
             rewards = self._program.rewards(self._decision_draws, columns, n)
             self._arm_rewards = np.ascontiguousarray(rewards)
             self._arm_rewards.setflags(write=False)  # a policy gets a view

@@ -21,8 +21,8 @@ from bayesbandits.model.kernels.likelihood import is_possible
 from bayesbandits.model.program import Program
 
 DRAWS = 4000
-# A refit is slow, so the draws may thin to this share of their effective size before the next.
-# A small sample must keep a larger share.
+# A refit is slow, so the effective sample size may fall to this share of its value at the last
+# refit. A small sample must keep a larger share.
 _LOW_ESS_SHARE, _SMALL_SAMPLE, _LOW_ESS_SHARE_IF_SMALL = 0.35, 1000, 0.6
 
 
@@ -42,7 +42,7 @@ def require_smooth(program: Program) -> None:
 
 
 class RefitEngine(WeightedEngine):
-    """It refits when its schedule says so, or sooner if new rows leave too few draws that count."""
+    """Refits on its schedule, or sooner if new rows make the effective sample size too low."""
 
     learned: ClassVar[tuple[str, ...]] = (*WeightedEngine.learned, "_theta", "_fitted", "_fresh")
 

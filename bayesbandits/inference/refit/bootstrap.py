@@ -100,13 +100,17 @@ class BootstrapEngine(RefitEngine):
 
 
 def _free(program: Program, points: Array) -> Array:
-    """Take out the prior's hierarchy, so that a pull on each coordinate still pools the data."""
+    """Return non-centred coordinates, so that a pull on each one still pools the data."""
     recentring = program.derive(Recentring)
     return recentring.forward(points, recentring.no_data) if recentring.moved else points
 
 
 class Replicates:
-    """The objectives, as functions of the distance from each anchor in prior sds."""
+    """The objective that each replicate maximises.
+
+    A replicate's *anchor* is its own draw from the prior. The objective is a function of the
+    *offsets* from that anchor, in prior sds.
+    """
 
     def __init__(
         self,

@@ -12,7 +12,8 @@ from bayesbandits.inference.settings import Bootstrap
 from bayesbandits.model.program import Program
 
 _STARTS = 8
-# A pull this many prior sds wide only settles what the rows leave open, or would send to infinity.
+# A penalty this many prior sds wide affects only the parameters that the rows leave undetermined,
+# or would send to infinity.
 _LOOSE = 30.0
 
 

@@ -36,7 +36,10 @@ class Peaks(Stateful):
         return unit * peaks[:, order], heights[order]
 
     def doubt(self, engine: str, target: Posterior, sds: Array, mean: Array | None = None) -> str:
-        """Tell of a high peak that lies many `sds` from `mean`, or else from the highest."""
+        """Return a warning if a high mode lies many `sds` from `mean`, or else an empty string.
+
+        With no `mean`, distances are measured from the highest mode.
+        """
         peaks, heights = self.find(target)
         distances = np.abs(peaks.T - (peaks[:, 0] if mean is None else mean)) / sds
         if ((distances.max(1) > 6) & (heights > heights[0] - _RIVAL_GAP)).any():

@@ -26,9 +26,11 @@ from bayesbandits.model.program import Program
 
 # Under a discount the rows stop growing, so the units are estimated again after this many.
 _MOST_BETWEEN_ESTIMATES = 100
-# A row is far out if its squared size is this many times the usual one, and twice the record.
+# A row is far out if its squared size is this many times the usual one, and twice the largest so
+# far.
 _FAR = 25.0
-# A prior sd that was given follows the variance until the next estimate, so that comes sooner.
+# A prior sd that the user gave drifts with the learned variance between estimates. The next
+# estimate then comes after only this share of the usual wait.
 _SOONER = 0.05
 
 
@@ -238,7 +240,7 @@ class UnitsEngine(ModelEngine):
         standard = self._inner.marginals(rows, n)
         return standard and standard.rescaled(factor, offsets)
 
-    # All the rest is the inner engine's.
+    # The remaining properties delegate to the inner engine.
 
     @property
     def name(self) -> str:  # type: ignore[override]

@@ -1,4 +1,4 @@
-"""The units of rewards and features, as some rows suggest them."""
+"""Estimates the units of the rewards and features from some rows."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -127,7 +127,7 @@ def _widened(units: Units, factor: float) -> Units:
 def _feature_units(
     form: StandardForm, units: Units, x: Array, weights: Array
 ) -> tuple[Units, float]:
-    """Also return the value of the anchor, or 0 if no feature is constant."""
+    """Return the features' units, and the anchor's value, which is 0 if no feature is constant."""
     read = np.flatnonzero(x.any(0))
     if not read.size:
         return units, 0.0
@@ -177,7 +177,7 @@ def _noise(
     (signals, explained), variances = np.hstack(parts) ** 2, (spread * _NOISE_SHARES) ** 2
     totals = variances[:, None] + signals
     misfits, count = (explained / totals).sum(1) + residual / variances, pulls[chosen].sum()
-    # Two rows' worth of doubt keeps a few equal outcomes from passing for no noise at all.
+    # Leaving out two degrees of freedom keeps a few equal outcomes from implying no noise at all.
     deviance = misfits + np.log(totals).sum(1) + (count - len(signals) - 2) * np.log(variances)
     best = deviance.argmin()
     return sqrt(variances[best]), count, misfits[best] * variances[best]

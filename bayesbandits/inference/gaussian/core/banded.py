@@ -1,8 +1,12 @@
 """The Gaussian posterior of weights that form a chain with a border, as `ChainForm` lays out.
 
-A banded Cholesky factor eliminates all but the *front*, which `chain_sums.py` describes, and leaves
-a small dense precision for that. Each value of the hyperparameters keeps its own while new rows
-stay within the front, so a round's cost does not grow with the days.
+The *chain* holds weights that are linked only to their neighbours, such as a random walk over days.
+The *border* holds weights that may be linked to any other. `chain_sums.py` defines the *front* and
+the *settled* rows.
+
+A banded Cholesky factor eliminates all the weights outside the front, and leaves a small dense
+precision for the front. Each value of the hyperparameters caches that precision while new rows read
+only the front, so a round's cost does not grow with the days.
 """
 
 from dataclasses import dataclass, field
@@ -25,7 +29,7 @@ _BLOCK = 12
 
 
 class Front:
-    """The days from `start` to before `stop`, and the `border`, which marks weights."""
+    """The weights of the days from `start` to before `stop`, and those that `border` marks."""
 
     def __init__(self, form: ChainForm, start: int, stop: int, border: Array) -> None:
         self.start, self.stop, self.border = start, stop, border
@@ -114,7 +118,10 @@ class Terms:
         return Terms(noises, rows, columns, np.bincount(owners, values))
 
     def products(self, form: ChainForm, front: Front) -> tuple[_Places, Array, Array, Array]:
-        """List what these add to the weights' precision: a term times two entries of the map."""
+        """List what these terms add to the weights' precision.
+
+        Each addition is a term times two entries of the map from weights to coefficients.
+        """
         found = self._products
         if found is None or found[0].front is not front:
             pattern = form.values_pattern
@@ -253,7 +260,7 @@ class _Root(NamedTuple):
 
 
 class ChainConditional:
-    """It answers the same calls as `Conditional`. Its normals are the weights themselves."""
+    """A `Conditional` for a chain. Its `normals` are the weights themselves."""
 
     def __init__(self, prior: ChainPrior, sums: "ChainSums", counts: Array | None = None) -> None:
         self.prior, self._rows_by_noise, self._counts = prior, sums.counts, counts
@@ -348,7 +355,10 @@ class ChainConditional:
         return np.array(means), np.array(variances)
 
     def _moments_anywhere(self, slopes: Array, groups: Array) -> list[tuple[Array, Array]]:
-        """A row's variance is that through the front, plus that of the chain given the front."""
+        """Return moments for rows that read weights outside the front.
+
+        A row's variance is the part due to the front, plus the chain's variance given the front.
+        """
         front, pattern, n = self._front, self._form.values_pattern, slopes.shape[1]
         listed = sparse_rows(slopes, groups, len(self._form.last_days))
         entries, owners = pattern.expand(listed.indices)

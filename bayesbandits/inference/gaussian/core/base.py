@@ -32,7 +32,10 @@ type Term = tuple[Slopes, float, float]  # a row's slopes, precision and shift
 
 
 class Gaussian(Protocol):
-    """It starts as the prior. While it is `aligned`, its blocks are those that it was given."""
+    """A Gaussian over the weights, which starts as the prior.
+
+    It is `aligned` for as long as its independent blocks are those that it was given at the start.
+    """
 
     aligned: bool
 

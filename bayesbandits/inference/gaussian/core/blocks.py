@@ -28,7 +28,7 @@ class _Stack:
         self.members, self.roots = self._members[:count], self._roots[:count]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy must not part the views from the arrays that they show."""
+        """Rebuild a copy from its contents, so that its views share memory with its own arrays."""
         return _Stack, (self.members, self.roots)
 
     def push(self, members: Array, root: Array) -> None:
@@ -40,7 +40,7 @@ class _Stack:
         self._show(count + 1)
 
     def remove(self, slot: int) -> None:
-        """The last block takes the slot."""
+        """Remove a block, and move the last block into its slot."""
         self.members[slot], self.roots[slot] = self.members[-1], self.roots[-1]
         self._show(len(self.members) - 1)
 
@@ -92,7 +92,7 @@ class BlockGaussian(Stateful):
         return stack.members[slot], stack.roots[slot]
 
     def insert(self, members: Array, mean: Array, root: Array) -> None:
-        """Add a block of coordinates that belong to none. It may keep the root, and alter it."""
+        """Add a block of coordinates that are in no block yet. `root` may be kept and changed."""
         self.aligned, self.mean[members] = False, mean
         stack = self._stacks.get(len(members))
         if stack is None:

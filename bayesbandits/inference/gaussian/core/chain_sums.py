@@ -1,7 +1,8 @@
 """The rows of a model whose weights form a chain with a border, as sparse sums.
 
-The *front* is the border and, if the chain runs in time, a window of the latest days. Rows that
-read only the front are summed apart from the rest, so learning them leaves the rest as it was.
+The *front* is the border and, if the chain runs in time, a window of the latest days. New rows that
+read only the front are summed in a dense array, `recent`. All other rows are *settled*: they are
+kept as sparse terms, whose factorisation stays valid while `recent` grows.
 
 Every vector ends in a constant 1, which carries the offsets.
 """
@@ -24,7 +25,7 @@ _READ = 1e-300  # marks a coefficient as read, even by a row that tells nothing
 
 
 class ChainSums(Stateful):
-    """It answers the same calls as `Sums`."""
+    """The counterpart of `Sums` for a chain, with the same methods."""
 
     learned = ("recent", "counts", "_diagonal", "_newest", "_behind")
 
@@ -38,7 +39,10 @@ class ChainSums(Stateful):
         self._settle([], Front(form, 0, 0, self._border()))
 
     def _settle(self, settled: list[Terms], front: Front) -> None:
-        """A new list, or a new version, tells that what was worked out before is outdated."""
+        """Store the settled terms and the front, and empty `recent`.
+
+        Cached factors are outdated when `settled` or `version` is a new object.
+        """
         # Merging only parts of like size keeps them few, at little cost for each row.
         while len(settled) > 1 and len(settled[-2].values) < 2 * len(settled[-1].values):
             settled = [*settled[:-2], settled[-2].plus(settled[-1])]

@@ -29,7 +29,7 @@ class Projection(NamedTuple):
 
 
 class ExchangeableGaussian(Stateful):
-    """With noise of variance 1. Arrays run over the arms first."""
+    """The posterior when the noise has variance 1. The first axis of an array runs over arms."""
 
     learned = ("_covariances", "_means", "_correction", "excess", "misfit")
 

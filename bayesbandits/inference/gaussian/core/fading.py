@@ -1,4 +1,4 @@
-"""A precision whose rows fade while its prior stays, in blocks of one size."""
+"""A block-diagonal precision that supports a discount of its rows, while its prior stays."""
 
 from collections.abc import Iterable
 from copy import copy
@@ -31,7 +31,10 @@ class FadingGaussian(Stateful):
     learned = ("aligned", "_members", "_factors", "_owed", "_bases", "_bands")
 
     def __init__(self, size: int, members: Array | None = None) -> None:
-        """Each row of `members` is a block, until a row reaches outside one. Else there is one."""
+        """Each row of `members` lists one block's weights. With no `members` there is one block.
+
+        All the blocks are joined into one if a data row reads more than one of them.
+        """
         self._size, self.aligned = size, members is not None
         self._start(np.arange(size)[None] if members is None else members)
 

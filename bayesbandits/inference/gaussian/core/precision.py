@@ -95,7 +95,7 @@ class Sums(Stateful):
         return self
 
     def focus(self) -> None:
-        """Only a chain has a part that rounds read more than the rest."""
+        """Do nothing. Only `ChainSums` has a window to move."""
 
     def given(self, prior: Prior, counts: Array | None = None) -> "Conditional":
         return Conditional(prior, self, counts)
@@ -123,7 +123,7 @@ class Conditional:
     def __init__(self, prior: Prior, sums: Sums, counts: Array | None = None) -> None:
         self.prior, self._rows_by_noise, self._own = prior, sums.counts, None
         self._layout = sums.layout
-        # With none, there is one value for all the vectors, or one for each.
+        # With no counts, one value serves all the vectors, or each vector has its own value.
         self._counts = None if counts is None or len(counts) in (1, counts.sum()) else counts
         precisions = prior.sds**-2
         matrix = _combine(precisions, sums.shared)
@@ -173,13 +173,13 @@ class Conditional:
 
     @property
     def log_determinant(self) -> Array:
-        """That of the root of the precision."""
+        """The log determinant of the precision's Cholesky factor."""
         own = 0.0 if self._own is None else np.log(self._own.diagonal(0, 1, 2)).sum((1, 2))
         return np.log(self._pivots).sum(1) + own
 
     @property
     def log_marginal(self) -> Array:
-        """The sums' log likelihood with the weights integrated out, or -inf if that is lost."""
+        """The log likelihood with the weights integrated out, or -inf if rounding has ruined it."""
         pulled = self._roots[:, -1, :-1]
         misfits = self._left - np.vecdot(pulled, pulled)
         return log_marginal(self, misfits, self._pivots, self._diagonal, self._rows_by_noise)
@@ -293,7 +293,7 @@ def log_marginal(
     gaussian: Any, misfits: Array, pivots: Array, diagonals: Array, rows: Array
 ) -> Array:
     """`misfits` are the sums of squares that are left, and `rows` counts each class of noise."""
-    # The rounding is put back, so that noise never wins.
+    # The possible rounding error is added to the misfit, so that it never favours a value.
     total = -(misfits + gaussian.rounding) / 2
     total -= gaussian.log_determinant + np.log(gaussian.prior.sds) @ rows
     lost = (pivots**2 < _SMALLEST_PIVOT * diagonals)[:, :-1].any(1)

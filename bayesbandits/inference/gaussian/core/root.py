@@ -7,8 +7,8 @@ from scipy.linalg.blas import daxpy, dger
 
 from bayesbandits.data.types import Array
 
-# Rewriting a large matrix costs as much as several products with it, so updates wait: one for
-# each few weights, up to a limit.
+# Rewriting a large matrix costs as much as several products with it, so updates are deferred. One
+# update may wait for every few weights, up to a limit.
 _WEIGHTS_FOR_EACH_WAITING, _MOST_WAITING = 8, 32
 
 

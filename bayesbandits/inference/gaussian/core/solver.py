@@ -25,7 +25,7 @@ class _Part(NamedTuple):
 
 
 class BlockSolver:
-    """It holds the Gaussian of its last `solve` or, before that, of the `z` that it was given."""
+    """Holds the Gaussian of its last `solve` or, before any, the `z` that it was given."""
 
     def __init__(self, design: sparse.csr_array, z: BlockGaussian | None = None) -> None:
         """`design` runs over row and weight. `z` must have learned these rows."""

@@ -137,7 +137,7 @@ class KalmanEngine(ModelEngine):
         nudged = weights.members + _NUDGE * step
 
         def at(columns: Columns, n: int) -> list[Array]:
-            # A difference spares the slopes.
+            # A finite difference avoids computing the slopes.
             here = parts.predictors.one([weights.members], columns, n)
             near = parts.predictors.one([nudged], columns, n)
             drawn = np.empty((len(here), n))
@@ -242,7 +242,7 @@ class _TangentDraws(ThetaDraws):
         return parts.outer.batch([drawn, *self._noises], columns, n)
 
     def take(self, picks: Array) -> ThetaDraws:
-        """They agree with these draws only along the directions that have been asked about."""
+        """Return some draws. They match the originals only along the directions already drawn."""
         new = copy(self)
         new.weights, new._normals = np.full(len(picks), 1 / len(picks)), self._normals[picks]
         new._noises = [values[picks] for values in self._noises]

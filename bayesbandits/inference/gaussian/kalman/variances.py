@@ -11,8 +11,9 @@ from scipy.special import softmax
 
 from bayesbandits.data.types import Array
 
-# A ladder of widths. Each rung has a factor on the variance of the remainder, and one on that of
-# the tangent. The tangent narrows only on the lowest rungs, where little remainder is left to cut.
+# A grid of forecast widths, each called a rung. A rung has one factor on the variance of the
+# remainder, and one on the variance of the tangent. The tangent narrows only on the lowest rungs,
+# where little remainder is left to cut.
 _ON_REMAINDER = 2.0 ** np.array([-4, -4, -4, -3, -2, -1, 0, 1, 2, 3, 4])[:, None]
 _ON_TANGENT = np.array([0.4, 0.65, 1, 1, 1, 1, 1, 1, 1, 1, 1])[:, None]
 # Both factors are 1 at first. Later the tangent's own variance holds much of the remainder, and in

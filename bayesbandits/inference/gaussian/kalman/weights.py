@@ -18,8 +18,9 @@ from bayesbandits.inference.gaussian.core.root import RootGaussian
 from bayesbandits.model.closed_forms.network import NetworkForm
 from bayesbandits.model.kernels.kernel import Kernel
 
-# By a weight's role, the size of its hint and the sd that it keeps, in prior sds. Their squares sum
-# to 1, as in the prior. The last layer is wider, to cover the error that a made-up hint brings.
+# For each role of a weight: the size of its hint (see `_hinted_prior`) and the sd that it keeps, in
+# prior sds. Their squares sum to 1, as in the prior. The last layer is wider, to cover the error
+# that a made-up hint brings.
 _STARTS = {"first": (0.6, 0.8), "middle": (0.8, 0.6), "last": (0.8, 0.78), "plain": (0.0, 1.0)}
 
 
@@ -32,7 +33,7 @@ class Tangent(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """All are in the standard normal coordinates of the prior. No array is ever written to."""
+    """The filter's state, in the prior's standard normal coordinates. No array is ever changed."""
 
     gaussian: RootGaussian
     members: Array  # the drawn networks, whose mean is the Gaussian's
@@ -83,11 +84,11 @@ class Weights(NamedTuple):
 
 
 def _hinted_prior(form: NetworkForm, rng: np.random.Generator) -> RootGaussian:
-    """Return the prior, moved part of the way to one made-up network.
+    """Return the prior, moved part of the way to one made-up network, which is the *hint*.
 
-    Under the prior itself the hidden units are all alike, and no slope reaches them. The hint tells
-    them apart. It costs little, as the units' signs and order are arbitrary anyway. It is
-    silent on the sum over a layer's units, so that the first predictions are near the prior's.
+    Under the prior itself the hidden units are all alike, and their gradients are zero. The hint
+    breaks that symmetry. It costs little, as the units' signs and order are arbitrary anyway. The
+    hint sums to zero over a layer's units, so that the first predictions are near the prior's.
     """
     # Single precision halves the time, and its rounding is nothing beside a tangent's error.
     mean, root = np.empty(form.size), np.zeros((form.size, form.size), np.float32)
