@@ -126,6 +126,8 @@ class Cells(Stateful, ABC):
             self._ahead = list(self.sample(max(1, min(_AHEAD, 2048 // self.a.size)), rng))
             self._changed.clear()
         values = self._ahead.pop()
+        a: Any
+        b: Any
         if self.a.ndim == 1:
             a, b = self.a.item, self.b.item
         else:  # a Dirichlet's draw reads only `a`
