@@ -38,7 +38,7 @@ from bayesbandits.inference.base import BaseEngine
 from bayesbandits.loop import changing, deciding, reporting
 from bayesbandits.loop.decision import Decision
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Inspection
 from bayesbandits.policies.base import Policy
 from bayesbandits.policies.structured import require_confident
 from bayesbandits.policies.thompson import ThompsonSampling
@@ -522,7 +522,7 @@ class Bandit:
         """
         if "posterior" in self._loop.updater.agent.engines:
             return self._loop.updater.agent.posterior
-        with Look(self._loop) as view:
+        with Inspection(self._loop) as view:
             return view.exact
 
     def posterior(
@@ -562,7 +562,7 @@ class Bandit:
         20
         """
         require_size("draws", draws)
-        with Look(changing.reaching(self._loop, context)) as view:
+        with Inspection(changing.with_room_for(self._loop, context)) as view:
             return to_datatree(view, draws, context, groups)
 
     def summary(
@@ -603,7 +603,7 @@ class Bandit:
         A        1  0.67    0.83
         B        1  0.33    0.17
         """
-        with Look(changing.reaching(self._loop, context, available)) as view:
+        with Inspection(changing.with_room_for(self._loop, context, available)) as view:
             return summarise(view, context, available)
 
     def predict(
@@ -640,7 +640,7 @@ class Bandit:
         {'chain': 4, 'draw': 250, 'arm': 2}
         """
         require_size("draws", draws)
-        with Look(changing.reaching(self._loop, context, at)) as view:
+        with Inspection(changing.with_room_for(self._loop, context, at)) as view:
             return predict(view, name, context, at, draws)
 
     def probabilities(self, context: Any = None, *, available: Any = None) -> Any:
@@ -668,8 +668,8 @@ class Bandit:
         (2, 3)
         """
         contexts = context if isinstance(context, list | tuple) else [context]
-        loop = changing.reaching(self._loop, *contexts, available)
-        with Look(loop, posterior=False, agent=True) as view:
+        loop = changing.with_room_for(self._loop, *contexts, available)
+        with Inspection(loop, posterior=False, agent=True) as view:
             return allocation(view, context, available)
 
     def verdict(
@@ -707,7 +707,7 @@ class Bandit:
         'B'
         """
         return judge_allowed(
-            changing.reaching(self._loop, context, available), rule, context, available
+            changing.with_room_for(self._loop, context, available), rule, context, available
         )
 
     def lift(
@@ -754,7 +754,7 @@ class Bandit:
         >>> bool(bandit.lift("A").loc["B", "valid_lower"] > 0.5)
         True
         """
-        with Look(changing.reaching(self._loop, context)) as view:
+        with Inspection(changing.with_room_for(self._loop, context)) as view:
             return Lift(view, control, context, level, bounds).table()
 
     def history(self, *, labels: bool = False) -> pd.DataFrame:
@@ -789,7 +789,7 @@ class Bandit:
         >>> bandit.history(labels=True)["arm_index"].tolist()
         ['A', 'A']
         """
-        with Look(self._loop, posterior=False) as view:
+        with Inspection(self._loop, posterior=False) as view:
             return log_table(view, labels)
 
     def as_of(self, round: int) -> Self:
@@ -812,7 +812,7 @@ class Bandit:
         [0.75]
         """
         require_count("round", round, least=0)
-        with Look(self._loop, posterior=False) as view:
+        with Inspection(self._loop, posterior=False) as view:
             if round > view.rounds:
                 raise ValueError(f"round {round} has not been played; the last is {view.rounds}")
             history, own = view.history.as_of(round), self._loop
@@ -825,7 +825,7 @@ class Bandit:
         same, rules = problem is own.problem, own.rules
         if not same:
             rules = replace(rules, floor=0.0, constraints=(), propensities=False)
-        other = Loop(problem, policy, inference, own.updater.agent.look_seed, rules)
+        other = Loop(problem, policy, inference, own.updater.agent.inspection_seed, rules)
         changing.restore(other, history, not same)
         return other
 
@@ -855,7 +855,7 @@ class Bandit:
         if not isinstance(models, Mapping) or not models or "current" in models:
             raise ValueError('models must be a dict of other models, by any names but "current"')
         loops = {"current": self._loop}
-        with Look(self._loop, posterior=False) as view:
+        with Inspection(self._loop, posterior=False) as view:
             history, own = view.history.as_of(view.rounds), self._loop
         if own.rules.reads_clock:  # every model must see the same rows, however long it takes
             history.stopped = view.rounds, history.now()
@@ -900,7 +900,7 @@ class Bandit:
         >>> bandit.diagnose().checks["status"].to_dict()
         {'engine': 'ok', 'fit': 'ok', 'drift': 'warning', 'prior': 'ok'}
         """
-        with Look(self._loop) as view:
+        with Inspection(self._loop) as view:
             view.program("diagnose()")
             from bayesbandits.analysis.checks import diagnose  # imports PyMC
 
@@ -925,7 +925,7 @@ class Bandit:
         >>> list(bandit.confidence_set().index)
         ['young']
         """
-        with Look(self._loop, posterior=False, agent=True) as view:
+        with Inspection(self._loop, posterior=False, agent=True) as view:
             policy, situation = require_confident(view.agent.policy), view.situation(None, None)
             return policy._structure.theta[policy._confidence_set(situation)]
 
@@ -944,7 +944,7 @@ class Bandit:
         >>> bb.Bandit(means, bb.Competitive(bb.UCB())).competitive_arms()
         ['A', 'C']
         """
-        with Look(self._loop, posterior=False, agent=True) as view:
+        with Inspection(self._loop, posterior=False, agent=True) as view:
             policy, situation = (
                 require_confident(view.agent.policy),
                 view.situation(None, available),

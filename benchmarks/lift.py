@@ -16,7 +16,7 @@ import pandas as pd
 
 import bayesbandits as bb
 from bayesbandits.analysis.lift import Lift
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Inspection
 from bayesbandits.policies.base import drawn_from
 
 FLOOR, BATCH, Z = 0.1, 100, 1.96
@@ -58,7 +58,7 @@ def play(model, means, rounds, seed):
 
 def judge(bandit, means, with_posterior):
     truth = means.mean(0) - means[:, 0].mean()
-    with Look(bandit._loop) as view:
+    with Inspection(bandit._loop) as view:
         lift = Lift(view, 0, None, 0.95, (means.min() - 1, means.max() + 1))
         bands, trial = lift.bands(np.arange(1, view.rounds + 1)), lift.trial()
         posterior = lift.posterior() if with_posterior else None

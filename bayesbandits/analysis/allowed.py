@@ -24,7 +24,7 @@ from bayesbandits.inference.base import warn_of_doubt
 from bayesbandits.inference.censoring import few_draws
 from bayesbandits.inference.rewards import held_draws
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.view import Look, View
+from bayesbandits.loop.view import Inspection, View
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
 
@@ -35,7 +35,7 @@ def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -
     """Name the best arm that the limits allow, and stop only if it also beats the undecided."""
     require_sound_rule(loop, rule)
     if rule is not None and rule.sd is not None:
-        with Look(loop) as view:
+        with Inspection(loop) as view:
             verdict = judge_sds(view, rule.sd)
         if context is None and available is None and not can_name_arm(loop):
             return verdict
@@ -43,7 +43,7 @@ def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -
         return replace(verdict, arm=best.arm, stop=verdict.stop or (best.arm is None and best.stop))
     if loop.limits is None:
         return judge(loop, rule, context, available)
-    with Look(loop, bool(loop.limits.constraints or loop.problem.model.arms.region)) as view:
+    with Inspection(loop, bool(loop.limits.constraints or loop.problem.model.arms.region)) as view:
         situation, limits = view.request(context, available), loop.limits
         if (arms := situation._arms).region:
             work = partial(_judge_region, view, situation, rule)
@@ -106,8 +106,8 @@ def _judge_region(view: View, situation: Situation, rule: Stop | None) -> Verdic
     named = view.agent.sign * draws.values(as_columns({**situation.context, **inputs}), 1)[:, 0]
     best = np.array([point.rank for point in limits.best_points(situation, draws)[1]])
     loss = float(draws.weights @ (best - named).clip(0))
-    if loss <= rule.expected_loss and view.young:
-        refuse_short_expiry(*view.young.census.late)
+    if loss <= rule.expected_loss and view.unsettled:
+        refuse_short_expiry(*view.unsettled.census.late)
     return Verdict(label, loss <= rule.expected_loss, loss, rule.expected_loss)
 
 
@@ -130,7 +130,7 @@ def best_point(view: View, situation: Situation, undecided: bool = False) -> tup
 
     costly = [
         partial(
-            Chance(engine, rule, view.agent.look_seed).slack,
+            Chance(engine, rule, view.agent.inspection_seed).slack,
             (rule.chance or LEAST_FOR_A_RIVAL) if undecided else rule._needed,
         )
         for rule in usable

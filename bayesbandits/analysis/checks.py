@@ -177,7 +177,9 @@ def _against_nuts(view: View, program: Program, theta: Theta, rng: np.random.Gen
     reference = reference.fit(batches := rows.batches(program.schema, weights))
     if reference.doubt:
         return "skipped", f"NUTS is no reference here: {reference.doubt}"
-    if view.young and view.young.settled < view.rounds:  # NUTS has only the settled decisions
+    if (
+        view.unsettled and view.unsettled.settled < view.rounds
+    ):  # NUTS has only the settled decisions
         settled = view.agent.new_engine().fit(batches)
         assert isinstance(settled, ModelEngine)
         theta = settled.draws(len(theta[0]), rng).theta

@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayesbandits.analysis.groups import to_datatree
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Inspection
 from bayesbandits.model.scales import refuse_other_scale, scales_of
 from bayesbandits.threads import globals_lock
 
@@ -21,7 +21,7 @@ def compare(loops: Mapping[str, Loop], draws: int) -> pd.DataFrame:
     for name, loop in loops.items():
         remedy = f"So {name!r} cannot be compared. Model the same outcome, as a LogNormal does."
         refuse_other_scale(scales_of(current), loop.problem.model.schema, remedy=remedy)
-        with Look(loop) as view:
+        with Inspection(loop) as view:
             program = view.program("a comparison")
             tree = to_datatree(view, draws, None, ["log_likelihood"])
         # With several outcomes, each is left out in turn on its own.

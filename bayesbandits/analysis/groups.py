@@ -68,8 +68,8 @@ class _Builder:
         self._columns = view.columns_if_known(context)
         self._chains, self._rng = view.chains(length)
         self._export = export = self._chains.export(self._columns, len(view.arms))
-        if view.young and view.young.learns_mean_waits:
-            export = _with_waits(export, view.young.mean_waits(self._chains, self._rng), view)
+        if view.unsettled and view.unsettled.learns_mean_waits:
+            export = _with_waits(export, view.unsettled.mean_waits(self._chains, self._rng), view)
         if view.model.arms.region and self._columns is not None:
             export = replace(export, variables=export.variables | self._optima(context))
         self.posterior = self._dataset(export, view.engine.name)

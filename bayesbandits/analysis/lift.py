@@ -66,7 +66,7 @@ class Lift:
         rows = [row for _, row in read_contexts(context)]
         if not rows:
             raise ValueError("the table of contexts has no rows")
-        offer = Offer(view.agent.looking_at(*rows), view.loop.problem)
+        offer = Offer(view.agent.previewing(*rows), view.loop.problem)
         checked = [situation.context for situation in offer.situations(rows, view.arms)]
         return {name: np.array([row[name] for row in checked]) for name in self._reads}
 

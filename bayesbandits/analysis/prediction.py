@@ -15,7 +15,7 @@ from bayesbandits.policies.situation import Situation, check_context
 
 
 def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.DataArray:
-    agent, length = view.agent.looking_at(context, at), -(-draws // CHAINS)
+    agent, length = view.agent.previewing(context, at), -(-draws // CHAINS)
     arms = view.arms if at is None else _rows(at, agent.model.schema)
     if name is None:
         reads = view.model.schema.reward_reads

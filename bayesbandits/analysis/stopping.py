@@ -17,7 +17,7 @@ from bayesbandits.errors import Unsuitable, require_chance, require_positive
 from bayesbandits.inference.base import warn_of_doubt
 from bayesbandits.inference.rewards import held_draws
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.view import Look, View
+from bayesbandits.loop.view import Inspection, View
 from bayesbandits.policies.base import Policy
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
@@ -141,24 +141,24 @@ def judge_sds(view: View, goals: Mapping[str, float]) -> Verdict:
         sds[name] = sqrt(np.nan_to_num(variances, nan=inf, posinf=inf).max(initial=0))
     furthest = max(goals, key=lambda name: sds[name] / goals[name])
     sd, goal = sds[furthest], goals[furthest]
-    if sd <= goal and view.young:
-        refuse_short_expiry(*view.young.census.late)
+    if sd <= goal and view.unsettled:
+        refuse_short_expiry(*view.unsettled.census.late)
     return Verdict(None, sd <= goal, sd, goal)
 
 
 def judge(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdict:
     verdict: Verdict | None
-    with Look(loop, posterior=False, agent=True) as view:
+    with Inspection(loop, posterior=False, agent=True) as view:
         situation, (rows, _) = view.situation(context, available), view.remembered()
         if rule is not None and rule.delta is not None:
             verdict = _chernoff(view, situation, rows, rule.delta, rule.sigma)
         else:
             verdict = None if rule else _without_posterior(view, situation, rows)
     if verdict is None:
-        with Look(loop) as view:
+        with Inspection(loop) as view:
             verdict = _by_posterior(view, view.situation(context, available), rule)
-    if verdict.stop and view.young:
-        refuse_short_expiry(*view.young.census.late)
+    if verdict.stop and view.unsettled:
+        refuse_short_expiry(*view.unsettled.census.late)
     return verdict
 
 

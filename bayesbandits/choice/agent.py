@@ -29,7 +29,7 @@ _MOST_VERIFIED = 10_000
 _PLAIN = Rules()
 
 # Runs slow work, and may let other threads select meanwhile.
-type Apart = Callable[[Callable[[], Any]], Any]
+type RunUnlocked = Callable[[Callable[[], Any]], Any]
 
 
 @dataclass(slots=True)
@@ -71,7 +71,10 @@ class Agent:
             seeds = np.random.default_rng(seed).integers(2**63, size=(4, 2))
         except (TypeError, ValueError):
             raise ValueError(f"seed must be a non-negative whole number, not {seed!r}") from None
-        self.rng, self.look_seed, self._engine_seed = np.random.default_rng(seeds[0]), *seeds[1:3]
+        self.rng, self.inspection_seed, self._engine_seed = (
+            np.random.default_rng(seeds[0]),
+            *seeds[1:3],
+        )
         self.policy, self.engines = deepcopy(policy), dict[str, BaseEngine]()
         self.statistics: ArmStatistics | None = None
         self._verified = set[Any]()
@@ -140,7 +143,7 @@ class Agent:
         new.model = model
         return new
 
-    def looking_at(self, *given: Any) -> Self:
+    def previewing(self, *given: Any) -> Self:
         """Return a stand-in to which the new labels in some rows are spare slots. None joins."""
         newcomers = find_newcomers(self.model.open_inputs, given)
         return self.relabelled(self.model.in_spare_slots(newcomers)) if newcomers else self
@@ -154,7 +157,7 @@ class Agent:
     def state(self) -> dict[str, Any]:
         return {
             "rng": self.rng,
-            "seeds": [self.look_seed, self._engine_seed],
+            "seeds": [self.inspection_seed, self._engine_seed],
             "policy": self.policy._state(),
             "statistics": self.statistics and self.statistics.state(),
             "engines": {name: engine.state() for name, engine in self.engines.items()},
@@ -163,7 +166,7 @@ class Agent:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.rng, (self.look_seed, self._engine_seed) = state["rng"], state["seeds"]
+        self.rng, (self.inspection_seed, self._engine_seed) = state["rng"], state["seeds"]
         self.policy._restore(state["policy"])
         if self.statistics is not None:
             self.statistics.restore(state["statistics"])
@@ -319,11 +322,13 @@ class Agent:
         for step in self.fit_rows(rows, weights):
             step()
 
-    def fit_engines(self, batches: Sequence[Batch], apart: Apart = call) -> list[Install]:
+    def fit_engines(
+        self, batches: Sequence[Batch], run_unlocked: RunUnlocked = call
+    ) -> list[Install]:
         if not (batches and (engines := self.engines)):
             return []
         # Reversible engines are quick, and their weights must not age while they fit.
-        run = call if self.reversible else apart
+        run = call if self.reversible else run_unlocked
         fitted = run(lambda: {name: engine.fit(batches) for name, engine in engines.items()})
         return [partial(setattr, self, "engines", fitted)]
 
@@ -335,7 +340,9 @@ class Agent:
             policy._update(*row)
         return [partial(setattr, self, "policy", policy)]
 
-    def fit_reports(self, reports: Sequence[Report], apart: Apart = call) -> list[Install]:
+    def fit_reports(
+        self, reports: Sequence[Report], run_unlocked: RunUnlocked = call
+    ) -> list[Install]:
         counted = reports if self.statistics is not None else ()
         scored = [(r, self.score(r.row)) for r in counted if r.complete]
         batches = []
@@ -344,7 +351,7 @@ class Agent:
                 batch = self.model.as_batch(outcome, [report.row for report in some])
                 batches.append(replace(batch, weights=np.array([r.weight for r in some], float)))
         return [
-            *self.fit_engines(batches, apart),
+            *self.fit_engines(batches, run_unlocked),
             *self._fit_policy(
                 (r.label, s, r.row, r.weight, r.origin) for r, s in scored if r.weight
             ),
@@ -352,13 +359,13 @@ class Agent:
         ]
 
     def fit_rows(
-        self, rows: Rows, weights: Array | float = 1.0, apart: Apart = call
+        self, rows: Rows, weights: Array | float = 1.0, run_unlocked: RunUnlocked = call
     ) -> list[Install]:
         """A reversible agent also takes negative weights, which remove rows."""
         schema, counts = self.model.schema, rows.count * weights
         batches = rows.batches(schema, weights) if self.engines else []
         if self.statistics is None:
-            return self.fit_engines(batches, apart)
+            return self.fit_engines(batches, run_unlocked)
         complete = rows.complete(schema) & (np.asarray(weights) != 0)
         kept = np.flatnonzero(complete & (counts != 0))
         scores, at_arm = self.scores(rows, kept), rows.arm[kept] != NO_ARM
@@ -377,7 +384,7 @@ class Agent:
             self.tally.add_many(codes, scores[at_arm], counts[kept[at_arm]])
 
         return [
-            *self.fit_engines(batches, apart),
+            *self.fit_engines(batches, run_unlocked),
             *self._fit_policy(map(observed, kept.tolist(), scores.tolist())),
             *([count] if at_arm.any() else []),
         ]

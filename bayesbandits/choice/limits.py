@@ -145,7 +145,7 @@ class Limits:
         """Return each candidate's chance of meeting each of `constraints`, for a look."""
         self.require_inputs(situation)
         agent: Any = situation._agent
-        seed, rows = agent.look_seed, (situation.inputs, len(situation))
+        seed, rows = agent.inspection_seed, (situation.inputs, len(situation))
         return [Chance(engine, rule, seed)(*rows) for rule in self.constraints]
 
     def require_inputs(self, situation: Situation) -> None:

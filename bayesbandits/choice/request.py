@@ -43,7 +43,7 @@ class Request:
         """Each choice is played `copies` times. Unless it `plays`, the request leaves no trace."""
         self._limits, self._agent, self._rules = limits, agent, rules
         engine: Any = agent.censored or agent.engines.get("posterior")
-        self._chances = [Chance(engine, rule, agent.look_seed) for rule in limits.by_chance]
+        self._chances = [Chance(engine, rule, agent.inspection_seed) for rule in limits.by_chance]
         if limits.budgets or limits.ladders:
             limits.ledger.update()
         self._spending = Spending(limits, agent, copies, plays) if limits.budgets else None

@@ -25,9 +25,9 @@ class Spending:
         self._planned, self._reserved = 0, np.zeros(len(limits.budgets))
         self._outlook, self._is_fresh = self._ledger.outlook, limits.late_use is None
         if not self._is_fresh and self._ledger.needs_outlook:
-            self._look_again()
+            self._refresh_outlook()
 
-    def _look_again(self) -> None:
+    def _refresh_outlook(self) -> None:
         """Work out what the silent decisions may still use. It reads the whole history."""
         (held, refusals), late_use = self._ledger.silent(), self._limits.late_use
         assert late_use is not None
@@ -63,7 +63,7 @@ class Spending:
         fits = self._slacks(most, self._ledger.left(self._outlook)) >= 0
         # Reserves are worked out afresh before they may stand in any row's way.
         if not self._is_fresh and (fits != (self._slacks(most, self._ledger.unspent) >= 0)).any():
-            self._look_again()
+            self._refresh_outlook()
             return self.affordable(columns, allowed)
         for budget, own in zip(self._limits.budgets, fits.T, strict=True):
             if not (allowed := allowed & own).any():

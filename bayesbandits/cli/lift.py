@@ -16,7 +16,7 @@ from bayesbandits.data.past import read_past
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.tables import free_name
 from bayesbandits.data.types import Array, Label
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Inspection
 
 _NAMES = {"mean": "lift", "lower": "lift_lower", "upper": "lift_upper"}
 _LEGEND = (
@@ -54,7 +54,7 @@ def read_control(text: str | None, study: Study) -> Label | None:
 def lift_table(study: Study, control: Label, context: Any, arguments: Namespace) -> pd.DataFrame:
     with blaming(*arguments.logs):
         log = None if arguments.propensity is None else _decisions(study)
-    with Look(study.bandit._loop) as view:
+    with Inspection(study.bandit._loop) as view:
         request = Lift(view, control, context, 0.95, arguments.bounds, log)
         return (request.posterior() if log is None else request.table()).rename(columns=_NAMES)
 

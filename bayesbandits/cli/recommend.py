@@ -22,7 +22,7 @@ from bayesbandits.data.rows import NO_ARM
 from bayesbandits.data.tables import distinct
 from bayesbandits.data.written import parse_field
 from bayesbandits.errors import listing
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Inspection
 
 _LEGEND = (
     "allocation is the share of the next rounds to give each arm. mean is its expected reward, "
@@ -40,7 +40,7 @@ def run(arguments: Namespace) -> Result:
     with blaming(*arguments.logs):
         segments = _segments(study, by)
     contexts = {label: context | {by: label} if by else context or None for label in segments}
-    with Look(bandit._loop, posterior=False) as view:
+    with Inspection(bandit._loop, posterior=False) as view:
         view.situation(next(iter(contexts.values())))  # refuses a bad context before the long fit
     control = lift.read_control(arguments.control, study)
     with blaming(*arguments.logs):
@@ -123,7 +123,7 @@ def _pulls(study: Study, rows: Any) -> pd.Series:
 
 def _allocation(bandit: "bb.Bandit", context: Any) -> Any:
     """Share the rounds among the arms, or among the points that stand for a region."""
-    with Look(bandit._loop, posterior=False) as view:
+    with Inspection(bandit._loop, posterior=False) as view:
         points = view.arms.as_table(view.model.schema) if view.model.arms.region else None
     budgets = [rule.name for rule in view.rules.constraints if isinstance(rule, bb.Budget)]
     if budgets:

@@ -79,13 +79,13 @@ class Rows:
         """Hide the outcomes of the decisions after round `stop`, which may lack their failures."""
         if stop is None:
             return self
-        young = np.isfinite(self.time) & (self.rounds > stop)
-        if not young.any():
+        unsettled = np.isfinite(self.time) & (self.rounds > stop)
+        if not unsettled.any():
             return self
         columns = dict(self.columns)
         for name in outcomes:
             columns[name] = columns[name].copy()
-            columns[name][young] = nan
+            columns[name][unsettled] = nan
         return replace(self, columns=columns)
 
     def positions(self, among: Mapping[Label, int]) -> Array:

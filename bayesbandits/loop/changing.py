@@ -17,7 +17,7 @@ from bayesbandits.loop.events import Event, Learned, Replaced
 from bayesbandits.loop.locks import with_both_locks
 from bayesbandits.loop.loop import Loop, Reads
 from bayesbandits.loop.silence import Silence
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Inspection
 
 
 @with_both_locks
@@ -25,11 +25,13 @@ def learn(loop: Loop, table: Any, count: Any) -> None:
     def check(offer: Offer, fits: bool) -> Sequence[Event]:
         model, latest = offer.problem.model, loop.history.latest()
         read = partial(read_past, table, count, model, bool(loop.rules.silence), latest)
-        rows = loop.locks.apart(read) if fits else read()
+        rows = loop.locks.run_unlocked(read) if fits else read()
         event = Learned(rows)
         if fits:
             whole = continued(rows, latest)
-            event.steps = loop.updater.prepare_past(loop.history, whole, offer, loop.locks.apart)
+            event.steps = loop.updater.prepare_past(
+                loop.history, whole, offer, loop.locks.run_unlocked
+            )
         return [event] if len(rows) else []
 
     loop.catch_up()
@@ -41,7 +43,7 @@ def learn(loop: Loop, table: Any, count: Any) -> None:
 def change_arms(loop: Loop, change: Callable[[Problem], Problem]) -> None:
     def check(offer: Offer, fits: bool) -> Sequence[Event]:
         changed = partial(change, offer.problem)
-        after = loop.locks.apart(changed) if fits else changed()
+        after = loop.locks.run_unlocked(changed) if fits else changed()
         return [] if after is offer.problem else [loop.arms_changed(after, fits)]
 
     loop.catch_up()
@@ -71,7 +73,7 @@ def resume(loop: Loop, history: History) -> None:
     loop.transact(lambda offer, fits: [event], Reads.ARMS)
 
 
-def reaching(loop: Loop, *given: Any) -> Loop:
+def with_room_for(loop: Loop, *given: Any) -> Loop:
     """Return a bandit that has room for the new labels in some rows, as a forecast needs.
 
     That is this one if it has the slots to spare, and otherwise a larger copy, so that a look
@@ -83,10 +85,12 @@ def reaching(loop: Loop, *given: Any) -> Loop:
     known = {field.open_dim: len(field.codes) for field in loop.problem.model.open_inputs}
     if all(known[dim] + len(new) <= slots_for(known[dim]) for dim, new in newcomers.items()):
         return loop
-    with Look(loop, posterior=False) as view:
+    with Inspection(loop, posterior=False) as view:
         problem, history, agent = loop.problem, view.history.as_of(view.rounds), view.agent
     larger = problem.admitting(find_newcomers(problem.model.open_inputs, given))
-    other = Loop(larger, loop.updater.given_policy, agent.inference, agent.look_seed, loop.rules)
+    other = Loop(
+        larger, loop.updater.given_policy, agent.inference, agent.inspection_seed, loop.rules
+    )
     restore(other, translate(history, problem.model.arms, larger.model))
     return other
 
@@ -103,7 +107,11 @@ def _replace(loop: Loop, read: Callable[[], Replaced]) -> None:
             event.silence.reopen(event.history)
         if fits:
             rebuilt = loop.updater.rebuild(
-                event.history, event.problem, loop.locks.apart, not event.is_new, event.silence
+                event.history,
+                event.problem,
+                loop.locks.run_unlocked,
+                not event.is_new,
+                event.silence,
             )
         else:  # the history was read again, and may have more than the fit does
             event.outdated = bool(loop.log.is_shared or loop.background.always or rule)

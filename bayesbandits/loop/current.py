@@ -15,7 +15,7 @@ from bayesbandits.loop.answers import Answers
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.refitting import Frozen, fit_agent, fit_engine, kept
 from bayesbandits.loop.silence import Mark
-from bayesbandits.loop.young import Young
+from bayesbandits.loop.unsettled import Unsettled
 
 # With no news, the young decisions are fitted again once their time has grown by this share.
 _GROWTH = 0.002
@@ -25,30 +25,34 @@ _GROWTH = 0.002
 class _Fitted:
     model: Model
     until: Mark
-    young: Young | None
+    unsettled: Unsettled | None
     agent: Agent | None = None
     engine: BaseEngine | None = None
     answers: Answers = field(default_factory=Answers)
 
 
-def current(loop: Loop, posterior: bool) -> tuple[Agent, BaseEngine | None, Young | None, Answers]:
+def current(
+    loop: Loop, posterior: bool
+) -> tuple[Agent, BaseEngine | None, Unsettled | None, Answers]:
     """Call with both locks held, once the loop has caught up."""
     updater, rules, rounds = loop.updater, loop.rules, len(loop.history)
     fitted = updater.current = _fitted(loop)
-    young, progress = fitted.young, updater.progress
+    unsettled, progress = fitted.unsettled, updater.progress
     is_aged = not rules.forgetting or (rules.ages_by_round and progress.clock == rounds)
     is_exact = is_aged and not progress.deferred and "posterior" in updater.agent.engines
     refits = posterior and not is_exact and fitted.model.has_posterior and fitted.engine is None
-    frozen = Frozen(loop.history, rules, young) if refits else None
-    if young and fitted.agent is None:
-        fitted.agent = _with_young(loop, young)
+    frozen = Frozen(loop.history, rules, unsettled) if refits else None
+    if unsettled and fitted.agent is None:
+        fitted.agent = _with_unsettled(loop, unsettled)
     agent = fitted.agent or updater.agent
     if frozen:
-        fitted.engine = loop.locks.apart(partial(fit_engine, agent, frozen, updater.set_aside))
+        fitted.engine = loop.locks.run_unlocked(
+            partial(fit_engine, agent, frozen, updater.set_aside)
+        )
     engine = agent.posterior if is_exact else fitted.engine
     if fitted.answers.engine is not engine:
         fitted.answers = Answers(engine)
-    return agent, engine if posterior else None, young, fitted.answers
+    return agent, engine if posterior else None, unsettled, fitted.answers
 
 
 def _fitted(loop: Loop) -> _Fitted:
@@ -59,22 +63,24 @@ def _fitted(loop: Loop) -> _Fitted:
     last: _Fitted | None = loop.updater.current
     if last and last.model is model and all(a < b for a, b in zip(now, last.until, strict=True)):
         return last
-    young = Young(silence, history, model, rules) if silence else None
-    time = young.next_due(_GROWTH).time if young else inf
+    unsettled = Unsettled(silence, history, model, rules) if silence else None
+    time = unsettled.next_due(_GROWTH).time if unsettled else inf
     if rules.forgetting and not rules.ages_by_round:
         time = now.time
-    rounds = now.rounds + 1 if rules.forgetting or young else inf
-    return _Fitted(model, Mark(rounds, now.reports + 1, time), young)
+    rounds = now.rounds + 1 if rules.forgetting or unsettled else inf
+    return _Fitted(model, Mark(rounds, now.reports + 1, time), unsettled)
 
 
-def _with_young(loop: Loop, young: Young) -> Agent:
+def _with_unsettled(loop: Loop, unsettled: Unsettled) -> Agent:
     """Return the agent that the next fit of the young decisions would make."""
     updater, history, rules = loop.updater, loop.history, loop.rules
     learned = updater.silence.settled if updater.silence else 0
-    if young.settled < learned:
-        frozen, fresh = Frozen(history, rules, young), updater.fresh(loop.problem)
-        return loop.locks.apart(partial(fit_agent, fresh, frozen, updater.progress, 0, None)).agent
-    agent, chunks = updater.agent.copy(), history.chunks(learned, young.settled)
+    if unsettled.settled < learned:
+        frozen, fresh = Frozen(history, rules, unsettled), updater.fresh(loop.problem)
+        return loop.locks.run_unlocked(
+            partial(fit_agent, fresh, frozen, updater.progress, 0, None)
+        ).agent
+    agent, chunks = updater.agent.copy(), history.chunks(learned, unsettled.settled)
     ages = updater.aged_to(history), history, updater.progress.built_at
     weighted = [(rows, rows.decided * rules.weights(rows.rounds, *ages)) for rows in chunks]
 
@@ -82,8 +88,8 @@ def _with_young(loop: Loop, young: Young) -> Agent:
         for rows, weights in weighted:
             agent.learn(rows, weights * kept(rows, updater.set_aside))
             agent.wait_for(rows, updater.awaited(rows), -1)
-        base, agent.settled = agent.engines.get("posterior"), young.settled
-        agent.censored = base and young.engine(agent, base, agent.censored)
+        base, agent.settled = agent.engines.get("posterior"), unsettled.settled
+        agent.censored = base and unsettled.engine(agent, base, agent.censored)
         return agent
 
-    return loop.locks.apart(learn)
+    return loop.locks.run_unlocked(learn)

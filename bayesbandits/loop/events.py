@@ -97,9 +97,11 @@ class Reported:
             updater.replace_agent(self.rebuilt, history)
             if updater.has_queued(self.row):  # it came during the refit, with the old values
                 updater.queue_refit()
-            updater.queue_young()
+            updater.queue_unsettled()
         else:
-            updater.hear(history, self.row, self.values, self.steps, self.kind == "correction")
+            updater.take_report(
+                history, self.row, self.values, self.steps, self.kind == "correction"
+            )
 
     def update_record(self, record: HasHistory) -> None:
         record.history.fill(self.row, self.values)
@@ -120,7 +122,7 @@ class ReportedInBulk:
         if self.steps is not None:
             updater.install(self.steps)
         else:
-            updater.hear_many(history, self.rows, self.values)
+            updater.take_reports(history, self.rows, self.values)
 
     def update_record(self, record: HasHistory) -> None:
         for name in self.values if record.history.has_expiries else ():
@@ -163,7 +165,7 @@ class Learned:
         else:
             rows = continued(self.rows, history.latest())
             updater.queue(replace(rows, start=len(history)), len(history))
-        updater.queue_young()
+        updater.queue_unsettled()
 
     def update_record(self, record: HasHistory) -> None:
         record.history.extend(self.rows)

@@ -24,7 +24,7 @@ class Locks:
     def __reduce__(self) -> tuple[Any, ...]:
         return Locks, ()
 
-    def apart[T](self, work: Callable[[], T]) -> T:
+    def run_unlocked[T](self, work: Callable[[], T]) -> T:
         """Let other threads select during some work, which must change nothing that they use."""
         self.selection.release()
         try:

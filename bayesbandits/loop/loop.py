@@ -9,7 +9,7 @@ from enum import Enum
 from functools import partial
 from typing import Any
 
-from bayesbandits.choice.agent import Apart
+from bayesbandits.choice.agent import RunUnlocked
 from bayesbandits.choice.constraints import Budget
 from bayesbandits.choice.limits import Limits
 from bayesbandits.choice.offer import Offer
@@ -69,7 +69,7 @@ class Loop:
         self._offer = Offer(self.updater.agent, problem)
         self._reported_at = 0  # the log's position at the last event that was no decision
         # Whether there can be work to catch up on without any call to this bandit.
-        self._drifts = bool(rules.forgetting or self.log.is_shared)
+        self._changes_unprompted = bool(rules.forgetting or self.log.is_shared)
         guard_across_forks(self)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -179,7 +179,7 @@ class Loop:
             if after.model.has_same_slots(updater.agent.model):
                 updater.relabel(before)
                 return None if after is before else ArmsChanged(after, grows=False)
-            locks.apart(locks.fit.acquire)
+            locks.run_unlocked(locks.fit.acquire)
             self.catch_up()
             if self.problem is before and not after.model.has_same_slots(before.model):
                 joining = self.arms_changed(after, fits=True)
@@ -193,7 +193,7 @@ class Loop:
         self.require_suitable(after)
         event = ArmsChanged(after, grows=not after.model.has_same_slots(self.problem.model))
         if event.grows and fits:
-            event.rebuilt = self.updater.rebuild(self.history, after, self.locks.apart)
+            event.rebuilt = self.updater.rebuild(self.history, after, self.locks.run_unlocked)
         else:
             self.updater.checker(after)  # the policy and the engine may refuse the new size
         return event
@@ -234,9 +234,9 @@ class Loop:
     def catch_up(self) -> None:
         """Bring the history and the agent up to date. Call with both locks held."""
         updater = self.updater
-        if self._drifts or self.log.tail or updater.is_behind or updater.agent.broken:
+        if self._changes_unprompted or self.log.tail or updater.is_behind or updater.agent.broken:
             self.follow()
-            self._update_agent(self.locks.apart, False)
+            self._update_agent(self.locks.run_unlocked, False)
             if updater.agent.model is not self.problem.model:  # arms were added during a refit
                 self.catch_up()
         if self.background.failure:
@@ -249,12 +249,14 @@ class Loop:
             background.raise_failure()
         is_behind = self.log.tail or updater.is_behind or updater.agent.broken
         silence = updater.silence if selecting else None
-        if not (self._drifts or is_behind or (silence and silence.is_due(self.history))):
+        if not (
+            self._changes_unprompted or is_behind or (silence and silence.is_due(self.history))
+        ):
             return
         self.follow()  # a retired arm must go even while a refit runs
         waits = selecting and self._needs_every_event(available)
         if waits or updater.agent.broken:
-            locks.apart(locks.fit.acquire)
+            locks.run_unlocked(locks.fit.acquire)
             self.recover()
         elif background.is_running:
             return
@@ -264,8 +266,10 @@ class Loop:
             return
         later = not waits and (background.always or updater.can_refit_later(self.problem))
         try:
-            apart = refuse_to_wait if later and not updater.agent.broken else locks.apart
-            self._update_agent(apart, selecting)
+            run_unlocked = (
+                refuse_to_wait if later and not updater.agent.broken else locks.run_unlocked
+            )
+            self._update_agent(run_unlocked, selecting)
         except WouldWait:
             background.start(self._update_agent_later)
         locks.fit.release()
@@ -277,8 +281,8 @@ class Loop:
             return True
         return self.rules.has_safety_rule
 
-    def _update_agent(self, apart: Apart, to_select: bool) -> None:
-        failure = self.updater.update(self.history, self.problem, apart, to_select)
+    def _update_agent(self, run_unlocked: RunUnlocked, to_select: bool) -> None:
+        failure = self.updater.update(self.history, self.problem, run_unlocked, to_select)
         self.updater.relabel(self.problem)
         if failure and self.background.always:
             self.background.failure = failure
@@ -287,7 +291,7 @@ class Loop:
     def _update_agent_later(self) -> bool:
         """Tell whether more has come meanwhile."""
         self.recover()
-        self._update_agent(self.locks.apart, True)
+        self._update_agent(self.locks.run_unlocked, True)
         if not self.updater.is_behind:
             self.background.finish()
         return self.updater.is_behind

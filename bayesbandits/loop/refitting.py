@@ -12,7 +12,7 @@ from bayesbandits.data.history import History
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Row
 from bayesbandits.inference.base import BaseEngine
-from bayesbandits.loop.young import Young
+from bayesbandits.loop.unsettled import Unsettled
 
 # An engine that cannot take a row back refits once it has missed this share of the late outcomes.
 _MOST_DEFERRED = 0.05
@@ -58,12 +58,12 @@ class Frozen:
         self,
         history: History,
         rules: Rules,
-        young: Young | None,
+        unsettled: Unsettled | None,
         corrected: tuple[int, Row] = (-1, {}),
     ) -> None:
         self._history, self._rules, self._corrected = history, rules, corrected
-        self.rounds, self.young = len(history), young
-        self.settled = young.settled if young else None
+        self.rounds, self.unsettled = len(history), unsettled
+        self.settled = unsettled.settled if unsettled else None
         self.awaited_from = oldest = rules.oldest(self.rounds, history)
         if rules.forgetting and rules.ages_by_round:
             self.awaited_from = max(0, self.rounds - rules.forgetting._memory)
@@ -120,13 +120,13 @@ def fit_agent(
     built = Rebuilt(agent := new_agent(), frozen, before, queued)
     schema, agent.settled = agent.model.schema, frozen.settled
     for rows, weights in frozen.weighted():
-        built.set_aside |= agent.model.rows_beyond(rows, frozen.young is not None)
+        built.set_aside |= agent.model.rows_beyond(rows, frozen.unsettled is not None)
         weights = weights * kept(rows, built.set_aside)
         built.set_aside |= _learn_what_is_possible(agent, rows, weights, excused)
         built.empty &= not rows.resolved(schema).any()
         agent.wait_for(rows, ~rows.complete(schema) & (rows.rounds > frozen.awaited_from))
-    if frozen.young and "posterior" in agent.engines:
-        agent.play_from(frozen.young.engine(agent, agent.posterior))
+    if frozen.unsettled and "posterior" in agent.engines:
+        agent.play_from(frozen.unsettled.engine(agent, agent.posterior))
     return built
 
 
@@ -136,7 +136,7 @@ def fit_engine(agent: Agent, frozen: Frozen, left_out: Iterable[int]) -> BaseEng
     for rows, weights in frozen.weighted(left_out):
         if batches := rows.batches(agent.model.schema, weights):
             engine = engine.fit(batches)
-    return (frozen.young and frozen.young.engine(agent, engine)) or engine
+    return (frozen.unsettled and frozen.unsettled.engine(agent, engine)) or engine
 
 
 def _learn_what_is_possible(

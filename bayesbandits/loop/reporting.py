@@ -99,7 +99,7 @@ def _check_outcome(
     event = Reported("outcome", row, news, None, None, at and _part(_dating(loop, news, at), 0))
     if fits and problem is loop.problem and updater.learns_at_once(history, row, news):
         label = amended.label if amended else None
-        event.steps = updater.prepare(history, row, outcomes, known, loop.locks.apart, label)
+        event.steps = updater.prepare(history, row, outcomes, known, loop.locks.run_unlocked, label)
     else:
         _verify(loop, offer, known)
     return (event,)
@@ -235,7 +235,7 @@ def update_many(loop: Loop, ids: list[Any], outcomes: Any, at: Any) -> None:
         refuse_impossible(filled, model, pd.Index(np.flatnonzero(plain)))
         loop.updater.agent.scores(filled, np.flatnonzero(filled.complete(model.schema)))
         if fits and offer.problem is loop.problem and not loop.silence:
-            bulk.steps = loop.updater.prepare_rows(filled, history, loop.locks.apart)
+            bulk.steps = loop.updater.prepare_rows(filled, history, loop.locks.run_unlocked)
         return [bulk, *events]
 
     _report(loop, check, outcomes if isinstance(outcomes, list | tuple) else [outcomes])
@@ -296,7 +296,7 @@ def correct(loop: Loop, decision_id: Any, outcome: Any) -> None:
         if fits and problem is loop.problem and values.keys().isdisjoint(history.earlier.values()):
             corrected = row, values
             event.rebuilt = loop.updater.rebuild(
-                history, problem, loop.locks.apart, corrected=corrected
+                history, problem, loop.locks.run_unlocked, corrected=corrected
             )
         return [event]
 

@@ -11,7 +11,7 @@ from bayesbandits.data.history import History
 from bayesbandits.data.silence import Expiry
 from bayesbandits.data.types import Array
 from bayesbandits.loop.silence import Silence
-from bayesbandits.loop.young import Young
+from bayesbandits.loop.unsettled import Unsettled
 
 # The chance that late successes pass a reserve. The last few units are each a fresh risk, so this
 # is well below the 1% that a whole run may have.
@@ -35,11 +35,11 @@ def late_use(
     if name not in silence.awaited:
         return held.sum(), np.inf
     # A decision that the posterior has forgotten may still be reported.
-    young = Young(silence, history, agent.model, replace(rules, forgetting=None))
-    census, rule = young.census, silence.rule
+    unsettled = Unsettled(silence, history, agent.model, replace(rules, forgetting=None))
+    census, rule = unsettled.census, silence.rule
     if "posterior" in agent.engines and silence.awaited[name] == 0:
-        rng = np.random.default_rng(agent.look_seed)
-        late = young.late_successes(name, agent.posterior, held > 0, refusals, rng)
+        rng = np.random.default_rng(agent.inspection_seed)
+        late = unsettled.late_successes(name, agent.posterior, held > 0, refusals, rng)
         if late:
             return _reserve(*late), late[1].mean()
     if isinstance(rule, Expiry):  # with no law for the wait, each keeps its most until its time

@@ -187,7 +187,7 @@ class Silence(Stateful):
         times = history.local_times(oldest)
         times[0] = waits.believable(times[0], now)
         reported, horizon, late = self.reported(rows), 1.0, (0, 0)
-        young = rows.decided & (~reported | rule._declares)
+        unsettled = rows.decided & (~reported | rule._declares)
         if isinstance(rule, Expiry):
             # A decision's place in its batch is no part of its age.
             starts = waits.last_rounds(rows)
@@ -198,8 +198,8 @@ class Silence(Stateful):
             reports = rows.arm[news] + 1, ages[news], lengths
             horizon = _horizon(reports, ages[rows.decided].max(initial=1))
             late = _outlived(*reports, horizon, 1)
-            young &= ages < horizon
-        settled = oldest + int(np.append(young, True).argmax())
+            unsettled &= ages < horizon
+        settled = oldest + int(np.append(unsettled, True).argmax())
         return Census(rows, times, now, settled, horizon, late)
 
     def differs(self, rows: Rows, names: Collection[str] = ()) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.choice.agent import Agent, Apart, Report
+from bayesbandits.choice.agent import Agent, Report, RunUnlocked
 from bayesbandits.choice.offer import Offer
 from bayesbandits.choice.problem import Problem
 from bayesbandits.choice.rules import Rules
@@ -25,7 +25,7 @@ from bayesbandits.inference.base import Install
 from bayesbandits.loop.background import WouldWait
 from bayesbandits.loop.refitting import Frozen, Progress, Rebuilt, fit_agent, kept
 from bayesbandits.loop.silence import Silence
-from bayesbandits.loop.young import Young
+from bayesbandits.loop.unsettled import Unsettled
 from bayesbandits.policies.base import UNLOGGED, Origin, Policy
 
 # A longer queue is fitted as one batch.
@@ -93,7 +93,7 @@ class Updater:
         row: int,
         outcomes: list[str],
         known: Row,
-        apart: Apart,
+        run_unlocked: RunUnlocked,
         played: Label | None = None,
     ) -> list[Install] | None:
         """Fit some new outcomes of a row, or refuse them."""
@@ -115,24 +115,24 @@ class Updater:
             if not agent.ages or row < self.rules.oldest(self.progress.clock, history):
                 agent.verify(outcomes, known)  # the engines may never see an old row
             report = Report(label, outcomes, known, complete, origin=origin)
-            return self._fit_reports([(row, report)], history, apart)
+            return self._fit_reports([(row, report)], history, run_unlocked)
         steps = agent.prepare(label, outcomes, known, complete, origin)
         if steps is None:
             report = Report(label, outcomes, known, complete, origin=origin)
-            return agent.fit_reports([report], apart)
+            return agent.fit_reports([report], run_unlocked)
         return steps
 
     def prepare_past(
-        self, history: History, rows: Rows, offer: Offer, apart: Apart
+        self, history: History, rows: Rows, offer: Offer, run_unlocked: RunUnlocked
     ) -> list[Install] | None:
         problem = offer.problem
         if not self.rules.forgetting:
             # If the table's new labels need more slots, the offer's agent has been made for them.
             agent = self.agent if self.agent.model.has_same_slots(problem.model) else offer.agent
-            return agent.fit_rows(replace(rows, start=len(history)), apart=apart)
+            return agent.fit_rows(replace(rows, start=len(history)), run_unlocked=run_unlocked)
         # The table ages the rows before it, which must wait until it has proved sound.
         weights = self.rules.weights(rows.rounds, len(rows), History({}, ()))
-        apart(partial(self.fresh(problem)().fit_rows, rows, weights))
+        run_unlocked(partial(self.fresh(problem)().fit_rows, rows, weights))
         return None
 
     def install(self, steps: list[Install]) -> None:
@@ -142,7 +142,7 @@ class Updater:
 
     # Events
 
-    def hear(
+    def take_report(
         self, history: History, row: int, values: Row, steps: list[Install] | None, corrects: bool
     ) -> None:
         """Install a report's fit, or queue it, or else leave it until its decision settles."""
@@ -160,7 +160,7 @@ class Updater:
         else:
             self._queue_values(history, row, values, corrects)
 
-    def hear_many(self, history: History, rows: Array, values: Columns) -> None:
+    def take_reports(self, history: History, rows: Array, values: Columns) -> None:
         if self.silence:
             self.silence.reports += len(rows)
             settled = rows < self.silence.settled
@@ -174,7 +174,7 @@ class Updater:
         if len(rows):
             self.queue(history.take(rows, values))
 
-    def queue_young(self) -> None:
+    def queue_unsettled(self) -> None:
         """The young decisions must be fitted again, on top of what the agent has just learned."""
         if self.silence:
             self.silence.fall_due()
@@ -209,10 +209,10 @@ class Updater:
 
     def queue_amendment(self, history: History, row: int, label: Label | None) -> None:
         """A decision that has at most an expiry's outcome was cancelled, or changed its arm."""
-        is_young = self.silence and row >= self.silence.settled
+        is_unsettled = self.silence and row >= self.silence.settled
         if self.silence:
             self.silence.reports += 1
-        if not (is_young or history.known(row).keys().isdisjoint(history.outcomes)):
+        if not (is_unsettled or history.known(row).keys().isdisjoint(history.outcomes)):
             return self.queue_refit()
         if (
             history.earlier
@@ -239,68 +239,72 @@ class Updater:
         return len(self._queue)
 
     def update(
-        self, history: History, problem: Problem, apart: Apart, to_select: bool = False
+        self, history: History, problem: Problem, run_unlocked: RunUnlocked, to_select: bool = False
     ) -> Exception | None:
         """Learn what is queued, and age the weights. Return any failure that was got around."""
-        failure = young = None
+        failure = unsettled = None
         # Only a decision brings the young ones up to date, so that inspecting changes no choice.
         if to_select and self.silence and self.silence.is_due(history):
-            apart(lambda: None)  # a caller that must not wait leaves the copying to a thread too
-            young = self._settle(history, problem.model, self.silence)
+            run_unlocked(
+                lambda: None
+            )  # a caller that must not wait leaves the copying to a thread too
+            unsettled = self._settle(history, problem.model, self.silence)
         if self.progress.needs_refit(self.agent, self.rules.forgetting, history):
-            known, young = set(self.set_aside), None
-            self.replace_agent(self.rebuild(history, problem, apart, committed=True), history)
+            known, unsettled = set(self.set_aside), None
+            self.replace_agent(
+                self.rebuild(history, problem, run_unlocked, committed=True), history
+            )
             if self.set_aside.keys() - known:
                 self.warn_of_rows_set_aside(history)
                 failure = ValueError(self.describe_rows_set_aside(history))
             if self.progress.outdated:  # other threads have brought news of arms, perhaps
                 return failure
         try:
-            self._age_and_learn(history, apart)
-            if young:
-                self._fit_young(young, apart)
+            self._age_and_learn(history, run_unlocked)
+            if unsettled:
+                self._fit_unsettled(unsettled, run_unlocked)
         except (Warning, WouldWait):  # a warning that the user has turned into an error
             raise
         except Exception as error:
             self.queue_refit()  # which finds the row at fault, and sets it aside
-            self.update(history, problem, apart)
+            self.update(history, problem, run_unlocked)
             return error
         self.is_behind = bool(self._queue or self.progress.outdated)
         return failure
 
-    def _settle(self, history: History, model: Model, silence: Silence) -> Young:
+    def _settle(self, history: History, model: Model, silence: Silence) -> Unsettled:
         """Queue the decisions that have settled, and return those that have not."""
-        young, agent = Young(silence, history, model, self.rules), self.agent
+        unsettled, agent = Unsettled(silence, history, model, self.rules), self.agent
         agent.broken += 1
         if silence is self.silence:
-            if young.settled < silence.settled:  # outcomes outlive the expiry
+            if unsettled.settled < silence.settled:  # outcomes outlive the expiry
                 self.queue_refit()
-            for rows in history.chunks(silence.settled, young.settled):
+            for rows in history.chunks(silence.settled, unsettled.settled):
                 counted = rows.decided * kept(rows, self.set_aside)
                 self.queue(replace(rows, count=rows.count * counted))
-        silence.settled = young.settled
+        silence.settled = unsettled.settled
         agent.broken -= 1
-        if "statistics" in agent.policy.needs and young.fades_unsettled:
+        if "statistics" in agent.policy.needs and unsettled.forgets_before_settling:
             warn(
                 f"{self.rules.forgetting} forgets decisions before they expire, so "
                 f"{type(agent.policy).__name__} has little to go by. Use a longer memory, a "
                 "shorter expiry, or a policy that reads the posterior."
             )
-        return young
+        return unsettled
 
-    def _fit_young(self, young: Young, apart: Apart) -> None:
+    def _fit_unsettled(self, unsettled: Unsettled, run_unlocked: RunUnlocked) -> None:
         agent, censored = self.agent, None
         if base := agent.engines.get("posterior"):
-            censored = apart(partial(young.engine, agent, base, agent.censored))
+            censored = run_unlocked(partial(unsettled.engine, agent, base, agent.censored))
         agent.play_from(censored)
-        self._note_fitted(young)
+        self._note_fitted(unsettled)
 
-    def _note_fitted(self, young: Young) -> None:
+    def _note_fitted(self, unsettled: Unsettled) -> None:
         assert self.silence is not None
-        self.agent.settled = young.settled
-        self.silence.note_fit(int(young.mark.rounds), young.next_due())
+        self.agent.settled = unsettled.settled
+        self.silence.note_fit(int(unsettled.mark.rounds), unsettled.next_due())
 
-    def _age_and_learn(self, history: History, apart: Apart) -> None:
+    def _age_and_learn(self, history: History, run_unlocked: RunUnlocked) -> None:
         # Other threads may have selected during a refit, and their rounds age the rows too.
         now, progress, agent, rules = len(history), self.progress, self.agent, self.rules
         ages = rules.forgetting is not None and agent.ages and progress.clock < now
@@ -309,7 +313,7 @@ class Updater:
             self._run([partial(agent.discount, factor), partial(setattr, progress, "clock", now)])
             ages = False
         # A window first learns every row that it holds, so that it can take back whole rows.
-        self._learn_queue(history, apart)
+        self._learn_queue(history, run_unlocked)
         if ages:
             agent.broken += 1
             settled = self.silence.settled if self.silence else None
@@ -320,18 +324,18 @@ class Updater:
             progress.clock = now
             agent.broken -= 1
 
-    def _learn_queue(self, history: History, apart: Apart) -> None:
+    def _learn_queue(self, history: History, run_unlocked: RunUnlocked) -> None:
         queue, agent, left = self._queue, self.agent, len(self._queue)
         while left > 0:  # other threads may add to it faster than it empties
             row, first = queue[0]
             steps, done = None, 1
             if isinstance(first, Rows):
-                steps = self.prepare_rows(first, history, apart)
+                steps = self.prepare_rows(first, history, run_unlocked)
             elif left <= _MOST_ONE_BY_ONE:
                 steps = agent.prepare_report(self._aged(row, first, history))
             if steps is None:
                 reports = list(takewhile(lambda e: isinstance(e[1], Report), islice(queue, left)))
-                steps, done = self._fit_reports(reports, history, apart), len(reports)  # type: ignore[arg-type]
+                steps, done = self._fit_reports(reports, history, run_unlocked), len(reports)  # type: ignore[arg-type]
             self._run([partial(self.install, steps), partial(queue.__delitem__, slice(done))])
             left -= done
 
@@ -359,17 +363,19 @@ class Updater:
         return replace(report, weight=weight, awaited=awaited)
 
     def _fit_reports(
-        self, reports: list[tuple[int, Report]], history: History, apart: Apart
+        self, reports: list[tuple[int, Report]], history: History, run_unlocked: RunUnlocked
     ) -> list[Install]:
         aged = [self._aged(row, report, history) for row, report in reports]
         steps = self.agent.prepare_report(aged[0]) if len(aged) == 1 else None
-        return self.agent.fit_reports(aged, apart) if steps is None else steps
+        return self.agent.fit_reports(aged, run_unlocked) if steps is None else steps
 
-    def prepare_rows(self, rows: Rows, history: History, apart: Apart) -> list[Install]:
+    def prepare_rows(
+        self, rows: Rows, history: History, run_unlocked: RunUnlocked
+    ) -> list[Install]:
         """The rows are past ones, or decisions that had no outcome before."""
         agent, clock = self.agent, self.progress.built_at
         weights = self.rules.weights(rows.rounds, self.aged_to(history), history, clock)
-        steps = agent.fit_rows(rows, weights, apart)
+        steps = agent.fit_rows(rows, weights, run_unlocked)
         if agent.statistics is not None:
             steps.append(partial(agent.wait_for, rows, self.awaited(rows), -1))
         return steps
@@ -396,7 +402,7 @@ class Updater:
         self,
         history: History,
         problem: Problem,
-        apart: Apart,
+        run_unlocked: RunUnlocked,
         committed: bool = False,
         silence: Silence | None = None,
         corrected: tuple[int, Row] = (-1, {}),
@@ -408,11 +414,13 @@ class Updater:
         history than the bandit's own comes with its `silence`.
         """
         silence = silence or self.silence
-        young = self._settle(history, problem.model, silence) if silence else None
-        frozen, before = Frozen(history, self.rules, young, corrected), replace(self.progress)
+        unsettled = self._settle(history, problem.model, silence) if silence else None
+        frozen, before = Frozen(history, self.rules, unsettled, corrected), replace(self.progress)
         self._amended = []
         excused = None if committed else self.set_aside.keys() - {corrected[0]}
-        return apart(partial(fit_agent, self.fresh(problem), frozen, before, self.queued, excused))
+        return run_unlocked(
+            partial(fit_agent, self.fresh(problem), frozen, before, self.queued, excused)
+        )
 
     def replace_agent(self, built: Rebuilt, history: History) -> None:
         built.agent.broken += 1
@@ -426,8 +434,8 @@ class Updater:
         self.agent, self.current, self.set_aside = built.agent, None, built.set_aside
         del self._queue[: built.queued]
         self.progress = built.progress(self.progress)
-        if built.rows.young:
-            self._note_fitted(built.rows.young)
+        if built.rows.unsettled:
+            self._note_fitted(built.rows.unsettled)
         built.agent.broken -= 1
 
     def warn_of_rows_set_aside(self, history: History) -> None:

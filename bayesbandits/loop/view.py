@@ -21,7 +21,7 @@ from bayesbandits.loop.answers import Answers
 from bayesbandits.loop.current import current
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.refitting import kept
-from bayesbandits.loop.young import Young
+from bayesbandits.loop.unsettled import Unsettled
 from bayesbandits.policies.situation import Situation
 from bayesbandits.progress import Watch
 
@@ -38,7 +38,7 @@ class View:
     rounds: int
     rules: Rules
     exact: BaseEngine | None
-    young: Young | None
+    unsettled: Unsettled | None
     answers: Answers
 
     @property
@@ -58,7 +58,7 @@ class View:
 
     def rng(self) -> np.random.Generator:
         """Looking has its own stream, so that it never changes later choices."""
-        return np.random.default_rng(self.agent.look_seed)
+        return np.random.default_rng(self.agent.inspection_seed)
 
     def chains(self, length: int) -> tuple[Draws, np.random.Generator]:
         """Return the engine's chains, and the random stream where they have left it."""
@@ -80,7 +80,9 @@ class View:
     def settled_rows(self, start: int = 0) -> Rows:
         """A young decision shows no outcome, as those that have come are not typical."""
         rows = self.history.rows(start, self.rounds)
-        return rows.settled(self.young.settled if self.young else None, self.history.outcomes)
+        return rows.settled(
+            self.unsettled.settled if self.unsettled else None, self.history.outcomes
+        )
 
     def situation(self, context: Any = None, available: Any = None) -> Situation:
         """Check a request. A region is shown by points that cover it."""
@@ -91,14 +93,14 @@ class View:
 
     def request(self, context: Any = None, available: Any = None) -> Situation:
         with self.loop.locks.selection:
-            offer, agent = self.loop.offer, self.agent.looking_at(context, available)
+            offer, agent = self.loop.offer, self.agent.previewing(context, available)
             if agent is not offer.agent:
                 offer = Offer(agent, offer.problem)
             return offer.situation(context, available)
 
     def columns(self, context: Any, arms: Arms | None = None) -> Columns:
         """Check a context, and return the arms' inputs in it."""
-        agent = self.agent.looking_at(context)
+        agent = self.agent.previewing(context)
         return Situation._checked(agent, arms or self.arms, context, slice(0)).inputs
 
     def columns_if_known(self, context: Any) -> Columns | None:
@@ -106,7 +108,7 @@ class View:
         return self.columns(context) if known or context is not None else None
 
 
-class Look:
+class Inspection:
     """Gives a `View` of an up-to-date bandit. With `posterior`, other threads go on selecting.
 
     Leaving it releases all of the thread's locks, so it must hold no other call to the bandit.
@@ -124,17 +126,25 @@ class Look:
             locks.selection.acquire()
             loop.catch_up()
             loop.expire()
-            history, agent, engine, young = loop.history, loop.updater.agent, None, None
+            history, agent, engine, unsettled = loop.history, loop.updater.agent, None, None
             rounds, answers = len(history), Answers()
             if self._posterior:
                 loop.updater.warn_of_rows_set_aside(history)
             if self._posterior or self._agent:
-                agent, engine, young, answers = current(loop, self._posterior)
+                agent, engine, unsettled, answers = current(loop, self._posterior)
                 loop.recover()
-            if engine and young and young.learns_mean_waits:
-                young.warn_of_guess(engine, np.random.default_rng(agent.look_seed))
+            if engine and unsettled and unsettled.learns_mean_waits:
+                unsettled.warn_of_guess(engine, np.random.default_rng(agent.inspection_seed))
             view = View(
-                loop, agent, loop.offer.shown, history, rounds, loop.rules, engine, young, answers
+                loop,
+                agent,
+                loop.offer.shown,
+                history,
+                rounds,
+                loop.rules,
+                engine,
+                unsettled,
+                answers,
             )
             # An estimator is fitted as it is drawn from, so no other thread may draw meanwhile.
             if isinstance(engine, ModelEngine):

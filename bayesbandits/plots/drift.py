@@ -7,8 +7,8 @@ import numpy as np
 
 from bayesbandits.bandit import Bandit
 from bayesbandits.inference.rewards import held_draws
-from bayesbandits.loop.changing import reaching
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.changing import with_room_for
+from bayesbandits.loop.view import Inspection
 from bayesbandits.plots.style import (
     GREY,
     axes,
@@ -66,8 +66,8 @@ def rewards_over_time(
         )
     name, newest = inputs[0].name, list(inputs[0].codes)[-1]
     last = {**(context or {}), name: newest if until is None else until}
-    with Look(reaching(loop, last)) as view:
-        days = list(view.agent.looking_at(last).model.schema.inputs[name].codes)
+    with Inspection(with_room_for(loop, last)) as view:
+        days = list(view.agent.previewing(last).model.schema.inputs[name].codes)
         columns, count = view.columns(last), len(view.arms)
         draws, sign = held_draws(view.engine, _DRAWS, view.rng()), view.agent.sign
         best = np.sort(

@@ -8,7 +8,7 @@ from bayesbandits.analysis.lift import Lift
 from bayesbandits.bandit import Bandit
 from bayesbandits.data.types import Label
 from bayesbandits.errors import require_size
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Inspection
 from bayesbandits.plots.style import (
     GREY,
     axes,
@@ -63,7 +63,7 @@ def lift(
     from matplotlib.patches import Patch
 
     require_size("steps", steps, least=2)
-    with Look(require_bandit(bandit)) as view:
+    with Inspection(require_bandit(bandit)) as view:
         request, sign = Lift(view, control, context, level, bounds), view.agent.sign
         if not view.rounds or not request.labels:
             raise ValueError("a plot of the lift needs some rounds, and an arm beside the control")
@@ -74,7 +74,7 @@ def lift(
     refits = np.unique(np.ceil(np.linspace(0, 1, steps + 1)[1:] ** 2 * view.rounds).astype(int))
     tables = []
     for mark in refits[:-1].tolist():
-        with Look(bandit.as_of(mark)._loop) as earlier:
+        with Inspection(bandit.as_of(mark)._loop) as earlier:
             tables.append(request.posterior(earlier))
     tables.append(latest)
 

@@ -14,7 +14,7 @@ from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import listing, require_size
 from bayesbandits.inference.draws import CHAINS
-from bayesbandits.loop.view import Look, View
+from bayesbandits.loop.view import Inspection, View
 from bayesbandits.plots.path import coordinates
 from bayesbandits.plots.style import (
     BLUE,
@@ -130,7 +130,7 @@ def allocation(bandit: Bandit, *, ax: Any = None) -> Any:
     >>> decisions = bandit.select_many(100)
     >>> ax = bb.plots.allocation(bandit)
     """
-    with Look(require_bandit(bandit), posterior=False) as view:
+    with Inspection(require_bandit(bandit), posterior=False) as view:
         region = view.model.arms.region
         rows = view.history.rows(0, view.rounds, names=tuple(region.parts) if region else ())
         order = view.model.arms.positions
@@ -198,7 +198,7 @@ def regret(bandit: Bandit, *, ax: Any = None) -> Any:
     >>> bandit.learn({"arm": ["A", "B"] * 20, "reward": [0, 1, 1, 1] * 10})
     >>> ax = bb.plots.regret(bandit)
     """
-    with Look(require_bandit(bandit)) as view:
+    with Inspection(require_bandit(bandit)) as view:
         if not view.rounds:
             raise ValueError(_NO_ROUNDS)
         rows = view.history.rows(0, view.rounds)

@@ -8,7 +8,7 @@ from matplotlib.markers import CARETLEFT, CARETRIGHT
 
 from bayesbandits.bandit import Bandit
 from bayesbandits.errors import require_count
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Inspection
 from bayesbandits.plots.path import ruled_out
 from bayesbandits.plots.style import (
     BLUE,
@@ -50,7 +50,7 @@ def arms(
     sign = require_bandit(bandit).problem.sign
     require_count("top", top)
     table = bandit.summary(context)
-    with Look(bandit._loop) as view:
+    with Inspection(bandit._loop) as view:
         table["barred"] = ruled_out(view, view.arms, context)
     order = np.lexsort([-sign * table["mean"], -table["p_best"].fillna(0), table["barred"]])
     if len(table) <= top:

@@ -14,7 +14,7 @@ from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import Unsuitable
 from bayesbandits.inference.base import ModelEngine
 from bayesbandits.inference.rewards import held_draws, sample
-from bayesbandits.loop.view import Look, View
+from bayesbandits.loop.view import Inspection, View
 from bayesbandits.plots.path import Path, ruled_out
 from bayesbandits.plots.style import (
     BLUE,
@@ -76,7 +76,7 @@ def curve(
     >>> bandit.learn({"dose": [1, 1, 2], "y": [0.4, 0.8, 1.1]})
     >>> ax = bb.plots.curve(bandit)
     """
-    with Look(require_bandit(bandit)) as view:
+    with Inspection(require_bandit(bandit)) as view:
         path = Path(view, feature, context)
         columns, n = view.columns(context, path.points), len(path.points)
         reads = _reads(view, name, columns)

@@ -11,7 +11,7 @@ from bayesbandits.choice.problem import Problem
 from bayesbandits.data.structure import Structure
 from bayesbandits.data.types import Array
 from bayesbandits.errors import ModelError, Unsuitable, listing
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Inspection
 from bayesbandits.plots.style import (
     BLUE,
     COLOURS,
@@ -55,7 +55,7 @@ def structure(bandit: Bandit, coordinate: str | None = None, *, ax: Any = None) 
     >>> means = pd.DataFrame({"A": [3, 1, 0], "B": [0, 1.5, 2]}, index=["young", "middle", "old"])
     >>> ax = bb.plots.structure(bb.Bandit(means, bb.Competitive(bb.UCB())))
     """
-    with Look(require_bandit(bandit), posterior=False) as view:
+    with Inspection(require_bandit(bandit), posterior=False) as view:
         policy, situation = require_confident(view.agent.policy), view.situation()
         plausible, arms = policy._confidence_set(situation), view.model.arms
         competitive = [

@@ -108,7 +108,7 @@ class InformationGain(ScoringPolicy):
                 f"give. Pass context={{{missing[0]!r}: ...}}."
             )
         # The draws depend only on the round, so that `probabilities` tells what `select` will do.
-        rng = np.random.default_rng([*agent.look_seed, situation.round])
+        rng = np.random.default_rng([*agent.inspection_seed, situation.round])
         rows = [row for row in agent.pending_rows if row.keys() >= set(needed)]
         if rows:
             fields = agent.model.schema.inputs

@@ -33,7 +33,7 @@ class Agent(Protocol):
     rng: np.random.Generator
     statistics: ArmStatistics | None
     ignores_extra: bool
-    look_seed: Any  # seeds the draws that must not advance `rng`, such as those of a summary
+    inspection_seed: Any  # seeds the draws that must not advance `rng`, such as those of a summary
     settled: int | None  # as in `Situation`
     pending_rows: Sequence[Row]
 

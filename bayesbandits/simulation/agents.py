@@ -15,7 +15,7 @@ from bayesbandits.data.members import find_newcomers
 from bayesbandits.data.types import Label, Row
 from bayesbandits.loop import changing, deciding, reporting
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Inspection
 from bayesbandits.policies.situation import Situation
 from bayesbandits.storage.arguments import write_arguments
 
@@ -39,7 +39,7 @@ class Run:
 class SimulatedBandit:
     def __init__(self, loop: Loop, labels: dict[str, list[Label]]) -> None:
         """Copy a bandit. The environment's `labels`, by input, are added to its open dimensions."""
-        with Look(loop, posterior=False) as view:
+        with Inspection(loop, posterior=False) as view:
             problem = loop.problem.admitting(find_newcomers(view.model.open_inputs, [labels]))
             self._problem, self.model, self.sign = problem, problem.model, problem.sign
             self.arms = problem.active(problem.model.arms)

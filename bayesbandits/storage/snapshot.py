@@ -14,7 +14,7 @@ from bayesbandits.errors import ModelError, warn
 from bayesbandits.inference.engine import Engine
 from bayesbandits.loop import changing
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Inspection
 from bayesbandits.policies.base import Policy
 from bayesbandits.storage.archive import read_archive, refusing_damage, write_archive
 from bayesbandits.storage.arguments import read_arguments, write_arguments
@@ -46,7 +46,7 @@ def _file(path: Any) -> Path:
 
 def save(loop: Loop, path: str | os.PathLike[str]) -> None:
     _file(path)
-    with Look(loop, posterior=False) as view:
+    with Inspection(loop, posterior=False) as view:
         problem, updater = loop.problem, loop.updater
         document = Stored(describe(problem), list(problem.retired), view.history).document()
         document |= {

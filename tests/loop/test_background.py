@@ -11,7 +11,7 @@ import pytest
 
 import bayesbandits as bb
 from bayesbandits.choice.agent import Agent
-from bayesbandits.loop.young import Young
+from bayesbandits.loop.unsettled import Unsettled
 from tests.setups import SETUPS, run
 from tests.storage.test_formats import open_model
 from tests.support import assert_moments, draws_of
@@ -191,7 +191,7 @@ def test_a_cancellation_during_a_look_reaches_the_next(monkeypatch):
     )
     silent = bandit.select_many(8, available=["A"])
     bandit.select_many(8, available=["B"]), bandit.history(), finish()
-    meanwhile(monkeypatch, Young, "engine", lambda: [*map(bandit.cancel, silent)])
+    meanwhile(monkeypatch, Unsettled, "engine", lambda: [*map(bandit.cancel, silent)])
     assert mean(bandit) < 0.3
     assert mean(bandit) == pytest.approx(0.5, abs=0.04)
 

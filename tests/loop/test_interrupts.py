@@ -8,7 +8,7 @@ import pytest
 
 import bayesbandits as bb
 from bayesbandits.inference.rewards import moments
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Inspection
 from bayesbandits.model.reward_model import as_reward_model
 from tests.support import emax_model, interrupted, new_journal
 
@@ -52,7 +52,7 @@ def rows_of(bandit):
 
 
 def agent_of(bandit):
-    with Look(bandit._loop, posterior=False, agent=True) as view:
+    with Inspection(bandit._loop, posterior=False, agent=True) as view:
         return view.agent
 
 

@@ -15,7 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 import bayesbandits as bb
 from bayesbandits.choice.ledger import _RESERVED
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Inspection
 from bayesbandits.model.reward_model import as_reward_model
 from tests.support import DATABASES, interrupted, new_journal
 
@@ -244,9 +244,9 @@ class Experiment(RuleBasedStateMachine):
     @invariant()
     def agrees(self):
         loop = self.workers[0]._loop
-        with Look(loop) as view:
-            settled = view.young.settled if self.expires else len(self.rows)
-            self.check_settled(settled, view.young)
+        with Inspection(loop) as view:
+            settled = view.unsettled.settled if self.expires else len(self.rows)
+            self.check_settled(settled, view.unsettled)
             totals = {(arm, value): 0.0 for arm in self.arms for value in (0, 1, None)}
             for position, row in enumerate(self.rows):
                 value = self.value(position) if position < settled or row["id"] is None else None
@@ -254,10 +254,10 @@ class Experiment(RuleBasedStateMachine):
             ones, zeros, waiting = ([totals[arm, v] for arm in self.arms] for v in (1, 0, None))
             (cells,) = view.engine._cells
             # The young decisions add no more than their number.
-            young = np.array(waiting) * self.expires + 1e-6
+            unsettled = np.array(waiting) * self.expires + 1e-6
             assert (cells.a - 1 - ones >= -1e-6).all()
             assert (cells.b - 1 - zeros >= -1e-6).all()
-            assert (cells.a + cells.b - 2 - ones - zeros <= young).all()
+            assert (cells.a + cells.b - 2 - ones - zeros <= unsettled).all()
             assert set(view.arms.labels) == set(self.arms) - self.retired
             if (tally := view.agent.statistics) is not None:
                 count = len(self.arms)
@@ -275,7 +275,7 @@ class Experiment(RuleBasedStateMachine):
                 left = ledger.unspent - ledger._by_kind(_RESERVED)
                 assert left.tolist() == [STOCK.total - sum(held)]
 
-    def check_settled(self, settled, young):
+    def check_settled(self, settled, unsettled):
         """Decisions settle in order, and in time unless outcomes have come late."""
         if self.expires:
             silent = [
@@ -284,7 +284,7 @@ class Experiment(RuleBasedStateMachine):
             remembered = [at for at in silent if self.weight(at)]
             assert all(self.value(at) == 0 for at in remembered if at < settled)
             assert settled in (*silent, len(self.rows))
-            assert young.census.horizon > 1 or settled >= len(self.rows) - WAIT - 2
+            assert unsettled.census.horizon > 1 or settled >= len(self.rows) - WAIT - 2
 
 
 TestExperiment = Experiment.TestCase

@@ -20,7 +20,7 @@ import sqlalchemy as sql
 
 import bayesbandits as bb
 from bayesbandits.choice.agent import Agent
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Inspection
 from bayesbandits.storage import journal as journal_log
 from bayesbandits.storage.address import read_address
 from bayesbandits.storage.database import EVENTS, Database
@@ -53,7 +53,7 @@ def execute(url, statement):
 
 def posterior_of(bandit):
     """The counts of the settled rows."""
-    with Look(bandit._loop) as view:
+    with Inspection(bandit._loop) as view:
         (cells,) = view.agent.engines["posterior"]._cells
     return cells.a.tolist(), cells.b.tolist()
 

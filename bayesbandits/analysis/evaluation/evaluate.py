@@ -12,7 +12,7 @@ from bayesbandits.data.members import find_newcomers
 from bayesbandits.errors import is_number, require_count, warn
 from bayesbandits.loop import changing
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Inspection
 
 
 class OverlapWarning(UserWarning):
@@ -116,7 +116,7 @@ def evaluate(
     if learning not in (True, False):
         raise ValueError(f"learning must be True or False, not {learning!r}")
     require_count("seed", seed, least=0, most=np.inf)
-    with Look(bandit._loop, posterior=False) as view:
+    with Inspection(bandit._loop, posterior=False) as view:
         problem = bandit._loop.problem
         if problem.model.schema.earlier:
             raise ValueError(

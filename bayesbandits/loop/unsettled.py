@@ -33,7 +33,7 @@ _FADED = 0.2  # a weight
 _MOST_SHIFT = 4  # of a log wait from a `Delay`'s guess, in sds of its prior
 
 
-class Young:
+class Unsettled:
     """Make one with the selection lock held. Its methods then need no lock."""
 
     def __init__(self, silence: Silence, history: History, model: Model, rules: Rules) -> None:
@@ -50,7 +50,7 @@ class Young:
         self._weights[[row - oldest for row in model.rows_beyond(self._rows, True)]] = 0
         # Whether forgetting leaves little of a decision by the time that it has settled.
         somewhat_older = max(self.settled - (len(history) - self.settled) // 4, 0) + 1
-        self.fades_unsettled = self.settled < len(history) and bool(
+        self.forgets_before_settling = self.settled < len(history) and bool(
             np.min(rules.weights(np.array([somewhat_older]), len(history), history)) < _FADED
         )
 
@@ -76,8 +76,8 @@ class Young:
         rows, kept = self.census.rows, self._rows.decided
         if not all(self._filled.has(n)[kept].all() for n in self._model.schema.outcome_reads[name]):
             return None
-        young = np.zeros(len(rows), bool)
-        young[self._places] = kept
+        unsettled = np.zeros(len(rows), bool)
+        unsettled[self._places] = kept
         reported, differs = (
             self._silence.reported(rows, [name]),
             self._silence.differs(rows, [name]),
@@ -89,7 +89,7 @@ class Young:
             waits.Timing(*(part / self._unit for part in self._timing(name))),
             reported & differs,
             reported & ~differs,
-            young,
+            unsettled,
         )
 
     @cached_property
@@ -113,7 +113,7 @@ class Young:
 
         They are left where they can be, as a wait may depend on its amount.
         """
-        if not (self._rules.has_safety_rule or self.fades_unsettled):
+        if not (self._rules.has_safety_rule or self.forgets_before_settling):
             return []
         rows, batches = self.census.rows, []
         for name in (name for name in self._silence.awaited if name not in self._censored):
@@ -135,7 +135,7 @@ class Young:
         """Return `base`, which has the settled rows, with these too. None if they add nothing."""
         if not self._rows.decided.any():
             return None
-        rule, rng = self._silence.rule, np.random.default_rng(agent.look_seed)
+        rule, rng = self._silence.rule, np.random.default_rng(agent.inspection_seed)
         weights = self._weights[self._places] / self._rows.count.clip(1)
         if isinstance(rule, Delay):
             self._require_inputs(agent.censored_model)
@@ -182,9 +182,9 @@ class Young:
         if self._silence.rule.seconds:
             first = np.fmin.reduce(self.census.times[0], initial=now)
             seconds = max(growth * (now - first), 1e-3)
-            if young := self._rows.decided.sum():  # which may be all that today has brought
+            if unsettled := self._rows.decided.sum():  # which may be all that today has brought
                 first = np.fmin.reduce(self.census.times[0, self._places], initial=now)
-                seconds = min(seconds, max(growth * (now - first) * size / young, 1e-3))
+                seconds = min(seconds, max(growth * (now - first) * size / unsettled, 1e-3))
         # A safety rule must go by every outcome that has been reported.
         more = 1 if self._rules.has_safety_rule else max(growth * heard, 1)
         return Mark(rounds + max(growth * span, 1), reports + more, now + seconds)
