@@ -945,10 +945,8 @@ class Bandit:
         ['A', 'C']
         """
         with Inspection(self._loop, posterior=False, agent=True) as view:
-            policy, situation = (
-                require_confident(view.agent.policy),
-                view.situation(None, available),
-            )
+            policy = require_confident(view.agent.policy)
+            situation = view.situation(None, available)
             return list(compress(situation.labels, policy._competitive(situation)))
 
     def __repr__(self) -> str:

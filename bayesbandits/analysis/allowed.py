@@ -45,7 +45,8 @@ def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -
         return judge(loop, rule, context, available)
     with Inspection(loop, bool(loop.limits.constraints or loop.problem.model.arms.region)) as view:
         situation, limits = view.request(context, available), loop.limits
-        if (arms := situation._arms).region:
+        arms = situation._arms
+        if arms.region:
             work = partial(_judge_region, view, situation, rule)
             if limits.constraints or available is not None:  # more than the posterior matters
                 return work()

@@ -32,7 +32,8 @@ def summarise(view: View, context: Any, available: Any) -> pd.DataFrame:
     if view.exact is None:
         return sample_table(labels, pulls, situation.means)
     table = _labelled(posterior_columns(view, situation), situation, pulls)
-    if limits := view.loop.limits:
+    limits = view.loop.limits
+    if limits:
         chances = limits.chances(view.exact, situation)
         for rule, own in zip(limits.constraints, chances, strict=True):
             table[free_name(f"meets_{rule.name}", table.columns)] = own
@@ -84,7 +85,8 @@ def _columns(
 def _from_marginals(marginals: Any, sign: int, rng: np.random.Generator) -> list[Array] | None:
     means = marginals.mean()
     leader = int((sign * means).argmax())
-    if (found := sample_winners(marginals, sign, leader, rng)) is None:
+    found = sample_winners(marginals, sign, leader, rng)
+    if found is None:
         return None
     winners, shortfalls = found
     chances = np.bincount(winners, minlength=len(means)) / len(winners)

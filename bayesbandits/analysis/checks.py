@@ -32,7 +32,8 @@ _DRAWS, _FEWEST_DRAWS, _MOST_ROWS, _FEW_OUTCOMES = 2000, 500, 100_000, 5
 def diagnose(view: View, nuts: bool) -> Diagnosis:
     program, engine, rng = view.program("diagnose()"), view.engine, view.rng()
     assert isinstance(engine, ModelEngine)
-    if reason := engine.draws(1, rng).lacks_theta:
+    reason = engine.draws(1, rng).lacks_theta
+    if reason:
         names = ["fit", "drift", "prior", *["nuts"] * nuts]
         skipped = dict.fromkeys(names, ("skipped", "It needs the posterior of the weights."))
         return Diagnosis({"engine": ("skipped", f"It is unchecked, as {reason}."), **skipped})
@@ -51,7 +52,10 @@ def diagnose(view: View, nuts: bool) -> Diagnosis:
     if results["fit"][0] == "ok" and view.model.arms.region:
         results["fit"] = "ok", f"{results['fit'][1]} It is tested only near the points played."
         return Diagnosis(results)
-    if results["fit"][0] != "ok" or not (rare := _rare_arms(view)):
+    if results["fit"][0] != "ok":
+        return Diagnosis(results)
+    rare = _rare_arms(view)
+    if not rare:
         return Diagnosis(results)
     untested = f"It is untested at {listing(rare, 6)}, with under {_FEW_OUTCOMES} outcomes."
     results["fit"] = "ok", f"{results['fit'][1]} {untested} A floor= would test every arm."
@@ -157,12 +161,13 @@ def _prior(program: Program, theta: Theta, prior_theta: Theta) -> Result:
         scores = np.interp(draws[i], row, levels) + above.clip(0, 9) - below.clip(0, 9)
         z[i] = scores.mean() / np.sqrt(max(1 - scores.var(), 0.25))
     limit = -ndtri(_LEVEL / 2 / len(smooth))
-    if not (apart := [i for i in np.argsort(-np.abs(z))[:4] if abs(z[i]) > limit]):
+    surprising = [i for i in np.argsort(-np.abs(z))[:4] if abs(z[i]) > limit]
+    if not surprising:
         return "ok", "The data agree with the prior."
     texts = [
         f"{names[i]} near {np.median(draws[i]):.3g}, where the prior expected "
         + " to ".join(f"{end:.3g}" for end in np.quantile(prior[i], [0.025, 0.975]))
-        for i in apart
+        for i in surprising
     ]
     return "warning", f"The data put {'; '.join(texts)}. Check the units, or widen the prior."
 
@@ -174,12 +179,12 @@ def _against_nuts(view: View, program: Program, theta: Theta, rng: np.random.Gen
         return "skipped", f"NUTS is no reference here: {error}"
     assert isinstance(reference, ModelEngine)
     rows, weights = view.remembered()
-    reference = reference.fit(batches := rows.batches(program.schema, weights))
+    batches = rows.batches(program.schema, weights)
+    reference = reference.fit(batches)
     if reference.doubt:
         return "skipped", f"NUTS is no reference here: {reference.doubt}"
-    if (
-        view.unsettled and view.unsettled.settled < view.rounds
-    ):  # NUTS has only the settled decisions
+    # NUTS has only the settled decisions.
+    if view.unsettled and view.unsettled.settled < view.rounds:
         settled = view.agent.new_engine().fit(batches)
         assert isinstance(settled, ModelEngine)
         theta = settled.draws(len(theta[0]), rng).theta
@@ -195,7 +200,8 @@ def _against_nuts(view: View, program: Program, theta: Theta, rng: np.random.Gen
         np.abs(our_high - our_low - high + low) / (2 * sd),
     )
     figures = f"medians differ by up to {shift.max():.2f} sd, and widths by {stretch.max():.0%}"
-    if (excess := np.maximum(shift / 0.3, stretch / 0.25)).max() > 1:
+    excess = np.maximum(shift / 0.3, stretch / 0.25)
+    if excess.max() > 1:
         worst = names[excess.argmax()]
         return (
             "warning",

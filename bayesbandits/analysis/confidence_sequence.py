@@ -45,7 +45,8 @@ def ever_rises(steps: Array, largest_fall: float, alpha: float) -> bool:
     If none has, the answer is wrong with chance at most `alpha`, shared among all the starts.
     """
     scaled = np.append(0, steps / largest_fall)
-    for bet in (bets := _BETS[:12:2]):
+    bets = _BETS[:12:2]
+    for bet in bets:
         wealth = np.log1p(bet * scaled).cumsum()
         if (wealth - np.minimum.accumulate(wealth)).max() > log(len(bets) * len(scaled) / alpha):
             return True

@@ -33,7 +33,8 @@ _MOST_NUMBERS = 2**28
 def to_datatree(view: View, draws: int, context: Any, groups: Any) -> xr.DataTree:
     wanted = GROUPS if isinstance(groups, str) and groups == "all" else groups
     wanted = [wanted] if isinstance(wanted, str) or not np.iterable(wanted) else list(wanted)
-    if unknown := [name for name in wanted if name not in (*GROUPS, "posterior")]:
+    unknown = [name for name in wanted if name not in (*GROUPS, "posterior")]
+    if unknown:
         raise ValueError(f'groups must be "all" or among {listing(GROUPS)}, not {listing(unknown)}')
     builder = _Builder(view, -(-draws // CHAINS), context)
     tree = {"posterior": builder.posterior}
@@ -126,7 +127,8 @@ class _Builder:
             raise _Lacking("under a Delay the outcomes seen are the successes alone")
         rows, weights = self._view.remembered()
         self._require_room(rows.count.sum(), 1)
-        if not (seen := observations(rows, weights, self._view.model.schema)):
+        seen = observations(rows, weights, self._view.model.schema)
+        if not seen:
             raise _Lacking("no outcome has been seen")
         return seen
 
@@ -195,8 +197,8 @@ class _Builder:
     @property
     def log_likelihood(self) -> xr.Dataset:
         # ArviZ's loo raises on ties, which a discrete θ gives, as does a row that reads no θ.
-        apart = 1e-10 * self._rng.random((self._size, 1))
-        return self._by_draw(lambda seen: seen.log_likelihood(self._program, self._theta) + apart)
+        jitter = 1e-10 * self._rng.random((self._size, 1))
+        return self._by_draw(lambda seen: seen.log_likelihood(self._program, self._theta) + jitter)
 
     @property
     def sample_stats(self) -> xr.Dataset:

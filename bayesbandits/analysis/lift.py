@@ -39,7 +39,8 @@ class Lift:
         """A `log` of decisions made elsewhere, with their offers, stands in for the history."""
         require_chance("level", level)
         bounds = None if bounds is None else checked_bounds(bounds, np.empty(0), ())
-        if (arms := view.model.arms).region:
+        arms = view.model.arms
+        if arms.region:
             raise ValueError("lift compares listed arms. For a region, use predict(at=...).")
         self.control = arms.labels[arms.position(arms.lookup.own([control])[0], "control")]
         self.retired = self.control not in view.arms.positions
@@ -81,7 +82,8 @@ class Lift:
             return pd.DataFrame(np.nan, arm_index(arms.labels), _POSTERIOR)
         warn_of_doubt(view.engine)
         rewards, weights = _mean_rewards(view, arms, *self._contexts)
-        if (undefined := np.isnan(rewards).any(0)).any():
+        undefined = np.isnan(rewards).any(0)
+        if undefined.any():
             raise ValueError(
                 f"the reward of arm {arms.labels[int(undefined.argmax())]!r} is NaN for "
                 "a possible value of the parameters"
@@ -103,7 +105,8 @@ class Lift:
         else:
             rows, weights = self._view.remembered()
             weights = weights * rows.count * np.all([rows.has(name) for name in self._reads], 0)
-            if not (kept := weights > 0).any():
+            kept = weights > 0
+            if not kept.any():
                 raise ValueError(
                     f"the reward depends on {listing(self._reads)}, and no context has been seen "
                     "yet. Pass context=, with one context or a table of them."
@@ -134,7 +137,8 @@ class Lift:
         pending = np.isnan(trial.rewards) & np.isin(trial.arm, compared)
         if view.rules.expiry is None and pending.any() and bands:
             first = int(pending.argmax())
-            if (after := np.isfinite(trial.rewards[first:]).sum()) > first:
+            after = np.isfinite(trial.rewards[first:]).sum()
+            if after > first:
                 warn(
                     "a confidence sequence ends at the first pending decision of its two arms. "
                     f"That of round {trial.rounds[first]} holds back up to {after:,} later "

@@ -42,7 +42,8 @@ def log_table(view: View, labels: bool = False) -> pd.DataFrame:
         ours["available"] = [history.offers[code] if code >= 0 else None for code in rows.offer]
     if rows.happened is not None:
         ours["outcome_time"] = pd.to_datetime(rows.happened, unit="s", utc=True)
-    if lone := view.model.arms.lone_region:
+    lone = view.model.arms.lone_region
+    if lone:
         ours["arm"] = _column(schema.inputs[lone], rows.columns[lone])
     table = {free_name(name, rows.columns): column for name, column in ours.items()}
     for name, values in rows.columns.items():

@@ -18,11 +18,13 @@ def overview(loop: Loop) -> tuple[str, dict[str, str], pd.DataFrame]:
     (seen, pending), agent = history.tally(), updater.agent
     facts = {"policy": repr(agent.policy)}
     engine = agent.posterior if "posterior" in agent.engines else None
-    if engine := engine or (updater.current and updater.current.engine):
+    engine = engine or (updater.current and updater.current.engine)
+    if engine:
         facts["engine"] = f"{engine.name}, because {engine.why}"
         facts |= {"doubt": engine.doubt} if engine.doubt else {}
     facts |= {name: repr(rule) for name, rule in vars(loop.rules).items() if rule}
-    if (limits := loop.limits) and loop.has_budget:
+    limits = loop.limits
+    if limits and loop.has_budget:
         limits.ledger.update()
         facts["left to spend"] = limits.ledger.describe()
     if loop.background.always:

@@ -24,7 +24,8 @@ def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.Data
     # Unlike a request, it may lack inputs of the reward, which another quantity need not read.
     given = {} if context is None else check_context(agent, arms, context)
     columns = Situation(agent, arms, given, slice(0)).inputs
-    if missing := [read for read in reads if read not in columns]:
+    missing = [read for read in reads if read not in columns]
+    if missing:
         raise ValueError(
             f"{'the reward' if name is None else repr(name)} depends on {listing(missing)}. Pass "
             f"context={{{missing[0]!r}: ...}}" + (", or a column of at." if at is not None else ".")

@@ -90,7 +90,8 @@ class PredictiveChecks:
         """Contrast each place's earlier rows with its later ones. Counted rows have no order."""
         eras, ordered = {}, self._rows.count[seen.rows] == 1
         for place, where in places.items():
-            if len(where := where[ordered[where]]) < _FEWEST_TO_SPLIT:
+            where = where[ordered[where]]
+            if len(where) < _FEWEST_TO_SPLIT:
                 continue
             weights = seen.batch.weights[where]
             cuts = weights.cumsum().searchsorted(np.array([0.25, 0.5, 0.75, 0.9]) * weights.sum())
@@ -157,7 +158,10 @@ def _groups(codes: Array) -> dict[int, Array]:
 
 
 def _bins(values: Array) -> dict[str, Array]:
-    if len(values) < _FEWEST_TO_SPLIT or len(levels := np.unique(values)) == 1:
+    if len(values) < _FEWEST_TO_SPLIT:
+        return {}
+    levels = np.unique(values)
+    if len(levels) == 1:
         return {}
     if len(levels) <= 3 * _BINS:
         return {f"= {level:g}": values == level for level in levels.astype(float)}

@@ -112,7 +112,8 @@ def _refuse_pairing(rules: Rules, rule: Stop | None, policy: Policy) -> None:
     else:
         kind, name = "policy", f"{type(policy).__name__}'s verdict"
     for attribute, (kinds, reason) in _BROKEN_BY.items():
-        if kind in kinds and (setting := getattr(rules, attribute)):
+        setting = getattr(rules, attribute)
+        if kind in kinds and setting:
             raise ValueError(f"{name} does not hold under {setting!r}: {reason}")
 
 
@@ -191,7 +192,8 @@ def _require_highest_mean(policy: Policy) -> None:
 def _without_posterior(view: View, situation: Situation, rows: Rows) -> Verdict | None:
     """Ask the policy, or else the sample means if there is no model."""
     policy = view.agent.policy
-    if (own := policy._verdict(situation, view.rng())) is not None:
+    own = policy._verdict(situation, view.rng())
+    if own is not None:
         if own.threshold is not None:
             _refuse_pairing(view.rules, None, policy)
             _refuse_partial_expiry(rows, view.model.schema)
@@ -210,9 +212,11 @@ def _by_posterior(view: View, situation: Situation, rule: Any) -> Verdict:
     columns = posterior_columns(view, situation)
     chances, losses = columns["p_best"], columns["expected_loss"]
     if rule is not None and rule.p_best is not None:
-        chance = chances.item(best := int(chances.argmax()))
+        best = int(chances.argmax())
+        chance = chances.item(best)
         return Verdict(situation.labels[best], chance >= rule.p_best, chance, rule.p_best)
-    loss = losses.item(best := int(losses.argmin()))
+    best = int(losses.argmin())
+    loss = losses.item(best)
     if rule is None:
         return Verdict(situation.labels[best])
     return Verdict(situation.labels[best], loss <= rule.expected_loss, loss, rule.expected_loss)
@@ -233,7 +237,8 @@ def _sample_means(
     arms = rows.positions(situation._arms.positions)
     kept = np.flatnonzero(rows.complete(model.schema) & (arms >= 0) & (rows.count > 0))
     rewards = model.observed_rewards(rows, kept) if kept.size else np.empty(0)
-    if binary and (odd := rewards[(rewards != 0) & (rewards != 1)]).size:
+    odd = rewards[(rewards != 0) & (rewards != 1)]
+    if binary and odd.size:
         raise ValueError(f"a reward is {odd[0]:g}, not 0 or 1, so Stop(delta=) also needs sigma=")
     pulls = np.bincount(arms[kept], rows.count[kept], len(situation))
     totals = np.bincount(arms[kept], rows.count[kept] * rewards, len(situation))

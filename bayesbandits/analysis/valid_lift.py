@@ -59,7 +59,8 @@ class Trial:
         plays = [self.arm == self.positions[name] for name in (label, control)]
         used = self._usable(plays[0], plays[1])
         for name, played in zip((label, control), plays, strict=True):
-            if not (floor := self.floors[self.positions[name]]):
+            floor = self.floors[self.positions[name]]
+            if not floor:
                 raise Unsuitable(f"arm {name!r} has no floor, so its chance may have been 0")
             # An arm's weights average 1 where it had a chance, and are 0 where it had none.
             shortfalls = 1 - played[used] / self.propensity[used]
@@ -131,7 +132,8 @@ def read_trial(
             "no decision has a logged propensity. It needs decisions from select(), by a Bandit "
             "with propensities=True and a floor=, such as 0.05. Rows given to learn() do not count"
         )
-    if (lost := (chosen & np.isfinite(rows.time) & ~logged)[logged.argmax() :]).any():
+    lost = (chosen & np.isfinite(rows.time) & ~logged)[logged.argmax() :]
+    if lost.any():
         raise Unsuitable(
             f"the decision of round {logged.argmax() + lost.argmax() + 1} has no propensity, as "
             "when another arm was played than was chosen. Leaving it out could bias the rest"
@@ -142,7 +144,8 @@ def read_trial(
             "first decision on"
         )
     arm, chances = rows.positions(model.arms.positions), rows.propensity
-    if (low := logged & (chances < np.append(floors, 0)[arm] * (1 - 1e-9))).any():
+    low = logged & (chances < np.append(floors, 0)[arm] * (1 - 1e-9))
+    if low.any():
         raise Unsuitable(
             f"a decision had a chance of {chances[low].min():.3g}, which is below the floor. The "
             "floor must have held from the first decision on"
@@ -160,11 +163,13 @@ def read_trial(
     rewards = np.full(len(rows), np.nan)
     model.observed_reward()
     if done.size:
-        if (seen := model.observed_rewards(rows, done)).ndim > 1:
+        seen = model.observed_rewards(rows, done)
+        if seen.ndim > 1:
             raise Unsuitable("the outcome is not a single number")
         rewards[done] = seen
     if bounds is not None:
-        if (outside := (rewards < bounds[0]) | (rewards > bounds[1])).any():
+        outside = (rewards < bounds[0]) | (rewards > bounds[1])
+        if outside.any():
             row = outside.argmax()
             raise ValueError(f"the reward of round {row + 1} is {rewards[row]:g}, out of bounds")
     elif not done.size:

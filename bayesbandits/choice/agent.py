@@ -71,10 +71,8 @@ class Agent:
             seeds = np.random.default_rng(seed).integers(2**63, size=(4, 2))
         except (TypeError, ValueError):
             raise ValueError(f"seed must be a non-negative whole number, not {seed!r}") from None
-        self.rng, self.inspection_seed, self._engine_seed = (
-            np.random.default_rng(seeds[0]),
-            *seeds[1:3],
-        )
+        self.rng = np.random.default_rng(seeds[0])
+        self.inspection_seed, self._engine_seed = seeds[1:3]
         self.policy, self.engines = deepcopy(policy), dict[str, BaseEngine]()
         self.statistics: ArmStatistics | None = None
         self._verified = set[Any]()
@@ -212,7 +210,8 @@ class Agent:
     def choose(self, situation: "Situation") -> int:
         """Choose, and count the decision as pending."""
         position = self.checked(situation, self.policy.choose(situation, self.rng))
-        if (statistics := self.statistics) is not None:
+        statistics = self.statistics
+        if statistics is not None:
             statistics.wait(statistics.code(situation._arms.labels[position]), 1)
         return position
 
@@ -239,7 +238,8 @@ class Agent:
         """Work out a complete row's score, or refuse one that the policy cannot use."""
         if self._reward_of is None:
             return 0.0
-        self.policy._check(reward := float(self._reward_of(row)))
+        reward = float(self._reward_of(row))
+        self.policy._check(reward)
         if self.observes:
             self.policy._check_row(row, 1)
         return self.sign * reward
@@ -277,7 +277,8 @@ class Agent:
         counts = complete and self.statistics is not None
         score, steps = self.score(row) if counts else 0.0, []
         for engine in self.engines.values():
-            if (step := engine.prepare(outcomes, row)) is None:
+            step = engine.prepare(outcomes, row)
+            if step is None:
                 return None
             steps.append(step)
         if counts:
@@ -292,7 +293,8 @@ class Agent:
 
     def _count(self, label: Label, score: float, weight: float, awaited: int) -> None:
         statistics = self.tally
-        statistics.wait(code := statistics.code(label), -awaited)
+        code = statistics.code(label)
+        statistics.wait(code, -awaited)
         statistics.add(code, score, weight)
 
     def _mend(self) -> None:
@@ -304,7 +306,8 @@ class Agent:
                 return None
             aged = report.outcomes, report.row, report.weight
             fading = [engine for engine in self.engines.values() if isinstance(engine, Fading)]
-            steps = [step for engine in fading if (step := engine.prepare_aged(*aged))]
+            prepared = [engine.prepare_aged(*aged) for engine in fading]
+            steps = [step for step in prepared if step]
             return steps if len(steps) == len(self.engines) else None
         return self.prepare(
             report.label, report.outcomes, report.row, report.complete, report.origin
@@ -312,7 +315,8 @@ class Agent:
 
     def update(self, label: Label, outcomes: Sequence[str], row: Row, complete: bool) -> None:
         """Learn one report at once, as a simulation does."""
-        if (steps := self.prepare(label, outcomes, row, complete)) is None:
+        steps = self.prepare(label, outcomes, row, complete)
+        if steps is None:
             steps = self.fit_reports([Report(label, outcomes, row, complete)])
         for step in steps:
             step()
@@ -325,7 +329,8 @@ class Agent:
     def fit_engines(
         self, batches: Sequence[Batch], run_unlocked: RunUnlocked = call
     ) -> list[Install]:
-        if not (batches and (engines := self.engines)):
+        engines = self.engines
+        if not (batches and engines):
             return []
         # Reversible engines are quick, and their weights must not age while they fit.
         run = call if self.reversible else run_unlocked
@@ -347,7 +352,8 @@ class Agent:
         scored = [(r, self.score(r.row)) for r in counted if r.complete]
         batches = []
         for outcome in self.model.schema.outcomes if self.engines else ():
-            if some := [r for r in reports if r.weight and outcome in r.outcomes]:
+            some = [r for r in reports if r.weight and outcome in r.outcomes]
+            if some:
                 batch = self.model.as_batch(outcome, [report.row for report in some])
                 batches.append(replace(batch, weights=np.array([r.weight for r in some], float)))
         return [

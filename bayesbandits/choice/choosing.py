@@ -60,7 +60,8 @@ def choose_all(
     agent: Agent, situations: Sequence[Situation], choose: Callable[[Situation], Choice]
 ) -> list[Choice]:
     """Let each choice see the earlier ones as pending, but leave none of them counted."""
-    if (statistics := agent.statistics) is None:
+    statistics = agent.statistics
+    if statistics is None:
         return list(map(choose, situations))
     choices: list[Choice] = []
     pending, waiting = statistics.pending.copy(), statistics.waiting
@@ -68,7 +69,8 @@ def choose_all(
     try:
         statistics.before_batch = pending
         for situation in situations:
-            choices.append(choice := choose(situation))
+            choice = choose(situation)
+            choices.append(choice)
             agent.wait(choice[0].labels[choice[1]], 1)
     finally:
         statistics.before_batch = None
@@ -88,10 +90,12 @@ def choose_in_bulk(agent: Agent, arms: Arms, contexts: Any, rules: Rules) -> Row
         or rules.constraints
     ):
         return None
-    if not (columns := _whole_columns(agent.model, contexts, rules.ignore_extra)):
+    columns = _whole_columns(agent.model, contexts, rules.ignore_extra)
+    if not columns:
         return None
     n = len(next(iter(columns.values())))
-    if (chosen := agent.policy._choose_many(agent, columns, n)) is None:
+    chosen = agent.policy._choose_many(agent, columns, n)
+    if chosen is None:
         return None
     inputs = {**{name: column[chosen] for name, column in arms.columns.items()}, **columns}
     return Rows(arms.labels, chosen, inputs, np.ones(n), np.full(n, time()), np.full(n, nan))

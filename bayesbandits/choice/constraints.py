@@ -52,7 +52,8 @@ class Constraint:
         if self.at_most is None and self.at_least is None:
             raise ValueError("a Constraint needs at_most= or at_least=")
         for name in "at_most", "at_least":
-            if (limit := getattr(self, name)) is not None:
+            limit = getattr(self, name)
+            if limit is not None:
                 object.__setattr__(self, name, read_limits(name, limit))
         if len({np.shape(limit) for limit in (self.at_most, self.at_least)} - {()}) > 1:
             raise ValueError("at_most and at_least have different lengths")

@@ -19,7 +19,8 @@ _RECENT = 512  # decisions, over whose contexts a budget is paced
 _GROWTH, _FEWEST_ROUNDS = 0.05, 5
 # What a decision holds of each budget: its known use, its reserve, 1 if it is pending, and the
 # reserve that its expiry freed.
-_USED, _RESERVED, _PENDING, _FREED = range(_KINDS := 4)
+_KINDS = 4
+_USED, _RESERVED, _PENDING, _FREED = range(_KINDS)
 
 
 class Contexts:

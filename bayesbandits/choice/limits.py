@@ -150,7 +150,8 @@ class Limits:
 
     def require_inputs(self, situation: Situation) -> None:
         for rule in self._read:
-            if missing := situation._missing(self.model.quantities((rule.name,)).reads):
+            missing = situation._missing(self.model.quantities((rule.name,)).reads)
+            if missing:
                 raise ValueError(
                     f"{rule} depends on {missing[0]!r}, which the context does not give. Pass "
                     f"context={{{missing[0]!r}: ...}}."

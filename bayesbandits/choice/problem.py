@@ -83,7 +83,8 @@ class Problem:
 
     def retiring(self, label: Any) -> "Problem":
         arms = self.model.arms
-        if (label := arms.labels[arms.position(label, "retire")]) in self.retired:
+        label = arms.labels[arms.position(label, "retire")]
+        if label in self.retired:
             return self
         if len(self.retired) + 1 == len(arms):
             raise ValueError(f"arm {label!r} is the last one, and cannot be retired")

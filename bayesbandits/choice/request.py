@@ -64,13 +64,15 @@ class Request:
         self._limits.require_inputs(situation)
         allowed, rows = self._within_reach(situation), (situation.inputs, len(situation))
         for chance in self._chances:
-            _require_any(allowed := allowed & (chance(*rows) >= chance.rule.chance), chance.rule)
+            allowed = allowed & (chance(*rows) >= chance.rule.chance)
+            _require_any(allowed, chance.rule)
         if self._spending:
             allowed = self._spending.affordable(situation.inputs, allowed)
         return np.flatnonzero(allowed)
 
     def _within_reach(self, situation: Situation) -> Array:
-        _require_any(allowed := self._limits.within_reach(situation), *self._limits.ladders)
+        allowed = self._limits.within_reach(situation)
+        _require_any(allowed, *self._limits.ladders)
         return allowed
 
     def _scorer(

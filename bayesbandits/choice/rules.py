@@ -35,7 +35,8 @@ class Rules:
         if self.delay and self.expiry:
             raise ValueError("an Expiry ends every wait, and a Delay does not. Give one.")
         for name in "propensities", "ignore_extra":
-            if (value := getattr(self, name)) not in (True, False):
+            value = getattr(self, name)
+            if value not in (True, False):
                 raise ValueError(f"{name} must be True or False, not {value!r}")
         if isinstance(self.floor, Mapping):
             object.__setattr__(self, "floor", dict(self.floor))

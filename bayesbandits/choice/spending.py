@@ -66,7 +66,8 @@ class Spending:
             self._refresh_outlook()
             return self.affordable(columns, allowed)
         for budget, own in zip(self._limits.budgets, fits.T, strict=True):
-            if not (allowed := allowed & own).any():
+            allowed = allowed & own
+            if not allowed.any():
                 if self._plays:
                     self._ledger.note_refusal()
                 raise NoArmError(f"no arm is left by {budget!r}")

@@ -95,7 +95,8 @@ class Background:
     def start(self, step: Step) -> None:
         """Repeat a step for as long as it returns True."""
         self._thread = thread = _Fitter("bayesbandits")
-        thread.steps.put(guarded := partial(self._take, step))
+        guarded = partial(self._take, step)
+        thread.steps.put(guarded)
         try:
             thread.start()
         except RuntimeError:
@@ -116,7 +117,8 @@ class Background:
             return False
 
     def raise_failure(self) -> None:
-        if (error := self.failure) is not None:
+        error = self.failure
+        if error is not None:
             self.failure = None
             error.add_note(
                 "This comes from an earlier fit in the background. This call has changed nothing, "
@@ -146,7 +148,8 @@ def rehearse(agent: Agent) -> None:
         return
     batches = model.probe_batches()
     with collecting_doubts(), np.errstate(all="ignore"), suppress(ValueError):
-        agent.verify([batch.outcome for batch in batches], row := _first(model.probe))
+        row = _first(model.probe)
+        agent.verify([batch.outcome for batch in batches], row)
         for engine in agent.engines.values():
             engine.draw_rewards(model.probe, len(batches[0]))
             if not isinstance(agent.inference, Engine):

@@ -3,7 +3,7 @@
 # Without this, each round would work out the annotations of its nested functions again.
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from enum import Enum
 from functools import partial
@@ -17,18 +17,21 @@ from bayesbandits.choice.problem import Problem
 from bayesbandits.choice.rules import Rules
 from bayesbandits.data.history import History
 from bayesbandits.data.members import find_newcomers
+from bayesbandits.data.translation import translate
 from bayesbandits.loop.background import Background, WouldWait, refuse_to_wait, rehearse
-from bayesbandits.loop.events import ArmsChanged, Decided, DecidedInBulk, Event, Replaced
+from bayesbandits.loop.events import ArmsChanged, Decided, DecidedInBulk, Event, Record, Replaced
 from bayesbandits.loop.locks import Locks, guard_across_forks, with_both_locks
-from bayesbandits.loop.log import Checked, Log
 from bayesbandits.loop.reserves import late_use
 from bayesbandits.loop.silence import Silence
 from bayesbandits.loop.updater import Updater
+from bayesbandits.model.scales import refuse_other_scale, scales_of
 from bayesbandits.policies.base import Policy
 
 # Turns a user's values into events, or raises, and changes nothing. It gets the arms on offer, and
 # is told whether it may make the fits that the events need.
 type Check = Callable[[Offer, bool], Sequence[Event]]
+# Events, and the position that the log had when their check began.
+type Checked = tuple[Sequence[Event], int]
 
 
 class Reads(Enum):
@@ -42,6 +45,47 @@ class Reads(Enum):
 
 class _Overtaken(Exception):
     """Another writer has taken the slots that some new labels were to have."""
+
+
+class Log:
+    """Keeps only the events that are still to be applied, as the history holds the rest.
+
+    `position` and `tail` are always set in one statement, which Ctrl-C cannot split.
+    """
+
+    is_shared = False
+
+    def __init__(self) -> None:
+        self.position = 0
+        # The events that are not yet known to be applied, after the history's length before them.
+        self.tail: tuple[int, Sequence[Event]] | None = None
+
+    def commit(
+        self,
+        record: Record,
+        events: Sequence[Event],
+        position: int,
+        recheck: Callable[[Sequence[Event]], Checked],
+    ) -> None:
+        """Append events in one step. If the log has moved since their check, recheck them first."""
+        if position != self.position:
+            events, position = recheck(events)
+        self.position, self.tail = position + 1, (len(record.history.arm), events)
+
+    def news(self, record: Record) -> Iterable[tuple[int, Event]]:
+        """Yield other workers' events, each with its position."""
+        return ()
+
+    def read_with(self, record: Record, problem: Problem) -> Replaced:
+        """Read the whole log with another model."""
+        if record.history.tally()[0]:
+            refuse_other_scale(scales_of(record.problem.model.schema), problem.model.schema)
+        problem = problem.keeping_retired(record.problem.retired).with_members_of(record.history)
+        history = translate(record.history, record.problem.model.arms, problem.model)
+        return Replaced(problem, history, is_new=True)
+
+    def disconnect(self) -> None:
+        """Close what two processes could not share."""
 
 
 class Loop:
@@ -144,7 +188,10 @@ class Loop:
         problem, position = self.problem, self.log.position
 
         def recheck(events: Sequence[Event]) -> Checked:
-            self.recover() if reads is Reads.THE_LOG else self.follow()
+            if reads is Reads.THE_LOG:
+                self.recover()
+            else:
+                self.follow()
             if self.problem is not problem and joining:
                 raise _Overtaken
             unreported = reads is Reads.REPORTS and self._reported_at <= position
@@ -211,7 +258,8 @@ class Loop:
 
     def recover(self) -> None:
         """Finish an apply that was interrupted. Call with the selection lock held."""
-        if (tail := self.log.tail) is not None:
+        tail = self.log.tail
+        if tail is not None:
             self.updater.agent.broken += 1
             self.updater.queue_refit()
             self._reported_at = self.log.position

@@ -71,7 +71,8 @@ class Frozen:
 
     def weighted(self, left_out: Iterable[int] = ()) -> Iterator[tuple[Rows, Array]]:
         for rows in self._chunks:
-            if 0 <= (row := self._corrected[0] - rows.start) < len(rows):
+            row = self._corrected[0] - rows.start
+            if 0 <= row < len(rows):
                 for name, value in self._corrected[1].items():
                     rows.columns[name][row] = value
             weights = self._rules.weights(rows.rounds, self.rounds, self._history, self.time)
@@ -79,9 +80,8 @@ class Frozen:
 
 
 def kept(rows: Rows, left_out: Iterable[int]) -> Array:
-    return (
-        1.0 - np.isin(rows.rounds - 1, listed) if (listed := list(left_out)) else np.ones(len(rows))
-    )
+    listed = list(left_out)
+    return 1.0 - np.isin(rows.rounds - 1, listed) if listed else np.ones(len(rows))
 
 
 @dataclass
@@ -117,7 +117,8 @@ def fit_agent(
     excused: set[int] | None,
 ) -> Rebuilt:
     """Set aside the rows that cannot be learned, but raise for one that is not `excused`."""
-    built = Rebuilt(agent := new_agent(), frozen, before, queued)
+    agent = new_agent()
+    built = Rebuilt(agent, frozen, before, queued)
     schema, agent.settled = agent.model.schema, frozen.settled
     for rows, weights in frozen.weighted():
         built.set_aside |= agent.model.rows_beyond(rows, frozen.unsettled is not None)
@@ -134,7 +135,8 @@ def fit_engine(agent: Agent, frozen: Frozen, left_out: Iterable[int]) -> BaseEng
     """Return an engine with every row at its present weight."""
     engine = agent.new_engine()
     for rows, weights in frozen.weighted(left_out):
-        if batches := rows.batches(agent.model.schema, weights):
+        batches = rows.batches(agent.model.schema, weights)
+        if batches:
             engine = engine.fit(batches)
     return (frozen.unsettled and frozen.unsettled.engine(agent, engine)) or engine
 

@@ -125,12 +125,11 @@ def _moment(loop: Loop, rows: Any, at: Any) -> Moment | None:
         return ("seconds", time()) if rule and rule.seconds else None
     if np.ndim(at) and np.shape(at) != np.shape(rows):
         raise ValueError(f"at has {len(at)} values for {np.size(rows)} decisions")
-    given, by_round = (
-        list(at) if np.ndim(at) else [at],
-        isinstance(rule, Delay) and not rule.seconds,
-    )
+    given = list(at) if np.ndim(at) else [at]
+    by_round = isinstance(rule, Delay) and not rule.seconds
     if by_round and all(isinstance(v, Integral) and not isinstance(v, bool) for v in given):
-        if not ((when := np.array(given)) > rows).all() or when.max() > len(history):
+        when = np.array(given)
+        if not (when > rows).all() or when.max() > len(history):
             raise ValueError(f"at must be a round from the decision's to the last, {len(history)}")
         return "round", when
     when = np.array(list(map(_seconds, given)))
@@ -178,10 +177,8 @@ def _check_played(loop: Loop, offer: Offer, row: int, played: Any, outcome: Any)
     else:
         position = arms.position(arms.lookup.own([played])[0], "played")
         _require_no_outcome(loop, row, "its arm cannot change")
-        label, inputs = (
-            arms.labels[position],
-            _inputs_played(history, model, row, position, outcome),
-        )
+        label = arms.labels[position]
+        inputs = _inputs_played(history, model, row, position, outcome)
     model.check_row_indices(known | inputs)
     return Amended(row, label, inputs)
 
@@ -191,7 +188,8 @@ def _inputs_played(history: History, model: Model, row: int, position: int, outc
     arms, schema, known = model.arms, model.schema, history.known(row)
     stated = read_values(outcome, schema, known) if isinstance(outcome, Mapping | pd.Series) else {}
     numbers = {name for name, field in schema.inputs.items() if field.length is None}
-    chosen = arms.positions.get(label := history.label(row))
+    label = history.label(row)
+    chosen = arms.positions.get(label)
     for name in numbers.intersection(arms.fixed) - stated.keys() if chosen is not None else ():
         if not np.array_equal(known.get(name, np.nan), arms.columns[name][chosen]):
             raise ValueError(
@@ -212,7 +210,8 @@ def _require_no_outcome(loop: Loop, row: int, so: str) -> None:
 
 def cancel(loop: Loop, decision_id: Any) -> None:
     def check(offer: Offer, fits: bool) -> list[Event]:
-        _require_no_outcome(loop, row := loop.history.find(decision_id), "it cannot be cancelled")
+        row = loop.history.find(decision_id)
+        _require_no_outcome(loop, row, "it cannot be cancelled")
         return [Amended(row, None, {})] if loop.history.is_decision(row) else []
 
     _report(loop, check)
@@ -224,7 +223,8 @@ def update_many(loop: Loop, ids: list[Any], outcomes: Any, at: Any) -> None:
         values = read_many(outcomes, len(ids), model)
         if not ids:
             return []
-        when = _moment(loop, rows := history.find_many(ids), at)
+        rows = history.find_many(ids)
+        when = _moment(loop, rows, at)
         plain = _first_reports(loop, rows, values)
         events = _check_singly(loop, offer, rows, values, when, ~plain)
         if not plain.any():

@@ -148,11 +148,15 @@ class Silence(Stateful):
         for name in self.awaited:
             lacks = ~rows.has(name) & ~refused
             for read in model.schema.outcome_reads[name]:
-                if (gaps := lacks & ~filled.has(read)).any():
+                gaps = lacks & ~filled.has(read)
+                if gaps.any():
                     _warn_of_pending(f"the likelihood of {name!r} needs {read!r}, which it lacks")
                     refused, lacks = refused | gaps, lacks & ~gaps
             for batch in filled.batches(model.schema, 1.0 * lacks):
-                if batch.outcome == name and (bad := model.impossible_rows(batch)).size:
+                if batch.outcome != name:
+                    continue
+                bad = model.impossible_rows(batch)
+                if bad.size:
                     _warn_of_pending(model.impossible(name, batch.row(bad[0])))
                     refused[np.flatnonzero(lacks)[bad]] = True
         # The inputs go first, so that an interrupt leaves no outcome without them.
@@ -247,7 +251,8 @@ def _delayed_outcome(model: Model) -> str:
         )
     (name,) = model.binary_outcomes
     known_at_once = {*model.schema.reward_reads, *model.arms.columns}
-    if late := [read for read in model.schema.outcome_reads[name] if read not in known_at_once]:
+    late = [read for read in model.schema.outcome_reads[name] if read not in known_at_once]
+    if late:
         raise ModelError(
             f"the chance of {name!r} reads {listing(late)}, which the reward does not, so a "
             "silent decision might lack it. Let the reward read it too."

@@ -78,10 +78,8 @@ class Unsettled:
             return None
         unsettled = np.zeros(len(rows), bool)
         unsettled[self._places] = kept
-        reported, differs = (
-            self._silence.reported(rows, [name]),
-            self._silence.differs(rows, [name]),
-        )
+        reported = self._silence.reported(rows, [name])
+        differs = self._silence.differs(rows, [name])
         return Decisions(
             self._arms.max(initial=len(self._model.arms) - 1) + 1,
             self._arms,
@@ -100,7 +98,8 @@ class Unsettled:
         for name, silent in awaited.items():
             reads = schema.outcome_reads[name]
             is_plain = name in self._model.binary_outcomes and awaited.keys().isdisjoint(reads)
-            if is_plain and (decisions := self._decisions(name)):
+            decisions = self._decisions(name) if is_plain else None
+            if decisions:
                 columns = self._filled.columns
                 inputs = {n: columns[n][kept].astype(schema.fields[n].dtype) for n in reads}
                 found[name] = CensoredRows(
@@ -117,7 +116,8 @@ class Unsettled:
             return []
         rows, batches = self.census.rows, []
         for name in (name for name in self._silence.awaited if name not in self._censored):
-            if decisions := self._decisions(name):
+            decisions = self._decisions(name)
+            if decisions:
                 settled = rows.decided & (rows.rounds <= self.settled)
                 weights = weights_for_amounts(decisions, settled, bounded_laws())[self._places]
                 every = self._filled.batches(self._model.schema, weights)
@@ -160,7 +160,10 @@ class Unsettled:
     def _require_inputs(self, model: Model) -> None:
         rows = self._rows
         for name in model.schema.outcome_reads[next(iter(self._silence.awaited))]:
-            if name in self._model.schema.inputs and (gaps := rows.decided & ~rows.has(name)).any():
+            if name not in self._model.schema.inputs:
+                continue
+            gaps = rows.decided & ~rows.has(name)
+            if gaps.any():
                 raise ValueError(
                     f"the model needs {name!r}, which the history lacks for round "
                     f"{rows.rounds[gaps.argmax()]}. Under a Delay, a silent decision counts too."
@@ -182,7 +185,8 @@ class Unsettled:
         if self._silence.rule.seconds:
             first = np.fmin.reduce(self.census.times[0], initial=now)
             seconds = max(growth * (now - first), 1e-3)
-            if unsettled := self._rows.decided.sum():  # which may be all that today has brought
+            unsettled = self._rows.decided.sum()
+            if unsettled:  # which may be all that today has brought
                 first = np.fmin.reduce(self.census.times[0, self._places], initial=now)
                 seconds = min(seconds, max(growth * (now - first) * size / unsettled, 1e-3))
         # A safety rule must go by every outcome that has been reported.

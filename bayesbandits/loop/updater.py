@@ -150,7 +150,8 @@ class Updater:
         if silence:
             silence.reports += 1
             if row >= silence.settled:
-                if not (settles := silence.settles(history, row, values)):
+                settles = silence.settles(history, row, values)
+                if not settles:
                     return
                 self.agent.settled = silence.settled = row + 1
         if steps is not None:
@@ -191,7 +192,8 @@ class Updater:
         before = history.known(row)
         new = _report(history, row, before | values)
         if all(np.array_equal(values[name], before[name]) for name in values.keys() & before):
-            if fresh := [name for name in new.outcomes if name not in before]:
+            fresh = [name for name in new.outcomes if name not in before]
+            if fresh:
                 self.queue(replace(new, outcomes=fresh), row)
         elif corrects or row in self.set_aside:
             self.queue_refit()  # taking back a huge typo would leave its rounding error
@@ -219,7 +221,10 @@ class Updater:
             and history.rows(row, names=history.outcomes).resolved(self.agent.model.schema).any()
         ):
             return self.queue_refit()  # later outcomes were learned with this row's old inputs
-        for arm, change in [(history.label(row), -1)] + [(label, 1)] * (label is not None):
+        changes = [(history.label(row), -1)]
+        if label is not None:
+            changes.append((label, 1))
+        for arm, change in changes:
             if row >= self.progress.awaited_from:
                 self.agent.wait(arm, change)
             if self._amended is not None:
@@ -294,7 +299,8 @@ class Updater:
 
     def _fit_unsettled(self, unsettled: Unsettled, run_unlocked: RunUnlocked) -> None:
         agent, censored = self.agent, None
-        if base := agent.engines.get("posterior"):
+        base = agent.engines.get("posterior")
+        if base:
             censored = run_unlocked(partial(unsettled.engine, agent, base, agent.censored))
         agent.play_from(censored)
         self._note_fitted(unsettled)
@@ -352,7 +358,8 @@ class Updater:
         return self.progress.clock if ages_exactly else len(history)
 
     def _aged(self, row: int, report: Report, history: History) -> Report:
-        if not (forgetting := self.rules.forgetting):
+        forgetting = self.rules.forgetting
+        if not forgetting:
             return report
         if forgetting._by_clock:  # as of the last refit, like the rows that are there already
             age = max(self.progress.built_at - history.time[row], 0)

@@ -87,7 +87,8 @@ class View:
     def situation(self, context: Any = None, available: Any = None) -> Situation:
         """Check a request. A region is shown by points that cover it."""
         asked = self.request(context, available)
-        if (arms := asked._arms).region is None:
+        arms = asked._arms
+        if arms.region is None:
             return asked
         return Situation(asked._agent, arms.covering(), asked.context)
 

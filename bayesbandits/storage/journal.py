@@ -24,7 +24,7 @@ from bayesbandits.loop.events import (
     Reported,
     ReportedInBulk,
 )
-from bayesbandits.loop.log import Checked, Log
+from bayesbandits.loop.loop import Checked, Log
 from bayesbandits.loop.silence import Silence
 from bayesbandits.storage.archive import refusing_damage
 from bayesbandits.storage.arguments import read_arguments

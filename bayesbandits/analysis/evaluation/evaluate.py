@@ -129,7 +129,8 @@ def evaluate(
                 "no log holds the very points that a bandit picks from an Interval or a Simplex. "
                 "To evaluate it, list the log's values as its arms."
             )
-        if limits := view.loop.limits:
+        limits = view.loop.limits
+        if limits:
             limits.refuse_budget("evaluate")
         problem = problem.admitting(find_newcomers(problem.model.open_inputs, [log]))
         constrained, expires = limits.reads if limits else (), bool(view.rules.silence)
@@ -146,7 +147,8 @@ def evaluate(
     if problem.model.open_inputs:
         changing.change_arms(copy, lambda _: problem)
     results, overlap = (_learning if learning else _frozen)(copy, rounds, level, rng)
-    if trouble := overlap.trouble():
+    trouble = overlap.trouble()
+    if trouble:
         warn(trouble, OverlapWarning)
     if rounds.bounds is None:
         warn(f"there are no intervals, because {NO_BOUNDS}.", UserWarning)

@@ -53,10 +53,12 @@ class Log:
 
     def available_at(self, position: int, active: Mapping[Label, int]) -> list[Label] | None:
         """Return a context's available arms, less the retired ones, or None for all."""
-        if (offer := self.offers[position]) is None:
+        offer = self.offers[position]
+        if offer is None:
             return None
         labels = [self.labels[at] for at in offer]
-        if not (left := [label for label in labels if label in active]):
+        left = [label for label in labels if label in active]
+        if not left:
             raise ValueError(f"a row of the log offers only retired arms: {listing(labels)}")
         return None if len(left) == len(active) else left
 
@@ -101,11 +103,13 @@ def read_log(
             "If silence means failure, give the pending ones an outcome of 0."
         )
     names, count = table.rows, table.own("count")
-    if count and (repeated := table.values(count) != 1).any():
-        raise ValueError(
-            f"{count!r} in {table.where(repeated)} is not 1. Evaluation needs a row for each "
-            "decision."
-        )
+    if count:
+        repeated = table.values(count) != 1
+        if repeated.any():
+            raise ValueError(
+                f"{count!r} in {table.where(repeated)} is not 1. Evaluation needs a row for each "
+                "decision."
+            )
     propensity, positions = checked_propensities(table.values(chance), names), _positions(table)
     columns = {name: values[positions] for name, values in model.arms.columns.items()}
     columns |= {name: table.values(name, gaps=False) for name in inputs}
@@ -139,7 +143,8 @@ def read_log(
 
 
 def checked_propensities(values: Array, names: Sequence[Any]) -> Array:
-    if (bad := ~((values > 0) & (values <= 1))).any():
+    bad = ~((values > 0) & (values <= 1))
+    if bad.any():
         value, where = values[bad.argmax()], row_name(names, bad.argmax())
         if np.isnan(value):
             raise ValueError(
@@ -161,7 +166,8 @@ def _positions(table: Table) -> Array:
         own, wanted = arms.columns[name], arms.columns[name][positions]
         # A log may keep few digits, but must not have the very value of another arm.
         same = np.isclose(values, wanted).reshape(len(table), -1).all(1)
-        if (loose := np.flatnonzero(~same_rows(values, own, positions))).size:
+        loose = np.flatnonzero(~same_rows(values, own, positions))
+        if loose.size:
             same[loose] &= find_rows([values[loose]], [own]) < 0
         if not same.all():
             label = labels[same.argmin()]
@@ -184,7 +190,8 @@ def checked_bounds(bounds: Any, rewards: Array, names: Sequence[Any]) -> tuple[f
     low, high = Field("bounds", (2,)).one(bounds).tolist()
     if not low < high:
         raise ValueError(f"bounds must be the lowest reward and then a higher one, not {bounds!r}")
-    if (outside := (rewards < low) | (rewards > high)).any():
+    outside = (rewards < low) | (rewards > high)
+    if outside.any():
         row = outside.argmax()
         raise ValueError(f"the reward in {row_name(names, row)} is {rewards[row]:g}, out of bounds")
     return low, high
@@ -225,7 +232,8 @@ def was_learned(log: Log, view: View) -> bool:
     """Look in a bandit's history for the run of arms and outcomes at either end of the log."""
     name = next(iter(view.model.schema.outcomes))
     rows = view.history.rows(0, view.rounds, names=view.model.schema.outcomes)
-    if not (done := rows.complete(view.model.schema)).any():
+    done = rows.complete(view.model.schema)
+    if not done.any():
         return False
 
     def trace(arm: Array, outcome: Array) -> bytes:

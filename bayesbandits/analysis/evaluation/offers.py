@@ -35,7 +35,8 @@ def read_offers(table: Table, played: Array) -> tuple[Array, list[tuple[int, ...
                 f"{error if isinstance(error, KeyError) else cell}"
             ) from None
     for row, (code, position) in enumerate(zip(codes.tolist(), played.tolist(), strict=True)):
-        if (offer := offers[code]) is not None and position not in offer:
+        offer = offers[code]
+        if offer is not None and position not in offer:
             where = row_name(table.rows, row)
             raise ValueError(f"{arms.labels[position]!r} was played in {where}, but not available")
     merged, offers = distinct(offers)
@@ -45,7 +46,8 @@ def read_offers(table: Table, played: Array) -> tuple[Array, list[tuple[int, ...
 def _offer(cell: Any, arms: Arms) -> tuple[int, ...] | None:
     if is_blank(cell):
         return None
-    if (label := arms.lookup.parse(cell, ".")) in arms.positions:
+    label = arms.lookup.parse(cell, ".")
+    if label in arms.positions:
         return (arms.positions[label],)
     labels = _split(cell.strip()) if isinstance(cell, str) else cell
     return tuple(sorted({arms.positions[arms.lookup.parse(label, ".")] for label in labels}))
@@ -54,7 +56,8 @@ def _offer(cell: Any, arms: Arms) -> tuple[int, ...] | None:
 def _split(text: str) -> Sequence[Any]:
     """Take a list as Python or JSON writes it, or labels with separators between them."""
     with suppress(ValueError, SyntaxError):
-        if text[0] in "([{" and isinstance(labels := literal_eval(text), list | tuple | set):
+        labels = literal_eval(text) if text[0] in "([{" else None
+        if isinstance(labels, list | tuple | set):
             return list(labels)
     separator = next((mark for mark in "|;" if mark in text), ",")
     bare = re.sub(r"^[\[{](.*)[\]}]$", r"\1", text)

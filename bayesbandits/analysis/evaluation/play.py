@@ -38,7 +38,8 @@ def frozen_chances(copy: Loop, log: Log, rng: np.random.Generator) -> Array:
             arms = situation._arms
             offered, floors = [positions[a] for a in arms.labels], copy.rules.floors(arms.labels)
         is_common = count > max(1, _COMMON * len(log))
-        if limits := copy.limits:
+        limits = copy.limits
+        if limits:
             size = PROPENSITY_DRAWS * (20 if is_common else 1)
             chances[position, offered] = limits.probabilities(
                 copy.updater.agent, situation, rng, size
@@ -109,7 +110,8 @@ def replay_learning(copy: Loop, log: Log, rng: np.random.Generator) -> tuple[Arr
     kept = rng.random(len(log)) * log.propensity <= log.propensity.min()
     chosen = np.zeros(len(log), int)
     for row in range(len(log)):
-        available = log.available_at(at := log.context[row], copy.offer.arms.positions)
+        at = log.context[row]
+        available = log.available_at(at, copy.offer.arms.positions)
         situation, position, _ = choice = deciding.propose(copy, log.context_at(at), available)
         chosen[row] = model.arms.positions[situation.labels[position]]
         kept[row] &= chosen[row] == log.arm[row]

@@ -34,7 +34,8 @@ class Overlap:
     def trouble(self) -> str | None:
         size, n = effective_size(self._weights), len(self._weights)
         beyond_chance = abs(self._shortfall) > 3 * self._error + _NOTABLE_SHARE
-        if (share := sum(self._never_played.values())) > _NOTABLE_SHARE:
+        share = sum(self._never_played.values())
+        if share > _NOTABLE_SHARE:
             return (
                 f"the policy gives {share:.0%} of its rounds to {listing(self._never_played)}, "
                 "which the log never played. The estimates cannot count those rounds, and the "
@@ -94,7 +95,8 @@ class Scorer:
 
     def _end(self, values: Array, weights: Array, worst: float, weight: float, side: int) -> float:
         values, weights = side * np.append(values, worst), np.append(weights, weight)
-        if (span := np.ptp(values)) == 0:
+        span = np.ptp(values)
+        if span == 0:
             return worst
         low, needed = values.min(), special.ndtri((1 + self.level) / 2)
         # Equal rows are taken together, which makes a long log of clicks quick.
