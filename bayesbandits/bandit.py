@@ -1,4 +1,4 @@
-"""The public calls of a bandit: those that change it, then those that only look."""
+"""The public calls of a bandit: those that change it, then those that only read it."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -56,8 +56,10 @@ class Bandit:
     Parameters
     ----------
     model : RewardModel or EstimatorModel
-        Or a PyMC model from one of the builders, such as `bernoulli_model`. For a policy that needs
-        no model, a list of labels. For a structured one, a DataFrame of means by type and arm.
+        The reward model. A PyMC model from a builder such as `bernoulli_model` also serves. A
+        policy that needs no model takes a list of arm labels instead. A structured policy, such as
+        `Competitive`, also takes a DataFrame of mean rewards, with a row for each type of user and
+        a column for each arm.
     policy : Policy, optional
         The default is `ThompsonSampling()`.
     inference : str, settings or Engine, default "auto"
@@ -67,25 +69,31 @@ class Bandit:
     seed : int, numpy.random.SeedSequence or numpy.random.Generator, optional
         The same seed and the same calls give the same choices.
     expiry : Expiry, optional
-        The outcome for decisions that get none in time. By default they stay pending.
+        The outcome to assume for a decision that is not reported in time. By default such a
+        decision stays pending.
     forgetting : Discount or Window, optional
+        Gives older rounds less weight, for rewards that change. By default all rounds count alike.
     propensities : bool, optional
-        Log the chance that each choice had. The default is to do so only with a journal.
+        Whether to record the probability with which each decision's arm was chosen. By default it
+        is recorded only if there is a journal.
     floor : float or dict, default 0
-        The least chance for each available arm or, by label, for some, such as a control.
+        The least probability with which each available arm is chosen. A dict by label sets it for
+        only some arms, such as a control.
     journal : str, path or Journal, optional
         A database URL, or a SQLite file. Every decision and outcome is written there before the
-        call returns. Bandits that open it, now or later, share one experiment.
+        call returns. All bandits that open the same journal, now or later, share one experiment.
     background : bool, default False
         Fit in another thread, so that no `select` or `update` waits for a fit. Decisions may then
-        lack the newest outcomes, and depend on timing. Looks wait for the fit.
+        lack the newest outcomes, and depend on timing. Calls that inspect the bandit, such as
+        `summary`, still wait for the fit.
     constraints : list of Constraint, Budget and Escalation, optional
-        Limits on what `select` may return. With no arm left, it raises `NoArmError`.
+        Limits on what `select` may return. If they rule out every arm, `select` raises
+        `NoArmError`.
     delay : Delay, optional
-        Only successes are reported, and late.
+        Says that only successes are reported, each some time after its decision.
     ignore_extra : bool, default False
-        Pass over a context's fields that are no input of the model. By default they are refused,
-        as one may be a typo.
+        Ignore any field of a context that is not an input of the model. By default such a field
+        raises an error, because it may be a typo.
 
     Examples
     --------
@@ -141,12 +149,15 @@ class Bandit:
         Parameters
         ----------
         context : dict, optional
-            One row's value of each input that the reward depends on and the arms do not set.
+            What is known before the choice, by input name. It needs one value for each input that
+            the reward depends on and that the arms do not set.
         available : list of labels or pandas.DataFrame, optional
             The candidates for this call. A DataFrame is indexed by label, and its columns set
-            inputs for this call only. It may bring new labels if it gives every arm input.
+            inputs for this call only. The DataFrame may hold new labels if it has a column for
+            every input that the arms set.
         id : str or int, optional
-            Your own id for the decision. If one has it already, that one is returned.
+            Your own id for the decision. If an earlier decision has this id, that decision is
+            returned and no new one is made.
 
         Returns
         -------
@@ -154,11 +165,13 @@ class Bandit:
 
         Notes
         -----
-        A default index holds no labels, and a polars frame has none. Give them in a column "arm" of
-        `available`, or else its rows go by their numbers. Where a number is the label of an arm
-        with other inputs, the frame is refused. A frame of one row is not: it is the arm that has
-        its inputs, or else gets the label -1, or the next one down that is free. To have row
-        numbers count as labels, name the index.
+        A pandas frame with a default index has no labels, and neither has a polars frame. Give such
+        a frame a column "arm" of labels, or else its row numbers serve as the labels. The frame is
+        refused if a row number is already the label of an arm with different inputs. To say that
+        the row numbers really are those labels, give the index a name.
+
+        A frame of one row is never refused for that reason. Its row stands for the arm that has the
+        same inputs. If no arm has them, the row gets the first free label among -1, -2 and so on.
 
         Examples
         --------
@@ -181,9 +194,9 @@ class Bandit:
         n_or_contexts : int, list of dict, dict of columns or pandas.DataFrame
             The number of decisions, or a context for each. One call makes at most 10,000,000.
         available : optional
-            As in `select`, for all of them.
+            As in `select`. The same candidates serve for every decision.
         together : bool, default False
-            Choose once, and give all of them that arm, as for a cohort.
+            Make one choice, and give that arm to every decision, as for a cohort.
 
         Returns
         -------
@@ -208,9 +221,10 @@ class Bandit:
         *,
         available: Any = None,
     ) -> list[Decision]:
-        """Choose a set of arms, such as a slate or a route. Each then gets its own outcome.
+        """Choose a set of arms, such as a slate or a route. Each arm is a decision.
 
-        The candidates are scored once, by one posterior draw or by the policy's upper bounds.
+        The candidates are scored once, by one posterior draw or by the policy's upper bounds. The
+        oracle then picks the best set for those scores. Report each decision's outcome separately.
 
         Parameters
         ----------
@@ -246,23 +260,27 @@ class Bandit:
     ) -> None:
         """Learn a decision's outcome, in any order and at any later time.
 
-        Repeating an outcome does nothing. A different one for the same decision is an error,
-        unless the first came from an expiry.
+        Reporting the same outcome again does nothing. Reporting a different outcome for the same
+        decision is an error, unless the first outcome was only assumed by an `Expiry`. Use
+        `correct` to replace a wrong one.
 
         Parameters
         ----------
         decision_or_id : Decision or str
         outcome : number, array or dict
-            The observed value. A dict gives any of several outcomes by name, and inputs that are
-            known only afterwards, as in ``{"sold": 3, "visits": 120}``.
+            The observed value. If the model has several outcomes, a dict gives some or all of them
+            by name. A dict may also give inputs that are known only after the decision, as in
+            ``{"sold": 3, "visits": 120}``.
         played : label, optional
-            The arm that was really played, if not the chosen one. For a region, its value, or a
-            dict of them by input. The decision then has no propensity. Give that arm's own values
-            of any inputs that `available` set in `outcome`. Where only successes are reported,
-            say what every decision played, with an `outcome` of None if it has none yet.
+            The arm that was really played, if it was not the chosen one. The decision then has no
+            propensity. For an `Interval` or a `Simplex`, give the value played, or a dict of values
+            by input. If `available` set inputs for the chosen arm, put the played arm's values of
+            those inputs in `outcome`. If only successes are reported, report every change of arm
+            when it happens, with an `outcome` of None, and not only the changes that succeed.
         at : datetime or float, optional
-            When the outcome happened, if not just now, which tells its wait. A number is
-            seconds since 1970 or, under a `Delay` in rounds, a whole number is a round.
+            When the outcome happened. The default is now. The bandit uses it to learn how long
+            outcomes take. A number means seconds since 1970, except that under a `Delay` in rounds,
+            a whole number means a round.
 
         Examples
         --------
@@ -282,9 +300,9 @@ class Bandit:
         ----------
         decisions_or_ids : list of Decision or of ids
         outcomes : list, array, DataFrame or dict of columns
-            In the same order, each as in `update`.
+            One outcome for each decision, in the same order. Each is as in `update`.
         at : optional
-            As in `update`: one for all, or one for each.
+            As in `update`: one time for all the outcomes, or a time for each.
 
         Examples
         --------
@@ -346,28 +364,32 @@ class Bandit:
         ----------
         table : DataFrame or dict of columns
             Columns named after the inputs and outcomes; others are ignored. The inputs need not
-            match an arm. A column "arm" of labels may stand for the arm inputs, unless an input
-            has that name. Where there are several outcomes, NaN marks one that is absent.
-            A bandit's `history()` keeps its counts. Its pending rows are left out and, if it had
-            an expiry, so are the decisions after the first of them.
+            match an arm. A column "arm" of labels may take the place of the inputs that the arms
+            set, unless the model has an input named "arm". If there are several outcomes, NaN marks
+            one that a row lacks. The table may be another bandit's `history()`, whose counts are
+            then used and whose pending rows are left out. If that bandit had an expiry, every
+            decision after the first pending one is left out too.
         count : str, optional
             The name of a column that says how many times each row occurred.
 
         Notes
         -----
         A list in a cell is a vector, a null is missing, and a Decimal or Fraction is a number.
-        Lists and arrays pair by position, and pandas Series by index. Indexes that differ are
-        refused if labels repeat, or if another column has no index.
+        Lists and arrays pair by position, and pandas Series by index. Series with different indexes
+        are refused if an index repeats a label, or if another column has no index.
 
-        A row counts among an arm's pulls if it has that arm's label, or its inputs up to the
-        rounding of float64 or float32. Whole numbers must be equal, and so must values where two
-        arms are within about a millionth of their size. An input's own column comes before "arm";
-        if it is an index, the two must agree. Without `count`, a column named "count" or
-        "frequency" is ignored, with a warning. Labels that differ only in the kind of a space, or
-        in spaces around them, are the same.
+        A row counts among an arm's pulls if it has that arm's label, or if its inputs equal the
+        arm's up to the rounding of float64 or float32. Whole numbers must match exactly. So must an
+        input in which two arms differ by less than about one part in a million.
 
-        A history is known by its "status" beside "propensity" or "weight". It may have been through
-        a CSV file, where a vector keeps only the digits that NumPy prints.
+        If a table has both a column for an input and a column "arm", the input's column is used. If
+        that input indexes a dimension, the two columns must agree. Without `count`, a column named
+        "count" or "frequency" is ignored, with a warning. Two labels are the same if they differ
+        only in leading or trailing spaces, or in the kind of space character.
+
+        A table is read as a bandit's history if it has a column "status", and also "propensity" or
+        "weight". A history may be read back from a CSV file, but a vector then has only the digits
+        that NumPy printed.
 
         Examples
         --------
@@ -385,17 +407,21 @@ class Bandit:
         coords: Mapping[str, Any] | None = None,
         data: Mapping[str, Any] | None = None,
     ) -> None:
-        """Add arms, which borrow from the others through the model. Other bandits are unaffected.
+        """Add arms to this bandit. Other bandits with the same model are unaffected.
+
+        A new arm starts from what the model's shared parameters say about it.
 
         Parameters
         ----------
         arms : DataFrame, dict of columns or list of labels
-            A table as for `RewardModel`. Labels suffice where the arms have one input: they are its
-            values, or new coords of the dimension that it indexes. Retired labels come back.
+            A table as for `RewardModel`. If the arms set only one input, a list of labels is
+            enough. The labels are then values of that input, or new coords of the dimension that it
+            indexes. Naming a retired arm brings it back.
         coords : dict, optional
-            By dimension, its new coords, with or without the old ones before them.
+            The new coords of each dimension that grows. Give only the new ones, or the old ones
+            followed by the new.
         data : dict, optional
-            By constant `pm.Data`, its new entries, likewise.
+            The new entries of each constant `pm.Data` that grows, in either of the same two forms.
 
         Examples
         --------
@@ -427,9 +453,11 @@ class Bandit:
     def set_model(self, model: Any) -> None:
         """Replace the model, and refit from the history. Pending decisions stay valid.
 
-        Inputs and outcomes are matched by name, and a lone outcome whatever its name. A row keeps
-        the inputs that were played, and takes any that it lacks from the new arm with its label.
-        An index follows its label. Retired arms stay retired.
+        Inputs and outcomes are matched by name. If each model has only one outcome, the two are
+        matched whatever their names. A past row keeps the inputs that were played. If the new model
+        needs an input that the row lacks, the value comes from the new arm with the same label. An
+        input that indexes a dimension keeps pointing at the same coord, even if that coord has
+        moved. Retired arms stay retired.
 
         Parameters
         ----------
@@ -481,13 +509,16 @@ class Bandit:
         model
             The model that it was saved with. Arms that were added since come from the file.
         policy : Policy, optional
-            Needed for a policy of your own. Any other policy takes the place of the saved one.
+            Required if the saved policy was a class of your own. Otherwise it is optional, and
+            replaces the saved policy.
         seed : optional
             Start a new random stream, as each of several workers that load one file should.
         refit : bool, default False
-            Accept a model that differs, and read the history as `set_model` does.
+            Accept a model that differs from the saved one, and refit it to the history as
+            `set_model` does.
         inference : optional
-            Needed for an `Engine` of your own. Anything else takes the place of the saved setting.
+            Required if the bandit was saved with an `Engine` of your own. Otherwise it is optional,
+            and replaces the saved setting.
 
         Examples
         --------
@@ -535,7 +566,8 @@ class Bandit:
         draws : int, default 4000
             The total over the chains, rounded up to a multiple of four.
         context : dict, optional
-            The context for `expected_reward`, which is left out if it needs one and has none.
+            The context in which to compute `expected_reward`. If the reward depends on a context
+            and none is given, `expected_reward` is left out.
         groups : "all" or list of str, optional
             Also build any of "prior", "prior_predictive", "observed_data", "posterior_predictive",
             "constant_data", "log_likelihood", "log_prior" and "sample_stats". "all" leaves out
@@ -545,10 +577,11 @@ class Bandit:
         -------
         xarray.DataTree
             Its `posterior` group holds the model's variables on their natural scale, its
-            Deterministics that read no input, and `expected_reward` over `arm`. With a region,
-            `optimal_<input>` is each draw's best allowed value of an arm input. A name of ours
-            that the model uses differently gains a trailing underscore. `kalman` has no posterior
-            of a network's weights, and leaves them out.
+            Deterministics that read no input, and `expected_reward` over `arm`. If an arm input is
+            an `Interval` or a `Simplex`, `optimal_<input>` is its best allowed value under each
+            draw. If the model already uses one of these names for something else, the added
+            variable gets a trailing underscore. The "kalman" engine has no posterior for a neural
+            network's weights, and leaves them out.
 
         Examples
         --------
@@ -581,16 +614,17 @@ class Bandit:
             By arm: `pulls` (outcomes seen); the posterior `mean` and `sd`; `lower` and `upper`,
             a 90% equal-tailed interval; `p_best`, the chance that the arm is best; and
             `expected_loss`, its mean shortfall from the best arm. With no reward model, `mean` is
-            the sample mean, and the later columns are NaN. These ignore constraints, but each
-            `Constraint` adds `meets_<name>`, the chance that the arm meets it. A region is shown
-            at evenly spread points.
+            the sample mean, and the later columns are NaN. The columns so far ignore constraints.
+            Each `Constraint` adds a column `meets_<name>`, the chance that the arm meets it. An
+            `Interval` or a `Simplex` is shown at evenly spread points.
 
         Notes
         -----
-        These are Monte Carlo estimates: from 100,000 draws for small exact models, down to 2,000
-        for large ones, and from 4,000 for approximate engines. Enumeration is exact. So are the
-        means, sds and intervals of over 1,000 independent conjugate arms, whose other columns come
-        from 8,000 draws. Ties share `p_best`.
+        The figures are Monte Carlo estimates. Exact engines use 100,000 draws for a small model,
+        and as few as 2,000 for a large one. Approximate engines use 4,000. The "enumeration" engine
+        needs no draws, and its figures are exact. With over 1,000 independent conjugate arms, the
+        means, sds and intervals are exact, and the other columns come from 8,000 draws. Arms that
+        tie for best share `p_best` between them.
 
         Examples
         --------
@@ -619,11 +653,13 @@ class Bandit:
         Parameters
         ----------
         name : str, optional
-            A `pm.Deterministic`, or an outcome, for its mean. The default is the reward.
+            The name of a `pm.Deterministic` or of an outcome. For an outcome, the draws are of its
+            mean. The default is the reward.
         context : dict, optional
             As in `select`.
         at : DataFrame or dict of columns, optional
-            Rows of inputs, in place of the arms. They are labelled as arms are.
+            Rows of inputs at which to predict, in place of the arms. The rows get their labels in
+            the same way as a table of arms does.
         draws : int, default 1000
             The total over the chains, rounded up to a multiple of four.
 
@@ -655,7 +691,8 @@ class Bandit:
         Returns
         -------
         pandas.Series or pandas.DataFrame
-            By arm. A table gives a row for each of its own, and a column for each arm.
+            For one context, a Series by arm. For a table of contexts, a DataFrame with a row for
+            each context and a column for each arm.
 
         Examples
         --------
@@ -681,15 +718,16 @@ class Bandit:
     ) -> Verdict:
         """Name the arm that looks best, and tell whether the experiment may stop.
 
-        Under an `Expiry`, a rule that counts outcomes uses only the decisions before the first that
-        is pending. Under constraints, it names an arm that meets them, and stops only if that
-        also beats those that are untried or undecided. With no arm left, it says to stop.
+        Under an `Expiry`, a rule that counts outcomes uses only the decisions before the first
+        pending one. Under constraints, the verdict names an arm that meets them. It says to stop
+        only if that arm also beats the arms that are untried, and those that may yet prove to meet
+        the constraints. It also says to stop if the constraints leave no arm.
 
         Parameters
         ----------
         rule : Stop, optional
             The default is the policy's own rule, which only `LUCB` and `SuccessiveHalving` have.
-            With neither, the verdict names the best arm so far.
+            If there is no rule at all, the verdict only names the best arm so far.
         context, available : optional
             As in `select`.
 
@@ -718,32 +756,36 @@ class Bandit:
         level: float = 0.95,
         bounds: tuple[float, float] | None = None,
     ) -> pd.DataFrame:
-        """Tabulate each arm's expected reward less a control's.
+        """Tabulate each arm's expected reward minus that of a control arm.
 
         Parameters
         ----------
         control : label
         context : dict, list of dict, dict of columns or pandas.DataFrame, optional
-            One context, or a table of them to average over. The default is those seen.
+            One context, or a table of them to average over. The default is to average over the
+            contexts in the history.
         level : float, default 0.95
-            Of both intervals, for each arm on its own.
+            The coverage of both the posterior interval and the confidence sequence. It holds for
+            each arm separately, with no correction for comparing several arms.
         bounds : (float, float), optional
             The lowest and highest reward that one round can give. The confidence sequence needs
-            them, unless the model tells them as in `evaluate`.
+            these bounds, unless they follow from the model, as they do for a Bernoulli reward.
 
         Returns
         -------
         pandas.DataFrame
             By arm: the posterior `mean`, its equal-tailed interval from `lower` to `upper`, and
             `p_better`, the chance that the arm beats the control. `valid_lower` and `valid_upper`
-            are a confidence sequence for the mean lift over the decisions so far. It needs no
-            model, and holds however often you look. ``attrs["decisions"]`` counts those it used.
+            are a confidence sequence for the mean lift over the decisions so far. That interval
+            does not rely on the model, and stays valid however often you check it.
+            ``attrs["decisions"]`` is the number of decisions that it used.
 
         Warns
         -----
         UserWarning
-            If the sequence is NaN, as it is without `propensities=True` and a `floor`, or without
-            bounds, or if it needs care.
+            If the confidence sequence is NaN, or needs a caveat. The warning says why. The sequence
+            is NaN unless the bandit has `propensities=True` and a `floor`, and the bounds are
+            known.
 
         Examples
         --------
@@ -763,17 +805,25 @@ class Bandit:
         Parameters
         ----------
         labels : bool, default False
-            Show an index as its coord, where that is text. `learn` reads either form.
+            For an input that indexes a dimension with text coords, show the coord in place of its
+            position. `learn` reads either form.
 
         Returns
         -------
         pandas.DataFrame
-            By round, counted from 1: the decision's `id`, `time` and `arm`; its `status`, which is
-            "pending", "observed", "expired", "cancelled" or "past"; its `propensity`, and the arms
-            then `available` if any were not; an `outcome_time`, if any; a past row's `count`; the
-            `weight` that forgetting leaves it; under an `Expiry` or a `Delay`, whether it has
-            `settled`; then the inputs and outcomes. A name of ours that the model uses gains a
-            trailing underscore.
+            One row for each round, counted from 1. These columns come before the model's inputs and
+            outcomes, and get a trailing underscore if the model uses the same name:
+
+            - `id`, `time` and `arm` describe the decision.
+            - `status` is "pending", "observed", "expired", "cancelled" or, for a row given to
+              `learn`, "past".
+            - `propensity` is the probability with which the arm was chosen. `available` lists the
+              candidates, if they were not all the arms.
+            - `outcome_time` is when the outcome happened, if that was recorded.
+            - `count` is how many times a past row occurred.
+            - `weight` is the row's present weight under forgetting.
+            - `settled`, under an `Expiry` or a `Delay`, says whether this decision and all earlier
+              ones have been reported or have expired.
 
         Examples
         --------
@@ -795,8 +845,8 @@ class Bandit:
     def as_of(self, round: int) -> Self:
         """Return a separate bandit that knows what this one knew after a round.
 
-        It lacks the outcomes that came after the next round began. It has today's model and arms,
-        and the corrections made since.
+        The new bandit lacks the outcomes that were reported after the next round began. It has this
+        bandit's present model and arms, and includes any corrections made since that round.
 
         Parameters
         ----------
@@ -821,6 +871,7 @@ class Bandit:
         )
 
     def _refitted(self, problem: Problem, history: History, policy: Any, inference: Any) -> Loop:
+        """Return a separate loop, with the same rules where they apply, fitted to a history."""
         own = self._loop
         same, rules = problem is own.problem, own.rules
         if not same:
@@ -835,7 +886,8 @@ class Bandit:
         Parameters
         ----------
         models : dict of RewardModel
-            By name. Each reads the history as in `set_model`, and takes its automatic engine.
+            The other models, by name. Each is fitted to the history as in `set_model`, with
+            `inference="auto"`.
         draws : int, default 2000
 
         Returns
@@ -884,13 +936,15 @@ class Bandit:
 
         Notes
         -----
-        The checks of fit and drift rank each outcome among 111 replicates under each of nine
-        posterior draws, and compare the most extreme group of rows with the most extreme group in
-        each replicate. Past 100,000 outcomes, an even sample is checked. Slices of the context use
-        the first 50 elements of a vector.
+        Fit and drift are posterior predictive checks. Each outcome is ranked among 111 replicates
+        under each of nine posterior draws. The most extreme group of rows is then compared with the
+        most extreme group in each replicate. If there are over 100,000 outcomes, an evenly spaced
+        sample of them is checked. Rows are also grouped by their context, using only the first 50
+        elements of a vector.
 
-        Drift tries four dividing rounds for each arm, so the round that it names is rough. It reads
-        learned rows in the order given, except those with a count above 1.
+        The drift check tries only four change points for each arm, so the round that it names is
+        approximate. It takes rows from `learn` in the order given, and skips those with a count
+        above 1.
 
         Examples
         --------
@@ -912,8 +966,9 @@ class Bandit:
         Returns
         -------
         pandas.DataFrame
-            One row for each, with a column for each coordinate of θ. A continuous θ is shown on its
-            grid. For a table of means, the index holds the types.
+            A row for each plausible value, and a column for each coordinate of θ. A continuous θ is
+            shown on the policy's grid. If the model is a table of means, the index holds the labels
+            of that table's rows.
 
         Examples
         --------
@@ -930,7 +985,7 @@ class Bandit:
             return policy._structure.theta[policy._confidence_set(situation)]
 
     def competitive_arms(self, *, available: Any = None) -> list[Label]:
-        """List the arms that are best somewhere in `confidence_set`, or all if it is empty.
+        """List the arms that are best for some θ in `confidence_set`, or all if that is empty.
 
         Parameters
         ----------

@@ -1,7 +1,7 @@
 """A progress bar that appears only once a call has taken two seconds.
 
-Slow loops report their steps, and the bar is drawn at those. So there is no thread to outlive a
-fork, and a quick call pays next to nothing.
+Slow loops call `report` at each step, and the bar is redrawn only in those calls. So the bar needs
+no thread of its own, which a fork would lose, and a quick call pays almost nothing.
 """
 
 import sys
@@ -11,13 +11,14 @@ from threading import current_thread, main_thread
 from time import monotonic
 from typing import Any
 
-_PATIENCE, _BETWEEN_DRAWINGS = 2.0, 0.1  # seconds
+_PATIENCE = 2.0  # seconds before the bar appears
+_BETWEEN_DRAWINGS = 0.1  # seconds
 
 _watch: ContextVar["Watch | None"] = ContextVar("watch", default=None)
 
 
 class Watch:
-    """Times a call that may be slow. One within another leaves the bar to the outer one."""
+    """Times a call that may be slow. If watches are nested, only the outermost shows a bar."""
 
     _bar: Any = None
 
@@ -56,7 +57,7 @@ def report(text: str, share: float | None = None, is_long: bool = False) -> None
 
 
 def _new_bar() -> Any:
-    """Return None where nobody is watching: in a log, a pipe or another thread."""
+    """Start a bar, or return None if nobody would see it: in a log, a pipe or another thread."""
     if current_thread() is not main_thread() or sys.stderr is None:
         return None
     from rich.console import Console

@@ -1,1 +1,1 @@
-"""Looks at a bandit, which change nothing: tables, checks, verdicts and evaluation."""
+"""Reads a bandit without changing it: tables, checks, verdicts and evaluation."""

@@ -1,4 +1,4 @@
-"""Tests many groups at once, by setting the most extreme against each replicate's most extreme."""
+"""Tests many groups at once, by comparing the most extreme group with each replicate's."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Each arm's reward less a control's: by the posterior, and by a confidence sequence."""
+"""Each arm's reward minus a control's, by the posterior and by a confidence sequence."""
 
 from collections.abc import Sequence
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""What printing a bandit shows. A posterior could take seconds, or need a context."""
+"""What printing a bandit shows. It leaves out the posterior, which could take seconds."""
 
 import pandas as pd
 

@@ -1,4 +1,4 @@
-"""Rules for ending an experiment. They only look."""
+"""Stopping rules. They read the posterior or the history, and change nothing."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ _DRAWS_FOR_AN_SD = 10_000
 class Stop:
     """A stopping rule for `Bandit.verdict`, under any policy. Give one of the first four settings.
 
-    No rule holds under forgetting, so that pairing is refused.
+    A bandit with `forgetting` refuses every rule, because the rules assume fixed means.
 
     Parameters
     ----------
@@ -39,7 +39,8 @@ class Stop:
         Stop once an arm's posterior mean shortfall from the best is this small.
     delta : float, optional
         The Chernoff rule (Garivier and Kaufmann, 2016), which ignores the model's priors. Whatever
-        the arms' means, and however often you look, it stops on a wrong arm with chance at most
+        the arms' means, and however often you ask for a verdict, it stops on a wrong arm with
+        chance at most
         `delta`. The posterior rules promise that only on average over the prior.
     sd : dict, optional
         Stop once the posterior sd of each variable named here is this small, in every element.
@@ -100,7 +101,7 @@ _BROKEN_BY = {
     ),
     "forgetting": (
         ("delta", "p_best", "expected_loss", "sd"),
-        "it needs fixed means, and forgetting makes each look a fresh chance to stop wrongly",
+        "it needs fixed means, and forgetting makes each verdict a fresh chance to stop wrongly",
     ),
 }
 
@@ -164,7 +165,7 @@ def judge(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdic
 
 
 def refuse_short_expiry(late: int, reported: int) -> None:
-    """A few late outcomes do not yet stretch the expiry, but more may be on their way."""
+    """Refuse to stop if outcomes have come after their expiry, as more may be on their way."""
     if late:
         raise ValueError(
             f"{late:,} of the {reported:,} reported outcomes came after their Expiry, so an arm "

@@ -34,7 +34,7 @@ type RunUnlocked = Callable[[Callable[[], Any]], Any]
 
 @dataclass(slots=True)
 class Report:
-    """Some outcomes of one decision. It counts as a pull once they make it `complete`."""
+    """Some outcomes of one decision. It counts as a pull only if its row is `complete`."""
 
     label: Label
     outcomes: Sequence[str]
@@ -106,7 +106,7 @@ class Agent:
 
             self.engines["fit"] = likelihood_fit(model, np.random.default_rng(seeds[3]))
         self.observes = "statistics" in needs and self.policy._observes
-        # Whether rows can fade or be taken back without starting again from the history.
+        # Whether rows can be discounted or removed without a refit from the history.
         self.reversible = self._learns_by(Reversible)
         # Whether its weights follow the rounds with no refit.
         self.ages = self._learns_by(Fading if self._discounts else Reversible)
@@ -134,7 +134,7 @@ class Agent:
         return model.derive(censored, self._delay.time)
 
     def relabelled(self, model: Model) -> Self:
-        """Return a stand-in whose model has other labels in the same slots."""
+        """Return a shallow copy whose model has other labels in the same slots."""
         if model is self.model:
             return self
         new = copy(self)
@@ -142,7 +142,11 @@ class Agent:
         return new
 
     def previewing(self, *given: Any) -> Self:
-        """Return a stand-in to which the new labels in some rows are spare slots. None joins."""
+        """Return an agent that can predict for the new labels in some rows.
+
+        The labels borrow spare slots of their open dimensions in a shallow copy. This agent does
+        not change.
+        """
         newcomers = find_newcomers(self.model.open_inputs, given)
         return self.relabelled(self.model.in_spare_slots(newcomers)) if newcomers else self
 
@@ -184,7 +188,10 @@ class Agent:
         self.policy._bind(self.model, self.sign)
 
     def play_from(self, censored: BaseEngine | None) -> None:
-        """Each such engine comes from the same one, so it needs a random stream of its own."""
+        """Make decisions draw from this engine, which includes the unsettled decisions.
+
+        Every such engine is derived from the same base engine, so each needs a new random stream.
+        """
         if censored is not None:
             censored.reseed(np.random.default_rng(self.rng.integers(2**63, size=2)))
         self.censored = censored
@@ -367,7 +374,7 @@ class Agent:
     def fit_rows(
         self, rows: Rows, weights: Array | float = 1.0, run_unlocked: RunUnlocked = call
     ) -> list[Install]:
-        """A reversible agent also takes negative weights, which remove rows."""
+        """Prepare to learn rows. A reversible agent also takes negative weights, to remove rows."""
         schema, counts = self.model.schema, rows.count * weights
         batches = rows.batches(schema, weights) if self.engines else []
         if self.statistics is None:

@@ -14,7 +14,10 @@ _DRAWS = 4000
 
 
 class Chance:
-    """The same seed gives the same draws, so that an arm near a limit does not come and go."""
+    """The posterior probability that rows meet one constraint.
+
+    The seed is fixed, so that Monte Carlo noise does not move an arm back and forth across a limit.
+    """
 
     def __init__(self, engine: Any, rule: Constraint, seed: Any) -> None:
         self._engine, self.rule, self._seed = engine, rule, seed

@@ -59,7 +59,10 @@ def chooser(agent: Agent, rules: Rules) -> Callable[[Situation], Choice]:
 def choose_all(
     agent: Agent, situations: Sequence[Situation], choose: Callable[[Situation], Choice]
 ) -> list[Choice]:
-    """Let each choice see the earlier ones as pending, but leave none of them counted."""
+    """Make several choices, each of which sees the earlier ones as pending.
+
+    The pending counts are restored afterwards, because nothing has been committed yet.
+    """
     statistics = agent.statistics
     if statistics is None:
         return list(map(choose, situations))
@@ -102,7 +105,10 @@ def choose_in_bulk(agent: Agent, arms: Arms, contexts: Any, rules: Rules) -> Row
 
 
 def _whole_columns(model: Model, contexts: Any, ignore_extra: bool) -> Columns | None:
-    """Bad input gives None, as the check of each row describes it better."""
+    """Read a table of contexts, or return None so that each row is checked separately.
+
+    Bad input gives None too, because the check of a single row has the better error message.
+    """
     if not isinstance(contexts, pd.DataFrame | Mapping) or model.computes_indices:
         return None
     given, rows = read_table(contexts, "the contexts")

@@ -21,15 +21,16 @@ class Constraint:
     Parameters
     ----------
     name : str
-        A `pm.Deterministic` with a number or a vector for each row, an input, or an outcome, for
-        its mean. It may read a `pm.Data` that nothing else does, which the context then gives.
+        The quantity to limit: an input, an outcome (whose mean is limited), or a `pm.Deterministic`
+        with a number or a vector for each row. The Deterministic may read a `pm.Data` that nothing
+        else reads. The context must then give that input.
     at_most, at_least : float or array, optional
-        One or both. Each is a number, or has one for each element of a vector. If they are the
-        same, the quantity must equal them, to a relative 1e-7.
+        Give one limit or both. Each is a number, or an array with a limit for each element of a
+        vector. If the two limits are equal, the quantity must equal them, to a relative 1e-7.
     chance : float, optional
-        The posterior probability with which an arm must meet the limit. Without it, an arm must
-        do so under the draw that scores its reward, which explores more, and needs Thompson
-        sampling or `InformationGain`.
+        The posterior probability with which an arm must meet the limit. Without `chance`, an arm
+        must meet the limit under the same posterior draw that scores its reward. That explores
+        more, and needs Thompson sampling or `InformationGain`.
 
     Examples
     --------
@@ -134,21 +135,23 @@ class Constraint:
 class Budget:
     """Make a stock or a sum of money last: each round plays the best mix of arms that it allows.
 
-    The mix is best under one posterior draw, and on average uses what is left divided by the rounds
-    that are left (Ferreira, Simchi-Levi and Wang, 2018). That average is over the recent contexts,
-    so the better ones get more. Only decisions count, and not past rows.
+    The mix is the best under one posterior draw, among those whose expected use is at most the
+    remaining budget divided by the remaining rounds (Ferreira, Simchi-Levi and Wang, 2018). The use
+    is averaged over recent contexts, so more of the budget goes to the better contexts. Only
+    decisions use the budget. Rows given to `learn` do not.
 
     Parameters
     ----------
     name : str
         An outcome, or a known cost: an input, or a `pm.Deterministic` that reads no parameter.
     total : float
-        The most that it may sum to. No choice takes a cost, or an outcome with a bound, past it, as
-        each pending decision reserves its most. One with no bound may pass it, and so may a
-        correction. Under an `Expiry` or a `Delay`, silent decisions give their reserves back as
-        they age. Enough is held back that late outcomes should pass it in under 1% of runs.
+        The most that the quantity may sum to. A known cost, or an outcome with an upper bound,
+        never takes the sum past the total, because each pending decision reserves the most that it
+        could use. An unbounded outcome or a correction can take the sum past it. Under an `Expiry`
+        or a `Delay`, unreported decisions release their reserves as they age. Enough is held back
+        that late outcomes should exceed the total in under 1% of runs.
     horizon : int
-        The number of decisions that it must last for.
+        The number of decisions that the budget must last for.
 
     Examples
     --------
@@ -176,8 +179,9 @@ class Budget:
 class Escalation:
     """Start at an arm input's lowest value, and never skip an untried one on the way up.
 
-    A value has been tried once a row that was given it has an outcome, whatever its label.
-    Silence is no outcome, so under a `Delay`, report a 0 when a subject's follow-up ends.
+    A value counts as tried once any row with that value has an outcome, whatever the row's arm
+    label. An unreported decision has no outcome. So under a `Delay`, report a 0 when a subject's
+    follow-up ends.
 
     Parameters
     ----------

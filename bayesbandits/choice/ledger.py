@@ -70,7 +70,7 @@ class Contexts:
 
 
 class Outlook(NamedTuple):
-    """What the silent decisions were likely to use of each budget, at some point."""
+    """An estimate of how much of each budget the unreported decisions will still use."""
 
     reserve: Array
     expected: Array
@@ -78,7 +78,7 @@ class Outlook(NamedTuple):
 
 
 class Ledger:
-    """For each budget, a decision counts with its use if that is known, and else with its most."""
+    """Sums each budget's use. A decision whose use is unknown counts as the most it could use."""
 
     def __init__(
         self,
@@ -188,7 +188,7 @@ class Ledger:
     # Reserves that silent decisions give back
 
     def note_refusal(self) -> None:
-        """A visitor who is turned away makes no round, but the silent decisions still age."""
+        """Count a request that a budget refused. It is no round, but pending decisions age."""
         self._refusals += 1
 
     def silent(self) -> tuple[Array, Array]:

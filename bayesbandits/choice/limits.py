@@ -142,7 +142,7 @@ class Limits:
     # What is ruled out before any draw
 
     def chances(self, engine: Any, situation: Situation) -> list[Array]:
-        """Return each candidate's chance of meeting each of `constraints`, for a look."""
+        """Return each candidate's chance of meeting each of `constraints`, for an inspection."""
         self.require_inputs(situation)
         agent: Any = situation._agent
         seed, rows = agent.inspection_seed, (situation.inputs, len(situation))
@@ -168,9 +168,10 @@ class Limits:
         return allowed
 
     def standing(self, situation: Situation, chances: Sequence[Array]) -> tuple[Array, Array]:
-        """Mark the candidates that a verdict may name, and those that it must beat to stop.
+        """Mark the candidates that a verdict may name, and the rivals that it must beat to stop.
 
-        A rival may be untried, or still undecided. There is none once `select` can reach none.
+        A rival is an arm that may yet prove to meet the constraints, even if it is untried. If
+        escalation lets `select` reach none of the rivals, none is marked.
         """
         self.ledger.update()
         nameable, rivals = self.within_reach(situation, True), np.ones(len(situation), bool)

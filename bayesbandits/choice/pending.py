@@ -15,7 +15,7 @@ _NEWEST = 4096
 
 
 def pending_rows(history: History, settled: int | None) -> list[Row]:
-    """List the inputs of the decisions with no outcome. Silence tells all of the `settled` ones."""
+    """List the inputs of the decisions that have no outcome and have not `settled`."""
     start = min(max(settled or 0, len(history) - _NEWEST), len(history))
     rows = history.rows(start, names=history.outcomes)
     waiting = rows.decided & ~np.any([rows.has(name) for name in history.outcomes], 0)

@@ -16,7 +16,7 @@ _ROUNDING = 1e-9  # as a share of a budget's total
 
 
 class Spending:
-    """The ledger, with the choices that are about to be recorded."""
+    """The ledger's totals, plus the choices that this call has made but not yet recorded."""
 
     def __init__(self, limits: "Limits", agent: Agent, copies: int, plays: bool) -> None:
         self._limits, self._ledger, self._agent = limits, limits.ledger, agent

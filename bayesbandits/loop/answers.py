@@ -1,4 +1,4 @@
-"""What inspection has worked out from one posterior, kept until there is news."""
+"""A cache of what inspections have computed from one posterior."""
 
 import pickle
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _MOST_ANSWERS, _MOST_NUMBERS = 256, 2**21
 
 
 class Answers:
-    """Inspection has a fixed seed, so a kept answer is the one that the work would give again."""
+    """Inspections use a fixed seed, so a cached answer is the same as a recomputed one."""
 
     def __init__(self, engine: object = None) -> None:
         self.engine = engine
@@ -22,9 +22,10 @@ class Answers:
         return Answers, ()
 
     def get[T](self, question: Any, size: float, work: Callable[[], T]) -> T:
-        """Return `work()`, which holds about `size` numbers and must not be changed.
+        """Return `work()`, which holds about `size` numbers. The caller must not change it.
 
-        The `question` is plain data that names the work and all that it reads but the posterior.
+        The `question` is the cache key. It is plain data that names the work and everything that
+        the work reads, except the posterior. Warnings from the work are repeated each time.
         """
         key, kept = blake2b(pickle.dumps(question)).digest(), self._kept
         if key in kept:

@@ -21,8 +21,9 @@ from bayesbandits.threads import globals_lock
 # Once decisions lack this many outcomes, and this share of the rounds, each update yields these
 # seconds to the fit. That bounds their staleness, and still nothing waits for a whole fit.
 _MOST_BEHIND, _MOST_SHARE, _YIELD = 100, 0.1, 0.005
-_BETWEEN_STEPS = 0.0002  # seconds in which a look can take the locks
-# These releases start no thread once the main one has returned, though others may serve on.
+_BETWEEN_STEPS = 0.0002  # seconds in which an inspection can take the locks
+# These Python releases cannot start a thread once the main thread has returned, though a server's
+# other threads may still run. So a spare thread is started in advance.
 _NEEDS_SPARE = sys.version_info < (3, 12, 3)
 
 type Step = Callable[[], bool]
@@ -33,7 +34,7 @@ class WouldWait(Exception):
 
 
 class _Fitter(threading.Thread):
-    """It is a daemon, so that it works while any other thread serves and never keeps one alive."""
+    """A daemon thread, so that it runs while other threads do but never keeps a process alive."""
 
     exiting = False
 
@@ -42,7 +43,10 @@ class _Fitter(threading.Thread):
         self.steps: SimpleQueue[Step | None] = SimpleQueue()
 
     def run(self) -> None:
-        """Take steps in turn, each while it returns True. Only the spare waits for more."""
+        """Run the queued steps in turn, and queue a step again if it returns True.
+
+        The thread ends when its queue is empty, unless it is the spare thread.
+        """
         while not self.exiting and (self is _spare or not self.steps.empty()):
             step = self.steps.get()
             if step is not None and step():
@@ -56,7 +60,7 @@ _spare = _Fitter("bayesbandits-spare")
 
 @atexit.register
 def _finish_steps() -> None:
-    """Python would stop a daemon wherever it is, which compiled code may not survive."""
+    """Let running steps end at exit. Killing a daemon inside compiled code can crash Python."""
     _Fitter.exiting = True
     for thread in threading.enumerate():
         if isinstance(thread, _Fitter) and thread.is_alive():
@@ -65,14 +69,14 @@ def _finish_steps() -> None:
 
 
 def refuse_to_wait[T](work: Callable[[], T]) -> T:
-    """Leave slow work to the background, unless no thread can be had for it."""
+    """Raise `WouldWait` in place of slow work, unless no background thread can be started."""
     if _NEEDS_SPARE and not (threading.main_thread().is_alive() or _spare.is_alive()):
         return work()
     raise WouldWait
 
 
 class Background:
-    """Its thread lives only while there is something to fit, so nothing needs closing."""
+    """Runs fits in a thread that lives only while there is work, so nothing needs closing."""
 
     def __init__(self, always: bool) -> None:
         if always not in (True, False):
@@ -105,7 +109,7 @@ class Background:
                 _spare.steps.put(guarded)
 
     def finish(self) -> None:
-        """Say, while a step still holds the locks, that any later news needs a new thread."""
+        """Note that the thread is ending, so that later work starts a new one. Hold the locks."""
         self._thread = None
 
     def _take(self, step: Step) -> bool:

@@ -54,7 +54,7 @@ def change_arms(loop: Loop, change: Callable[[Problem], Problem]) -> None:
 
 @with_both_locks
 def set_model(loop: Loop, problem: Problem) -> None:
-    """Opening a journal is this too."""
+    """Replace the model and refit. Opening a journal also goes through here."""
     with suppress(StaleModelError):  # this call is how a worker follows that change
         loop.follow()
     _replace(loop, lambda: loop.log.read_with(loop, problem))
@@ -74,10 +74,11 @@ def resume(loop: Loop, history: History) -> None:
 
 
 def with_room_for(loop: Loop, *given: Any) -> Loop:
-    """Return a bandit that has room for the new labels in some rows, as a forecast needs.
+    """Return a loop whose model has room for the new labels in some rows, as a forecast needs.
 
-    That is this one if it has the slots to spare, and otherwise a larger copy, so that a look
-    changes nothing.
+    An open dimension has spare slots for labels that it has not seen. If those are enough, the
+    result is `loop` itself. Otherwise it is a larger copy, because an inspection must not change
+    the bandit.
     """
     if not loop.problem.model.open_inputs:
         return loop

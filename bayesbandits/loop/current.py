@@ -1,7 +1,8 @@
 """The agent and the posterior with every row at its present weight and age, for inspection.
 
-Decisions may go by weights that are a little out of date. Bringing those up to date here would let
-inspection change later choices, so any such fit is kept apart from the agent that plays.
+Decisions may use weights that are a little out of date. If an inspection updated those weights, it
+would change later choices. So an inspection makes its own fit, and the agent that plays never sees
+that fit.
 """
 
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from bayesbandits.loop.refitting import Frozen, fit_agent, fit_engine, kept
 from bayesbandits.loop.silence import Mark
 from bayesbandits.loop.unsettled import Unsettled
 
-# With no news, the young decisions are fitted again once their time has grown by this share.
+# If nothing else changes, the unsettled decisions are refitted once they have aged by this share.
 _GROWTH = 0.002
 
 
@@ -34,7 +35,10 @@ class _Fitted:
 def current(
     loop: Loop, posterior: bool
 ) -> tuple[Agent, BaseEngine | None, Unsettled | None, Answers]:
-    """Call with both locks held, once the loop has caught up."""
+    """Return the agent, engine, unsettled decisions and cache that an inspection reads.
+
+    Call with both locks held, once the loop has caught up.
+    """
     updater, rules, rounds = loop.updater, loop.rules, len(loop.history)
     fitted = updater.current = _fitted(loop)
     unsettled, progress = fitted.unsettled, updater.progress
@@ -56,7 +60,7 @@ def current(
 
 
 def _fitted(loop: Loop) -> _Fitted:
-    """Return the last inspection's fits if they still hold. The updater drops them at any news."""
+    """Return the last inspection's fits if they are still valid, or else an empty record."""
     silence, history, rules = loop.silence, loop.history, loop.rules
     model = loop.updater.agent.model
     now = Mark(len(history), silence.reports if silence else 0, history.now())
@@ -72,7 +76,7 @@ def _fitted(loop: Loop) -> _Fitted:
 
 
 def _with_unsettled(loop: Loop, unsettled: Unsettled) -> Agent:
-    """Return the agent that the next fit of the young decisions would make."""
+    """Return the agent that the next fit of the unsettled decisions would make."""
     updater, history, rules = loop.updater, loop.history, loop.rules
     learned = updater.silence.settled if updater.silence else 0
     if unsettled.settled < learned:

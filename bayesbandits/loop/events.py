@@ -29,7 +29,7 @@ class HasHistory(Protocol):
 
 
 class Record(HasHistory, Protocol):
-    """What the events add up to."""
+    """The state that events change: the history, the problem and the handling of silence."""
 
     problem: Problem
     rules: Rules
@@ -136,7 +136,7 @@ class ReportedInBulk:
 
 @dataclass(slots=True)
 class Amended:
-    """Another arm was really played or, with no label, the decision was never shown."""
+    """A different arm was played than was chosen. A label of None cancels the decision."""
 
     row: int
     label: Label | None
@@ -154,7 +154,7 @@ class Amended:
 
 @dataclass(slots=True)
 class Learned:
-    """Past rows."""
+    """Past rows that were given to `learn`."""
 
     rows: Rows
     steps: list[Install] | None = None
@@ -194,7 +194,10 @@ class ArmsChanged:
 
 @dataclass(slots=True)
 class Replaced:
-    """A model, and the whole history as it reads it. Opening a file or a journal is one too."""
+    """A new model, with the whole history translated for it.
+
+    Opening a file or a journal is also this event.
+    """
 
     problem: Problem
     history: History

@@ -12,10 +12,13 @@ from bayesbandits.threads import guard_across_forks as guard_across_forks
 
 
 class Locks:
-    """Every call holds `selection`. One that changes or reads the posterior takes `fit` first.
+    """A bandit's two mutexes.
 
-    Slow work lets go of `selection`, which is all that `select` waits for. Ctrl-C can land while
-    it is let go, so locks are not released by `with`: a failed call releases whatever it holds.
+    Every call holds `selection`. A call that changes or inspects the posterior takes `fit` first.
+    Slow work releases `selection`, which is the only lock that `select` waits for.
+
+    Ctrl-C can arrive while `selection` is released, and a `with` block would then release it twice.
+    So a failed call instead releases whichever locks it still holds.
     """
 
     def __init__(self) -> None:
@@ -25,7 +28,10 @@ class Locks:
         return Locks, ()
 
     def run_unlocked[T](self, work: Callable[[], T]) -> T:
-        """Let other threads select during some work, which must change nothing that they use."""
+        """Run slow work with `selection` released, so that other threads can select meanwhile.
+
+        The `fit` lock is not released. The work must change nothing that `select` uses.
+        """
         self.selection.release()
         try:
             with Watch():

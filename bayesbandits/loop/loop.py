@@ -1,4 +1,4 @@
-"""A bandit's state, and the one transaction that changes it."""
+"""A bandit's state, its log of events, and the one transaction that changes them."""
 
 # Without this, each round would work out the annotations of its nested functions again.
 from __future__ import annotations
@@ -27,20 +27,20 @@ from bayesbandits.loop.updater import Updater
 from bayesbandits.model.scales import refuse_other_scale, scales_of
 from bayesbandits.policies.base import Policy
 
-# Turns a user's values into events, or raises, and changes nothing. It gets the arms on offer, and
-# is told whether it may make the fits that the events need.
+# A check turns a user's values into events, or raises, and changes nothing. Its arguments are the
+# arms on offer, and `fits`, which says whether it may make the fits that the events need.
 type Check = Callable[[Offer, bool], Sequence[Event]]
 # Events, and the position that the log had when their check began.
 type Checked = tuple[Sequence[Event], int]
 
 
 class Reads(Enum):
-    """What a check depends on. It is made again if another writer changes that."""
+    """What a check depends on. The check runs again if another writer changes that state."""
 
     ARMS = 1
     REPORTS = 2  # and the arms
     EVERYTHING = 3
-    THE_LOG = 4  # which it reads for itself
+    THE_LOG = 4  # the check reads the whole log itself
 
 
 class _Overtaken(Exception):
@@ -48,8 +48,9 @@ class _Overtaken(Exception):
 
 
 class Log:
-    """Keeps only the events that are still to be applied, as the history holds the rest.
+    """The in-memory log that events are committed to. A journal is the shared kind of log.
 
+    It keeps only the events that are still to be applied, because the history holds the rest.
     `position` and `tail` are always set in one statement, which Ctrl-C cannot split.
     """
 
@@ -89,6 +90,8 @@ class Log:
 
 
 class Loop:
+    """Everything that a `Bandit` holds. Every change to it goes through `transact`."""
+
     def __init__(
         self,
         problem: Problem,
@@ -181,8 +184,9 @@ class Loop:
     ) -> Sequence[Event]:
         """Check, commit and apply one call's events, and return them.
 
-        Hold the selection lock, and the fit lock too if the check `fits`. New labels in the call's
-        rows and tables, which are `given`, join their open dimensions in the same commit.
+        The caller holds the selection lock. If `fits` is true, the check may fit the posterior, and
+        the caller holds the fit lock too. `given` holds the call's rows and tables. Any new labels
+        in them join their open dimensions in the same commit.
         """
         joining = self._admit(given) if self.problem.model.open_inputs else None
         problem, position = self.problem, self.log.position
@@ -218,7 +222,11 @@ class Loop:
         return [joining, *events] if events else ()
 
     def _admit(self, given: Sequence[Any]) -> ArmsChanged | None:
-        """Check that new labels can join. If they need more slots, this keeps the fit lock."""
+        """Return the event that adds any new labels to their open dimensions.
+
+        If the model must grow to hold them, this returns with the fit lock held, and `transact`
+        releases it.
+        """
         updater, locks = self.updater, self.locks
         while find_newcomers(updater.agent.model.open_inputs, given):
             before = self.problem
@@ -272,7 +280,7 @@ class Loop:
     # Catching up
 
     def follow(self) -> None:
-        """Bring the history up to the log."""
+        """Apply the events that other workers have committed to the log."""
         self.recover()
         log = self.log
         for position, event in log.news(self):
@@ -337,7 +345,7 @@ class Loop:
 
     @with_both_locks
     def _update_agent_later(self) -> bool:
-        """Tell whether more has come meanwhile."""
+        """Update the agent in the background thread, and tell whether it is behind again."""
         self.recover()
         self._update_agent(self.locks.run_unlocked, True)
         if not self.updater.is_behind:
@@ -345,6 +353,6 @@ class Loop:
         return self.updater.is_behind
 
     def expire(self) -> None:
-        """Show in the history which decisions have had their time. The agent needs no telling."""
+        """Mark the overdue decisions as expired in the history. The agent is not changed."""
         if self.silence:
             self.silence.expire(self.history, self.problem.model)

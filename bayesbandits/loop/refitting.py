@@ -52,7 +52,7 @@ class Progress:
 
 
 class Frozen:
-    """The rows that are remembered now, and their weights. They can be read once, with no lock."""
+    """A copy of the rows that are not forgotten. It can be read once, with no lock held."""
 
     def __init__(
         self,
@@ -80,6 +80,7 @@ class Frozen:
 
 
 def kept(rows: Rows, left_out: Iterable[int]) -> Array:
+    """Return a weight for each row: 0 if the row is in `left_out`, and otherwise 1."""
     listed = list(left_out)
     return 1.0 - np.isin(rows.rounds - 1, listed) if listed else np.ones(len(rows))
 
@@ -116,7 +117,10 @@ def fit_agent(
     queued: int,
     excused: set[int] | None,
 ) -> Rebuilt:
-    """Set aside the rows that cannot be learned, but raise for one that is not `excused`."""
+    """Fit a new agent to the frozen rows, and set aside any row that cannot be learned.
+
+    If `excused` is a set, only its rows may be set aside, and a failure elsewhere is raised.
+    """
     agent = new_agent()
     built = Rebuilt(agent, frozen, before, queued)
     schema, agent.settled = agent.model.schema, frozen.settled
@@ -144,7 +148,7 @@ def fit_engine(agent: Agent, frozen: Frozen, left_out: Iterable[int]) -> BaseEng
 def _learn_what_is_possible(
     agent: Agent, rows: Rows, weights: Array, excused: set[int] | None
 ) -> dict[int, str]:
-    """Halve the rows until those that fail stand alone."""
+    """Learn the rows, and bisect to find any that fail. Return their errors by row."""
     set_aside: dict[int, str] = {}
     spans, failures, order = [(0, len(rows))], 0, np.arange(len(rows))
     while spans:

@@ -82,7 +82,7 @@ def _check_outcome(
     fits: bool = False,
     amended: Amended | None = None,
 ) -> Sequence[Reported]:
-    """An expiry's values give way to the report, which is fitted now or else only verified."""
+    """Check one report, and fit it now if that is allowed. It replaces any expiry's values."""
     history, updater, problem = loop.history, loop.updater, offer.problem
     if history.count.buffer:
         _refuse_cancelled(history, row)
@@ -147,7 +147,10 @@ def _moment(loop: Loop, rows: Any, at: Any) -> Moment | None:
 
 
 def _dating(loop: Loop, values: Mapping[str, Any], at: Moment | None) -> Moment | None:
-    """A row has one time. It ends the wait, so only an awaited outcome may set it."""
+    """Return the time to record, or None. Only an awaited outcome sets a time in seconds.
+
+    A row has one outcome time, and that time marks the end of its wait.
+    """
     silence = loop.silence
     is_other = silence and silence.awaited.keys().isdisjoint(values)
     return None if at and at[0] == "seconds" and is_other else at
@@ -184,7 +187,10 @@ def _check_played(loop: Loop, offer: Offer, row: int, played: Any, outcome: Any)
 
 
 def _inputs_played(history: History, model: Model, row: int, position: int, outcome: Any) -> Row:
-    """What `available=` set for the chosen arm says nothing of the other, so the report must."""
+    """Return the inputs of the arm that was really played.
+
+    If `available=` overrode an input of the chosen arm, the report must give that input.
+    """
     arms, schema, known = model.arms, model.schema, history.known(row)
     stated = read_values(outcome, schema, known) if isinstance(outcome, Mapping | pd.Series) else {}
     numbers = {name for name, field in schema.inputs.items() if field.length is None}
@@ -242,7 +248,10 @@ def update_many(loop: Loop, ids: list[Any], outcomes: Any, at: Any) -> None:
 
 
 def _first_reports(loop: Loop, rows: Array, values: Columns) -> Array:
-    """Mark the reports that are whole, and alone, and about a decision that knows none of it."""
+    """Mark the reports that can be learned in bulk.
+
+    Such a report has no missing value, and is the first and only report about its decision.
+    """
     history, schema = loop.history, loop.problem.model.schema
     plain = history.count.take(rows) > 0
     if not (np.diff(rows) > 0).all():
@@ -278,7 +287,7 @@ def _check_singly(
 
 
 def _part(when: Moment | None, kept: Any) -> Moment | None:
-    """Pick some rows' times. One time serves them all, as a plain number."""
+    """Pick some rows' times. If all the rows share one time, return it as a plain number."""
     return when and (when[0], when[1][kept] if np.size(when[1]) > 1 else np.asarray(when[1]).item())
 
 

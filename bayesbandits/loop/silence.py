@@ -1,8 +1,9 @@
-"""What silence means, under an `Expiry` or a `Delay`.
+"""What it means that a decision has no report, under an `Expiry` or a `Delay`.
 
-A decision has *settled* once it and all before it have been reported, or have outlasted the expiry.
-The agent learns settled decisions as it learns any row. Of the *young* ones after them, only the
-successes may be known, so they never count as they stand. `young.py` adds them as censored data.
+A decision is *silent* while it has no report. It has *settled* once it and every earlier decision
+have been reported or have expired. The agent learns settled decisions as ordinary rows. Among the
+later, *unsettled* decisions, only the successes may be known, so they would be a biased sample.
+`unsettled.py` adds them as censored data.
 """
 
 from collections.abc import Collection, Iterator
@@ -31,7 +32,7 @@ _ARM_GROWTH, _FEWEST_FOR_AN_ARM = 0.25, 16
 
 
 class Mark(NamedTuple):
-    """A point in a history's life."""
+    """A moment, given by the number of rounds, the number of reports and the time."""
 
     rounds: float
     reports: float
@@ -45,12 +46,12 @@ class Census(NamedTuple):
     times: Array  # of the decisions and then of their outcomes, by this host's clock
     now: float
     settled: int
-    horizon: float  # how long a decision stays young, as a multiple of the expiry
+    horizon: float  # how long a decision stays unsettled, as a multiple of the expiry
     late: tuple[int, int]  # if any arm's outcomes outlive that: how many did, out of how many
 
 
 class Silence(Stateful):
-    """Follows one history under one rule."""
+    """Tracks which of a history's decisions have settled, and when the rest need a new fit."""
 
     learned = ("settled", "reports", "due", "fitted_at")
 
@@ -89,7 +90,10 @@ class Silence(Stateful):
         return time < inf and history.now() >= time
 
     def _has_busy_arm(self, history: History) -> bool:
-        """Late in a long run, a new arm could take all the traffic before the total had grown."""
+        """Tell whether one arm's decisions have grown enough since the last fit to need another.
+
+        Late in a long run, a new arm could take all the traffic before the total had grown much.
+        """
         if not self._counted:
             before = np.bincount(np.add(history.arm[: self.fitted_at], 1).astype(int))
             self._room = np.maximum(_ARM_GROWTH * before, _FEWEST_FOR_AN_ARM)
@@ -171,7 +175,7 @@ class Silence(Stateful):
         return replace(rows, columns=columns)
 
     def reopen(self, history: History) -> None:
-        """Take back what was expired too soon, as by the clock of a worker that wrote it down."""
+        """Undo expiries that came too soon, as when a worker with a wrong clock recorded them."""
         if isinstance(self.rule, Expiry) and history.has_expiries:
             rows = history.rows(names=())
             ages = self.rule._share(history.now() - rows.time, len(history) - rows.rounds)
@@ -181,7 +185,10 @@ class Silence(Stateful):
     # Settling
 
     def reported(self, rows: Rows, names: Collection[str] = ()) -> Array:
-        """Mark the decisions for which these outcomes, or all the awaited, have really come."""
+        """Mark the decisions for which these outcomes were reported, and not just assumed.
+
+        With no `names`, all the awaited outcomes must have been reported.
+        """
         firm = (rows.has(n) & (rows.assumed.get(n, 0) == 0) for n in names or self.awaited)
         return rows.decided & np.all(list(firm), 0)
 
@@ -213,7 +220,10 @@ class Silence(Stateful):
 
 
 def _horizon(reports: tuple[Array, Array, Array], oldest: float) -> float:
-    """Stretch an expiry that outcomes outlive, or else slow arms would look poor."""
+    """Return the factor by which to lengthen an expiry that many outcomes arrive after.
+
+    Without it, arms with slow outcomes would seem worse than they are.
+    """
     if not _outlived(*reports, 1, _FEWEST_LATE)[0]:
         return 1.0
     horizon = 4.0
@@ -261,5 +271,5 @@ def _delayed_outcome(model: Model) -> str:
 
 
 def _warn_of_pending(reason: object) -> None:
-    """An error here would stop every later call."""
+    """Warn and do not raise, because an error here would stop every later call."""
     warn(f"a decision cannot expire, and stays pending: {reason}", UserWarning)

@@ -22,19 +22,22 @@ from bayesbandits.inference.draws import Draws
 from bayesbandits.inference.waits import Decisions, bounded_laws, exponential_laws
 from bayesbandits.loop.silence import Mark, Silence
 
-# Every young decision ages, so they are all fitted again once the rounds, the reports or the time
-# have grown by this share. That keeps the cost of a round level.
+# Every unsettled decision ages, so they are all refitted once the rounds, the reports or the time
+# have grown by this share. That keeps the average cost of a round constant.
 _GROWTH, _MOST_GROWTH = 0.02, 0.3
 # The share rises with the root of the distinct rows. An arm's wait costs as much as 50 rows.
 _GROWTH_FOR_ONE_ROW, _ROWS_FOR_AN_ARM = 0.001, 50
-# Under an `Expiry`, only as many of the oldest young rows are fitted as hold this many numbers.
+# Under an `Expiry`, only the oldest unsettled rows are fitted, up to this many numbers in all.
 _MOST_NUMBERS = 2**25
-_FADED = 0.2  # a weight
+_MOSTLY_FORGOTTEN = 0.2  # a weight
 _MOST_SHIFT = 4  # of a log wait from a `Delay`'s guess, in sds of its prior
 
 
 class Unsettled:
-    """Make one with the selection lock held. Its methods then need no lock."""
+    """A copy of the unsettled decisions, which `silence.py` defines.
+
+    Make one with the selection lock held. Its methods then need no lock.
+    """
 
     def __init__(self, silence: Silence, history: History, model: Model, rules: Rules) -> None:
         silence.expire(history, model)
@@ -51,7 +54,8 @@ class Unsettled:
         # Whether forgetting leaves little of a decision by the time that it has settled.
         somewhat_older = max(self.settled - (len(history) - self.settled) // 4, 0) + 1
         self.forgets_before_settling = self.settled < len(history) and bool(
-            np.min(rules.weights(np.array([somewhat_older]), len(history), history)) < _FADED
+            np.min(rules.weights(np.array([somewhat_older]), len(history), history))
+            < _MOSTLY_FORGOTTEN
         )
 
     def _timing(self, name: str) -> waits.Timing:
@@ -72,7 +76,7 @@ class Unsettled:
         return self._silence.filled(self._rows)
 
     def _decisions(self, name: str) -> Decisions | None:
-        """None if the young decisions lack an input that this outcome's likelihood reads."""
+        """Return None if the unsettled decisions lack an input that this likelihood reads."""
         rows, kept = self.census.rows, self._rows.decided
         if not all(self._filled.has(n)[kept].all() for n in self._model.schema.outcome_reads[name]):
             return None
@@ -108,9 +112,11 @@ class Unsettled:
         return found
 
     def _amounts(self) -> list[Batch]:
-        """Return the other awaited outcomes, if they cannot be left until they settle.
+        """Return weighted rows for the awaited outcomes that are not yes-or-no.
 
-        They are left where they can be, as a wait may depend on its amount.
+        Such outcomes normally count only once they settle, because a wait may depend on its amount.
+        They are needed sooner under a safety rule, or if they would be forgotten before they
+        settle.
         """
         if not (self._rules.has_safety_rule or self.forgets_before_settling):
             return []
@@ -132,7 +138,10 @@ class Unsettled:
     def engine(
         self, agent: Agent, base: BaseEngine, guess: BaseEngine | None = None
     ) -> BaseEngine | None:
-        """Return `base`, which has the settled rows, with these too. None if they add nothing."""
+        """Add these decisions to `base`, which has learned the settled rows.
+
+        Return the new engine, or None if they add nothing.
+        """
         if not self._rows.decided.any():
             return None
         rule, rng = self._silence.rule, np.random.default_rng(agent.inspection_seed)
@@ -185,8 +194,9 @@ class Unsettled:
         if self._silence.rule.seconds:
             first = np.fmin.reduce(self.census.times[0], initial=now)
             seconds = max(growth * (now - first), 1e-3)
+            # The unsettled decisions may be far more recent than the rest, and so age faster.
             unsettled = self._rows.decided.sum()
-            if unsettled:  # which may be all that today has brought
+            if unsettled:
                 first = np.fmin.reduce(self.census.times[0, self._places], initial=now)
                 seconds = min(seconds, max(growth * (now - first) * size / unsettled, 1e-3))
         # A safety rule must go by every outcome that has been reported.
@@ -219,7 +229,7 @@ class Unsettled:
         return self._censored[name].late_successes(few_draws(engine, 256, rng), silent, older, rng)
 
     def warn_of_guess(self, engine: BaseEngine, rng: np.random.Generator) -> None:
-        """Far from its prior, a wait is traded against the rate, which is then wrong too."""
+        """Warn if a mean wait is far from the `Delay`'s guess, as that also biases the rates."""
         shifts = np.log(self.mean_waits(few_draws(engine, 32, rng), rng) / self._unit).mean(0)
         shift = shifts[abs(shifts).argmax()]
         if abs(shift) > _MOST_SHIFT:

@@ -34,7 +34,10 @@ _SEVERAL = -1  # in the queue, the row of outcomes that came together
 
 
 class Updater:
-    """Call with both locks held. The `queue` methods need only the selection lock."""
+    """Keeps the agent in step with the history.
+
+    Call its methods with both locks held. The `queue` methods need only the selection lock.
+    """
 
     def __init__(
         self, problem: Problem, policy: Policy, inference: Any, seed: Any, rules: Rules
@@ -50,12 +53,12 @@ class Updater:
         self.is_behind = False
         # By row, why one that was fitted after its commit could not be learned.
         self.set_aside: dict[int, str] = {}
-        self.current: Any = None  # for inspection, until there is news
+        self.current: Any = None  # the last inspection's fits, dropped at any change
         # While a new agent is being fitted: changes to its pending counts, with their rows.
         self._amended: list[tuple[int, Label, int]] | None = None
 
     def state(self) -> dict[str, Any] | None:
-        """Return None if other threads have brought news that the agent still lacks."""
+        """Return the state to save, or None if the agent lacks something in the history."""
         if self._queue or self.progress.outdated or self.set_aside or self.agent.broken:
             return None
         silence = self.silence and self.silence.state()
@@ -76,7 +79,7 @@ class Updater:
         )
 
     def relabel(self, problem: Problem) -> None:
-        """Tell the agent who has taken its spare slots, which needs no fit."""
+        """Give the agent the labels that have taken its model's spare slots. It needs no fit."""
         if self.agent.model.has_same_slots(problem.model):
             self.agent.model = problem.model
 
@@ -176,7 +179,7 @@ class Updater:
             self.queue(history.take(rows, values))
 
     def queue_unsettled(self) -> None:
-        """The young decisions must be fitted again, on top of what the agent has just learned."""
+        """Have the unsettled decisions fitted again, on top of what the agent just learned."""
         if self.silence:
             self.silence.fall_due()
 
@@ -246,9 +249,9 @@ class Updater:
     def update(
         self, history: History, problem: Problem, run_unlocked: RunUnlocked, to_select: bool = False
     ) -> Exception | None:
-        """Learn what is queued, and age the weights. Return any failure that was got around."""
+        """Learn what is queued, and age the weights. Return any error that it recovered from."""
         failure = unsettled = None
-        # Only a decision brings the young ones up to date, so that inspecting changes no choice.
+        # Only `select` refits the unsettled decisions, so that an inspection changes no choice.
         if to_select and self.silence and self.silence.is_due(history):
             run_unlocked(
                 lambda: None
@@ -262,7 +265,7 @@ class Updater:
             if self.set_aside.keys() - known:
                 self.warn_of_rows_set_aside(history)
                 failure = ValueError(self.describe_rows_set_aside(history))
-            if self.progress.outdated:  # other threads have brought news of arms, perhaps
+            if self.progress.outdated:  # another thread made a change, such as adding arms
                 return failure
         try:
             self._age_and_learn(history, run_unlocked)
@@ -379,7 +382,7 @@ class Updater:
     def prepare_rows(
         self, rows: Rows, history: History, run_unlocked: RunUnlocked
     ) -> list[Install]:
-        """The rows are past ones, or decisions that had no outcome before."""
+        """Fit past rows, or decisions that had no outcome before."""
         agent, clock = self.agent, self.progress.built_at
         weights = self.rules.weights(rows.rounds, self.aged_to(history), history, clock)
         steps = agent.fit_rows(rows, weights, run_unlocked)
@@ -417,8 +420,8 @@ class Updater:
         """Fit a new agent to the history, with one row corrected, and change nothing.
 
         If the change is already `committed`, it is too late to refuse it. Rows that cannot be
-        learned are then set aside, so that one of them cannot stop every worker. Another
-        history than the bandit's own comes with its `silence`.
+        learned are then set aside, so that one bad row cannot stop every worker. If `history` is
+        not the bandit's own, pass the `silence` that tracks it.
         """
         silence = silence or self.silence
         unsettled = self._settle(history, problem.model, silence) if silence else None

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class View:
+    """What an analysis may read during an `Inspection`."""
+
     loop: Loop
     agent: Agent
     arms: Arms  # those on offer, or points that cover their region
@@ -57,7 +59,7 @@ class View:
         return self.model  # type: ignore[return-value]
 
     def rng(self) -> np.random.Generator:
-        """Looking has its own stream, so that it never changes later choices."""
+        """Return the random stream for inspections, which never affects later choices."""
         return np.random.default_rng(self.agent.inspection_seed)
 
     def chains(self, length: int) -> tuple[Draws, np.random.Generator]:
@@ -78,7 +80,7 @@ class View:
         return rows, weights * kept(rows, self.loop.updater.set_aside)
 
     def settled_rows(self, start: int = 0) -> Rows:
-        """A young decision shows no outcome, as those that have come are not typical."""
+        """Return the rows, less the outcomes of unsettled decisions, which are a biased sample."""
         rows = self.history.rows(start, self.rounds)
         return rows.settled(
             self.unsettled.settled if self.unsettled else None, self.history.outcomes
@@ -110,10 +112,14 @@ class View:
 
 
 class Inspection:
-    """Gives a `View` of an up-to-date bandit. With `posterior`, other threads go on selecting.
+    """A context manager that brings a bandit up to date, and gives a `View` of it.
 
-    Leaving it releases all of the thread's locks, so it must hold no other call to the bandit.
-    Without `posterior`, its agent and rows allow for silence only if it is asked for the `agent`.
+    With `posterior`, the view has an engine that is fitted to every row, and other threads can
+    usually go on selecting. Without `posterior`, the view allows for unsettled decisions only if
+    `agent` is true.
+
+    Leaving the block releases all the locks that this thread holds on the bandit. So the block must
+    make no other call to the same bandit.
     """
 
     def __init__(self, loop: Loop, posterior: bool = True, agent: bool = False) -> None:

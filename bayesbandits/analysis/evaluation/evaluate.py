@@ -59,8 +59,8 @@ def evaluate(
         It is offered each round's available arms, except the retired ones.
     log : pandas.DataFrame or dict of arrays
         As from `Bandit.history`: the columns of `Bandit.learn`, and "propensity". Rows that lack
-        an outcome, or whose "status" is "past", are left out. So are the last rows of a log with
-        an expiry, from the first that is still pending. A column "available" may list each row's
+        an outcome, or whose "status" is "past", are left out. If the log had an expiry, every row
+        from the first pending one on is left out too. A column "available" may list each row's
         arms, with None for all of them.
     learning : bool, default False
         By default the policy is frozen as it is now. If True, a copy learns from each round that
@@ -68,8 +68,9 @@ def evaluate(
     reward : str, optional
         A column with each row's reward. By default the model works it out from the outcomes.
     bounds : (float, float), optional
-        The lowest and highest reward that one round can give. A model with Bernoulli outcomes
-        tells them, unless a context sets the stakes. Without bounds, the intervals are NaN.
+        The lowest and highest reward that one round can give. They follow from a model with
+        Bernoulli outcomes, unless the size of the reward depends on the context. Without bounds,
+        the intervals are NaN.
     level : float, default 0.9
         The intervals' coverage.
     seed : int, default 0
