@@ -1,4 +1,4 @@
-"""Rules for ending an experiment. They only look."""
+"""Stopping rules. They read the posterior or the history, and change nothing."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from bayesbandits.errors import Unsuitable, require_chance, require_positive
 from bayesbandits.inference.base import warn_of_doubt
 from bayesbandits.inference.rewards import held_draws
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.view import Look, View
+from bayesbandits.loop.view import Inspection, View
 from bayesbandits.policies.base import Policy
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.verdict import Verdict
@@ -29,7 +29,7 @@ _DRAWS_FOR_AN_SD = 10_000
 class Stop:
     """A stopping rule for `Bandit.verdict`, under any policy. Give one of the first four settings.
 
-    No rule holds under forgetting, so that pairing is refused.
+    A bandit with `forgetting` refuses every rule, because the rules assume fixed means.
 
     Parameters
     ----------
@@ -39,7 +39,8 @@ class Stop:
         Stop once an arm's posterior mean shortfall from the best is this small.
     delta : float, optional
         The Chernoff rule (Garivier and Kaufmann, 2016), which ignores the model's priors. Whatever
-        the arms' means, and however often you look, it stops on a wrong arm with chance at most
+        the arms' means, and however often you ask for a verdict, it stops on a wrong arm with
+        chance at most
         `delta`. The posterior rules promise that only on average over the prior.
     sd : dict, optional
         Stop once the posterior sd of each variable named here is this small, in every element.
@@ -100,7 +101,7 @@ _BROKEN_BY = {
     ),
     "forgetting": (
         ("delta", "p_best", "expected_loss", "sd"),
-        "it needs fixed means, and forgetting makes each look a fresh chance to stop wrongly",
+        "it needs fixed means, and forgetting makes each verdict a fresh chance to stop wrongly",
     ),
 }
 
@@ -112,7 +113,8 @@ def _refuse_pairing(rules: Rules, rule: Stop | None, policy: Policy) -> None:
     else:
         kind, name = "policy", f"{type(policy).__name__}'s verdict"
     for attribute, (kinds, reason) in _BROKEN_BY.items():
-        if kind in kinds and (setting := getattr(rules, attribute)):
+        setting = getattr(rules, attribute)
+        if kind in kinds and setting:
             raise ValueError(f"{name} does not hold under {setting!r}: {reason}")
 
 
@@ -141,29 +143,29 @@ def judge_sds(view: View, goals: Mapping[str, float]) -> Verdict:
         sds[name] = sqrt(np.nan_to_num(variances, nan=inf, posinf=inf).max(initial=0))
     furthest = max(goals, key=lambda name: sds[name] / goals[name])
     sd, goal = sds[furthest], goals[furthest]
-    if sd <= goal and view.young:
-        refuse_short_expiry(*view.young.census.late)
+    if sd <= goal and view.unsettled:
+        refuse_short_expiry(*view.unsettled.census.late)
     return Verdict(None, sd <= goal, sd, goal)
 
 
 def judge(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdict:
     verdict: Verdict | None
-    with Look(loop, posterior=False, agent=True) as view:
+    with Inspection(loop, posterior=False, agent=True) as view:
         situation, (rows, _) = view.situation(context, available), view.remembered()
         if rule is not None and rule.delta is not None:
             verdict = _chernoff(view, situation, rows, rule.delta, rule.sigma)
         else:
             verdict = None if rule else _without_posterior(view, situation, rows)
     if verdict is None:
-        with Look(loop) as view:
+        with Inspection(loop) as view:
             verdict = _by_posterior(view, view.situation(context, available), rule)
-    if verdict.stop and view.young:
-        refuse_short_expiry(*view.young.census.late)
+    if verdict.stop and view.unsettled:
+        refuse_short_expiry(*view.unsettled.census.late)
     return verdict
 
 
 def refuse_short_expiry(late: int, reported: int) -> None:
-    """A few late outcomes do not yet stretch the expiry, but more may be on their way."""
+    """Refuse to stop if outcomes have come after their expiry, as more may be on their way."""
     if late:
         raise ValueError(
             f"{late:,} of the {reported:,} reported outcomes came after their Expiry, so an arm "
@@ -191,7 +193,8 @@ def _require_highest_mean(policy: Policy) -> None:
 def _without_posterior(view: View, situation: Situation, rows: Rows) -> Verdict | None:
     """Ask the policy, or else the sample means if there is no model."""
     policy = view.agent.policy
-    if (own := policy._verdict(situation, view.rng())) is not None:
+    own = policy._verdict(situation, view.rng())
+    if own is not None:
         if own.threshold is not None:
             _refuse_pairing(view.rules, None, policy)
             _refuse_partial_expiry(rows, view.model.schema)
@@ -210,9 +213,11 @@ def _by_posterior(view: View, situation: Situation, rule: Any) -> Verdict:
     columns = posterior_columns(view, situation)
     chances, losses = columns["p_best"], columns["expected_loss"]
     if rule is not None and rule.p_best is not None:
-        chance = chances.item(best := int(chances.argmax()))
+        best = int(chances.argmax())
+        chance = chances.item(best)
         return Verdict(situation.labels[best], chance >= rule.p_best, chance, rule.p_best)
-    loss = losses.item(best := int(losses.argmin()))
+    best = int(losses.argmin())
+    loss = losses.item(best)
     if rule is None:
         return Verdict(situation.labels[best])
     return Verdict(situation.labels[best], loss <= rule.expected_loss, loss, rule.expected_loss)
@@ -233,7 +238,8 @@ def _sample_means(
     arms = rows.positions(situation._arms.positions)
     kept = np.flatnonzero(rows.complete(model.schema) & (arms >= 0) & (rows.count > 0))
     rewards = model.observed_rewards(rows, kept) if kept.size else np.empty(0)
-    if binary and (odd := rewards[(rewards != 0) & (rewards != 1)]).size:
+    odd = rewards[(rewards != 0) & (rewards != 1)]
+    if binary and odd.size:
         raise ValueError(f"a reward is {odd[0]:g}, not 0 or 1, so Stop(delta=) also needs sigma=")
     pulls = np.bincount(arms[kept], rows.count[kept], len(situation))
     totals = np.bincount(arms[kept], rows.count[kept] * rewards, len(situation))

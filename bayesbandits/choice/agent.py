@@ -29,12 +29,12 @@ _MOST_VERIFIED = 10_000
 _PLAIN = Rules()
 
 # Runs slow work, and may let other threads select meanwhile.
-type Apart = Callable[[Callable[[], Any]], Any]
+type RunUnlocked = Callable[[Callable[[], Any]], Any]
 
 
 @dataclass(slots=True)
 class Report:
-    """Some outcomes of one decision. It counts as a pull once they make it `complete`."""
+    """Some outcomes of one decision. It counts as a pull only if its row is `complete`."""
 
     label: Label
     outcomes: Sequence[str]
@@ -71,7 +71,8 @@ class Agent:
             seeds = np.random.default_rng(seed).integers(2**63, size=(4, 2))
         except (TypeError, ValueError):
             raise ValueError(f"seed must be a non-negative whole number, not {seed!r}") from None
-        self.rng, self.look_seed, self._engine_seed = np.random.default_rng(seeds[0]), *seeds[1:3]
+        self.rng = np.random.default_rng(seeds[0])
+        self.inspection_seed, self._engine_seed = seeds[1:3]
         self.policy, self.engines = deepcopy(policy), dict[str, BaseEngine]()
         self.statistics: ArmStatistics | None = None
         self._verified = set[Any]()
@@ -105,7 +106,7 @@ class Agent:
 
             self.engines["fit"] = likelihood_fit(model, np.random.default_rng(seeds[3]))
         self.observes = "statistics" in needs and self.policy._observes
-        # Whether rows can fade or be taken back without starting again from the history.
+        # Whether rows can be discounted or removed without a refit from the history.
         self.reversible = self._learns_by(Reversible)
         # Whether its weights follow the rounds with no refit.
         self.ages = self._learns_by(Fading if self._discounts else Reversible)
@@ -133,15 +134,19 @@ class Agent:
         return model.derive(censored, self._delay.time)
 
     def relabelled(self, model: Model) -> Self:
-        """Return a stand-in whose model has other labels in the same slots."""
+        """Return a shallow copy whose model has other labels in the same slots."""
         if model is self.model:
             return self
         new = copy(self)
         new.model = model
         return new
 
-    def looking_at(self, *given: Any) -> Self:
-        """Return a stand-in to which the new labels in some rows are spare slots. None joins."""
+    def previewing(self, *given: Any) -> Self:
+        """Return an agent that can predict for the new labels in some rows.
+
+        The labels borrow spare slots of their open dimensions in a shallow copy. This agent does
+        not change.
+        """
         newcomers = find_newcomers(self.model.open_inputs, given)
         return self.relabelled(self.model.in_spare_slots(newcomers)) if newcomers else self
 
@@ -154,7 +159,7 @@ class Agent:
     def state(self) -> dict[str, Any]:
         return {
             "rng": self.rng,
-            "seeds": [self.look_seed, self._engine_seed],
+            "seeds": [self.inspection_seed, self._engine_seed],
             "policy": self.policy._state(),
             "statistics": self.statistics and self.statistics.state(),
             "engines": {name: engine.state() for name, engine in self.engines.items()},
@@ -163,7 +168,7 @@ class Agent:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.rng, (self.look_seed, self._engine_seed) = state["rng"], state["seeds"]
+        self.rng, (self.inspection_seed, self._engine_seed) = state["rng"], state["seeds"]
         self.policy._restore(state["policy"])
         if self.statistics is not None:
             self.statistics.restore(state["statistics"])
@@ -183,7 +188,10 @@ class Agent:
         self.policy._bind(self.model, self.sign)
 
     def play_from(self, censored: BaseEngine | None) -> None:
-        """Each such engine comes from the same one, so it needs a random stream of its own."""
+        """Make decisions draw from this engine, which includes the unsettled decisions.
+
+        Every such engine is derived from the same base engine, so each needs a new random stream.
+        """
         if censored is not None:
             censored.reseed(np.random.default_rng(self.rng.integers(2**63, size=2)))
         self.censored = censored
@@ -209,7 +217,8 @@ class Agent:
     def choose(self, situation: "Situation") -> int:
         """Choose, and count the decision as pending."""
         position = self.checked(situation, self.policy.choose(situation, self.rng))
-        if (statistics := self.statistics) is not None:
+        statistics = self.statistics
+        if statistics is not None:
             statistics.wait(statistics.code(situation._arms.labels[position]), 1)
         return position
 
@@ -236,7 +245,8 @@ class Agent:
         """Work out a complete row's score, or refuse one that the policy cannot use."""
         if self._reward_of is None:
             return 0.0
-        self.policy._check(reward := float(self._reward_of(row)))
+        reward = float(self._reward_of(row))
+        self.policy._check(reward)
         if self.observes:
             self.policy._check_row(row, 1)
         return self.sign * reward
@@ -274,7 +284,8 @@ class Agent:
         counts = complete and self.statistics is not None
         score, steps = self.score(row) if counts else 0.0, []
         for engine in self.engines.values():
-            if (step := engine.prepare(outcomes, row)) is None:
+            step = engine.prepare(outcomes, row)
+            if step is None:
                 return None
             steps.append(step)
         if counts:
@@ -289,7 +300,8 @@ class Agent:
 
     def _count(self, label: Label, score: float, weight: float, awaited: int) -> None:
         statistics = self.tally
-        statistics.wait(code := statistics.code(label), -awaited)
+        code = statistics.code(label)
+        statistics.wait(code, -awaited)
         statistics.add(code, score, weight)
 
     def _mend(self) -> None:
@@ -301,7 +313,8 @@ class Agent:
                 return None
             aged = report.outcomes, report.row, report.weight
             fading = [engine for engine in self.engines.values() if isinstance(engine, Fading)]
-            steps = [step for engine in fading if (step := engine.prepare_aged(*aged))]
+            prepared = [engine.prepare_aged(*aged) for engine in fading]
+            steps = [step for step in prepared if step]
             return steps if len(steps) == len(self.engines) else None
         return self.prepare(
             report.label, report.outcomes, report.row, report.complete, report.origin
@@ -309,7 +322,8 @@ class Agent:
 
     def update(self, label: Label, outcomes: Sequence[str], row: Row, complete: bool) -> None:
         """Learn one report at once, as a simulation does."""
-        if (steps := self.prepare(label, outcomes, row, complete)) is None:
+        steps = self.prepare(label, outcomes, row, complete)
+        if steps is None:
             steps = self.fit_reports([Report(label, outcomes, row, complete)])
         for step in steps:
             step()
@@ -319,11 +333,14 @@ class Agent:
         for step in self.fit_rows(rows, weights):
             step()
 
-    def fit_engines(self, batches: Sequence[Batch], apart: Apart = call) -> list[Install]:
-        if not (batches and (engines := self.engines)):
+    def fit_engines(
+        self, batches: Sequence[Batch], run_unlocked: RunUnlocked = call
+    ) -> list[Install]:
+        engines = self.engines
+        if not (batches and engines):
             return []
         # Reversible engines are quick, and their weights must not age while they fit.
-        run = call if self.reversible else apart
+        run = call if self.reversible else run_unlocked
         fitted = run(lambda: {name: engine.fit(batches) for name, engine in engines.items()})
         return [partial(setattr, self, "engines", fitted)]
 
@@ -335,16 +352,19 @@ class Agent:
             policy._update(*row)
         return [partial(setattr, self, "policy", policy)]
 
-    def fit_reports(self, reports: Sequence[Report], apart: Apart = call) -> list[Install]:
+    def fit_reports(
+        self, reports: Sequence[Report], run_unlocked: RunUnlocked = call
+    ) -> list[Install]:
         counted = reports if self.statistics is not None else ()
         scored = [(r, self.score(r.row)) for r in counted if r.complete]
         batches = []
         for outcome in self.model.schema.outcomes if self.engines else ():
-            if some := [r for r in reports if r.weight and outcome in r.outcomes]:
+            some = [r for r in reports if r.weight and outcome in r.outcomes]
+            if some:
                 batch = self.model.as_batch(outcome, [report.row for report in some])
                 batches.append(replace(batch, weights=np.array([r.weight for r in some], float)))
         return [
-            *self.fit_engines(batches, apart),
+            *self.fit_engines(batches, run_unlocked),
             *self._fit_policy(
                 (r.label, s, r.row, r.weight, r.origin) for r, s in scored if r.weight
             ),
@@ -352,13 +372,13 @@ class Agent:
         ]
 
     def fit_rows(
-        self, rows: Rows, weights: Array | float = 1.0, apart: Apart = call
+        self, rows: Rows, weights: Array | float = 1.0, run_unlocked: RunUnlocked = call
     ) -> list[Install]:
-        """A reversible agent also takes negative weights, which remove rows."""
+        """Prepare to learn rows. A reversible agent also takes negative weights, to remove rows."""
         schema, counts = self.model.schema, rows.count * weights
         batches = rows.batches(schema, weights) if self.engines else []
         if self.statistics is None:
-            return self.fit_engines(batches, apart)
+            return self.fit_engines(batches, run_unlocked)
         complete = rows.complete(schema) & (np.asarray(weights) != 0)
         kept = np.flatnonzero(complete & (counts != 0))
         scores, at_arm = self.scores(rows, kept), rows.arm[kept] != NO_ARM
@@ -377,7 +397,7 @@ class Agent:
             self.tally.add_many(codes, scores[at_arm], counts[kept[at_arm]])
 
         return [
-            *self.fit_engines(batches, apart),
+            *self.fit_engines(batches, run_unlocked),
             *self._fit_policy(map(observed, kept.tolist(), scores.tolist())),
             *([count] if at_arm.any() else []),
         ]

@@ -19,7 +19,8 @@ _RECENT = 512  # decisions, over whose contexts a budget is paced
 _GROWTH, _FEWEST_ROUNDS = 0.05, 5
 # What a decision holds of each budget: its known use, its reserve, 1 if it is pending, and the
 # reserve that its expiry freed.
-_USED, _RESERVED, _PENDING, _FREED = range(_KINDS := 4)
+_KINDS = 4
+_USED, _RESERVED, _PENDING, _FREED = range(_KINDS)
 
 
 class Contexts:
@@ -69,7 +70,7 @@ class Contexts:
 
 
 class Outlook(NamedTuple):
-    """What the silent decisions were likely to use of each budget, at some point."""
+    """An estimate of how much of each budget the unreported decisions will still use."""
 
     reserve: Array
     expected: Array
@@ -77,7 +78,7 @@ class Outlook(NamedTuple):
 
 
 class Ledger:
-    """For each budget, a decision counts with its use if that is known, and else with its most."""
+    """Sums each budget's use. A decision whose use is unknown counts as the most it could use."""
 
     def __init__(
         self,
@@ -187,7 +188,7 @@ class Ledger:
     # Reserves that silent decisions give back
 
     def note_refusal(self) -> None:
-        """A visitor who is turned away makes no round, but the silent decisions still age."""
+        """Count a request that a budget refused. It is no round, but pending decisions age."""
         self._refusals += 1
 
     def silent(self) -> tuple[Array, Array]:

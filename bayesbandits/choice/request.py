@@ -43,7 +43,7 @@ class Request:
         """Each choice is played `copies` times. Unless it `plays`, the request leaves no trace."""
         self._limits, self._agent, self._rules = limits, agent, rules
         engine: Any = agent.censored or agent.engines.get("posterior")
-        self._chances = [Chance(engine, rule, agent.look_seed) for rule in limits.by_chance]
+        self._chances = [Chance(engine, rule, agent.inspection_seed) for rule in limits.by_chance]
         if limits.budgets or limits.ladders:
             limits.ledger.update()
         self._spending = Spending(limits, agent, copies, plays) if limits.budgets else None
@@ -64,13 +64,15 @@ class Request:
         self._limits.require_inputs(situation)
         allowed, rows = self._within_reach(situation), (situation.inputs, len(situation))
         for chance in self._chances:
-            _require_any(allowed := allowed & (chance(*rows) >= chance.rule.chance), chance.rule)
+            allowed = allowed & (chance(*rows) >= chance.rule.chance)
+            _require_any(allowed, chance.rule)
         if self._spending:
             allowed = self._spending.affordable(situation.inputs, allowed)
         return np.flatnonzero(allowed)
 
     def _within_reach(self, situation: Situation) -> Array:
-        _require_any(allowed := self._limits.within_reach(situation), *self._limits.ladders)
+        allowed = self._limits.within_reach(situation)
+        _require_any(allowed, *self._limits.ladders)
         return allowed
 
     def _scorer(

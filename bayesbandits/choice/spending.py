@@ -16,7 +16,7 @@ _ROUNDING = 1e-9  # as a share of a budget's total
 
 
 class Spending:
-    """The ledger, with the choices that are about to be recorded."""
+    """The ledger's totals, plus the choices that this call has made but not yet recorded."""
 
     def __init__(self, limits: "Limits", agent: Agent, copies: int, plays: bool) -> None:
         self._limits, self._ledger, self._agent = limits, limits.ledger, agent
@@ -25,9 +25,9 @@ class Spending:
         self._planned, self._reserved = 0, np.zeros(len(limits.budgets))
         self._outlook, self._is_fresh = self._ledger.outlook, limits.late_use is None
         if not self._is_fresh and self._ledger.needs_outlook:
-            self._look_again()
+            self._refresh_outlook()
 
-    def _look_again(self) -> None:
+    def _refresh_outlook(self) -> None:
         """Work out what the silent decisions may still use. It reads the whole history."""
         (held, refusals), late_use = self._ledger.silent(), self._limits.late_use
         assert late_use is not None
@@ -63,10 +63,11 @@ class Spending:
         fits = self._slacks(most, self._ledger.left(self._outlook)) >= 0
         # Reserves are worked out afresh before they may stand in any row's way.
         if not self._is_fresh and (fits != (self._slacks(most, self._ledger.unspent) >= 0)).any():
-            self._look_again()
+            self._refresh_outlook()
             return self.affordable(columns, allowed)
         for budget, own in zip(self._limits.budgets, fits.T, strict=True):
-            if not (allowed := allowed & own).any():
+            allowed = allowed & own
+            if not allowed.any():
                 if self._plays:
                     self._ledger.note_refusal()
                 raise NoArmError(f"no arm is left by {budget!r}")

@@ -29,7 +29,7 @@ class HasHistory(Protocol):
 
 
 class Record(HasHistory, Protocol):
-    """What the events add up to."""
+    """The state that events change: the history, the problem and the handling of silence."""
 
     problem: Problem
     rules: Rules
@@ -97,9 +97,11 @@ class Reported:
             updater.replace_agent(self.rebuilt, history)
             if updater.has_queued(self.row):  # it came during the refit, with the old values
                 updater.queue_refit()
-            updater.queue_young()
+            updater.queue_unsettled()
         else:
-            updater.hear(history, self.row, self.values, self.steps, self.kind == "correction")
+            updater.take_report(
+                history, self.row, self.values, self.steps, self.kind == "correction"
+            )
 
     def update_record(self, record: HasHistory) -> None:
         record.history.fill(self.row, self.values)
@@ -120,7 +122,7 @@ class ReportedInBulk:
         if self.steps is not None:
             updater.install(self.steps)
         else:
-            updater.hear_many(history, self.rows, self.values)
+            updater.take_reports(history, self.rows, self.values)
 
     def update_record(self, record: HasHistory) -> None:
         for name in self.values if record.history.has_expiries else ():
@@ -134,7 +136,7 @@ class ReportedInBulk:
 
 @dataclass(slots=True)
 class Amended:
-    """Another arm was really played or, with no label, the decision was never shown."""
+    """A different arm was played than was chosen. A label of None cancels the decision."""
 
     row: int
     label: Label | None
@@ -152,7 +154,7 @@ class Amended:
 
 @dataclass(slots=True)
 class Learned:
-    """Past rows."""
+    """Past rows that were given to `learn`."""
 
     rows: Rows
     steps: list[Install] | None = None
@@ -163,7 +165,7 @@ class Learned:
         else:
             rows = continued(self.rows, history.latest())
             updater.queue(replace(rows, start=len(history)), len(history))
-        updater.queue_young()
+        updater.queue_unsettled()
 
     def update_record(self, record: HasHistory) -> None:
         record.history.extend(self.rows)
@@ -192,7 +194,10 @@ class ArmsChanged:
 
 @dataclass(slots=True)
 class Replaced:
-    """A model, and the whole history as it reads it. Opening a file or a journal is one too."""
+    """A new model, with the whole history translated for it.
+
+    Opening a file or a journal is also this event.
+    """
 
     problem: Problem
     history: History

@@ -1,15 +1,15 @@
-"""A bandit's state, and the one transaction that changes it."""
+"""A bandit's state, its log of events, and the one transaction that changes them."""
 
 # Without this, each round would work out the annotations of its nested functions again.
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from enum import Enum
 from functools import partial
 from typing import Any
 
-from bayesbandits.choice.agent import Apart
+from bayesbandits.choice.agent import RunUnlocked
 from bayesbandits.choice.constraints import Budget
 from bayesbandits.choice.limits import Limits
 from bayesbandits.choice.offer import Offer
@@ -17,34 +17,81 @@ from bayesbandits.choice.problem import Problem
 from bayesbandits.choice.rules import Rules
 from bayesbandits.data.history import History
 from bayesbandits.data.members import find_newcomers
+from bayesbandits.data.translation import translate
 from bayesbandits.loop.background import Background, WouldWait, refuse_to_wait, rehearse
-from bayesbandits.loop.events import ArmsChanged, Decided, DecidedInBulk, Event, Replaced
+from bayesbandits.loop.events import ArmsChanged, Decided, DecidedInBulk, Event, Record, Replaced
 from bayesbandits.loop.locks import Locks, guard_across_forks, with_both_locks
-from bayesbandits.loop.log import Checked, Log
 from bayesbandits.loop.reserves import late_use
 from bayesbandits.loop.silence import Silence
 from bayesbandits.loop.updater import Updater
+from bayesbandits.model.scales import refuse_other_scale, scales_of
 from bayesbandits.policies.base import Policy
 
-# Turns a user's values into events, or raises, and changes nothing. It gets the arms on offer, and
-# is told whether it may make the fits that the events need.
+# A check turns a user's values into events, or raises, and changes nothing. Its arguments are the
+# arms on offer, and `fits`, which says whether it may make the fits that the events need.
 type Check = Callable[[Offer, bool], Sequence[Event]]
+# Events, and the position that the log had when their check began.
+type Checked = tuple[Sequence[Event], int]
 
 
 class Reads(Enum):
-    """What a check depends on. It is made again if another writer changes that."""
+    """What a check depends on. The check runs again if another writer changes that state."""
 
     ARMS = 1
     REPORTS = 2  # and the arms
     EVERYTHING = 3
-    THE_LOG = 4  # which it reads for itself
+    THE_LOG = 4  # the check reads the whole log itself
 
 
 class _Overtaken(Exception):
     """Another writer has taken the slots that some new labels were to have."""
 
 
+class Log:
+    """The in-memory log that events are committed to. A journal is the shared kind of log.
+
+    It keeps only the events that are still to be applied, because the history holds the rest.
+    `position` and `tail` are always set in one statement, which Ctrl-C cannot split.
+    """
+
+    is_shared = False
+
+    def __init__(self) -> None:
+        self.position = 0
+        # The events that are not yet known to be applied, after the history's length before them.
+        self.tail: tuple[int, Sequence[Event]] | None = None
+
+    def commit(
+        self,
+        record: Record,
+        events: Sequence[Event],
+        position: int,
+        recheck: Callable[[Sequence[Event]], Checked],
+    ) -> None:
+        """Append events in one step. If the log has moved since their check, recheck them first."""
+        if position != self.position:
+            events, position = recheck(events)
+        self.position, self.tail = position + 1, (len(record.history.arm), events)
+
+    def news(self, record: Record) -> Iterable[tuple[int, Event]]:
+        """Yield other workers' events, each with its position."""
+        return ()
+
+    def read_with(self, record: Record, problem: Problem) -> Replaced:
+        """Read the whole log with another model."""
+        if record.history.tally()[0]:
+            refuse_other_scale(scales_of(record.problem.model.schema), problem.model.schema)
+        problem = problem.keeping_retired(record.problem.retired).with_members_of(record.history)
+        history = translate(record.history, record.problem.model.arms, problem.model)
+        return Replaced(problem, history, is_new=True)
+
+    def disconnect(self) -> None:
+        """Close what two processes could not share."""
+
+
 class Loop:
+    """Everything that a `Bandit` holds. Every change to it goes through `transact`."""
+
     def __init__(
         self,
         problem: Problem,
@@ -69,7 +116,7 @@ class Loop:
         self._offer = Offer(self.updater.agent, problem)
         self._reported_at = 0  # the log's position at the last event that was no decision
         # Whether there can be work to catch up on without any call to this bandit.
-        self._drifts = bool(rules.forgetting or self.log.is_shared)
+        self._changes_unprompted = bool(rules.forgetting or self.log.is_shared)
         guard_across_forks(self)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -137,14 +184,18 @@ class Loop:
     ) -> Sequence[Event]:
         """Check, commit and apply one call's events, and return them.
 
-        Hold the selection lock, and the fit lock too if the check `fits`. New labels in the call's
-        rows and tables, which are `given`, join their open dimensions in the same commit.
+        The caller holds the selection lock. If `fits` is true, the check may fit the posterior, and
+        the caller holds the fit lock too. `given` holds the call's rows and tables. Any new labels
+        in them join their open dimensions in the same commit.
         """
         joining = self._admit(given) if self.problem.model.open_inputs else None
         problem, position = self.problem, self.log.position
 
         def recheck(events: Sequence[Event]) -> Checked:
-            self.recover() if reads is Reads.THE_LOG else self.follow()
+            if reads is Reads.THE_LOG:
+                self.recover()
+            else:
+                self.follow()
             if self.problem is not problem and joining:
                 raise _Overtaken
             unreported = reads is Reads.REPORTS and self._reported_at <= position
@@ -171,7 +222,11 @@ class Loop:
         return [joining, *events] if events else ()
 
     def _admit(self, given: Sequence[Any]) -> ArmsChanged | None:
-        """Check that new labels can join. If they need more slots, this keeps the fit lock."""
+        """Return the event that adds any new labels to their open dimensions.
+
+        If the model must grow to hold them, this returns with the fit lock held, and `transact`
+        releases it.
+        """
         updater, locks = self.updater, self.locks
         while find_newcomers(updater.agent.model.open_inputs, given):
             before = self.problem
@@ -179,7 +234,7 @@ class Loop:
             if after.model.has_same_slots(updater.agent.model):
                 updater.relabel(before)
                 return None if after is before else ArmsChanged(after, grows=False)
-            locks.apart(locks.fit.acquire)
+            locks.run_unlocked(locks.fit.acquire)
             self.catch_up()
             if self.problem is before and not after.model.has_same_slots(before.model):
                 joining = self.arms_changed(after, fits=True)
@@ -193,7 +248,7 @@ class Loop:
         self.require_suitable(after)
         event = ArmsChanged(after, grows=not after.model.has_same_slots(self.problem.model))
         if event.grows and fits:
-            event.rebuilt = self.updater.rebuild(self.history, after, self.locks.apart)
+            event.rebuilt = self.updater.rebuild(self.history, after, self.locks.run_unlocked)
         else:
             self.updater.checker(after)  # the policy and the engine may refuse the new size
         return event
@@ -211,7 +266,8 @@ class Loop:
 
     def recover(self) -> None:
         """Finish an apply that was interrupted. Call with the selection lock held."""
-        if (tail := self.log.tail) is not None:
+        tail = self.log.tail
+        if tail is not None:
             self.updater.agent.broken += 1
             self.updater.queue_refit()
             self._reported_at = self.log.position
@@ -224,7 +280,7 @@ class Loop:
     # Catching up
 
     def follow(self) -> None:
-        """Bring the history up to the log."""
+        """Apply the events that other workers have committed to the log."""
         self.recover()
         log = self.log
         for position, event in log.news(self):
@@ -234,9 +290,9 @@ class Loop:
     def catch_up(self) -> None:
         """Bring the history and the agent up to date. Call with both locks held."""
         updater = self.updater
-        if self._drifts or self.log.tail or updater.is_behind or updater.agent.broken:
+        if self._changes_unprompted or self.log.tail or updater.is_behind or updater.agent.broken:
             self.follow()
-            self._update_agent(self.locks.apart, False)
+            self._update_agent(self.locks.run_unlocked, False)
             if updater.agent.model is not self.problem.model:  # arms were added during a refit
                 self.catch_up()
         if self.background.failure:
@@ -249,12 +305,14 @@ class Loop:
             background.raise_failure()
         is_behind = self.log.tail or updater.is_behind or updater.agent.broken
         silence = updater.silence if selecting else None
-        if not (self._drifts or is_behind or (silence and silence.is_due(self.history))):
+        if not (
+            self._changes_unprompted or is_behind or (silence and silence.is_due(self.history))
+        ):
             return
         self.follow()  # a retired arm must go even while a refit runs
         waits = selecting and self._needs_every_event(available)
         if waits or updater.agent.broken:
-            locks.apart(locks.fit.acquire)
+            locks.run_unlocked(locks.fit.acquire)
             self.recover()
         elif background.is_running:
             return
@@ -264,8 +322,10 @@ class Loop:
             return
         later = not waits and (background.always or updater.can_refit_later(self.problem))
         try:
-            apart = refuse_to_wait if later and not updater.agent.broken else locks.apart
-            self._update_agent(apart, selecting)
+            run_unlocked = (
+                refuse_to_wait if later and not updater.agent.broken else locks.run_unlocked
+            )
+            self._update_agent(run_unlocked, selecting)
         except WouldWait:
             background.start(self._update_agent_later)
         locks.fit.release()
@@ -277,22 +337,22 @@ class Loop:
             return True
         return self.rules.has_safety_rule
 
-    def _update_agent(self, apart: Apart, to_select: bool) -> None:
-        failure = self.updater.update(self.history, self.problem, apart, to_select)
+    def _update_agent(self, run_unlocked: RunUnlocked, to_select: bool) -> None:
+        failure = self.updater.update(self.history, self.problem, run_unlocked, to_select)
         self.updater.relabel(self.problem)
         if failure and self.background.always:
             self.background.failure = failure
 
     @with_both_locks
     def _update_agent_later(self) -> bool:
-        """Tell whether more has come meanwhile."""
+        """Update the agent in the background thread, and tell whether it is behind again."""
         self.recover()
-        self._update_agent(self.locks.apart, True)
+        self._update_agent(self.locks.run_unlocked, True)
         if not self.updater.is_behind:
             self.background.finish()
         return self.updater.is_behind
 
     def expire(self) -> None:
-        """Show in the history which decisions have had their time. The agent needs no telling."""
+        """Mark the overdue decisions as expired in the history. The agent is not changed."""
         if self.silence:
             self.silence.expire(self.history, self.problem.model)

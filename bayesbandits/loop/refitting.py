@@ -12,7 +12,7 @@ from bayesbandits.data.history import History
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Row
 from bayesbandits.inference.base import BaseEngine
-from bayesbandits.loop.young import Young
+from bayesbandits.loop.unsettled import Unsettled
 
 # An engine that cannot take a row back refits once it has missed this share of the late outcomes.
 _MOST_DEFERRED = 0.05
@@ -52,18 +52,18 @@ class Progress:
 
 
 class Frozen:
-    """The rows that are remembered now, and their weights. They can be read once, with no lock."""
+    """A copy of the rows that are not forgotten. It can be read once, with no lock held."""
 
     def __init__(
         self,
         history: History,
         rules: Rules,
-        young: Young | None,
+        unsettled: Unsettled | None,
         corrected: tuple[int, Row] = (-1, {}),
     ) -> None:
         self._history, self._rules, self._corrected = history, rules, corrected
-        self.rounds, self.young = len(history), young
-        self.settled = young.settled if young else None
+        self.rounds, self.unsettled = len(history), unsettled
+        self.settled = unsettled.settled if unsettled else None
         self.awaited_from = oldest = rules.oldest(self.rounds, history)
         if rules.forgetting and rules.ages_by_round:
             self.awaited_from = max(0, self.rounds - rules.forgetting._memory)
@@ -71,7 +71,8 @@ class Frozen:
 
     def weighted(self, left_out: Iterable[int] = ()) -> Iterator[tuple[Rows, Array]]:
         for rows in self._chunks:
-            if 0 <= (row := self._corrected[0] - rows.start) < len(rows):
+            row = self._corrected[0] - rows.start
+            if 0 <= row < len(rows):
                 for name, value in self._corrected[1].items():
                     rows.columns[name][row] = value
             weights = self._rules.weights(rows.rounds, self.rounds, self._history, self.time)
@@ -79,9 +80,9 @@ class Frozen:
 
 
 def kept(rows: Rows, left_out: Iterable[int]) -> Array:
-    return (
-        1.0 - np.isin(rows.rounds - 1, listed) if (listed := list(left_out)) else np.ones(len(rows))
-    )
+    """Return a weight for each row: 0 if the row is in `left_out`, and otherwise 1."""
+    listed = list(left_out)
+    return 1.0 - np.isin(rows.rounds - 1, listed) if listed else np.ones(len(rows))
 
 
 @dataclass
@@ -116,17 +117,21 @@ def fit_agent(
     queued: int,
     excused: set[int] | None,
 ) -> Rebuilt:
-    """Set aside the rows that cannot be learned, but raise for one that is not `excused`."""
-    built = Rebuilt(agent := new_agent(), frozen, before, queued)
+    """Fit a new agent to the frozen rows, and set aside any row that cannot be learned.
+
+    If `excused` is a set, only its rows may be set aside, and a failure elsewhere is raised.
+    """
+    agent = new_agent()
+    built = Rebuilt(agent, frozen, before, queued)
     schema, agent.settled = agent.model.schema, frozen.settled
     for rows, weights in frozen.weighted():
-        built.set_aside |= agent.model.rows_beyond(rows, frozen.young is not None)
+        built.set_aside |= agent.model.rows_beyond(rows, frozen.unsettled is not None)
         weights = weights * kept(rows, built.set_aside)
         built.set_aside |= _learn_what_is_possible(agent, rows, weights, excused)
         built.empty &= not rows.resolved(schema).any()
         agent.wait_for(rows, ~rows.complete(schema) & (rows.rounds > frozen.awaited_from))
-    if frozen.young and "posterior" in agent.engines:
-        agent.play_from(frozen.young.engine(agent, agent.posterior))
+    if frozen.unsettled and "posterior" in agent.engines:
+        agent.play_from(frozen.unsettled.engine(agent, agent.posterior))
     return built
 
 
@@ -134,15 +139,16 @@ def fit_engine(agent: Agent, frozen: Frozen, left_out: Iterable[int]) -> BaseEng
     """Return an engine with every row at its present weight."""
     engine = agent.new_engine()
     for rows, weights in frozen.weighted(left_out):
-        if batches := rows.batches(agent.model.schema, weights):
+        batches = rows.batches(agent.model.schema, weights)
+        if batches:
             engine = engine.fit(batches)
-    return (frozen.young and frozen.young.engine(agent, engine)) or engine
+    return (frozen.unsettled and frozen.unsettled.engine(agent, engine)) or engine
 
 
 def _learn_what_is_possible(
     agent: Agent, rows: Rows, weights: Array, excused: set[int] | None
 ) -> dict[int, str]:
-    """Halve the rows until those that fail stand alone."""
+    """Learn the rows, and bisect to find any that fail. Return their errors by row."""
     set_aside: dict[int, str] = {}
     spans, failures, order = [(0, len(rows))], 0, np.arange(len(rows))
     while spans:

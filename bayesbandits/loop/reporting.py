@@ -82,7 +82,7 @@ def _check_outcome(
     fits: bool = False,
     amended: Amended | None = None,
 ) -> Sequence[Reported]:
-    """An expiry's values give way to the report, which is fitted now or else only verified."""
+    """Check one report, and fit it now if that is allowed. It replaces any expiry's values."""
     history, updater, problem = loop.history, loop.updater, offer.problem
     if history.count.buffer:
         _refuse_cancelled(history, row)
@@ -99,7 +99,7 @@ def _check_outcome(
     event = Reported("outcome", row, news, None, None, at and _part(_dating(loop, news, at), 0))
     if fits and problem is loop.problem and updater.learns_at_once(history, row, news):
         label = amended.label if amended else None
-        event.steps = updater.prepare(history, row, outcomes, known, loop.locks.apart, label)
+        event.steps = updater.prepare(history, row, outcomes, known, loop.locks.run_unlocked, label)
     else:
         _verify(loop, offer, known)
     return (event,)
@@ -125,12 +125,11 @@ def _moment(loop: Loop, rows: Any, at: Any) -> Moment | None:
         return ("seconds", time()) if rule and rule.seconds else None
     if np.ndim(at) and np.shape(at) != np.shape(rows):
         raise ValueError(f"at has {len(at)} values for {np.size(rows)} decisions")
-    given, by_round = (
-        list(at) if np.ndim(at) else [at],
-        isinstance(rule, Delay) and not rule.seconds,
-    )
+    given = list(at) if np.ndim(at) else [at]
+    by_round = isinstance(rule, Delay) and not rule.seconds
     if by_round and all(isinstance(v, Integral) and not isinstance(v, bool) for v in given):
-        if not ((when := np.array(given)) > rows).all() or when.max() > len(history):
+        when = np.array(given)
+        if not (when > rows).all() or when.max() > len(history):
             raise ValueError(f"at must be a round from the decision's to the last, {len(history)}")
         return "round", when
     when = np.array(list(map(_seconds, given)))
@@ -148,7 +147,10 @@ def _moment(loop: Loop, rows: Any, at: Any) -> Moment | None:
 
 
 def _dating(loop: Loop, values: Mapping[str, Any], at: Moment | None) -> Moment | None:
-    """A row has one time. It ends the wait, so only an awaited outcome may set it."""
+    """Return the time to record, or None. Only an awaited outcome sets a time in seconds.
+
+    A row has one outcome time, and that time marks the end of its wait.
+    """
     silence = loop.silence
     is_other = silence and silence.awaited.keys().isdisjoint(values)
     return None if at and at[0] == "seconds" and is_other else at
@@ -178,20 +180,22 @@ def _check_played(loop: Loop, offer: Offer, row: int, played: Any, outcome: Any)
     else:
         position = arms.position(arms.lookup.own([played])[0], "played")
         _require_no_outcome(loop, row, "its arm cannot change")
-        label, inputs = (
-            arms.labels[position],
-            _inputs_played(history, model, row, position, outcome),
-        )
+        label = arms.labels[position]
+        inputs = _inputs_played(history, model, row, position, outcome)
     model.check_row_indices(known | inputs)
     return Amended(row, label, inputs)
 
 
 def _inputs_played(history: History, model: Model, row: int, position: int, outcome: Any) -> Row:
-    """What `available=` set for the chosen arm says nothing of the other, so the report must."""
+    """Return the inputs of the arm that was really played.
+
+    If `available=` overrode an input of the chosen arm, the report must give that input.
+    """
     arms, schema, known = model.arms, model.schema, history.known(row)
     stated = read_values(outcome, schema, known) if isinstance(outcome, Mapping | pd.Series) else {}
     numbers = {name for name, field in schema.inputs.items() if field.length is None}
-    chosen = arms.positions.get(label := history.label(row))
+    label = history.label(row)
+    chosen = arms.positions.get(label)
     for name in numbers.intersection(arms.fixed) - stated.keys() if chosen is not None else ():
         if not np.array_equal(known.get(name, np.nan), arms.columns[name][chosen]):
             raise ValueError(
@@ -212,7 +216,8 @@ def _require_no_outcome(loop: Loop, row: int, so: str) -> None:
 
 def cancel(loop: Loop, decision_id: Any) -> None:
     def check(offer: Offer, fits: bool) -> list[Event]:
-        _require_no_outcome(loop, row := loop.history.find(decision_id), "it cannot be cancelled")
+        row = loop.history.find(decision_id)
+        _require_no_outcome(loop, row, "it cannot be cancelled")
         return [Amended(row, None, {})] if loop.history.is_decision(row) else []
 
     _report(loop, check)
@@ -224,7 +229,8 @@ def update_many(loop: Loop, ids: list[Any], outcomes: Any, at: Any) -> None:
         values = read_many(outcomes, len(ids), model)
         if not ids:
             return []
-        when = _moment(loop, rows := history.find_many(ids), at)
+        rows = history.find_many(ids)
+        when = _moment(loop, rows, at)
         plain = _first_reports(loop, rows, values)
         events = _check_singly(loop, offer, rows, values, when, ~plain)
         if not plain.any():
@@ -235,14 +241,17 @@ def update_many(loop: Loop, ids: list[Any], outcomes: Any, at: Any) -> None:
         refuse_impossible(filled, model, pd.Index(np.flatnonzero(plain)))
         loop.updater.agent.scores(filled, np.flatnonzero(filled.complete(model.schema)))
         if fits and offer.problem is loop.problem and not loop.silence:
-            bulk.steps = loop.updater.prepare_rows(filled, history, loop.locks.apart)
+            bulk.steps = loop.updater.prepare_rows(filled, history, loop.locks.run_unlocked)
         return [bulk, *events]
 
     _report(loop, check, outcomes if isinstance(outcomes, list | tuple) else [outcomes])
 
 
 def _first_reports(loop: Loop, rows: Array, values: Columns) -> Array:
-    """Mark the reports that are whole, and alone, and about a decision that knows none of it."""
+    """Mark the reports that can be learned in bulk.
+
+    Such a report has no missing value, and is the first and only report about its decision.
+    """
     history, schema = loop.history, loop.problem.model.schema
     plain = history.count.take(rows) > 0
     if not (np.diff(rows) > 0).all():
@@ -278,7 +287,7 @@ def _check_singly(
 
 
 def _part(when: Moment | None, kept: Any) -> Moment | None:
-    """Pick some rows' times. One time serves them all, as a plain number."""
+    """Pick some rows' times. If all the rows share one time, return it as a plain number."""
     return when and (when[0], when[1][kept] if np.size(when[1]) > 1 else np.asarray(when[1]).item())
 
 
@@ -296,7 +305,7 @@ def correct(loop: Loop, decision_id: Any, outcome: Any) -> None:
         if fits and problem is loop.problem and values.keys().isdisjoint(history.earlier.values()):
             corrected = row, values
             event.rebuilt = loop.updater.rebuild(
-                history, problem, loop.locks.apart, corrected=corrected
+                history, problem, loop.locks.run_unlocked, corrected=corrected
             )
         return [event]
 

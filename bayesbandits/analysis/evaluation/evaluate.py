@@ -12,7 +12,7 @@ from bayesbandits.data.members import find_newcomers
 from bayesbandits.errors import is_number, require_count, warn
 from bayesbandits.loop import changing
 from bayesbandits.loop.loop import Loop
-from bayesbandits.loop.view import Look
+from bayesbandits.loop.view import Inspection
 
 
 class OverlapWarning(UserWarning):
@@ -59,8 +59,8 @@ def evaluate(
         It is offered each round's available arms, except the retired ones.
     log : pandas.DataFrame or dict of arrays
         As from `Bandit.history`: the columns of `Bandit.learn`, and "propensity". Rows that lack
-        an outcome, or whose "status" is "past", are left out. So are the last rows of a log with
-        an expiry, from the first that is still pending. A column "available" may list each row's
+        an outcome, or whose "status" is "past", are left out. If the log had an expiry, every row
+        from the first pending one on is left out too. A column "available" may list each row's
         arms, with None for all of them.
     learning : bool, default False
         By default the policy is frozen as it is now. If True, a copy learns from each round that
@@ -68,8 +68,9 @@ def evaluate(
     reward : str, optional
         A column with each row's reward. By default the model works it out from the outcomes.
     bounds : (float, float), optional
-        The lowest and highest reward that one round can give. A model with Bernoulli outcomes
-        tells them, unless a context sets the stakes. Without bounds, the intervals are NaN.
+        The lowest and highest reward that one round can give. They follow from a model with
+        Bernoulli outcomes, unless the size of the reward depends on the context. Without bounds,
+        the intervals are NaN.
     level : float, default 0.9
         The intervals' coverage.
     seed : int, default 0
@@ -116,7 +117,7 @@ def evaluate(
     if learning not in (True, False):
         raise ValueError(f"learning must be True or False, not {learning!r}")
     require_count("seed", seed, least=0, most=np.inf)
-    with Look(bandit._loop, posterior=False) as view:
+    with Inspection(bandit._loop, posterior=False) as view:
         problem = bandit._loop.problem
         if problem.model.schema.earlier:
             raise ValueError(
@@ -129,7 +130,8 @@ def evaluate(
                 "no log holds the very points that a bandit picks from an Interval or a Simplex. "
                 "To evaluate it, list the log's values as its arms."
             )
-        if limits := view.loop.limits:
+        limits = view.loop.limits
+        if limits:
             limits.refuse_budget("evaluate")
         problem = problem.admitting(find_newcomers(problem.model.open_inputs, [log]))
         constrained, expires = limits.reads if limits else (), bool(view.rules.silence)
@@ -146,7 +148,8 @@ def evaluate(
     if problem.model.open_inputs:
         changing.change_arms(copy, lambda _: problem)
     results, overlap = (_learning if learning else _frozen)(copy, rounds, level, rng)
-    if trouble := overlap.trouble():
+    trouble = overlap.trouble()
+    if trouble:
         warn(trouble, OverlapWarning)
     if rounds.bounds is None:
         warn(f"there are no intervals, because {NO_BOUNDS}.", UserWarning)

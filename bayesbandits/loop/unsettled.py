@@ -22,19 +22,22 @@ from bayesbandits.inference.draws import Draws
 from bayesbandits.inference.waits import Decisions, bounded_laws, exponential_laws
 from bayesbandits.loop.silence import Mark, Silence
 
-# Every young decision ages, so they are all fitted again once the rounds, the reports or the time
-# have grown by this share. That keeps the cost of a round level.
+# Every unsettled decision ages, so they are all refitted once the rounds, the reports or the time
+# have grown by this share. That keeps the average cost of a round constant.
 _GROWTH, _MOST_GROWTH = 0.02, 0.3
 # The share rises with the root of the distinct rows. An arm's wait costs as much as 50 rows.
 _GROWTH_FOR_ONE_ROW, _ROWS_FOR_AN_ARM = 0.001, 50
-# Under an `Expiry`, only as many of the oldest young rows are fitted as hold this many numbers.
+# Under an `Expiry`, only the oldest unsettled rows are fitted, up to this many numbers in all.
 _MOST_NUMBERS = 2**25
-_FADED = 0.2  # a weight
+_MOSTLY_FORGOTTEN = 0.2  # a weight
 _MOST_SHIFT = 4  # of a log wait from a `Delay`'s guess, in sds of its prior
 
 
-class Young:
-    """Make one with the selection lock held. Its methods then need no lock."""
+class Unsettled:
+    """A copy of the unsettled decisions, which `silence.py` defines.
+
+    Make one with the selection lock held. Its methods then need no lock.
+    """
 
     def __init__(self, silence: Silence, history: History, model: Model, rules: Rules) -> None:
         silence.expire(history, model)
@@ -50,8 +53,9 @@ class Young:
         self._weights[[row - oldest for row in model.rows_beyond(self._rows, True)]] = 0
         # Whether forgetting leaves little of a decision by the time that it has settled.
         somewhat_older = max(self.settled - (len(history) - self.settled) // 4, 0) + 1
-        self.fades_unsettled = self.settled < len(history) and bool(
-            np.min(rules.weights(np.array([somewhat_older]), len(history), history)) < _FADED
+        self.forgets_before_settling = self.settled < len(history) and bool(
+            np.min(rules.weights(np.array([somewhat_older]), len(history), history))
+            < _MOSTLY_FORGOTTEN
         )
 
     def _timing(self, name: str) -> waits.Timing:
@@ -72,16 +76,14 @@ class Young:
         return self._silence.filled(self._rows)
 
     def _decisions(self, name: str) -> Decisions | None:
-        """None if the young decisions lack an input that this outcome's likelihood reads."""
+        """Return None if the unsettled decisions lack an input that this likelihood reads."""
         rows, kept = self.census.rows, self._rows.decided
         if not all(self._filled.has(n)[kept].all() for n in self._model.schema.outcome_reads[name]):
             return None
-        young = np.zeros(len(rows), bool)
-        young[self._places] = kept
-        reported, differs = (
-            self._silence.reported(rows, [name]),
-            self._silence.differs(rows, [name]),
-        )
+        unsettled = np.zeros(len(rows), bool)
+        unsettled[self._places] = kept
+        reported = self._silence.reported(rows, [name])
+        differs = self._silence.differs(rows, [name])
         return Decisions(
             self._arms.max(initial=len(self._model.arms) - 1) + 1,
             self._arms,
@@ -89,7 +91,7 @@ class Young:
             waits.Timing(*(part / self._unit for part in self._timing(name))),
             reported & differs,
             reported & ~differs,
-            young,
+            unsettled,
         )
 
     @cached_property
@@ -100,7 +102,8 @@ class Young:
         for name, silent in awaited.items():
             reads = schema.outcome_reads[name]
             is_plain = name in self._model.binary_outcomes and awaited.keys().isdisjoint(reads)
-            if is_plain and (decisions := self._decisions(name)):
+            decisions = self._decisions(name) if is_plain else None
+            if decisions:
                 columns = self._filled.columns
                 inputs = {n: columns[n][kept].astype(schema.fields[n].dtype) for n in reads}
                 found[name] = CensoredRows(
@@ -109,15 +112,18 @@ class Young:
         return found
 
     def _amounts(self) -> list[Batch]:
-        """Return the other awaited outcomes, if they cannot be left until they settle.
+        """Return weighted rows for the awaited outcomes that are not yes-or-no.
 
-        They are left where they can be, as a wait may depend on its amount.
+        Such outcomes normally count only once they settle, because a wait may depend on its amount.
+        They are needed sooner under a safety rule, or if they would be forgotten before they
+        settle.
         """
-        if not (self._rules.has_safety_rule or self.fades_unsettled):
+        if not (self._rules.has_safety_rule or self.forgets_before_settling):
             return []
         rows, batches = self.census.rows, []
         for name in (name for name in self._silence.awaited if name not in self._censored):
-            if decisions := self._decisions(name):
+            decisions = self._decisions(name)
+            if decisions:
                 settled = rows.decided & (rows.rounds <= self.settled)
                 weights = weights_for_amounts(decisions, settled, bounded_laws())[self._places]
                 every = self._filled.batches(self._model.schema, weights)
@@ -132,10 +138,13 @@ class Young:
     def engine(
         self, agent: Agent, base: BaseEngine, guess: BaseEngine | None = None
     ) -> BaseEngine | None:
-        """Return `base`, which has the settled rows, with these too. None if they add nothing."""
+        """Add these decisions to `base`, which has learned the settled rows.
+
+        Return the new engine, or None if they add nothing.
+        """
         if not self._rows.decided.any():
             return None
-        rule, rng = self._silence.rule, np.random.default_rng(agent.look_seed)
+        rule, rng = self._silence.rule, np.random.default_rng(agent.inspection_seed)
         weights = self._weights[self._places] / self._rows.count.clip(1)
         if isinstance(rule, Delay):
             self._require_inputs(agent.censored_model)
@@ -160,7 +169,10 @@ class Young:
     def _require_inputs(self, model: Model) -> None:
         rows = self._rows
         for name in model.schema.outcome_reads[next(iter(self._silence.awaited))]:
-            if name in self._model.schema.inputs and (gaps := rows.decided & ~rows.has(name)).any():
+            if name not in self._model.schema.inputs:
+                continue
+            gaps = rows.decided & ~rows.has(name)
+            if gaps.any():
                 raise ValueError(
                     f"the model needs {name!r}, which the history lacks for round "
                     f"{rows.rounds[gaps.argmax()]}. Under a Delay, a silent decision counts too."
@@ -182,9 +194,11 @@ class Young:
         if self._silence.rule.seconds:
             first = np.fmin.reduce(self.census.times[0], initial=now)
             seconds = max(growth * (now - first), 1e-3)
-            if young := self._rows.decided.sum():  # which may be all that today has brought
+            # The unsettled decisions may be far more recent than the rest, and so age faster.
+            unsettled = self._rows.decided.sum()
+            if unsettled:
                 first = np.fmin.reduce(self.census.times[0, self._places], initial=now)
-                seconds = min(seconds, max(growth * (now - first) * size / young, 1e-3))
+                seconds = min(seconds, max(growth * (now - first) * size / unsettled, 1e-3))
         # A safety rule must go by every outcome that has been reported.
         more = 1 if self._rules.has_safety_rule else max(growth * heard, 1)
         return Mark(rounds + max(growth * span, 1), reports + more, now + seconds)
@@ -215,7 +229,7 @@ class Young:
         return self._censored[name].late_successes(few_draws(engine, 256, rng), silent, older, rng)
 
     def warn_of_guess(self, engine: BaseEngine, rng: np.random.Generator) -> None:
-        """Far from its prior, a wait is traded against the rate, which is then wrong too."""
+        """Warn if a mean wait is far from the `Delay`'s guess, as that also biases the rates."""
         shifts = np.log(self.mean_waits(few_draws(engine, 32, rng), rng) / self._unit).mean(0)
         shift = shifts[abs(shifts).argmax()]
         if abs(shift) > _MOST_SHIFT:
