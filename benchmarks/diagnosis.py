@@ -56,7 +56,7 @@ def normal_arms(arms: int, sd: float) -> Case:
         means = rng.normal(0, sd, arms)
         return lambda t, arm, x: rng.normal(means[arm])
 
-    return Case(bb.gaussian_model(arms, prior_sd=sd), truth)
+    return Case(bb.gaussian_model(arms, prior_mean=0, prior_sd=sd, noise_sd=1), truth)
 
 
 def linear(rng):
@@ -120,7 +120,9 @@ def cases() -> tuple[dict[str, Case], dict[str, Case]]:
         "best_arm_fades": Case(bb.bernoulli_model(3), fading),
         "overdispersed": Case(bb.poisson_model(3), overdispersed),
         "curved_in_context": Case(bb.linear_model(4, n_features=3), curved, features=3),
-        "prior_5_sd_off": Case(bb.gaussian_model(3), far_from_the_prior),
+        "prior_5_sd_off": Case(
+            bb.gaussian_model(3, prior_mean=0, prior_sd=1, noise_sd=1), far_from_the_prior
+        ),
     }
     return right, wrong
 

@@ -27,7 +27,9 @@ def untried(rng: np.random.Generator) -> bb.Bandit:
 
 def normal(rng: np.random.Generator) -> bb.Bandit:
     rows = {"arm": rng.integers(ARMS, size=5 * ARMS), "reward": rng.normal(size=5 * ARMS)}
-    (bandit := bb.Bandit(bb.gaussian_model(ARMS), seed=0)).learn(rows)
+    (
+        bandit := bb.Bandit(bb.gaussian_model(ARMS, prior_mean=0, prior_sd=1, noise_sd=1), seed=0)
+    ).learn(rows)
     return bandit
 
 

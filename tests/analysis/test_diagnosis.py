@@ -122,7 +122,10 @@ def test_the_level_holds_for_any_number_of_skewed_groups(groups):
 
 
 def test_too_little_spread_is_noticed():
-    rng, bandit = np.random.default_rng(0), bb.Bandit(bb.gaussian_model(2), seed=0)
+    rng, bandit = (
+        np.random.default_rng(0),
+        bb.Bandit(bb.gaussian_model(2, prior_mean=0, prior_sd=1, noise_sd=1), seed=0),
+    )
     bandit.learn({"arm": [0, 1] * 50, "reward": rng.normal(0, 0.4, 100)})
     assert "less spread out" in warnings_of(bandit.diagnose())["fit"]
 
