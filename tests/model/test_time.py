@@ -86,8 +86,7 @@ def exact(name, table, day, sds=np.linspace(0.01, 1.5, 100)):  # noqa: B008
 
 def assert_agrees(bandit, name, table, day, **given):
     truth, found = exact(name, table, day, **given), bandit.summary({"today": day})
-    # A share that is off by 0.04 is a mean that is off by 0.1 sd.
-    assert (abs(found["mean"] - truth.mean(0)) < 0.1 * truth.std(0)).all()
+    assert (abs(found["mean"] - truth.mean(0)) < 0.06 * truth.std(0)).all()
     assert found["sd"].to_numpy() == pytest.approx(truth.std(0), rel=0.04)
     return np.bincount(truth.argmax(1), minlength=3) / len(truth)
 

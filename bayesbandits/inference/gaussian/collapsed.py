@@ -88,7 +88,7 @@ class CollapsedEngine(CheckedGaussian):
     def __init__(self, program: Program, rng: np.random.Generator) -> None:
         self._form = form = latent_form(program)
         super().__init__(program, rng, form.space.names)
-        self._has_sites = form.has_sites
+        self._has_sites, self._has_time = form.has_sites, has_time(program.graph)
         self._sums, self._noise_size = no_sums(form), form.noise_size
         self._hyper = Hyperparameters(form, self._sums, rng)
         self._sensitivity = 1.0  # the share of the rewards' variance due to the hyperparameters
@@ -141,6 +141,8 @@ class CollapsedEngine(CheckedGaussian):
             precision = (weight / np.square(link.multiples(columns, 1))).item()
             surprise = error * error / (variance + gaussian.prior.sds[0, noise] ** 2 / precision)
             shift = skew = urgency = 0.0
+            if self._has_time:
+                urgency = self._news_of_a_step(error, variance, surprise)
         else:
             fit = partial(self._match, cast("ConcaveLink", link), columns, weight, slopes, groups)
             variance, precision, shift, surprise, skew = fit(gaussian)
@@ -171,6 +173,18 @@ class CollapsedEngine(CheckedGaussian):
                 self._sited.append(Batch(outcome, own, np.array([weight])))
 
         return Step(install, surprise, skew, novelty, urgency)
+
+    def _news_of_a_step(self, error: float, variance: float, surprise: float) -> float:
+        """Return the growth that a jump stands for, as it can say far more than other rows do.
+
+        That is the squared number of sds by which it would move the log of a process's step.
+        """
+        share = variance * surprise / error**2 if error else 0.0  # of the forecast's variance
+        slope = (surprise - 1) * share
+        if not slope > 0.5:
+            return 0.0
+        low, high = self._hyper.quantiles(0.16, 0.84)
+        return min(float(slope * np.median(high - low) / 2) ** 2, LONGEST_WEIGHING)
 
     def _match(
         self,
