@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "feed", "seed"),
     [
-        ("noncentred10-binomial-vague-zeros", "bulk", 0),
+        pytest.param("noncentred10-binomial-vague-zeros", "bulk", 0, marks=pytest.mark.study),
         ("noncentred10-binomial-vague-zeros", "late", 1),
         ("centredslopes6-binomial-tight", "rows", 2),
         ("centredslopes6-binomial-tight", "play", 0),

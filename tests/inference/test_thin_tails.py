@@ -58,7 +58,7 @@ LIMIT = 4 * 0.025 / np.sqrt(RUNS)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("exported", [True, False])
+@pytest.mark.parametrize("exported", [pytest.param(True, marks=pytest.mark.study), False])
 def test_thin_tails_have_their_full_width(decays, exported):
     assert mean_stretch(*decays, exported) < LIMIT
 

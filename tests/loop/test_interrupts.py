@@ -102,7 +102,7 @@ def test_an_interrupted_call_is_done_or_not_done(call, settings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("journal", [None, "sqlite"])
+@pytest.mark.parametrize("journal", [None, pytest.param("sqlite", marks=pytest.mark.study)])
 @pytest.mark.parametrize("call", ["select", "update", "played"])
 def test_at_every_line(call, journal, tmp_path):
     sweep(CALLS[call], "gaussian", journal, tmp_path, places=None)

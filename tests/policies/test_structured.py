@@ -114,6 +114,7 @@ def test_the_informative_arm_need_not_be_competitive():
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_ucb_s_on_opposite_arms():
     model = curves(lambda: pm.Uniform("theta", -1, 1), lambda t: [t, -t])
     regret, error, _ = regrets(model, 0.2, bb.UCBS(), 3000, 60).summary().iloc[0]

@@ -40,10 +40,13 @@ print(json.dumps(choices))
 
 
 FEW = ["conjugate", "smc", "own-policy", "propensities", "expiry", "discount"]
+REST = [name for name in SETUPS if name not in FEW]
 
 
 @pytest.mark.sweep("few")
-@pytest.mark.parametrize("names", [FEW, [n for n in SETUPS if n not in FEW]], ids=["few", "rest"])
+@pytest.mark.parametrize(
+    "names", [pytest.param(FEW, id="few"), pytest.param(REST, id="rest", marks=pytest.mark.study)]
+)
 def test_every_policy_and_engine_resumes_exactly_in_a_new_process(names, tmp_path):
     straight = {}
     for name in names:
