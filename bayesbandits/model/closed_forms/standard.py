@@ -134,9 +134,9 @@ def _confirm(program: Program, standard: Program) -> None:
     """With units of 1, the two models must have the same likelihood."""
     columns = {"x": np.ones((PROBE_ROWS, 1))} | program.probe
     likelihood, claims = standard.likelihoods[OUTCOME], []
-    for theta, _ in probe_draws(program, program.graph):
+    for draw, _ in probe_draws(program, program.graph):
         # Many features would add up to log odds so far out that the logp is rounding noise.
-        theta[-1] = theta[-1] / columns["x"].shape[1]
+        theta = [*draw[:-1], draw[-1] / columns["x"].shape[1]]
         batch = [np.asarray(values)[None] for values in theta]
         claims.append((theta, likelihood.by_row(batch, columns, PROBE_ROWS)[0]))
     confirm(program, program.graph, OUTCOME, claims)
