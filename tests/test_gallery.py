@@ -13,7 +13,7 @@ import bayesbandits as bb
 ROOT = Path(__file__).parents[1]
 # Fewer runs where each is slow, and more where each has its own world. The t test allows for
 # their number.
-RUNS = {"ad_clicks": 5, "store_offers": 5, "drifting_clicks": 4, "user_type": 30}
+RUNS = {"ad_clicks": 5, "store_offers": 5, "drifting_clicks": 8, "media_mix": 30, "user_type": 30}
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("models/*.py")), ids=lambda path: path.stem)
