@@ -4,7 +4,6 @@ from copy import copy
 from itertools import compress
 
 import numpy as np
-from arviz_stats.base import array_stats
 from scipy.special import ndtri
 
 from bayesbandits.analysis.diagnosis import Diagnosis
@@ -98,8 +97,10 @@ def _engine(engine: ModelEngine, program: Program, theta: Theta, trouble: list[s
         return "skipped", f"Nothing has checked {engine.name} against the model. Try nuts=True."
     draws, _ = _flat(program, theta)
     chains = draws[np.ptp(draws, axis=1) > 0].reshape(-1, CHAINS, draws.shape[1] // CHAINS)
-    r_hat = np.nanmax(array_stats.rhat(chains), initial=1)
     with globals_lock:
+        from arviz_stats.base import array_stats  # takes a second to import
+
+        r_hat = np.nanmax(array_stats.rhat(chains), initial=1)
         ess = np.nanmin(array_stats.ess(chains), initial=draws.shape[1])
     figures = f"R-hat is at most {r_hat:.2f}, and {ess:.0f} of {draws.shape[1]} draws are effective"
     if r_hat > 1.1 or ess < 30:

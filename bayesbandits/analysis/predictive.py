@@ -6,6 +6,9 @@ were fitted look too central. A check sums the scores over groups of rows, and c
 extreme group with each replicate's most extreme. So its level holds however many groups there are.
 """
 
+from collections.abc import Iterator
+from math import ceil
+
 import numpy as np
 from scipy import sparse
 from scipy.special import ndtri
@@ -19,9 +22,10 @@ from bayesbandits.model.program import Program
 from bayesbandits.progress import report
 
 _DRAWS, _COPIES = 9, 111  # of θ, and of the outcomes under each
+# Only this many rows get all the copies, and every arm has its share of them. The other rows get
+# a few copies, which are recombined across many blocks of rows to give as many replicates.
+_FULLY_COPIED, _FEW_COPIES, _FEWEST_BLOCKS = 2048, 7, 32
 _BLOCK, _BINS, _FEWEST_TO_SPLIT = 2**19, 4, 20
-# The normal score of a rank among an outcome and its copies. Ties give ranks in steps of a half.
-_SCORES = ndtri(np.arange(2 * _COPIES + 3) / (2 * _COPIES + 4))
 
 
 class PredictiveChecks:
@@ -107,30 +111,48 @@ class PredictiveChecks:
         The observed outcomes come first, averaged over the draws of θ.
         """
         parts = seen.values[0].size
-        sums = np.zeros((2, parts, groups.shape[0], _DRAWS * (1 + _COPIES)))
-        width = sum(column[0].size for column in seen.batch.columns.values())
-        step = max(1, _BLOCK // (_COPIES * max(_DRAWS * parts, width // 8)))
-        for start in range(0, len(seen.rows), step):
-            report("Checking the fit", start / len(seen.rows))
-            block, members = seen.take(slice(start, start + step)), groups[:, start : start + step]
-            n = len(block.rows)
-            values = np.empty((parts, n, _DRAWS, 1 + _COPIES))
-            values[..., 0] = block.values.reshape(-1, parts).T[..., None]
-            copies = self._draws.replicate(
-                block.batch.take(np.arange(n).repeat(_COPIES)), self._rng
-            )
-            values[..., 1:] = copies.reshape(_DRAWS, n, _COPIES, parts).transpose(3, 1, 0, 2)
-            scores, distinct = normal_scores(values)
+        sums = np.zeros((2, parts, groups.shape[0], _DRAWS, 1 + _COPIES))
+        done = 0
+        for rows, copies in self._blocks(seen):
+            report("Checking the fit", done / len(seen.rows))
+            done += len(rows)
+            scores, distinct = normal_scores(self._with_copies(seen.take(rows), copies))
             # For an outcome of two values, the spread says no more than the level.
             is_varied = distinct > 2
             kinds = [scores, scores**2 * is_varied] if is_varied.any() else [scores]
+            # If the model is right, an outcome and its copies are exchangeable. So a replicate may
+            # take any of them in each block, which makes this an exact permutation test.
+            taken = np.append(0, self._rng.permutation(np.arange(1, 1 + _COPIES) % (1 + copies)))
+            members = groups[:, rows]
             for total, terms in zip(sums, kinds, strict=False):
                 for part, term in enumerate(terms):
-                    total[part] += members @ term.reshape(n, -1)
-        sums = sums.reshape(*sums.shape[:3], _DRAWS, 1 + _COPIES)
+                    by_copy = (members @ term.reshape(len(rows), -1)).reshape(-1, *term.shape[1:])
+                    total[part] += by_copy[..., taken]
         sums -= sums.mean(-1, keepdims=True)
         observed = sums[..., 0].mean(-1, keepdims=True)
         return np.concatenate([observed, sums[..., 1:].reshape(*sums.shape[:3], -1)], -1)
+
+    def _blocks(self, seen: Observations) -> Iterator[tuple[Array, int]]:
+        """Deal the rows into blocks, and say how many copies each block's outcomes get."""
+        place_in_arm = np.empty(len(seen.rows), int)
+        for where in _groups(self._rows.arm[seen.rows]).values():
+            place_in_arm[where] = self._rng.permutation(len(where))
+        first, rest = np.split(place_in_arm.argsort(), [_FULLY_COPIED])
+        width = sum(column[0].size for column in seen.batch.columns.values())
+        size = max(_DRAWS * seen.values[0].size, width // 8)
+        for rows, copies, fewest in (first, _COPIES, 1), (rest, _FEW_COPIES, _FEWEST_BLOCKS):
+            count = max(fewest, ceil(len(rows) * copies * size / _BLOCK))
+            blocks = np.array_split(self._rng.permutation(rows), count)
+            yield from ((block, copies) for block in blocks if len(block))
+
+    def _with_copies(self, seen: Observations, copies: int) -> Array:
+        """Return outcomes by part, row and draw of θ. Each observed one comes before its copies."""
+        n, parts = len(seen.rows), seen.values[0].size
+        values = np.empty((parts, n, _DRAWS, 1 + copies))
+        values[..., 0] = seen.values.reshape(-1, parts).T[..., None]
+        drawn = self._draws.replicate(seen.batch.take(np.arange(n).repeat(copies)), self._rng)
+        values[..., 1:] = drawn.reshape(_DRAWS, n, copies, parts).transpose(3, 1, 0, 2)
+        return values
 
 
 def normal_scores(values: Array) -> tuple[Array, Array]:
@@ -146,7 +168,8 @@ def normal_scores(values: Array) -> tuple[Array, Array]:
     np.not_equal(ordered[:, 1:], ordered[:, :-1], out=is_first[:, 1:])
     firsts = np.flatnonzero(is_first)
     ties, scores = np.diff(firsts, append=values.size), np.empty(values.size)
-    scores[order.ravel()] = _SCORES[2 * (firsts % size) + ties + 1].repeat(ties)
+    by_rank = ndtri(np.arange(2 * size + 1) / (2 * size + 2))  # ties give ranks in steps of a half
+    scores[order.ravel()] = by_rank[2 * (firsts % size) + ties + 1].repeat(ties)
     distinct = np.count_nonzero(is_first, axis=1).reshape(*values.shape[:-1], 1)
     return scores.reshape(values.shape), distinct
 

@@ -118,10 +118,10 @@ def _small_smc(program: Program, rng: np.random.Generator) -> BaseEngine:
     return SMCEngine(program, rng, SMC())
 
 
-def _careful_nuts(program: Program, rng: np.random.Generator) -> BaseEngine:
+def _fallback_nuts(program: Program, rng: np.random.Generator, target_accept: float) -> BaseEngine:
     if program.space.size > _MOST_FOR_NUTS:
         raise Unsuitable("the model is too large for nuts")
-    return _nuts(program, rng, NUTS(draws=DRAWS, target_accept=0.98))
+    return _nuts(program, rng, NUTS(draws=DRAWS, target_accept=target_accept))
 
 
 _WITHOUT_SETTINGS: dict[str, Build] = {
@@ -151,10 +151,12 @@ _AUTO: list[tuple[str, Build, str]] = [
     ("kalman", _large_network, "the model is a network, and too large for smc"),
     ("nuts", _large_smooth, "the model is smooth, and too large for smc"),
 ]
+_NUTS_RUNGS: list[Build] = [partial(_fallback_nuts, target_accept=rate) for rate in (0.9, 0.98)]
 # The engines that check themselves, and those that take over in turn if the check fails.
 _MORE_CAREFUL: dict[str, list[Build]] = {
-    **{name: [_small_smc, _careful_nuts] for name in ("collapsed", "laplace", "advi")},
-    **{name: [_careful_nuts] for name in ("importance", "smc", "nuts")},
+    **{name: [_small_smc, *_NUTS_RUNGS] for name in ("collapsed", "laplace", "advi")},
+    **dict.fromkeys(("importance", "smc"), _NUTS_RUNGS),
+    "nuts": _NUTS_RUNGS[1:],
 }
 # These engines sample the model's own logp. If the user names one and it fails its check, it warns
 # and is not replaced.

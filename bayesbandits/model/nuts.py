@@ -11,10 +11,11 @@ import pytensor
 import pytensor.tensor as pt
 
 from bayesbandits.data.batch import Batch
-from bayesbandits.data.types import Array, Theta
+from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.model.expressions import rebuild
 from bayesbandits.model.kernels.gradient import guarded
 from bayesbandits.model.program import Program
+from bayesbandits.model.recentring import Recentring
 from bayesbandits.progress import report
 from bayesbandits.threads import globals_lock
 
@@ -33,21 +34,27 @@ def _careful(program: Program) -> "CompiledDensity":
 class CompiledDensity:
     """The model's log density, compiled by nutpie.
 
+    It is written in recentred coordinates, so that NUTS meets no funnel in a hierarchy.
     With `careful`, it is slower, but its gradient stays finite where the chain rule meets 0 × ∞.
     """
 
     def __init__(self, program: Program, careful: bool = False) -> None:
         graph, space = program.graph, program.space
+        self.recentring = Recentring(program, multivariate=False)
         self._slots: dict[str, dict[str | None, str]] = {}
         self._empty: dict[str, Array] = {}
         with pm.Model(model=None) as flat:
             point = pm.Flat("point", shape=space.size)
-            pieces = {
-                piece: point[where].reshape(piece.type.shape)
-                for piece, where in zip(space.pieces, space.slices, strict=True)
+            places = zip(space.pieces, space.slices, strict=True)
+            recentred = [point[where].reshape(piece.type.shape) for piece, where in places]
+            fit = {
+                name: pytensor.shared(zeros, name, shape=zeros.shape)
+                for name, zeros in self.recentring.no_data.items()
             }
-            log_prior, potential, *theta = rebuild(space.expressions, pieces)
-            total = log_prior + potential
+            log_jacobian, *pieces = self.recentring.expressions(recentred, fit)
+            swaps = dict(zip(space.pieces, pieces, strict=True))
+            log_prior, potential, *theta = rebuild(space.expressions, swaps)
+            total = log_prior + potential + log_jacobian
             for batch in program.probe_batches():
                 rows = self._shared(batch)
                 weights = rows.pop(None)
@@ -69,9 +76,14 @@ class CompiledDensity:
             shared[name] = pytensor.shared(column, slot, shape=(None, *column.shape[1:]))
         return shared
 
-    def sample(self, batches: Sequence[Batch], **settings: Any) -> tuple[Array, Array]:
-        """Return points by chain, draw and coordinate, and which draws diverged."""
-        data = dict(self._empty)
+    def sample(
+        self, batches: Sequence[Batch], fit: Columns, **settings: Any
+    ) -> tuple[Array, Array]:
+        """Return points by coordinate, chain and draw, and which draws diverged.
+
+        The `fit` is that of the recentring. The points are in the model's own coordinates.
+        """
+        data = self._empty | dict(fit)
         for batch in batches:
             for name, slot in self._slots[batch.outcome].items():
                 data[slot] = batch.weights if name is None else batch.columns[name]
@@ -88,4 +100,9 @@ class CompiledDensity:
                     trace = sampler.wait(timeout=0.2)
         finally:
             sampler.cancel()  # stops the threads, if they still run
-        return np.asarray(trace.posterior["point"]), np.asarray(trace.sample_stats["diverging"])
+        points = np.asarray(trace.posterior["point"]).transpose(2, 0, 1)
+        if self.recentring.moved:
+            points = self.recentring.points(points.reshape(len(points), -1), fit).reshape(
+                points.shape
+            )
+        return points, np.asarray(trace.sample_stats["diverging"])

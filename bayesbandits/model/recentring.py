@@ -14,6 +14,7 @@ from bayesbandits.model.expressions import (
     Substitution,
     depends_on,
     lift_shapes,
+    rebuild,
     without_checks,
 )
 from bayesbandits.model.graph import Parameter
@@ -45,9 +46,13 @@ def _location_and_precision(parameter: Parameter) -> tuple[Variable, Variable] |
 
 
 class Recentring:
-    """Maps points to recentred points and back, given a `fit` of the likelihood."""
+    """Maps points to recentred points and back, given a `fit` of the likelihood.
 
-    def __init__(self, program: Program) -> None:
+    A multivariate Normal has no partial form. It is wholly non-centred if `multivariate` is true,
+    and is otherwise left as it was written.
+    """
+
+    def __init__(self, program: Program, multivariate: bool = True) -> None:
         self._space = space = program.space
         self._fit: dict[str, Variable] = {}
         old, new = space.pieces, [piece.type() for piece in space.pieces]
@@ -59,7 +64,7 @@ class Recentring:
             params = without_checks(lift_shapes(parameter.params))
             if not depends_on(params, program.graph.theta):
                 continue
-            if parameter.family == "MvNormal" and parameter.transform is None:
+            if multivariate and parameter.family == "MvNormal" and parameter.transform is None:
                 m, root = natural(params[0]), pt.linalg.cholesky(natural(params[1]))
                 forward[i] = pt.linalg.solve_triangular(root, old[i] - m, lower=True, b_ndim=1)
                 value = m + (root @ new[i][..., None])[..., 0]
@@ -80,9 +85,11 @@ class Recentring:
             log_jacobian += parents(pt.broadcast_to(stretch, new[i].shape).sum())
             backward[old[i]] = pt.specify_shape(parents(value), old[i].type.shape)
             self.moved.append(i)
+        self.no_data = {name: np.zeros(v.type.shape) for name, v in self._fit.items()}
+        outputs = without_checks(lift_shapes([log_jacobian, *backward.values()]))
+        self._recentred, self._outputs = new, outputs
         if not self.moved:
             return
-        outputs = without_checks(lift_shapes([log_jacobian, *backward.values()]))
         self._backward = _kernel(outputs, new, self._fit)
         self._points = _kernel(outputs[1:], new, self._fit)
         self._forward = _kernel(forward, old, self._fit)
@@ -93,7 +100,11 @@ class Recentring:
             share * outputs[0], *[(g * x).sum() for g, x in zip(incoming, outputs[1:], strict=True)]
         )
         self._gradient = Gradient(total, new, [*new, *incoming], self._fit | {"share": share})
-        self.no_data = {name: np.zeros(v.type.shape) for name, v in self._fit.items()}
+
+    def expressions(self, pieces: list[Variable], fit: dict[str, Variable]) -> list[Variable]:
+        """Do `backward` in a graph. Return the log Jacobian, and then the pieces of the point."""
+        swaps = dict(zip(self._recentred, pieces, strict=True))
+        return rebuild(self._outputs, swaps | {self._fit[name]: fit[name] for name in fit})
 
     def fit(self, points: Array, gradient: Array) -> Columns:
         """Estimate each element's h and shift, by regressing its likelihood's slope on it."""

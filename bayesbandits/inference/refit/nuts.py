@@ -17,6 +17,9 @@ from bayesbandits.inference.settings import NUTS
 from bayesbandits.model.program import Program
 from bayesbandits.threads import globals_lock
 
+# A short run shows how much the rows say about each group, which sets how far it is centred.
+_PILOT = {"tune": 100, "draws": 40, "maxdepth": 6}
+
 
 class NUTSEngine(RefitEngine):
     name = "nuts"
@@ -58,26 +61,36 @@ class NUTSEngine(RefitEngine):
             from bayesbandits.model.nuts import density_for  # nutpie is slow to import
 
         settings, middle = self._settings, self._program.space.theta(self._peaks.centre[:, None])
+        seeds = rng.integers(1, 2**62, size=2).tolist()
         try:
-            chains, diverged = density_for(self._program, batches, middle).sample(
+            density = density_for(self._program, batches, middle)
+            fit = density.recentring.no_data
+            if fit:
+                pilot, _ = density.sample(batches, fit, chains=CHAINS, seed=seeds[1], **_PILOT)
+                pilot = pilot.reshape(len(pilot), -1)
+                fit = density.recentring.fit(
+                    pilot, Posterior(self._program, batches).gradient(pilot)
+                )
+            chains, diverged = density.sample(
                 batches,
+                fit,
                 chains=CHAINS,
                 draws=draws,
                 tune=settings.tune,
                 target_accept=settings.target_accept,
-                seed=int(rng.integers(1, 2**62)),
+                seed=seeds[0],
             )
         except RuntimeError as error:
             cause = str(error).partition("\n")[0]  # the rest is a stack trace
             raise ValueError(f'nuts could not sample ({cause}). Try inference="smc".') from error
-        r_hat, doubt = array_stats.rhat(chains, chain_axis=0, draw_axis=1), ""
+        r_hat, doubt = array_stats.rhat(chains), ""
         # Short chains have a noisy R-hat, and the largest of many is noisier still.
         if not r_hat.max() < 1.05 + 10 / draws:
             name = str(self._program.space.names[np.nan_to_num(r_hat, nan=np.inf).argmax()])
             doubt = f'the chains of nuts disagree about {name!r}. Try inference="smc".'
         elif diverged.mean() > 0.002:
             doubt = (
-                "nuts diverged, so the posterior may be biased. Try NUTS(target_accept=0.99), a "
-                'non-centred model, or inference="smc".'
+                "nuts diverged, so the posterior may be biased. Try NUTS(target_accept=0.99), "
+                'or inference="smc".'
             )
-        return chains.reshape(-1, chains.shape[2]).T, diverged, doubt
+        return chains.reshape(len(chains), -1), diverged, doubt

@@ -18,7 +18,7 @@ from bayesbandits.model.kernels.rewrites import stabilize
 # Stands for -inf. Being finite, it ranks θ by how many rows it makes impossible.
 IMPOSSIBLE = -1e100
 # Particles × rows in one call: enough to hide Python's overhead, and small enough for the cache.
-_BLOCK = 2**16
+_BLOCK, _FEWEST_ROWS = 24_000, 16
 _NUMBA_WINS_UP_TO = 2**15
 _CALLS_THAT_PAY_FOR_NUMBA = 200_000
 _WEIGHTS = "::weights"  # not a name that PyMC allows
@@ -99,7 +99,7 @@ class Likelihood:
         return self._kernel.batch(theta, columns, n)[0]
 
     def _split(self, theta: Theta, batch: Batch) -> Iterator[tuple[slice, Batch]]:
-        step = max(16, _BLOCK // len(theta[0]))
+        step = max(_FEWEST_ROWS, _BLOCK // len(theta[0]))
         for start in range(0, len(batch), step):
             rows = slice(start, start + step)
             yield rows, batch if step >= len(batch) else batch.take(rows)
@@ -129,9 +129,12 @@ class Likelihood:
         if self._calls >= _CALLS_THAT_PAY_FOR_NUMBA:  # here, as only a fit may be slow
             self.compile(theta, batch.take(slice(1)).columns)
         total = np.zeros(len(theta[0]))
-        for logp, block in self.blocks(theta, batch):
-            part = logp @ block.weights
-            if not part.min() > IMPOSSIBLE or part.max() == np.inf:
-                part = np.maximum(finite(logp), IMPOSSIBLE) @ block.weights
-            total += part
+        step = _BLOCK // min(max(len(batch), 1), _FEWEST_ROWS)
+        for start in range(0, len(total), step):
+            some = slice(start, start + step)
+            for logp, block in self.blocks([values[some] for values in theta], batch):
+                part = logp @ block.weights
+                if not part.min() > IMPOSSIBLE or part.max() == np.inf:
+                    part = np.maximum(finite(logp), IMPOSSIBLE) @ block.weights
+                total[some] += part
         return total
