@@ -19,6 +19,7 @@ from bayesbandits.data.fields import Field
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.inference.base import BaseEngine
 from bayesbandits.inference.draws import Draws, ThetaDraws
+from bayesbandits.inference.pooling import Pooling
 from bayesbandits.inference.rewards import held_draws
 from bayesbandits.inference.waits import Decisions, Laws, WaitEvidence
 
@@ -31,18 +32,24 @@ _CONVERGED, _MOST_FITS = 0.3, 6
 _NEGLIGIBLE, _NEWEST = 1e-6, 1000
 
 
-def _matching(evidence: WaitEvidence, a: Array, b: Array) -> tuple[Array, Array, Array, Array]:
+def _matching(
+    evidence: WaitEvidence, a: Array, b: Array, pooling: Pooling | None = None
+) -> tuple[Array, Array, Array, Array]:
     """Find the weights that match each arm's posterior rate, given a Beta(a, b) prior.
 
     Return, by arm: the weight of one success, the total weight of the failures, the posterior mean
     of the rate, and F at each edge.
     """
-    mean, variance, cdf = evidence.posterior(a, b)
+    rates = evidence.posterior(a, b, pooling.repeats if pooling else 1.0)
+    mean, variance = rates.mean, rates.within + rates.between
     # Where no weights can match the variance too, the mean is still matched.
     size, odds = mean * (1 - mean) / variance - 1, (1 - mean) / mean
     successes = np.clip(np.maximum(mean * size, b / odds) - a, 0, evidence.successes)
     failures = np.clip((a + successes) * odds - b, 0, evidence.quiet)
-    return successes / evidence.successes.clip(1e-300), failures, mean, cdf
+    if pooling:
+        kept = pooling.share_to_keep(rates, a + b, successes + failures)
+        successes, failures = kept * successes, kept * failures
+    return successes / evidence.successes.clip(1e-300), failures, mean, rates.cdf
 
 
 def weights_for_amounts(decisions: Decisions, settled: Array, laws: Laws) -> Array:
@@ -149,7 +156,11 @@ class CensoredRows:
         size = mean * (1 - mean) / (draws.weights @ (rates - mean) ** 2 + 1e-300) - 1
         # An estimator's replicates are no posterior, and can agree on a rate that is far off.
         size = size.clip(1, 1e6 if isinstance(draws, ThetaDraws) else 2)
-        return _matching(self.evidence, (mean * size).clip(0.5), ((1 - mean) * size).clip(0.5))
+        a, b = (mean * size).clip(0.5), ((1 - mean) * size).clip(0.5)
+        pooling = None
+        if self.evidence.shares_a_law and isinstance(draws, ThetaDraws):
+            pooling = Pooling.find(rates, draws.weights, self.evidence.quiet)
+        return _matching(self.evidence, a, b, pooling)
 
     def fit(
         self,

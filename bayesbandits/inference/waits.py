@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from math import log
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainc, expit, logsumexp, softmax
@@ -119,11 +120,20 @@ class Decisions:
     young: Array  # the others have been learned, and tell only of the waits
 
 
+class Rates(NamedTuple):
+    """The posterior of each arm's rate of successes. Its variance is `within` + `between`."""
+
+    mean: Array
+    within: Array  # the variance that would be left if the law were known
+    between: Array  # the variance that comes from not knowing the law
+    cdf: Array  # the mean of F, by arm and edge
+
+
 class WaitEvidence:
     """The likelihood of some decisions, as arrays by arm and law."""
 
     def __init__(self, laws: Laws, decisions: Decisions) -> None:
-        self._laws = laws
+        self._laws, self.shares_a_law = laws, laws.own_law_chance < 1
         count, arms, weights = decisions.count, decisions.arms, decisions.weights
         came, quiet = decisions.succeeded, decisions.young & ~decisions.succeeded
         ages, after, by = (_edge(part[came]) for part in decisions.timing)
@@ -162,16 +172,26 @@ class WaitEvidence:
             logp += np.log(enough.clip(1e-300)) * (failures > 0)
         return logp
 
-    def posterior(self, a: Array, b: Array) -> tuple[Array, Array, Array]:
-        """Return each arm's mean and variance of p, and its mean F by edge, under Beta priors."""
+    def posterior(self, a: Array, b: Array, repeats: Array | float = 1.0) -> Rates:
+        """Return the posterior of each arm's p, under Beta priors.
+
+        Arms that share parameters repeat one prior. `repeats` says how many times for each arm, so
+        that this prior has only one vote on the law.
+        """
+
+        def chances_of_laws(evidence: Array, means: Array) -> Array:
+            scale = self._laws.ignores_scale * np.log(means)
+            prior = a[:, None] * np.log(means) + b[:, None] * np.log1p(-means) - scale
+            return self._pooled(evidence - scale - prior * np.reshape(1 - 1 / repeats, (-1, 1)))
+
         # The mode alone shows which laws are likely enough to be worth a whole grid.
         found = self._integrate(a, b, slice(None), np.zeros(1))
-        likely = np.flatnonzero(self._pooled(*found[:2]).max(0) > _UNLIKELY)
+        likely = np.flatnonzero(chances_of_laws(*found[:2]).max(0) > _UNLIKELY)
         found[..., likely] = self._integrate(a, b, likely, _NODES)
-        chances, means, variances = self._pooled(*found[:2]), found[1], found[2]
+        chances, means, variances = chances_of_laws(*found[:2]), found[1], found[2]
         mean = np.vecdot(chances, means)
-        variance = np.vecdot(chances, variances + (means - mean[:, None]) ** 2)
-        return mean, variance, chances @ self._laws.cdf.T
+        between = np.vecdot(chances, (means - mean[:, None]) ** 2)
+        return Rates(mean, np.vecdot(chances, variances), between, chances @ self._laws.cdf.T)
 
     def _integrate(self, a: Array, b: Array, laws: Array | slice, nodes: Array) -> Array:
         """Return the log evidence, and the mean and variance of p, by arm and law."""
@@ -198,11 +218,10 @@ class WaitEvidence:
         variance = (weights * (rates - mean) ** 2).sum(0) / total
         return np.array([top + np.log(total * sd / np.exp(-(nodes**2) / 2).sum()), mean, variance])
 
-    def _pooled(self, of_rates: Array, means: Array) -> Array:
+    def _pooled(self, of_rates: Array) -> Array:
         """Return each arm's posterior over the laws, where most arms are likely to share one."""
         log_prior, own_law_chance = self._laws.log_prior, self._laws.own_law_chance
-        evidence = of_rates + self._of_waits - self._laws.ignores_scale * np.log(means)
-        evidence *= self._power
+        evidence = (of_rates + self._of_waits) * self._power
         # Each arm's likelihood of a law, relative to that of having its own.
         ratios = np.exp(evidence - logsumexp(evidence + log_prior, 1, keepdims=True))
         votes = np.log((1 - own_law_chance) * ratios + own_law_chance)
