@@ -11,15 +11,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from bayesbandits.analysis.stopping import Stop, require_rule
 from bayesbandits.choice.choosing import require_oracle
-from bayesbandits.data.arms import read_arm_labels
+from bayesbandits.data.arms import read_arm_labels, read_labels
+from bayesbandits.data.fields import Field
+from bayesbandits.data.model import OUTCOME
+from bayesbandits.data.tables import read_table
+from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import listing, require_count, require_range, require_size
 from bayesbandits.policies.duels import copeland
-from bayesbandits.policies.whittle import read_transitions
-from bayesbandits.simulation import games, worlds
-from bayesbandits.simulation.environment import Environment, is_law
+from bayesbandits.policies.whittle import read_transitions, settled
+from bayesbandits.simulation import games
+from bayesbandits.simulation.environment import Environment, Rounds, Start, World, is_law, steady
 from bayesbandits.simulation.episode import Game
 
 __all__ = [
@@ -32,6 +37,7 @@ __all__ = [
     "rotting",
     "sets",
 ]
+_QUADRATURE_POINTS = 20_000
 
 
 def best_arm(environment: Environment, stop: Stop | None = None) -> Environment:
@@ -122,9 +128,9 @@ def adversarial(rewards: Any) -> Environment:
     >>> bb.problems.adversarial({"A": [1, 0, 0], "B": [0, 1, 1]})
     Environment with arms 'A', 'B'
     """
-    arms, table = worlds.read_by_arm(rewards, "rewards")
+    arms, table = _read_by_arm(rewards, "rewards")
     game = Game(games.Hindsight, "Regret in hindsight")
-    return _playing(Environment(arms, worlds.scripted(table)), game)
+    return _playing(Environment(arms, _scripted(table)), game)
 
 
 def duelling(preferences: Any) -> Environment:
@@ -144,7 +150,7 @@ def duelling(preferences: Any) -> Environment:
     >>> bb.problems.duelling([[0.5, 0.7], [0.3, 0.5]])
     Environment with arms (0, 0), (0, 1), (1, 0), (1, 1)
     """
-    items, table = worlds.read_by_arm(preferences, "preferences")
+    items, table = _read_by_arm(preferences, "preferences")
     rows = preferences.index if isinstance(preferences, pd.DataFrame) else None
     if rows is not None and not isinstance(rows, pd.RangeIndex):
         if len(rows) != len(items) or set(rows) != set(items):
@@ -153,7 +159,7 @@ def duelling(preferences: Any) -> Environment:
     if len(table) != len(items) or table.min() < 0 or not np.allclose(table + table.T, 1):
         raise ValueError("preferences must be a square of chances, with P[a, b] + P[b, a] = 1")
     scores = copeland(0.5 + table - table.T) / max(len(items) - 1, 1)
-    start = worlds.steady(
+    start = steady(
         np.add.outer(scores, scores).ravel() / 2,
         lambda rng, n: 1.0 * (rng.random((n, 1)) < table.ravel()),
     )
@@ -183,9 +189,7 @@ def restless(p01: Any, p11: Any, arms: Any = None) -> Environment:
     labels = read_arm_labels(p01.size if arms is None else arms)
     if p01.ndim and len(p01) != len(labels):
         raise ValueError(f"the transitions are for {len(p01)} arms, not {len(labels)}")
-    return Environment(
-        labels, worlds.markov(*np.broadcast_arrays(p01, p11, range(len(labels)))[:2])
-    )
+    return Environment(labels, _markov(*np.broadcast_arrays(p01, p11, range(len(labels)))[:2]))
 
 
 def rotting(means: Any, noise_sd: float = 1.0) -> Environment:
@@ -204,7 +208,7 @@ def rotting(means: Any, noise_sd: float = 1.0) -> Environment:
     >>> bb.problems.rotting({"fad": [1, 0.5, 0], "staple": [0.4, 0.4, 0.4]}, noise_sd=0.1)
     Environment with arms 'fad', 'staple'
     """
-    arms, table = worlds.read_by_arm(means, "means")
+    arms, table = _read_by_arm(means, "means")
     require_range("noise_sd", noise_sd, 0)
     rises = np.argwhere(np.diff(table, axis=0) > 0)
     if rises.size:
@@ -212,7 +216,7 @@ def rotting(means: Any, noise_sd: float = 1.0) -> Environment:
             f"the mean of arm {arms[rises[0, 1]]!r} rises at pull {rises[0, 0] + 2}; a rotting "
             "arm's mean must never rise"
         )
-    start = worlds.steady(table[0], lambda rng, n: rng.normal(0, noise_sd, (n, len(arms))))
+    start = steady(table[0], lambda rng, n: rng.normal(0, noise_sd, (n, len(arms))))
     return _playing(Environment(arms, start), Game(partial(games.Rotting, means=table)))
 
 
@@ -243,7 +247,7 @@ def firing(chances: Any, threshold: int, budgets: Any) -> Environment:
     labels = read_arm_labels(budgets)
     for budget in labels:
         require_size("a budget", budget)
-    start = worlds.firing_items(chances, threshold, np.array(labels))
+    start = _firing_items(chances, threshold, np.array(labels))
     return _playing(Environment(labels, start), Game(measure="Fires lost"))
 
 
@@ -260,3 +264,78 @@ def _playing(environment: Any, game: Game) -> Environment:
     environment = copy(environment)
     environment._game = game
     return environment
+
+
+def _read_by_arm(table: Any, name: str) -> tuple[list[Label], Array]:
+    """Read a table of numbers that has a column for each arm."""
+    if isinstance(table, list | tuple | np.ndarray):
+        if np.ndim(np.array(table, object)) != 2:
+            raise ValueError(f"{name} must be a table, with a column for each arm")
+        table = pd.DataFrame(table)
+    given, rows = read_table(table, name)
+    if not given or not len(rows):
+        raise ValueError(f"{name} is empty")
+    columns = [Field(str(arm)).many(values, rows) for arm, values in given.items()]
+    return read_labels(list(given), name), np.column_stack(columns)
+
+
+def _scripted(rewards: Array) -> Start:
+    """Play a table of rewards in order, and start again at its end."""
+
+    def start(rng: np.random.Generator) -> World:
+        played = 0
+
+        def rounds(n: int) -> Rounds:
+            nonlocal played
+            rows = rewards.take(played + np.arange(n), 0, mode="wrap")
+            played += n
+            return Rounds(rows, {OUTCOME: rows})
+
+        return rounds
+
+    return start
+
+
+def _markov(p01: Array, p11: Array) -> Start:
+    """Make each arm a Markov chain, which moves to 1 with chance p01 from 0 and p11 from 1."""
+
+    def start(rng: np.random.Generator) -> World:
+        state = rng.random(len(p01)) < settled(p01, p11)
+
+        def rounds(n: int) -> Rounds:
+            nonlocal state
+            chances, levels = np.empty((n, len(p01))), rng.random((n, len(p01)))
+            for t in range(n):
+                chances[t] = np.where(state, p11, p01)
+                state = levels[t] < chances[t]
+            return Rounds(chances, {OUTCOME: 1.0 * (levels < chances)})
+
+        return rounds
+
+    return start
+
+
+def firing_worths(law: Any, threshold: int, budgets: Array) -> tuple[Array, Array]:
+    """Return each budget's chance that an item fires, and the mean number of trials spent.
+
+    An item has a success rate drawn from `law`. It fires if it reaches `threshold` successes within
+    the budget of trials.
+    """
+    chances = law.ppf((np.arange(_QUADRATURE_POINTS) + 0.5) / _QUADRATURE_POINTS).clip(1e-100)
+    fires, trials = np.empty((2, len(budgets)))
+    for at, budget in enumerate(budgets):
+        fired = stats.binom.sf(threshold - 1, budget, chances)
+        # The mean of the firing trial, over the items that fire, is a tail of the next binomial.
+        spent = threshold / chances * stats.binom.sf(threshold, budget + 1, chances)
+        fires[at], trials[at] = fired.mean(), (spent + budget * (1 - fired)).mean()
+    return fires, trials
+
+
+def _firing_items(law: Any, threshold: int, budgets: Array) -> Start:
+    def draw(rng: np.random.Generator, n: int) -> Array:
+        chances = law.rvs(size=n, random_state=rng).clip(1e-12)
+        trial = threshold + rng.negative_binomial(threshold, chances)[:, None]
+        return 1.0 * trial * (trial <= budgets)
+
+    fires, trials = firing_worths(law, threshold, budgets)
+    return steady(fires - (fires / trials).max() * trials, draw)

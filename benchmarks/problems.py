@@ -10,7 +10,7 @@ import pymc as pm
 from scipy import stats
 
 import bayesbandits as bb
-from bayesbandits.simulation.worlds import firing_worths
+from bayesbandits.problems import firing_worths
 
 # No item beats all the others, and item 0 beats the most.
 CYCLE = np.array(

@@ -4,9 +4,8 @@ import sys
 from argparse import Namespace
 
 import bayesbandits as bb
-from bayesbandits.cli import model_file
 from bayesbandits.cli.output import Result
-from bayesbandits.cli.study import blaming
+from bayesbandits.cli.study import bandit_of, blaming, run_model_file
 from bayesbandits.data.arms import arm_index
 
 _LEGEND = (
@@ -20,12 +19,12 @@ _BY_ARM = (
 
 
 def run(arguments: Namespace) -> Result:
-    names = model_file.load(arguments.model, "model", "environment")
+    names = run_model_file(arguments.model, "model", "environment")
     horizon = arguments.horizon or names.get("HORIZON", 1000)
     with blaming(arguments.model):
         study = bb.simulate(
             names["environment"],
-            {n: model_file.bandit(names, n) for n in ("model", "independent") if n in names},
+            {n: bandit_of(names, n) for n in ("model", "independent") if n in names},
             horizon=horizon,
             runs=arguments.runs,
             seed=arguments.seed,

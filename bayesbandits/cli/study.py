@@ -1,17 +1,20 @@
 """A bandit and a log for it, from a model file or from the log alone."""
 
+import runpy
+import sys
+import traceback
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import bayesbandits as bb
-from bayesbandits.cli import model_file
 from bayesbandits.cli.families import SEGMENT, choose_family, own_model
 from bayesbandits.cli.logs.columns import USUAL_NAMES, LogFile
 from bayesbandits.cli.logs.counts import names_successes
@@ -21,6 +24,7 @@ from bayesbandits.data.cells import cell_error
 from bayesbandits.data.model import OUTCOME, Model
 from bayesbandits.data.reader import Table
 from bayesbandits.data.types import Array
+from bayesbandits.errors import listing
 
 
 @contextmanager
@@ -77,9 +81,9 @@ def prepare(arguments: Namespace, train: float = 1.0) -> Study:
         for name in ("trials", "family", "minimize", "wide"):
             if options[name]:
                 raise ValueError(f"--{name} applies only with no model file")
-        names = model_file.load(arguments.model, "model")
+        names = run_model_file(arguments.model, "model")
         with blaming(arguments.model):
-            bandit = model_file.bandit(names, **settings)
+            bandit = bandit_of(names, **settings)
             if bandit._loop.history.earlier:
                 raise ValueError(
                     "the model has lags=, but this command takes a log's rows to stand alone. In "
@@ -102,6 +106,35 @@ def prepare(arguments: Namespace, train: float = 1.0) -> Study:
     if not ({"propensity", "status"} & set(rounds) or arguments.report):
         rounds = _merged(rounds, family)  # nothing will ask for their order
     return Study(bb.Bandit(model, **settings), rounds, facts, family)
+
+
+def run_model_file(path: Path, *required: str) -> dict[str, Any]:
+    """Return a model file's globals. As for a script, it can import the modules beside it."""
+    if path.suffix.lower() != ".py":
+        raise ValueError(f"{path}: a model file must end in .py")
+    path.stat()
+    folder = str(path.resolve().parent)
+    sys.path.insert(0, folder)
+    try:
+        names = runpy.run_path(str(path), run_name="bayesbandits_model")
+    except (Exception, SystemExit) as error:  # it is the user's code
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
+        ]
+        where = f"{path}, line {lines[-1]}" if lines else path
+        raise ValueError(f"{where}: {type(error).__name__}: {error}") from None
+    finally:
+        sys.path.remove(folder)
+    lacking = [name for name in required if name not in names]
+    if lacking:
+        raise ValueError(f"{path} must define {listing(lacking)}, outside any function")
+    return names
+
+
+def bandit_of(names: dict[str, Any], model: str = "model", **settings: Any) -> "bb.Bandit":
+    inference = names.get("inference", "auto") if model == "model" else "auto"
+    settings |= {"inference": inference, "constraints": names.get("constraints", ())}
+    return bb.Bandit(names[model], names.get("policy"), **settings)
 
 
 def _read_all(arguments: Namespace, read: Callable[[LogFile], pd.DataFrame]) -> pd.DataFrame:

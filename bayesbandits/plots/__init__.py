@@ -4,9 +4,8 @@ The colours are Okabe and Ito's colour-blind palette, with dashes, markers or or
 Long labels are cut to the part that tells them apart.
 """
 
-from bayesbandits.plots.drift import rewards_over_time
 from bayesbandits.plots.lift_path import lift
-from bayesbandits.plots.over_time import allocation, posterior_over_time, regret
+from bayesbandits.plots.over_time import allocation, posterior_over_time, regret, rewards_over_time
 from bayesbandits.plots.posteriors import arms
 from bayesbandits.plots.reward_curve import curve
 from bayesbandits.plots.structured import competitive_count, structure

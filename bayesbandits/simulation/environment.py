@@ -30,6 +30,15 @@ class Rounds:
 
 # A world is an environment during one run. Each call returns its next n rounds.
 type World = Callable[[int], Rounds]
+# Starts a world, with the generator of its run.
+type Start = Callable[[np.random.Generator], World]
+
+
+def steady(means: Array, draw: Callable[[np.random.Generator, int], Array]) -> Start:
+    """Give the arms fixed means, and the outcomes that `draw` makes for n rounds."""
+    return lambda rng: (
+        lambda n: Rounds(np.broadcast_to(means, (n, len(means))), {OUTCOME: draw(rng, n)})
+    )
 
 
 def is_law(law: Any) -> bool:
@@ -54,9 +63,7 @@ class Environment:
     ['A', 'B']
     """
 
-    def __init__(
-        self, arms: Sequence[Label], start: Callable[[np.random.Generator], World], sign: int = 1
-    ) -> None:
+    def __init__(self, arms: Sequence[Label], start: Start, sign: int = 1) -> None:
         self.arms, self._start, self._sign = list(Arms(arms, {}).labels), start, sign
         self._game: Any = None  # for problems that have their own turns or regret
         self._program: Any = None  # if it simulates a model

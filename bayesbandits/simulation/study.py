@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from numbers import Integral
@@ -15,12 +16,13 @@ from threadpoolctl import threadpool_limits
 
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.types import Array
+from bayesbandits.policies.rotting import RAWUCB
+from bayesbandits.policies.ucb import MOSS, UCB
 from bayesbandits.simulation.agents import SimulatedBandit
 from bayesbandits.simulation.environment import Environment
 from bayesbandits.simulation.episode import Plan, draw_delays, game_of, play
 from bayesbandits.simulation.result import DIMS, SimulationResult
 from bayesbandits.simulation.trial import Trial, outcome_names
-from bayesbandits.simulation.upgrade import upgrade_signature
 
 # By bandit, the values of the result's variables.
 type RunValues = list[dict[str, Array]]
@@ -92,7 +94,7 @@ def finished_runs(path: str | os.PathLike[str], study: Study, signature: str) ->
     if not file.exists():
         return []
     result = SimulationResult.load(file)
-    old = upgrade_signature(json.loads(result.pulls.attrs.get("study", "{}")), study.agents)
+    old = _upgrade_signature(json.loads(result.pulls.attrs.get("study", "{}")), study.agents)
     for part, value in json.loads(signature).items():
         if old.get(part) != value:
             cause = f"a study with another {part}" if old else "a result that cannot be resumed"
@@ -103,6 +105,30 @@ def finished_runs(path: str | os.PathLike[str], study: Study, signature: str) ->
         [{name: v[policy, run] for name, v in found.items()} for policy in range(len(data.policy))]
         for run in range(len(data.run))
     ]
+
+
+def _upgrade_signature(
+    parts: dict[str, Any], agents: Mapping[str, SimulatedBandit]
+) -> dict[str, Any]:
+    """Replace each bandit's digest from an earlier release by its current digest.
+
+    Earlier releases hashed the rules as the text of a call, `Rules(...)`. That text always had the
+    four rules in `always`, and had the other rules only where they were set.
+    """
+    always = "expiry", "forgetting", "propensities", "floor"
+    renewed = {}
+    for agent in agents.values():
+        given = {name: getattr(agent.rules, name) for name in always} | agent.given_rules()
+        call = ", ".join(f"{name}={value!r}" for name, value in given.items())
+        # The default sigma of UCB and its relatives was 0.5. They still use that for rewards from 0
+        # to 1, so such a study can be resumed.
+        policy = agent._given_policy
+        if isinstance(policy, UCB | MOSS | RAWUCB) and policy.sigma is None:
+            policy = replace(policy, sigma=0.5)
+        for rules in f"Rules({call})", repr(agent.given_rules()):
+            renewed[agent.digest(rules, policy)] = renewed[agent.digest(rules)] = agent.signature()
+    bandits = [[name, renewed.get(old, old)] for name, old in parts.get("set of bandits", ())]
+    return parts | {"set of bandits": bandits} if bandits else parts
 
 
 _load = lru_cache(maxsize=1)(cloudpickle.loads)

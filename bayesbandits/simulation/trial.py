@@ -7,13 +7,15 @@ import numpy as np
 from bayesbandits.analysis.allowed import can_name_arm
 from bayesbandits.choice.constraints import Budget
 from bayesbandits.data.arms import Arms
+from bayesbandits.data.history import History
+from bayesbandits.data.lags import earlier_values
 from bayesbandits.data.model import OUTCOME
-from bayesbandits.data.types import Array, Row
+from bayesbandits.data.schema import Schema
+from bayesbandits.data.types import Array, Columns, Row
 from bayesbandits.errors import NoArmError
 from bayesbandits.loop import deciding
 from bayesbandits.loop.decision import Decision
 from bayesbandits.simulation.agents import Run
-from bayesbandits.simulation.carry_over import CarryOver
 from bayesbandits.simulation.environment import Environment, Rounds
 from bayesbandits.simulation.episode import Plan
 from bayesbandits.simulation.games import Live
@@ -50,7 +52,7 @@ class Trial(Live):
         self._cohort: list[Decision] = []
         self._program, self._carry_over = environment._program, None
         if environment._has_lags:
-            self._carry_over = CarryOver(self._program.schema, loop.history)
+            self._carry_over = _CarryOver(self._program.schema, loop.history)
         self._rounds_to_check_stop = set(plan.checkpoints.tolist() if plan.stop else ())
         self._has_ended = bool(plan.stop and self._bandit.verdict(plan.stop).stop)
 
@@ -139,3 +141,26 @@ class Trial(Live):
                 label = label[0] if self._arms.fixed else self._arms.labels[0]  # type: ignore[index]
             named[self._columns[self._arms.positions[label]]] = 1
         return named
+
+
+class _CarryOver:
+    """A run's lagged inputs. They start from the bandit's history, as the bandit assumes."""
+
+    def __init__(self, schema: Schema, history: History) -> None:
+        self._fields, self._earlier = schema.earlier, dict[str, Array]()
+        for name, field in schema.earlier.items():
+            own = history.fields.get(field.earlier_of)
+            values = np.zeros((1, *field.shape))
+            if own is not None and own.shape == field.shape[1:]:
+                column, after = history.columns[own.name], np.array([len(history)])
+                values = np.nan_to_num(earlier_values(column, history.count, after, field.shape))
+            self._earlier[name] = values.astype(field.dtype)
+
+    def play(self, row: Columns) -> dict[str, Array]:
+        """Return the earlier values that one row of inputs reads, and then add that row to them."""
+        before = self._earlier
+        self._earlier = {
+            name: np.concatenate([before[name][:, 1:], row[field.earlier_of][:, None]], 1)
+            for name, field in self._fields.items()
+        }
+        return before

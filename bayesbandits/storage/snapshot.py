@@ -20,9 +20,9 @@ from bayesbandits.storage.archive import read_archive, refusing_damage, write_ar
 from bayesbandits.storage.arguments import read_arguments, write_arguments
 from bayesbandits.storage.atomic import replacing
 from bayesbandits.storage.description import describe
-from bayesbandits.storage.state import read_state, write_state
 from bayesbandits.storage.stored import Stored
 from bayesbandits.storage.upgrade import skips_days, upgraded
+from bayesbandits.storage.values import read_state, write_state
 
 _INEXACT = "the saved bandit will relearn from its history when loaded, and not resume exactly"
 _SQLITE = b"SQLite format 3\0"

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from math import isfinite
+from math import isfinite, prod
 from typing import Any
 from uuid import UUID
 
@@ -97,3 +97,29 @@ def json_reader(fetch: Callable[[Any], Array] = from_inline) -> Callable[[str], 
         return found
 
     return json.JSONDecoder(object_hook=unpack).decode
+
+
+def write_state(state: Any) -> dict[str, Any]:
+    """Store the state of engines and policies, as JSON and one array of bytes.
+
+    All the arrays go into that one, as a file for each of thousands of them would be slow.
+    """
+    blob = bytearray()
+
+    def keep(array: Array) -> list[Any]:
+        if array.dtype.kind not in "biufc":
+            raise Unstorable(f"it holds an array of {array.dtype}, which is not plain data")
+        start, order = len(blob), "F" if array.flags.fnc else "C"
+        blob.extend(array.tobytes(order))  # type: ignore[arg-type]
+        return [array.dtype.str, list(array.shape), order, start]
+
+    return {"json": to_json(state, keep), "bytes": np.frombuffer(blob, np.uint8)}
+
+
+def read_state(written: dict[str, Any]) -> Any:
+    def fetch(kept: list[Any]) -> Array:
+        dtype, shape, order, start = kept
+        flat = np.frombuffer(written["bytes"], dtype, prod(shape), start)
+        return flat.reshape(shape, order=order).copy(order)
+
+    return json_reader(fetch)(written["json"])

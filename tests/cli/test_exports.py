@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesbandits.cli.logs.totals import refuse_totals
+from bayesbandits.cli.logs.margins import refuse_totals
 
 ADS = "Variant,Impressions,Clicks\n"
 DAYS = "A,500,61\nB,400,40\nA,510,59\nB,420,45\n"

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import bayesbandits as bb
 from bayesbandits.policies.rotting import add_score, tightest_bound
-from bayesbandits.simulation.worlds import firing_worths
+from bayesbandits.problems import firing_worths
 from benchmarks.problems import against_ucb, fading, run
 from tests.policies.support import inside
 from tests.support import play

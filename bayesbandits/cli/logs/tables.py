@@ -12,15 +12,13 @@ import pandas as pd
 from bayesbandits.cli.logs.columns import USUAL_NAMES, LogColumns, LogFile
 from bayesbandits.cli.logs.counts import LIKE_KEY, settle_counts
 from bayesbandits.cli.logs.file import heading
-from bayesbandits.cli.logs.margins import keep_data
-from bayesbandits.cli.logs.totals import refuse_totals
+from bayesbandits.cli.logs.margins import keep_data, refuse_totals
 from bayesbandits.data.cells import cell_error
 from bayesbandits.data.fields import Field
 from bayesbandits.data.labels import label_text
 from bayesbandits.data.model import Model
-from bayesbandits.data.reader import STATUSES
+from bayesbandits.data.reader import STATUSES, parse_field, parse_labels
 from bayesbandits.data.tables import free_name, marked
-from bayesbandits.data.written import parse_field, parse_labels
 from bayesbandits.errors import listing
 
 _LIKE_ARM = re.compile(r"control|treatment|test|(.*?)(?:(?<![a-z])[a-z]|\d+)")  # or "Ad B"

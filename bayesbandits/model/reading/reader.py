@@ -1,6 +1,6 @@
 """Reads a PyMC model into a `ModelGraph`, leaving the model as it was."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from bayesbandits.data.fields import Field
+from bayesbandits.errors import ModelError
 from bayesbandits.model.expressions import (
     RANDOM_OPS,
     Substitution,
@@ -19,6 +20,7 @@ from bayesbandits.model.expressions import (
     family_of,
     lift_shapes,
     params_of,
+    rebuild,
     unwrap,
     value_ancestors,
     without_checks,
@@ -26,6 +28,7 @@ from bayesbandits.model.expressions import (
 from bayesbandits.model.graph import (
     ComputedIndex,
     ModelGraph,
+    ObservedTransform,
     Outcome,
     Parameter,
     count_rows,
@@ -36,7 +39,6 @@ from bayesbandits.model.reading import refusals
 from bayesbandits.model.reading.axes import Source
 from bayesbandits.model.reading.boundaries import find_boundaries
 from bayesbandits.model.reading.indexing import index_uses, whole_numbers
-from bayesbandits.model.reading.observed import observed_transforms
 from bayesbandits.model.reading.trace import Trace, widened
 
 
@@ -127,7 +129,7 @@ class _Freezer:
         ).items():
             refusals.refuse_stray_randomness(repr(name), *lift_shapes([expression]))
         by_row = {n: v for n, v in trace.deterministics.items() if n not in row_free and v.ndim}
-        transforms = observed_transforms(trace, fields)
+        transforms = _observed_transforms(trace, fields)
         columns = [*trace.inputs, *(name for t in transforms.values() for name in t.columns)]
         boxes = [replace(b, value=self.per_row(b.value)[0]) for b in find_boundaries(self.written)]
         return ModelGraph(
@@ -224,3 +226,51 @@ def _shape_of(variable: Variable) -> tuple[int, ...]:
         return tuple(map(int, variable.type.shape))
     # Model.eval_rv_shapes would build a C extension, which takes a second when its cache is cold.
     return tuple(evaluate(*lift_shapes([variable.shape])).tolist())
+
+
+def _observed_transforms(trace: Trace, fields: Mapping[str, Field]) -> dict[str, ObservedTransform]:
+    """Read what a model computes in `observed=`, such as (sales - 100) / 10."""
+    found = {}
+    for rv in trace.model.observed_RVs:
+        written = trace.swap(trace.model.rvs_to_values[rv])
+        sources = trace.flow.axes(written)[0]
+        leaves = {n: v for n, v in trace.data.items() if Source("data", n) in sources}
+        leaves |= {n: v for n, v in trace.values.items() if Source("outcome", n) in sources}
+        if leaves and rv.name not in leaves:
+            found[rv.name] = _transform(trace, written, leaves, fields)
+    return found
+
+
+def _transform(
+    trace: Trace, written: Variable, leaves: dict[str, Variable], known: Mapping[str, Field]
+) -> ObservedTransform:
+    fields = {n: known.get(n) or _raw_field(n, leaf, written) for n, leaf in leaves.items()}
+    columns = {n: pt.tensor(dtype=f.dtype, shape=(None, *f.shape)) for n, f in fields.items()}
+    sources = trace.flow.axes(written)[0]
+    try:
+        refusals.refuse_fixed_rows("", sources)
+        refusals.refuse_mixed_rows("", [written], trace.flow, sources)
+    except ModelError:  # the model is still of use, with outcomes on its own scale
+        return ObservedTransform(None, columns, fields)
+    fixed = {
+        leaf: pt.as_tensor(evaluate(leaf).copy())
+        for leaf in ancestors([written])
+        if not leaf.owner and isinstance(leaf.type, pt.TensorType) and leaf not in leaves.values()
+    }
+    frozen = rebuild([written], fixed | {leaves[name]: v for name, v in columns.items()})
+    (value,) = for_any_rows(frozen, columns, trace.n_rows)
+    alone = trace.n_rows not in value_ancestors([value])
+    return ObservedTransform(value if alone else None, columns, fields)
+
+
+def _raw_field(name: str, data: Variable, written: Variable) -> Field:
+    whole = data.dtype == "bool" or data in whole_numbers([written])
+    uses = [use for use in index_uses([written]) if unwrap(use.index) is data]
+    lengths = [int(evaluate(use.array.shape[use.axis])) for use in uses]
+    return Field(
+        name,
+        data.get_value(borrow=True).shape[1:],
+        widened(data.dtype) if whole else "float64",
+        whole,
+        2 if data.dtype == "bool" else min(lengths, default=None),
+    )

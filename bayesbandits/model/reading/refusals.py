@@ -34,8 +34,14 @@ from bayesbandits.model.expressions import (
     params_of,
     value_ancestors,
 )
-from bayesbandits.model.reading.axes import NOWHERE, AxisFlow, Source, Sources, indexed_axes
-from bayesbandits.model.reading.shapes import constant_of
+from bayesbandits.model.reading.axes import (
+    NOWHERE,
+    AxisFlow,
+    Source,
+    Sources,
+    constant_of,
+    indexed_axes,
+)
 
 ROW_REMEDY = (
     "Each row must be a function of its own inputs alone. Replace statistics of an input, such as "
