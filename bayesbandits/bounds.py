@@ -13,13 +13,11 @@ from bayesbandits.data.fields import Field
 from bayesbandits.data.model_free import MeansTable
 from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import (
-    ModelError,
-    Unsuitable,
     require_count,
     require_positive,
     require_range,
 )
-from bayesbandits.policies.structured import structure_of
+from bayesbandits.policies.structured import signed_structure
 
 __all__ = ["competitive_arms", "explore_then_commit", "lai_robbins", "linucb", "ucb", "ucb_c"]
 
@@ -167,10 +165,7 @@ def _margins(model: Any, theta: Any) -> tuple[list[Label], Array, Array]:
 
     model = as_reward_model(model)
     program, arms = model._model, model._model.arms
-    try:
-        structure = structure_of(program).signed(model._sign)
-    except Unsuitable as reason:
-        raise ModelError(f"the model is not a structured bandit, because {reason}") from None
+    structure = signed_structure(program, model._sign)
     means = model._sign * program.reward.one(read_theta(program, theta), arms.columns, len(arms))[0]
     return list(arms.labels), means, structure.margins(means)
 

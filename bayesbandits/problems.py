@@ -24,7 +24,15 @@ from bayesbandits.errors import listing, require_count, require_range, require_s
 from bayesbandits.policies.duels import copeland
 from bayesbandits.policies.whittle import read_transitions, settled
 from bayesbandits.simulation import games
-from bayesbandits.simulation.environment import Environment, Rounds, Start, World, is_law, steady
+from bayesbandits.simulation.environment import (
+    Environment,
+    Rounds,
+    Start,
+    World,
+    is_law,
+    require_environment,
+    steady,
+)
 from bayesbandits.simulation.episode import Game
 
 __all__ = [
@@ -252,8 +260,7 @@ def firing(chances: Any, threshold: int, budgets: Any) -> Environment:
 
 
 def _playing(environment: Any, game: Game) -> Environment:
-    if not isinstance(environment, Environment):
-        raise ValueError(f"environment must be an Environment, not {type(environment).__name__}")
+    require_environment(environment)
     if environment._game is not None:
         raise ValueError(
             "this environment already has a regret of its own. Pass one that does not come from "

@@ -235,6 +235,16 @@ def depends_on(outputs: Iterable[Variable], variables: Iterable[Variable]) -> bo
     return not set(variables).isdisjoint(ancestors(list(outputs)))
 
 
+def reads_values(outputs: Iterable[Variable], variables: Iterable[Variable]) -> bool:
+    """Like `depends_on`, but reading only a variable's shape does not count."""
+    return not set(variables).isdisjoint(value_ancestors(outputs))
+
+
+def is_constant(outputs: Iterable[Variable]) -> bool:
+    """Tell whether some expressions are computed from constants alone."""
+    return all(v.owner or isinstance(v, Constant) for v in ancestors(list(outputs)))
+
+
 def unwrap(variable: Variable) -> Variable:
     """Look through ops that only relabel a value: casts, views and new axes."""
     while isinstance(op_of(variable), DimShuffle | ViewOp | SpecifyShape) or isinstance(

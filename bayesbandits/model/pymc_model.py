@@ -51,7 +51,13 @@ class PyMCModel(Program):
         naming: Naming,
         lags: int = 0,
     ) -> Self:
-        program = cls._read(model, reward, arms, open_dims, naming, lags)
+        named = [name for name in arms if isinstance(name, str)] if is_table(arms) else []
+        graph, source = read_model(model, reward, named, lags), SourceModel(model, lags)
+        naming = replace(naming, declared=read_open_dims(open_dims, graph))
+        if naming.declared:
+            program = cls._opened(graph, arms, source, naming, named)
+        else:
+            program = cls(with_labels(graph, {}, naming), arms, source, naming)
         if lags and not program.schema.earlier:
             raise ModelError(
                 f"lags={lags}, but no outcome or reward reads an earlier row. Write the carry-over "
@@ -63,26 +69,16 @@ class PyMCModel(Program):
         return program
 
     @classmethod
-    def _read(
-        cls,
-        model: Any,
-        reward: str | None,
-        arms: Any,
-        open_dims: list[str],
-        naming: Naming,
-        lags: int,
+    def _opened(
+        cls, graph: ModelGraph, arms: Any, source: SourceModel, naming: Naming, named: list[str]
     ) -> Self:
-        named = [name for name in arms if isinstance(name, str)] if is_table(arms) else []
-        graph, source = read_model(model, reward, named, lags), SourceModel(model, lags)
-        members = read_open_dims(open_dims, graph)
-        if not members:
-            return cls(with_labels(graph, {}, naming), arms, source, naming)
-        naming = replace(naming, declared=members)
+        """Read the model again with spare slots. `named` has the inputs that the arms set."""
+        members = naming.declared
 
         def padded(members: Members) -> tuple[SourceModel, ModelGraph]:
             slots = {d: with_slots(d, naming.declared[d], len(m)) for d, m in members.items()}
-            larger, graph = source.resized(reward, slots, {}, named)
-            return larger, with_labels(graph, members, naming)
+            larger, resized = source.resized(graph.reward_name, slots, {}, named)
+            return larger, with_labels(resized, members, naming)
 
         larger, open_graph = padded(members)
         indices = [field for field in open_graph.fields.values() if field.open_dim]
@@ -90,7 +86,7 @@ class PyMCModel(Program):
         if new:
             larger, open_graph = padded({d: [*m, *new.get(d, ())] for d, m in members.items()})
         program = cls(open_graph, arms, larger, naming)
-        refuse_coupled_members(graph, program, open_dims)
+        refuse_coupled_members(graph, program, members)
         program._naming = replace(naming, steps=read_steps(graph, program, members))
         if any(dim in program._naming.steps for dim in new):
             raise ModelError("the arms name a day that the model lacks. Add it to the coords.")

@@ -10,7 +10,7 @@ from bayesbandits.bandit import Bandit
 from bayesbandits.choice.problem import Problem
 from bayesbandits.data.structure import Structure
 from bayesbandits.data.types import Array
-from bayesbandits.errors import ModelError, Unsuitable, listing
+from bayesbandits.errors import listing
 from bayesbandits.loop.view import Inspection
 from bayesbandits.plots.style import (
     BLUE,
@@ -24,7 +24,7 @@ from bayesbandits.plots.style import (
     require_bandit,
     reward_title,
 )
-from bayesbandits.policies.structured import require_confident, structure_of
+from bayesbandits.policies.structured import require_confident, signed_structure, structure_of
 
 _MOST_NAMED, _MOST_TYPES, _MARKERS = 7, 20, "osD^v<>"
 
@@ -127,10 +127,7 @@ def competitive_count(model: Any, coordinate: str | None = None, *, ax: Any = No
     >>> ax = bb.plots.competitive_count(pd.DataFrame({"A": [2, 2, 0], "B": [1, 3, 1]}))
     """
     problem = Problem.of(model)
-    try:
-        known = structure_of(problem.model).signed(problem.sign)
-    except Unsuitable as reason:
-        raise ModelError(f"the model is not a structured bandit, because {reason}") from None
+    known = signed_structure(problem.model, problem.sign)
     ax, counts = axes(ax, 3.5), np.zeros(len(known.theta), int)
     shown = np.arange(len(counts))[:: -(-len(counts) // 1000)]
     counts[shown] = [np.count_nonzero(known.margins(known.means[:, at]) == 0) for at in shown]

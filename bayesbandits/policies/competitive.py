@@ -141,11 +141,16 @@ class Competitive(Confident):
         counts = [np.histogram(row, _BINS, (every.min(), every.max()))[0] for row in means]
         return entr(np.array(counts) / means.shape[1]).sum(1)
 
-    def choose(self, situation: Situation, rng: np.random.Generator) -> int:
+    def _probe(self, situation: Situation, rng: np.random.Generator) -> int | None:
+        """With `_informative_chance`, choose the most informative arm. Otherwise return None."""
         probing = self.gamma and rng.random() < self._informative_chance(situation)
         ratings = self._informativeness(situation) if probing else None
-        if ratings is not None:
-            return situation.best(ratings, rng)
+        return None if ratings is None else situation.best(ratings, rng)
+
+    def choose(self, situation: Situation, rng: np.random.Generator) -> int:
+        probed = self._probe(situation, rng)
+        if probed is not None:
+            return probed
         kept, narrowed = self._narrowed(situation)
         return kept.item(self.policy.choose(narrowed, rng) if len(kept) > 1 else 0)
 
@@ -169,8 +174,5 @@ class Competitive(Confident):
         kept, narrowed = self._narrowed(situation)
         position, inner = self.policy._choose_with_chances(narrowed, rng)
         chances = self._widened(situation, kept, inner)
-        probing = self.gamma and rng.random() < self._informative_chance(situation)
-        ratings = self._informativeness(situation) if probing else None
-        if ratings is not None:
-            return situation.best(ratings, rng), chances
-        return kept.item(position), chances
+        probed = self._probe(situation, rng)
+        return kept.item(position) if probed is None else probed, chances

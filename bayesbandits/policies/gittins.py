@@ -70,10 +70,10 @@ def _is_beta_bernoulli(model: Any) -> bool:
         return False
     from bayesbandits.model.closed_forms.conjugacy import (  # imports PyMC
         conjugate_form,
-        reward_cells,
+        quantity_cells,
     )
 
-    links, cells = model.derive(conjugate_form).links.values(), model.derive(reward_cells)
+    links, cells = model.derive(conjugate_form).links.values(), model.derive(quantity_cells, None)
     families = {link.family for link in links if cells and link.parameter == cells[0]}
     return families == {"Bernoulli"}
 

@@ -9,7 +9,7 @@ from bayesbandits.data.model import Model
 from bayesbandits.data.model_free import MeansTable
 from bayesbandits.data.structure import Structure
 from bayesbandits.data.types import Array
-from bayesbandits.errors import Unsuitable
+from bayesbandits.errors import ModelError, Unsuitable
 from bayesbandits.policies.base import Policy
 from bayesbandits.policies.situation import Situation
 
@@ -25,6 +25,14 @@ def structure_of(model: Any, sweep: bool = False) -> Structure:
     from bayesbandits.inference import grid  # imports PyMC
 
     return model.derive(grid.swept_structure if sweep else grid.structure)
+
+
+def signed_structure(model: Any, sign: int) -> Structure:
+    """Return the structure of the scores, for a caller that was given a model and no policy."""
+    try:
+        return structure_of(model).signed(sign)
+    except Unsuitable as reason:
+        raise ModelError(f"the model is not a structured bandit, because {reason}") from None
 
 
 def regions_of(model: Any) -> Array:

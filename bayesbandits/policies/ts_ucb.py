@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array, Columns
-from bayesbandits.errors import require_count, require_size
+from bayesbandits.errors import require_size
 from bayesbandits.inference import rewards as posterior
 from bayesbandits.policies.scoring import Scorer, ScoringPolicy, ThompsonChoices
 from bayesbandits.policies.situation import Situation
@@ -62,7 +62,6 @@ class TSUCB(ScoringPolicy):
     draws: int = 8
 
     def __post_init__(self) -> None:
-        require_count("draws", self.draws)
         require_size("draws", self.draws)
 
     def _bind(self, model: Model, sign: int) -> None:

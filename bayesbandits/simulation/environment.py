@@ -168,14 +168,10 @@ class Environment:
                 )
         means = np.array([law.mean() for law in laws.values()])
 
-        def start(rng: np.random.Generator) -> World:
-            def rounds(n: int) -> Rounds:
-                drawn = np.column_stack([w.rvs(size=n, random_state=rng) for w in laws.values()])
-                return Rounds(np.broadcast_to(means, drawn.shape), {OUTCOME: drawn})
+        def draw(rng: np.random.Generator, n: int) -> Array:
+            return np.column_stack([law.rvs(size=n, random_state=rng) for law in laws.values()])
 
-            return rounds
-
-        return cls(list(laws), start)
+        return cls(list(laws), steady(means, draw))
 
     @classmethod
     def from_labelled(cls, features: Any, labels: Any) -> Self:
@@ -246,11 +242,12 @@ class Environment:
         means = np.bincount(codes, ratings) / counts
         firsts = counts.cumsum() - counts
 
-        def start(rng: np.random.Generator) -> World:
-            def rounds(n: int) -> Rounds:
-                drawn = ordered[firsts + (rng.random((n, len(counts))) * counts).astype(int)]
-                return Rounds(np.broadcast_to(means, drawn.shape), {OUTCOME: drawn})
+        def draw(rng: np.random.Generator, n: int) -> Array:
+            return ordered[firsts + (rng.random((n, len(counts))) * counts).astype(int)]
 
-            return rounds
+        return cls(as_list(arms), steady(means, draw))
 
-        return cls(as_list(arms), start)
+
+def require_environment(environment: Any) -> None:
+    if not isinstance(environment, Environment):
+        raise ValueError(f"environment must be an Environment, not {type(environment).__name__}")

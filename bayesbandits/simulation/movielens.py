@@ -1,11 +1,9 @@
 """MovieLens 1M as a structured bandit: the arms are genres, and θ is the type of user."""
 
-import os
 import zipfile
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.request import urlretrieve
 
@@ -15,6 +13,7 @@ from platformdirs import user_cache_path
 
 from bayesbandits.errors import listing
 from bayesbandits.simulation.environment import Environment
+from bayesbandits.storage.atomic import replacing
 
 URL = "https://files.grouplens.org/datasets/movielens/ml-1m.zip"
 _FEWEST_RATINGS = 250
@@ -133,14 +132,13 @@ def _download(url: str, cache: Path) -> Path:
     target = cache / "ml-1m.zip"
     if not target.exists():
         cache.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=cache) as scratch:
+        with replacing(target) as partial:
             try:
-                partial, _ = urlretrieve(url, Path(scratch, "partial"))
+                urlretrieve(url, partial)
             except OSError as error:
                 raise OSError(f"could not download {url} ({error}). Pass a copy's path.") from error
             if not zipfile.is_zipfile(partial):
                 raise ValueError(f"{url} did not give a zip file")
-            os.replace(partial, target)
     return target
 
 

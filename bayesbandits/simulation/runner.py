@@ -20,7 +20,7 @@ from bayesbandits.data.types import Array
 from bayesbandits.errors import listing, require_count, require_size
 from bayesbandits.model.scales import refuse_other_scale, scales_of
 from bayesbandits.simulation.agents import SimulatedBandit
-from bayesbandits.simulation.environment import Environment, is_law
+from bayesbandits.simulation.environment import Environment, is_law, require_environment
 from bayesbandits.simulation.episode import Plan
 from bayesbandits.simulation.optimum import require_known
 from bayesbandits.simulation.result import SimulationResult
@@ -172,8 +172,7 @@ def _in_order(tasks: Iterable[Any], n_jobs: int | None) -> Iterator[Any]:
 
 
 def _simulated(environment: Any, bandits: Any) -> dict[str, SimulatedBandit]:
-    if not isinstance(environment, Environment):
-        raise ValueError(f"environment must be an Environment, not {type(environment).__name__}")
+    require_environment(environment)
     if not isinstance(bandits, Mapping) or not bandits:
         raise ValueError('bandits must be a dict by name, such as {"UCB": Bandit(...)}')
     agents = {}

@@ -42,6 +42,7 @@ CHECKPOINTS = sql.Table(
 )
 _LATER = f"FROM {EVENTS} WHERE experiment = ? AND position > ?"
 _READ = f"SELECT position, kind, time, body, data {_LATER} ORDER BY position LIMIT {_PAGE}"
+_LAST_MODEL = f"{_LATER} AND kind = 'model' ORDER BY position DESC LIMIT 1"
 _INSERT = f"INSERT INTO {EVENTS} ({', '.join(EVENTS.c.keys())}) VALUES "
 _CHECKPOINT = f"FROM {CHECKPOINTS} WHERE experiment = ?"
 
@@ -208,14 +209,13 @@ class Database:
     def latest_full_copy(self) -> tuple[int, bytes] | None:
         """Return the last copy of the whole experiment: a checkpoint, or a change of model."""
         found = self._run(f"SELECT position, data {_CHECKPOINT}", (self._name,))
-        model = f"SELECT position, data {_LATER} AND kind = 'model' ORDER BY position DESC LIMIT 1"
-        found = self._run(model, (self._name, found[0][0] if found else 0)) or found
+        after = found[0][0] if found else 0
+        found = self._run(f"SELECT position, data {_LAST_MODEL}", (self._name, after)) or found
         return found[0] if found else None
 
     def latest_model(self, after: int) -> tuple[int, str] | None:
         """Return the position and body of the last change of model after position `after`."""
-        model = f"SELECT position, body {_LATER} AND kind = 'model' ORDER BY position DESC LIMIT 1"
-        found = self._run(model, (self._name, after))
+        found = self._run(f"SELECT position, body {_LAST_MODEL}", (self._name, after))
         return found[0] if found else None
 
     def checkpointed(self) -> int:

@@ -27,7 +27,7 @@ from bayesbandits.loop.events import (
 from bayesbandits.storage.archive import read_archive, refusing_damage, write_archive
 from bayesbandits.storage.arguments import write_arguments
 from bayesbandits.storage.description import describe
-from bayesbandits.storage.stored import Stored, grown
+from bayesbandits.storage.stored import Stored, document_of, grown
 from bayesbandits.storage.upgrade import Expired, upgraded
 from bayesbandits.storage.values import json_reader, to_json
 
@@ -107,8 +107,7 @@ def encode(changes: Sequence[Event], record: Record) -> Iterator[Entry]:
         elif isinstance(event, ArmsChanged):
             yield entry("retired", arms=list(event.problem.retired))
         elif event.is_new:
-            whole = Stored(describe(event.problem), list(event.problem.retired), event.history)
-            yield model_entry(packed(whole.document()), record)
+            yield model_entry(packed(document_of(event.problem, event.history)), record)
 
 
 def model_entry(whole: bytes, record: Record) -> Entry:

@@ -29,7 +29,7 @@ from bayesbandits.loop.silence import Silence
 from bayesbandits.storage.archive import refusing_damage
 from bayesbandits.storage.arguments import read_arguments
 from bayesbandits.storage.database import Database, Taken
-from bayesbandits.storage.description import describe, differences
+from bayesbandits.storage.description import differences
 from bayesbandits.storage.events import (
     Entry,
     decode,
@@ -40,7 +40,7 @@ from bayesbandits.storage.events import (
     unpacked,
 )
 from bayesbandits.storage.settings import Journal
-from bayesbandits.storage.stored import Stored
+from bayesbandits.storage.stored import Stored, document_of
 from bayesbandits.storage.upgrade import skips_days
 from bayesbandits.storage.values import json_reader
 
@@ -254,8 +254,7 @@ def _meaning(rule: Expiry | Delay | None, problem: Problem) -> object:
 
 
 def _full_copy(record: Record) -> bytes:
-    problem = record.problem
-    return packed(Stored(describe(problem), list(problem.retired), record.history).document())
+    return packed(document_of(record.problem, record.history))
 
 
 def _are_the_same(one: Rows, other: Rows) -> bool:

@@ -19,8 +19,7 @@ from bayesbandits.policies.base import Policy
 from bayesbandits.storage.archive import read_archive, refusing_damage, write_archive
 from bayesbandits.storage.arguments import read_arguments, write_arguments
 from bayesbandits.storage.atomic import replacing
-from bayesbandits.storage.description import describe
-from bayesbandits.storage.stored import Stored
+from bayesbandits.storage.stored import Stored, document_of
 from bayesbandits.storage.upgrade import skips_days, upgraded
 from bayesbandits.storage.values import read_state, write_state
 
@@ -48,7 +47,7 @@ def save(loop: Loop, path: str | os.PathLike[str]) -> None:
     _file(path)
     with Inspection(loop, posterior=False) as view:
         problem, updater = loop.problem, loop.updater
-        document = Stored(describe(problem), list(problem.retired), view.history).document()
+        document = document_of(problem, view.history)
         document |= {
             "policy": write_arguments(updater.given_policy),
             "inference": write_arguments(view.agent.inference),

@@ -21,6 +21,7 @@ from bayesbandits.model.scales import refuse_other_scale
 from bayesbandits.storage.description import (
     Description,
     arm_differences,
+    describe,
     differences,
     read_fields,
 )
@@ -40,13 +41,6 @@ class Stored:
     model: Description
     retired: list[Label]
     history: History
-
-    def document(self) -> dict[str, Any]:
-        return {
-            "model": self.model,
-            "retired": self.retired,
-            "history": write_history(self.history),
-        }
 
     @classmethod
     def read(cls, document: dict[str, Any]) -> Self:
@@ -105,6 +99,15 @@ class Stored:
         problem = problem.with_members_of(self.history)
         history = translate(self.history, Arms(**self.model["arms"]), problem.model)
         return problem.keeping_retired(self.retired), history
+
+
+def document_of(problem: Problem, history: History) -> dict[str, Any]:
+    """Return an experiment as the data that `Stored.read` takes."""
+    return {
+        "model": describe(problem),
+        "retired": list(problem.retired),
+        "history": write_history(history),
+    }
 
 
 def grown(problem: Problem, model: Description) -> Problem:

@@ -13,13 +13,10 @@ from scipy import optimize, special
 
 from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import listing
+from bayesbandits.inference.weights import effective_size
 
 _FEW_ROWS, _NOTABLE_SHARE = 100, 0.01
 _NEARLY_1 = 1 - 1e-9
-
-
-def effective_size(weights: Array) -> float:
-    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
 
 class Overlap:
@@ -32,7 +29,7 @@ class Overlap:
         self.missing = min(1.0, max(self._shortfall - 2 * self._error, sum(never_played.values())))
 
     def trouble(self) -> str | None:
-        size, n = effective_size(self._weights), len(self._weights)
+        size, n = effective_size(self._weights[None]), len(self._weights)
         beyond_chance = abs(self._shortfall) > 3 * self._error + _NOTABLE_SHARE
         share = sum(self._never_played.values())
         if share > _NOTABLE_SHARE:
@@ -110,7 +107,7 @@ class Scorer:
 
     def _result(self, estimate: float, ends: list[float], weights: Array) -> dict[str, float]:
         lower, upper = np.clip(ends, *self.bounds) + 0.0 if self.bounds else (nan, nan)
-        size = effective_size(weights)
+        size = float(effective_size(weights[None]))
         return dict(estimate=estimate, lower=lower, upper=upper, ess=size, rows=len(weights))
 
 

@@ -88,6 +88,13 @@ def flatten(expressions: Sequence[Variable]) -> Variable:
     return pt.concatenate([expression.ravel() for expression in expressions])
 
 
+def slopes_at_zero(total: Variable, leaves: list[Variable]) -> Variable:
+    """Return the gradient of a scalar as one vector, where all the leaves are 0."""
+    slopes = flatten(grad(total, leaves, disconnected_inputs="ignore"))
+    origin = {leaf: pt.constant(np.zeros(leaf.type.shape)) for leaf in leaves}
+    return simplify(rebuild(lift_shapes([slopes]), origin))[0]
+
+
 class Coefficients:
     """Some predictors, rewritten as affine functions of coefficients.
 
@@ -142,7 +149,8 @@ class Coefficients:
         scale such as (levels > threshold) could be the same at every threshold that is tried.
         """
         scales = list(self._fixed)
-        summed = self._summed_slopes(self._by_row, _random_weights(self._by_row.type.shape))
+        weighted = self._by_row * _random_weights(self._by_row.type.shape)
+        summed = slopes_at_zero(weighted.sum(), self.leaves)
         (before,) = Kernel(rebuild([summed], self._fixed), []).one(())
         factors = (summed + (before == 0)) / (before + (before == 0))
 
@@ -157,20 +165,13 @@ class Coefficients:
             raise Unsuitable(_NOT_SCALES)
         return factors
 
-    def _summed_slopes(self, by_row: Variable, weights: Array | Variable) -> Variable:
-        total = (by_row * weights).sum()
-        slopes = flatten(grad(total, self.leaves, disconnected_inputs="ignore"))
-        origin = {leaf: pt.constant(np.zeros(leaf.type.shape)) for leaf in self.leaves}
-        return simplify(rebuild(lift_shapes([slopes]), origin))[0]
-
     def owners(self, columns: Sequence[str]) -> dict[str, Array]:
         """For each index column, name the one group whose rows read each coefficient."""
         (by_row,) = rebuild([self._by_row], self._fixed)
         count, n = self._by_row.type.shape
         weights = pt.tensor(dtype="float64", shape=(n,))
-        kernel = Kernel(
-            [self._summed_slopes(by_row, _random_weights((count, 1)) * weights)], [weights]
-        )
+        total = (by_row * (_random_weights((count, 1)) * weights)).sum()
+        kernel = Kernel([slopes_at_zero(total, self.leaves)], [weights])
         return {name: find_owners(kernel, self._groups[name]) for name in columns}
 
 

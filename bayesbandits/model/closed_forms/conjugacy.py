@@ -79,10 +79,6 @@ def conjugate_form_given_states(program: Program) -> ConjugateForm:
     return _form(program, continuous_part(program.graph), program.derive(list_states)[0])
 
 
-def reward_cells(program: Program) -> tuple[int, Kernel] | None:
-    return quantity_cells(program, None)
-
-
 def quantity_cells(program: Program, name: str | None) -> tuple[int, Kernel] | None:
     """If each row's value is one element of a parameter, return that parameter and the element."""
     try:

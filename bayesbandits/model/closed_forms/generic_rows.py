@@ -17,10 +17,10 @@ from bayesbandits.data.types import Columns
 from bayesbandits.model.closed_forms.linearity import Kind, kind_of
 from bayesbandits.model.expressions import (
     lift_shapes,
+    reads_values,
     rebuild,
     rewrite_graph,
     scalar_op_of,
-    value_ancestors,
 )
 from bayesbandits.model.graph import ModelGraph
 from bayesbandits.model.kernels.kernel import Kernel
@@ -66,7 +66,7 @@ def on_generic_rows(
     def blend(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         """Let every row take both sides of a switch."""
         is_switch = isinstance(scalar_op_of(node.outputs[0]), ps.Switch)
-        if not is_switch or not _reads(node.inputs[0], free):
+        if not is_switch or not reads_values([node.inputs[0]], free):
             return None
         share, chosen, otherwise = inputs
         return [share * chosen + (1 - share) * otherwise]
@@ -86,14 +86,14 @@ def _features(
     found, groups = [], [graph.columns[name] for name in index_columns(graph)]
 
     def parents(variable: Variable) -> list[Variable]:
-        if not _reads(variable, free):
+        if not reads_values([variable], free):
             return []
         inputs = variable.owner.inputs if variable.owner else []
-        if _reads(variable, unknowns):
+        if reads_values([variable], unknowns):
             return inputs
         # The zeros of a product such as one_hot[group] * x tell the groups apart, so they stay.
-        if variable not in indices and _reads(variable, groups):
-            moving = [operand for operand in inputs if _reads(operand, free)]
+        if variable not in indices and reads_values([variable], groups):
+            moving = [operand for operand in inputs if reads_values([operand], free)]
             if kind_of(variable, moving) <= Kind.RATIONAL:
                 return inputs
         found.append(variable)
@@ -101,11 +101,6 @@ def _features(
 
     list(walk(predictors, parents))
     return found
-
-
-def _reads(variable: Variable, sources: list[Variable]) -> bool:
-    """Tell whether the values of some sources, and not only their shapes, reach a variable."""
-    return not set(sources).isdisjoint(value_ancestors([variable]))
 
 
 def _covering_table(graph: ModelGraph, probe: Columns, is_long: bool) -> Columns:

@@ -94,13 +94,14 @@ def glm_form(program: Program) -> GLMForm:
     whitener = Whitener(graph)
     if whitener.noise:
         raise Unsuitable(f"{whitener.noise.name!r} has a {whitener.noise.family} prior")
-    links = {}
+    links, observed = {}, {}
     for name, outcome in graph.outcomes.items():
         predictor = find_predictor([outcome.logp], outcome.params, graph)
         if predictor is None:
             raise Unsuitable(f"{name!r} has no single affine predictor that could be found")
         logp = concave_logp(program, graph, outcome, predictor, ()).kernel
         links[name] = GLMLink(whitener.design(predictor), logp, list(logp.reads))
+        observed[name] = predictor
     predictor = find_predictor([graph.reward], [graph.reward], graph)
     theta = whitener.theta()
     z = np.random.default_rng(0).standard_normal(whitener.size) / 4
@@ -114,8 +115,7 @@ def glm_form(program: Program) -> GLMForm:
     form = GLMForm(whitener.size, theta, links, program.derive(reward_slopes))
     outcome, *others = graph.outcomes.values()
     stand_in = pt.dvector()
-    observed = find_predictor([outcome.logp], outcome.params, graph)
-    if others or predictor is None or observed is None or not is_same(predictor, observed):
+    if others or predictor is None or not is_same(predictor, observed[outcome.name]):
         return form
     reward = rebuild([graph.reward], {predictor: stand_in})
     if not set(graph.reads(reward)) <= program.arms.columns.keys():

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import grad
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import vectorize_graph
 
@@ -312,10 +311,8 @@ def _group(
     levels = linear.index_columns(graph)
     if levels and (has_sites or max(found.size, whitener.size) > _GROUPS_PAY_FROM):
         weights = pt.tensor(dtype="float64", shape=(found.size,))
-        slopes = grad((values * weights).sum(), whitener.whitened, disconnected_inputs="ignore")
-        origin = {z: pt.constant(np.zeros(z.type.shape)) for z in whitener.whitened}
-        transposed = simplify(rebuild(lift_shapes([linear.flatten(slopes)]), origin))
-        pull_back = Kernel(transposed, [weights, *graph.given])
+        transposed = linear.slopes_at_zero((values * weights).sum(), whitener.whitened)
+        pull_back = Kernel([transposed], [weights, *graph.given])
         for name, owners in found.owners(list(levels)).items():
             both = (owners, linear.find_owners(pull_back, owners, given))
             layouts = [Layout.of(part, levels[name]) for part in both]

@@ -13,12 +13,6 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Join
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.shape import Shape, Shape_i
-from pytensor.tensor.subtensor import (
-    AdvancedIncSubtensor,
-    AdvancedSubtensor,
-    IncSubtensor,
-    Subtensor,
-)
 
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import ModelError
@@ -29,15 +23,14 @@ from bayesbandits.model.expressions import (
     inline,
     lift_shapes,
     op_of,
+    reads_values,
     unwrap,
-    value_ancestors,
     without_checks,
 )
 from bayesbandits.model.kernels.oracle import Leaves, Oracle, evaluate
 from bayesbandits.model.reading.axes import indexed_axes, is_enumeration
-from bayesbandits.model.reading.indexing import index_uses, whole_numbers
+from bayesbandits.model.reading.indexing import INDEXING_OPS, index_uses, whole_numbers
 
-_INDEXING = Subtensor | AdvancedSubtensor | IncSubtensor | AdvancedIncSubtensor
 # What PyTensor raises when lengths do not fit together.
 MISFITS = (ValueError, TypeError, IndexError, AssertionError)
 
@@ -172,7 +165,7 @@ class Series:
         return lengths == [self.length]
 
     def _reads_inputs(self, variable: Variable) -> bool:
-        return not set(self.inputs.values()).isdisjoint(value_ancestors([variable]))
+        return reads_values([variable], self.inputs.values())
 
     def carried(self) -> list[Variable]:
         """Find the outermost expressions that read other rows. Later ops work row by row."""
@@ -196,7 +189,7 @@ class Series:
             return True
         if isinstance(node.op, Join):
             return node.op.axis in self.time_axes(node.outputs[0])
-        if isinstance(node.op, _INDEXING):
+        if isinstance(node.op, INDEXING_OPS):
             along = self.time_axes(node.inputs[0])
             return any(axis in along and not _is_all(entry) for axis, entry in indexed_axes(node))
         # A mask that depends on the row's number belongs with the shift whose start it hides.

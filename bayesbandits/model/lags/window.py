@@ -25,13 +25,12 @@ from bayesbandits.model.expressions import (
     apply,
     depends_on,
     inline,
-    lift_shapes,
     op_of,
     rebuild,
     without_checks,
 )
-from bayesbandits.model.kernels.oracle import evaluate
 from bayesbandits.model.lags.series import Series
+from bayesbandits.model.reading.axes import shape_of
 
 
 class Window:
@@ -42,7 +41,7 @@ class Window:
     """
 
     def __init__(self, series: Series, expressions: Sequence[Variable], length: int) -> None:
-        self._shape, self._pick = cache(_shape_of), cache(self._picked)
+        self._shape, self._pick = cache(shape_of), cache(self._picked)
         self.periods = {
             name: [pt.tensor(dtype=v.dtype, shape=v.type.shape[1:]) for _ in range(length)]
             for name, v in series.columns.items()
@@ -210,12 +209,6 @@ def _rows_as_a_matrix(node: Apply, inputs: list[Variable]) -> list[Variable] | N
 
 def _indexed(array: Variable, entries: list[Any]) -> Variable:
     return array if all(entry == slice(None) for entry in entries) else array[tuple(entries)]
-
-
-def _shape_of(variable: Variable) -> tuple[int, ...]:
-    if None not in variable.type.shape:
-        return variable.type.shape
-    return tuple(evaluate(*lift_shapes([variable.shape])).tolist())
 
 
 @np.errstate(all="ignore")

@@ -26,7 +26,8 @@ from pytensor.tensor.subtensor import (
 )
 from scipy.sparse import issparse
 
-from bayesbandits.model.expressions import RANDOM_OPS, op_of, unwrap
+from bayesbandits.model.expressions import RANDOM_OPS, lift_shapes, op_of, unwrap
+from bayesbandits.model.kernels.oracle import evaluate
 
 _MOST_AXES = 64  # NumPy's limit, so a longer vector is no shape
 
@@ -218,6 +219,13 @@ def _broadcast(operands: Sequence[Axes]) -> Axes:
 
 class _Unknown(Exception):
     """The vector is not put together from single lengths."""
+
+
+def shape_of(variable: Variable) -> tuple[int, ...]:
+    if None not in variable.type.shape:
+        return tuple(map(int, variable.type.shape))
+    # Model.eval_rv_shapes would build a C extension, which takes a second when its cache is cold.
+    return tuple(evaluate(*lift_shapes([variable.shape])).tolist())
 
 
 def constant_of(scalar: Variable) -> int | None:

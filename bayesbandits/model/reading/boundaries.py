@@ -6,14 +6,20 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.shape import Reshape
 
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import ModelError, listing
-from bayesbandits.model.expressions import op_of, rebuild, scalar_op_of, unwrap, value_ancestors
+from bayesbandits.model.expressions import (
+    is_constant,
+    op_of,
+    rebuild,
+    scalar_op_of,
+    unwrap,
+    value_ancestors,
+)
 from bayesbandits.model.graph import Boundary, ModelGraph
 from bayesbandits.model.kernels.kernel import Kernel
 from bayesbandits.model.kernels.oracle import evaluate
@@ -112,8 +118,7 @@ def _operands(variable: Variable, kind: type) -> list[Variable]:
 
 def _is_basis(omega: Variable, radius: Variable) -> bool:
     """Each frequency fits a whole number of quarter waves into the box."""
-    fixed = all(v.owner or isinstance(v, Constant) for v in ancestors([omega, radius]))
-    if not fixed or evaluate(radius).size != 1:
+    if not is_constant([omega, radius]) or evaluate(radius).size != 1:
         return False
     quarters = evaluate(omega * radius) * 4 / np.pi
     return np.allclose(quarters, quarters.round(), atol=1e-3)

@@ -30,7 +30,7 @@ from bayesbandits.model.expressions import (
 )
 from bayesbandits.model.reading.axes import indexed_axes
 
-_INDEXING_OPS = (Subtensor, AdvancedSubtensor, IncSubtensor, AdvancedIncSubtensor)
+INDEXING_OPS = (Subtensor, AdvancedSubtensor, IncSubtensor, AdvancedIncSubtensor)
 _TAKE_FRACTIONS = (Shape, Shape_i, SearchsortedOp, Argmax, ArgSortOp)
 # How many of a family's leading parameters are counts.
 _COUNT_PARAMS = {
@@ -54,7 +54,7 @@ def index_uses(expressions: Sequence[Variable]) -> list[IndexUse]:
     return [
         IndexUse(index, variable.owner.inputs[0], axis)
         for variable in value_ancestors(expressions)
-        if isinstance(op_of(variable), _INDEXING_OPS)
+        if isinstance(op_of(variable), INDEXING_OPS)
         for axis, index in indexed_axes(variable.owner)
         if not isinstance(index, slice) and index.type.dtype != "bool"
     ]

@@ -6,7 +6,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean as closed_form_mean
 from pymc.exceptions import UndefinedMomentException
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import Alloc, Join
 from pytensor.tensor.subtensor import Subtensor
@@ -14,6 +14,7 @@ from pytensor.tensor.subtensor import Subtensor
 from bayesbandits.data.types import Array
 from bayesbandits.model.expressions import (
     family_of,
+    is_constant,
     lift_shapes,
     op_of,
     params_of,
@@ -141,8 +142,7 @@ def _fixed(value: Variable) -> Array:
     (value,) = lift_shapes([value])
     while isinstance(op_of(value), Alloc):  # the same in every row
         value = value.owner.inputs[0]
-    known = all(v.owner or isinstance(v, Constant) for v in ancestors([value]))
-    return evaluate(value) if known else np.array(np.nan)
+    return evaluate(value) if is_constant([value]) else np.array(np.nan)
 
 
 def _is_open(bound: Variable) -> bool:

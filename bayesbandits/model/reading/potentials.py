@@ -20,6 +20,7 @@ from bayesbandits.model.closed_forms.linearity import is_affine
 from bayesbandits.model.expressions import (
     depends_on,
     op_of,
+    reads_values,
     rebuild,
     scalar_op_of,
     unwrap,
@@ -42,7 +43,7 @@ class RowSplitter:
         self._flow, self._columns = flow, columns
 
     def reads_rows(self, expression: Variable) -> bool:
-        return not self._columns.keys().isdisjoint(value_ancestors([expression]))
+        return reads_values([expression], self._columns)
 
     def split(self, name: str, part: Variable) -> tuple[list[Variable], list[Variable]]:
         if not self.reads_rows(part):

@@ -20,6 +20,7 @@ from bayesbandits.model.expressions import (
     family_of,
     lift_shapes,
     params_of,
+    reads_values,
     rebuild,
     unwrap,
     value_ancestors,
@@ -36,14 +37,14 @@ from bayesbandits.model.graph import (
 )
 from bayesbandits.model.kernels.oracle import evaluate
 from bayesbandits.model.reading import refusals
-from bayesbandits.model.reading.axes import Source
+from bayesbandits.model.reading.axes import Source, shape_of
 from bayesbandits.model.reading.boundaries import find_boundaries
 from bayesbandits.model.reading.indexing import index_uses, whole_numbers
 from bayesbandits.model.reading.trace import Trace, widened
 
 
 def read_model(
-    model: pm.Model, reward: str | None, wanted: Collection[str] = (), lags: int = 0
+    model: pm.Model, reward: str | None, wanted: Collection[str], lags: int
 ) -> ModelGraph:
     """Each `wanted` pm.Data is an input if it can be, though no outcome or reward reads it."""
     refusals.refuse_unreadable(model)
@@ -59,7 +60,7 @@ class _Freezer:
         self.written = trace.written
         self.whole = whole_numbers(self.written)
         self.theta = {
-            name: pt.TensorType(value.dtype, _shape_of(model[name]))(name)
+            name: pt.TensorType(value.dtype, shape_of(model[name]))(name)
             for name, value in trace.theta.items()
         }
         self.columns = {name: self._input(name) for name in trace.inputs} | trace.values
@@ -181,7 +182,7 @@ class _Freezer:
             transform = None  # unwrapped, the density repeats for ever
         value, dist = self.theta[rv.name], self.whole_model(self.trace.priors[rv.name])
         logp = self.whole_model(self.trace.log_priors[rv.name])
-        shape = _shape_of(transform.forward(rv, *rv.owner.inputs) if transform else rv)
+        shape = shape_of(transform.forward(rv, *rv.owner.inputs) if transform else rv)
         return Parameter(rv.name, value, dist, logp, transform, shape)
 
     def _fields(self) -> tuple[dict[str, Field], list[ComputedIndex]]:
@@ -192,7 +193,7 @@ class _Freezer:
         coords: dict[str, set[Any]] = {name: set() for name in self.columns}
         computed = []
         for use in index_uses(self.written):
-            if leaves.keys().isdisjoint(value_ancestors([use.index])):
+            if not reads_values([use.index], leaves):
                 continue
             index, length = self.per_row(pt.as_tensor(use.index), use.array.shape[use.axis])
             if depends_on([index], self.theta.values()) or depends_on([length], [trace.n_rows]):
@@ -219,13 +220,6 @@ class _Freezer:
                 earlier_of=trace.earlier.get(name, ""),
             )
         return fields, computed
-
-
-def _shape_of(variable: Variable) -> tuple[int, ...]:
-    if None not in variable.type.shape:
-        return tuple(map(int, variable.type.shape))
-    # Model.eval_rv_shapes would build a C extension, which takes a second when its cache is cold.
-    return tuple(evaluate(*lift_shapes([variable.shape])).tolist())
 
 
 def _observed_transforms(trace: Trace, fields: Mapping[str, Field]) -> dict[str, ObservedTransform]:

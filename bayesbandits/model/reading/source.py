@@ -19,7 +19,7 @@ from bayesbandits.model.reading.reader import read_model
 class SourceModel:
     """A pickled copy that stays in memory. `clone_model` would share the user's arrays."""
 
-    def __init__(self, model: pm.Model, lags: int = 0) -> None:
+    def __init__(self, model: pm.Model, lags: int) -> None:
         self.lags = lags
         self._copy: bytes | Exception
         try:

@@ -48,7 +48,7 @@ class Trace:
     """A model with a placeholder for each random variable, and its rows worked out."""
 
     def __init__(
-        self, model: pm.Model, reward: str | None, wanted: Collection[str] = (), lags: int = 0
+        self, model: pm.Model, reward: str | None, wanted: Collection[str], lags: int
     ) -> None:
         self.model, self.reward_name = model, reward
         self.n_rows = pt.lscalar("n_rows")
