@@ -108,7 +108,9 @@ def lai_robbins(
     gaps, means = _gaps(means, horizon, sigma=sigma), np.asarray(means, float)
     require_family(family)
     if (means != means.clip(*FAMILIES[family])).any():
-        raise ValueError(f"means lie outside the {family} family's range")
+        raise ValueError(
+            f"means lie outside the {family} family's range. Pass the family= that fits them."
+        )
     rates = gaps[gaps > 0] / kl(means[gaps > 0], means.max(), family, sigma)
     return float(rates.sum() * np.log(horizon))
 

@@ -96,7 +96,10 @@ class _ShortestPath:
                 cheapest[ends[::-1]] = position
         for node in (self.source, self.target):
             if node not in nodes:
-                raise ValueError(f"no arm on offer touches the node {node!r}")
+                raise ValueError(
+                    f"no arm on offer touches the node {node!r}. Check the source and target "
+                    "against the arms' labels."
+                )
         edges = costs[list(cheapest.values())], tuple(np.array(list(cheapest), np.int32).T)
         start, at = nodes[self.source], nodes[self.target]
         path = []
@@ -104,7 +107,10 @@ class _ShortestPath:
         previous = dijkstra(graph, indices=start, return_predecessors=True)[1].tolist()
         while at != start:
             if previous[at] < 0:
-                raise ValueError(f"no path leads from {self.source!r} to {self.target!r}")
+                raise ValueError(
+                    f"no path leads from {self.source!r} to {self.target!r}. Offer more arms or, "
+                    "if they can be crossed both ways, pass directed=False."
+                )
             path.append(labels[cheapest[previous[at], at]])
             at = previous[at]
         return path[::-1]
@@ -136,7 +142,10 @@ def _assign(scores: pd.Series) -> list[Label]:
     try:
         matched = linear_sum_assignment(table, maximize=True)
     except ValueError as error:
-        raise ValueError(f"the arms on offer allow no full assignment: {error}") from None
+        raise ValueError(
+            f"the arms on offer allow no full assignment ({error}). Offer enough pairs to match "
+            "everyone on the smaller side."
+        ) from None
     return [labels[position] for position in positions[matched]]
 
 

@@ -267,7 +267,10 @@ def _playing(environment: Any, game: Game) -> Environment:
             "bb.problems."
         )
     if environment._has_lags:
-        raise ValueError("an environment with lags= plays one arm a period, with the usual regret")
+        raise ValueError(
+            "an environment with lags= plays one arm a period, with the usual regret. Pass it to "
+            "simulate() as it is."
+        )
     environment = copy(environment)
     environment._game = game
     return environment

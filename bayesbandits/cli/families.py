@@ -32,7 +32,8 @@ def choose_family(table: pd.DataFrame, family: str | None) -> str:
     if "trials" in table:
         if family not in (None, "bernoulli"):
             raise ValueError(
-                f"--family {family} takes a row for each outcome, not counts of trials"
+                f"--family {family} takes a row for each outcome, not counts of trials. Leave out "
+                "--family or, if the log has no trials, pass --no-counts."
             )
         odd = outcomes % 1 != 0
         if not family and odd.any() and not names_successes(outcomes.name):
@@ -72,7 +73,10 @@ def own_model(rounds: pd.DataFrame, family: str, minimize: bool, trained: Array)
         folded = labels.str.normalize("NFKC").str.casefold().str.strip(".,;'\"")
         alike = labels[folded.duplicated(keep=False)].tolist()
         if alike:
-            message = f"differ only in case or form, and count as separate {name}s"
+            message = (
+                f"differ only in case or form, and count as separate {name}s. If they are the "
+                "same, spell them alike."
+            )
             warn(f"the labels {listing(alike)} {message}", stacklevel=1)
     shape = tuple(map(len, coords.values()))
     cells = np.ravel_multi_index([rounds[name].cat.codes for name in coords], shape)
@@ -147,7 +151,7 @@ def robust_noise(
         )
     scales = np.full(size // shape[0], weights @ sizes / total)
     segments = cells % len(scales)
-    if len(scales) > 1:  # a segment of big spenders must not blur the others
+    if len(scales) > 1:  # each segment has its own scale, as some may spend far more
         enough = _ENOUGH * (weights @ (sizes / scales[0]) ** 2) / total
         rows, sums = (np.bincount(segments, w, len(scales)) for w in (weights, weights * sizes))
         scales = (sums + enough * scales) / (rows + enough)

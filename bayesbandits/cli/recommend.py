@@ -75,7 +75,11 @@ def run(arguments: Namespace) -> Result:
     pulls = table["pulls"].groupby("arm", sort=False).sum()
     new = pulls.index[pulls == 0].tolist()
     if arguments.model is None and new:
-        warn(f"the share of {listing(new)} rests on no outcome, only on the prior", stacklevel=1)
+        warn(
+            f"the share of {listing(new)} rests on no outcome, only on the prior. Run this again "
+            "once the log has some.",
+            stacklevel=1,
+        )
     facts = study.facts | {"engine": bandit.engine.name if bandit.engine else "none"}
     if context:
         facts["context"] = ", ".join(arguments.context)
@@ -121,7 +125,10 @@ def _segments(study: Study, by: str | None) -> dict[Any, Any]:
     field = study.model.schema.inputs[by]
     codes, cells = distinct(study.table[by])
     if len(cells) > MOST_LABELS:
-        raise ValueError(f"it has {len(cells):,} segments, and the limit is {MOST_LABELS:,}")
+        raise ValueError(
+            f"it has {len(cells):,} segments, and the limit is {MOST_LABELS:,}. Give --by a column "
+            "with fewer values."
+        )
     coords = {} if field.labelled else {code: label for label, code in field.codes.items()}
     rows = pd.Series(codes).groupby(codes).indices
     return {coords.get(cell, cell): rows[code] for code, cell in enumerate(cells) if pd.notna(cell)}
@@ -225,11 +232,14 @@ def _explain_lift(result: Result, control: Label, arguments: Namespace) -> None:
 
 
 def _decisions(study: Study) -> tuple[Rows, list[tuple[Label, ...]]]:
-    """Read the decisions before the first pending one. Later ones favour the quick outcomes."""
+    """Read the decisions before the first pending one. After it, slow outcomes are missing."""
     decided, model = study.log.decided, study.model
     early = ~np.logical_or.accumulate(decided & ~study.seen)
     if not (decided & early).any():
-        raise ValueError("a confidence sequence needs the first decision to have its outcome")
+        raise ValueError(
+            "a confidence sequence needs the first decision to have its outcome. Fill it in, or "
+            "leave out --propensity."
+        )
     cancelled = study.log.has_status("cancelled") & early
     kept = cancelled | decided & early
     table = _with_stand_ins(study, cancelled, decided & early)[kept]

@@ -86,7 +86,7 @@ def prepare(arguments: Namespace, train: float = 1.0) -> Study:
             bandit = bandit_of(names, **settings)
             if bandit._loop.history.earlier:
                 raise ValueError(
-                    "the model has lags=, but this command takes a log's rows to stand alone. In "
+                    "the model has lags=, but this command treats a log's rows as independent. In "
                     "Python, pass the periods in order to Bandit.learn."
                 )
         extra = [options["reward"]] if options.get("reward") else []

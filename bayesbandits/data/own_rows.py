@@ -19,7 +19,8 @@ def _by_outcome(model: Model) -> dict[str, dict[str, Array]]:
             if len(held[name]) not in (1, n):
                 raise ValueError(
                     f"the model was built on placeholders, not on rows: {outcome!r} has {n} "
-                    f"values, and {name!r} has {len(held[name])}"
+                    f"values, and {name!r} has {len(held[name])}. Pass your data to learn() as a "
+                    "table."
                 )
         found[outcome] = {
             name: np.broadcast_to(held[name], (n, *held[name].shape[1:]))

@@ -101,9 +101,9 @@ def _without_pending(table: Table, censored: bool, has_lags: bool) -> Table:
     if early.any():
         if censored and not table.has_status("expired").any():
             raise ValueError(
-                f"the history has {pending.sum():,} pending decisions, and learn() "
-                "cannot keep their ages. Give them their outcomes or, to go on with the "
-                "experiment, use save() and load(), or set_model()."
+                f"the history has {pending.sum():,} pending decisions, and learn() cannot keep how "
+                "long each has waited. Give them their outcomes or, to go on with the experiment, "
+                "use save() and load(), or set_model()."
             )
         warn(
             f"{early.sum():,} outcomes are left out, with the pending decisions beside them, as "

@@ -97,7 +97,10 @@ class Table:
             row, where = (positions == NO_ARM).argmax(), self.where(positions == NO_ARM)
             if name:
                 arms.position(as_list(self.columns[name])[row], where)
-            raise ValueError(f"{listing(inputs)} in {where} does not tell which arm was played")
+            raise ValueError(
+                f"{listing(inputs)} in {where} does not tell which arm was played. Add a column "
+                "'arm' of labels."
+            )
         return labels, positions
 
     def has_status(self, *statuses: str) -> Array:
@@ -145,8 +148,8 @@ class Table:
             if enough and (values[seen] == 1).all():
                 raise ValueError(
                     f"{silent:,} decisions are pending, and the rest are only successes, so every "
-                    "arm would look perfect. If silence means failure, give them an outcome of 0. "
-                    "If not, leave their rows out."
+                    "arm would look perfect. If no report means failure, give them an outcome of "
+                    "0. If not, leave their rows out."
                 )
 
     def _is_history(self) -> bool:

@@ -28,14 +28,15 @@ def translate(history: History, arms: Arms, model: Model) -> History:
     elif not shared:
         raise ValueError(
             f"the history has the outcomes {listing(history.outcomes)}, but the model has "
-            f"{listing(schema.outcomes)}"
+            f"{listing(schema.outcomes)}. Give the model's observed variables the old names."
         )
     fields = {renamed.get(n, n): f for n, f in history.fields.items() if not f.earlier_of}
     for name, field in schema.fields.items():
         if name in fields and name not in model.arms.columns and fields[name].shape != field.shape:
             raise ValueError(
-                f"{name!r} has shape {fields[name].shape} in the history, but {field.shape} in "
-                "the model"
+                f"{name!r} has shape {fields[name].shape} in the history, but {field.shape} in the "
+                "model. Keep the old shape, or start a new bandit and give it the rows with "
+                "learn()."
             )
     new = History(fields | schema.fields, schema.outcomes)
     new.ids, new.offers = history.ids.before(len(history)), list(history.offers)
@@ -84,13 +85,18 @@ def _recode_labels(rows: Rows, fields: dict[str, Field], model: Model) -> None:
                     and field.gap is None
                     and (rows.columns[name] == code).any()
                 ):
-                    raise ValueError(f"the history has {name} = {text!r}, which the model lacks")
+                    raise ValueError(
+                        f"the history has {name} = {text!r}, which the model lacks. Add it to the "
+                        "model's coords."
+                    )
             pairs = {
                 (code, field.codes[a]) for a, code in fields[name].codes.items() if a in field.codes
             }
             if len(pairs) > len(dict(pairs)):
                 raise ValueError(
-                    f"the history does not tell apart the labels of {name!r} as the model does"
+                    f"the history does not tell apart the labels of {name!r} as the model does, "
+                    "because the old model gave several of them one code. Start a new bandit, and "
+                    "give it the original rows with learn()."
                 )
             rows.columns[name] = _recoded(rows.columns[name], fields[name], field)
 
@@ -175,7 +181,8 @@ def _check(rows: Rows, model: Model) -> None:
                 row = int(gaps.argmax())
                 raise ValueError(
                     f"the model needs {name!r}, which the history lacks for round "
-                    f"{rows.rounds[row]} (arm {rows.label(row)!r})"
+                    f"{rows.rounds[row]} (arm {rows.label(row)!r}). Start a new bandit, and give "
+                    "learn() a table that has it."
                 )
     for name, field in schema.fields.items():
         if name in rows.columns:

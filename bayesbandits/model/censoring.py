@@ -59,8 +59,8 @@ def censored(program: Program, time: str) -> Program:
     late = [read for read in censored.schema.outcome_reads[name] if read not in known_at_once]
     if late:
         raise ModelError(
-            f"the wait for {name!r} reads {listing(late)}, which the reward does not, so a silent "
-            "decision might lack it. Let the reward read it too."
+            f"the wait for {name!r} reads {listing(late)}, which the reward does not, so a "
+            "decision that has no report yet might lack it. Let the reward read it too."
         )
     return censored
 
@@ -75,9 +75,15 @@ def _own_law(dist: Variable, age: Variable, graph: ModelGraph) -> tuple[Variable
     try:
         parts = [pm.logp(dist, age), pt.exp(pm.logcdf(dist, age))]
     except NotImplementedError:
-        raise ModelError("the distribution of the wait needs a logcdf, and has none") from None
+        raise ModelError(
+            "the distribution of the wait needs a logcdf, and has none. Use one that has, such as "
+            "an Exponential, a Weibull or a LogNormal."
+        ) from None
     if not dist.dtype.startswith("float"):
-        raise ModelError("the distribution of the wait must be continuous, as waits are binned")
+        raise ModelError(
+            "the distribution of the wait must be continuous. Use one such as an Exponential, a "
+            "Weibull or a LogNormal."
+        )
     log_density, arrived = for_any_rows(parts, graph.columns, graph.n_rows)
     return log_density, arrived
 

@@ -83,8 +83,8 @@ def _read_arrays(model: pm.Model, inputs: Any) -> dict[str, Array]:
             )
         if array.ndim == 0 or len(array) < 2:
             raise ValueError(
-                f"{name!r} in inputs must have two rows or more, to be told from the model's "
-                "other numbers. Put a lone placeholder in a pm.Data."
+                f"{name!r} in inputs must have two rows or more, as it is found in the model by "
+                "its values. Put a lone placeholder in a pm.Data."
             )
         arrays[name] = array
     return arrays
@@ -143,7 +143,7 @@ def _replacements(constants: list[Variable], arrays: dict[str, Array]) -> dict[V
             matches.setdefault(name, {})[constant] = view
     replacements = {}
     for name, views in matches.items():
-        # The strictest use decides what the input may hold.
+        # An array that is used both as an index and as a number must hold integers.
         kind = min((constant.data.dtype.kind for constant in views), key="buif".index)
         dtype = {"b": "bool", "f": "float64"}.get(kind, "int64")
         data = pytensor.shared(arrays[name].astype(dtype), name)

@@ -112,7 +112,10 @@ class Estimator(Model):
             inputs = {name: Field(name, np.shape(as_list(c)[:1])[1:]) for name, c in columns}
         for name, example in (context or {}).items():
             if name in inputs or name == OUTCOME:
-                raise ValueError(f"{name!r} is taken, and cannot name a part of the context")
+                raise ValueError(
+                    f"{name!r} is taken by the arms or the outcome, and cannot name a part of the "
+                    "context. Rename it."
+                )
             inputs[name] = Field(name, np.shape(example))
             inputs[name].one(example)
         reads = tuple(inputs)

@@ -49,7 +49,7 @@ def read_open_dims(given: Any, graph: ModelGraph) -> Members:
         held = [name for name in graph.constants if dim in graph.dims.get(name, ())]
         if held:
             raise ModelError(
-                f"{dim!r} cannot be open, as a newcomer would have no entry in {listing(held)}. "
+                f"{dim!r} cannot be open, as a new label would have no entry in {listing(held)}. "
                 "Make that an input with a value in each row, or grow it with add_arms()."
             )
     return members

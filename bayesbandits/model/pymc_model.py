@@ -140,7 +140,10 @@ class PyMCModel(Program):
         try:
             return self.derive(observed_reward).one((), columns, n)[0]
         except KeyError as error:
-            raise ValueError(f"the policy needs {error} to work out the row's reward") from None
+            raise ValueError(
+                f"the policy needs {error} to work out the row's reward. Give it in the context or "
+                "with the outcome."
+            ) from None
 
     def built_on(self) -> Columns:
         return {name: self.graph.placeholders[name] for name in self.schema.fields}
@@ -205,7 +208,7 @@ class PyMCModel(Program):
         members, coords = self._members, dict(coords)
         for dim, known in self._members.items():
             labels = coords.pop(dim, known)
-            # Only a file's coords can fail this, if they were another model's.
+            # This fails only for coords from a file that was saved with another model.
             if labels[: len(known)] != known:
                 raise ValueError(f"the coords of {dim!r} differ")
             members = {**members, dim: labels}
@@ -251,8 +254,8 @@ class PyMCModel(Program):
             if len(labels) > spare:
                 raise ValueError(
                     f"{listing(labels)} are all new to {dim!r}, and a call that only reads the "
-                    f"bandit has room for only {spare} just now. Take fewer at a time, or select "
-                    "with them first."
+                    f"bandit has room for only {spare} new labels just now. Ask about fewer at a "
+                    "time, or call select() with them first."
                 )
             members[dim] = [*members[dim], *labels]
         return self._relabelled(with_labels(self.graph, members, self._naming))

@@ -70,7 +70,10 @@ def lift(
         marks = np.unique(np.linspace(1, view.rounds, _MARKS).round().astype(int))
         latest, bands = request.posterior(), request.bands(marks)
     if view.exact is None and not bands:
-        raise ValueError("there is neither a posterior nor a confidence sequence to plot")
+        raise ValueError(
+            "there is neither a posterior nor a confidence sequence to plot. Give the bandit a "
+            "model, or propensities=True and a floor=."
+        )
     refits = np.unique(np.ceil(np.linspace(0, 1, steps + 1)[1:] ** 2 * view.rounds).astype(int))
     tables = []
     for mark in refits[:-1].tolist():

@@ -143,7 +143,10 @@ def _reads(view: View, name: str | None, columns: Columns) -> list[str]:
         return list(view.model.schema.reward_reads)
     kernel = view.program("a curve by name").quantities((name,))
     if kernel.outputs[0].ndim != 1:
-        raise ValueError(f"{name!r} has several values in each row, but a curve takes one")
+        raise ValueError(
+            f"{name!r} has several values in each row, but a curve takes one. Name a "
+            "pm.Deterministic that picks one of them."
+        )
     missing = [read for read in kernel.reads if read not in columns]
     if missing:
         raise ValueError(

@@ -38,7 +38,10 @@ class Pairs:
     def require_all(self) -> None:
         if self.lacking.size:
             pair = tuple(self.items[code] for code in self.lacking[0])
-            raise ValueError(f"every two items need a duel among the arms, but {pair!r} is not one")
+            raise ValueError(
+                f"every two items need a duel among the arms, but {pair!r} is not one. Include "
+                "that pair, in either order"
+            )
 
     def preferences(self, chances: Array) -> Array:
         """Turn each arm's chance that its first item wins into a matrix, averaging both orders."""

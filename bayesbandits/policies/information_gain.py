@@ -70,8 +70,8 @@ class InformationGain(ScoringPolicy):
             )
         if model.schema.earlier:
             raise Unsuitable(
-                "it scores a choice by one outcome, and with lags= later outcomes tell of it too. "
-                "Use ThompsonSampling()"
+                "it scores a choice by its own outcome alone, but with lags= a choice affects "
+                "later outcomes too. Use ThompsonSampling()"
             )
         if program.graph.row_potentials:
             raise Unsuitable(
@@ -88,8 +88,8 @@ class InformationGain(ScoringPolicy):
         width = sum(values.shape[1] for values in named.values())
         if width * _DRAWS_FOR_EACH_NUMBER > self.draws:
             raise Unsuitable(
-                f"about holds {width:,} numbers, which {self.draws:,} draws cannot tell from the "
-                f"other parameters. Name fewer, or pass draws={width * _DRAWS_FOR_EACH_NUMBER}"
+                f"about holds {width:,} numbers, which is too many for {self.draws:,} draws. Name "
+                f"fewer, or pass draws={width * _DRAWS_FOR_EACH_NUMBER}"
             )
         self._subset = self.about
 
@@ -104,8 +104,8 @@ class InformationGain(ScoringPolicy):
         missing = situation._missing(needed)
         if missing:
             raise ValueError(
-                f"what an outcome tells depends on {missing[0]!r}, which the context does not "
-                f"give. Pass context={{{missing[0]!r}: ...}}."
+                f"the information gain depends on {missing[0]!r}, which the context does not give. "
+                f"Pass context={{{missing[0]!r}: ...}}."
             )
         # The draws depend only on the round, so that `probabilities` tells what `select` will do.
         rng = np.random.default_rng([*agent.inspection_seed, situation.round])

@@ -67,7 +67,9 @@ class LUCB(IndexPolicy):
         self._contextual = not model.arms.columns.keys() >= set(model.schema.reward_reads)
 
     def _check_forgetting(self) -> None:
-        raise ValueError("LUCB's intervals need fixed means, so it takes no forgetting")
+        raise ValueError(
+            "LUCB's intervals need fixed means, so it takes no forgetting. Leave out forgetting=."
+        )
 
     def _radii(self, situation: Situation, counts: Array) -> Array:
         arms, n = len(situation.all_arms), np.maximum(counts, 1)
@@ -99,7 +101,10 @@ class LUCB(IndexPolicy):
 
     def _verdict(self, situation: Situation, rng: np.random.Generator) -> Verdict:
         if self._contextual:
-            raise ValueError("LUCB pools all contexts, so it has no verdict for one of them")
+            raise ValueError(
+                "LUCB pools all contexts, so it has no verdict for one of them. Use a policy that "
+                "reads the posterior, such as TopTwoThompson()."
+            )
         if self.sigma is None and situation.observed_span > 1:
             raise ValueError(
                 f"the rewards span {situation.observed_span:g}, so LUCB needs sigma=: the "

@@ -63,7 +63,8 @@ class Structured(Policy):
         for name, column in every.inputs.items() if situation.restricted else ():
             if not np.array_equal(column[positions], situation.inputs[name]):
                 raise ValueError(
-                    f"{type(self).__name__} needs fixed arms, but available sets {name!r}"
+                    f"{type(self).__name__} needs fixed arms, but available sets {name!r}. Give "
+                    "available= only a list of labels."
                 )
         return positions
 
@@ -97,5 +98,8 @@ class Confident(Structured):
 
 def require_confident(policy: object) -> Confident:
     if not isinstance(policy, Confident):
-        raise ValueError("only Competitive and UCBS keep a confidence set")
+        raise ValueError(
+            "only Competitive and UCBS keep a confidence set. Give the bandit one of those "
+            "policies."
+        )
     return policy

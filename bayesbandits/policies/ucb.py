@@ -97,7 +97,10 @@ class KLUCB(_Optimistic):
     def _check(self, reward: float) -> None:
         low, high = FAMILIES[self.family]
         if not low <= reward <= high:
-            raise ValueError(f"the reward is {reward:g}, outside the {self.family} family's range")
+            raise ValueError(
+                f"the reward is {reward:g}, outside the {self.family} family's range. Give KLUCB "
+                "the family= that fits the rewards."
+            )
 
     def _bound(self, means: Array, counts: Array, situation: Situation) -> Array:
         log_t = log(situation.round)

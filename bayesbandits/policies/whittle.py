@@ -144,7 +144,10 @@ def read_transitions(p01: Any, p11: Any) -> tuple[Array, Array]:
         raise ValueError(f"p01 is for {len(p01)} arms, but p11 is for {len(p11)}")
     p01, p11 = np.broadcast_arrays(np.asarray(p01, float), np.asarray(p11, float))
     if (p11 - p01 == 1).any():
-        raise ValueError("with p01 = 0 and p11 = 1, an arm would never change its state")
+        raise ValueError(
+            "with p01 = 0 and p11 = 1, an arm would never change its state. Raise p01, or lower "
+            "p11."
+        )
     return p01, p11
 
 

@@ -129,7 +129,10 @@ class Episode:
                     rounds.rewards() if rounds.rewards else next(iter(rounds.outcomes.values()))
                 )
             else:
-                raise ValueError(f"the environment gives {listing(rounds.outcomes)}, not {name!r}")
+                raise ValueError(
+                    f"the environment gives {listing(rounds.outcomes)}, not {name!r}. Give the "
+                    "outcomes the same names in the bandit's model and the environment's."
+                )
             values = values[:, columns]
             flat = values.reshape(-1, *values.shape[2:])
             checked = field.by_position.many(flat, range(len(flat))).reshape(values.shape)

@@ -141,7 +141,10 @@ class Identification(Live):
         if self._stopped:
             return gaps
         if rounds.contexts or np.ptp(rounds.means, axis=0).any():
-            raise ValueError("a best arm needs means that never change, and no contexts")
+            raise ValueError(
+                "a best arm needs means that never change, and no contexts. Give best_arm() such "
+                "an environment."
+            )
         turns = self._turns(rounds, start, arrivals, lambda _: [self._bandit.select()])
         for t, _ in enumerate(turns):
             if start + t + 1 in self._checkpoints:

@@ -90,7 +90,10 @@ class ModelWorlds:
             return {name: column[rows] for name, column in self._contexts.items()}
         contexts = self._read(self._contexts(rng, n))
         if any(len(column) != n for column in contexts.values()):
-            raise ValueError(f"the contexts function was asked for {n} rows, and gave others")
+            raise ValueError(
+                f"the contexts function was asked for {n} rows, and gave another number. It must "
+                "return exactly n rows."
+            )
         return contexts
 
 
@@ -159,14 +162,18 @@ class Truth:
         outcomes = draw_outcomes(program, theta, columns, size, self.rng)
         (means,) = program.reward.one(theta, columns, size)
         if not np.isfinite(means).all():
-            raise ValueError("the model's reward is not finite at this theta")
+            raise ValueError(
+                "the model's reward is not finite at this theta. Check theta and the contexts or, "
+                "if theta is drawn, narrow the prior."
+            )
 
         def rewards() -> Array:
             try:
                 kernel = program.derive(observed_reward)
             except Unsuitable as reason:
                 raise ModelError(
-                    f"this environment needs a bandit with its outcomes: {reason}"
+                    f"this environment needs a bandit with its outcomes: {reason}. Give the bandit "
+                    "a model whose observed variables have the same names."
                 ) from None
             return kernel.one(theta, {**columns, **outcomes}, size)[0].reshape(n, -1)
 

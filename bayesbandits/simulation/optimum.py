@@ -21,7 +21,7 @@ def require_known(constraints: Sequence[Any], environment: Environment) -> None:
     """Refuse constraints whose true values the environment cannot tell."""
     for rule in constraints:
         if environment._game:
-            raise ValueError("has constraints, which no environment from problems takes")
+            raise ValueError("has constraints, which no environment from bb.problems takes")
         if isinstance(rule, Escalation):
             continue
         if environment._program is None:

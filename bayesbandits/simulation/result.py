@@ -176,7 +176,10 @@ class SimulationResult:
         except (TypeError, ValueError, KeyError, IndexError) as error:
             raise ValueError(f"{str(path)!r} is not a saved simulation, or is damaged") from error
         if version > FORMAT:
-            raise ValueError(f"{str(path)!r} has format {version}, from a newer bayesbandits")
+            raise ValueError(
+                f"{str(path)!r} has format {version}, from a newer bayesbandits. Upgrade "
+                "bayesbandits."
+            )
         return cls(data.assign_coords(arm=arm_index([_hashable(label) for label in labels])))
 
 

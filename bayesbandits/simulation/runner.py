@@ -119,7 +119,7 @@ def simulate(
             raise ValueError(f"{name} must be True or False, not {switch!r}")
     if environment._game and (characteristics or together or stop or environment._region):
         raise ValueError(
-            "an environment from problems has its own turns and regret, so it takes no "
+            "an environment from bb.problems has its own turns and regret, so it takes no "
             "constraints, region, together=, characteristics= or stop="
         )
     if n_jobs is not None and (
@@ -128,8 +128,8 @@ def simulate(
         raise ValueError(f"n_jobs must be a number of processes, or -1 for all, not {n_jobs!r}")
     if horizon > (environment._length or horizon):
         raise ValueError(
-            f"the horizon is {horizon:,}, but the contexts cover only "
-            f"{environment._length:,} rounds"
+            f"the horizon is {horizon:,}, but the contexts cover only {environment._length:,} "
+            "rounds. Lower the horizon, or give more rows."
         )
     if not isinstance(resume, str | os.PathLike | None):
         raise ValueError(f"resume must be the path of a file, not {resume!r}")

@@ -48,7 +48,7 @@ def read_address(given: str | os.PathLike[str]) -> URL:
     if _misplaces_a_password(url, text):
         raise ValueError(f"{_FORM}. {_ENCODE}")
     if not is_storable(unquote(text)):  # the driver would cut it short at a NUL
-        raise ValueError("the journal's URL holds a NUL, or half of a character")
+        raise ValueError("the journal's URL holds a NUL, or half of a character. Remove it.")
     return url
 
 
@@ -61,7 +61,10 @@ def _parse(text: str) -> URL:
 def _file_name(url: URL) -> str:
     name = url.database or ""
     if url.host or url.username or url.password or _CONNECTION_STRING.search(name):
-        raise ValueError(f"{_FORM}, and looks too much like one to be taken for a file's name")
+        raise ValueError(
+            f"{_FORM}. It looks like a mistyped URL, so it is not taken for a file's name. Correct "
+            "the URL, or give the file another name."
+        )
     if name in ("", ":memory:"):
         raise ValueError("a journal in memory would keep nothing. Give it a file.")
     # The process may change its folder before it connects again.

@@ -191,7 +191,10 @@ class Database:
             for position, *parts in page:
                 last += 1
                 if position != last:
-                    raise ValueError(f"{self.what} is damaged: event {last} has been deleted")
+                    raise ValueError(
+                        f"{self.what} is damaged: event {last} has been deleted. Restore the "
+                        "database from a backup."
+                    )
                 yield position, Entry(*parts)
             if len(page) < _PAGE:
                 break

@@ -167,7 +167,7 @@ def _decode_rows(found: Entry, history: History, what: str) -> Any:
         )
     if kind == "model":
         raise StaleModelError(
-            f"another worker has changed the model in {what}, or what its silence means. Pass the "
-            "new model to set_model(), or open the journal again with it."
+            f"another worker has changed the model in {what}, or its Expiry or Delay. Pass the new "
+            "model to set_model(), or open the journal again with it."
         )
     raise ValueError(f"{what} has an event of the unknown kind {kind!r}. Upgrade bayesbandits.")

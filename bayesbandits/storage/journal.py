@@ -92,15 +92,17 @@ class JournalLog(Log):
         ours, theirs, what = record.rules.silence, self._recorded_silence(), self._database.what
         if _meaning(ours, problem) == _meaning(theirs, problem):
             return False
-        means = f"silence is {theirs or 'only pending'} in {what}, and not {ours or 'only pending'}"
+        clash = (
+            f"{what} has {theirs or 'no Expiry or Delay'}, but this bandit has {ours or 'neither'}"
+        )
         if self.position:
-            raise StaleModelError(f"{means}. Open the journal again.")
+            raise StaleModelError(f"{clash}. Open the journal again.")
         is_free = theirs is None and not ("silence" in self._model[1] and history.ids.tokens)
         if ours and (is_free or self._refit):
             return True
         raise ValueError(
-            f"{means}. Leave out expiry= and delay= to go by the journal. To change what silence "
-            f"means for every worker, {_REFIT}."
+            f"{clash}. Leave out expiry= and delay= to go by the journal. To change the rule for "
+            f"every worker, {_REFIT}."
         )
 
     def commit(

@@ -247,7 +247,10 @@ def test_a_journal_keeps_its_meaning_of_silence(tmp_path):
     for rule in {}, {"expiry": bb.Expiry(outcome={"reward": 0.0}, rounds=2)}:
         assert bb.Bandit(COINS, journal=path, **rule).history()["status"][1] == "expired"
     for rule in {"expiry": bb.Expiry(outcome=1, rounds=2)}, {"delay": bb.Delay(rounds=2)}:
-        with pytest.raises(ValueError, match=r"silence is Expiry\(outcome=0.*refit=True"):
+        with pytest.raises(
+            ValueError,
+            match=r"journal .* has Expiry\(outcome=0.*, but this bandit has .*refit=True",
+        ):
             bb.Bandit(COINS, journal=path, **rule)
     bb.Bandit(COINS, journal=bb.Journal(path, refit=True), expiry=HOUR)
     assert bb.Bandit(COINS, journal=path).history()["status"][1] == "pending"
@@ -258,7 +261,7 @@ def test_a_journal_keeps_its_meaning_of_silence(tmp_path):
 
 def test_a_journal_with_decisions_and_no_expiry_does_not_gain_one_unasked(tmp_path):
     bb.Bandit(COINS, journal=tmp_path / "ads.db").select()
-    with pytest.raises(ValueError, match="silence is only pending"):
+    with pytest.raises(ValueError, match="has no Expiry or Delay, but"):
         bb.Bandit(COINS, journal=tmp_path / "ads.db", expiry=HOUR)
 
 

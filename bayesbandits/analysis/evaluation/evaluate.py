@@ -127,8 +127,8 @@ def evaluate(
             )
         if problem.model.arms.region:
             raise ValueError(
-                "no log holds the very points that a bandit picks from an Interval or a Simplex. "
-                "To evaluate it, list the log's values as its arms."
+                "a bandit with an Interval or a Simplex picks points that no log has played, so it "
+                "cannot be evaluated. Build it with the log's values as a list of arms."
             )
         limits = view.loop.limits
         if limits:

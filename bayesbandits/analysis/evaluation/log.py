@@ -26,7 +26,7 @@ from bayesbandits.loop.view import View
 
 _FINGERPRINT, _LEAST_SWITCHES = 100, 20
 NO_BOUNDS = (
-    "the rewards have no known bounds, and the range seen may lack a rare large one. Pass "
+    "the rewards have no known bounds, and a rare large one may not have been seen yet. Pass "
     "bounds=(lowest, highest) for one round's reward, such as (0, 1) for clicks, or a command's "
     "--bounds"
 )
@@ -63,7 +63,10 @@ class Log:
         labels = [self.labels[at] for at in offer]
         left = [label for label in labels if label in active]
         if not left:
-            raise ValueError(f"a row of the log offers only retired arms: {listing(labels)}")
+            raise ValueError(
+                f"a row of the log offers only retired arms: {listing(labels)}. Leave such rows "
+                "out, or bring an arm back with add_arms()."
+            )
         return None if len(left) == len(active) else left
 
     def rows(self, start: int, stop: int) -> Rows:
@@ -71,7 +74,7 @@ class Log:
         return Rows.past([None] * (stop - start), columns, np.ones(stop - start))
 
     def never_played(self, shares: Array) -> dict[Label, float]:
-        """Pick, from a share for each arm, those of the arms that the log lacks."""
+        """Given each arm's share of the rounds, return the shares of the arms the log lacks."""
         absent = np.setdiff1d(np.flatnonzero(shares), self.arm)
         return {self.labels[position]: shares[position] for position in absent.tolist()}
 
@@ -86,7 +89,7 @@ def read_log(
 ) -> Log:
     """`constrained` names the inputs that the bandit's constraints read.
 
-    If the bandit `expires` its decisions, silence means failure in the log too.
+    If the bandit `expires` its decisions, a missing report means failure in the log too.
     """
     schema, table = model.schema, Table(given, model, "the log")
     deciding = {*schema.reward_reads, *constrained}
@@ -103,8 +106,9 @@ def read_log(
     table = table.take(decided & complete)
     if len(table) < 2:
         raise ValueError(
-            "the log needs at least two decisions that have their outcomes and have settled. "
-            "If silence means failure, give the pending ones an outcome of 0."
+            "the log needs at least two decisions that have their outcomes. Under an Expiry or a "
+            "Delay, those after the first pending one do not count. If no report means failure, "
+            "give the pending ones an outcome of 0."
         )
     names, count = table.rows, table.own("count")
     if count:
@@ -175,7 +179,10 @@ def _positions(table: Table) -> Array:
             same[loose] &= find_rows([values[loose]], [own]) < 0
         if not same.all():
             label = labels[same.argmin()]
-            raise ValueError(f"{name!r} in {table.where(~same)} is not that of arm {label!r}")
+            raise ValueError(
+                f"{name!r} in {table.where(~same)} is not that of arm {label!r}. Correct the row, "
+                "or drop that column to go by the labels."
+            )
     return positions
 
 
@@ -202,7 +209,10 @@ def read_offers(table: Table, played: Array) -> tuple[Array, list[tuple[int, ...
         offer = offers[code]
         if offer is not None and position not in offer:
             where = row_name(table.rows, row)
-            raise ValueError(f"{arms.labels[position]!r} was played in {where}, but not available")
+            raise ValueError(
+                f"{arms.labels[position]!r} was played in {where}, but not available. Add it to "
+                "that row's 'available', or leave the row out."
+            )
     merged, offers = distinct(offers)
     return merged[codes], offers
 
@@ -246,7 +256,10 @@ def checked_bounds(bounds: Any, rewards: Array, names: Sequence[Any]) -> tuple[f
     outside = (rewards < low) | (rewards > high)
     if outside.any():
         row = outside.argmax()
-        raise ValueError(f"the reward in {row_name(names, row)} is {rewards[row]:g}, out of bounds")
+        raise ValueError(
+            f"the reward in {row_name(names, row)} is {rewards[row]:g}, out of bounds. Correct it, "
+            "or give bounds that cover every possible reward."
+        )
     return low, high
 
 

@@ -15,7 +15,8 @@ from bayesbandits.loop import deciding, reporting
 from bayesbandits.loop.loop import Loop
 from bayesbandits.policies.base import PROPENSITY_DRAWS
 
-# A context with this share of the rows gets exact chances. The others' errors average out.
+# A context with this share of the rows gets precise chances. A rarer context gets a quick estimate,
+# as the errors of many such estimates average out.
 _COMMON = 0.02
 _MOST_CHANCES = 50_000_000
 _REFITS, _DRAWS, _ROWS_AT_ONCE = 12, 100, 4096

@@ -20,7 +20,11 @@ _NEARLY_1 = 1 - 1e-9
 
 
 class Overlap:
-    """Weights average 1 where the log covers the policy. A shortfall is play that it never saw."""
+    """How well a log covers the choices of the evaluated policy.
+
+    With full cover, the importance weights average 1. A shortfall is the share of the policy's
+    choices that the log could not have made.
+    """
 
     def __init__(self, weights: Array, never_played: dict[Label, float]) -> None:
         self._weights, self._never_played = weights, never_played
@@ -42,12 +46,13 @@ class Overlap:
             return (
                 f"the log covers only about {1 - self._shortfall:.0%} of what the policy would do, "
                 "or its propensities are too high. The estimates may be biased, and the intervals "
-                "are widened. A floor on the logging bandit prevents this."
+                "are widened. To prevent this, give the bandit that makes the log a floor=."
             )
         if beyond_chance:
             return (
                 f"the importance weights average {1 - self._shortfall:.2f} instead of 1. The "
-                "propensities are too low, or rows are missing from the log."
+                "propensities are too low, or rows are missing from the log. Check both before you "
+                "trust the estimates or the intervals."
             )
         if size < min(_FEW_ROWS, n / 2):
             return (

@@ -96,14 +96,15 @@ class LogColumns:
         if len(cells) > MOST_LABELS:
             raise ValueError(
                 f"the column {name!r} has {len(cells):,} different labels, and the limit is "
-                f"{MOST_LABELS:,}"
+                f"{MOST_LABELS:,}. Check that it is the right column, or group its labels."
             )
         texts = pd.Series([label_text(cell) or blank for cell in cells], dtype=object)
         for bad, problem in [
             (texts == "", "is empty"),
             (
                 texts.str.contains(_SPOILED),
-                "is an error or a rounded id, or holds a line break or control code",
+                "is an error or a rounded id, or holds a line break or control code. Correct the "
+                "cell, or export the column as text.",
             ),
         ]:
             if bad.any():

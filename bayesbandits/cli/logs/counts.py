@@ -66,7 +66,11 @@ def settle_counts(log: LogColumns, found: dict[str, str], inputs: Collection[str
         found["count"] = suspects[0]
         if found.get("trials") == found["count"]:
             del found["trials"]
-        warn(f"{suspects[0]!r} is read as how many times each row occurred", UserWarning)
+        warn(
+            f"{suspects[0]!r} is read as how many times each row occurred. If it means something "
+            "else, pass --no-counts.",
+            UserWarning,
+        )
     name = found.get("trials", "")
     if name in trials and binary and not successes and heading(name) != "trials":
         raise _doubt([name], f"may not be the trials, as {outcome!r} is 0 or 1", inputs)
@@ -84,7 +88,11 @@ def settle_counts(log: LogColumns, found: dict[str, str], inputs: Collection[str
     summed = wholes or values.min() > 0 or ("count" in found and "count" not in log.file.named)
     unread = counts + trials
     if unread:
-        warn(f"each row counts as one trial, but {listing(unread)} may be the trials", UserWarning)
+        warn(
+            f"each row counts as one trial, but {listing(unread)} may be the trials. If so, name "
+            "the column with --trials, or read it in your model. If not, pass --no-counts.",
+            UserWarning,
+        )
     elif successes and summed and not (told or binary or tabulated):
         raise _doubt([outcome], "may count successes", inputs)
 

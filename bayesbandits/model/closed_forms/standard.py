@@ -46,7 +46,7 @@ class StandardForm:
 
     @property
     def holds_prior_sd(self) -> bool:
-        """Whether a given prior sd must be kept up beside a learned variance, which scales it."""
+        """Whether the user fixed the prior sd, so that the learned variance must not scale it."""
         return "noise_sd" in self.learned and "prior_sd" not in self.learned
 
 

@@ -49,5 +49,8 @@ def list_states(program: Program) -> tuple[Theta, Array]:
     theta, log_prior, potential = space.unpack(points)
     allowed = np.isfinite(log_prior + potential)
     if not allowed.any():
-        raise ModelError("the prior and the Potentials leave no possible value of θ")
+        raise ModelError(
+            "the prior and the Potentials leave no possible value of the discrete variables. Check "
+            "that the Potentials are not -inf everywhere."
+        )
     return [values[allowed] for values in theta], (log_prior + potential)[allowed]

@@ -76,7 +76,8 @@ class Formula:
             if len(self._groups[name]) > 1 or not all(groups == 1 for _, groups in parts):
                 raise ModelError(
                     f"{name!r} cannot be open, as the formula also uses it in a common term, an "
-                    "interaction or under an alias, which would have no value for a newcomer"
+                    "interaction or under an alias, which would have no value for a new label. Use "
+                    "it only after a bar, or leave it out of open_dims."
                 )
         return [dim for name in columns for dim in self._groups[name]]
 
@@ -120,7 +121,8 @@ class Formula:
             design.levels.get(n) == list(f.levels) for n, f in zip(names, factors, strict=True)
         ):
             raise ModelError(
-                f"the groups of {term.name!r} must be columns. Work them out in the DataFrame."
+                f"the groups of {term.name!r} must be columns. Compute them as a column of the "
+                "DataFrame, and use that in the formula."
             )
         if len(names) == 1:
             dim = self._built.named_vars_to_dims[effects.name][0]
@@ -146,7 +148,8 @@ class Formula:
                 new = design.column(trials.name, "int64")
                 if trials.name in design.levels:  # a term takes them for categories too
                     new = pt.constant(design.levels[trials.name], dtype="int64")[new]
-                if spec.family.name in ("binomial", "beta_binomial"):  # trials come afterwards
+                # The trials are known only with the outcome, so the reward is the chance.
+                if spec.family.name in ("binomial", "beta_binomial"):
                     self.reward = _parent(spec)
             elif (counts == counts[0]).all():
                 new = pt.constant(counts[:1], dtype="int64")
@@ -168,7 +171,8 @@ class Formula:
                 return {value: design.component(component)}
         if name not in design.table or name in _predictor_columns(spec):
             raise ModelError(
-                f"the response {response.name!r} must be of one column, which no term reads"
+                f"the response {response.name!r} must be of one column, which no term reads. "
+                "Compute it as a new column of the DataFrame, and use that in the formula."
             )
         self._renamed[rv.name] = name
         if component.kind == "categoric" or not pd.api.types.is_numeric_dtype(design.table[name]):

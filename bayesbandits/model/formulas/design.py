@@ -40,7 +40,10 @@ class Design:
         if name not in self.data:
             values = self.table[name]
             if name not in self.levels and not pd.api.types.is_numeric_dtype(values):
-                raise ModelError(f"work out what the response needs of {name!r} in the DataFrame")
+                raise ModelError(
+                    f"the response is computed from {name!r}, which does not hold numbers. Compute "
+                    "it as a numeric column of the DataFrame, and use that in the formula."
+                )
             if name in self.levels:
                 values, dtype = pd.Index(self.levels[name]).get_indexer(values), "int64"
             self.data[name] = pytensor.shared(np.array(values, dtype), name)
@@ -169,7 +172,7 @@ def _spline(x: Variable, basis: Any, knots: Array, degree: int) -> Variable:
 
 
 class _Component(Op):
-    """Calls formulae for each batch of rows. It is slow, and serves functions that we lack."""
+    """Calls formulae for each batch of rows. This slow op runs the untranslated functions."""
 
     def __init__(self, component: Any, names: list[str], levels: dict[str, Any]) -> None:
         self.component, self.names, self.levels = component, names, levels

@@ -47,7 +47,7 @@ def rewritten(
             own = free_name(f"earlier {name}", names)
             held = windows(data.get_value().astype(dtype), lags)
             earlier[name] = pytensor.shared(held, own, shape=(None, lags, *shape))
-            # Through this join, an input that acts only on later rows is still seen to be one.
+            # Joining them lets the reader find an input even if only later rows read it.
             whole = pt.concatenate([earlier[name], now[:, None]], 1)
             columns[name][:-1] = [whole[:, lag] for lag in range(lags)]
     pairs = zip(series.theta, theta, strict=True)

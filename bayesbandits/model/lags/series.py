@@ -95,7 +95,8 @@ class Series:
 
     def draws(self, size: int) -> list[Theta]:
         """Draw from the prior. A parameter that has only a logp takes a point in its support."""
-        rng = np.random.default_rng(0)  # the same draws for any lags, so that a remedy holds
+        # The draws do not depend on the lags, so the lags= that an error suggests will pass.
+        rng = np.random.default_rng(0)
         found: list[list[Array]] = [[] for _ in range(size)]
         for theta in found:
             for position, prior in enumerate(self._priors.values()):
@@ -192,7 +193,7 @@ class Series:
         if isinstance(node.op, INDEXING_OPS):
             along = self.time_axes(node.inputs[0])
             return any(axis in along and not _is_all(entry) for axis, entry in indexed_axes(node))
-        # A mask that depends on the row's number belongs with the shift whose start it hides.
+        # A shift may be followed by a mask that zeroes its first rows. Rewrite the two together.
         return isinstance(node.op, Elemwise) and any(map(self._is_mask, series))
 
     def _is_mask(self, variable: Variable) -> bool:

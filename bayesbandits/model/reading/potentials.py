@@ -127,7 +127,7 @@ def refuse_own_rows(
     """Refuse a Potential that scores data of its own, as for the censored part of a data set.
 
     Such data would count from the start, whereas the observed rows count only once they are
-    learned. The sign of such a Potential is an axis that no parameter has. A smoothness penalty on
+    learned. We recognise such a Potential by an axis that no parameter has. A smoothness penalty on
     differences has such an axis too, so an index that pairs up neighbours, or a square matrix, is
     allowed.
 
@@ -157,11 +157,12 @@ def refuse_own_rows(
     if sources:
         arrays = sorted(repr(s.name) if s.kind == "data" else s.name for s in sources)
         raise ModelError(
-            f"the Potential {name!r} holds rows of its own, in {' and '.join(arrays)}. They would "
-            "count as prior, always, while the model's observed rows count only once they are "
-            "learned. If they are data, use pm.Censored, or write a term for every row from the "
-            "outcome's own inputs. If they are meant as a prior, keep them in plain arrays, and "
-            "give observed= a placeholder whose values are all alike."
+            f"the Potential {name!r} holds rows of its own, in {' and '.join(arrays)}. A bandit "
+            "would count them from the start, as part of the prior, whereas it counts the observed "
+            "rows only once you pass them to learn(). If they are data, use pm.Censored, or write "
+            "a term for every row from the outcome's own inputs. If they are meant as a prior, "
+            "keep them in plain arrays, and give observed= a placeholder whose values are all "
+            "alike."
         )
 
 

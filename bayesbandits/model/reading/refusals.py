@@ -61,7 +61,10 @@ def refuse_unreadable(model: pm.Model) -> None:
         refuse_several_models(model)
         raise ModelError(f"expected a pymc.Model, not {type(model).__name__}")
     if not model.free_RVs:
-        raise ModelError("the model has no free variable, so there is nothing to learn")
+        raise ModelError(
+            "the model has no free variable, so there is nothing to learn. Give a prior to at "
+            "least one parameter."
+        )
     for name, variable in model.named_vars.items():
         if not isinstance(variable.type, TensorType):
             raise ModelError(
@@ -71,8 +74,8 @@ def refuse_unreadable(model: pm.Model) -> None:
         if name.endswith("_unobserved") and f"{name[:-11]}_observed" in model.named_vars:
             raise ModelError(
                 f"{name[:-11]!r} has NaN in observed=, which PyMC turns into a latent variable for "
-                "each row. Drop those rows, from observed= and from every input: a missing outcome "
-                "teaches nothing, and `rows` would teach any value that is put in its place."
+                "each row. Drop those rows, from observed= and from every input. Do not fill them "
+                "in, as learn(model.rows) would take the filled values for data."
             )
     for rv in model.basic_RVs:
         _refuse_unusable(rv)

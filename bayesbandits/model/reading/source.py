@@ -86,7 +86,7 @@ class SourceModel:
         model = self.copy()
         try:
             for dim, labels in coords.items():
-                # Only a file's coords can fail this, if they were another model's.
+                # This fails only for coords from a file that was saved with another model.
                 own = model.coords[dim]
                 if labels[: len(own)] != list(map(_plain, own)):
                     raise ValueError(f"the coords of {dim!r} differ")
@@ -116,7 +116,10 @@ def _extended(name: str, old: Array, given: Any, shape: tuple[int, ...] | None) 
     if new.dtype.kind not in "biuf" or new.ndim != old.ndim or not np.isfinite(new).all():
         raise ValueError(f"{name!r} in data must be finite numbers with {old.ndim} axes")
     if old.dtype.kind != "f" and (new.astype(old.dtype) != new).any():
-        raise ValueError(f"{name!r} was declared as {old.dtype}, which cannot hold the new values")
+        raise ValueError(
+            f"{name!r} was declared as {old.dtype}, which cannot hold the new values. Declare it "
+            "as floats."
+        )
     growing = [axis for axis, n in enumerate(shape or ()) if n != old.shape[axis]]
     if len(growing) == 1 and new.shape != shape:
         others = np.delete(new.shape, growing).tolist() == np.delete(old.shape, growing).tolist()

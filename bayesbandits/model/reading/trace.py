@@ -125,7 +125,10 @@ class Trace:
             # A user's logp function may bring in variables that it closes over.
             return self.swap(pm.logp(capped(dist), value, warn_rvs=False))
         except NotImplementedError as error:
-            raise ModelError(f"PyMC has no logp for {name!r}: {error}") from error
+            raise ModelError(
+                f"PyMC has no logp for {name!r}: {error}. Use a distribution that has one, or give "
+                "pm.CustomDist a logp=."
+            ) from error
 
     def _refuse_empty_densities(self) -> None:
         tilted = value_ancestors(self.potentials.values())
