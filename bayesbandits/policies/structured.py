@@ -9,7 +9,7 @@ from bayesbandits.data.model import Model
 from bayesbandits.data.model_free import MeansTable
 from bayesbandits.data.structure import Structure
 from bayesbandits.data.types import Array
-from bayesbandits.errors import Unsuitable
+from bayesbandits.errors import ModelError, Unsuitable
 from bayesbandits.policies.base import Policy
 from bayesbandits.policies.situation import Situation
 
@@ -25,6 +25,14 @@ def structure_of(model: Any, sweep: bool = False) -> Structure:
     from bayesbandits.inference import grid  # imports PyMC
 
     return model.derive(grid.swept_structure if sweep else grid.structure)
+
+
+def signed_structure(model: Any, sign: int) -> Structure:
+    """Return the structure of the scores, for a caller that was given a model and no policy."""
+    try:
+        return structure_of(model).signed(sign)
+    except Unsuitable as reason:
+        raise ModelError(f"the model is not a structured bandit, because {reason}") from None
 
 
 def regions_of(model: Any) -> Array:
@@ -55,7 +63,8 @@ class Structured(Policy):
         for name, column in every.inputs.items() if situation.restricted else ():
             if not np.array_equal(column[positions], situation.inputs[name]):
                 raise ValueError(
-                    f"{type(self).__name__} needs fixed arms, but available sets {name!r}"
+                    f"{type(self).__name__} needs fixed arms, but available sets {name!r}. Give "
+                    "available= only a list of labels."
                 )
         return positions
 
@@ -89,5 +98,8 @@ class Confident(Structured):
 
 def require_confident(policy: object) -> Confident:
     if not isinstance(policy, Confident):
-        raise ValueError("only Competitive and UCBS keep a confidence set")
+        raise ValueError(
+            "only Competitive and UCBS keep a confidence set. Give the bandit one of those "
+            "policies."
+        )
     return policy

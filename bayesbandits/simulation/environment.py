@@ -30,6 +30,15 @@ class Rounds:
 
 # A world is an environment during one run. Each call returns its next n rounds.
 type World = Callable[[int], Rounds]
+# Starts a world, with the generator of its run.
+type Start = Callable[[np.random.Generator], World]
+
+
+def steady(means: Array, draw: Callable[[np.random.Generator, int], Array]) -> Start:
+    """Give the arms fixed means, and the outcomes that `draw` makes for n rounds."""
+    return lambda rng: (
+        lambda n: Rounds(np.broadcast_to(means, (n, len(means))), {OUTCOME: draw(rng, n)})
+    )
 
 
 def is_law(law: Any) -> bool:
@@ -54,9 +63,7 @@ class Environment:
     ['A', 'B']
     """
 
-    def __init__(
-        self, arms: Sequence[Label], start: Callable[[np.random.Generator], World], sign: int = 1
-    ) -> None:
+    def __init__(self, arms: Sequence[Label], start: Start, sign: int = 1) -> None:
         self.arms, self._start, self._sign = list(Arms(arms, {}).labels), start, sign
         self._game: Any = None  # for problems that have their own turns or regret
         self._program: Any = None  # if it simulates a model
@@ -161,14 +168,10 @@ class Environment:
                 )
         means = np.array([law.mean() for law in laws.values()])
 
-        def start(rng: np.random.Generator) -> World:
-            def rounds(n: int) -> Rounds:
-                drawn = np.column_stack([w.rvs(size=n, random_state=rng) for w in laws.values()])
-                return Rounds(np.broadcast_to(means, drawn.shape), {OUTCOME: drawn})
+        def draw(rng: np.random.Generator, n: int) -> Array:
+            return np.column_stack([law.rvs(size=n, random_state=rng) for law in laws.values()])
 
-            return rounds
-
-        return cls(list(laws), start)
+        return cls(list(laws), steady(means, draw))
 
     @classmethod
     def from_labelled(cls, features: Any, labels: Any) -> Self:
@@ -239,11 +242,12 @@ class Environment:
         means = np.bincount(codes, ratings) / counts
         firsts = counts.cumsum() - counts
 
-        def start(rng: np.random.Generator) -> World:
-            def rounds(n: int) -> Rounds:
-                drawn = ordered[firsts + (rng.random((n, len(counts))) * counts).astype(int)]
-                return Rounds(np.broadcast_to(means, drawn.shape), {OUTCOME: drawn})
+        def draw(rng: np.random.Generator, n: int) -> Array:
+            return ordered[firsts + (rng.random((n, len(counts))) * counts).astype(int)]
 
-            return rounds
+        return cls(as_list(arms), steady(means, draw))
 
-        return cls(as_list(arms), start)
+
+def require_environment(environment: Any) -> None:
+    if not isinstance(environment, Environment):
+        raise ValueError(f"environment must be an Environment, not {type(environment).__name__}")

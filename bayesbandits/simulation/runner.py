@@ -20,7 +20,7 @@ from bayesbandits.data.types import Array
 from bayesbandits.errors import listing, require_count, require_size
 from bayesbandits.model.scales import refuse_other_scale, scales_of
 from bayesbandits.simulation.agents import SimulatedBandit
-from bayesbandits.simulation.environment import Environment, is_law
+from bayesbandits.simulation.environment import Environment, is_law, require_environment
 from bayesbandits.simulation.episode import Plan
 from bayesbandits.simulation.optimum import require_known
 from bayesbandits.simulation.result import SimulationResult
@@ -119,7 +119,7 @@ def simulate(
             raise ValueError(f"{name} must be True or False, not {switch!r}")
     if environment._game and (characteristics or together or stop or environment._region):
         raise ValueError(
-            "an environment from problems has its own turns and regret, so it takes no "
+            "an environment from bb.problems has its own turns and regret, so it takes no "
             "constraints, region, together=, characteristics= or stop="
         )
     if n_jobs is not None and (
@@ -128,8 +128,8 @@ def simulate(
         raise ValueError(f"n_jobs must be a number of processes, or -1 for all, not {n_jobs!r}")
     if horizon > (environment._length or horizon):
         raise ValueError(
-            f"the horizon is {horizon:,}, but the contexts cover only "
-            f"{environment._length:,} rounds"
+            f"the horizon is {horizon:,}, but the contexts cover only {environment._length:,} "
+            "rounds. Lower the horizon, or give more rows."
         )
     if not isinstance(resume, str | os.PathLike | None):
         raise ValueError(f"resume must be the path of a file, not {resume!r}")
@@ -172,8 +172,7 @@ def _in_order(tasks: Iterable[Any], n_jobs: int | None) -> Iterator[Any]:
 
 
 def _simulated(environment: Any, bandits: Any) -> dict[str, SimulatedBandit]:
-    if not isinstance(environment, Environment):
-        raise ValueError(f"environment must be an Environment, not {type(environment).__name__}")
+    require_environment(environment)
     if not isinstance(bandits, Mapping) or not bandits:
         raise ValueError('bandits must be a dict by name, such as {"UCB": Bandit(...)}')
     agents = {}

@@ -29,7 +29,7 @@ from bayesbandits.loop.silence import Silence
 from bayesbandits.storage.archive import refusing_damage
 from bayesbandits.storage.arguments import read_arguments
 from bayesbandits.storage.database import Database, Taken
-from bayesbandits.storage.description import describe, differences
+from bayesbandits.storage.description import differences
 from bayesbandits.storage.events import (
     Entry,
     decode,
@@ -40,7 +40,7 @@ from bayesbandits.storage.events import (
     unpacked,
 )
 from bayesbandits.storage.settings import Journal
-from bayesbandits.storage.stored import Stored
+from bayesbandits.storage.stored import Stored, document_of
 from bayesbandits.storage.upgrade import skips_days
 from bayesbandits.storage.values import json_reader
 
@@ -92,15 +92,17 @@ class JournalLog(Log):
         ours, theirs, what = record.rules.silence, self._recorded_silence(), self._database.what
         if _meaning(ours, problem) == _meaning(theirs, problem):
             return False
-        means = f"silence is {theirs or 'only pending'} in {what}, and not {ours or 'only pending'}"
+        clash = (
+            f"{what} has {theirs or 'no Expiry or Delay'}, but this bandit has {ours or 'neither'}"
+        )
         if self.position:
-            raise StaleModelError(f"{means}. Open the journal again.")
+            raise StaleModelError(f"{clash}. Open the journal again.")
         is_free = theirs is None and not ("silence" in self._model[1] and history.ids.tokens)
         if ours and (is_free or self._refit):
             return True
         raise ValueError(
-            f"{means}. Leave out expiry= and delay= to go by the journal. To change what silence "
-            f"means for every worker, {_REFIT}."
+            f"{clash}. Leave out expiry= and delay= to go by the journal. To change the rule for "
+            f"every worker, {_REFIT}."
         )
 
     def commit(
@@ -254,8 +256,7 @@ def _meaning(rule: Expiry | Delay | None, problem: Problem) -> object:
 
 
 def _full_copy(record: Record) -> bytes:
-    problem = record.problem
-    return packed(Stored(describe(problem), list(problem.retired), record.history).document())
+    return packed(document_of(record.problem, record.history))
 
 
 def _are_the_same(one: Rows, other: Rows) -> bool:

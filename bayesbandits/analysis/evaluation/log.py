@@ -1,6 +1,9 @@
 """Checks a log for off-policy evaluation."""
 
+import re
+from ast import literal_eval
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -8,21 +11,22 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.analysis.columns import crossed
-from bayesbandits.analysis.evaluation.offers import read_offers
+from bayesbandits.data.arms import Arms
+from bayesbandits.data.cells import is_blank
 from bayesbandits.data.fields import Field, as_given
 from bayesbandits.data.model import Model
 from bayesbandits.data.past import refuse_impossible
 from bayesbandits.data.reader import Table
 from bayesbandits.data.rounding import find_rows, same_rows
 from bayesbandits.data.rows import Rows
-from bayesbandits.data.tables import free_name, row_name
+from bayesbandits.data.tables import as_list, distinct, free_name, row_name
 from bayesbandits.data.types import Array, Columns, Label, Row
 from bayesbandits.errors import Unsuitable, listing
 from bayesbandits.loop.view import View
 
 _FINGERPRINT, _LEAST_SWITCHES = 100, 20
 NO_BOUNDS = (
-    "the rewards have no known bounds, and the range seen may lack a rare large one. Pass "
+    "the rewards have no known bounds, and a rare large one may not have been seen yet. Pass "
     "bounds=(lowest, highest) for one round's reward, such as (0, 1) for clicks, or a command's "
     "--bounds"
 )
@@ -59,7 +63,10 @@ class Log:
         labels = [self.labels[at] for at in offer]
         left = [label for label in labels if label in active]
         if not left:
-            raise ValueError(f"a row of the log offers only retired arms: {listing(labels)}")
+            raise ValueError(
+                f"a row of the log offers only retired arms: {listing(labels)}. Leave such rows "
+                "out, or bring an arm back with add_arms()."
+            )
         return None if len(left) == len(active) else left
 
     def rows(self, start: int, stop: int) -> Rows:
@@ -67,7 +74,7 @@ class Log:
         return Rows.past([None] * (stop - start), columns, np.ones(stop - start))
 
     def never_played(self, shares: Array) -> dict[Label, float]:
-        """Pick, from a share for each arm, those of the arms that the log lacks."""
+        """Given each arm's share of the rounds, return the shares of the arms the log lacks."""
         absent = np.setdiff1d(np.flatnonzero(shares), self.arm)
         return {self.labels[position]: shares[position] for position in absent.tolist()}
 
@@ -82,7 +89,7 @@ def read_log(
 ) -> Log:
     """`constrained` names the inputs that the bandit's constraints read.
 
-    If the bandit `expires` its decisions, silence means failure in the log too.
+    If the bandit `expires` its decisions, a missing report means failure in the log too.
     """
     schema, table = model.schema, Table(given, model, "the log")
     deciding = {*schema.reward_reads, *constrained}
@@ -99,8 +106,9 @@ def read_log(
     table = table.take(decided & complete)
     if len(table) < 2:
         raise ValueError(
-            "the log needs at least two decisions that have their outcomes and have settled. "
-            "If silence means failure, give the pending ones an outcome of 0."
+            "the log needs at least two decisions that have their outcomes. Under an Expiry or a "
+            "Delay, those after the first pending one do not count. If no report means failure, "
+            "give the pending ones an outcome of 0."
         )
     names, count = table.rows, table.own("count")
     if count:
@@ -171,8 +179,63 @@ def _positions(table: Table) -> Array:
             same[loose] &= find_rows([values[loose]], [own]) < 0
         if not same.all():
             label = labels[same.argmin()]
-            raise ValueError(f"{name!r} in {table.where(~same)} is not that of arm {label!r}")
+            raise ValueError(
+                f"{name!r} in {table.where(~same)} is not that of arm {label!r}. Correct the row, "
+                "or drop that column to go by the labels."
+            )
     return positions
+
+
+def read_offers(table: Table, played: Array) -> tuple[Array, list[tuple[int, ...] | None]]:
+    """Return each row's code, and by code the arms' positions, or None for all of them."""
+    arms, name = table.model.arms, table.own("available")
+    if name is None:
+        return np.zeros(len(table), int), [None]
+    cells = as_list(table.columns[name])
+    codes, cells = distinct(
+        tuple(c) if isinstance(c, list | set | np.ndarray) else c for c in cells
+    )
+    offers = []
+    for code, cell in enumerate(cells):
+        try:
+            offers.append(_offer(cell, arms))
+        except (KeyError, TypeError) as error:
+            raise ValueError(
+                f"'available' in {table.where(codes == code)} must list arms of the bandit, or be "
+                "empty for all of them, but it has "
+                f"{error if isinstance(error, KeyError) else cell}"
+            ) from None
+    for row, (code, position) in enumerate(zip(codes.tolist(), played.tolist(), strict=True)):
+        offer = offers[code]
+        if offer is not None and position not in offer:
+            where = row_name(table.rows, row)
+            raise ValueError(
+                f"{arms.labels[position]!r} was played in {where}, but not available. Add it to "
+                "that row's 'available', or leave the row out."
+            )
+    merged, offers = distinct(offers)
+    return merged[codes], offers
+
+
+def _offer(cell: Any, arms: Arms) -> tuple[int, ...] | None:
+    if is_blank(cell):
+        return None
+    label = arms.lookup.parse(cell, ".")
+    if label in arms.positions:
+        return (arms.positions[label],)
+    labels = _split(cell.strip()) if isinstance(cell, str) else cell
+    return tuple(sorted({arms.positions[arms.lookup.parse(label, ".")] for label in labels}))
+
+
+def _split(text: str) -> Sequence[Any]:
+    """Take a list as Python or JSON writes it, or labels with separators between them."""
+    with suppress(ValueError, SyntaxError):
+        labels = literal_eval(text) if text[0] in "([{" else None
+        if isinstance(labels, list | tuple | set):
+            return list(labels)
+    separator = next((mark for mark in "|;" if mark in text), ",")
+    bare = re.sub(r"^[\[{](.*)[\]}]$", r"\1", text)
+    return [label.strip() for label in bare.split(separator) if label.strip()]
 
 
 def _rewards(rows: Rows, model: Model) -> Array:
@@ -193,7 +256,10 @@ def checked_bounds(bounds: Any, rewards: Array, names: Sequence[Any]) -> tuple[f
     outside = (rewards < low) | (rewards > high)
     if outside.any():
         row = outside.argmax()
-        raise ValueError(f"the reward in {row_name(names, row)} is {rewards[row]:g}, out of bounds")
+        raise ValueError(
+            f"the reward in {row_name(names, row)} is {rewards[row]:g}, out of bounds. Correct it, "
+            "or give bounds that cover every possible reward."
+        )
     return low, high
 
 

@@ -13,17 +13,18 @@ from scipy import optimize, special
 
 from bayesbandits.data.types import Array, Label
 from bayesbandits.errors import listing
+from bayesbandits.inference.weights import effective_size
 
 _FEW_ROWS, _NOTABLE_SHARE = 100, 0.01
 _NEARLY_1 = 1 - 1e-9
 
 
-def effective_size(weights: Array) -> float:
-    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
-
-
 class Overlap:
-    """Weights average 1 where the log covers the policy. A shortfall is play that it never saw."""
+    """How well a log covers the choices of the evaluated policy.
+
+    With full cover, the importance weights average 1. A shortfall is the share of the policy's
+    choices that the log could not have made.
+    """
 
     def __init__(self, weights: Array, never_played: dict[Label, float]) -> None:
         self._weights, self._never_played = weights, never_played
@@ -32,7 +33,7 @@ class Overlap:
         self.missing = min(1.0, max(self._shortfall - 2 * self._error, sum(never_played.values())))
 
     def trouble(self) -> str | None:
-        size, n = effective_size(self._weights), len(self._weights)
+        size, n = effective_size(self._weights[None]), len(self._weights)
         beyond_chance = abs(self._shortfall) > 3 * self._error + _NOTABLE_SHARE
         share = sum(self._never_played.values())
         if share > _NOTABLE_SHARE:
@@ -45,12 +46,13 @@ class Overlap:
             return (
                 f"the log covers only about {1 - self._shortfall:.0%} of what the policy would do, "
                 "or its propensities are too high. The estimates may be biased, and the intervals "
-                "are widened. A floor on the logging bandit prevents this."
+                "are widened. To prevent this, give the bandit that makes the log a floor=."
             )
         if beyond_chance:
             return (
                 f"the importance weights average {1 - self._shortfall:.2f} instead of 1. The "
-                "propensities are too low, or rows are missing from the log."
+                "propensities are too low, or rows are missing from the log. Check both before you "
+                "trust the estimates or the intervals."
             )
         if size < min(_FEW_ROWS, n / 2):
             return (
@@ -110,7 +112,7 @@ class Scorer:
 
     def _result(self, estimate: float, ends: list[float], weights: Array) -> dict[str, float]:
         lower, upper = np.clip(ends, *self.bounds) + 0.0 if self.bounds else (nan, nan)
-        size = effective_size(weights)
+        size = float(effective_size(weights[None]))
         return dict(estimate=estimate, lower=lower, upper=upper, ess=size, rows=len(weights))
 
 

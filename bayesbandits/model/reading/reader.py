@@ -1,6 +1,6 @@
 """Reads a PyMC model into a `ModelGraph`, leaving the model as it was."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from bayesbandits.data.fields import Field
+from bayesbandits.errors import ModelError
 from bayesbandits.model.expressions import (
     RANDOM_OPS,
     Substitution,
@@ -19,6 +20,8 @@ from bayesbandits.model.expressions import (
     family_of,
     lift_shapes,
     params_of,
+    reads_values,
+    rebuild,
     unwrap,
     value_ancestors,
     without_checks,
@@ -26,6 +29,7 @@ from bayesbandits.model.expressions import (
 from bayesbandits.model.graph import (
     ComputedIndex,
     ModelGraph,
+    ObservedTransform,
     Outcome,
     Parameter,
     count_rows,
@@ -33,15 +37,14 @@ from bayesbandits.model.graph import (
 )
 from bayesbandits.model.kernels.oracle import evaluate
 from bayesbandits.model.reading import refusals
-from bayesbandits.model.reading.axes import Source
+from bayesbandits.model.reading.axes import Source, shape_of
 from bayesbandits.model.reading.boundaries import find_boundaries
 from bayesbandits.model.reading.indexing import index_uses, whole_numbers
-from bayesbandits.model.reading.observed import observed_transforms
 from bayesbandits.model.reading.trace import Trace, widened
 
 
 def read_model(
-    model: pm.Model, reward: str | None, wanted: Collection[str] = (), lags: int = 0
+    model: pm.Model, reward: str | None, wanted: Collection[str], lags: int
 ) -> ModelGraph:
     """Each `wanted` pm.Data is an input if it can be, though no outcome or reward reads it."""
     refusals.refuse_unreadable(model)
@@ -57,7 +60,7 @@ class _Freezer:
         self.written = trace.written
         self.whole = whole_numbers(self.written)
         self.theta = {
-            name: pt.TensorType(value.dtype, _shape_of(model[name]))(name)
+            name: pt.TensorType(value.dtype, shape_of(model[name]))(name)
             for name, value in trace.theta.items()
         }
         self.columns = {name: self._input(name) for name in trace.inputs} | trace.values
@@ -127,7 +130,7 @@ class _Freezer:
         ).items():
             refusals.refuse_stray_randomness(repr(name), *lift_shapes([expression]))
         by_row = {n: v for n, v in trace.deterministics.items() if n not in row_free and v.ndim}
-        transforms = observed_transforms(trace, fields)
+        transforms = _observed_transforms(trace, fields)
         columns = [*trace.inputs, *(name for t in transforms.values() for name in t.columns)]
         boxes = [replace(b, value=self.per_row(b.value)[0]) for b in find_boundaries(self.written)]
         return ModelGraph(
@@ -179,7 +182,7 @@ class _Freezer:
             transform = None  # unwrapped, the density repeats for ever
         value, dist = self.theta[rv.name], self.whole_model(self.trace.priors[rv.name])
         logp = self.whole_model(self.trace.log_priors[rv.name])
-        shape = _shape_of(transform.forward(rv, *rv.owner.inputs) if transform else rv)
+        shape = shape_of(transform.forward(rv, *rv.owner.inputs) if transform else rv)
         return Parameter(rv.name, value, dist, logp, transform, shape)
 
     def _fields(self) -> tuple[dict[str, Field], list[ComputedIndex]]:
@@ -190,7 +193,7 @@ class _Freezer:
         coords: dict[str, set[Any]] = {name: set() for name in self.columns}
         computed = []
         for use in index_uses(self.written):
-            if leaves.keys().isdisjoint(value_ancestors([use.index])):
+            if not reads_values([use.index], leaves):
                 continue
             index, length = self.per_row(pt.as_tensor(use.index), use.array.shape[use.axis])
             if depends_on([index], self.theta.values()) or depends_on([length], [trace.n_rows]):
@@ -219,8 +222,49 @@ class _Freezer:
         return fields, computed
 
 
-def _shape_of(variable: Variable) -> tuple[int, ...]:
-    if None not in variable.type.shape:
-        return tuple(map(int, variable.type.shape))
-    # Model.eval_rv_shapes would build a C extension, which takes a second when its cache is cold.
-    return tuple(evaluate(*lift_shapes([variable.shape])).tolist())
+def _observed_transforms(trace: Trace, fields: Mapping[str, Field]) -> dict[str, ObservedTransform]:
+    """Read what a model computes in `observed=`, such as (sales - 100) / 10."""
+    found = {}
+    for rv in trace.model.observed_RVs:
+        written = trace.swap(trace.model.rvs_to_values[rv])
+        sources = trace.flow.axes(written)[0]
+        leaves = {n: v for n, v in trace.data.items() if Source("data", n) in sources}
+        leaves |= {n: v for n, v in trace.values.items() if Source("outcome", n) in sources}
+        if leaves and rv.name not in leaves:
+            found[rv.name] = _transform(trace, written, leaves, fields)
+    return found
+
+
+def _transform(
+    trace: Trace, written: Variable, leaves: dict[str, Variable], known: Mapping[str, Field]
+) -> ObservedTransform:
+    fields = {n: known.get(n) or _raw_field(n, leaf, written) for n, leaf in leaves.items()}
+    columns = {n: pt.tensor(dtype=f.dtype, shape=(None, *f.shape)) for n, f in fields.items()}
+    sources = trace.flow.axes(written)[0]
+    try:
+        refusals.refuse_fixed_rows("", sources)
+        refusals.refuse_mixed_rows("", [written], trace.flow, sources)
+    except ModelError:  # the model is still of use, with outcomes on its own scale
+        return ObservedTransform(None, columns, fields)
+    fixed = {
+        leaf: pt.as_tensor(evaluate(leaf).copy())
+        for leaf in ancestors([written])
+        if not leaf.owner and isinstance(leaf.type, pt.TensorType) and leaf not in leaves.values()
+    }
+    frozen = rebuild([written], fixed | {leaves[name]: v for name, v in columns.items()})
+    (value,) = for_any_rows(frozen, columns, trace.n_rows)
+    alone = trace.n_rows not in value_ancestors([value])
+    return ObservedTransform(value if alone else None, columns, fields)
+
+
+def _raw_field(name: str, data: Variable, written: Variable) -> Field:
+    whole = data.dtype == "bool" or data in whole_numbers([written])
+    uses = [use for use in index_uses([written]) if unwrap(use.index) is data]
+    lengths = [int(evaluate(use.array.shape[use.axis])) for use in uses]
+    return Field(
+        name,
+        data.get_value(borrow=True).shape[1:],
+        widened(data.dtype) if whole else "float64",
+        whole,
+        2 if data.dtype == "bool" else min(lengths, default=None),
+    )
