@@ -21,8 +21,7 @@ from bayesbandits.choice.search import Point, Search
 from bayesbandits.data.batch import as_columns
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.inference.base import warn_of_doubt
-from bayesbandits.inference.censoring import few_draws
-from bayesbandits.inference.rewards import held_draws
+from bayesbandits.inference.rewards import few_draws, held_draws
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Inspection, View
 from bayesbandits.policies.situation import Situation

@@ -1,5 +1,6 @@
 """Posterior draws of a model's per-row quantities, at the arms or anywhere."""
 
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from bayesbandits.policies.situation import Situation, check_context
 
 
 def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.DataArray:
-    agent, length = view.agent.previewing(context, at), -(-draws // CHAINS)
+    agent, size = view.agent.previewing(context, at), CHAINS * ceil(draws / CHAINS)
     arms = view.arms if at is None else _rows(at, agent.model.schema)
     if name is None:
         reads = view.model.schema.reward_reads
@@ -31,7 +32,7 @@ def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.Data
             f"context={{{missing[0]!r}: ...}}" + (", or a column of at." if at is not None else ".")
         )
     view.model.check_indices(columns, len(arms))
-    values = view.chains(length)[0].values(columns, len(arms), name)
+    values = view.draws(size).values(columns, len(arms), name)
     name = name or free_name("expected_reward", view.model.schema.fields)
     dims = ["chain", "draw", "arm", *(f"{name}_dim_{axis}" for axis in range(values.ndim - 2))]
     values = values.reshape(CHAINS, -1, *values.shape[1:])

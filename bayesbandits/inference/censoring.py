@@ -20,7 +20,7 @@ from bayesbandits.data.types import Array, Columns
 from bayesbandits.inference.base import BaseEngine
 from bayesbandits.inference.draws import Draws, ThetaDraws
 from bayesbandits.inference.pooling import Pooling
-from bayesbandits.inference.rewards import held_draws
+from bayesbandits.inference.rewards import few_draws
 from bayesbandits.inference.waits import Decisions, Laws, WaitEvidence
 
 _DRAWS_FOR_A_RATE, _DRAWS_FOR_A_ROW = 500, 32
@@ -238,12 +238,3 @@ def _extrapolated(used: Array, wanted: Array, last: tuple[Array, Array] | None) 
     step = used - last[0]
     slope = np.clip((wanted - last[1]) @ step / (step @ step + 1e-300), 0, 0.8)
     return np.maximum(used + (wanted - used) / (1 - slope), wanted / 4)
-
-
-def few_draws(engine: BaseEngine, size: int, rng: np.random.Generator) -> Draws:
-    """Return no more than `size` draws, even from an engine that gives all its particles."""
-    draws = held_draws(engine, size, rng)
-    if not (draws.is_whole and isinstance(draws, ThetaDraws)):
-        return draws
-    picks = rng.choice(len(draws.weights), size, p=draws.weights)
-    return draws.take(picks)

@@ -11,6 +11,7 @@ import numpy as np
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import ModelError
+from bayesbandits.inference.weights import systematic
 
 if TYPE_CHECKING:
     from bayesbandits.inference.base import Drawn
@@ -122,6 +123,10 @@ class ThetaDraws(Draws):
     def take(self, picks: Array) -> "ThetaDraws":
         """Return some of the draws, with equal weights."""
         return ThetaDraws(self.program, [values[picks] for values in self.theta])
+
+    def resampled(self, size: int, rng: np.random.Generator) -> "ThetaDraws":
+        """Return equally weighted draws, in a random order."""
+        return self.take(rng.permutation(systematic(self.weights[None], size, rng)))
 
     def log_likelihood(self, outcome: str, columns: Columns, n: int) -> Array:
         """Return an outcome's logp, by draw and row."""

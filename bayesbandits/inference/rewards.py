@@ -7,13 +7,12 @@ import numpy as np
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.inference.base import BaseEngine, ModelEngine
 from bayesbandits.inference.draws import Draws, ThetaDraws
-from bayesbandits.inference.weights import systematic
 
 # A sample of no given size has as many draws as fit in this many numbers.
 _SAMPLE_ELEMENTS = 4_000_000
 _FEWEST_DRAWS, _MOST_DRAWS = 2000, 100_000
 # With this many draws, a mean is off by a sixteenth of its sd.
-_DRAWS_FOR_MOMENTS = 256
+DRAWS_FOR_MOMENTS = 256
 # Limits on the elements of θ that are held at one time: while streaming, and in one piece.
 _CHUNK_ELEMENTS, _MOST_ELEMENTS = 2**22, 2**24
 
@@ -79,11 +78,11 @@ def moments(
     return _sample_moments(*sample(engine, columns, n, rng, _FEWEST_DRAWS))
 
 
-def few_draws(engine: BaseEngine, rng: np.random.Generator) -> Draws:
-    """Return just enough draws for a reward's mean and sd, even if the engine holds more."""
-    draws = engine.draws(_DRAWS_FOR_MOMENTS, rng)
-    if isinstance(draws, ThetaDraws) and len(draws.weights) > 2 * _DRAWS_FOR_MOMENTS:
-        return draws.take(systematic(draws.weights[None], _DRAWS_FOR_MOMENTS, rng))
+def few_draws(engine: BaseEngine, size: int, rng: np.random.Generator) -> Draws:
+    """Return no more than `size` draws, even from an engine that gives all its particles."""
+    draws = held_draws(engine, size, rng)
+    if isinstance(draws, ThetaDraws) and draws.is_whole:
+        return draws.resampled(size, rng)
     return draws
 
 
@@ -95,7 +94,7 @@ def moments_and_draws(
     cells = exact.independent() if exact else None
     if cells is not None:
         return *cells.moments(), cells.sample(size, rng)
-    wanted = size if exact else max(size, _DRAWS_FOR_MOMENTS)
+    wanted = size if exact else max(size, DRAWS_FOR_MOMENTS)
     rewards, weights = sample(engine, columns, n, rng, wanted)
     means, sds = exact.moments() if exact else _sample_moments(rewards, weights)
     if len(rewards) != size or np.ptp(weights):

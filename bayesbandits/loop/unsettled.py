@@ -17,8 +17,9 @@ from bayesbandits.data.silence import Delay
 from bayesbandits.data.types import Array
 from bayesbandits.errors import warn
 from bayesbandits.inference.base import BaseEngine
-from bayesbandits.inference.censoring import CensoredRows, few_draws, weights_for_amounts
+from bayesbandits.inference.censoring import CensoredRows, weights_for_amounts
 from bayesbandits.inference.draws import Draws
+from bayesbandits.inference.rewards import few_draws
 from bayesbandits.inference.waits import Decisions, bounded_laws, exponential_laws
 from bayesbandits.loop.silence import Mark, Silence
 

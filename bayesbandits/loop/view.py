@@ -15,8 +15,9 @@ from bayesbandits.data.history import History
 from bayesbandits.data.model import Model
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.types import Array, Columns
-from bayesbandits.inference.base import BaseEngine, ModelEngine
-from bayesbandits.inference.draws import CHAINS, Draws
+from bayesbandits.inference.base import BaseEngine, ModelEngine, warn_of_doubt
+from bayesbandits.inference.draws import CHAINS, Draws, ThetaDraws
+from bayesbandits.inference.weights import effective_size
 from bayesbandits.loop.answers import Answers
 from bayesbandits.loop.current import current
 from bayesbandits.loop.loop import Loop
@@ -65,13 +66,34 @@ class View:
     def chains(self, length: int) -> tuple[Draws, np.random.Generator]:
         """Return the engine's chains, and the random stream where they have left it."""
         engine, rng = self.engine, self.rng()
-        size = (
-            CHAINS * length * engine._program.theta_size if isinstance(engine, ModelEngine) else inf
-        )
+        size = self._numbers_in(CHAINS * length)
         chains, rng = self.answers.get(
             ("chains", length), size, lambda: (engine.chains(length, rng), rng)
         )
         return chains, deepcopy(rng)
+
+    def draws(self, size: int) -> Draws:
+        """Return equally weighted draws, resampled from those that decisions use.
+
+        If the engine holds fewer than `size` in effect, they are continued by MCMC. `size` must be
+        a multiple of `CHAINS`.
+        """
+        engine, rng = self.engine, self.rng()
+
+        def resampled() -> Draws | None:
+            draws = engine.draws(size, rng)
+            is_enough = not draws.is_whole or effective_size(draws.weights[None]) >= size
+            return (
+                draws.resampled(size, rng) if isinstance(draws, ThetaDraws) and is_enough else None
+            )
+
+        warn_of_doubt(engine)
+        found = self.answers.get(("draws", size), self._numbers_in(size), resampled)
+        return found or self.chains(size // CHAINS)[0]
+
+    def _numbers_in(self, draws: int) -> float:
+        engine = self.engine
+        return draws * engine._program.theta_size if isinstance(engine, ModelEngine) else inf
 
     def remembered(self) -> tuple[Rows, Array]:
         """Return the rows that are not forgotten, and their weights."""

@@ -13,7 +13,6 @@ from bayesbandits.bandit import Bandit
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import listing, require_size
-from bayesbandits.inference.draws import CHAINS
 from bayesbandits.inference.rewards import held_draws
 from bayesbandits.loop.changing import with_room_for
 from bayesbandits.loop.view import Inspection, View
@@ -291,7 +290,7 @@ def regret(bandit: Bandit, *, ax: Any = None) -> Any:
 
 def _regret_draws(view: View, rows: Rows, marks: Array) -> Array:
     program, arms, sign = view.program("regret"), view.arms, view.agent.sign
-    draws, _ = view.chains(_REGRET_DRAWS // CHAINS)
+    draws = view.draws(_REGRET_DRAWS)
     limits = view.loop.limits
     if limits:
         limits.refuse_budget("a plot of regret")

@@ -233,6 +233,6 @@ def _shifts(view: View, name: str | None, played: Columns, moved: Columns, n: in
 
     Each arm is played in the contexts that suit it, so its raw mean can miss even a correct curve.
     """
-    draws, _ = view.chains(25)
+    draws = view.draws(100)
     after, before = (draws.values(columns, n, name) for columns in ({**played, **moved}, played))
     return draws.weights @ (after - before)

@@ -139,7 +139,7 @@ def _moments(
 ) -> Callable[[Columns, int], tuple[Array, Array]]:
     """Return the scores' means and sds as a fixed function of the rows, which a search needs."""
     agent = situation._agent
-    draws = posterior.few_draws(agent.posterior, rng)
+    draws = posterior.few_draws(agent.posterior, posterior.DRAWS_FOR_MOMENTS, rng)
     reads, fields = agent.model.schema.reward_reads, agent.model.schema.inputs
     pulls, pending = (own.sum() for own in _counts(situation))
     newest = agent.pending_rows[-round(pending) :] if round(pending) else ()

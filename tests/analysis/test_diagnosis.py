@@ -181,6 +181,28 @@ def test_nuts_catches_a_wrong_engine_and_agrees_with_a_corrected_one():
     assert "NUTS disagrees" in warnings_of(found["own"])["nuts"]
 
 
+def long_history(seed, rare_mean=0.0, busy_mean=0.0):
+    """Two arms with 5,000 rows each and one with 6, under a model that says all are alike."""
+    rng, arms = np.random.default_rng(seed), np.repeat([0, 1, 2], [5000, 5000, 6])
+    with pm.Model() as alike:
+        mean = pm.Normal("mean", shape=1)[0 * pm.Data("arm", np.array([0]))]
+        pm.Normal("y", mean, 1, observed=[0.0])
+    bandit = bb.Bandit(bb.RewardModel(alike, {"arm": range(3)}), seed=seed)
+    arms = rng.permutation(arms)
+    bandit.learn({"arm": arms, "y": rng.normal(np.array([0, busy_mean, rare_mean])[arms])})
+    return bandit.diagnose()
+
+
+@pytest.mark.parametrize(("wrong", "arm"), [({"rare_mean": 2.5}, 2), ({"busy_mean": 0.15}, 1)])
+def test_a_long_history_is_checked_at_rare_arms_and_by_all_its_rows(wrong, arm):
+    assert f"higher than predicted for arm {arm}" in warnings_of(long_history(0, **wrong))["fit"]
+
+
+@pytest.mark.slow
+def test_a_right_model_of_a_long_history_seldom_warns():
+    assert sum(bool(warnings_of(long_history(seed))) for seed in range(12)) <= 2
+
+
 def test_normal_scores_are_those_of_scipys_ranks():
     values = np.random.default_rng(0).normal(size=(4, 112)) * np.c_[[0, 0.3, 3, 1e9]]
     scores, distinct = normal_scores(values.round())

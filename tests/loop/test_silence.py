@@ -63,6 +63,33 @@ def test_the_first_hour_is_unbiased(engine, rule, clock, tmp_path):
     assert_holds(bandit.summary(), [0.1, 0.4], [0.025, 0.06])
 
 
+def test_pooled_arms_keep_their_doubt_about_the_wait(clock):
+    """Eight arms that have one rate know no more than a single arm with all their visitors."""
+
+    def model(arms):
+        with pm.Model() as one_rate:
+            rate = pm.Beta("rate", 1, 4, shape=1)[0 * pm.Data("arm", np.array([0]))]
+            pm.Bernoulli("bought", rate, observed=[0])
+        return bb.RewardModel(one_rate, {"arm": range(arms)})
+
+    waits = np.random.default_rng(0).exponential(600, (10, 400))
+    waits[np.random.default_rng(1).random(waits.shape) > 0.2] = np.inf
+    tables = []
+    for arms in 1, 8:
+        bandit, start = bb.Bandit(model(arms), expiry=HOUR, seed=0), clock[0]
+        made = []
+        for _ in waits:
+            made.append([bandit.select(available=[visitor % arms]) for visitor in range(400)])
+            clock[0] += 60
+        times = start + 60 * np.arange(10)[:, None] + waits
+        came = times < clock[0]
+        bandit.update_many(np.array(made)[came], [1] * came.sum(), at=times[came])
+        tables.append(bandit.summary().iloc[0])
+    alone, pooled = tables
+    assert pooled["sd"] == pytest.approx(alone["sd"], rel=0.3)
+    assert pooled["mean"] == pytest.approx(alone["mean"], abs=0.5 * alone["sd"])
+
+
 def test_select_plays_what_summary_shows(clock):
     bandit = visit(bb.Bandit(COINS, expiry=HOUR, seed=0), clock, [0.1, 0.11], five_minutes, 20)
     best, chances = bandit.summary()["p_best"], bandit.probabilities()
