@@ -180,6 +180,9 @@ class SMCEngine(WeightedEngine):
         is_due = self.seen >= self._due or self._sampler.came_far
         if not is_due and not self._has_low_ess(relative(log_weights)):
             return self._place(points, log_weights)
+        shifted = None if is_due else self._sampler.shifted(points, log_weights, target)
+        if shifted:
+            return self._place(shifted[0].points, shifted[1])
         # New far draws can find mass that reweighting cannot, so they are made at least this often.
         self._begin_life()
         self._due = self.seen + min(self.seen + 1, self._life)

@@ -33,6 +33,7 @@ from bayesbandits.progress import report
 _REFIT_AFTER = 12
 _ESCALATE_AFTER = 30
 _EASY = 16
+_LONG_WAIT, _LONG_WAIT_WITH_GRADIENTS = 100, 400
 _MORE_PASSES = 4
 # Above this many coordinates, moves without a gradient seldom suffice.
 _FEW = 8
@@ -171,7 +172,8 @@ class Mixer(Stateful, ABC):
                 return name
         speeds = np.array([self._speeds[name][slowest] for name in moves]) + 1e-9
         # A move can look fast yet leave some particles stuck, so a long wait evens the shares.
-        shares = (speeds / speeds.max()) ** 3 + 0.03 + (work / 100) ** 2
+        long_wait = _LONG_WAIT if self._is_small else _LONG_WAIT_WITH_GRADIENTS
+        shares = (speeds / speeds.max()) ** 3 + 0.03 + (work / long_wait) ** 2
         chances = (shares / [move.cost for move in moves.values()]).cumsum()
         return list(moves)[chances.searchsorted(rng.random() * chances[-1])]
 

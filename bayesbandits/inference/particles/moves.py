@@ -113,7 +113,7 @@ class IndependenceMove(Metropolis):
         self._clusters, self._distinct = clusters, distinct
         # Past a dozen coordinates, most of the work is to fit and evaluate their products.
         width = len(coordinates)
-        for_a_map = 5 * width * max(1, width / 12) ** 3
+        for_a_map = 5 * width * max(1, width / 12) ** 4
         self._cost = 1 + for_a_map * max(clusters, 2) / (rows + 30 + 5 * width)
 
     @property

@@ -15,6 +15,7 @@ from bayesbandits.model.kernels.likelihood import is_possible
 # are made again from a better proposal. The last try need reach only the second.
 _GOOD_EFFICIENCY, _LEAST_EFFICIENCY = 0.25, 0.12
 _TRIES = 4
+_AS_GOOD = 0.9  # trying again is no use if the last call ended with about the same efficiency
 # No weight counts for more than this many mean weights (Ionides, 2008). If that cuts off more than
 # a small share of the total, the proposal has missed part of the posterior.
 _HEAVIEST, _MOST_CUT = 50, 0.03
@@ -43,6 +44,7 @@ def redraw(
     """
     log_weights = log_weights.ravel()
     far = _LESS_FAR if efficiency > _WELL_FITTED and size > _MANY else _FAR
+    good = np.clip(_AS_GOOD * efficiency, _LEAST_EFFICIENCY, _GOOD_EFFICIENCY)
     for attempt in range(_TRIES):
         try:
             proposal = _fitted(points, log_weights, far, rng)
@@ -58,7 +60,7 @@ def redraw(
         capped = weights.clip(max=_HEAVIEST * weights.mean())
         effective, cut = effective_size(capped[None]), 1 - capped.sum() / weights.sum()
         efficiency = effective / count
-        needed = _GOOD_EFFICIENCY if attempt < _TRIES - 1 else _LEAST_EFFICIENCY
+        needed = good if attempt < _TRIES - 1 else _LEAST_EFFICIENCY
         if efficiency >= needed and effective >= 0.7 * size and cut <= _MOST_CUT:
             log_weights = np.minimum(log_weights - log_weights.max(), np.log(capped.max()))
             return cloud, log_weights[None], efficiency

@@ -19,6 +19,7 @@ from bayesbandits.inference.particles.prior import (
 )
 from bayesbandits.inference.particles.proposal import MOST_COORDINATES
 from bayesbandits.inference.particles.redrawing import Unfit, redraw, with_far_draws
+from bayesbandits.inference.particles.shifting import Moments, moments, shift
 from bayesbandits.inference.particles.target import Cloud, Posterior
 from bayesbandits.inference.weights import effective_size, largest_rise, relative, resample
 from bayesbandits.model.kernels.likelihood import is_possible
@@ -27,6 +28,7 @@ from bayesbandits.progress import report
 
 # Renew the points once their effective sample size falls to this share of that of fresh points.
 LOW_ESS_SHARE = 0.5
+_ESS_SHARE_AFTER_A_SHIFT = 0.56
 # One tempering step may lower the effective sample size to this share. A larger step is split.
 _LOWEST_ESS_SHARE = 0.3
 _FEW_STEPS, _MOST_STEPS = 6, 2000
@@ -50,7 +52,7 @@ class Sampler(Stateful):
     sets `redraws` again. Moved points come in `CHAINS` populations, which never share a particle.
     """
 
-    learned = ("size", "redraws", "efficiency", "mixer", "doubt")
+    learned = ("size", "redraws", "efficiency", "mixer", "doubt", "_placed")
 
     def __init__(
         self, program: Any, size: int, redraws: bool = False, fewest_moved: int = 0
@@ -59,6 +61,7 @@ class Sampler(Stateful):
         self.redraws, self.efficiency = redraws, 0.7
         self.mixer, self.doubt = ThetaMixer(program), ""
         self._has_renewed, self._moves_made = False, 0
+        self._placed: Moments | None = None  # those that the points were last moved to
         self.rng: np.random.Generator
 
     def working_copy(self, rng: np.random.Generator) -> Self:
@@ -103,9 +106,27 @@ class Sampler(Stateful):
             step = largest_rise(log_weights, rise, 1 - power, kept)
             power += step
             report("Learning the rows", power**0.25)  # early stages are the shortest
-            cloud, log_weights = self._renew(points, log_weights + step * rise, path.at(power))
+            reached = points, log_weights + step * rise, path.at(power)
+            shifted = self.shifted(*reached)
+            self._moves_made += bool(shifted)
+            cloud, log_weights = shifted or self._renew(*reached)
             points, extra = cloud.points, cloud.extra
         raise Stranded
+
+    def shifted(
+        self, points: Array, log_weights: Array, target: Posterior
+    ) -> tuple[Cloud, Array] | None:
+        """Shift moved points after their posterior, or return None if that is not enough."""
+        if self._placed is None or self._program.space.discrete.any():
+            return None
+        try:
+            cloud, log_weights, placed = shift(points, log_weights, self._placed, target)
+        except np.linalg.LinAlgError:
+            return None
+        if not effective_size(relative(log_weights)) >= _ESS_SHARE_AFTER_A_SHIFT * self._fresh:
+            return None
+        self._placed = placed
+        return cloud, log_weights
 
     def renew(self, points: Array, log_weights: Array, target: Posterior) -> tuple[Cloud, Array]:
         """Replace the points by fresh ones, for decisions to use."""
@@ -142,7 +163,7 @@ class Sampler(Stateful):
             raise Unfit
         pooled = log_weights - np.logaddexp.reduce(log_weights, 1, keepdims=True)
         found = redraw(points, pooled, target, self.size, self.efficiency, self.rng)
-        self.efficiency = found[2]
+        self.efficiency, self._placed = found[2], None
         return found[:2]
 
     def _move(self, points: Array, log_weights: Array, target: Posterior) -> Cloud:
@@ -152,6 +173,7 @@ class Sampler(Stateful):
         is_frozen = np.ptp(cloud.points, 1) <= 1e-13 * abs(cloud.points[:, 0])
         memory = np.where(is_frozen & ~self._program.space.discrete, 1.0, memory)
         self.doubt = self.doubt or mixing_doubt(self.mixer.names, memory=memory)
+        self._placed = moments(cloud.points, np.zeros((1, self.n_moved)))
         return cloud
 
     def prior(self) -> Weighted:

@@ -24,7 +24,7 @@ _PILOT = {"tune": 100, "draws": 40, "maxdepth": 6}
 class NUTSEngine(RefitEngine):
     name = "nuts"
     assurance = "samples the model's logp"
-    learned = (*RefitEngine.learned, "_peaks", "_next_search")
+    learned = (*RefitEngine.learned, "_peaks", "_next_search", "_diverged")
 
     def __init__(self, program: Program, rng: np.random.Generator, settings: NUTS) -> None:
         require_smooth(program)
@@ -33,7 +33,8 @@ class NUTSEngine(RefitEngine):
         super().__init__(program, rng, settings)
 
     def _fit_rows(self, batches: Sequence[Batch]) -> tuple[Theta, None]:
-        points, _, self.doubt = self._run(batches, -(-self._settings.draws // CHAINS), self._rng)
+        length = -(-self._settings.draws // CHAINS)
+        points, self._diverged, self.doubt = self._run(batches, length, self._rng)
         if batches and not self.doubt and self.seen >= self._next_search:
             target = Posterior(self._program, batches)
             self.doubt = self._peaks.doubt(self.name, target, points.std(1))
@@ -42,12 +43,16 @@ class NUTSEngine(RefitEngine):
 
     def chains(self, length: int, rng: np.random.Generator) -> ThetaDraws:
         run = max(length, 100)  # enough for R-hat to mean something
-        points, diverged, doubt = self._run(self.evidence.batches(), run, rng)
+        if self.seen == self._fitted and len(self._diverged) >= CHAINS * run:
+            theta, diverged, doubt = self._theta, self._diverged, self.doubt
+        else:
+            points, diverged, doubt = self._run(self.evidence.batches(), run, rng)
+            theta = self._program.space.theta(points)
         if doubt:
             warn(doubt)
-        points = points.reshape(-1, CHAINS, run)[..., :length].reshape(len(points), -1)
-        chains = ThetaDraws(self._program, self._program.space.theta(points))
-        chains.stats = {"diverging": diverged.reshape(CHAINS, run)[:, :length].ravel()}
+        kept = np.arange(len(diverged)).reshape(CHAINS, -1)[:, :length].ravel()
+        chains = ThetaDraws(self._program, [values[kept] for values in theta])
+        chains.stats = {"diverging": diverged[kept]}
         return chains
 
     def _run(
