@@ -22,6 +22,7 @@ from bayesbandits.analysis.overview import overview
 from bayesbandits.analysis.prediction import predict
 from bayesbandits.analysis.stopping import Stop
 from bayesbandits.choice.constraints import Budget, Constraint, Escalation
+from bayesbandits.choice.limits import rules_for
 from bayesbandits.choice.problem import Problem
 from bayesbandits.choice.rules import Rules
 from bayesbandits.data.forgetting import Discount, Window
@@ -128,6 +129,7 @@ class Bandit:
             propensities = journal is not None and not problem.model.arms.region
         rules = Rules(expiry, forgetting, propensities, floor, constraints, delay, ignore_extra)
         problem = problem.reading(rules.limited)
+        rules = rules_for(rules, problem)
         if journal is None:
             self._loop = Loop(problem, policy, inference, seed, rules, background=background)
             return
@@ -659,14 +661,15 @@ class Bandit:
             As in `select`.
         at : DataFrame or dict of columns, optional
             Rows of inputs at which to predict, in place of the arms. The rows get their labels in
-            the same way as a table of arms does.
+            the same way as a table of arms does. A column "arm" of labels may stand for the arm
+            inputs, as in `learn`.
         draws : int, default 1000
             The total over the chains, rounded up to a multiple of four.
 
         Returns
         -------
         xarray.DataArray
-            Over `chain`, `draw` and `arm`.
+            Over `chain`, `draw` and `arm`, and then the model's dims for a vector quantity.
 
         Examples
         --------

@@ -10,6 +10,7 @@ from bayesbandits.analysis.diagnosis import Diagnosis
 from bayesbandits.analysis.extremes import Finding
 from bayesbandits.analysis.observations import observations
 from bayesbandits.analysis.predictive import PredictiveChecks
+from bayesbandits.data.coords import coords_along, element_names
 from bayesbandits.data.rows import NO_ARM
 from bayesbandits.data.types import Array, Label, Theta
 from bayesbandits.errors import ModelError, collecting_doubts, listing
@@ -80,11 +81,10 @@ def _sample(engine: ModelEngine, length: int, rng: np.random.Generator) -> tuple
 
 def _flat(program: Program, theta: Theta) -> tuple[Array, list[str]]:
     """Return the draws by element, and the elements' names."""
-    names = [
-        p.name + (str(list(index)) if index else "")
-        for p in program.graph.parameters
-        for index in np.ndindex(p.shape)
-    ]
+    graph, names = program.graph, []
+    for p in graph.parameters:
+        coords = coords_along(graph.dims.get(p.name, ()), graph.coords, p.shape)
+        names += element_names(p.name, p.shape, coords)
     return np.hstack([values.reshape(len(values), -1) for values in theta], dtype=float).T, names
 
 

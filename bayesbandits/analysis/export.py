@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayesbandits.data.arms import arm_index
+from bayesbandits.data.model import Model
 from bayesbandits.data.tables import free_name
 from bayesbandits.data.types import Array, Label
 from bayesbandits.inference.draws import CHAINS, Export
@@ -32,9 +33,24 @@ def to_dataset(export: Export, labels: Sequence[Label], engine: str) -> xr.Datas
         for name, array in values.items()
     }
     attrs = {"inference_library": "bayesbandits", "engine": engine, "sample_dims": [chain, draw]}
-    dataset = xr.Dataset(variables, coords, attrs | export.attrs)
-    numbered = {dim: np.arange(size) for dim, size in dataset.sizes.items() if dim not in coords}
-    return dataset.assign_coords(numbered)
+    return numbered(xr.Dataset(variables, coords, attrs | export.attrs))
+
+
+def numbered[T: (xr.Dataset, xr.DataArray)](data: T) -> T:
+    """Give 0, 1, 2, ... as coords to each dimension that has none."""
+    sizes = data.sizes.items()
+    return data.assign_coords({dim: np.arange(n) for dim, n in sizes if dim not in data.coords})
+
+
+def row_axes(model: Model, name: str, shape: Sequence[int], start: int = 0) -> dict[str, Any]:
+    """Map each axis of one row of a quantity to its coords. Unnamed axes count from `start`."""
+    graph, axes = getattr(model, "graph", None), dict[str, Any]()
+    dims, coords = (graph.row_dims(name), graph.row_coords(name, shape)) if graph else ((), ())
+    for axis, n in enumerate(shape):
+        dim = dims[axis] if len(dims) == len(shape) else None
+        dim = free_name(dim or f"{name}_dim_{start + axis}", {"chain", "draw", "arm", name, *axes})
+        axes[dim] = arm_index(coords[axis], dim) if coords and coords[axis] else np.arange(n)
+    return axes
 
 
 def _dims(name: str, draws: Array, declared: dict[str, tuple[str | None, ...]]) -> list[str]:

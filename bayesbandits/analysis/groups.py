@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesbandits.analysis.export import to_dataset
+from bayesbandits.analysis.export import numbered, row_axes, to_dataset
 from bayesbandits.analysis.observations import Observations, observations
 from bayesbandits.data.tables import free_name
 from bayesbandits.data.types import Array, Theta
@@ -72,17 +72,20 @@ class _Builder:
         if view.unsettled and view.unsettled.learns_mean_waits:
             export = _with_waits(export, view.unsettled.mean_waits(self._chains, self._rng), view)
         if view.model.arms.region and self._columns is not None:
-            export = replace(export, variables=export.variables | self._optima(context))
+            export = self._with_optima(export, context)
         self.posterior = self._dataset(export, view.engine.name)
         self._sample_dims = self.posterior.attrs["sample_dims"]
 
-    def _optima(self, context: Any) -> dict[str, Array]:
+    def _with_optima(self, export: Export, context: Any) -> Export:
         view, limits = self._view, self._view.loop.limits
         assert limits is not None
         if context is None and not limits.reads <= view.arms.columns.keys():
-            return {}
-        found = limits.optima(view.request(context), self._draws)
-        return {free_name(f"optimal_{n}", self._export.variables): v for n, v in found.items()}
+            return export
+        variables, dims = dict(export.variables), dict(export.dims)
+        for name, values in limits.optima(view.request(context), self._draws).items():
+            own = free_name(f"optimal_{name}", variables)
+            variables[own], dims[own] = values, self._program.graph.row_dims(name)
+        return replace(export, variables=variables, dims=dims)
 
     def _dataset(self, export: Export, engine: str) -> xr.Dataset:
         model = self._view.model
@@ -140,14 +143,15 @@ class _Builder:
             )
 
     def _by_row(self, values: dict[str, Array], sampled: bool) -> xr.Dataset:
-        variables = {}
+        variables, coords = {}, dict[str, Any]()
         for name, array in values.items():
-            dims = [f"{name}_row", *(f"{name}_dim_{i}" for i in range(1, array.ndim - sampled))]
+            axes = row_axes(self._view.model, name, array.shape[1 + sampled :], 1)
+            dims, coords = [f"{name}_row", *axes], coords | axes
             if sampled:
                 dims, array = self._sample_dims + dims, array.reshape(CHAINS, -1, *array.shape[1:])
             variables[name] = (dims, array)
-        dataset = xr.Dataset(variables, attrs={"sample_dims": self._sample_dims if sampled else []})
-        return dataset.assign_coords({dim: np.arange(n) for dim, n in dataset.sizes.items()})
+        attrs = {"sample_dims": self._sample_dims if sampled else []}
+        return numbered(xr.Dataset(variables, coords, attrs))
 
     def _by_draw(self, work: Callable[[Observations], Array]) -> xr.Dataset:
         self._require_room(sum(prod(seen.values.shape) for seen in self._seen.values()), self._size)
@@ -167,16 +171,16 @@ class _Builder:
     @property
     def constant_data(self) -> xr.Dataset:
         """Each outcome has rows of its own, so an input that several read is there for each."""
-        schema, variables = self._view.model.schema, {}
+        schema, variables, coords = self._view.model.schema, {}, dict[str, Any]()
         reads = [(n, outcome) for outcome in self._seen for n in schema.outcome_reads[outcome]]
         for name, outcome in reads:
             if name in schema.inputs:
                 values = schema.inputs[name].as_given(self._seen[outcome].batch.columns[name])
-                dims = [f"{outcome}_row", *(f"{name}_dim_{i}" for i in range(1, values.ndim))]
+                axes = row_axes(self._view.model, name, values.shape[1:], 1)
+                dims, coords = [f"{outcome}_row", *axes], coords | axes
                 shared = [read for read, _ in reads].count(name) > 1
                 variables[f"{name}_{outcome}" if shared else name] = (dims, values)
-        dataset = xr.Dataset(variables, attrs={"sample_dims": []})
-        return dataset.assign_coords({dim: np.arange(n) for dim, n in dataset.sizes.items()})
+        return numbered(xr.Dataset(variables, coords, {"sample_dims": []}))
 
     @property
     def log_prior(self) -> xr.Dataset:
@@ -188,11 +192,11 @@ class _Builder:
 
     @property
     def prior_predictive(self) -> xr.Dataset:
-        return self._by_draw(lambda seen: self._prior.replicate(seen.batch, self._rng))
+        return self._by_draw(lambda seen: seen.replicates(self._prior, self._rng)[:, 0])
 
     @property
     def posterior_predictive(self) -> xr.Dataset:
-        return self._by_draw(lambda seen: self._draws.replicate(seen.batch, self._rng))
+        return self._by_draw(lambda seen: seen.replicates(self._draws, self._rng)[:, 0])
 
     @property
     def log_likelihood(self) -> xr.Dataset:

@@ -9,9 +9,12 @@ from bayesbandits.data.batch import Batch
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.types import Array, Theta
+from bayesbandits.inference.draws import ThetaDraws
 
 if TYPE_CHECKING:
     from bayesbandits.model.program import Program
+
+_NUMBERS_AT_ONCE, _FEWEST_ROWS = 2**21, 16
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,25 @@ class Observations:
 
     def take(self, kept: Array | slice) -> "Observations":
         return Observations(self.batch.take(kept), self.rows[kept])
+
+    def replicates(self, draws: ThetaDraws, rng: np.random.Generator, copies: int = 1) -> Array:
+        """Simulate the outcomes, by draw, copy and row."""
+        from bayesbandits.model.for_policies import plain_laws  # imports PyMC
+
+        batch, n, count = self.batch, len(self.batch), len(draws.weights)
+        law, shape = draws.program.derive(plain_laws).get(batch.outcome), self.values.shape[1:]
+        if law is None:  # only PyTensor can simulate it, and that repeats the work for each copy
+            drawn = draws.replicate(batch.take(np.tile(np.arange(n), copies)), rng)
+            return drawn.reshape(count, copies, n, *shape)
+        drawn = np.empty((copies, count, n, *shape), law.dtype)
+        width = sum(column[0].size for column in batch.columns.values())
+        step = max(_FEWEST_ROWS, _NUMBERS_AT_ONCE // (count * max(width, copies)))
+        for start in range(0, n, step):
+            some = batch.take(slice(start, start + step))
+            size = copies, count, len(some), *shape[: len(shape) - law.ndim_supp]
+            parameters = draws.parameters(batch.outcome, some.columns, len(some))
+            drawn[:, :, start : start + step] = law.rng_fn(rng, *parameters, size)
+        return drawn.swapaxes(0, 1)
 
     def log_likelihood(self, program: "Program", theta: Theta) -> Array:
         """Return an array of draw by row."""

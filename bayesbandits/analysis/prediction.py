@@ -3,11 +3,13 @@
 from math import ceil
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
-from bayesbandits.data.arms import Arms, arm_index
-from bayesbandits.data.schema import Schema
+from bayesbandits.analysis.export import numbered, row_axes
+from bayesbandits.data.arms import Arms, arm_index, has_labels, read_labels
+from bayesbandits.data.model import Model
+from bayesbandits.data.past import refuse_other_index
+from bayesbandits.data.reader import Table
 from bayesbandits.data.tables import free_name, read_table
 from bayesbandits.errors import listing
 from bayesbandits.inference.draws import CHAINS
@@ -17,7 +19,7 @@ from bayesbandits.policies.situation import Situation, check_context
 
 def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.DataArray:
     agent, size = view.agent.previewing(context, at), CHAINS * ceil(draws / CHAINS)
-    arms = view.arms if at is None else _rows(at, agent.model.schema)
+    arms = view.arms if at is None else _rows(at, agent.model)
     if name is None:
         reads = view.model.schema.reward_reads
     else:
@@ -28,25 +30,39 @@ def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.Data
     missing = [read for read in reads if read not in columns]
     if missing:
         raise ValueError(
-            f"{'the reward' if name is None else repr(name)} depends on {listing(missing)}. Pass "
-            f"context={{{missing[0]!r}: ...}}" + (", or a column of at." if at is not None else ".")
+            f"{'the reward' if name is None else repr(name)} depends on {listing(missing)}. "
+            + view.model.schema.how_to_give(missing[0])
+            + (", or a column of at." if at is not None else ".")
         )
     view.model.check_indices(columns, len(arms))
     values = view.draws(size).values(columns, len(arms), name)
     name = name or free_name("expected_reward", view.model.schema.fields)
-    dims = ["chain", "draw", "arm", *(f"{name}_dim_{axis}" for axis in range(values.ndim - 2))]
+    axes = {"arm": arm_index(arms.labels)} | row_axes(view.model, name, values.shape[2:])
     values = values.reshape(CHAINS, -1, *values.shape[1:])
-    coords = {dim: np.arange(size) for dim, size in zip(dims, values.shape, strict=True)}
-    return xr.DataArray(values, coords | {"arm": arm_index(arms.labels)}, dims, name)
+    return numbered(xr.DataArray(values, axes, ["chain", "draw", *axes], name))
 
 
-def _rows(table: Any, schema: Schema) -> Arms:
+def _rows(table: Any, model: Model) -> Arms:
     """Label the rows as arms are labelled or, if those labels would repeat, by number."""
     given, rows = read_table(table, "at")
     if not given or not len(rows):
         raise ValueError("at is empty: give at least one input and one row")
+    schema, arms, arm = model.schema, model.arms, free_name("arm", model.schema.fields)
+    labels = given.pop(arm, None)
+    if labels is not None and arms.lone_region:
+        given.setdefault(arms.lone_region, labels)
     columns = {name: schema.input(name, "at").many(column, rows) for name, column in given.items()}
+    if labels is not None and not arms.lone_region:
+        # As in `learn`, a label supplies the arm inputs that have no column.
+        named = Table({arm: labels}, model, "at")
+        named.rows = rows
+        labels, positions = named.played(columns, known=True)
+        refuse_other_index(named, labels, positions, columns)
+        columns = {name: own[positions] for name, own in arms.fixed.items()} | columns
     try:
-        return Arms.declared(table, schema)
+        if labels is None:
+            return Arms.declared(table, schema)
+        by_arm = not has_labels(table) and len(given) == bool(arms.lone_region)
+        return Arms(read_labels(labels if by_arm else rows, "at"), columns)
     except ValueError:
         return Arms(range(len(rows)), columns)

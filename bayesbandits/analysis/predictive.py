@@ -7,6 +7,7 @@ extreme group with each replicate's most extreme. So its level holds however man
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 from math import ceil
 
 import numpy as np
@@ -15,6 +16,9 @@ from scipy.special import ndtri
 
 from bayesbandits.analysis.extremes import Extremes, Subject, standardised
 from bayesbandits.analysis.observations import Observations
+from bayesbandits.data.coords import element_names
+from bayesbandits.data.fields import Field
+from bayesbandits.data.labels import label_text
 from bayesbandits.data.rows import NO_ARM, Rows
 from bayesbandits.data.types import Array, Theta
 from bayesbandits.inference.draws import ThetaDraws
@@ -38,7 +42,7 @@ class PredictiveChecks:
         self.misfit, self.drift = Extremes(), Extremes()
 
     def add(self, seen: Observations) -> None:
-        name, arm = repr(seen.batch.outcome), self._rows.arm[seen.rows]
+        outcome, arm = self._program.schema.outcomes[seen.batch.outcome], self._rows.arm[seen.rows]
         by_arm = {
             "rows at no arm" if code == NO_ARM else f"arm {self._rows.labels[code]!r}": where
             for code, where in _groups(arm).items()
@@ -49,12 +53,14 @@ class PredictiveChecks:
         places, eras = by_arm | self._slices(seen, by_arm) | whole, self._eras(seen, by_arm | whole)
         members = [(where, seen.batch.weights[where]) for where in places.values()]
         level, spread = self._sums(seen, _matrix([*members, *eras.values()], len(arm)))
-        for part, (levels, spreads) in enumerate(zip(level, spread, strict=True)):
-            what = name if len(level) == 1 else f"{name}[{part}]"
-            for sums, words in (
-                (levels, ("higher", "lower")),
-                (spreads, ("more spread out", "less spread out")),
-            ):
+        # `tabular_model` gives clicks a Normal likelihood on purpose, and claims only their mean.
+        only_mean = "scales" in self._program.learned_settings and len(np.unique(seen.values)) <= 2
+        names = element_names(repr(outcome.name), outcome.shape, outcome.coords)
+        for what, levels, spreads in zip(names, level, spread, strict=True):
+            kinds = [(levels, ("higher", "lower"))]
+            if not only_mean:
+                kinds.append((spreads, ("more spread out", "less spread out")))
+            for sums, words in kinds:
                 subjects = [
                     Subject(*(f"{what} is {word} than predicted for {place}" for word in words))
                     for place in places
@@ -81,10 +87,10 @@ class PredictiveChecks:
             scopes = {"": np.arange(len(columns))}
             if not of_arm and len(by_arm) * columns.shape[1] <= 200:
                 scopes |= {f"{place} and ": where for place, where in by_arm.items()}
-            for part, values in enumerate(columns.T[:50]):
-                label = name if columns.shape[1] == 1 else f"{name}[{part}]"
+            field = program.schema.inputs[name]
+            for label, values in zip(field.element_names[:50], columns.T, strict=False):
                 for scope, where in scopes.items():
-                    for text, inside in _bins(values[where]).items():
+                    for text, inside in _bins(values[where], field).items():
                         slices[f"{scope}{label} {text}"] = where[inside]
         return slices
 
@@ -150,8 +156,8 @@ class PredictiveChecks:
         n, parts = len(seen.rows), seen.values[0].size
         values = np.empty((parts, n, _DRAWS, 1 + copies))
         values[..., 0] = seen.values.reshape(-1, parts).T[..., None]
-        drawn = self._draws.replicate(seen.batch.take(np.arange(n).repeat(copies)), self._rng)
-        values[..., 1:] = drawn.reshape(_DRAWS, n, copies, parts).transpose(3, 1, 0, 2)
+        drawn = seen.replicates(self._draws, self._rng, copies)
+        values[..., 1:] = drawn.reshape(_DRAWS, copies, n, parts).transpose(3, 2, 0, 1)
         return values
 
 
@@ -180,17 +186,33 @@ def _groups(codes: Array) -> dict[int, Array]:
     return dict(zip(values.tolist(), np.split(order, starts[1:]), strict=True))
 
 
-def _bins(values: Array) -> dict[str, Array]:
+def _bins(values: Array, field: Field) -> dict[str, Array]:
+    """Mark some groups of an input's values, each under words that a user would know."""
     if len(values) < _FEWEST_TO_SPLIT:
         return {}
     levels = np.unique(values)
     if len(levels) == 1:
         return {}
+    is_known, names = values != field.gap, {code: label for label, code in field.codes.items()}
+    bins = {} if is_known.all() else {"missing": ~is_known}
+    levels = levels[levels != field.gap].astype(float).tolist()
+    if field.labelled and not field.step and len(levels) > 3 * _BINS:
+        # Categories have no order, so take the most frequent.
+        levels = np.argsort(-np.bincount(values[is_known]), kind="stable")[: 3 * _BINS].tolist()
+
+    def shown(value: float, digits: int) -> str:
+        label = names.get(round(value), value)
+        if isinstance(label, float):
+            return f"{label:.{digits}g}"
+        return repr(label) if isinstance(label, str) else label_text(label)
+
     if len(levels) <= 3 * _BINS:
-        return {f"= {level:g}": values == level for level in levels.astype(float)}
-    edges = np.unique(np.quantile(values, np.linspace(0, 1, _BINS + 1)))
-    codes = edges[1:-1].searchsorted(values)
-    return {f"from {edges[i]:.3g} to {edges[i + 1]:.3g}": codes == i for i in range(len(edges) - 1)}
+        return bins | {f"= {shown(level, 6)}": values == level for level in levels}
+    edges = np.unique(np.quantile(values[is_known], np.linspace(0, 1, _BINS + 1)))
+    codes = np.where(is_known, edges[1:-1].searchsorted(values), -1)
+    for code, (low, high) in enumerate(pairwise(edges.tolist())):
+        bins[f"from {shown(low, 3)} to {shown(high, 3)}"] = codes == code
+    return bins
 
 
 def _matrix(groups: list[tuple[Array, Array]], rows: int) -> sparse.csc_array:

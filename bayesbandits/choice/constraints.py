@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.data.regions import read_limits
+from bayesbandits.data.regions import are_paired, limits_in_order, read_limits
 from bayesbandits.data.types import Array
 from bayesbandits.errors import require_chance, require_count, require_positive
 
@@ -26,7 +26,8 @@ class Constraint:
         else reads. The context must then give that input.
     at_most, at_least : float or array, optional
         Give one limit or both. Each is a number, or an array with a limit for each element of a
-        vector. If the two limits are equal, the quantity must equal them, to a relative 1e-7.
+        vector. A Series is matched by label, if the quantity has coords. If the two limits are
+        equal, the quantity must equal them, to a relative 1e-7.
     chance : float, optional
         The posterior probability with which an arm must meet the limit. Without `chance`, an arm
         must meet the limit under the same posterior draw that scores its reward. That explores
@@ -58,6 +59,10 @@ class Constraint:
                 object.__setattr__(self, name, read_limits(name, limit))
         if len({np.shape(limit) for limit in (self.at_most, self.at_least)} - {()}) > 1:
             raise ValueError("at_most and at_least have different lengths")
+        if self.chance is not None:
+            require_chance("chance", self.chance)
+        if not are_paired(self.at_most, self.at_least):
+            return  # `_for_model` makes a copy, which is checked in full
         if np.any(self._limits[0] > self._limits[1]):
             raise ValueError(f"at_least={self.at_least} is above at_most={self.at_most}")
         if not self._is_equality and np.any(np.equal(*self._given)):
@@ -65,8 +70,18 @@ class Constraint:
                 "at_least equals at_most for only some elements. Give those a Constraint of "
                 "their own."
             )
-        if self.chance is not None:
-            require_chance("chance", self.chance)
+
+    def _for_model(self, model: Any) -> "Constraint":
+        """Return the constraint with any labelled limits in the order of the model's coords."""
+        if not self._shape or not hasattr(model, "graph"):
+            return self
+        shape = model.row_shape(self.name)
+        if shape[-1:] != self._shape:
+            raise ValueError(
+                f"{self} has {self._shape[0]} limits, but a row of {self.name!r} has shape {shape}"
+            )
+        coords = model.graph.row_coords(self.name, shape)
+        return limits_in_order(self, ("at_most", "at_least"), coords, self.name)
 
     @cached_property
     def _given(self) -> tuple[Array, Array]:
@@ -97,12 +112,6 @@ class Constraint:
     def _side(self) -> int:
         """1 if the only limit is one number at the top, -1 if it is at the bottom, and else 0."""
         return 0 if self._shape else (self.at_least is None) - (self.at_most is None)
-
-    def _require_shape(self, shape: tuple[int, ...]) -> None:
-        if shape[-1:] != self._shape:
-            raise ValueError(
-                f"{self} has {self._shape[0]} limits, but a row of {self.name!r} has shape {shape}"
-            )
 
     @property
     def _needed(self) -> float:

@@ -1,6 +1,7 @@
 """The constraints, budgets and regions of one bandit, checked against its model."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from math import nan
 from typing import Any
@@ -100,9 +101,11 @@ class Limits:
                 raise ValueError(
                     f"{rule.name!r} has several values in each row, but {rule} takes one"
                 )
-        elif rule._shape:
-            row = kernel.one([own[0] for own in program.probe_theta], program.probe_rows()[0], 1)
-            rule._require_shape(row[0].shape[1:])
+        elif rule._for_model(program) != rule:
+            raise ValueError(
+                f"this model has the coords of {rule.name!r} in another order than {rule} has. "
+                "Keep their order."
+            )
 
     def _bound(self, budget: Budget) -> Any:
         from bayesbandits.model.for_policies import greatest_use  # imports PyMC
@@ -153,8 +156,8 @@ class Limits:
             missing = situation._missing(self.model.quantities((rule.name,)).reads)
             if missing:
                 raise ValueError(
-                    f"{rule} depends on {missing[0]!r}, which the context does not give. Pass "
-                    f"context={{{missing[0]!r}: ...}}."
+                    f"{rule} depends on {missing[0]!r}, which the context does not give. "
+                    f"{self.model.schema.how_to_give(missing[0])}."
                 )
 
     def within_reach(self, situation: Situation, only_tried: bool = False) -> Array:
@@ -236,6 +239,13 @@ class Limits:
         search, points = self.best_points(situation, draws)
         found = [(1 if point.is_allowed else nan, search.inputs(point)) for point in points]
         return {n: np.array([kept * row[n] for kept, row in found]) for n in search.arms.columns}
+
+
+def rules_for(rules: Rules, problem: Problem) -> Rules:
+    """Put labelled limits in the order of the model's coords, which is how they are saved."""
+    model = problem.model
+    own = [c._for_model(model) if isinstance(c, Constraint) else c for c in rules.constraints]
+    return replace(rules, constraints=own)
 
 
 def _ladder(rule: Escalation, problem: Problem) -> list[float]:

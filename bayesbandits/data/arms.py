@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayesbandits.data.fields import as_given
 from bayesbandits.data.labels import Lookup
-from bayesbandits.data.regions import Interval, Region, Simplex
+from bayesbandits.data.regions import Interval, Region, Simplex, part_for
 from bayesbandits.data.rounding import find_rows, same_rows
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.tables import as_list, as_pandas, is_frame, read_table
@@ -66,9 +66,8 @@ class Arms:
 
     @classmethod
     def _with_region(cls, table: Mapping[Any, Any], schema: Schema) -> Self:
-        region = Region({name: part for name, part in table.items() if _is_region(part)})
-        for name in region.parts:
-            region.check(name, schema.input(name, "arms"))
+        parts = {name: part for name, part in table.items() if _is_region(part)}
+        region = Region({n: part_for(part, schema.input(n, "arms")) for n, part in parts.items()})
         listed = {name: column for name, column in table.items() if name not in region.parts}
         rows = cls.declared(listed, schema) if listed else cls(["region"], {})
         middle = region.columns(np.full((len(rows), region.width), 0.5))

@@ -1,7 +1,7 @@
 """Checks the values that users give for one input or outcome."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from math import inf
@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.linalg.blas import dasum
 
 from bayesbandits.data.calendar import LONGEST_GAP, Step, as_time
+from bayesbandits.data.coords import Coords, element_names, in_order
 from bayesbandits.data.labels import Lookup
 from bayesbandits.data.tables import as_list, as_pandas, distinct, row_name
 from bayesbandits.data.types import Array, Row
@@ -40,6 +41,15 @@ class Field:
     step: Step | None = None  # the spacing of the labels, if that dimension is time
     gap: float | None = None  # the number that stands for a missing value, if one is allowed
     earlier_of: str = ""  # with lags, the input whose earlier values this holds, oldest first
+    coords: Coords = ()  # the labels along each axis of `shape`, if the model has any
+
+    def stored(self) -> dict[str, Any]:
+        """Return what a file records. The coords come from the model that opens the file."""
+        return {name: value for name, value in asdict(self).items() if name != "coords"}
+
+    @cached_property
+    def element_names(self) -> list[str]:
+        return element_names(self.name, self.shape, self.coords)
 
     @cached_property
     def scalar(self) -> type:
@@ -110,7 +120,9 @@ class Field:
 
     def _numbers_or_nan(self, values: Any, rows: Sequence[Any] | None) -> Array:
         values = values.toarray() if sparse.issparse(values) else as_pandas(values)
-        if isinstance(values, pd.DataFrame):
+        if self.coords and not isinstance(values, list | tuple):  # `_convert` sorts a list's rows
+            values = in_order(values, ((), *self.coords), repr(self.name))
+        if isinstance(values, pd.DataFrame) or (self.shape and hasattr(values, "get_index")):
             values = values.to_numpy()
         numeric = getattr(getattr(values, "dtype", None), "kind", "O") in "biuf"
         if numeric and not self.labelled and values.shape[1:] == self.shape:
@@ -133,6 +145,8 @@ class Field:
     def _convert(self, value: Any) -> Any:
         if value is None or value is pd.NA or np.ma.is_masked(value):
             return np.nan
+        if self.coords:
+            value = in_order(value, self.coords)
         if self.labelled:
             return self._positions(value, self.shape)
         if (

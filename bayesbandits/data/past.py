@@ -49,7 +49,7 @@ def read_past(
     lacking = [name for name in arms.fixed if arm and name not in columns]
     labels, positions = table.played(columns, known=bool(lacking))
     if arm:
-        _refuse_other_index(table, labels, positions, columns)
+        refuse_other_index(table, labels, positions, columns)
     columns |= {name: arms.columns[name][positions].astype(float) for name in lacking}
     seen = {name: present(columns[name]) for name in outcomes}
     empty = ~np.any(list(seen.values()), axis=0)
@@ -140,7 +140,7 @@ def _counts(table: Table, count: Any) -> Array:
     return counts
 
 
-def _refuse_other_index(table: Table, labels: Array, positions: Array, columns: Columns) -> None:
+def refuse_other_index(table: Table, labels: Array, positions: Array, columns: Columns) -> None:
     """Refuse a row whose index input disagrees with its arm's label.
 
     A dose may differ from the arm's dose, but a different index would update another arm.

@@ -64,6 +64,14 @@ class Table:
 
     def require(self, name: str, instead: str = "") -> None:
         if name not in self.columns:
+            field = self.model.schema.fields.get(name)
+            if field and field.shape:
+                labels = field.coords[0] if field.coords else ()
+                columns = f"columns named {listing(labels)}" if labels else "columns in order"
+                instead = (
+                    f" with an array of shape {field.shape} in each row (pass a dict such as "
+                    f"{{{name!r}: table[columns], ...}}, with the {columns}){instead}"
+                )
             raise ValueError(
                 f"{self._what} needs a column {name!r}{instead}; its columns are "
                 f"{listing(self.columns)}"

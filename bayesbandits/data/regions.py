@@ -3,15 +3,17 @@
 Searches work in `units`: coordinates in the unit cube, which `Region.columns` maps to inputs.
 """
 
-from collections.abc import Mapping, Set
-from dataclasses import KW_ONLY, astuple, dataclass
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import KW_ONLY, astuple, dataclass, replace
 from functools import cached_property
 from itertools import combinations, product
 from math import comb, prod
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from bayesbandits.data.coords import Coords, indexes_of, order_of
 from bayesbandits.data.fields import Field
 from bayesbandits.data.types import Array
 from bayesbandits.errors import is_number, require_positive, require_size
@@ -21,15 +23,51 @@ from bayesbandits.errors import is_number, require_positive, require_size
 _STEP, _SMALLEST = 1e-6, 1e-9
 
 
+class _Labelled(tuple[float, ...]):
+    """Limits that came with labels. Their order is settled only when they meet a model."""
+
+    labels: pd.Index
+
+
+def _labelled(values: Any, labels: pd.Index) -> _Labelled:
+    limits = _Labelled(values)
+    limits.labels = labels
+    return limits
+
+
 def read_limits(name: str, given: Any) -> Any:
     """Return a number as it is, and several as a tuple."""
-    if is_number(given):
+    if is_number(given) or isinstance(given, _Labelled):
         return given
+    indexes = indexes_of(given)
     is_list = np.iterable(given) and not isinstance(given, str | Mapping | Set)
-    values = list(given) if is_list else []
+    values = list(np.asarray(given) if indexes else given) if is_list else []
     if values and all(map(is_number, values)):
-        return tuple(map(float, values))
+        numbers = tuple(map(float, values))
+        return _labelled(numbers, *indexes) if indexes else numbers
     raise ValueError(f"{name} must be a finite number, or a list of them, not {given!r}")
+
+
+def are_paired(*limits: Any) -> bool:
+    """Return whether these limits are known to list their elements in the same order."""
+    labels = {tuple(getattr(own, "labels", ())) for own in limits if isinstance(own, tuple)}
+    return len(labels) < 2
+
+
+def limits_in_order(owner: Any, names: Sequence[str], along: Coords, of: str) -> Any:
+    """Return a `Simplex` or a `Constraint` with its labelled limits in the order of the coords."""
+    coords = along[-1] if along else ()
+    given = {name: getattr(owner, name) for name in names}
+    if not any(isinstance(limits, _Labelled) for limits in given.values()):
+        return owner
+    for name, limits in given.items():
+        if isinstance(limits, _Labelled):
+            order = order_of(limits.labels, coords, f"{name}= for {of!r}") or range(len(limits))
+            limits = tuple(limits[place] for place in order)
+        if isinstance(limits, tuple):
+            labels = pd.Index(list(coords), tupleize_cols=False)
+            given[name] = _labelled(limits, labels) if coords else limits
+    return replace(owner, **given)
 
 
 @dataclass(frozen=True)
@@ -94,7 +132,8 @@ class Simplex:
         The number of shares. One row of the input has shape ``(n,)``.
     total : float, default 1
     lower, upper : float or array, optional
-        The least and the most of each share: one number, or one for each.
+        The least and the most of each share: one number, or one for each. A Series is matched by
+        label, if the input has coords.
 
     Examples
     --------
@@ -133,7 +172,7 @@ class Simplex:
             raise ValueError(
                 f"the lower limits add up to {lower.sum():g}, over the total of {self.total:g}"
             )
-        if (lower > upper).any():
+        if are_paired(self.lower, self.upper) and (lower > upper).any():
             raise ValueError(f"lower={self.lower} is above upper={self.upper}")
         if upper.sum() < self.total * (1 - 1e-12):
             raise ValueError(
@@ -195,6 +234,22 @@ class Simplex:
         return (np.diff(bars, prepend=-1, append=parts + self.n - 1) - 1) / parts
 
 
+def part_for(part: Interval | Simplex, declared: Field) -> Interval | Simplex:
+    """Check that an input can range over a part of a region, and match the limits to its coords."""
+    name = declared.name
+    if declared.shape != part._shape:
+        raise ValueError(
+            f"{part} gives {name!r} the shape {part._shape}, but one row of it has shape "
+            f"{declared.shape}"
+        )
+    if declared.whole:
+        raise ValueError(
+            f"{name!r} takes only whole numbers, so it cannot range over {part}. List its "
+            f"values or, if it is no index, declare it as floats: pm.Data({name!r}, [0.0])."
+        )
+    return limits_in_order(part, ("lower", "upper"), declared.coords, name)
+
+
 class Region:
     """All the continuous inputs together, as the image of one unit cube."""
 
@@ -203,19 +258,6 @@ class Region:
         ends = np.cumsum([part._width for part in parts.values()]).tolist()
         self._slices = list(map(slice, [0, *ends], ends))
         self.width: int = ends[-1]
-
-    def check(self, name: str, declared: Field) -> None:
-        part = self.parts[name]
-        if declared.shape != part._shape:
-            raise ValueError(
-                f"{part} gives {name!r} the shape {part._shape}, but one row of it has shape "
-                f"{declared.shape}"
-            )
-        if declared.whole:
-            raise ValueError(
-                f"{name!r} takes only whole numbers, so it cannot range over {part}. List its "
-                f"values or, if it is no index, declare it as floats: pm.Data({name!r}, [0.0])."
-            )
 
     def columns(self, units: Array) -> dict[str, Array]:
         pairs = zip(self.parts.items(), self._slices, strict=True)

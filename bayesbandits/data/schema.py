@@ -47,7 +47,7 @@ class Schema:
         """The names of raw values that the model uses only to compute an outcome."""
         return {name for c in self.conversions for name in c.fields} - self.fields.keys()
 
-    def input(self, name: Any, where: str) -> Field:
+    def input(self, name: Any, where: str, remedy: str = "") -> Field:
         """Look up an input that the user named in `where`."""
         if name in self.inputs:
             return self.inputs[name]
@@ -62,8 +62,14 @@ class Schema:
             what = "not an input of the model"
         raise ValueError(
             f"{name!r} in {where} is {what}. The inputs, each a pm.Data with one entry per row, "
-            f"are: {listing(self.inputs)}"
+            f"are: {listing(self.inputs)}{remedy}"
         )
+
+    def how_to_give(self, name: str) -> str:
+        """Tell the user how to add an input that a context lacks."""
+        advice = f"Pass context={{{name!r}: ...}}"
+        has_gaps = name in self.inputs and self.inputs[name].gap is not None
+        return f"{advice}, with None for a missing value" if has_gaps else advice
 
     def read_columns(
         self, given: Mapping[Any, Any], rows: Sequence[Any], besides: Collection[Any] = ()

@@ -174,6 +174,11 @@ def read_contexts(contexts: Any) -> Iterator[tuple[str, Any]]:
 def _by_position(column: Any) -> Any:
     if isinstance(column, pd.Series):
         return column.tolist()
+    # Each row of a vector input keeps the labels of its elements.
+    if isinstance(column, pd.DataFrame):
+        return [row for _, row in column.iterrows()]
+    if hasattr(column, "get_index") and column.ndim > 1:
+        return column
     return np.asarray(column) if hasattr(column, "to_numpy") else column
 
 

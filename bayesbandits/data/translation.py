@@ -38,6 +38,13 @@ def translate(history: History, arms: Arms, model: Model) -> History:
                 "model. Keep the old shape, or start a new bandit and give it the rows with "
                 "learn()."
             )
+        pairs = zip(fields[name].coords, field.coords, strict=False) if name in fields else ()
+        for old, own in pairs:
+            if old != own and set(old) == set(own):
+                raise ValueError(
+                    f"{name!r} has the coords {listing(old)} in the history, but {listing(own)} in "
+                    "the model. Keep the old order."
+                )
     new = History(fields | schema.fields, schema.outcomes)
     new.ids, new.offers = history.ids.before(len(history)), list(history.offers)
     new.stopped = history.stopped

@@ -18,6 +18,7 @@ import pandas as pd
 import pymc as pm
 
 from bayesbandits.data.arms import arm_index, read_arm_labels
+from bayesbandits.data.coords import in_order
 from bayesbandits.data.types import Label
 from bayesbandits.errors import require_size
 from bayesbandits.model.program import LEARNED
@@ -45,7 +46,7 @@ def bernoulli_model(arms: int | Iterable[Label], *, alpha: Any = 1, beta: Any = 
     >>> bandit.update(bandit.select(), 1)
     """
     with _model(arms) as model:
-        _check((len(model.coords["arm"]),), alpha=alpha, beta=beta)
+        alpha, beta = _checked([model.coords["arm"]], alpha=alpha, beta=beta)
         p = pm.Beta("p", alpha, beta, dims="arm")
         pm.Bernoulli("reward", p[model["arm_index"]], observed=[0])
     return model
@@ -77,7 +78,7 @@ def poisson_model(arms: int | Iterable[Label], *, alpha: Any = 1, beta: Any = "a
     with _model(arms) as model:
         if "beta" in _mark_learned(model, beta=beta):
             beta = 1
-        _check((len(model.coords["arm"]),), alpha=alpha, beta=beta)
+        alpha, beta = _checked([model.coords["arm"]], alpha=alpha, beta=beta)
         rate = pm.Gamma("rate", alpha, beta, dims="arm")
         pm.Poisson("reward", rate[model["arm_index"]], observed=[0])
     return model
@@ -120,7 +121,8 @@ def gaussian_model(
         learned = _mark_learned(model, prior_mean=prior_mean, prior_sd=prior_sd, noise_sd=noise_sd)
         prior_mean = 0 if "prior_mean" in learned else prior_mean
         prior_sd = 1 if "prior_sd" in learned else prior_sd
-        _check((len(model.coords["arm"]),), prior_mean=prior_mean, prior_sd=prior_sd)
+        arms = model.coords["arm"]
+        prior_mean, prior_sd = _checked([arms], prior_mean=prior_mean, prior_sd=prior_sd)
         noise, unit = _noise(noise_sd, learned)
         mu = pm.Normal("mu", prior_mean, unit * np.asarray(prior_sd, float), dims="arm")
         pm.Normal("reward", mu[model["arm_index"]], noise, observed=[0.0])
@@ -230,7 +232,7 @@ def preference_model(items: int | Iterable[Label], *, prior_sd: Any = 1) -> Rewa
     """
     labels, inputs = read_arm_labels(items), ["first_index", "second_index"]
     require_size("the number of pairs", len(labels) ** 2)
-    _check((len(labels),), prior_sd=prior_sd)
+    (prior_sd,) = _checked([labels], prior_sd=prior_sd)
     with pm.Model(coords={"item": labels}, model=None) as model:
         first, second = (pm.Data(name, np.array([0])) for name in inputs)
         strength = pm.Normal("strength", 0, np.asarray(prior_sd, float), dims="item")
@@ -262,7 +264,7 @@ def _mark_learned(model: pm.Model, **settings: Any) -> list[str]:
 def _noise(noise_sd: Any, learned: list[str]) -> tuple[Any, Any]:
     """Return the noise sd, and the unit of the prior sds."""
     if noise_sd is not None and "noise_sd" not in learned:
-        _check((), noise_sd=noise_sd)
+        _checked([], noise_sd=noise_sd)
         return noise_sd, 1.0
     noise = pm.math.sqrt(pm.InverseGamma("variance", 2, 1))
     return noise, noise if noise_sd is None or "prior_sd" in learned else 1.0
@@ -273,14 +275,16 @@ def _predictor(model: pm.Model, n_features: int, prior_sd: Any, unit: Any = 1.0)
         raise ValueError(f"n_features must be a positive whole number, not {n_features!r}")
     require_size("the number of weights", len(model.coords["arm"]) * int(n_features))
     prior_sd = 1 if _is_auto(prior_sd) else prior_sd
-    _check((len(model.coords["arm"]), n_features), prior_sd=prior_sd)
+    (prior_sd,) = _checked([model.coords["arm"], range(n_features)], prior_sd=prior_sd)
     model.add_coord("feature", range(n_features))
     x = pm.Data("x", np.zeros((1, n_features)))
     weights = pm.Normal("weights", 0, unit * np.asarray(prior_sd, float), dims=("arm", "feature"))
     return (weights[model["arm_index"]] * x).sum(-1)
 
 
-def _check(shape: tuple[int, ...], **settings: Any) -> None:
+def _checked(coords: list[Any], **settings: Any) -> list[Any]:
+    """Check settings that broadcast to these coords, and put any labelled ones in their order."""
+    shape, found = tuple(map(len, coords)), []
     for name, value in settings.items():
         values = np.asarray(value)
         least = -np.inf if name == "prior_mean" else 0
@@ -293,3 +297,5 @@ def _check(shape: tuple[int, ...], **settings: Any) -> None:
             raise ValueError(
                 f"{name} has shape {values.shape}, which does not fit {shape}"
             ) from None
+        found.append(in_order(value, tuple(coords[len(shape) - values.ndim :]), name))
+    return found

@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 from pytensor.gradient import grad
 from pytensor.tensor.random.op import RandomVariable
 
+from bayesbandits.data.coords import coords_along
 from bayesbandits.data.fields import Field
 from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import Unsuitable, listing
@@ -102,7 +103,8 @@ def read_theta(program: Program, values: Any) -> Theta:
         # The spare slots of an open dimension have no coords, and no row reads them.
         dims = zip(graph.dims.get(p.name) or [""] * len(p.shape), p.shape, strict=True)
         shape = tuple(len(graph.coords[dim]) if dim in graph.coords else n for dim, n in dims)
-        field = Field(p.name, shape, p.value.dtype, p.discrete)
+        coords = coords_along(graph.dims.get(p.name, ()), graph.coords, shape)
+        field = Field(p.name, shape, p.value.dtype, p.discrete, coords=coords)
         corner: Any = (*map(slice, shape), ...)
         value[corner] = field.one(values[p.name])
     points = program.space.pack([value[None] for value in theta])

@@ -11,6 +11,7 @@ from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor
 
+from bayesbandits.data.coords import Coords, coords_along
 from bayesbandits.data.fields import Field
 from bayesbandits.model.expressions import (
     family_of,
@@ -133,6 +134,12 @@ class ModelGraph:
         """With lags, the inputs that hold another input's values in the periods before."""
         return {name: own for name, own in self.fields.items() if own.earlier_of}
 
+    def row_dims(self, name: str) -> tuple[str | None, ...]:
+        return row_dims(name, self.dims, self.aliases)
+
+    def row_coords(self, name: str, shape: Sequence[int]) -> Coords:
+        return coords_along(self.row_dims(name), self.coords, shape)
+
     def kept_up(self, expression: Variable) -> Variable:
         """Rewrite an expression as if the periods before had the inputs of the row itself."""
         swaps = {
@@ -145,6 +152,12 @@ class ModelGraph:
         """Name the inputs and outcomes that the expressions depend on."""
         found = set(ancestors(list(expressions)))
         return [name for name, column in self.columns.items() if column in found]
+
+
+def row_dims(name: str, dims: Mapping[str, Any], aliases: Mapping[str, str]) -> tuple[Any, ...]:
+    """Return the dims of one row of a quantity. An outcome's may be on its pm.Data."""
+    names = name, *(alias for alias, outcome in aliases.items() if outcome == name)
+    return next((tuple(dims[own][1:]) for own in names if any(dims.get(own, ())[1:])), ())
 
 
 def for_any_rows(

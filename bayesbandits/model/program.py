@@ -149,6 +149,11 @@ class Program(Model):
             kernel = self._quantities[names] = self.kernel(outputs)
         return kernel
 
+    def row_shape(self, name: str) -> tuple[int, ...]:
+        """Return the shape of one row of a quantity."""
+        theta = [own[0] for own in self.probe_theta]
+        return self.quantities((name,)).one(theta, self.probe_rows()[0], 1)[0].shape[1:]
+
     def is_known_carry_over(self, name: str) -> bool:
         """Tell whether a quantity reads earlier rows, and no parameter."""
         graph = self.graph

@@ -236,7 +236,7 @@ def allocation(bandit: Bandit, *, ax: Any = None) -> Any:
 
 
 def _points_played(view: View, rows: Rows, ax: Any) -> Any:
-    features, dots = coordinates(view.model.arms), []
+    features, dots = coordinates(view.model.arms, view.model.schema), []
     inputs = {name for name, _ in features.values()}
     for position, (name, share) in enumerate(features.values()):
         kept, ends = np.flatnonzero(rows.has(name)), view.arms.columns[name]

@@ -7,6 +7,7 @@ import numpy as np
 from bayesbandits.analysis.allowed import best_point
 from bayesbandits.data.arms import Arms
 from bayesbandits.data.regions import Simplex
+from bayesbandits.data.schema import Schema
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import listing
 from bayesbandits.loop.view import View
@@ -21,9 +22,12 @@ class Path:
 
     def __init__(self, view: View, feature: str | None, context: Any) -> None:
         arms = view.loop.offer.arms
-        features = coordinates(arms)
+        features = coordinates(arms, view.model.schema)
         feature = next(iter(features)) if feature is None and len(features) == 1 else feature
-        if feature is None or feature not in features:
+        numbered = {f"{n}[{i}]": text for text, (n, i) in features.items() if i is not None}
+        if feature is not None and feature not in features:
+            feature = numbered.get(feature)
+        if feature is None:
             raise ValueError(f"feature must be one of the arm inputs {listing(features)}")
         (self.input, self._share), self.title = features[feature], plain(feature)
         self._part = arms.region.parts[self.input] if arms.region else None
@@ -65,14 +69,14 @@ class Path:
         return columns | {self.input: np.insert(lower[~own] + others, self._share, x, 1)}
 
 
-def coordinates(arms: Arms) -> dict[str, tuple[str, int | None]]:
+def coordinates(arms: Arms, schema: Schema) -> dict[str, tuple[str, int | None]]:
     """Map each possible x axis to its input's name and, for a `Simplex`, the share's index."""
     if arms.region is None:
         return {name: (name, None) for name, column in arms.columns.items() if column.ndim == 1}
     found: dict[str, tuple[str, int | None]] = {}
     for name, part in arms.region.parts.items():
         if isinstance(part, Simplex):
-            found |= {f"{name}[{share}]": (name, share) for share in range(part.n)}
+            found |= {text: (name, i) for i, text in enumerate(schema.inputs[name].element_names)}
         else:
             found[name] = name, None
     return found

@@ -54,7 +54,8 @@ def curve(
     bandit : Bandit
     feature : str, optional
         An arm input with one number for each arm. The default is the only one. A share of a
-        `Simplex` is named as in "spend[0]", and the other shares keep their proportions.
+        `Simplex` is named by its coord or its position, as in "spend[tv]" or "spend[0]". The other
+        shares keep their proportions.
     context : dict, optional
         As in `Bandit.select`.
     name : str, optional
@@ -150,7 +151,7 @@ def _reads(view: View, name: str | None, columns: Columns) -> list[str]:
     missing = [read for read in kernel.reads if read not in columns]
     if missing:
         raise ValueError(
-            f"{name!r} depends on {missing[0]!r}. Pass context={{{missing[0]!r}: ...}}."
+            f"{name!r} depends on {missing[0]!r}. {view.model.schema.how_to_give(missing[0])}."
         )
     return list(kernel.reads)
 

@@ -105,7 +105,7 @@ class InformationGain(ScoringPolicy):
         if missing:
             raise ValueError(
                 f"the information gain depends on {missing[0]!r}, which the context does not give. "
-                f"Pass context={{{missing[0]!r}: ...}}."
+                f"{situation._agent.model.schema.how_to_give(missing[0])}."
             )
         # The draws depend only on the round, so that `probabilities` tells what `select` will do.
         rng = np.random.default_rng([*agent.inspection_seed, situation.round])

@@ -307,7 +307,7 @@ class Situation:
             name = next(n for n in names if missing[0] in model.quantities((n,)).reads)
             raise ValueError(
                 f"{'the reward' if name is None else repr(name)} depends on {missing[0]!r}, which "
-                f"the context does not give. Pass context={{{missing[0]!r}: ...}}."
+                f"the context does not give. {model.schema.how_to_give(missing[0])}."
             )
         # Copy the values, as the compiled function may return an input or a parameter itself.
         return tuple(map(np.array, self._draw(names)))
@@ -404,12 +404,17 @@ class Situation:
         return [n for n in names if n not in self._arms.columns and n not in self.context]
 
     def _require_reward_inputs(self) -> None:
-        missing = self._missing(self._agent.model.schema.reward_reads)
+        schema = self._agent.model.schema
+        missing = self._missing(schema.reward_reads)
         if missing:
+            later = (
+                " If that is known only afterwards, pass it to update(), and give RewardModel a "
+                "reward= that does not read it."
+            )
             raise ValueError(
                 f"the reward depends on {listing(missing)}, which the context does not give. "
-                f"Pass context={{{missing[0]!r}: ...}}. If that is known only afterwards, pass "
-                "it to update(), and give RewardModel a reward= that does not read it."
+                f"{schema.how_to_give(missing[0])}."
+                + (later if schema.fields[missing[0]].gap is None else "")
             ) from None
 
     def _rows(self) -> tuple[Columns, int]:
@@ -451,7 +456,8 @@ def check_context(agent: Agent, arms: Arms, context: Any) -> Row:
         if field:
             checked[name] = field.one(value)
         elif not agent.ignores_extra:
-            schema.input(name, "the context")
+            remedy = ". To skip the context's other fields, give the Bandit ignore_extra=True."
+            schema.input(name, "the context", remedy)
     return checked
 
 

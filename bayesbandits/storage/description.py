@@ -1,6 +1,5 @@
 """What a file records about a model: enough to say how another model differs from it."""
 
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ def describe(problem: Problem) -> Description:
     model, probes = problem.model, problem.model.probes()
     return {
         "arms": {"labels": list(model.arms.labels), "columns": model.arms.columns},
-        "fields": list(map(asdict, model.schema.fields.values())),
+        "fields": [field.stored() for field in model.schema.fields.values()],
         "outline": _outline(problem),
         "probes": probes,
         "readings": model.readings(probes),

@@ -1,6 +1,6 @@
 """An experiment as data: the part of a snapshot or journal that every later release can read."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, Self
 
@@ -129,7 +129,7 @@ def grown(problem: Problem, model: Description) -> Problem:
 def write_history(history: History) -> dict[str, Any]:
     tokens, owners = np.unique(np.array(history.ids.tokens, str), return_inverse=True)
     return {
-        "fields": list(map(asdict, history.fields.values())),
+        "fields": [field.stored() for field in history.fields.values()],
         "outcomes": list(history.outcomes),
         "labels": list(history.labels),
         "ids": {

@@ -164,3 +164,44 @@ def test_a_cost_and_a_later_model_that_allows_no_gap():
         pm.Normal("reward", slope * pm.Data("age", [0.0]), observed=[0.0])
     with pytest.raises(ValueError, match="'age', which the history lacks for round 3"):
         bandit.set_model(bb.RewardModel(line, {"arm_index": [0, 1]}))
+
+
+def _clicks(reward):
+    rng = np.random.default_rng(0)
+    users = pd.DataFrame({"age": rng.uniform(16, 75, 400), "device": ["phone", "laptop"] * 200})
+    users.loc[::3, "age"] = np.nan
+    log = users.assign(arm=rng.choice(["A", "B"], 400))
+    bandit = bb.Bandit(bb.tabular_model(["A", "B"], users), seed=0)
+    bandit.learn(log.assign(reward=reward(log, rng)))
+    return bandit, users
+
+
+def test_the_spread_of_clicks_raises_no_alarm():
+    def clicked(log, rng):
+        return rng.random(400) < np.where((log.arm == "A") & (log.device == "phone"), 0.5, 0.02)
+
+    assert _clicks(clicked)[0].diagnose().ok
+
+
+@pytest.mark.parametrize(
+    ("quiet", "words"), [("age != age", "age missing"), ("device == 'phone'", "device = 'phone'")]
+)
+def test_a_diagnosis_names_gaps_and_categories(quiet, words):
+    bandit, _ = _clicks(lambda log, rng: rng.normal(0, 6 - 5 * log.eval(quiet)))
+    assert words in bandit.diagnose().checks.loc["fit", "finding"]
+
+
+def test_predict_takes_arms_by_label_and_messages_give_the_remedy():
+    bandit, users = _clicks(lambda log, rng: rng.normal(log.arm == "A"))
+    rows = users.iloc[[7, 3]]
+    by_label = bandit.predict(at=rows.assign(arm=["B", "A"]))
+    assert by_label.identical(bandit.predict(at=rows.assign(arm_index=[1, 0])))
+    assert bandit.predict(at={"arm": ["B"]}, context=rows.iloc[0]).arm.values.tolist() == ["B"]
+    with pytest.raises(ValueError, match="unknown arm 'C' in row 7"):
+        bandit.predict(at=rows.assign(arm="C"))
+    with pytest.raises(ValueError, match="but arm 'A' has 0"):
+        bandit.predict(at=rows.assign(arm="A", arm_index=1))
+    with pytest.raises(ValueError, match="None for a missing value"):
+        bandit.select({"age": 30})
+    with pytest.raises(ValueError, match="ignore_extra=True"):
+        bandit.select({"age": 30, "device": None, "user": 7})

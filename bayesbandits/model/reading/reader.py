@@ -11,6 +11,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
+from bayesbandits.data.coords import Coords, coords_along
 from bayesbandits.data.fields import Field
 from bayesbandits.errors import ModelError
 from bayesbandits.model.expressions import (
@@ -34,6 +35,7 @@ from bayesbandits.model.graph import (
     Parameter,
     count_rows,
     for_any_rows,
+    row_dims,
 )
 from bayesbandits.model.kernels.oracle import evaluate
 from bayesbandits.model.reading import refusals
@@ -218,8 +220,14 @@ class _Freezer:
                 length=2 if column.dtype == "bool" else min(lengths[name], default=None),
                 codes={str(s): code for code, s in enumerate(labels) if isinstance(s, str)},
                 earlier_of=trace.earlier.get(name, ""),
+                coords=_coords_of(trace, name, column.type.shape[1:]),
             )
         return fields, computed
+
+
+def _coords_of(trace: Trace, name: str, shape: tuple[int, ...]) -> Coords:
+    dims = row_dims(name, trace.model.named_vars_to_dims, trace.aliases)
+    return coords_along(dims, trace.model.coords, shape)
 
 
 def _observed_transforms(trace: Trace, fields: Mapping[str, Field]) -> dict[str, ObservedTransform]:
@@ -238,7 +246,7 @@ def _observed_transforms(trace: Trace, fields: Mapping[str, Field]) -> dict[str,
 def _transform(
     trace: Trace, written: Variable, leaves: dict[str, Variable], known: Mapping[str, Field]
 ) -> ObservedTransform:
-    fields = {n: known.get(n) or _raw_field(n, leaf, written) for n, leaf in leaves.items()}
+    fields = {n: known.get(n) or _raw_field(trace, n, leaf, written) for n, leaf in leaves.items()}
     columns = {n: pt.tensor(dtype=f.dtype, shape=(None, *f.shape)) for n, f in fields.items()}
     sources = trace.flow.axes(written)[0]
     try:
@@ -257,14 +265,16 @@ def _transform(
     return ObservedTransform(value if alone else None, columns, fields)
 
 
-def _raw_field(name: str, data: Variable, written: Variable) -> Field:
+def _raw_field(trace: Trace, name: str, data: Variable, written: Variable) -> Field:
     whole = data.dtype == "bool" or data in whole_numbers([written])
     uses = [use for use in index_uses([written]) if unwrap(use.index) is data]
     lengths = [int(evaluate(use.array.shape[use.axis])) for use in uses]
+    shape = data.get_value(borrow=True).shape[1:]
     return Field(
         name,
-        data.get_value(borrow=True).shape[1:],
+        shape,
         widened(data.dtype) if whole else "float64",
         whole,
         2 if data.dtype == "bool" else min(lengths, default=None),
+        coords=_coords_of(trace, name, shape),
     )

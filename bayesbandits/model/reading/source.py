@@ -1,12 +1,13 @@
 """A private copy of the user's model, from which larger ones are read."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import cloudpickle
 import numpy as np
 import pymc as pm
 
+from bayesbandits.data.coords import coords_along, in_order
 from bayesbandits.data.fields import Field
 from bayesbandits.data.growth import continued
 from bayesbandits.data.tables import as_list
@@ -69,7 +70,8 @@ class SourceModel:
             old, dims = model[name].get_value(), graph.dims.get(name, ())  # type: ignore[index]
             shape = [len(coords[d]) if d in coords else n for d, n in zip(dims, old.shape)]  # noqa: B905
             if name in data:
-                whole[name] = _extended(name, old, data[name], tuple(shape) if dims else None)
+                given = _in_order(name, data[name], dims, {**graph.coords, **coords})
+                whole[name] = _extended(name, old, given, tuple(shape) if dims else None)
             elif dims and tuple(shape) != old.shape:
                 raise ValueError(
                     f"the constant {name!r} must grow too: pass data={{{name!r}: ...}}"
@@ -107,6 +109,13 @@ def cannot_grow(error: Exception) -> ModelError:
 
 def _plain(label: Any) -> Any:
     return as_list(label[None])[0] if isinstance(label, np.generic) else label
+
+
+def _in_order(name: str, given: Any, dims: Sequence[Any], coords: dict[str, Any]) -> Any:
+    """Sort a constant's labelled entries, which are for all the coords or only for the newest."""
+    sizes = np.shape(given)
+    last = {dim: coords.get(dim, ())[-n:] for dim, n in zip(dims, sizes, strict=False)}
+    return in_order(given, coords_along(dims, last, sizes), f"{name!r} in data")
 
 
 def _extended(name: str, old: Array, given: Any, shape: tuple[int, ...] | None) -> Array:
