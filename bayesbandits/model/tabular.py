@@ -102,7 +102,7 @@ def tabular_model(
         shared = pm.Normal(common, 0, sd, dims=_FUNCTIONS)
         departures = pm.ZeroSumNormal(own, sd[:, None], dims=(_FUNCTIONS, "arm"))
         functions = pm.Deterministic(VALUES, basis.values)
-        mean = ((shared + departures.T[arm]) * functions).sum(1)
+        mean = ((shared + departures.T)[arm] * functions).sum(1)
         # A column that has not varied is still an input, so that contexts may give it.
         mean += sum(0 * data[name] for name in data if name not in numbers | levels)
         pm.Normal(OUTCOME, mean, noise, observed=[0.0])

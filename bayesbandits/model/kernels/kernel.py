@@ -17,6 +17,7 @@ from bayesbandits.model.kernels.checked import Checked, Function, Truth
 from bayesbandits.model.kernels.numpy_backend import to_numpy
 from bayesbandits.model.kernels.oracle import Leaves, generators
 from bayesbandits.model.kernels.rewrites import simplify, vectorize
+from bayesbandits.model.kernels.row_dots import with_row_dots
 from bayesbandits.threads import globals_lock
 
 _FORMS = ("one", "batch", "row", "compiled", "_truth", "_looped")
@@ -78,6 +79,7 @@ class Kernel:
         def write(outputs: list[Variable]) -> Function:
             theta, batched = vectorize(outputs, self._theta)
             leaves = Leaves(theta, self._columns, self._n_rows)
+            batched = with_row_dots(batched)
             return to_numpy(leaves, batched, if_singular=lambda *given: self._looped(*given))
 
         ways = [partial(write, outputs) for outputs in self._graphs]
