@@ -188,7 +188,11 @@ def require_chance(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a number between 0 and 1, not {value!r}")
 
 
+def require_flag(name: str, value: Any) -> None:
+    if value not in (True, False):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
+
+
 def sign_of(minimize: Any) -> int:
-    if minimize not in (True, False):
-        raise ValueError(f"minimize must be True or False, not {minimize!r}")
+    require_flag("minimize", minimize)
     return -1 if minimize else 1

@@ -210,7 +210,27 @@ class CountingPolicy(IndexPolicy):
         return untried_in_sets(situation.pulls, situation.pending, lambda: self._rule(situation))
 
 
-class Sampled(Policy):
+class Mixing(Policy):
+    """A random policy that estimates each candidate's chance, and draws from that estimate."""
+
+    _batches = _PROBABILITY_BATCHES  # the number of estimates that `probabilities` averages
+
+    @abstractmethod
+    def _chances(self, situation: Situation, rng: np.random.Generator) -> Array: ...
+
+    def choose(self, situation: Situation, rng: np.random.Generator) -> int:
+        return self._choose_with_chances(situation, rng)[0]
+
+    def probabilities(self, situation: Situation, rng: np.random.Generator) -> Array:
+        return np.mean([self._chances(situation, rng) for _ in range(self._batches)], 0)
+
+    def _choose_with_chances(
+        self, situation: Situation, rng: np.random.Generator
+    ) -> tuple[int, Array]:
+        return drawn_from(self._chances(situation, rng), rng)
+
+
+class Sampled(Mixing):
     """A random policy that estimates its chances by making many independent choices at once."""
 
     @abstractmethod
@@ -219,17 +239,9 @@ class Sampled(Policy):
     def choose(self, situation: Situation, rng: np.random.Generator) -> int:
         return self._sample(situation, rng, 1).item()
 
-    def _shares(self, situation: Situation, rng: np.random.Generator) -> Array:
+    def _chances(self, situation: Situation, rng: np.random.Generator) -> Array:
         choices = self._sample(situation, rng, _LOGGING_DRAWS)
         return np.bincount(choices, minlength=len(situation)) / _LOGGING_DRAWS
-
-    def probabilities(self, situation: Situation, rng: np.random.Generator) -> Array:
-        return np.mean([self._shares(situation, rng) for _ in range(_PROBABILITY_BATCHES)], 0)
-
-    def _choose_with_chances(
-        self, situation: Situation, rng: np.random.Generator
-    ) -> tuple[int, Array]:
-        return drawn_from(self._shares(situation, rng), rng)
 
 
 class Sequential(Policy):

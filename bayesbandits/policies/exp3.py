@@ -7,8 +7,8 @@ import numpy as np
 
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array, Label, Row
-from bayesbandits.errors import require_count
-from bayesbandits.policies.base import Origin, Policy, drawn_from, require_every_arm
+from bayesbandits.errors import require_count, require_flag
+from bayesbandits.policies.base import Mixing, Origin, require_every_arm
 from bayesbandits.policies.situation import Situation
 
 # Of K arms, the leader is played with probability at least 1 / K. So if an arm that should lead has
@@ -17,7 +17,7 @@ _ABSENCE = 40
 
 
 @dataclass(kw_only=True)
-class EXP3(Policy):
+class EXP3(Mixing):
     """Play each arm with a chance proportional to exp(-eta × its estimated total loss).
 
     Rewards must be from 0 to 1, and a loss is 1 - reward. Each loss is divided by its decision's
@@ -56,8 +56,7 @@ class EXP3(Policy):
     def __post_init__(self) -> None:
         if self.horizon is not None:
             require_count("horizon", self.horizon)
-        if self.implicit not in (True, False):
-            raise ValueError(f"implicit must be True or False, not {self.implicit!r}")
+        require_flag("implicit", self.implicit)
         self._losses: dict[Label, float] = {}
         self._starts: dict[Label, float] = {}
         # By arm, the row of its latest outcome, and the number of all outcomes by then.
@@ -117,10 +116,5 @@ class EXP3(Policy):
         weights = np.exp(self._eta() * (losses.min() - losses))
         return weights / weights.sum()
 
-    def choose(self, situation: Situation, rng: np.random.Generator) -> int:
-        return self._choose_with_chances(situation, rng)[0]
-
-    def _choose_with_chances(
-        self, situation: Situation, rng: np.random.Generator
-    ) -> tuple[int, Array]:
-        return drawn_from(self.probabilities(situation, rng), rng)
+    def _chances(self, situation: Situation, rng: np.random.Generator) -> Array:
+        return self.probabilities(situation, rng)

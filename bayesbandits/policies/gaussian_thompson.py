@@ -8,9 +8,8 @@ from bayesbandits.data.types import Array
 from bayesbandits.errors import require_positive_or_none
 from bayesbandits.policies.base import (
     PROPENSITY_DRAWS,
-    Policy,
+    Mixing,
     chance_of_best,
-    drawn_from,
     untried_first,
     untried_in_sets,
 )
@@ -18,7 +17,7 @@ from bayesbandits.policies.situation import Situation
 
 
 @dataclass(kw_only=True)
-class GaussianThompson(Policy):
+class GaussianThompson(Mixing):
     """Play the highest draw from Normal(mean, sigma² / n), after trying each arm once.
 
     Parameters
@@ -54,14 +53,11 @@ class GaussianThompson(Policy):
     def choose(self, situation: Situation, rng: np.random.Generator) -> int:
         return situation.best(self._scores(situation, rng), rng)
 
-    def _chances(self, situation: Situation, rng: np.random.Generator, draws: int) -> Array:
+    def _chances(
+        self, situation: Situation, rng: np.random.Generator, draws: int = PROPENSITY_DRAWS
+    ) -> Array:
         scores = np.atleast_2d(self._scores(situation, rng, draws))
         return chance_of_best(scores, np.ones(len(scores)) / len(scores))
 
     def probabilities(self, situation: Situation, rng: np.random.Generator) -> Array:
         return self._chances(situation, rng, max(1000, 10**6 // len(situation)))
-
-    def _choose_with_chances(
-        self, situation: Situation, rng: np.random.Generator
-    ) -> tuple[int, Array]:
-        return drawn_from(self._chances(situation, rng, PROPENSITY_DRAWS), rng)

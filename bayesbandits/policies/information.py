@@ -8,12 +8,12 @@ import numpy as np
 from bayesbandits.data.model import Model
 from bayesbandits.data.types import Array
 from bayesbandits.errors import require_size
-from bayesbandits.policies.base import Policy, chance_of_best, drawn_from
+from bayesbandits.policies.base import Mixing, chance_of_best
 from bayesbandits.policies.situation import Situation
 
 
 @dataclass(kw_only=True)
-class InformationDirected(Policy):
+class InformationDirected(Mixing):
     """Variance-based information-directed sampling (Russo and Van Roy, 2018).
 
     It mixes at most two arms, so as to minimise the squared expected regret divided by what the
@@ -45,13 +45,8 @@ class InformationDirected(Policy):
         scores, weights = situation.sample_scores(rng, self.draws, cache=kept)
         return optimal_mix(np.ascontiguousarray(scores.T), weights)
 
-    def choose(self, situation: Situation, rng: np.random.Generator) -> int:
-        return self._choose_with_chances(situation, rng)[0]
-
-    def _choose_with_chances(
-        self, situation: Situation, rng: np.random.Generator
-    ) -> tuple[int, Array]:
-        return drawn_from(self._mix(situation, rng, self._kept), rng)
+    def _chances(self, situation: Situation, rng: np.random.Generator) -> Array:
+        return self._mix(situation, rng, self._kept)
 
     def probabilities(self, situation: Situation, rng: np.random.Generator) -> Array:
         return np.mean([self._mix(situation, rng, {}) for _ in range(200)], axis=0)

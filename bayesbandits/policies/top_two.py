@@ -6,14 +6,14 @@ import numpy as np
 
 from bayesbandits.data.types import Array
 from bayesbandits.errors import require_range
-from bayesbandits.policies.base import Policy, chance_of_best, drawn_from
+from bayesbandits.policies.base import Mixing, chance_of_best
 from bayesbandits.policies.situation import Situation
 
-_DRAWS, _PROBABILITY_BATCHES = 128, 100
+_DRAWS = 128
 
 
 @dataclass(kw_only=True)
-class TopTwoThompson(Policy):
+class TopTwoThompson(Mixing):
     """Seek the best arm: play a posterior draw's winner, or else the winner of a draw that differs.
 
     The paper redraws until the winner differs, which takes ever longer. Here, if one arm wins all
@@ -35,6 +35,7 @@ class TopTwoThompson(Policy):
     """
 
     needs = ("posterior",)
+    _batches = 100
     beta: float = 0.5
 
     def __post_init__(self) -> None:
@@ -52,17 +53,6 @@ class TopTwoThompson(Policy):
         odds = others / (1 - others)
         second = first[top] * rivals + first * (odds.sum() - odds)
         return self.beta * first + (1 - self.beta) * second
-
-    def choose(self, situation: Situation, rng: np.random.Generator) -> int:
-        return self._choose_with_chances(situation, rng)[0]
-
-    def probabilities(self, situation: Situation, rng: np.random.Generator) -> Array:
-        return np.mean([self._chances(situation, rng) for _ in range(_PROBABILITY_BATCHES)], 0)
-
-    def _choose_with_chances(
-        self, situation: Situation, rng: np.random.Generator
-    ) -> tuple[int, Array]:
-        return drawn_from(self._chances(situation, rng), rng)
 
 
 def _nearest(scores: Array, weights: Array, top: int) -> Array:

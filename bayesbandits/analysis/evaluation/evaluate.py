@@ -9,7 +9,7 @@ from bayesbandits.analysis.evaluation.log import NO_BOUNDS, Log, read_log, was_l
 from bayesbandits.analysis.evaluation.play import frozen_chances, predictions, replay_learning
 from bayesbandits.analysis.evaluation.scores import Overlap, Scorer
 from bayesbandits.data.members import find_newcomers
-from bayesbandits.errors import is_number, require_count, warn
+from bayesbandits.errors import is_number, require_count, require_flag, warn
 from bayesbandits.loop import changing
 from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.view import Inspection
@@ -114,8 +114,7 @@ def evaluate(
         raise ValueError(f"bandit must be a Bandit, not {type(bandit).__name__}")
     if not is_number(level) or not 0.5 <= level < 1:
         raise ValueError(f"level must be a number from 0.5 to below 1, not {level!r}")
-    if learning not in (True, False):
-        raise ValueError(f"learning must be True or False, not {learning!r}")
+    require_flag("learning", learning)
     require_count("seed", seed, least=0, most=np.inf)
     with Inspection(bandit._loop, posterior=False) as view:
         problem = bandit._loop.problem
