@@ -91,10 +91,12 @@ def test_limits_are_compared_and_saved_in_the_models_order(model, tmp_path):
         assert each.select({"cost": RIGHT}).arm == pytest.approx(RIGHT, abs=2.01)
 
 
-def test_a_new_model_must_keep_the_order_of_the_coords(model):
+def test_a_new_model_must_keep_the_order_of_the_coords(model, tmp_path):
     other = bb.RewardModel(media(CHANNELS[::-1]), {"spend": bb.Simplex(3, 80)}, "total")
-    with pytest.raises(ValueError, match=r"Keep the old order"):
-        bb.Bandit(model).set_model(other)
+    bb.Bandit(model).save(tmp_path / "saved")
+    for bandit in bb.Bandit(model), bb.Bandit.load(tmp_path / "saved", model):
+        with pytest.raises(ValueError, match="Keep the old order"):
+            bandit.set_model(other)
 
 
 def test_priors_and_constants_are_matched_to_the_arms():
