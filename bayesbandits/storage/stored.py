@@ -1,6 +1,6 @@
 """An experiment as data: the part of a snapshot or journal that every later release can read."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, Self
 
@@ -70,6 +70,7 @@ class Stored:
         problem = grown(problem.reading(self.history.fields), self.model)
         found = differences(self.model, problem)
         if not found:
+            self.history.fields |= problem.model.schema.fields  # a file does not hold their coords
             return replace(problem, retired=tuple(self.retired))
         shown = found[:_MOST_DIFFERENCES]
         if len(found) > _MOST_DIFFERENCES:
@@ -129,7 +130,7 @@ def grown(problem: Problem, model: Description) -> Problem:
 def write_history(history: History) -> dict[str, Any]:
     tokens, owners = np.unique(np.array(history.ids.tokens, str), return_inverse=True)
     return {
-        "fields": list(map(asdict, history.fields.values())),
+        "fields": [field.stored() for field in history.fields.values()],
         "outcomes": list(history.outcomes),
         "labels": list(history.labels),
         "ids": {
