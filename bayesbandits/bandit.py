@@ -34,7 +34,7 @@ from bayesbandits.data.silence import Delay, Expiry
 from bayesbandits.data.tables import require_few_contexts
 from bayesbandits.data.translation import translate
 from bayesbandits.data.types import Label
-from bayesbandits.errors import require_count, require_size
+from bayesbandits.errors import require_count, require_flag, require_size
 from bayesbandits.inference.base import BaseEngine
 from bayesbandits.loop import changing, deciding, reporting
 from bayesbandits.loop.decision import Decision
@@ -211,8 +211,7 @@ class Bandit:
         >>> len(bandit.select_many({"x": [[1.0, 0.5], [1.0, -2.0]]}))
         2
         """
-        if together not in (True, False):
-            raise ValueError(f"together must be True or False, not {together!r}")
+        require_flag("together", together)
         require_few_contexts(n_or_contexts)
         return deciding.select_many(self._loop, n_or_contexts, available, together)
 

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
 from bayesbandits.data.types import Label
-from bayesbandits.errors import require_count
+from bayesbandits.errors import require_count, require_flag
 
 if TYPE_CHECKING:
     from bayesbandits.policies.situation import Situation
@@ -66,8 +66,7 @@ def shortest_path(source: Label, target: Label, *, directed: bool = True) -> Ora
     >>> bb.oracles.shortest_path("home", "work")(-costs)
     [('home', 'park'), ('park', 'work')]
     """
-    if directed not in (True, False):
-        raise ValueError(f"directed must be True or False, not {directed!r}")
+    require_flag("directed", directed)
     return _ShortestPath(source, target, directed)
 
 

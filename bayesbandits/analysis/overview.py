@@ -5,8 +5,7 @@ import pandas as pd
 from bayesbandits.data.arms import arm_index
 from bayesbandits.data.own_rows import count_unlearned
 from bayesbandits.errors import listing
-from bayesbandits.loop.locks import with_selection_lock
-from bayesbandits.loop.loop import Loop
+from bayesbandits.loop.loop import Loop, with_selection_lock
 
 
 @with_selection_lock

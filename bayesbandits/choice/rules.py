@@ -11,7 +11,7 @@ from bayesbandits.data.forgetting import Discount, Window
 from bayesbandits.data.history import History
 from bayesbandits.data.silence import Delay, Expiry
 from bayesbandits.data.types import Array, Label
-from bayesbandits.errors import require_range
+from bayesbandits.errors import require_flag, require_range
 from bayesbandits.policies.base import Policy
 
 
@@ -36,8 +36,7 @@ class Rules:
             raise ValueError("an Expiry ends every wait, and a Delay does not. Give one.")
         for name in "propensities", "ignore_extra":
             value = getattr(self, name)
-            if value not in (True, False):
-                raise ValueError(f"{name} must be True or False, not {value!r}")
+            require_flag(name, value)
         if isinstance(self.floor, Mapping):
             object.__setattr__(self, "floor", dict(self.floor))
         for floor in self.floor.values() if isinstance(self.floor, dict) else [self.floor]:

@@ -44,8 +44,13 @@ class Field:
     coords: Coords = ()  # the labels along each axis of `shape`, if the model has any
 
     def stored(self) -> dict[str, Any]:
-        """Return what a file records. The coords come from the model that opens the file."""
-        return {name: value for name, value in asdict(self).items() if name != "coords"}
+        """Return what a file records. It has the coords as text, which any label can be."""
+        return asdict(self) | {"coords": _as_text(self.coords)}
+
+    def reorders(self, old: "Field") -> bool:
+        """Tell whether some axis has the coords that it had before, but in another order."""
+        pairs = zip(_as_text(old.coords), _as_text(self.coords), strict=False)
+        return any(before != now and set(before) == set(now) for before, now in pairs)
 
     @cached_property
     def element_names(self) -> list[str]:
@@ -225,3 +230,7 @@ class Field:
 def as_given(row: Row, fields: Mapping[str, Field]) -> Row:
     """Turn a checked row back into what a user would give."""
     return {n: fields[n].as_given(value) if n in fields else value for n, value in row.items()}
+
+
+def _as_text(coords: Coords) -> Coords:
+    return tuple(tuple(map(str, labels)) for labels in coords)

@@ -3,15 +3,12 @@
 These values are never stored. They are read from the history, so they reflect every change to it.
 """
 
-from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from bayesbandits.data.columns import Padded, ScalarColumn
-from bayesbandits.data.fields import Field
 from bayesbandits.data.rows import Rows
 from bayesbandits.data.tables import row_name
 from bayesbandits.data.types import Array
@@ -35,40 +32,13 @@ def windows(column: Array, lags: int) -> Array:
 
 
 def earlier_values(
-    column: ScalarColumn, counts: Padded, rows: Array, shape: tuple[int, ...]
+    take: Callable[[Array], Array], counts: Array, rows: Array, shape: tuple[int, ...]
 ) -> Array:
-    """Read a column's values before some rows. `shape` is that of one row's result."""
-    places = _places(rows, np.array(counts.buffer), shape[0])
+    """Read a column's values before some rows, with `take`. `shape` is that of one row's result."""
+    places = _places(rows, counts, shape[0])
     found = np.zeros((len(rows), *shape))
-    found[places >= 0] = column.take(places[places >= 0])
+    found[places >= 0] = take(places[places >= 0])
     return found
-
-
-class EarlierColumn(ScalarColumn):
-    """A view of another column of the history. Writing to it does nothing."""
-
-    def __init__(self, field: Field, source: ScalarColumn, counts: Padded) -> None:
-        super().__init__(field)
-        self._source, self._counts = source, counts
-
-    def take(self, rows: Array) -> Array:
-        return earlier_values(self._source, self._counts, rows, self._field.shape)
-
-    def values(self, start: int, stop: int) -> Array:
-        return self.take(np.arange(start, stop))
-
-    def get(self, row: int) -> Any:
-        (values,) = self.take(np.array([row]))
-        return None if np.isnan(values).any() else values.astype(self._field.dtype)
-
-    def append(self, value: Any) -> None:
-        pass
-
-    def extend(self, values: Array | None, n: int) -> None:
-        pass
-
-    def buffers(self) -> dict[str, array[Any]]:
-        return {}
 
 
 def continued(rows: Rows, latest: Mapping[str, tuple[str, Array]]) -> Rows:

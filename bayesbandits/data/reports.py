@@ -1,6 +1,6 @@
-"""Checks what is reported about a decision against what is already known of it."""
+"""Reads the values that a user reports, for one decision or for many."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -15,40 +15,6 @@ from bayesbandits.data.schema import Schema
 from bayesbandits.data.tables import is_table
 from bayesbandits.data.types import Columns, Row
 from bayesbandits.errors import listing
-
-
-def read_report(report: Any, known: Row, schema: Schema) -> tuple[Row, list[str]]:
-    """Return the values that are new, and which of them are outcomes."""
-    lone = schema.lone_outcome if type(report) in PLAIN_NUMBERS else None
-    if lone:
-        field, reads = lone
-        if field.name not in known and known.keys() >= reads:
-            return {field.name: field.one(report)}, [field.name]
-    values = read_values(report, schema, known)
-    refuse_changes(values, known)
-    news = {name: value for name, value in values.items() if name not in known}
-    outcomes = [name for name in news if name in schema.outcomes]
-    require_reads(outcomes, known.keys() | news.keys(), schema)
-    return news, outcomes
-
-
-def refuse_changes(values: Row, known: Row) -> None:
-    for name, value in values.items():
-        if name in known and not np.array_equal(value, known[name]):
-            raise ValueError(
-                f"{name!r} is already {known[name]} for this decision, and cannot become {value}. "
-                "If the first was a mistake, use correct()."
-            )
-
-
-def read_correction(report: Any, known: Row, schema: Schema, set_by_arms: Collection[str]) -> Row:
-    values = read_values(report, schema, known)
-    for name, value in values.items():
-        if name not in known:
-            raise ValueError(f"this decision has no {name!r} to correct. Use update().")
-        if name in set_by_arms and not np.array_equal(value, known[name]):
-            raise ValueError(f"{name!r} was set by the arm, and cannot be corrected")
-    return values
 
 
 def read_values(report: Any, schema: Schema, known: Row | None = None) -> Row:
@@ -130,18 +96,3 @@ def _converted(report: dict[Any, Any], schema: Schema, known: Row) -> dict[Any, 
             stated = schema.outcomes[name].one(report[name])
             conversion.compare(stated, conversion.apply(given, None)[0])
     return {name: value for name, value in report.items() if name not in schema.raw_outcomes}
-
-
-def require_reads(outcomes: Iterable[str], given: Collection[str], schema: Schema) -> None:
-    for outcome in outcomes:
-        for name in schema.outcome_reads[outcome]:
-            if name not in given and name in schema.earlier:
-                raise ValueError(
-                    f"{outcome!r} depends on {schema.earlier[name].earlier_of!r} in the periods "
-                    "before, which one of them lacks. Give it with that decision's outcome first."
-                )
-            if name not in given:
-                raise ValueError(
-                    f"the likelihood of {outcome!r} needs {name!r}, which this decision lacks. "
-                    f"Give both: update(decision, {{{outcome!r}: ..., {name!r}: ...}})."
-                )

@@ -38,13 +38,11 @@ def translate(history: History, arms: Arms, model: Model) -> History:
                 "model. Keep the old shape, or start a new bandit and give it the rows with "
                 "learn()."
             )
-        pairs = zip(fields[name].coords, field.coords, strict=False) if name in fields else ()
-        for old, own in pairs:
-            if old != own and set(old) == set(own):
-                raise ValueError(
-                    f"{name!r} has the coords {listing(old)} in the history, but {listing(own)} in "
-                    "the model. Keep the old order."
-                )
+        if name in fields and field.reorders(fields[name]):
+            raise ValueError(
+                f"the coords of {name!r} are in another order than in the history, where they are "
+                f"{listing(chain(*fields[name].coords))}. Keep the old order."
+            )
     new = History(fields | schema.fields, schema.outcomes)
     new.ids, new.offers = history.ids.before(len(history)), list(history.offers)
     new.stopped = history.stopped

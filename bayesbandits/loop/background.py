@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.choice.agent import Agent
-from bayesbandits.errors import collecting_doubts
+from bayesbandits.errors import collecting_doubts, require_flag
 from bayesbandits.inference.engine import Engine
 from bayesbandits.threads import globals_lock
 
@@ -79,8 +79,7 @@ class Background:
     """Runs fits in a thread that lives only while there is work, so nothing needs closing."""
 
     def __init__(self, always: bool) -> None:
-        if always not in (True, False):
-            raise ValueError(f"background must be True or False, not {always!r}")
+        require_flag("background", always)
         # It is `background=`. Without it, only another worker's correction is fitted here.
         self.always = bool(always)
         self.failure: Exception | None = None

@@ -13,9 +13,7 @@ from bayesbandits.data.members import find_newcomers, slots_for
 from bayesbandits.data.past import read_past
 from bayesbandits.data.translation import translate
 from bayesbandits.errors import StaleModelError
-from bayesbandits.loop.events import Event, Learned, Replaced
-from bayesbandits.loop.locks import with_both_locks
-from bayesbandits.loop.loop import Loop, Reads
+from bayesbandits.loop.loop import Event, Learned, Loop, Reads, Replaced, with_both_locks
 from bayesbandits.loop.silence import Silence
 from bayesbandits.loop.view import Inspection
 

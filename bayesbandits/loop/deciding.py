@@ -20,9 +20,15 @@ from bayesbandits.choice.rules import Rules
 from bayesbandits.data.tables import is_table, read_contexts
 from bayesbandits.data.types import Label, Row
 from bayesbandits.loop.decision import Decision, decisions_in_bulk, with_labels
-from bayesbandits.loop.events import Decided, DecidedInBulk, Event
-from bayesbandits.loop.locks import with_selection_lock
-from bayesbandits.loop.loop import Check, Loop, Reads
+from bayesbandits.loop.loop import (
+    Check,
+    Decided,
+    DecidedInBulk,
+    Event,
+    Loop,
+    Reads,
+    with_selection_lock,
+)
 from bayesbandits.policies.situation import Situation
 
 

@@ -1,13 +1,25 @@
-"""A bandit's state, its log of events, and the one transaction that changes them."""
+"""The events that change a bandit, and the one transaction that takes each through.
+
+An event is checked, committed to the log, and then applied, which cannot fail. Applying takes two
+steps. `update_agent` comes first, while the history still shows what the event replaces. After an
+interrupt, `update_record` alone runs again and the agent is refitted.
+
+An event may carry the fit that its check made. One from another worker carries none.
+"""
 
 # Without this, each round would work out the annotations of its nested functions again.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from copy import deepcopy
+from dataclasses import dataclass, replace
 from enum import Enum
-from functools import partial
-from typing import Any
+from functools import partial, wraps
+from threading import RLock
+from typing import Any, Literal, Protocol, cast
+
+import numpy as np
 
 from bayesbandits.choice.agent import RunUnlocked
 from bayesbandits.choice.constraints import Budget
@@ -15,17 +27,222 @@ from bayesbandits.choice.limits import Limits
 from bayesbandits.choice.offer import Offer
 from bayesbandits.choice.problem import Problem
 from bayesbandits.choice.rules import Rules
-from bayesbandits.data.history import History
+from bayesbandits.data.history import History, Moment
+from bayesbandits.data.ids import Id
+from bayesbandits.data.lags import continued
 from bayesbandits.data.members import find_newcomers
+from bayesbandits.data.rows import Rows
 from bayesbandits.data.translation import translate
+from bayesbandits.data.types import Array, Columns, Label, Row
+from bayesbandits.inference.base import Install
 from bayesbandits.loop.background import Background, WouldWait, refuse_to_wait, rehearse
-from bayesbandits.loop.events import ArmsChanged, Decided, DecidedInBulk, Event, Record, Replaced
-from bayesbandits.loop.locks import Locks, guard_across_forks, with_both_locks
+from bayesbandits.loop.refitting import Rebuilt
 from bayesbandits.loop.reserves import late_use
 from bayesbandits.loop.silence import Silence
 from bayesbandits.loop.updater import Updater
 from bayesbandits.model.scales import refuse_other_scale, scales_of
 from bayesbandits.policies.base import Policy
+from bayesbandits.progress import Watch
+from bayesbandits.threads import Shared, guard_across_forks
+
+
+class HasHistory(Protocol):
+    history: History
+
+
+class Record(HasHistory, Protocol):
+    """The state that events change: the history, the problem and the handling of silence."""
+
+    problem: Problem
+    rules: Rules
+
+    def require_suitable(self, problem: Problem) -> None: ...
+
+    @property
+    def silence(self) -> Silence | None: ...
+
+    @silence.setter
+    def silence(self, silence: Silence | None) -> None: ...
+
+
+@dataclass(slots=True)
+class Decided:
+    token: str  # the part of the id that names the worker
+    label: Label
+    inputs: Row
+    time: float
+    propensity: float
+    own_id: Id | None = None
+    offer: tuple[Label, ...] | None = None  # the candidates, if they were not all the arms
+    follows: bool = False  # it came from the same call as the one before
+
+    def update_agent(self, updater: Updater, history: History) -> None:
+        if updater.agent.statistics is not None:
+            updater.agent.wait(self.label, 1)
+
+    def update_record(self, record: HasHistory) -> None:
+        record.history.open(self.token, self.label, self.inputs, self.time, self.propensity)
+        if self.own_id is not None:
+            record.history.ids.name(len(record.history) - 1, self.own_id)
+        if self.offer is not None:
+            record.history.log_offer(self.offer)
+        if self.follows:
+            record.history.follows.set(len(record.history) - 1, 1)
+
+
+@dataclass(slots=True)
+class DecidedInBulk:
+    token: str
+    rows: Rows
+
+    def update_agent(self, updater: Updater, history: History) -> None:
+        updater.agent.wait_for(self.rows, True)
+
+    def update_record(self, record: HasHistory) -> None:
+        record.history.ids.credit(self.token, len(record.history))
+        record.history.extend(self.rows)
+
+
+@dataclass(slots=True)
+class Reported:
+    """Values for a decision's row: its outcome, or a correction."""
+
+    kind: Literal["outcome", "correction"]
+    row: int
+    values: Row
+    steps: list[Install] | None = None
+    rebuilt: Rebuilt | None = None
+    at: Moment | None = None
+
+    def update_agent(self, updater: Updater, history: History) -> None:
+        if self.rebuilt is not None:
+            updater.replace_agent(self.rebuilt, history)
+            if updater.has_queued(self.row):  # it came during the refit, with the old values
+                updater.queue_refit()
+            updater.queue_unsettled()
+        else:
+            updater.take_report(
+                history, self.row, self.values, self.steps, self.kind == "correction"
+            )
+
+    def update_record(self, record: HasHistory) -> None:
+        record.history.fill(self.row, self.values)
+        if self.at is not None:
+            record.history.date(np.array([self.row]), self.values, self.at)
+
+
+@dataclass(slots=True)
+class ReportedInBulk:
+    """The first outcomes of several decisions, and any inputs that come with them."""
+
+    rows: Array
+    values: Columns
+    steps: list[Install] | None = None
+    at: Moment | None = None
+
+    def update_agent(self, updater: Updater, history: History) -> None:
+        if self.steps is not None:
+            updater.install(self.steps)
+        else:
+            updater.take_reports(history, self.rows, self.values)
+
+    def update_record(self, record: HasHistory) -> None:
+        for name in self.values if record.history.has_expiries else ():
+            record.history.retract(
+                self.rows[record.history.assumed[name].take(self.rows) > 0], name
+            )
+        record.history.fill_many(self.rows, self.values)
+        if self.at is not None:
+            record.history.date(self.rows, self.values, self.at)
+
+
+@dataclass(slots=True)
+class Amended:
+    """A different arm was played than was chosen. A label of None cancels the decision."""
+
+    row: int
+    label: Label | None
+    inputs: Row
+
+    def update_agent(self, updater: Updater, history: History) -> None:
+        updater.queue_amendment(history, self.row, self.label)
+
+    def update_record(self, record: HasHistory) -> None:
+        if self.label is None:
+            record.history.cancel(self.row)
+        else:
+            record.history.amend(self.row, self.label, self.inputs)
+
+
+@dataclass(slots=True)
+class Learned:
+    """Past rows that were given to `learn`."""
+
+    rows: Rows
+    steps: list[Install] | None = None
+
+    def update_agent(self, updater: Updater, history: History) -> None:
+        if self.steps is not None:
+            updater.install(self.steps)
+        else:
+            rows = continued(self.rows, history.latest())
+            updater.queue(replace(rows, start=len(history)), len(history))
+        updater.queue_unsettled()
+
+    def update_record(self, record: HasHistory) -> None:
+        record.history.extend(self.rows)
+
+
+@dataclass(slots=True)
+class ArmsChanged:
+    """Arms were added, retired or brought back, or labels joined an open dimension."""
+
+    problem: Problem
+    grows: bool
+    rebuilt: Rebuilt | None = None
+
+    def update_agent(self, updater: Updater, history: History) -> None:
+        if self.rebuilt is not None:
+            updater.replace_agent(self.rebuilt, history)
+        elif self.grows:
+            updater.queue_refit()
+        else:
+            updater.relabel(self.problem)
+
+    def update_record(self, record: Record) -> None:
+        record.history.fields |= self.problem.model.schema.fields
+        record.problem = self.problem
+
+
+@dataclass(slots=True)
+class Replaced:
+    """A new model, with the whole history translated for it.
+
+    Opening a file or a journal is also this event.
+    """
+
+    problem: Problem
+    history: History
+    is_new: bool  # or else the log has it already
+    rebuilt: Rebuilt | None = None
+    outdated: bool = False  # the history has outcomes that came after `rebuilt` was fitted
+    silence: Silence | None = None
+    position: int | None = None  # of the last event that it holds, in a shared log
+
+    def update_agent(self, updater: Updater, history: History) -> None:
+        updater.silence = self.silence
+        if self.rebuilt is not None:
+            updater.replace_agent(self.rebuilt, self.history)
+        updater.forget_queue(self.outdated)
+
+    def update_record(self, record: Record) -> None:
+        self.history.fields |= self.problem.model.schema.fields
+        record.problem, record.history, record.silence = self.problem, self.history, self.silence
+
+
+type RowEvent = Decided | Reported | ReportedInBulk | Amended | Learned
+type Event = RowEvent | DecidedInBulk | ArmsChanged | Replaced
+
 
 # A check turns a user's values into events, or raises, and changes nothing. Its arguments are the
 # arms on offer, and `fits`, which says whether it may make the fits that the events need.
@@ -87,6 +304,75 @@ class Log:
 
     def disconnect(self) -> None:
         """Close what two processes could not share."""
+
+
+class Locks:
+    """A bandit's two mutexes.
+
+    Every call holds `selection`. A call that changes or inspects the posterior takes `fit` first.
+    Slow work releases `selection`, which is the only lock that `select` waits for.
+
+    Ctrl-C can arrive while `selection` is released, and a `with` block would then release it twice.
+    So a failed call instead releases whichever locks it still holds.
+    """
+
+    def __init__(self) -> None:
+        self.fit, self.selection = RLock(), RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Locks, ()
+
+    def run_unlocked[T](self, work: Callable[[], T]) -> T:
+        """Run slow work with `selection` released, so that other threads can select meanwhile.
+
+        The `fit` lock is not released. The work must change nothing that `select` uses.
+        """
+        self.selection.release()
+        try:
+            with Watch():
+                return work()
+        finally:
+            self.selection.acquire()
+
+    def release_all(self) -> None:
+        for lock in self.selection, self.fit:
+            with suppress(RuntimeError):  # raised once this thread no longer holds it
+                while True:
+                    lock.release()
+
+
+def with_selection_lock[F: Callable[..., Any]](method: F) -> F:
+    @wraps(method)
+    def locked(self: Shared, *arguments: Any) -> Any:
+        locks = self.locks
+        try:
+            locks.selection.acquire()
+            result = method(self, *arguments)
+            locks.selection.release()
+            return result
+        except BaseException:
+            locks.release_all()
+            raise
+
+    return cast("F", locked)
+
+
+def with_both_locks[F: Callable[..., Any]](method: F) -> F:
+    @wraps(method)
+    def locked(self: Shared, *arguments: Any) -> Any:
+        locks = self.locks
+        try:
+            locks.fit.acquire()
+            locks.selection.acquire()
+            result = method(self, *arguments)
+            locks.selection.release()
+            locks.fit.release()
+            return result
+        except BaseException:
+            locks.release_all()
+            raise
+
+    return cast("F", locked)
 
 
 class Loop:

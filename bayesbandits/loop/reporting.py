@@ -3,7 +3,7 @@
 # Without this, each round would work out the annotations of its nested functions again.
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from numbers import Integral
 from time import time
@@ -14,19 +14,28 @@ import pandas as pd
 
 from bayesbandits.choice.offer import Offer
 from bayesbandits.data.arms import is_label
-from bayesbandits.data.fields import as_given
+from bayesbandits.data.fields import PLAIN_NUMBERS, as_given
 from bayesbandits.data.history import History, Moment
 from bayesbandits.data.model import Model
 from bayesbandits.data.past import refuse_impossible
-from bayesbandits.data.reports import read_correction, read_many, read_report, read_values
+from bayesbandits.data.reports import read_many, read_values
 from bayesbandits.data.rows import present
+from bayesbandits.data.schema import Schema
 from bayesbandits.data.silence import Delay
 from bayesbandits.data.types import Array, Columns, Row
 from bayesbandits.data.waits import SKEW
 from bayesbandits.errors import is_number, listing, warn
-from bayesbandits.loop.events import Amended, Event, Reported, ReportedInBulk
-from bayesbandits.loop.locks import with_both_locks, with_selection_lock
-from bayesbandits.loop.loop import Check, Loop, Reads
+from bayesbandits.loop.loop import (
+    Amended,
+    Check,
+    Event,
+    Loop,
+    Reads,
+    Reported,
+    ReportedInBulk,
+    with_both_locks,
+    with_selection_lock,
+)
 
 _ONLY_SUCCESSES_MOVE = (
     "played= came with an outcome, but silent decisions stay with the arm that was chosen, which "
@@ -92,7 +101,7 @@ def _check_outcome(
     if history.has_expiries:
         assumed = history.assumptions(row)
         firm = {name: value for name, value in known.items() if name not in assumed}
-    news, outcomes = read_report(outcome, firm, problem.model.schema)
+    news, outcomes = _read_report(outcome, firm, problem.model.schema)
     if not news:
         return ()
     known.update(news)
@@ -103,6 +112,55 @@ def _check_outcome(
     else:
         _verify(loop, offer, known)
     return (event,)
+
+
+def _read_report(report: Any, known: Row, schema: Schema) -> tuple[Row, list[str]]:
+    """Return the values that are new, and which of them are outcomes."""
+    lone = schema.lone_outcome if type(report) in PLAIN_NUMBERS else None
+    if lone:
+        field, reads = lone
+        if field.name not in known and known.keys() >= reads:
+            return {field.name: field.one(report)}, [field.name]
+    values = read_values(report, schema, known)
+    _refuse_changes(values, known)
+    news = {name: value for name, value in values.items() if name not in known}
+    outcomes = [name for name in news if name in schema.outcomes]
+    _require_reads(outcomes, known.keys() | news.keys(), schema)
+    return news, outcomes
+
+
+def _refuse_changes(values: Row, known: Row) -> None:
+    for name, value in values.items():
+        if name in known and not np.array_equal(value, known[name]):
+            raise ValueError(
+                f"{name!r} is already {known[name]} for this decision, and cannot become {value}. "
+                "If the first was a mistake, use correct()."
+            )
+
+
+def _read_correction(report: Any, known: Row, schema: Schema, set_by_arms: Collection[str]) -> Row:
+    values = read_values(report, schema, known)
+    for name, value in values.items():
+        if name not in known:
+            raise ValueError(f"this decision has no {name!r} to correct. Use update().")
+        if name in set_by_arms and not np.array_equal(value, known[name]):
+            raise ValueError(f"{name!r} was set by the arm, and cannot be corrected")
+    return values
+
+
+def _require_reads(outcomes: Iterable[str], given: Collection[str], schema: Schema) -> None:
+    for outcome in outcomes:
+        for name in schema.outcome_reads[outcome]:
+            if name not in given and name in schema.earlier:
+                raise ValueError(
+                    f"{outcome!r} depends on {schema.earlier[name].earlier_of!r} in the periods "
+                    "before, which one of them lacks. Give it with that decision's outcome first."
+                )
+            if name not in given:
+                raise ValueError(
+                    f"the likelihood of {outcome!r} needs {name!r}, which this decision lacks. "
+                    f"Give both: update(decision, {{{outcome!r}: ..., {name!r}: ...}})."
+                )
 
 
 def _refuse_cancelled(history: History, row: int) -> None:
@@ -298,7 +356,7 @@ def correct(loop: Loop, decision_id: Any, outcome: Any) -> None:
         row = history.find(decision_id)
         _refuse_cancelled(history, row)
         known = history.known(row)
-        values = read_correction(outcome, known, problem.model.schema, problem.model.arms.columns)
+        values = _read_correction(outcome, known, problem.model.schema, problem.model.arms.columns)
         _verify(loop, offer, known | values)
         event = Reported("correction", row, values)
         # Later rows read a lagged input, so the refit waits until the history has the new value.

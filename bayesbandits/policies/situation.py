@@ -371,7 +371,7 @@ class Situation:
         engine: Any = self._agent.posterior
         if engine.name != "conjugate":
             raise ValueError(f"Beta posteriors need the conjugate engine, not {engine.name}")
-        from bayesbandits.inference.conjugate.families import BetaCells  # imports PyMC
+        from bayesbandits.inference.conjugate.engine import BetaCells  # imports PyMC
 
         cells = engine.marginals(*self._rows())
         if not isinstance(cells, BetaCells):

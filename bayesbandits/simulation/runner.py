@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from bayesbandits.analysis.stopping import Stop, require_sound_rule
 from bayesbandits.bandit import Bandit
 from bayesbandits.data.types import Array
-from bayesbandits.errors import listing, require_count, require_size
+from bayesbandits.errors import listing, require_count, require_flag, require_size
 from bayesbandits.model.scales import refuse_other_scale, scales_of
 from bayesbandits.simulation.agents import SimulatedBandit
 from bayesbandits.simulation.environment import Environment, is_law, require_environment
@@ -115,8 +115,7 @@ def simulate(
         "characteristics": characteristics,
     }
     for name, switch in switches.items():
-        if switch not in (True, False):
-            raise ValueError(f"{name} must be True or False, not {switch!r}")
+        require_flag(name, switch)
     if environment._game and (characteristics or together or stop or environment._region):
         raise ValueError(
             "an environment from bb.problems has its own turns and regret, so it takes no "

@@ -153,7 +153,8 @@ class _CarryOver:
             values = np.zeros((1, *field.shape))
             if own is not None and own.shape == field.shape[1:]:
                 column, after = history.columns[own.name], np.array([len(history)])
-                values = np.nan_to_num(earlier_values(column, history.count, after, field.shape))
+                counts = np.array(history.count.buffer)
+                values = np.nan_to_num(earlier_values(column.take, counts, after, field.shape))
             self._earlier[name] = values.astype(field.dtype)
 
     def play(self, row: Columns) -> dict[str, Array]:

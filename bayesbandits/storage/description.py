@@ -65,7 +65,7 @@ def differences(old: Description, problem: Problem) -> list[str]:
         return found
     for field in read_fields(old):
         own = problem.model.schema.fields[field.name]
-        if (own.length, own.codes) != (field.length, field.codes):
+        if (own.length, own.codes) != (field.length, field.codes) or own.reorders(field):
             found.append(f"the coords of {field.name!r} differ")
     if found:
         return found

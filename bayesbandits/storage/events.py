@@ -13,7 +13,7 @@ from bayesbandits.data.history import History
 from bayesbandits.data.rows import Rows
 from bayesbandits.errors import StaleModelError
 from bayesbandits.loop.decision import decisions_in_bulk
-from bayesbandits.loop.events import (
+from bayesbandits.loop.loop import (
     Amended,
     ArmsChanged,
     Decided,

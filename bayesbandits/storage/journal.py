@@ -15,16 +15,17 @@ from bayesbandits.data.rows import Rows
 from bayesbandits.data.silence import Delay, Expiry
 from bayesbandits.data.waits import SKEW
 from bayesbandits.errors import JournalError, ModelError, StaleModelError
-from bayesbandits.loop.events import (
+from bayesbandits.loop.loop import (
+    Checked,
     Decided,
     Event,
     Learned,
+    Log,
     Record,
     Replaced,
     Reported,
     ReportedInBulk,
 )
-from bayesbandits.loop.loop import Checked, Log
 from bayesbandits.loop.silence import Silence
 from bayesbandits.storage.archive import refusing_damage
 from bayesbandits.storage.arguments import read_arguments

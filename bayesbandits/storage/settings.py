@@ -3,6 +3,8 @@
 import os
 from dataclasses import KW_ONLY, dataclass, field
 
+from bayesbandits.errors import require_flag
+
 
 @dataclass(frozen=True)
 class Journal:
@@ -48,5 +50,4 @@ class Journal:
         if not isinstance(self.name, str) or not self.name.isprintable():
             raise ValueError(f"a journal's name must be printable text, not {self.name!r}")
         for name in "fsync", "refit":
-            if getattr(self, name) not in (True, False):
-                raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}")
+            require_flag(name, getattr(self, name))

@@ -10,7 +10,7 @@ from typing import Any
 from bayesbandits.choice.problem import Problem
 from bayesbandits.choice.rules import Rules
 from bayesbandits.data.state import Unstorable
-from bayesbandits.errors import ModelError, warn
+from bayesbandits.errors import ModelError, require_flag, warn
 from bayesbandits.inference.engine import Engine
 from bayesbandits.loop import changing
 from bayesbandits.loop.loop import Loop
@@ -74,8 +74,7 @@ def load(
     seed: Any,
     refit: bool,
 ) -> Loop:
-    if refit not in (True, False):
-        raise ValueError(f"refit must be True or False, not {refit!r}")
+    require_flag("refit", refit)
     with _file(path).open("rb") as file:
         what = repr(os.fspath(path))
         document = read_archive(file, what)

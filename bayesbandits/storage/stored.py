@@ -70,7 +70,7 @@ class Stored:
         problem = grown(problem.reading(self.history.fields), self.model)
         found = differences(self.model, problem)
         if not found:
-            self.history.fields |= problem.model.schema.fields  # a file does not hold their coords
+            self.history.fields |= problem.model.schema.fields  # a file has their coords as text
             return replace(problem, retired=tuple(self.retired))
         shown = found[:_MOST_DIFFERENCES]
         if len(found) > _MOST_DIFFERENCES:

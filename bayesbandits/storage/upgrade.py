@@ -9,7 +9,7 @@ from bayesbandits.data.history import History
 from bayesbandits.data.model import Model
 from bayesbandits.data.schema import Schema
 from bayesbandits.data.types import Row
-from bayesbandits.loop.events import HasHistory
+from bayesbandits.loop.loop import HasHistory
 from bayesbandits.loop.updater import Updater
 from bayesbandits.storage.archive import FORMAT, MARK
 

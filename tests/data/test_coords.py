@@ -97,6 +97,13 @@ def test_a_new_model_must_keep_the_order_of_the_coords(model, tmp_path):
     for bandit in bb.Bandit(model), bb.Bandit.load(tmp_path / "saved", model):
         with pytest.raises(ValueError, match="Keep the old order"):
             bandit.set_model(other)
+    with pytest.raises(ValueError, match="the coords of 'spend' differ"):
+        bb.Bandit.load(tmp_path / "saved", other)
+    with pytest.raises(ValueError, match="Keep the old order"):
+        bb.Bandit.load(tmp_path / "saved", other, refit=True)
+    bb.Bandit(model, journal=tmp_path / "journal.db")
+    with pytest.raises(ValueError, match="the coords of 'spend' differ"):
+        bb.Bandit(other, journal=tmp_path / "journal.db")
 
 
 def test_priors_and_constants_are_matched_to_the_arms():

@@ -12,7 +12,7 @@ from bayesbandits.data.batch import Batch
 from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array, Theta
 from bayesbandits.errors import Unsuitable
-from bayesbandits.inference.conjugate.families import CELLS, Cells, increments
+from bayesbandits.inference.conjugate.engine import CELLS, Cells, increments
 from bayesbandits.inference.gaussian.core.root import RootGaussian
 from bayesbandits.inference.gaussian.noise import Variance
 from bayesbandits.model.closed_forms.conjugacy import conjugate_form_given_states

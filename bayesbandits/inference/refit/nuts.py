@@ -6,7 +6,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 from bayesbandits.data.batch import Batch
-from bayesbandits.data.types import Array, Theta
+from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import warn
 from bayesbandits.inference.draws import CHAINS, ThetaDraws
 from bayesbandits.inference.particles.target import Posterior
@@ -47,7 +47,7 @@ class NUTSEngine(RefitEngine):
             theta, diverged, doubt = self._theta, self._diverged, self.doubt
         else:
             points, diverged, doubt = self._run(self.evidence.batches(), run, rng)
-            theta = self._program.space.theta(points)
+            theta = list(self._program.space.theta(points))
         if doubt:
             warn(doubt)
         kept = np.arange(len(diverged)).reshape(CHAINS, -1)[:, :length].ravel()
@@ -69,7 +69,7 @@ class NUTSEngine(RefitEngine):
         seeds = rng.integers(1, 2**62, size=2).tolist()
         try:
             density = density_for(self._program, batches, middle)
-            fit = density.recentring.no_data
+            fit: Columns = density.recentring.no_data
             if fit:
                 pilot, _ = density.sample(batches, fit, chains=CHAINS, seed=seeds[1], **_PILOT)
                 pilot = pilot.reshape(len(pilot), -1)

@@ -1,10 +1,12 @@
 """A row as the core takes it, and what an engine with no hyperparameters asks of a storage."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, Protocol, Self
+from copy import copy
+from typing import Any, NamedTuple, Protocol, Self
 
 from scipy.linalg.blas import ddot
 
+from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
 from bayesbandits.errors import ModelError
 
@@ -62,6 +64,19 @@ class Gaussian(Protocol):
 
         The slopes of one block may serve for all.
         """
+
+
+class CachesRoots(Stateful):
+    """A Gaussian that factors its covariance only when it is drawn from, and caches `_roots`."""
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        vars(self).pop("_roots", None)
+
+    def copy(self) -> Self:
+        new = copy(self)
+        new.restore({name: copy(part) for name, part in self.state().items()})
+        return new
 
 
 def require_room(size: int) -> None:

@@ -6,16 +6,15 @@ of independent arms plus one correction for the mean (the Woodbury identity), so
 number of arms times the square of the basis.
 """
 
-from copy import copy
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.blas import dger
 from scipy.linalg.lapack import dpotrf, dpotri
 
-from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
+from bayesbandits.inference.gaussian.core.base import CachesRoots
 
 
 class Projection(NamedTuple):
@@ -28,7 +27,7 @@ class Projection(NamedTuple):
     covariance: Array
 
 
-class ExchangeableGaussian(Stateful):
+class ExchangeableGaussian(CachesRoots):
     """The posterior when the noise has variance 1. The first axis of an array runs over arms."""
 
     learned = ("_covariances", "_means", "_correction", "excess", "misfit")
@@ -48,15 +47,6 @@ class ExchangeableGaussian(Stateful):
         correction = np.linalg.solve(identity + excess[:, None] * grams.mean(0), np.diag(excess))
         self._correction, self.excess = np.ascontiguousarray(correction), excess
         self.misfit = max(squares - float(np.vdot(self.mean, sums)), 0.0)
-
-    def restore(self, state: dict[str, Any]) -> None:
-        super().restore(state)
-        vars(self).pop("_roots", None)
-
-    def copy(self) -> Self:
-        new = copy(self)
-        new.restore({name: copy(part) for name, part in self.state().items()})
-        return new
 
     @property
     def mean(self) -> Array:

@@ -1,26 +1,23 @@
 """A block-diagonal precision that supports a discount of its rows, while its prior stays."""
 
 from collections.abc import Iterable
-from copy import copy
 from functools import cached_property
 from math import sqrt
-from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.linalg.blas import ddot
 from scipy.linalg.lapack import dorghr, dptsv, dpttrf, dsytrd, dtbtrs, dtpqrt
 
-from bayesbandits.data.state import Stateful
 from bayesbandits.data.types import Array
-from bayesbandits.inference.gaussian.core.base import Slopes, Term, require_room
+from bayesbandits.inference.gaussian.core.base import CachesRoots, Slopes, Term, require_room
 from bayesbandits.inference.gaussian.core.blocks import BlockGaussian
 
 # Past this much precision, the rounding error of X'X could rival the prior, which is 1.
 _SAFE_TO_SQUARE = 1e9
 
 
-class FadingGaussian(Stateful):
+class FadingGaussian(CachesRoots):
     """The posterior of z ~ Normal(0, I), given rows [x, y] with y ~ Normal(x · z, 1).
 
     A discount scales X'X and leaves the prior, so it changes every block's Cholesky factor. Each
@@ -45,15 +42,6 @@ class FadingGaussian(Stateful):
         self._factors, self._owed = np.zeros((count, width + 1, width + 1)), np.ones(count)
         self._bases = np.tile(np.eye(width), (count, 1, 1))  # Q'
         self._bands = np.zeros((3, count, width))  # T's diagonal, the one beside it, and Q'X'y
-
-    def restore(self, state: dict[str, Any]) -> None:
-        super().restore(state)
-        vars(self).pop("_roots", None)
-
-    def copy(self) -> Self:
-        new = copy(self)
-        new.restore({name: copy(part) for name, part in self.state().items()})
-        return new
 
     # Learning
 
