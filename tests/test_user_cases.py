@@ -104,6 +104,7 @@ def coin(seed):
     return lambda decision: int(rng.random() < 0.45 + 0.05 * decision.arm)
 
 
+@pytest.mark.sweep("enumeration")
 @pytest.mark.parametrize("engine", EQUAL_ARMS)
 def test_looking_changes_no_choice(engine):
     model = EQUAL_ARMS[engine]()

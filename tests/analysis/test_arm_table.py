@@ -23,7 +23,7 @@ def by_quadrature(marginals, sign, grid):
     return chances, (mean := mass @ middles), np.sqrt(mass @ (middles - mean) ** 2)
 
 
-@pytest.mark.sweep("poisson--1", "gaussian-1", "bernoulli--1")
+@pytest.mark.sweep("gaussian-1")
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize("family", ["bernoulli", "poisson", "gaussian"])
 def test_many_independent_arms_match_quadrature(family, sign):

@@ -243,6 +243,7 @@ def test_labels_stay_text_in_html():
         assert all(text == "$" or "$" not in text for text in page.texts)
 
 
+@pytest.mark.slow
 def test_the_log_prior_and_the_inputs_serve_arviz():
     with pm.Model(coords={"part": ["a", "b"]}) as model:
         x, sd = pm.Data("x", [0.0]), pm.HalfNormal("sd", 2)

@@ -87,7 +87,7 @@ def test_constant_rewards_of_unknown_scale_give_no_finite_interval():
     assert bb.evaluate(bandit, log, bounds=(0, 50))["upper"].between(10, 20).all()
 
 
-@pytest.mark.sweep("*-means2-*")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "means", "chances", "widest"),
     [
@@ -230,6 +230,7 @@ def test_bad_input_is_named(log, change, options, words):
 ROUND = st.tuples(st.integers(0, 1), st.integers(-5, 5), st.floats(0.01, 1))
 
 
+@pytest.mark.slow
 @given(st.lists(ROUND, min_size=2, max_size=30), st.floats(0, 1), st.sampled_from([1e-3, 1e6]))
 def test_intervals_hold_their_estimates_and_scale_with_the_rewards(rounds, chance, scale):
     log = pd.DataFrame(rounds, columns=["arm", "reward", "propensity"])

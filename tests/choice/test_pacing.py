@@ -60,7 +60,7 @@ def sell(bandit, visitors, look=False):
     return arms, len(due)
 
 
-@pytest.mark.sweep("silence0")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "silence", [{"expiry": bb.Expiry(outcome=0, rounds=8)}, {"delay": bb.Delay(rounds=2)}]
 )
@@ -82,6 +82,7 @@ def test_without_a_rule_for_silence_the_reserves_stay():
     assert len(sell(shop(), 100)[0]) == 12
 
 
+@pytest.mark.slow
 def test_a_look_changes_no_later_choice():
     plain, watched = (shop(delay=bb.Delay(rounds=2)) for _ in range(2))
     assert sell(plain, 45) == sell(watched, 45, look=True)

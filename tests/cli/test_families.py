@@ -25,6 +25,7 @@ def test_one_huge_outcome_widens_its_own_arm(run):
     assert "too narrow" in forced["warnings"][0]
 
 
+@pytest.mark.sweep("2.5-sizes2", "1.2-sizes2")
 @pytest.mark.parametrize("sizes", [(1000, 1000), (50, 2000), (3, 3)])
 @pytest.mark.parametrize("tail", [1.2, 2.5])
 def test_equal_arms_are_seldom_told_apart(sizes, tail):
@@ -54,6 +55,7 @@ def test_a_stray_code_among_clicks_is_refused(run):
     assert "99.0 is not 0 or 1" in run("arm,outcome\nA,1\nA,0\nB,1\nB,99")
 
 
+@pytest.mark.slow
 def test_a_small_segment_borrows_and_a_large_one_need_not(run):
     rows = [
         f"{region},A,4000,400\n{region},B,4000,{600 + at}\n" for at, region in enumerate("PQRS")

@@ -41,7 +41,7 @@ def test_vague_precisions(vague):
     assert_moments(posterior["level"].to_numpy().T, [10, 20, 30], (30 / 25 / 10) ** 0.5)
 
 
-@pytest.mark.sweep("laplace")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "engine", ["laplace", "advi", "bootstrap", pytest.param("nuts", marks=pytest.mark.slow)]
 )

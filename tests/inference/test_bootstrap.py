@@ -77,6 +77,7 @@ def test_this_one_does_not(model):
         assert arms[-100:].count(0) > 90
 
 
+@pytest.mark.slow
 def test_with_much_data_the_bootstrap_is_the_posterior():
     rng = np.random.default_rng(0)
     dose = rng.choice(DOSES, 3000)
@@ -126,7 +127,7 @@ ESTIMATORS = [
 ]
 
 
-@pytest.mark.sweep("GaussianNB", "SGDRegressor")
+@pytest.mark.sweep("SGDRegressor")
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda e: type(e).__name__)
 def test_estimators_start_cold_learn_and_stay_untouched(estimator):
     before, rng = pickle.dumps(estimator), np.random.default_rng(0)
@@ -181,6 +182,7 @@ def test_arms_with_features_share_one_pipeline():
     assert [bandit.select({"weight": w}).arm for w in (1, 2)] == [1, 2]
 
 
+@pytest.mark.slow
 def test_looking_at_estimators_changes_no_choice():
     runs = []
     for look in (False, True):

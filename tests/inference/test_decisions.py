@@ -68,7 +68,7 @@ def test_a_wide_prior_does_not_stay_in_the_sites():
     assert_plays_and_shows(with_a_perfect_record(), 0, 0.50)
 
 
-@pytest.mark.sweep("bulk")
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["bulk", "late"])
 def test_arms_with_no_successes_have_no_false_tail(how):
     bandit = with_many_blanks(how)
@@ -87,6 +87,7 @@ def test_a_corrected_gaussian_comes_back_down_when_the_rows_allow():
     assert "passed its last check" in bandit.engine.assurance
 
 
+@pytest.mark.slow
 def test_a_corrected_posterior_resumes_from_a_file_and_meets_limits(tmp_path):
     cap = bb.Constraint("rate", at_least=0.03, chance=0.9)
     bandit = with_many_blanks(constraints=[cap], propensities=True)
@@ -225,6 +226,7 @@ def test_a_far_shoulder_comes_back(engine):
     assert_plays_and_shows(bandit, 1.0, weights[grid > 0].sum() / weights.sum())
 
 
+@pytest.mark.slow
 def test_an_engine_that_cannot_learn_the_rows_hands_them_over_and_back(monkeypatch, tmp_path):
     def refuse(self, hyper):
         raise Unsuitable("it was told to")

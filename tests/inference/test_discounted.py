@@ -84,7 +84,7 @@ def assert_exact(bandit, shared, noise):
     assert draws.std(0) == pytest.approx(sds, rel=0.09)
 
 
-@pytest.mark.sweep("False-True-expiry1")
+@pytest.mark.slow
 @pytest.mark.parametrize("expiry", [None, bb.Expiry(outcome=0.0, rounds=2)])
 @pytest.mark.parametrize(("shared", "noise"), [(False, False), (False, True), (True, False)])
 def test_decisions_use_exact_weights_through_delays_batches_and_files(

@@ -89,6 +89,7 @@ def test_several_unequal_modes():
     assert_moments(draws_of(bandit, "pace")[:, None], *wave_truth(table))
 
 
+@pytest.mark.slow
 def test_a_mode_that_died_early_comes_back():
     t, pace = np.tile([0.7, 1.0, 1.9], 70), np.repeat([2.0, 9.0], [30, 180])
     table = {"t": t, "y": np.random.default_rng(0).normal(np.sin(pace * t), 0.3)}
@@ -169,6 +170,7 @@ def test_a_gaussian_process_with_fixed_hyperparameters_is_exact(centred):
     assert_moments(draws_of(bandit, "f"), mean, np.sqrt(np.diag(covariance)), ess=4000)
 
 
+@pytest.mark.sweep("True")
 @pytest.mark.parametrize("centred", [False, True])
 def test_a_gaussian_process_with_a_learned_length(centred):
     bandit, (arm, y) = process(lambda: pm.LogNormal("length", 0, 0.5), centred), process_data()

@@ -47,7 +47,7 @@ def check(mean, n, how, outcome=pm.Normal, law=stats.norm, offset=0, engine="imp
     return bandit
 
 
-@pytest.mark.sweep("rows")
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["rows", "batch"])
 def test_a_curved_ridge_needs_no_moves(how):
     bandit = check(lambda a, b, x, m: m.exp(a) * x / (m.exp(b) + x), 120, how)
@@ -61,13 +61,14 @@ def test_heavy_tailed_outcomes():
     check(lambda a, b, x, m: a + b * x, 30, "rows", student, stats.t(3), np.eye(30)[0] * 9)
 
 
-@pytest.mark.sweep("batch")
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["rows", "batch"])
 def test_two_modes_go_back_to_moving_particles(how):
     bandit = check(lambda a, b, x, m: 3 * a**2 * x + 0.1 * b, 60, how)
     assert not held(bandit)._sampler.redraws
 
 
+@pytest.mark.slow
 def test_two_modes_of_a_hyperparameter_stay_in_the_collapsed_engine():
     check(lambda a, b, x, m: 3 * a**2 * x + 0.1 * b, 60, "batch", engine="collapsed")
 

@@ -165,7 +165,7 @@ def test_intervals_cover_networks_drawn_from_the_prior():
     assert 0.85 < np.mean(covered) < 0.95
 
 
-@pytest.mark.sweep("1000000000.0-*")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("unit", "prior"),
     [
@@ -185,6 +185,7 @@ def test_a_noise_of_any_size_is_learned_though_its_prior_is_far_off(unit, prior)
     assert draws_of(bandit, "sd", 400).mean() / unit == pytest.approx(1, rel=0.12)
 
 
+@pytest.mark.slow
 def test_every_reading_of_the_reward_follows_one_law():
     bandit, x = taught(), [1.0, -1.0, 0.5]
     table, rows = bandit.summary({"x": x}), {"arm": np.arange(2), "x": np.array([x, x])}
@@ -195,6 +196,7 @@ def test_every_reading_of_the_reward_follows_one_law():
     assert_moments(exported.values.reshape(-1, 2), table["mean"].values, table["sd"].values, 800)
 
 
+@pytest.mark.slow
 def test_named_quantities_follow_the_law_of_the_reward():
     with pm.Model() as model:
         f = layers((3, 8))
@@ -253,6 +255,7 @@ def test_near_misses_are_declined(reason):
         bb.Bandit(bb.RewardModel(model, TWO), inference="kalman")
 
 
+@pytest.mark.slow
 def test_weights_are_left_out_with_a_pointer_to_nuts():
     bandit = taught()
     tree = bandit.posterior(400, groups="all")
@@ -270,7 +273,7 @@ def test_weights_are_left_out_with_a_pointer_to_nuts():
     assert "the engine was not checked" in str(diagnosis)
 
 
-@pytest.mark.sweep("bernoulli")
+@pytest.mark.slow
 @pytest.mark.parametrize("outcome", ["learned", "bernoulli"])
 def test_outcomes_are_predicted_from_the_rewards_that_are_played(outcome):
     # There are more rows than weights, and than are read at once.
@@ -326,6 +329,7 @@ def test_late_outcomes_a_table_and_a_journal_give_one_fit(tmp_path):
         np.testing.assert_allclose(means(other, table), means(live, table), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_typo_does_bounded_harm_and_can_be_corrected():
     bandit, (unseen, truth) = taught(500), saddle(300, seed=1)
     decision = bandit.select({"x": [0, 0, 0]})
@@ -343,7 +347,7 @@ def test_a_row_that_overflows_is_refused_and_leaves_no_trace():
     np.testing.assert_array_equal(means(bandit, table), before)
 
 
-@pytest.mark.sweep("forgetting0")
+@pytest.mark.slow
 @pytest.mark.parametrize("forgetting", [bb.Window(500), bb.Discount(0.996)])
 def test_forgetting_follows_a_change(forgetting):
     bandit, (table, truth) = taught(400, forgetting=forgetting), saddle(800, seed=1)

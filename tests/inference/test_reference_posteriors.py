@@ -78,6 +78,7 @@ def test_auto(build, how):
     check(build, how)
 
 
+@pytest.mark.sweep("sblrc-advi")
 @pytest.mark.parametrize(
     ("build", "engine"),
     [(kidiq, "laplace"), (kidiq, "advi"), (sblrc, "advi"), (mixture, "laplace"), (kidiq, "nuts")],

@@ -33,7 +33,7 @@ def click_rate(prior):
     return bb.RewardModel(model, {"arm": [0]})
 
 
-@pytest.mark.sweep("general-*-sorted")
+@pytest.mark.sweep("general-smc-sorted")
 @pytest.mark.parametrize("how", ["rows", "batch", "sorted"])
 @pytest.mark.parametrize("engine", ["laplace", "advi", "smc"])
 @pytest.mark.parametrize(
@@ -154,7 +154,7 @@ class Seldom(documented("engines.md", "Metropolis")):
     refit_every = 1000
 
 
-@pytest.mark.sweep("Laplace", "Seldom")
+@pytest.mark.sweep("Seldom")
 @pytest.mark.parametrize("settings", [bb.Laplace, bb.ADVI, bb.NUTS, bb.Bootstrap, Seldom])
 def test_each_row_reaches_the_decisions_whatever_the_schedule(settings):
     inference = Seldom() if settings is Seldom else settings(refit_every=1000)
@@ -171,7 +171,7 @@ def test_each_row_reaches_the_decisions_whatever_the_schedule(settings):
             assert bandit.summary()["p_best"][0] == pytest.approx(bandit.probabilities()[0])
 
 
-@pytest.mark.sweep("*-laplace", "False-bootstrap")
+@pytest.mark.sweep("False-laplace")
 @pytest.mark.filterwarnings("ignore::bayesbandits.errors.InferenceWarning")
 @pytest.mark.parametrize("engine", ["laplace", "advi", "nuts", "bootstrap"])
 @pytest.mark.parametrize("glm", [False, True])

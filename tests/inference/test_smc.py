@@ -238,7 +238,7 @@ def long_shot(kind):
     return rewards, bandit, chance
 
 
-@pytest.mark.sweep("discrete")
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["discrete", "large"])
 def test_an_arm_below_one_particle_gets_its_share_of_the_decisions(kind):
     (_, bandit, chance), count = long_shot(kind), 40_000

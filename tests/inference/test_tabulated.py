@@ -31,7 +31,7 @@ def own_weights(shape, **options):
     return bb.RewardModel(model, {"arm": [2, 0, 1]}, **options)
 
 
-@pytest.mark.sweep("intercept-laplace", "far kink-gaussian")
+@pytest.mark.sweep("far kink-gaussian")
 @pytest.mark.parametrize("engine", ["gaussian", "laplace"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_posterior_and_the_draws_are_exact(shape, engine):
@@ -140,6 +140,7 @@ def test_a_glm_is_recognised_however_many_features_it_has():
     assert bb.Bandit(bb.logistic_model(2, n_features=100_000)).engine.name == "laplace"
 
 
+@pytest.mark.sweep("logistic_model")
 @pytest.mark.parametrize("build", [bb.linear_model, bb.logistic_model])
 def test_a_covariance_that_cannot_fit_is_refused_and_nothing_changes(build):
     bandit = bb.Bandit(build(1, n_features=50_000), seed=0)

@@ -118,6 +118,7 @@ def test_counts_of_any_size(rate):
     assert (abs(table["mean"] - exact.mean()) < 0.15 * exact.std()).all()
 
 
+@pytest.mark.slow
 def test_what_is_given_keeps_its_meaning():
     rows = {"arm": [0, 1] * 200, "reward": np.random.default_rng(0).normal([1000, 1030] * 200, 20)}
 

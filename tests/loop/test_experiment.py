@@ -88,7 +88,7 @@ def assert_posterior(bandit, arm, truth):
     assert_moments(draws_of(bandit, "mu")[:, arm], *truth, ess=1000)
 
 
-@pytest.mark.sweep("conjugate", "gaussian", "smc", "laplace")
+@pytest.mark.sweep("conjugate")
 @pytest.mark.parametrize("engine", ENGINES, ids=str)
 def test_every_engine_follows_late_outcomes_corrections_and_new_arms(engine):
     bandit = bb.Bandit(
@@ -153,6 +153,7 @@ def test_enumeration_and_estimators_forget_and_grow():
     assert bandit.probabilities({"x": 0})["C"] > 0.1
 
 
+@pytest.mark.sweep("memory")
 def test_forgetting_returns_to_the_prior(new):
     bandit = new(bb.bernoulli_model(2, alpha=2, beta=8), forgetting=bb.Discount(0.9))
     bandit.learn({"arm": [0], "reward": [1]})
@@ -163,6 +164,7 @@ def test_forgetting_returns_to_the_prior(new):
     assert [beta_of(bandit, arm) for arm in (0, 1)] == [pytest.approx((2, 8))] * 2
 
 
+@pytest.mark.slow
 def test_decisions_on_particles_age_too():
     bandit = bb.Bandit(normal_arms(), inference="smc", forgetting=bb.Discount(0.9), seed=0)
     bandit.learn({"arm": ["A"], "reward": [3], "n": [100]}, count="n")
@@ -172,6 +174,7 @@ def test_decisions_on_particles_age_too():
     assert (mean[0], sd[0]) == pytest.approx(normal_truth([100 * 0.9**60], [3]), abs=0.2)
 
 
+@pytest.mark.sweep("Discount(factor=0.98)")
 @pytest.mark.parametrize("rule", [bb.Discount(0.98), bb.Window(100)], ids=str)
 def test_ucb_that_forgets_follows_a_switch(rule):
     shares = []
@@ -186,6 +189,7 @@ def test_ucb_that_forgets_follows_a_switch(rule):
     assert shares[0] > 0.8 > 0.2 > shares[1]
 
 
+@pytest.mark.sweep("journal")
 def test_a_new_ad_borrows_from_the_others(new):
     bandit, ads = new(pooled_ads()), [f"ad{n}" for n in range(10)]
     bandit.learn(

@@ -128,6 +128,7 @@ def test_an_offer_is_logged_with_its_decision_or_not_at_all():
         run(line)
 
 
+@pytest.mark.sweep("None")
 @pytest.mark.parametrize("journal", [None, "sqlite"])
 def test_a_change_of_model(journal, tmp_path):
     sweep(lambda bandit, *_: bandit.set_model(other_coins()), "conjugate", journal, tmp_path)

@@ -63,6 +63,7 @@ def test_the_first_hour_is_unbiased(engine, rule, clock, tmp_path):
     assert_holds(bandit.summary(), [0.1, 0.4], [0.025, 0.06])
 
 
+@pytest.mark.slow
 def test_pooled_arms_keep_their_doubt_about_the_wait(clock):
     """Eight arms that have one rate know no more than a single arm with all their visitors."""
 
@@ -79,7 +80,8 @@ def test_pooled_arms_keep_their_doubt_about_the_wait(clock):
         bandit, start = bb.Bandit(model(arms), expiry=HOUR, seed=0), clock[0]
         made = []
         for _ in waits:
-            made.append([bandit.select(available=[visitor % arms]) for visitor in range(400)])
+            each = [bandit.select_many(400 // arms, available=[arm]) for arm in range(arms)]
+            made.append(np.ravel(each))
             clock[0] += 60
         times = start + 60 * np.arange(10)[:, None] + waits
         came = times < clock[0]
@@ -98,6 +100,7 @@ def test_select_plays_what_summary_shows(clock):
     assert (share, chances[1]) == pytest.approx((best[1], best[1]), abs=0.03)
 
 
+@pytest.mark.sweep("half of them, late")
 @pytest.mark.parametrize(
     "failures",
     [
@@ -113,7 +116,7 @@ def test_failures_may_be_reported_too(failures, clock):
     assert_holds(bandit.summary(), [0.1, 0.4], [0.025, 0.06])
 
 
-@pytest.mark.sweep("two humps", "by arm")
+@pytest.mark.sweep("two humps")
 @pytest.mark.parametrize(
     "waits",
     [
@@ -145,7 +148,7 @@ def test_silence_may_mean_success(clock):
     assert_holds(bandit.summary(), [0.8, 0.8], 0.025)
 
 
-@pytest.mark.sweep("logistic")
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["logistic", "estimator"])
 def test_each_context_keeps_its_own_rate(model, clock, tmp_path):
     """At these rates, weights that ignored each row's own chance would be off by over 0.05."""
@@ -186,6 +189,7 @@ def test_a_policy_that_counts_sees_only_settled_decisions():
     assert bandit.summary()["mean"].tolist() == pytest.approx([0.1, 0.2])
 
 
+@pytest.mark.sweep("rule1-True")
 @pytest.mark.parametrize("one_call", [True, False])
 @pytest.mark.parametrize(
     "rule",
@@ -247,6 +251,7 @@ def test_a_history_is_learned_only_as_far_as_it_has_settled():
     assert second.history()["reward"].mean() == 0.1
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.lists(st.integers(0, 3), min_size=5, max_size=40), st.booleans())
 def test_inspecting_changes_no_choice(moves, delays):
@@ -320,6 +325,7 @@ def test_an_expiry_that_a_fast_clock_wrote_down_is_taken_back(clock, tmp_path):
     assert statuses.tolist() == ["pending"] * 3 + ["observed"]
 
 
+@pytest.mark.sweep("rule1")
 @pytest.mark.parametrize("rule", [{"expiry": HOUR}, {"delay": bb.Delay(seconds=60)}], ids=list)
 def test_reports_that_come_in_batches(rule, clock):
     """Each batch brings all the successes so far, so the posterior is nearly the full one."""
@@ -345,6 +351,7 @@ def test_a_fixed_wait(clock):
     assert_holds(bandit.summary(), 0.2, 0.1)
 
 
+@pytest.mark.slow
 def test_a_new_arm_is_judged_soon_in_a_long_run():
     bandit = bb.Bandit(COINS, expiry=bb.Expiry(outcome=0, rounds=50), seed=0)
     bandit.select_many(60_000, available=[0])

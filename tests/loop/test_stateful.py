@@ -11,7 +11,14 @@ import numpy as np
 import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 import bayesbandits as bb
 from bayesbandits.choice.ledger import _RESERVED
@@ -287,5 +294,8 @@ class Experiment(RuleBasedStateMachine):
             assert unsettled.census.horizon > 1 or settled >= len(self.rows) - WAIT - 2
 
 
-TestExperiment = Experiment.TestCase
-TestExperiment.settings = settings(max_examples=40, stateful_step_count=30, phases=[Phase.generate])
+@pytest.mark.sweep("4")
+@pytest.mark.parametrize("examples", [4, 40])
+def test_experiment(examples):
+    limits = settings(max_examples=examples, stateful_step_count=30, phases=[Phase.generate])
+    run_state_machine_as_test(Experiment, settings=limits)

@@ -59,7 +59,7 @@ FORMULAS = [
 ]
 
 
-@pytest.mark.sweep("0", "3")
+@pytest.mark.sweep("0")
 @pytest.mark.parametrize(("formula", "options"), FORMULAS, ids=range(len(FORMULAS)))
 def test_predictions_and_likelihood_are_bambis_own(formula, options):
     spec = bmb.Model(formula, DATA, extra_namespace={"kink": kink}, **options)

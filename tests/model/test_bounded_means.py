@@ -58,6 +58,7 @@ CASES = {
 }
 
 
+@pytest.mark.sweep("Pareto", "Pareto, capped")
 @pytest.mark.parametrize("name", CASES)
 def test_the_mean_of_a_heavy_tail(name):
     *settings, expected = CASES[name]

@@ -81,16 +81,7 @@ LIKELIHOODS = {
 }
 
 
-@pytest.mark.sweep(
-    "StudentT",
-    "Binomial",
-    "ZeroInflatedPoisson",
-    "HurdleGamma",
-    "OrderedLogistic",
-    "CensoredNormal",
-    "TruncatedPoisson",
-    "NormalMixture",
-)
+@pytest.mark.sweep("StudentT", "Binomial")
 @pytest.mark.parametrize("name", LIKELIHOODS)
 def test_likelihood_and_default_reward(name):
     doses, slope = np.array([-0.5, 0.3, 1.2]), 0.8
@@ -208,7 +199,7 @@ MEANS = {
 }
 
 
-@pytest.mark.sweep("dot", "paired-index", "network")
+@pytest.mark.sweep("paired-index")
 @pytest.mark.parametrize("name", MEANS)
 def test_density_and_gradient_match_pymc(name):
     rng = np.random.default_rng(0)
@@ -273,6 +264,7 @@ def test_custom_likelihoods(settings, truth):
     np.testing.assert_allclose(logp, truth(y, 0.4 * dose, 3), 1e-6)
 
 
+@pytest.mark.slow
 def test_a_rejection_sampler_draws_the_right_outcomes():
     with pm.Model() as model:
         rate = pm.Gamma("rate", mu=0.7, sigma=1e-4, shape=1)[index()]

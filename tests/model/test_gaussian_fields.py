@@ -88,14 +88,14 @@ def assert_exact(bandit, mean, covariance):
     assert np.cov(z) == pytest.approx(np.eye(N), abs=np.sqrt(2) * error)
 
 
-@pytest.mark.sweep("walk with drift", "CAR")
+@pytest.mark.sweep("CAR")
 @pytest.mark.parametrize("name", FIELDS)
 def test_a_field_has_the_textbook_posterior(name):
     prior, moments = FIELDS[name]
     assert_exact(bandit_with(prior), *moments)
 
 
-@pytest.mark.sweep("lost in rounding")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("prior", "reason"),
     [

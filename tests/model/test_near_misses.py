@@ -33,7 +33,7 @@ def check(model, outcomes, logp, axes, names=("theta",)):
             bb.Bandit(bb.RewardModel(model, {"arm": [0, 1]}), inference=engine)
 
 
-@pytest.mark.sweep("scaled", "clipped")
+@pytest.mark.sweep("clipped")
 @pytest.mark.parametrize(
     ("link", "truth"),
     [
@@ -94,7 +94,7 @@ def test_altered_beta_prior(prior, log_prior):
     check(model, CLICKS, logp, [UNIT] * 2)
 
 
-@pytest.mark.sweep("clipped", "far-clip", "square")
+@pytest.mark.sweep("clipped")
 @pytest.mark.parametrize(
     ("link", "truth"),
     [
@@ -155,6 +155,7 @@ def test_ordered_normal_prior():
     check(model, VALUES, logp, [LINE] * 2)
 
 
+@pytest.mark.slow
 def test_learned_prior_scale():
     with pm.Model() as model:
         slope = pm.Normal("slope", 0, pm.HalfNormal("scale", 1))

@@ -187,7 +187,7 @@ BEYOND = {
 }
 
 
-@pytest.mark.sweep("context")
+@pytest.mark.slow
 @pytest.mark.parametrize("call", BEYOND.values(), ids=BEYOND)
 def test_what_lies_beyond_an_hsgps_boundary_is_refused_until_it_is_widened(call):
     """The boundaries are the middle of the placeholder, plus or minus c times half its range."""
@@ -219,6 +219,7 @@ def test_a_point_played_beyond_an_hsgps_boundary_is_refused():
     assert bandit.history()["dose"].tolist() == [decision.arm]
 
 
+@pytest.mark.slow
 def test_a_model_too_narrow_for_the_history_is_refused():
     bandit = bb.Bandit(surface([0.0, 4.0], [0.0, 4.0], c=3), seed=0)
     bandit.learn({"dose": [0, 4], "age": [30, 80], "y": [0, 1]})
@@ -227,7 +228,7 @@ def test_a_model_too_narrow_for_the_history_is_refused():
     bandit.select({"age": 80})
 
 
-@pytest.mark.sweep("bandit")
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["bandit", "db"])
 def test_stored_rows_and_arms_beyond_an_hsgps_boundary_still_open(kind, tmp_path):
     path = shutil.copy(FIXTURES / f"format2_beyond.{kind}", tmp_path)

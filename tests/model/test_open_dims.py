@@ -124,6 +124,7 @@ def test_numbers_are_labels_and_never_positions(tmp_path):
     assert other.history()["store"].tolist() == bandit.history()["store"].tolist()
 
 
+@pytest.mark.slow
 def test_members_outlive_saving_and_a_change_of_model(model, tmp_path):
     bandit = bb.Bandit(model, seed=0)
     for stores in ["east"], ["a", "b", "c", "east"]:
@@ -142,6 +143,7 @@ def test_members_outlive_saving_and_a_change_of_model(model, tmp_path):
         bandit.set_model(bb.RewardModel(chain(), {"offer": [0, 1]}))
 
 
+@pytest.mark.slow
 def test_workers_agree_on_who_has_which_slot(model, tmp_path):
     path = tmp_path / "stores.db"
     workers = [bb.Bandit(model, seed=seed, journal=path) for seed in range(2)]

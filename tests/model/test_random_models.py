@@ -61,6 +61,7 @@ def fallbacks(caplog):
 SEEDS = range(int(os.environ.get("RANDOM_MODELS", len(TABLES))))  # enough to use every part
 
 
+@pytest.mark.sweep("0")
 @pytest.mark.parametrize(
     "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 3)) for seed in SEEDS]
 )

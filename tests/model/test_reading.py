@@ -247,6 +247,7 @@ def test_a_computed_index_cannot_wrap_around():
         bandit.learn({"rank": [1, 4], "y": [0, 0]})
 
 
+@pytest.mark.slow
 def test_builders_give_ordinary_pymc_models():
     builders = {
         "conjugate": [

@@ -49,6 +49,7 @@ def test_a_gaussian_process_over_the_rows_is_told_of_both_remedies(build):
     assert "f[arm]" in message
 
 
+@pytest.mark.sweep("indexed")
 @pytest.mark.parametrize("remedy", ["HSGP", "indexed"])
 @pytensor.config.change_flags(mode="FAST_COMPILE")  # HSGP evaluates its box
 def test_both_remedies_give_the_gaussian_process(remedy):

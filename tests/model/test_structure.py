@@ -190,6 +190,7 @@ def test_a_noise_that_is_no_multiple_keeps_the_models_own_logp(write):
     assert not isinstance(assert_split_holds(read(write)), NormalLink)
 
 
+@pytest.mark.sweep("cloglog")
 @cases(
     probit=lambda p: chance(pm.math.invprobit(p.eta)),
     cloglog=lambda p: chance(1 - pt.exp(-pt.exp(p.eta))),

@@ -88,6 +88,7 @@ def test_it_plays_the_posterior_that_it_shows():
     assert bandit.summary(context)["sd"].to_numpy() == pytest.approx(rewards.std(0), rel=0.06)
 
 
+@pytest.mark.sweep("1-1000000.0")
 @pytest.mark.parametrize(("factor", "zero"), [(1e-6, 0), (1e6, 0), (1, 1e6)])
 def test_the_rewards_unit_changes_no_choice(factor, zero):
     def arms(factor, zero):
@@ -101,6 +102,7 @@ def test_the_rewards_unit_changes_no_choice(factor, zero):
     assert arms(factor, zero) == arms(1, 0)
 
 
+@pytest.mark.slow
 def test_gaps_and_new_labels_through_a_file_and_a_journal(tmp_path):
     odd = {"age": None, "income": pd.NA, "town": "Atlantis", "version": 4, "member": True}
     bandit = bb.Bandit(model(), journal=tmp_path / "journal.db", seed=0)
@@ -176,6 +178,7 @@ def _clicks(reward):
     return bandit, users
 
 
+@pytest.mark.slow
 def test_the_spread_of_clicks_raises_no_alarm():
     def clicked(log, rng):
         return rng.random(400) < np.where((log.arm == "A") & (log.device == "phone"), 0.5, 0.02)
@@ -183,6 +186,7 @@ def test_the_spread_of_clicks_raises_no_alarm():
     assert _clicks(clicked)[0].diagnose().ok
 
 
+@pytest.mark.sweep("device == 'phone'-device = 'phone'")
 @pytest.mark.parametrize(
     ("quiet", "words"), [("age != age", "age missing"), ("device == 'phone'", "device = 'phone'")]
 )

@@ -91,6 +91,7 @@ def assert_agrees(bandit, name, table, day, **given):
     return np.bincount(truth.argmax(1), minlength=3) / len(truth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["walk", *(pytest.param(n, marks=pytest.mark.slow) for n in list(PROCESSES)[1:])]
 )
@@ -106,6 +107,7 @@ def test_a_learned_step_with_gaps_and_late_rows(name):
     assert np.bincount(played, minlength=3) / 1000 == pytest.approx(shares, abs=0.05)
 
 
+@pytest.mark.sweep("sum")
 @pytest.mark.parametrize("name", ["sum", "autoregression"])
 def test_a_far_forecast_is_exact_and_changes_nothing(name):
     bandit, table = bb.Bandit(model(name, 0.3), seed=0), rows(12, 10)
@@ -145,6 +147,7 @@ def walk():
     return PROCESSES["sum"][0](0.3)
 
 
+@pytest.mark.sweep("days3-2025-06-01-5-2025-06-02", "days4-later4-3-2")
 @pytest.mark.parametrize(
     ("days", "later", "position", "between"),
     [
@@ -230,6 +233,7 @@ def test_a_file_from_when_gaps_were_ignored(name, tmp_path):
     assert_agrees(bandit, "sum", table, 15, sds=[0.3])
 
 
+@pytest.mark.slow
 def test_a_saved_chain_resumes_exactly_and_is_plotted_and_diagnosed(tmp_path):
     bandit = bb.Bandit(model("walk", 0.3), seed=0)
     bandit.learn(rows())

@@ -86,6 +86,7 @@ def test_plots_and_evaluation_keep_to_the_safe_arms():
             call(spender)
 
 
+@pytest.mark.slow
 def test_a_model_file_may_have_a_region_and_constraints(tmp_path, capsys):
     (file := tmp_path / "model.py").write_text(
         "import pymc as pm, bayesbandits as bb\n"

@@ -151,6 +151,7 @@ def test_competitive_count_has_all_three_regimes():
     assert np.interp([0.5, 1.8, 2.8], theta, counts).tolist() == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_200_arms_with_long_labels_stay_apart():
     labels = [f"Save $5 or $^_ on everything, variant {i}, with a blue banner" for i in range(200)]
     bandit = bb.Bandit(bb.bernoulli_model(labels), seed=0)

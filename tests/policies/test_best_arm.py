@@ -62,7 +62,7 @@ def test_rules_follow_minimize_and_only_look(rule):
     assert not bb.Bandit(model).verdict(rule).stop
 
 
-@pytest.mark.sweep("policy0-*")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy", "stop", "law"),
     [
@@ -78,6 +78,7 @@ def test_rules_that_promise_delta_seldom_stop_on_arms_that_all_but_tie(policy, s
     assert (result.pulls.sum("arm") < 200).mean() <= 0.2
 
 
+@pytest.mark.slow
 def test_lucb_stops_on_the_best_arm_and_structure_saves_samples():
     types = pd.DataFrame([[1, 0.7, 0.6, 0], [0, 1, 0.2, 0.5], [0.2, 0.1, 1, 0.9]])
     world = bb.Environment.from_distributions([stats.norm(mean, 0.5) for mean in types.loc[0]])
@@ -117,6 +118,7 @@ def test_top_two_has_the_chances_of_redrawing_until_the_winner_differs():
     assert bandit.probabilities().to_numpy() == pytest.approx(expected, abs=0.015)
 
 
+@pytest.mark.slow
 def test_top_two_gives_the_best_arm_half_and_the_rest_equal_evidence():
     """With Normal arms, the optimal shares make gap² / (1/w + 1/w_best) equal (Russo, 2016)."""
     model, gaps = bb.gaussian_model(3), np.array([0.5, 1.0])
@@ -139,6 +141,7 @@ def test_halving_follows_the_papers_schedule_and_judges_each_stage_afresh():
     assert not bandit.as_of(57).verdict().stop
 
 
+@pytest.mark.slow
 def test_halving_errs_as_often_as_its_closed_form_says():
     world = bb.Environment.from_distributions([stats.norm(0.3), stats.norm(0)])
     policies = {"": bb.SuccessiveHalving(budget=16)}

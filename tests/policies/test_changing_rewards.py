@@ -14,6 +14,7 @@ from tests.policies.support import inside
 from tests.support import play
 
 
+@pytest.mark.slow
 def test_exp3_keeps_its_bound_on_a_sequence_that_ruins_ucb():
     policies = {
         "UCB": bb.UCB(),
@@ -27,6 +28,7 @@ def test_exp3_keeps_its_bound_on_a_sequence_that_ruins_ucb():
     assert regret[["plain", "implicit"]].max() < np.sqrt(2 * 2000 * 2 * np.log(2))
 
 
+@pytest.mark.sweep("None")
 @pytest.mark.parametrize("horizon", [None, 3000])
 def test_exp3_learns_within_its_bound(horizon):
     world = bb.Environment.from_distributions([stats.bernoulli(p) for p in (0.2, 0.3, 0.8)])
@@ -134,7 +136,7 @@ def test_firing_worths_match_the_beta_binomial():
     assert np.where(outcomes, outcomes, [2, 3, 10, 50]).mean(0) == pytest.approx(trials, rel=0.01)
 
 
-@pytest.mark.sweep("1-0.9")
+@pytest.mark.slow
 @pytest.mark.parametrize(("threshold", "share"), [(1, 0.9), (3, 0.8)])
 def test_firing_ucb_approaches_the_best_budgets_rate(threshold, share):
     law, budgets = stats.beta(0.2, 2), np.arange(threshold, 130)[::-1]

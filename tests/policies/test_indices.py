@@ -40,6 +40,7 @@ def test_gittins_plays_as_dynamic_programming_over_both_arms_does(prior):
     assert playing(chosen, (0,) * 4) >= value((0,) * 4) - 5e-4
 
 
+@pytest.mark.slow
 def test_gittins_earns_more_discounted_reward_than_thompson_sampling():
     model = bb.bernoulli_model(5)
     world = bb.problems.discounted(bb.Environment.from_model(model, None), 0.9)

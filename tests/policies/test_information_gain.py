@@ -67,6 +67,7 @@ def linear_gain(spread, played, named):
     )
 
 
+@pytest.mark.sweep("b-named1-1.0", "about2-named2-1.0")
 @pytest.mark.parametrize("spread", [1.0, 1000.0])
 @pytest.mark.parametrize(
     ("about", "named"),
@@ -151,6 +152,7 @@ LAWS = {
 }
 
 
+@pytest.mark.sweep("binary")
 @pytest.mark.parametrize("name", LAWS)
 def test_any_likelihood_matches_a_grid(name):
     law, chances = LAWS[name]
@@ -222,6 +224,7 @@ def test_a_box_is_searched_for_the_point_that_leaves_the_nuisance_out():
     assert start(model, "u", 1000).select().inputs == pytest.approx({"x": 2, "z": 0}, abs=0.25)
 
 
+@pytest.mark.slow
 def test_a_network_seeks_the_arm_that_it_has_not_seen():
     bandit, context = start(network("learned"), draws=200), {"x": [0.5, 0, -1]}
     bandit.learn({"arm": [0] * 8, "x": [context["x"]] * 8, "y": np.linspace(0, 1, 8)})

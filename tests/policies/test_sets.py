@@ -89,6 +89,7 @@ def test_ties_break_at_random():
     assert min(firsts[arm] for arm in range(3)) > 15
 
 
+@pytest.mark.slow
 def test_routing_on_a_grid_of_100_edges_converges_on_the_best_path():
     edges, last = grid()
     model, delays = delay_model(edges), np.random.default_rng(0).uniform(1, 3, len(edges))

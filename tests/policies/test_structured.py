@@ -62,6 +62,7 @@ def test_the_confidence_set_is_the_interval_that_the_widths_allow():
     assert bandit.competitive_arms(available=[1, 2]) == [1]
 
 
+@pytest.mark.slow
 def test_a_set_narrower_than_the_grid_is_not_empty():
     for mean in np.linspace(2.9, 3.1, 7):
         bandit = bb.Bandit(three_curves(), bb.Competitive(bb.UCB(sigma=1e-7)))
@@ -129,7 +130,7 @@ def test_ossb_has_the_classical_rates_without_structure():
     assert policy._rates(3, np.arange(2)) == pytest.approx([0, 1 / divergence], rel=0.002)
 
 
-@pytest.mark.sweep("policy0")
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [bb.WAGP(), bb.UCBG()])
 def test_one_shared_theta_gives_bounded_regret(policy):
     model = curves(lambda: pm.Uniform("theta", 0, 1), lambda t: [1 - t**0.5, 0.8 * t, t**2], 0.5)

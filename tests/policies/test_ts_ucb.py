@@ -71,6 +71,7 @@ def shop(prices, **limits):
     return bandit
 
 
+@pytest.mark.sweep("constraint-listed", "free-listed")
 @pytest.mark.parametrize(
     "prices", [np.arange(1.0, 10), bb.Interval(1, 9)], ids=["listed", "region"]
 )

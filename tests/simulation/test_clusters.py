@@ -81,6 +81,7 @@ def test_dask_gives_the_serial_result_even_when_a_worker_is_killed(tmp_path):
     assert os.path.exists(marker)
 
 
+@pytest.mark.slow
 def test_a_stopped_study_goes_on_where_it_left_off(tmp_path, monkeypatch):
     path, run, played = tmp_path / "study.nc", Study.run, []
 

@@ -44,6 +44,7 @@ def test_no_context_is_needed():
     assert (verdict.arm, verdict.stop) == (None, True)
 
 
+@pytest.mark.sweep("False")
 @pytest.mark.parametrize("region", [False, True])
 def test_runs_go_on_from_the_data_until_the_rule_is_met(region):
     bandit = learned(region)

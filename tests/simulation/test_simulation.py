@@ -57,6 +57,7 @@ def test_published_regrets():
     np.testing.assert_array_less(abs(table["regret"] - list(PUBLISHED.values())), 4.5 * table["se"])
 
 
+@pytest.mark.slow
 def test_results_depend_neither_on_the_workers_nor_on_the_other_bandits():
     model = emax_model()
     environment = bb.Environment.from_model(model, None)
@@ -124,6 +125,7 @@ def test_a_run_starts_from_what_the_bandit_has_learned():
     )
 
 
+@pytest.mark.slow
 def test_contexts_from_a_model_and_from_labelled_data():
     x, model = np.random.default_rng(0).normal(size=(300, 2)), bb.linear_model(2, 2, noise_sd=0.5)
     bandits = {
@@ -281,6 +283,7 @@ def test_a_damaged_movielens_file_is_named(folder, line, message):
         bb.load_movielens(folder)
 
 
+@pytest.mark.slow
 def test_structure_pays_on_movielens():
     from benchmarks.structured import contenders
 

@@ -65,6 +65,7 @@ def test_the_peak_moves_with_the_context_and_the_limit():
     assert result.characteristics()["named"].isna().all()
 
 
+@pytest.mark.slow
 def test_a_trial_is_measured_against_the_best_safe_dose(tmp_path):
     limits = [bb.Constraint("toxicity", at_most=0.4, chance=0.2), bb.Escalation("dose")]
     bandits = {"safe": bb.Bandit(trial(), constraints=limits), "plain": bb.Bandit(trial())}
@@ -94,6 +95,7 @@ def test_a_run_ends_when_no_dose_is_left():
     assert (result.regret == 0).all()
 
 
+@pytest.mark.sweep("0-50-10.1")
 @pytest.mark.parametrize(("delay", "stock", "bound"), [(0, 50, 10.10), (10, 100, 17.95)])
 def test_a_budget_is_measured_against_its_linear_programme(delay, stock, bound):
     with pm.Model() as shop:

@@ -59,6 +59,7 @@ def from_checkpoint(tmp_path):
     return bb.Bandit(model(), journal=bb.Journal(path, name="checkpointed"))
 
 
+@pytest.mark.sweep("from_snapshot")
 @pytest.mark.parametrize("opened", [from_snapshot, from_journal, from_checkpoint])
 def test_format_1(opened, tmp_path):
     history = (bandit := opened(tmp_path)).history()

@@ -43,7 +43,7 @@ FEW = ["conjugate", "smc", "own-policy", "propensities", "expiry", "discount"]
 REST = [name for name in SETUPS if name not in FEW]
 
 
-@pytest.mark.sweep("few")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names", [pytest.param(FEW, id="few"), pytest.param(REST, id="rest", marks=pytest.mark.study)]
 )
@@ -167,6 +167,7 @@ def test_other_kinds_of_model_are_told_apart(saved):
         bb.Bandit.load(saved[1], bb.bernoulli_model(["A", "B"], alpha=2))
 
 
+@pytest.mark.slow
 def test_added_and_retired_arms_come_from_the_file(tmp_path):
     bandit = bb.Bandit(pooled_ads(3), seed=0)
     bandit.add_arms(["ad3"])

@@ -23,7 +23,6 @@ def moments(points: Array, log_weights: Array) -> Moments:
     return mean, (gaps * shares) @ gaps.T
 
 
-@np.errstate(all="ignore")
 def shift(
     points: Array, log_weights: Array, placed: Moments, target: Target
 ) -> tuple[Cloud, Array, Moments]:

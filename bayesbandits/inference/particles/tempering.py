@@ -113,6 +113,7 @@ class Sampler(Stateful):
             points, extra = cloud.points, cloud.extra
         raise Stranded
 
+    @np.errstate(all="ignore")
     def shifted(
         self, points: Array, log_weights: Array, target: Posterior
     ) -> tuple[Cloud, Array] | None:

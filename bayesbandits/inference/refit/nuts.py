@@ -98,4 +98,4 @@ class NUTSEngine(RefitEngine):
                 "nuts diverged, so the posterior may be biased. Try NUTS(target_accept=0.99), "
                 'or inference="smc".'
             )
-        return chains.reshape(len(chains), -1), diverged, doubt
+        return chains.reshape(len(chains), -1), diverged.ravel(), doubt
