@@ -2,6 +2,8 @@
 
 Each function is written once, in PyTensor, and is evaluated on the typical rows to centre and scale
 it. No step uses the outcomes, and none depends on a column's unit.
+
+A *block* is a set of basis functions whose weights share one prior sd.
 """
 
 from dataclasses import dataclass
@@ -36,9 +38,9 @@ _VARIANCES = {"level": 0.3, "linear": 0.5, "curve": 0.2, "interactions": 1.0}
 
 @dataclass(frozen=True)
 class Basis:
-    values: Variable  # by row and function
+    values: Variable  # with shape (rows, functions)
     blocks: list[str]  # each is a kind, a colon and a name
-    block_of: Array  # by function
+    block_of: Array  # the block of each function
     sds: Array  # by block, the prior sd of its weights as a multiple of the noise sd
 
 
@@ -82,7 +84,10 @@ def _stacked(columns: list[Variable]) -> Any:
 
 
 def _scores(numbers: dict[str, tuple[Variable, Array]]) -> Any:
-    """Map each number to a score with mean 0 and sd 1, along straight lines between knots."""
+    """Transform each numeric column, piecewise linearly, to a score with mean 0 and sd 1.
+
+    The result has shape (rows, columns). A missing value scores 0.
+    """
     starts, ends, slopes = np.zeros((3, len(numbers), _KNOTS + 1))
     origins = np.zeros(len(numbers))
     for column, (_, values) in enumerate(numbers.values()):
@@ -114,7 +119,10 @@ def _knots(ordered: Array) -> tuple[Array, Array]:
 
 
 def _curves(scores: Any, numbers: dict[str, tuple[Variable, Array]]) -> list[tuple[Any, list[str]]]:
-    """Give each number a cosine series, whose terms shrink as those of a random walk do."""
+    """Return cosine basis functions of each numeric column's score, and their blocks' names.
+
+    Their amplitudes fall as 1 / frequency, as in the Fourier series of a random walk.
+    """
     typical = evaluate(scores)
     curved = [j for j, own in enumerate(typical.T) if len(np.unique(own)) > 3]
     count = min(_CURVES_IN_ALL // max(len(curved), 1), _MOST_CURVES)
@@ -141,7 +149,10 @@ def _missing_indicators(numbers: dict[str, tuple[Variable, Array]]) -> list[tupl
 def _levels(
     categories: dict[str, tuple[Variable, Array]], most: int
 ) -> list[tuple[Any, list[str]]]:
-    """Give the most frequent levels an indicator each. A column's other levels share one."""
+    """Return indicators of the `most` commonest category levels, and each one's column name.
+
+    The remaining levels of each column share one indicator.
+    """
     if not categories:
         return []
     counts = np.concatenate([own for _, own in categories.values()])
@@ -161,7 +172,10 @@ def _levels(
 
 
 def _interactions(coordinates: Any, most: int) -> tuple[Any, list[str]]:
-    """Approximate a Gaussian process with a Matérn 3/2 kernel, by its values at some landmarks."""
+    """Return basis functions for a Matérn 3/2 Gaussian process, and their blocks' names.
+
+    The process is approximated with up to `most` inducing points.
+    """
     typical = evaluate(coordinates)
     scale = np.sqrt(3 / (2 * typical.var(0).sum() or 1)) / _LENGTH_SCALE
     landmarks = _landmarks(typical, most) * scale
@@ -179,7 +193,7 @@ def _interactions(coordinates: Any, most: int) -> tuple[Any, list[str]]:
 
 
 def _landmarks(points: Array, most: int) -> Array:
-    """Pick rows as k-means++ does, each far from the earlier ones. The seed is fixed."""
+    """Choose up to `most` of the points as inducing points, by k-means++ with a fixed seed."""
     rng, chosen = np.random.default_rng(0), [0]
     nearest = ((points - points[0]) ** 2).sum(1)
     while len(chosen) < most and nearest.any():

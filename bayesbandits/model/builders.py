@@ -252,7 +252,10 @@ def _is_auto(value: Any) -> bool:
 
 
 def _mark_learned(model: pm.Model, **settings: Any) -> list[str]:
-    """Record which settings are "auto". They go in the coords, so that a copied model has them."""
+    """Return the names of the "auto" settings, and record them in the model's coords.
+
+    They go in the coords so that a copy of the model has them too.
+    """
     if "noise_sd" in settings and settings["noise_sd"] is None and _is_auto(settings["prior_sd"]):
         settings["noise_sd"] = "auto"
     learned = [name for name, value in settings.items() if _is_auto(value)]
@@ -262,7 +265,7 @@ def _mark_learned(model: pm.Model, **settings: Any) -> list[str]:
 
 
 def _noise(noise_sd: Any, learned: list[str]) -> tuple[Any, Any]:
-    """Return the noise sd, and the unit of the prior sds."""
+    """Return the noise sd, and the factor on the prior sds, which is either that sd or 1."""
     if noise_sd is not None and "noise_sd" not in learned:
         _checked([], noise_sd=noise_sd)
         return noise_sd, 1.0
@@ -283,7 +286,10 @@ def _predictor(model: pm.Model, n_features: int, prior_sd: Any, unit: Any = 1.0)
 
 
 def _checked(coords: list[Any], **settings: Any) -> list[Any]:
-    """Check settings that broadcast to these coords, and put any labelled ones in their order."""
+    """Validate prior settings that must broadcast to `coords`, and return their values.
+
+    A setting that has labels, such as a Series, is reordered to match the coords.
+    """
     shape, found = tuple(map(len, coords)), []
     for name, value in settings.items():
         values = np.asarray(value)

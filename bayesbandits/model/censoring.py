@@ -26,7 +26,11 @@ BY_AGE, AT_AGE, FINAL = 0, 1, 2
 
 
 def censored(program: Program, time: str) -> Program:
-    """Return a program with the same parameters and reward. `time` names the wait."""
+    """Return a program whose binary outcome has a likelihood that allows for the wait.
+
+    The parameters and the reward are unchanged. `time` names the observed variable that is the
+    wait, or else a variable that is the mean of an exponential wait.
+    """
     graph, (name,) = program.graph, program.binary_outcomes
     fields = [Field(AFTER), Field(AGE), Field(STATE, (), "int64", True, 3)]
     new = {field.name: pt.vector(dtype=field.dtype) for field in fields}
@@ -66,7 +70,10 @@ def censored(program: Program, time: str) -> Program:
 
 
 def as_final(columns: Columns, n: int) -> Columns:
-    """Mark some rows as final, so that a censored program reads them as the plain one does."""
+    """Add the inputs that tell a censored program that these rows' outcomes are final.
+
+    It then gives the rows the same likelihood as the uncensored program does.
+    """
     return {**columns, AFTER: np.zeros(n), AGE: np.ones(n), STATE: np.full(n, FINAL)}
 
 

@@ -91,7 +91,7 @@ def _read_arrays(model: pm.Model, inputs: Any) -> dict[str, Array]:
 
 
 def _views(array: Array, shape: tuple[int, ...]) -> Iterator[View]:
-    """Yield the ways in which a model's author might have got that shape from an array."""
+    """Yield functions that reshape or transpose an array, or pick a column, to give `shape`."""
     if shape == array.shape:
         yield lambda x: x
     elif shape[:1] == array.shape[:1] and np.prod(shape) == array.size:
@@ -107,7 +107,10 @@ def _views(array: Array, shape: tuple[int, ...]) -> Iterator[View]:
 def _find_arrays(
     model: pm.Model, arrays: dict[str, Array]
 ) -> tuple[dict[Variable, Variable], dict[Variable, Variable]]:
-    """Pair the graph's constants, and then the observed arrays, with the data to replace them."""
+    """Find `arrays` in the model by their values, and map each match to a new `pm.Data`.
+
+    Return two mappings: one for the graph's constants, and one for the observed values.
+    """
     roots = [*model.basic_RVs, *model.deterministics, *model.potentials]
     constants = [v for v in ancestors(roots) if isinstance(v, pt.TensorConstant) and v.ndim]
     replacements = _replacements(constants, arrays)
@@ -155,7 +158,7 @@ def _replacements(constants: list[Variable], arrays: dict[str, Array]) -> dict[V
 
 
 def _free_lengths(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    """Rebuild an op that has fixed the lengths of the arrays that it was first built on."""
+    """Rebuild a node that fixes its inputs' old lengths, or return None for any other node."""
     if all(new.type == old.type for new, old in zip(inputs, node.inputs, strict=True)):
         return None
     if isinstance(node.op, SpecifyShape):
@@ -244,7 +247,7 @@ def _call(reward: Callable[[Any], Any], model: pm.Model) -> Variable:
 
 
 def _for_any_rows(rv: Variable, model: pm.Model) -> Variable:
-    """Size an outcome by a new dimension, which the reader will take for the number of rows."""
+    """Resize an outcome so that a new dimension, which stands for the rows, sets its length."""
     shape = evaluate(model.rvs_to_values[rv]).shape[: rv.ndim - rv.owner.op.ndim_supp]
     if not shape:
         return rv  # the reader refuses it

@@ -190,7 +190,10 @@ def _without_class_weights(estimator: Any) -> dict[str, Any]:
 
 
 def _learns_online(estimator: Any) -> bool:
-    """Some settings, such as early stopping, make an estimator refuse its own partial_fit."""
+    """Tell whether the estimator has a `partial_fit` that works, by trying it on a clone.
+
+    Some settings, such as early stopping, make an estimator refuse its own `partial_fit`.
+    """
     if not hasattr(estimator, "partial_fit"):
         return False
     classes = {"classes": [0, 1]} if is_classifier(estimator) else {}

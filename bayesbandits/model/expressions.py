@@ -115,14 +115,14 @@ def rebuild(
 
 
 def expand(node: Apply, inputs: list[Variable], visit: Visitor) -> list[Variable]:
-    """Apply the graph that an op wraps to other inputs, whose dtypes may differ."""
+    """Return the outputs of an op's inner graph, applied to `inputs`, whose dtypes may be new."""
     dummies = [variable.type() for variable in node.inputs]
     inner = node.op.fgraph.bind(dict(zip(node.op.fgraph.inputs, dummies, strict=True)))
     return rebuild(inner, dict(zip(dummies, inputs, strict=True)), visit)
 
 
 def expand_blockwise(node: Apply, inputs: list[Variable], visit: Visitor) -> list[Variable]:
-    """Like `expand`, for a wrapped graph that is applied to each item of a stack."""
+    """Return the outputs of a Blockwise op's inner graph, vectorised over `inputs`."""
     skip = node.op.batch_ndim(node)
     cores = [pt.tensor(dtype=v.dtype, shape=v.type.shape[skip:]) for v in inputs]
     inner = rebuild(inline(node.op.core_op(*cores, return_list=True)), visit=visit)
@@ -151,7 +151,10 @@ def without_checks(outputs: Sequence[Variable]) -> list[Variable]:
 
 
 def _conditions(condition: Variable, checked: Variable) -> Iterator[Variable]:
-    """Split a check into parts, which apply element by element where their shapes allow."""
+    """Yield the separate conditions in a parameter check.
+
+    A condition stays elementwise if its shape matches `checked`, and otherwise becomes a scalar.
+    """
     if isinstance(op_of(condition), ScalarFromTensor | All | MakeVector):
         for operand in condition.owner.inputs:
             yield from _conditions(operand, checked)
@@ -167,7 +170,10 @@ def _conditions(condition: Variable, checked: Variable) -> Iterator[Variable]:
 
 
 def _bounds_a_sigmoid(condition: Variable) -> bool:
-    """Spot 0 <= sigmoid(x) <= 1, which always holds and costs as much as the logp itself."""
+    """Tell whether a condition is sigmoid(x) >= 0 or sigmoid(x) <= 1.
+
+    Such a check always holds, and costs as much as the logp itself.
+    """
     comparison = scalar_op_of(condition)
     if not isinstance(comparison, GE | LE):
         return False
@@ -178,7 +184,7 @@ def _bounds_a_sigmoid(condition: Variable) -> bool:
 
 
 def lift_shapes(outputs: Sequence[Variable]) -> list[Variable]:
-    """Express every shape by the shapes of the leaves, so that it depends on no value."""
+    """Rewrite each shape in terms of the graph inputs' shapes, so that it depends on no value."""
 
     def fill(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         if isinstance(node.op, Sum) and inputs[0].ndim == 0:  # CAR's logp names an axis even so
@@ -246,7 +252,7 @@ def is_constant(outputs: Iterable[Variable]) -> bool:
 
 
 def unwrap(variable: Variable) -> Variable:
-    """Look through ops that only relabel a value: casts, views and new axes."""
+    """Return the variable beneath any casts, views, transposes and new axes."""
     while isinstance(op_of(variable), DimShuffle | ViewOp | SpecifyShape) or isinstance(
         scalar_op_of(variable), Cast | Identity
     ):

@@ -32,7 +32,10 @@ def outline(graph: ModelGraph) -> dict[str, Any]:
 
 
 def probes(program: Program) -> dict[str, Any]:
-    """Choose the θ and the rows at which a model is evaluated. A file stores them."""
+    """Return the test values of θ and the test rows at which `readings` evaluates a model.
+
+    They are saved with a bandit, so that another model can later be evaluated at the same values.
+    """
     rows = {n: c.copy() for n, c in program.probe.items() if n not in program.arms.columns}
     for name, field in program.schema.outcomes.items():
         values = _OUTCOMES % field.length if field.length else _OUTCOMES
@@ -44,7 +47,7 @@ def probes(program: Program) -> dict[str, Any]:
 
 @np.errstate(all="ignore")
 def readings(program: Program, probes: dict[str, Any]) -> dict[str, Array]:
-    """Evaluate the reward, likelihoods and priors at the probes, for comparison with a file's.
+    """Evaluate the reward, likelihoods and priors at the test values from `probes`.
 
     Each probe row is tried with each arm, up to a limit on the size, and the arms are summed.
     """

@@ -24,7 +24,7 @@ _MEAN = {"Normal": 0, "Bernoulli": 0, "Poisson": 0, "Laplace": 0, "Exponential":
 
 
 def observed_reward(program: Program, quantity: str | None = None) -> Kernel:
-    """Return a row's realised reward, by putting each outcome in the place of its mean.
+    """Return a kernel of a row's realised reward, with each outcome in the place of its mean.
 
     For example, price × chance becomes price × sold.
     """
@@ -55,7 +55,10 @@ def observed_reward(program: Program, quantity: str | None = None) -> Kernel:
 
 
 def reward_features(program: Program) -> Kernel:
-    """Map one row to the slopes of the reward's affine predictor in θ, and to a known offset."""
+    """Return a kernel that maps one row to the gradient in θ of the reward's affine predictor.
+
+    Its second output is the reward at θ = 0 if the reward itself is affine, and is otherwise 0.
+    """
     graph = program.graph
     predictor = find_predictor([graph.reward], [graph.reward], graph)
     if predictor is None or program.space.discrete.any():
@@ -72,7 +75,7 @@ def reads_theta(program: Program, name: str) -> bool:
 
 
 def greatest_use(program: Program, name: str) -> Kernel | None:
-    """Return the most that a row can use of a budget, or None if no bound is known.
+    """Return a kernel of an upper bound on each row's cost `name`, or None if none is known.
 
     A cost that depends on no parameter is its own bound.
     """
@@ -93,14 +96,14 @@ def greatest_use(program: Program, name: str) -> Kernel | None:
 
 
 def read_theta(program: Program, values: Any) -> Theta:
-    """Check a dict of true values, one for each free variable."""
+    """Validate a dict with a true value for each free variable, and return it as θ."""
     names = [parameter.name for parameter in program.graph.parameters]
     if not isinstance(values, Mapping) or set(values) != set(names):
         given = listing(values) if isinstance(values, Mapping) else repr(values)
         raise ValueError(f"theta must be a dict with exactly {listing(names)}, not {given}")
     graph, theta = program.graph, [np.array(draws[0]) for draws in program.probe_theta]
     for p, value in zip(graph.parameters, theta, strict=True):
-        # The spare slots of an open dimension have no coords, and no row reads them.
+        # An open dimension is padded for future labels. No row reads the padding, so skip it.
         dims = zip(graph.dims.get(p.name) or [""] * len(p.shape), p.shape, strict=True)
         shape = tuple(len(graph.coords[dim]) if dim in graph.coords else n for dim, n in dims)
         coords = coords_along(graph.dims.get(p.name, ()), graph.coords, shape)
@@ -121,7 +124,11 @@ def outcome_samplers(program: Program) -> dict[str, Kernel]:
 
 
 def plain_laws(program: Program) -> dict[str, Any]:
-    """Return the outcomes' ops if NumPy can simulate each from its parameters, or else none."""
+    """Return each outcome's RandomVariable op by name, if NumPy can draw them all directly.
+
+    Return an empty dict if any outcome cannot be drawn from its parameters alone, or reads an
+    outcome.
+    """
     graph = program.graph
     is_plain = all(
         isinstance(outcome.dist.owner.op, RandomVariable)

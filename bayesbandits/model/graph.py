@@ -76,7 +76,7 @@ class ComputedIndex:
 
 @dataclass(frozen=True)
 class Boundary:
-    """The range of one coordinate of an HSGP."""
+    """The interval on which an HSGP is valid, for one of its inputs, `value`."""
 
     value: Variable
     lower: float
@@ -141,7 +141,7 @@ class ModelGraph:
         return coords_along(self.row_dims(name), self.coords, shape)
 
     def kept_up(self, expression: Variable) -> Variable:
-        """Rewrite an expression as if the periods before had the inputs of the row itself."""
+        """Return an expression's steady state, with each lagged input set to its current value."""
         swaps = {
             self.columns[name]: pt.stack([self.columns[own.earlier_of]] * own.shape[0], 1)
             for name, own in self.earlier.items()
@@ -155,7 +155,7 @@ class ModelGraph:
 
 
 def row_dims(name: str, dims: Mapping[str, Any], aliases: Mapping[str, str]) -> tuple[Any, ...]:
-    """Return the dims of one row of a quantity. An outcome's may be on its pm.Data."""
+    """Return a variable's dims after the row axis. An outcome may take them from its pm.Data."""
     names = name, *(alias for alias, outcome in aliases.items() if outcome == name)
     return next((tuple(dims[own][1:]) for own in names if any(dims.get(own, ())[1:])), ())
 
@@ -163,7 +163,7 @@ def row_dims(name: str, dims: Mapping[str, Any], aliases: Mapping[str, str]) -> 
 def for_any_rows(
     expressions: Sequence[Variable], columns: Mapping[str, Variable], n_rows: Variable
 ) -> list[Variable]:
-    """Rewrite expressions of the rows so that `n_rows` gives their length, and nothing raises."""
+    """Rewrite per-row expressions to have length `n_rows`, and to raise no parameter errors."""
     return without_checks(count_rows(without_checks(expressions), columns, n_rows))
 
 

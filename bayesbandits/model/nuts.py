@@ -21,7 +21,10 @@ from bayesbandits.threads import globals_lock
 
 
 def density_for(program: Program, batches: Sequence[Batch], theta: Theta) -> "CompiledDensity":
-    """Choose the form of the density whose gradient is right for these rows, near some θ."""
+    """Return the compiled log density, in its slower form if these rows need that at `theta`.
+
+    They need it if their log likelihood is finite but its ordinary gradient is NaN or infinite.
+    """
     careful = any(program.likelihoods[b.outcome].loses_gradient(theta, b) for b in batches)
     with globals_lock:
         return program.derive(_careful if careful else CompiledDensity)
@@ -79,9 +82,10 @@ class CompiledDensity:
     def sample(
         self, batches: Sequence[Batch], fit: Columns, **settings: Any
     ) -> tuple[Array, Array]:
-        """Return points by coordinate, chain and draw, and which draws diverged.
+        """Run NUTS on the rows, and return the draws and a boolean mask of the divergences.
 
-        The `fit` is that of the recentring. The points are in the model's own coordinates.
+        The draws are on PyMC's transformed scale, with shape (coordinates, chains, draws). `fit`
+        comes from `Recentring.fit`, and sets the coordinates in which NUTS runs.
         """
         data = self._empty | dict(fit)
         for batch in batches:

@@ -1,4 +1,8 @@
-"""Pads a model's open dimensions with spare slots, and checks that the padding changes nothing."""
+"""Pads a model's open dimensions with spare slots, and checks that the padding changes nothing.
+
+An *open dimension* accepts new labels, its *members*, while the bandit runs. A *slot* is a position
+along it, and a *spare* slot is kept for a future member.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,17 +28,17 @@ from bayesbandits.model.time_dims import TIME_REMEDY, time_axis
 
 @dataclass(frozen=True)
 class Naming:
-    """What users call things, where the PyMC model does not say."""
+    """The labels, names and missing-value codes that users see but the PyMC model does not hold."""
 
     levels: Mapping[str, Mapping[Label, int]] = field(default_factory=dict)  # by input or outcome
     declared: Members = field(default_factory=dict)  # the open dimensions' first members
     exported: Mapping[str, str] = field(default_factory=dict)  # variables' names in `posterior`
-    gaps: Mapping[str, float] = field(default_factory=dict)  # by input, a missing value's stand-in
+    gaps: Mapping[str, float] = field(default_factory=dict)  # by input, the code for "missing"
     steps: Mapping[str, Step] = field(default_factory=dict)  # of the open dimensions of time
 
 
 def read_open_dims(given: Any, graph: ModelGraph) -> Members:
-    """Check the names, and return each dimension's declared members."""
+    """Validate the names in `open_dims`, and return the labels in each one's coords."""
     members = {}
     for dim in given:
         if not isinstance(dim, str) or not graph.coords.get(dim):
@@ -60,12 +64,19 @@ def _spare(dim: str, slot: int) -> str:
 
 
 def with_slots(dim: str, declared: Sequence[Label], members: int) -> list[Label]:
-    """Return the padded coords to read the model with. Later members' labels are not in them."""
+    """Return the declared labels, padded with dummy labels to make room for `members` in all.
+
+    The model is read with these coords. A member that joined later has a dummy label in them.
+    """
     return [*declared, *(_spare(dim, slot) for slot in range(len(declared), slots_for(members)))]
 
 
 def with_labels(graph: ModelGraph, members: Members, naming: Naming) -> ModelGraph:
-    """Make the inputs that index an open dimension, and those with levels, take only labels."""
+    """Return a graph whose categorical inputs accept labels, and no longer integer codes.
+
+    These are the inputs that index an open dimension, and the inputs and outcomes in
+    `naming.levels`. The graph also gets the codes for missing values, and `members` as its coords.
+    """
     fields = dict(graph.fields)
     levels, gaps = naming.levels, naming.gaps
     for name in levels.keys() & fields.keys():
@@ -110,7 +121,10 @@ def _prior_term(parameter: Parameter, declared: ModelGraph) -> Variable:
 
 @np.errstate(all="ignore")
 def refuse_coupled_members(declared: ModelGraph, padded: Program, dims: Collection[str]) -> None:
-    """Compare the model with and without its spare slots, at the same values for its members."""
+    """Raise `ModelError` if adding spare slots changes a prior, a likelihood or the reward.
+
+    The two models are compared at the same parameter values for the declared members.
+    """
     graph, columns = padded.graph, dict(padded.probe)
     for name, index in graph.fields.items():
         if index.open_dim:

@@ -21,17 +21,20 @@ SUFFIXES = {1: "::below", -1: "::above"}
 
 
 def smooth_name(program: "Program", name: str, side: int) -> str:
-    """Return the name that asks for a quantity's terms, or its own name if it does not split.
+    """Return the name under which `Program.quantities` gives a quantity's separate terms.
 
-    `side` is 1 for a quantity with only an upper limit, -1 with only a lower limit, and otherwise
-    0.
+    Return `name` itself if the quantity does not split. `side` is 1 for a quantity with only an
+    upper limit, -1 with only a lower limit, and otherwise 0.
     """
     (quantity,) = program.quantities((name,)).outputs
     return name + SUFFIXES[side] if side and _terms(quantity, side) != [quantity] else name
 
 
 def pieces(quantity: Variable, side: int) -> Variable:
-    """Return the terms by row. All of them are within a limit exactly when the quantity is."""
+    """Return the terms of a maximum (`side` 1) or minimum (-1), with shape (rows, terms).
+
+    All of a row's terms are within a limit exactly when the quantity is.
+    """
     terms = [
         term + pt.zeros_like(quantity) if term.ndim < 2 else term for term in _terms(quantity, side)
     ]

@@ -136,9 +136,10 @@ class Program(Model):
         return Kernel(outputs, self.graph.theta, self.graph.columns, self.graph.n_rows)
 
     def quantities(self, names: tuple[str | None, ...]) -> Kernel:
-        """Return the kernel of some inputs, Deterministics and outcome means. None is the reward.
+        """Return a kernel that computes the named inputs, Deterministics or outcome means.
 
-        Its `reads` names the inputs that it needs. It is built once for each tuple of names.
+        A name of None means the reward. The kernel's `reads` names the inputs that it needs. It is
+        built once for each tuple of names.
         """
         for name in names:
             if not isinstance(name, str | None):
@@ -164,7 +165,7 @@ class Program(Model):
         return carries and set(graph.theta).isdisjoint(written)
 
     def _quantity(self, name: str | None) -> Variable:
-        """Find one quantity's expression, and check it as the reward was checked."""
+        """Return one quantity's expression, after checking that each row can be computed alone."""
         graph = self.graph
         if name in (None, graph.reward_name or next(iter(graph.outcomes))):
             return graph.reward
@@ -266,7 +267,7 @@ class Program(Model):
                     )
 
     def rewards(self, theta: Theta, columns: Columns, n: int, name: str | None = None) -> Array:
-        """Return the expected reward, or another quantity, as an array of θ by row."""
+        """Return the expected reward, or the quantity `name`, with shape (draws, rows)."""
         kernel = self.quantities((name,))
         step = max(1, 2**21 // max(self.theta_size, sum(c.size for c in columns.values())))
         parts = [
@@ -287,7 +288,11 @@ class Program(Model):
     def named(
         self, variables: dict[str, Array], names: Iterable[str], where: str
     ) -> dict[str, Array]:
-        """Pick some `variables`, by draw and element, without an open dimension's spare slots."""
+        """Return the draws of the named `variables`, each with shape (draws, elements).
+
+        The padding that an open dimension keeps for future labels is dropped. `where` names the
+        user's argument, for error messages.
+        """
         graph, found = self.graph, {}
         for name in names:
             if name not in variables:
@@ -316,7 +321,10 @@ class Program(Model):
         return np.broadcast_to(kernel.one((), batch.columns, len(batch))[0], len(batch))
 
     def impossible_rows(self, batch: Batch) -> Array:
-        """Find the rows that have zero likelihood under many θ, from the prior and beyond."""
+        """Return the indices of rows that have zero likelihood under every θ that is tried.
+
+        The values of θ come from the prior, and from a wider distribution.
+        """
         likelihood, suspects = self.likelihoods[batch.outcome], np.arange(len(batch))
         for theta in self._trial_thetas():
             # A large batch usually fails for one reason, and a few rows show it.
@@ -328,7 +336,7 @@ class Program(Model):
         return suspects
 
     def _trial_thetas(self) -> Iterator[Theta]:
-        """Yield batches of θ: the probe's, the prior's, and then some wider than the prior."""
+        """Yield batches of θ: a few stored prior draws, more prior draws, and then wider draws."""
         yield self.probe_theta
         rng, size = np.random.default_rng(0), max(8, min(4096, 2**22 // self.theta_size))
         draws = self.forward.draw(min(size, 256), rng)

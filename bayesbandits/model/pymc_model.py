@@ -1,4 +1,8 @@
-"""A `Program` that can grow new arms and members, and that the classical policies can query."""
+"""A `Program` that can grow new arms and members, and that the classical policies can query.
+
+An *open dimension* accepts new labels, its *members*, while the bandit runs. It is padded with
+*spare slots*, which are unused positions for future members.
+"""
 
 from collections.abc import Callable, Iterable
 from copy import copy
@@ -72,7 +76,10 @@ class PyMCModel(Program):
     def _opened(
         cls, graph: ModelGraph, arms: Any, source: SourceModel, naming: Naming, named: list[str]
     ) -> Self:
-        """Read the model again with spare slots. `named` has the inputs that the arms set."""
+        """Return a program whose open dimensions are padded with spare slots.
+
+        This reads the model again. `named` lists the inputs that the arms set.
+        """
         members = naming.declared
 
         def padded(members: Members) -> tuple[SourceModel, ModelGraph]:
@@ -96,7 +103,11 @@ class PyMCModel(Program):
         return self._source.copy()
 
     def reading(self, names: Iterable[str]) -> Self:
-        """Return a model in which the constants that these quantities read by row become inputs."""
+        """Return a model that has as inputs all the per-row `pm.Data` that these quantities read.
+
+        A `pm.Data` that no outcome or reward reads is otherwise taken for a constant. Return `self`
+        if nothing changes.
+        """
         graph = self.graph
         wanted = {read for name in names for read in graph.frozen_inputs.get(name, [name])}
         key = frozenset(wanted & graph.constants.keys())
@@ -164,7 +175,7 @@ class PyMCModel(Program):
         return self.derive(fingerprint.digest)
 
     def _labelled_dim(self) -> str | None:
-        """Find the dimension, if any, that the one arm input indexes and that names the arms."""
+        """Return the dimension that the only arm input indexes, if its coords label the arms."""
         (name, column), *others = self.arms.columns.items()
         field = self.schema.inputs[name]
         if others or column.ndim > 1 or field.length is None or field.labelled:

@@ -3,6 +3,9 @@
 An element with prior location m and scale s, whose likelihood is roughly exp(shift·x − h·x²/2), is
 measured in sds of its conditional posterior, which has precision 1/s² + h. With h = 0 this is the
 non-centred form, and for large h the centred one. Any h gives a valid change of variables.
+
+A *point* is a flat vector of the parameters on PyMC's transformed scale, and a *piece* is one
+parameter's part of it. A *fit* holds each element's h and shift.
 """
 
 import numpy as np
@@ -102,12 +105,15 @@ class Recentring:
         self._gradient = Gradient(total, new, [*new, *incoming], self._fit | {"share": share})
 
     def expressions(self, pieces: list[Variable], fit: dict[str, Variable]) -> list[Variable]:
-        """Do `backward` in a graph. Return the log Jacobian, and then the pieces of the point."""
+        """Return the log Jacobian and the original pieces, as expressions of recentred `pieces`."""
         swaps = dict(zip(self._recentred, pieces, strict=True))
         return rebuild(self._outputs, swaps | {self._fit[name]: fit[name] for name in fit})
 
     def fit(self, points: Array, gradient: Array) -> Columns:
-        """Estimate each element's h and shift, by regressing its likelihood's slope on it."""
+        """Estimate each element's h and shift, by regressing the likelihood's gradient on it.
+
+        `gradient` is the gradient of the log posterior at `points`.
+        """
         space, fit = self._space, dict[str, Array]()
         pieces = space.split(points)
         priors = self._priors.batch(pieces)
@@ -129,7 +135,7 @@ class Recentring:
         return self._space.join(self._forward.batch(self._space.split(points), fit))
 
     def backward(self, recentred: Array, fit: Columns) -> tuple[Array, Array]:
-        """Return the points, and the log Jacobian that their density gains."""
+        """Map recentred points back to the original ones, and also return the log Jacobian."""
         log_jacobian, *pieces = self._backward.batch(self._space.split(recentred), fit)
         return self._space.join(pieces), log_jacobian
 

@@ -31,7 +31,7 @@ def scales_of(schema: Schema) -> Scales:
 
 
 def converted(conversion: Conversion, values: Array) -> Array:
-    """Put made-up raw values through a transform, and return a flat row for each."""
+    """Return an outcome's transform of made-up raw values, with shape (values, elements)."""
     columns = {}
     for shift, (name, field) in enumerate(sorted(conversion.fields.items())):
         column = np.resize(np.roll(values, shift), (len(values), *field.shape))
@@ -46,7 +46,10 @@ def refuse_other_scale(
     source: str = "the history",
     remedy: str = "Teach the raw rows to a new bandit with learn().",
 ) -> None:
-    """Refuse a model that would read the outcomes of `source` on a scale that is not theirs."""
+    """Raise `ModelError` if the model transforms an outcome differently from the `given` scales.
+
+    `source` names where the given scales come from, for the message.
+    """
     wanted = scales_of(model)
     pairs = [(name, name) for name in given if name in wanted]
     if len(given) == len(wanted) == 1:

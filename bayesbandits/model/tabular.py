@@ -152,7 +152,7 @@ def _levels(column: pd.Series) -> dict[Label, int]:
 
 
 def _checked(name: Any, column: pd.Series, codes: dict[Label, int] | None) -> Array:
-    """Read a column as the bandit will read its contexts."""
+    """Validate a column, and return it as numbers or category codes, as the bandit would."""
     if codes is None:
         return Field(name, gap=MISSING).many(column, column.index)
     field = Field(name, dtype="int64", codes=codes, labelled=True, gap=codes[_NO_LABEL])

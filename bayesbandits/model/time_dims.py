@@ -1,4 +1,7 @@
-"""Finds the open dimensions that stand for time, and checks that their priors can be extended."""
+"""Finds the open dimensions that stand for time, and checks that their priors can be extended.
+
+An *open dimension* accepts new labels, its *members*, while the bandit runs.
+"""
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
@@ -43,7 +46,10 @@ def time_axis(parameter: Parameter) -> int | None:
 
 
 def read_steps(declared: ModelGraph, padded: Program, members: Members) -> dict[str, Step]:
-    """Return the step of each open dimension whose order matters to the model."""
+    """Return the spacing between labels, such as one day, for each open dimension of time.
+
+    A dimension stands for time if the order of its members matters to the model.
+    """
     steps, graph = {}, padded.graph
     for dim in [dim for dim in members if _is_ordered(dim, declared, padded)]:
         ops = map(op_of, ancestors([graph.reward, *(o.logp for o in graph.outcomes.values())]))

@@ -1,1 +1,1 @@
-"""Recognises the models that a fast engine can serve."""
+"""Recognises model structures, such as conjugacy, for which there is a fast inference engine."""

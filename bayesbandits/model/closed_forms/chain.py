@@ -6,6 +6,9 @@ a long index. A position along the chain is called a *day* in either case. The o
 
 A cumulative sum is parameterised by its path and not by its steps, so that a row reads only the
 weights of its own day.
+
+A predictor is linear in some *coefficients*, which are affine in the weights. A *probe* is a test
+vector at which an affine function is evaluated, to find its slopes by finite differences.
 """
 
 from dataclasses import dataclass
@@ -66,7 +69,7 @@ def _at(kernel: Kernel, weights: Array, hyper: Theta) -> list[Array]:
 
 class ChainPrior(NamedTuple):
     caches: list[dict[str, Any]]  # by value of the hyperparameters, for the engine's use
-    sds: Array  # by value and class of noise
+    sds: Array  # with shape (values of the hyperparameters, noise classes)
     hyper: Theta
 
     def take(self, position: int) -> "ChainPrior":
@@ -76,14 +79,14 @@ class ChainPrior(NamedTuple):
 
 @dataclass(frozen=True)
 class Reward:
-    """A reward that reads the weights only through an outcome's predictor."""
+    """A reward that depends on the weights only through one outcome's linear predictor."""
 
     outcome: str
-    kernel: Kernel  # of that predictor and the hyperparameters
+    kernel: Kernel  # maps that predictor and the hyperparameters to the reward
 
 
 class ChainForm(LatentForm):
-    """The weights are sorted by day, with the border last."""
+    """A latent Gaussian model whose weights are sorted by day, with the border last."""
 
     _whitener_kind = _ProcessWhitener
 
@@ -132,7 +135,7 @@ class ChainForm(LatentForm):
         return flat, dict(zip(natural, rebuild(list(natural.values()), pieces), strict=True))
 
     def _pieces(self) -> tuple[Variable, dict[Variable, Variable]]:
-        """Write each of the whitener's variables in terms of one vector of weights."""
+        """Return one symbolic vector of the weights, and each whitened variable in terms of it."""
         flat, pieces = pt.tensor(dtype="float64", shape=(self.size,)), {}
         parts = zip(self._whitener.whitened, self._places, self._axes, self._orders, strict=True)
         for z, places, axis, order in parts:
@@ -147,7 +150,10 @@ class ChainForm(LatentForm):
         return flat, pieces
 
     def _find_differences(self, graph: ModelGraph, values: Variable, trial: Theta) -> None:
-        """Difference each variable of the chain until a weight moves only its own days."""
+        """Choose how often to difference each variable, so that a weight affects only nearby days.
+
+        This undoes cumulative sums. It also stores the sparse map from weights to coefficients.
+        """
         choices = [[0] if axis is None else range(_MOST_DIFFERENCES + 1) for axis in self._axes]
         for self._orders in sorted(product(*choices), key=sum)[:40]:
             flat, natural = self._flattened()
@@ -233,7 +239,10 @@ class ChainForm(LatentForm):
         return ChainPrior(caches, self._sds(hyper), hyper)
 
     def values(self, hyper: Theta) -> Array:
-        """Return the entries of the map from [weights, 1] to [coefficients, 1], by `hyper`."""
+        """Return the nonzero entries of the matrix that maps [weights, 1] to [coefficients, 1].
+
+        The result has one row for each value of the hyperparameters.
+        """
         return self.values_pattern.entries(self._values.batch(hyper)[0])
 
     def precisions(self, hyper: Theta) -> tuple[Array, Array]:
@@ -245,7 +254,11 @@ class ChainForm(LatentForm):
         return -slopes, -2 * self._at_zero.batch(hyper)[0]
 
     def design(self, outcome: str, columns: Columns, n: int) -> tuple[Array, Array]:
-        """List only each row's nonzero slopes. Rows that have fewer are padded with zeros."""
+        """Return the rows' nonzero slopes, and the index of the coefficient that each multiplies.
+
+        Both arrays have the data rows on their last axis, and rows with fewer slopes are padded
+        with zeros. The first array ends with the offsets.
+        """
         probed = linear.probed_slopes(self._predictors[outcome], self._probes, columns, n)
         count, shared = len(self._only_members), self._shared_classes
         rows, classes = probed[:count].T.nonzero()
@@ -266,13 +279,17 @@ class ChainForm(LatentForm):
 
 
 def _probed(output: Variable, flat: Variable, pattern: Pattern, graph: ModelGraph) -> Kernel:
-    """Return an expression's values at the probes, as a function of the hyperparameters."""
+    """Return a kernel that maps the hyperparameters to `output` at each of `pattern.probes`."""
     probed = vectorize_graph(output, {flat: pt.constant(pattern.probes)})
     return Kernel(lift_shapes([probed]), graph.given)
 
 
 def _chain_axes(graph: ModelGraph, weights: list[Parameter]) -> list[int | None]:
-    """Choose the dimension of time or, with none, the longest axis of the largest variable."""
+    """Return the axis along which each weight variable follows the chain, or None if it does not.
+
+    The chain is the dimension of time if there is one, and otherwise the longest axis of the
+    largest variable.
+    """
     processes = [p for p in weights if p.family in PROCESSES]
     lead = max(processes or weights, key=lambda p: prod(p.shape))
     if not lead.shape:
@@ -297,7 +314,11 @@ def _require_few(days: Array) -> None:
 
 
 def _classes(days: Array, period: int) -> Array:
-    """Give one class to the elements at the same position in days that are `period` apart."""
+    """Return a class number for each element, so that a class can be stepped in one probe.
+
+    Elements share a class if they have the same position within their days, and those days are a
+    multiple of `period` apart. Each element of the border has a class of its own.
+    """
     order = days.argsort(kind="stable")
     places = np.empty(len(days), int)
     places[order] = np.arange(len(days)) - days[order].searchsorted(days[order])

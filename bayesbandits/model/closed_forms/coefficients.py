@@ -2,6 +2,11 @@
 
 `tau * z[g] * x` becomes the slope `x` on the coefficient `tau * z[g]`. Slopes then hold no
 hyperparameter, so the rows can be summed once for all of their values.
+
+A *group* is one level of an index input, such as `g`. A coefficient belongs to a group if only that
+group's rows read it, and is otherwise *shared*. Its *slot* is its position among its group's
+coefficients. A *probe* is a test vector at which an affine function is evaluated, to find its
+slopes by finite differences.
 """
 
 from collections.abc import Sequence
@@ -35,7 +40,8 @@ _NOT_SCALES = "the hyperparameters do more than scale the weights"
 class Layout:
     """Which elements of a flat vector belong to one group alone, and which are shared.
 
-    `own` runs over slot and group. A group with fewer elements than others points past the end.
+    `own` holds the indices of each group's elements, with shape (slots, groups). A group with fewer
+    elements than the others is padded with the index `size`. `shared` holds the other indices.
     """
 
     size: int
@@ -53,11 +59,15 @@ class Layout:
 
     @property
     def padded(self) -> int:
-        """The size with every group's slots filled."""
+        """The length that the vector would have if every group were as large as the largest."""
         return self.own.size + len(self.shared)
 
     def probes(self) -> Array:
-        """Return a step in each slot of all groups at once, one in each shared element, and 0."""
+        """Return the test vectors for finite differences, with shape (probes, size).
+
+        There is one for each slot, which is `STEP` at that slot of every group and 0 elsewhere.
+        Then there is one for each shared element, and the last vector is all zeros.
+        """
         steps = np.zeros((len(self.own) + len(self.shared) + 1, self.size + 1))
         for step, elements in zip(steps, [*self.own, *self.shared], strict=False):
             step[elements] = STEP
@@ -65,7 +75,10 @@ class Layout:
 
 
 def probed_slopes(predictor: Kernel, probes: list[Array], columns: Columns, n: int) -> Array:
-    """Return the rows' slopes along each probe but the last, which is 0, and then their offsets."""
+    """Return an affine predictor's slope along each probe, with shape (probes, rows).
+
+    The last probe must be all zeros. Its place in the result holds the predictor's offsets.
+    """
     step, parts = max(1, _NUMBERS_AT_ONCE // len(probes[0]) ** 2), []
     for start in range(0, n, step):
         some = {name: column[start : start + step] for name, column in columns.items()}
@@ -143,7 +156,10 @@ class Coefficients:
         return sum(prod(leaf.type.shape) for leaf in self.leaves)
 
     def _factors(self, rng: np.random.Generator) -> Variable:
-        """Find the factor by which the scales multiply each coefficient's slopes, in every row.
+        """Return the factor by which the hyperparameters multiply each coefficient's slopes.
+
+        The factor is an expression of the *scales*, which are the parts of the predictors that read
+        parameters but are not coefficients. `Unsuitable` is raised if it differs between rows.
 
         The scales take random values here, and not values computed from trial hyperparameters. A
         scale such as (levels > threshold) could be the same at every threshold that is tried.
@@ -166,7 +182,7 @@ class Coefficients:
         return factors
 
     def owners(self, columns: Sequence[str]) -> dict[str, Array]:
-        """For each index column, name the one group whose rows read each coefficient."""
+        """Return, for each index column, the group that each coefficient belongs to, or SHARED."""
         (by_row,) = rebuild([self._by_row], self._fixed)
         count, n = self._by_row.type.shape
         weights = pt.tensor(dtype="float64", shape=(n,))

@@ -53,15 +53,15 @@ _PAIRS = {
 
 @dataclass(frozen=True)
 class ConjugateLink:
-    """How an outcome reads a parameter.
+    """How an outcome's likelihood depends on the parameter that has its conjugate prior.
 
-    `locate` gives each row's cell, and its known number: the trials, exposure or noise sd.
+    `locate` computes each row's cell, and also its number of trials, exposure or noise sd.
     """
 
     family: str
     parameter: int
     locate: Kernel
-    key_of: Callable[[Row], Any]  # all that `locate` reads
+    key_of: Callable[[Row], Any]  # a hashable key of the values in a row that `locate` reads
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,11 @@ def conjugate_form_given_states(program: Program) -> ConjugateForm:
 
 
 def quantity_cells(program: Program, name: str | None) -> tuple[int, Kernel] | None:
-    """If each row's value is one element of a parameter, return that parameter and the element."""
+    """Return a parameter's position and a kernel of each row's cell, for a quantity like p[arm].
+
+    Return None unless the quantity is simply one element of a parameter in each row, or if that
+    parameter is a Dirichlet. A `name` of None means the reward.
+    """
     try:
         picked = _Selection(program.quantities((name,)).outputs[0], program.graph, "the reward")
     except Unsuitable:
@@ -105,7 +109,7 @@ def _form(program: Program, graph: ModelGraph, states: Theta) -> ConjugateForm:
 
 @np.errstate(all="ignore")
 def _logp(link: ConjugateLink, theta: Theta, program: Program, outcome: str) -> Array:
-    """Work out the probe rows' likelihood from their cells alone."""
+    """Return the test rows' log likelihood under the conjugate form, to compare with PyMC's."""
     cell, known = link.locate.one((), program.probe, PROBE_ROWS)
     y, values = program.probe[outcome], theta[link.parameter]
     if _PAIRS[link.family][0] == "Dirichlet":
@@ -184,7 +188,10 @@ def _bytes_of(names: list[str], row: Row) -> tuple[bytes, ...]:
 
 
 def _whole_simplex(cells: Variable, program: Program, parameter: Parameter) -> Variable:
-    """Find each row's simplex, and require that its categories arrive whole and in order."""
+    """Return the index of the Dirichlet vector that each row reads.
+
+    Raise `Unsuitable` unless each row reads all of that vector's categories, in order.
+    """
     width = parameter.shape[-1]
     (found,) = program.kernel([cells]).one((), program.probe, PROBE_ROWS)
     expected = found[..., :1] // width * width + np.arange(width)

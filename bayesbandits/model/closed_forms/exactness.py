@@ -1,4 +1,7 @@
-"""What the recognisers of closed forms have in common."""
+"""Checks and helpers that are shared by the recognisers of closed forms.
+
+The *probe* is a few made-up rows and prior draws, on which a closed form is tested.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -54,7 +57,11 @@ def _covers_support(parameter: Parameter) -> bool:
 
 
 def fixed_params(parameter: Parameter, graph: ModelGraph, states: Theta = ()) -> list[Array]:
-    """Evaluate a prior's parameters for each element, and for each state if some are given."""
+    """Return the values of a prior's parameters, broadcast to the variable's shape.
+
+    `states` is a batch of values of the discrete parameters, and adds a leading axis. Raise
+    `Unsuitable` if the prior depends on any other parameter.
+    """
     params = without_checks(lift_shapes(parameter.params))
     if depends_on(params, [*graph.theta, *(() if states else graph.given)]):
         raise Unsuitable(f"the prior of {parameter.name!r} depends on another parameter")
@@ -63,7 +70,7 @@ def fixed_params(parameter: Parameter, graph: ModelGraph, states: Theta = ()) ->
 
 
 def probe_draws(program: Program, graph: ModelGraph) -> Iterator[tuple[Theta, Theta]]:
-    """Yield prior draws as the values of `graph.theta` and of `graph.given`."""
+    """Yield each prior draw of the probe, split into values of `graph.theta` and `graph.given`."""
     for theta in each(program.probe_theta):
         values = dict(zip(program.graph.theta, theta, strict=True))
         yield [values[v] for v in graph.theta], [values[v] for v in graph.given]

@@ -61,7 +61,7 @@ class GaussianForm:
     designs: dict[str, Kernel]
     reward: Kernel | None  # a row's slopes and offset, if the reward is affine
     shared_covariance: bool  # whether the slopes and sds ignore the discrete parameters
-    table: ArmTable | None = None  # of the lone outcome's mean, where that is the reward
+    table: ArmTable | None = None  # tabulates the only outcome's mean, if that is the reward
     noises: tuple[float, ...] = ()  # with a table, each arm's noise variance
 
 
@@ -136,7 +136,10 @@ def is_gaussian(parameter: Parameter) -> bool:
 
 
 def _dense_dot(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    """PyTensor cannot batch a sparse product, as in a CAR prior with a sparse W."""
+    """Replace a sparse matrix product by a dense one, or return None for any other node.
+
+    PyTensor cannot batch a sparse product, as in a CAR prior with a sparse W.
+    """
     kind = type(node.op)  # known by name, as pytensor.sparse is slow to import
     if kind.__name__ != "Dot" or not kind.__module__.startswith("pytensor.sparse"):
         return None
@@ -197,7 +200,10 @@ class Whitener:
         return mean + self._spread(params[1], name) * z
 
     def _colour_field(self, parameter: Parameter, z: Variable) -> Variable:
-        """Like `_colour`, but read the precision and mean off the gradient of the prior's logp."""
+        """Write a Gaussian field, such as a random walk or CAR, as a function of standard normals.
+
+        Its precision and mean are computed from the gradient of its prior's logp.
+        """
         if prod(parameter.shape) > _LARGEST_FIELD:
             raise Unsuitable(f"{parameter.name!r} has over {_LARGEST_FIELD:,} elements")
         (logp,) = without_checks(lift_shapes(rebuild(inline([parameter.logp]), visit=_dense_dot)))
@@ -230,7 +236,11 @@ class Whitener:
         )
 
     def design(self, affine: Variable, *others: Variable) -> Kernel:
-        """Map rows to their summed slopes in z, to their values at z = 0, and to the `others`."""
+        """Return a kernel that linearises `affine` in the standard normals z.
+
+        Its outputs are the gradient in z summed over the rows, each row's value at z = 0, and then
+        the `others`.
+        """
         (affine,) = inline(rebuild([affine], self.natural))
         slopes = grad(affine.sum(), self.whitened, disconnected_inputs="ignore")
         outputs = [pt.concatenate([slope.ravel() for slope in slopes]), affine, *others]

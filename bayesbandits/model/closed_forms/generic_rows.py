@@ -37,9 +37,10 @@ def index_columns(graph: ModelGraph) -> dict[str, int]:
 def on_generic_rows(
     predictors: list[Variable], unknowns: list[Variable], graph: ModelGraph, probe: Columns
 ) -> tuple[Variable, Columns]:
-    """Return the predictors by predictor and made-up row, and each index column of those rows.
+    """Evaluate the predictors on made-up rows, leaving only the `unknowns` symbolic.
 
-    The predictors read only rows and `unknowns`, and the result reads only the `unknowns`.
+    Return an expression with shape (predictors, rows), and the values of each index input in those
+    rows. The predictors must read nothing but the rows and the `unknowns`.
     """
     rng, levels = np.random.default_rng(0), index_columns(graph)
     free = [column for name, column in graph.columns.items() if name not in levels]
@@ -64,7 +65,11 @@ def on_generic_rows(
         known[feature] = pt.constant(generic)
 
     def blend(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-        """Let every row take both sides of a switch."""
+        """Replace a switch on a feature by a weighted average of its two branches.
+
+        The condition has become a random fraction, so every row shows both branches' slopes. Return
+        None for any other node.
+        """
         is_switch = isinstance(scalar_op_of(node.outputs[0]), ps.Switch)
         if not is_switch or not reads_values([node.inputs[0]], free):
             return None
@@ -82,7 +87,10 @@ def _features(
     indices: list[Variable],
     graph: ModelGraph,
 ) -> list[Variable]:
-    """List the largest subexpressions that read a `free` column and no unknown."""
+    """List the largest subexpressions that read one of the `free` columns and no unknown.
+
+    The `free` columns are all but the index inputs.
+    """
     found, groups = [], [graph.columns[name] for name in index_columns(graph)]
 
     def parents(variable: Variable) -> list[Variable]:
@@ -104,9 +112,9 @@ def _features(
 
 
 def _covering_table(graph: ModelGraph, probe: Columns, is_long: bool) -> Columns:
-    """Make up rows that reach every level of each index, and every combination if they are few.
+    """Make up rows that hold every level of each index input, and every combination if few.
 
-    A long table has enough rows for random indices to reach every coefficient as well.
+    With `is_long`, there are also enough rows for random indices to reach every coefficient.
     """
     levels, rng = index_columns(graph), np.random.default_rng(0)
     most = 256 + 8 * sum(prod(parameter.shape) for parameter in graph.parameters)

@@ -1,4 +1,7 @@
-"""Recognises a GLM: Gaussian priors, and one affine predictor in a log-concave likelihood."""
+"""Recognises a GLM: Gaussian priors, and one affine predictor in a log-concave likelihood.
+
+The weights are written as an affine function of standard normals, z.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -43,7 +46,11 @@ _LOCATION_FAMILIES = ("Logistic", "LogNormal", "Normal")
 
 @dataclass(frozen=True)
 class GLMLink:
-    """`design` maps one row to (slopes, offset). `logp` maps predictors and `reads` to a logp."""
+    """One outcome of a GLM, as its linear predictor and its likelihood.
+
+    `design` maps one row to the predictor's slopes in z and its offset. `logp` maps predictors, and
+    the columns named in `reads`, to each row's log likelihood.
+    """
 
     design: Kernel
     logp: Kernel
@@ -66,7 +73,10 @@ class PredictorLogp:
         return cls(Kernel(outputs, leaves, graph.columns, graph.n_rows), reads)
 
     def __call__(self, predictors: Array, hyper: Theta, columns: Columns) -> Array:
-        """`predictors` runs over trial and row. `hyper` has a value for each trial, or for all."""
+        """Return the log likelihood at `predictors`. Both have shape (draws, rows).
+
+        `hyper` holds one value of the hyperparameters for each draw, or one for all the draws.
+        """
         trials, n = predictors.shape
         read = [np.broadcast_to(hyper[i], (trials, *hyper[i].shape[1:])) for i in self.reads]
         return self.kernel.batch([predictors, *read], columns, n)[0]
@@ -76,16 +86,16 @@ class PredictorLogp:
 class GLMForm:
     """A model as z ~ Normal(0, I), with predictors offset + slopes · z.
 
-    `reward_slopes`, where the reward too has one predictor, is nonzero for the z that some rows'
-    rewards read.
+    `reward_slopes` is the kernel from the function of that name, which tells which elements of z
+    the rewards depend on.
     """
 
     size: int
     theta: Kernel
     links: dict[str, GLMLink]
     reward_slopes: Kernel | None
-    table: ArmTable | None = None  # of the lone outcome's predictor, if the reward reads only it
-    reward: Kernel | None = None  # with a table, from the predictor and the arm inputs
+    table: ArmTable | None = None  # tabulates the only outcome's predictor, if the reward uses it
+    reward: Kernel | None = None  # with a table, maps the predictor and arm inputs to the reward
 
 
 def glm_form(program: Program) -> GLMForm:
@@ -127,7 +137,11 @@ def glm_form(program: Program) -> GLMForm:
 
 
 def reward_slopes(program: Program) -> Kernel | None:
-    """Map rows to slopes that are nonzero for the z that their rewards read, if that is known."""
+    """Return a kernel that tells which elements of z the rewards of some rows depend on.
+
+    Its first output is a vector that is nonzero at those elements. Return None if the reward has no
+    single affine predictor, or if that predictor reads the noise variance.
+    """
     graph = program.graph
     whitener, predictor = Whitener(graph), find_predictor([graph.reward], [graph.reward], graph)
     if predictor is None or depends_on([predictor], whitener.unit):
@@ -139,7 +153,10 @@ def reward_slopes(program: Program) -> Kernel | None:
 def find_predictor(
     whole: list[Variable], roots: list[Variable], graph: ModelGraph
 ) -> Variable | None:
-    """Find the one affine expression under `roots` through which `whole` reads θ."""
+    """Return the one affine subexpression of `roots` through which `whole` depends on θ.
+
+    It must have one value for each row. Return None if there is no such expression.
+    """
     found = []
 
     def parents(variable: Variable) -> list[Variable]:
@@ -160,7 +177,11 @@ def find_predictor(
 def concave_logp(
     program: Program, graph: ModelGraph, outcome: Outcome, predictor: Variable, trial: Theta
 ) -> PredictorLogp:
-    """Require a smooth link, and then test it for concavity at a `trial` of the hyperparameters."""
+    """Return an outcome's logp as a function of its predictor, if it is smooth and concave.
+
+    Otherwise raise `Unsuitable`. Concavity is tested numerically, with the hyperparameters at the
+    values in `trial`.
+    """
     unknowns = [predictor, *graph.given]
     positive = [p.value for p in program.graph.parameters if isinstance(p.transform, LogTransform)]
     if any(kind_of(param, unknowns, positive) > Kind.SMOOTH for param in outcome.params):
@@ -180,10 +201,11 @@ def concave_logp(
 
 
 def _with_generic_link(outcome: Outcome, predictor: Variable, graph: ModelGraph) -> Variable:
-    """Return the logp, with a random constant for each input or hyperparameter in the link.
+    """Return the logp, with random constants for the inputs and hyperparameters in its link.
 
-    Otherwise a floor on a probability would go unnoticed, if it happened to be zero in the probe
-    rows or at the trial hyperparameters.
+    The link is the function from the predictor to the distribution's parameters. Without the
+    constants, a floor on a probability would go unnoticed if it happened to be zero in the test
+    rows or at the test values of the hyperparameters.
     """
     link = set(applys_between([predictor], outcome.params))
     varying, rng = [*graph.columns.values(), *graph.given], np.random.default_rng(0)
@@ -210,7 +232,11 @@ def _with_generic_link(outcome: Outcome, predictor: Variable, graph: ModelGraph)
 
 @np.errstate(all="ignore")
 def looks_concave(link: Callable[[Array, Columns], Array], program: Program, outcome: str) -> bool:
-    """Test the link function, on several scales, for a family that is log-concave itself."""
+    """Tell whether a log likelihood is concave in its predictor, on grids of several scales.
+
+    `link` maps predictors and columns to the log likelihood. The answer is False for a family that
+    is not listed as log-concave.
+    """
     family, held = program.likelihoods[outcome].family, program.probe[outcome]
     if family not in _LOG_CONCAVE:
         return False

@@ -3,6 +3,11 @@
 The hyperparameters are noise sds, group sds, correlations, length scales, and any other parameter
 that is not a Gaussian weight. A *site* is the Gaussian factor that approximates the likelihood of a
 row whose outcome is not Normal.
+
+The weights are an affine function of standard *normals*, and each predictor is linear in some
+*coefficients*, which are affine in the weights. A coefficient or normal is either one group's
+*own*, where a group is a level of an index input, or is *shared*. Its *slot* is its position within
+its group. The *trial* values are a few typical values of θ, at which the form is checked.
 """
 
 from abc import ABC, abstractmethod
@@ -44,15 +49,16 @@ type Maps = tuple[Array | None, Array | None]
 
 
 class Prior(NamedTuple):
-    """The coefficients, as an affine map of standard normals, at values of the hyperparameters.
+    """The affine map from standard normals to coefficients, at some values of the hyperparameters.
 
-    Each array runs first over the values, or has length 1 there if they do not change it. Each
-    shared vector ends in a constant 1, which carries the offsets.
+    The first axis of each array runs over those values, or has length 1 if the array does not
+    depend on them. The shared normals and shared coefficients each end in a constant 1, which
+    carries the offsets.
     """
 
-    shared: Array | None  # then by shared coefficient and shared normal; None if they are the same
-    own: Array | None  # then by slot, then own normal followed by shared normal, then group
-    sds: Array  # then by class of noise
+    shared: Array | None  # (values, shared coefficients, shared normals); None for the identity
+    own: Array | None  # (values, slots, own normals + shared normals, groups)
+    sds: Array  # (values, noise classes)
     hyper: Theta
 
     def take(self, position: int) -> "Prior":
@@ -124,14 +130,17 @@ class LatentForm(ABC):
 
     @abstractmethod
     def design(self, outcome: str, columns: Columns, n: int) -> tuple[Array, Array]:
-        """Return some rows' slopes and then their offsets, and which coefficients those are on.
+        """Return the rows' slopes, and indices that say which coefficients the slopes multiply.
 
-        Both arrays have the rows on their last axis.
+        Both arrays have the data rows on their last axis. The first array ends with the offsets.
         """
 
     @abstractmethod
     def _terms(self, trial: int, slopes: Array, places: Array) -> Array:
-        """Return the terms of some rows' predictors, at one of the trial values of θ."""
+        """Return the terms that sum to each row's predictor, with shape (terms, rows).
+
+        They are evaluated at the trial value of θ whose position is `trial`.
+        """
 
     def _stand_in(self) -> Parameter:
         """Return a hyperparameter that nothing reads, for a model that has none."""
@@ -170,7 +179,7 @@ class LatentForm(ABC):
 
 
 class GroupedForm(LatentForm):
-    """The weights are standard normals. Some belong to one group each, and the rest are shared."""
+    """A latent Gaussian model whose normals each belong to one group or are shared by all."""
 
     @property
     def noise_size(self) -> int:  # type: ignore[override]
@@ -216,7 +225,11 @@ class GroupedForm(LatentForm):
         return Prior(*maps, self._sds(hyper), hyper)
 
     def _maps(self, probed: Array) -> Maps:
-        """`probed` runs over value of the hyperparameters, probe and coefficient."""
+        """Return the `shared` and `own` matrices of a `Prior`, by finite differences.
+
+        `probed` holds the coefficients at each test vector from `Layout.probes`, with shape (values
+        of the hyperparameters, test vectors, coefficients).
+        """
         layout, slots = self.coefficients, len(self.normals.own)
         slopes = np.zeros((*probed.shape[:2], layout.size + 1))
         np.subtract(probed[:, :-1], probed[:, -1:], out=slopes[:, :-1, :-1])
@@ -228,7 +241,11 @@ class GroupedForm(LatentForm):
         return shared.swapaxes(1, 2), own
 
     def design(self, outcome: str, columns: Columns, n: int) -> tuple[Array, Array]:
-        """The slopes are on the row's group's coefficients, and then on the shared ones."""
+        """Return the rows' slopes, with shape (slopes, rows), and each row's group.
+
+        The slopes on the group's own coefficients come first, then the slopes on the shared
+        coefficients, and last the offset.
+        """
         slopes = linear.probed_slopes(self._predictors[outcome], self._probes, columns, n)
         is_grouped = self.column and self.column in columns
         return slopes, columns[self.column] if is_grouped else np.zeros(n, int)  # type: ignore[index]
@@ -254,7 +271,11 @@ def _others(graph: ModelGraph, weights: list[Parameter]) -> list[Parameter]:
 def _choose_weights(
     graph: ModelGraph, whitener: type[Whitener]
 ) -> tuple[ModelGraph, dict[str, Variable]]:
-    """Take as weights all the Gaussian parameters that stay affine together, the largest first."""
+    """Choose the Gaussian parameters to treat as weights, trying the largest first.
+
+    The predictors must stay affine in all the weights together. Return the graph with the other
+    parameters as `given`, and each outcome's predictor.
+    """
     if graph.potentials:
         raise Unsuitable(f"the Potential {listing(graph.potentials)} changes the prior")
     discrete = [parameter.name for parameter in graph.parameters if parameter.discrete]
@@ -304,7 +325,10 @@ def _stays_gaussian(graph: ModelGraph, weights: list[Parameter], whitener: type[
 def _group(
     found: Coefficients, values: Variable, whitener: Whitener, given: Theta, has_sites: bool
 ) -> tuple[str | None, Layout, Layout]:
-    """Choose the index column whose groups leave the least work, and lay out both vectors."""
+    """Choose the index input to group by, so that the linear algebra is cheapest.
+
+    Return its name, or None for no grouping, and the layouts of the coefficients and the normals.
+    """
     graph = whitener.graph
     one, other = (Layout.of(np.full(n, SHARED), 1) for n in (found.size, whitener.size))
     options: list[tuple[str | None, Layout, Layout]] = [(None, one, other)]

@@ -49,7 +49,7 @@ _POWERS = {
 
 
 class Kind(IntEnum):
-    """Each kind includes those before it."""
+    """How an expression depends on some variables. Each kind includes the kinds before it."""
 
     CONSTANT = 0
     AFFINE = 1
@@ -139,7 +139,10 @@ def _keeps_sign_after(node: Apply, operands: list[_Dependence]) -> bool:
 
 
 def _guarded_input(switch: Apply) -> int | None:
-    """Find the input that a switch passes on, if it only guards against invalid values."""
+    """Return the position of the input that a switch normally passes on, if it is only a guard.
+
+    A guard replaces an invalid or rounded-off value. Return None for any other switch.
+    """
     condition, chosen, otherwise = switch.inputs
     if _number(otherwise) == -np.inf:  # what `without_checks` makes of PyMC's checks
         return 1
@@ -177,7 +180,7 @@ def _core(node: Apply) -> object:
 
 
 def _summed_inputs(node: Apply) -> range:
-    """The inputs in which a node is jointly linear."""
+    """Return the positions of the inputs in which a node is jointly linear."""
     op = _core(node)
     if isinstance(op, ps.Add | ps.Sub | ps.Neg | ps.Identity | Join | MakeVector):
         return range(len(node.inputs))
@@ -194,7 +197,7 @@ def _summed_inputs(node: Apply) -> range:
 
 
 def _multiplied_inputs(node: Apply) -> list[Variable]:
-    """The inputs of which a node is a product of powers, element by element."""
+    """Return a node's factors, if it is an elementwise product of powers of some inputs."""
     op = _core(node)
     if isinstance(op, ps.Mul | ps.TrueDiv):
         return node.inputs

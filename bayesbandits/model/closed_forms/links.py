@@ -1,4 +1,8 @@
-"""How each outcome of a latent Gaussian model depends on its predictor."""
+"""How each outcome of a latent Gaussian model depends on its predictor.
+
+A *noise class* is a set of rows whose noise sds are known multiples of one sd, which the
+hyperparameters set. It is either one level of an index input, or all the rows.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -20,18 +24,18 @@ _MOST_NOISES = 64
 
 
 class Link(ABC):
-    """Rows fall into `noises` classes. The hyperparameters scale the noise of each class."""
+    """An outcome's likelihood given its predictor. Its rows fall into `noises` noise classes."""
 
     noises = 1
     column: str | None = None  # the input that holds each row's class
 
     @abstractmethod
     def sds(self, hyper: Theta) -> Array:
-        """Return the noise by value of the hyperparameters and class."""
+        """Return each class's noise sd, with shape (values of the hyperparameters, classes)."""
 
 
 class NormalLink(Link):
-    """A Normal outcome, or a LogNormal's log, whose sd is a known multiple of its class's."""
+    """A Normal outcome, or the log of a LogNormal one, whose rows fall into noise classes."""
 
     def __init__(
         self, graph: ModelGraph, outcome: Outcome, column: str | None, trial: Theta, probe: Columns
@@ -55,14 +59,14 @@ class NormalLink(Link):
         return np.log(columns[self._outcome]) if self._logarithmic else columns[self._outcome]
 
     def multiples(self, columns: Columns, n: int) -> Array | float:
-        """Return each row's sd, as a multiple of its class's."""
+        """Return each row's noise sd divided by the sd of its noise class."""
         if self._is_even:
             return 1.0
         classes = columns[self.column] if self.column else 0
         return self._sd.one(self._trial, columns, n)[0] / self._trial_sds[classes]
 
     def holds(self, hyper: Theta, columns: Columns, n: int) -> bool:
-        """Confirm that the model's own sds for these rows are such multiples."""
+        """Tell whether the model's sd for each row equals its class's sd times `multiples`."""
         classes = columns[self.column] if self.column else [0]
         own = self._sd.batch(hyper, columns, n)[0].reshape(len(hyper[0]), -1)
         return np.allclose(self.sds(hyper)[:, classes] * self.multiples(columns, n), own, 1e-6, 0)
@@ -70,7 +74,7 @@ class NormalLink(Link):
 
 @dataclass(frozen=True)
 class ConcaveLink(Link):
-    """Any other log-concave likelihood. It may read hyperparameters, such as a dispersion."""
+    """A log-concave likelihood that is not a `NormalLink`. It may read hyperparameters."""
 
     logp: PredictorLogp
 
@@ -87,7 +91,11 @@ class ConcaveLink(Link):
 def link_of(
     program: Program, graph: ModelGraph, outcome: Outcome, predictor: Variable, trials: Theta
 ) -> Link:
-    """`trials` holds a few ordinary values of the hyperparameters."""
+    """Return the outcome's `NormalLink` if it has one, and otherwise its `ConcaveLink`.
+
+    The link is checked at `trials`, a few typical values of the hyperparameters. Raise `Unsuitable`
+    if the likelihood is not known to be log-concave.
+    """
     mean, sd, *_ = [*outcome.params, None, None]
     is_normal = program.likelihoods[outcome.name].quadratic and mean is predictor
     if is_normal and not depends_on([sd], graph.theta):

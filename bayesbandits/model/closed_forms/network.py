@@ -1,6 +1,9 @@
 """Recognises a neural network: Gaussian weights, and one smooth predictor for each outcome.
 
 A predictor's *tangent* is its linearisation in the weights, which the kalman engine uses.
+
+The weights are written as an affine function of standard *normals*. Several draws of the normals
+give several *networks*, over which a tangent's slopes are averaged.
 """
 
 from dataclasses import dataclass, replace
@@ -42,7 +45,7 @@ from bayesbandits.model.program import Program
 MOST_WEIGHTS = 8000
 # A tangent is averaged over this many networks.
 _MEMBERS = 32
-# The values of a learned noise that are weighed, on PyMC's transformed scale: 1e-21 to 1e21.
+# The grid of values for a learned noise, on PyMC's transformed scale: 1e-21 to 1e21.
 _NOISE_GRID = np.linspace(-50, 50, 2501)
 
 type Names = tuple[str | None, ...]  # as `Program.quantities` takes them
@@ -53,14 +56,17 @@ type Role = Literal["first", "middle", "last", "plain"]
 
 @dataclass(frozen=True)
 class Head:
-    """One outcome. A Normal one has an `sd`, and any other a `logp` of its predictor."""
+    """One outcome's tangent and likelihood.
+
+    A Normal outcome has `sd`, its noise sd. Any other has `logp`, a function of its predictor.
+    """
 
     tangent: Kernel  # from several networks' normals to one row's predictors and mean slopes
     sd: Kernel | None = None
     logp: Kernel | None = None
 
     def at(self, predictors: Array, columns: Columns) -> Array:
-        """Return the logp, by trial and row."""
+        """Return the log likelihood at `predictors`. Both have shape (draws, rows)."""
         assert self.logp
         return self.logp.batch([predictors], columns, predictors.shape[1])[0]
 
@@ -114,7 +120,7 @@ class NetworkForm:
         return Kernel(outputs, leaves, self._graph.columns, self._graph.n_rows)
 
     def _tangent(self, predictor: Variable, what: str) -> Kernel:
-        """Map the normals of several networks to their predictors and their mean slopes."""
+        """Return a kernel from several networks' normals to their predictors and mean gradient."""
         (members,), layers = _stacked(list(self._natural.values()), [self._z], self.members)
         many, (values,) = _stacked([predictor], list(self._natural), self.members)
         try:
@@ -148,7 +154,7 @@ class NetworkForm:
         return head
 
     def quantities(self, names: Names) -> Quantities:
-        """Return the form of some named quantities. It is built once for each tuple of names."""
+        """Return the named quantities as functions of their predictors. The result is cached."""
         if names not in self._quantities:
             try:
                 self._quantities[names] = self._split_named(names)
@@ -160,13 +166,16 @@ class NetworkForm:
         return self._quantities[names]
 
     def without_weights(self, noises: Theta) -> dict[str, Array]:
-        """Return any learned noise, and the Deterministics that read nothing else."""
+        """Return, by name, the learned noise and the Deterministics that read no weight.
+
+        They are evaluated at `noises`. The result is empty if the model learns no noise.
+        """
         if not noises:
             return {}
         return dict(zip(self._unweighted, self._from_noise.batch(noises), strict=True))
 
     def part(self, name: str, part: Literal["dist", "logp", "params"]) -> Quantities:
-        """Return the form of an outcome's random value, its logp or its parameters."""
+        """Return an outcome's random draw, logp or parameters as functions of their predictors."""
         if (name, part) not in self._parts:
             found = getattr(self._graph.outcomes[name], part)
             outputs = found if part == "params" else [found]
@@ -219,7 +228,7 @@ class NetworkForm:
         return self._tangent(value, what)
 
     def _find_layers(self, predictors: list[Variable]) -> list[tuple[tuple[int, ...], Role]]:
-        """Return each weight's shape and role."""
+        """Return the shape of each weight variable, and which layer it belongs to."""
         later_layers, layers = _later_layer_weights(predictors, self._graph), []
         origin = {self._z: pt.constant(np.zeros(self.size))}
         means = Kernel(rebuild(list(self._natural.values()), origin), []).one(())
@@ -236,7 +245,7 @@ class NetworkForm:
         return layers
 
     def _count_hidden(self, program: Program, predictors: dict[str, Variable]) -> int:
-        """Count the most weights that one row reads before the last, affine layer."""
+        """Return the most weights that any test row depends on, outside the last, affine layer."""
         parameters, most = self._graph.parameters, 0
         z = np.random.default_rng(0).standard_normal(self.size) / 4
         for name, predictor in predictors.items():
@@ -252,7 +261,7 @@ class NetworkForm:
 
 
 def _later_layer_weights(predictors: list[Variable], graph: ModelGraph) -> set[Variable]:
-    """Find the weights that multiply what other weights compute."""
+    """Return the weight variables after the first layer, which multiply other weights' results."""
     weights, found = set(graph.theta), set()
     for node in toposort(inline(predictors)):
         product = isinstance(getattr(node.op, "core_op", node.op), Dot)
@@ -269,7 +278,7 @@ def _later_layer_weights(predictors: list[Variable], graph: ModelGraph) -> set[V
 def _stacked(
     outputs: list[Variable], leaves: list[Variable], count: int
 ) -> tuple[list[Variable], list[Variable]]:
-    """Give the leaves and the outputs a leading axis of a known length."""
+    """Vectorise a graph, and return its new leaves and outputs, with a first axis of `count`."""
     many, batched = vectorize(outputs, leaves)
     known = [pt.tensor(dtype=leaf.dtype, shape=(count, *leaf.type.shape)) for leaf in leaves]
     return known, rebuild(batched, dict(zip(many, known, strict=True)))

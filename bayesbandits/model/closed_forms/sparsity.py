@@ -1,6 +1,8 @@
-"""Reads a sparse Jacobian off an affine function, with a few probes for any number of inputs.
+"""Finds the sparse Jacobian of an affine function, from a few evaluations of the function.
 
-Inputs that reach different outputs can be stepped in one probe (Curtis, Powell and Reid, 1974).
+A *probe* is a test vector of inputs, for a finite difference. Inputs that affect different outputs
+can be stepped in the same probe (Curtis, Powell and Reid, 1974). The caller proposes *classes* of
+inputs that may be stepped together.
 """
 
 from collections.abc import Callable
@@ -19,17 +21,20 @@ _NEGLIGIBLE = 1e-11
 
 @dataclass(frozen=True)
 class Pattern:
-    """Where a Jacobian is not zero, row by row. A last column holds the function's value at 0."""
+    """The positions of a Jacobian's nonzero entries, in compressed sparse row form.
 
-    probes: Array  # by probe and input. The last is all zeros.
-    starts: Array  # of each output's entries
-    inputs: Array  # by entry
+    An extra last column holds the function's value at 0.
+    """
+
+    probes: Array  # with shape (probes, inputs). The last probe is all zeros.
+    starts: Array  # where each output's entries start
+    inputs: Array  # for each entry, as are the next two
     outputs: Array
     probe_of: Array
 
     @classmethod
     def find(cls, function: Callable[[Array], Array], classes: Array) -> Self | None:
-        """Return None if two inputs of one class reach the same output.
+        """Return the pattern of `function`, or None if two inputs of one class affect one output.
 
         `function` takes and returns a matrix, with one row for each probe.
         """
@@ -61,18 +66,21 @@ class Pattern:
         return cls(probes, starts, inputs[order], outputs[order], probe_of[order])
 
     def entries(self, probed: Array) -> Array:
-        """Turn a function's values, by case, probe and output, into entries by case."""
+        """Return the nonzero entries of several Jacobians, with shape (functions, entries).
+
+        `probed` holds the values at the probes, with shape (functions, probes, outputs).
+        """
         slopes = (probed - probed[:, -1:]) * (1 / STEP)
         slopes[:, -1] = probed[:, -1]
         return slopes[:, self.probe_of, self.outputs]
 
     def matrix(self, entries: Array) -> sparse.csr_array:
-        """Return the matrix that multiplies the inputs followed by a 1."""
+        """Return the sparse matrix, with these entries, that maps [inputs, 1] to the outputs."""
         shape = len(self.starts) - 1, self.probes.shape[1] + 1
         return sparse.csr_array((entries, self.inputs, self.starts), shape)
 
     def expand(self, outputs: Array) -> tuple[Array, Array]:
-        """List the entries of some outputs. Also return which of the outputs each belongs to."""
+        """Return the indices of these outputs' entries, and each entry's position in `outputs`."""
         lengths = np.diff(self.starts)[outputs]
         owners = np.repeat(np.arange(len(outputs)), lengths)
         shifts = self.starts[outputs + 1] - lengths.cumsum()
@@ -80,7 +88,10 @@ class Pattern:
 
 
 def _colours(reached: Array) -> Array:
-    """Give each class the first probe in which no other class reaches its outputs."""
+    """Return a probe number for each class, so that classes in one probe share no output.
+
+    `reached` is a boolean mask of the outputs that each class affects. The colouring is greedy.
+    """
     taken, colours = list[Array](), []
     for own in reached:
         colour = next((c for c, other in enumerate(taken) if not other[own].any()), len(taken))

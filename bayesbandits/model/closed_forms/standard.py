@@ -2,6 +2,8 @@
 
 In standard form every such model reads a context "x". Scaling x is the same as scaling the prior of
 the weights on it, so one model with fixed priors serves for any units.
+
+A *builder* is a function such as `gaussian_model`. Its "auto" settings are learned from the rows.
 """
 
 from dataclasses import dataclass
@@ -33,7 +35,10 @@ _LAYOUTS = {
 
 @dataclass(frozen=True)
 class StandardForm:
-    """`program` has the same parameters as the user's model, with priors that are centred on 0."""
+    """A builder's model in standard units, with the settings that it was built with.
+
+    `program` has the same parameters as the user's model, and its Normal priors are centred on 0.
+    """
 
     program: Program
     family: str
@@ -51,7 +56,11 @@ class StandardForm:
 
 
 def standard_form(program: Program) -> StandardForm:
-    """Refuse a builder's model that has been changed, as its priors are only placeholders."""
+    """Return the standard form of a builder's model, or raise `Unsuitable` if nothing is "auto".
+
+    Raise `ModelError` if the model was changed after it was built, as its priors are only
+    placeholders.
+    """
     if not program.learned_settings:
         raise Unsuitable("no setting is left to be learned")
     try:
@@ -110,7 +119,10 @@ def _form(program: Program) -> StandardForm:
 def _standard(
     family: str, names: tuple[str, ...], shape: tuple[int, ...], fixed: bytes, noise_sd: float
 ) -> Program:
-    """`fixed` holds the `prior_scales`, as bytes that can be a key."""
+    """Build and read the PyMC model in standard units.
+
+    `fixed` holds the `prior_scales`, as bytes so that the call can be cached.
+    """
     prior = np.frombuffer(fixed).reshape(shape)
     with pm.Model(model=None) as model:
         arm = pm.Data(ARM, np.array([0]))
@@ -131,7 +143,7 @@ def _standard(
 
 
 def _confirm(program: Program, standard: Program) -> None:
-    """With units of 1, the two models must have the same likelihood."""
+    """Raise `Unsuitable` unless the user's model and the standard one have the same likelihood."""
     columns = {"x": np.ones((PROBE_ROWS, 1))} | program.probe
     likelihood, claims = standard.likelihoods[OUTCOME], []
     for draw, _ in probe_draws(program, program.graph):

@@ -25,10 +25,10 @@ class TabularForm:
     """
 
     arms: int
-    basis: Kernel  # by row and function
-    block_of: Array  # by function
+    basis: Kernel  # its output has shape (rows, functions)
+    block_of: Array  # the block of each function. A block's weights share one prior sd.
     kinds: Array  # by block, a number that blocks of one kind share
-    sds: Array  # by block, where learning starts
+    sds: Array  # each block's prior sd, before any is learned
     is_plain: bool  # whether the reward is that mean
 
 

@@ -55,7 +55,7 @@ class ArmTable:
         return np.hstack(parts)
 
     def design(self, arm: int, row: Row) -> tuple[Array, float]:
-        """Return the slopes on the arm's own members, and the offset."""
+        """Return the predictor's slopes on the arm's own weights, and its offset, for one row."""
         x = self.vector(row)
         local = self.slopes[arm % len(self.slopes)].dot(x)
         return local, 0.0 if self.offsets is None else float(self.offsets[arm].dot(x))
@@ -97,7 +97,11 @@ def tabulate(program: Program, predictor: Variable, design: Kernel, size: int) -
 
 
 def _split(table: Array, names: tuple[str, ...], program: Program) -> ArmTable | None:
-    """`table` runs over arm, then x, then z followed by the offset."""
+    """Build an `ArmTable`, or return None if the arms share weights or have unequal numbers.
+
+    `table` has shape (arms, context values + 1, weights + 1). The extra entries are for the
+    context's constant and for the offset.
+    """
     used, arms = table[..., :-1].any(1), program.arms
     if used.sum(0).max() != 1 or np.ptp(used.sum(1)):
         return None

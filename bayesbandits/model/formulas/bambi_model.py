@@ -36,7 +36,10 @@ _IN_PYMC = "Write this model in PyMC."
 
 
 class Formula:
-    """A Bambi model as a `model` with a `pm.Data` for each column, and how users name its parts."""
+    """A Bambi model, converted to a PyMC `model` with a `pm.Data` for each column.
+
+    `naming` holds the labels of the categories, and Bambi's names for any renamed variables.
+    """
 
     def __init__(self, spec: Any) -> None:
         _refuse_unsupported(spec)
@@ -65,7 +68,7 @@ class Formula:
         self.model, self.naming = self._assembled(replacements, observed)
 
     def dims_of(self, columns: list[str]) -> list[str]:
-        """Find the dimension of each grouping column that is to be open."""
+        """Return the PyMC dimension of each grouping column that is to accept new labels."""
         for name in columns:
             if name not in self._groups:
                 raise ValueError(
@@ -114,7 +117,7 @@ class Formula:
         )
 
     def _effects(self, term: Any) -> Variable:
-        """Pick each row's group effects."""
+        """Return a group-specific term's coefficients, indexed by each row's group."""
         design, effects, factors = self._design, self._variable(term), term.term.factor.components
         names = [_bare_column(factor) for factor in factors]
         if not all(
@@ -136,7 +139,10 @@ class Formula:
     def _response(
         self, replacements: dict[Variable, Variable], backend: Any
     ) -> dict[Variable, Variable]:
-        """Name the outcome after its column, and return what is to replace its observed array."""
+        """Name the outcome after its column, and return any replacement for its observed array.
+
+        If the outcome is binomial, the replacement for its trials is added to `replacements`.
+        """
         spec, design, (rv,) = self._spec, self._design, self._built.observed_RVs
         response, value = spec.response_term, self._built.rvs_to_values[rv]
         (component,) = response.term.components
@@ -223,7 +229,11 @@ def _refuse_unsupported(spec: Any) -> None:
 
 
 def _components(spec: Any) -> Iterator[tuple[Any, int]]:
-    """Yield the response, then each factor of each term with the size of its grouping, or 0."""
+    """Yield the response and then each factor of each term, each paired with a count.
+
+    For a grouping factor, the count is the number of factors after the bar, as 2 in (1 | a:b). For
+    any other it is 0.
+    """
     yield spec.response_term.term.components[0], 0
     for parameter in spec.conditional_parameters.values():
         for term in parameter.group_specific_terms.values():

@@ -50,7 +50,7 @@ class Design:
         return self.data[name]
 
     def term(self, term: Any) -> Variable:
-        """Return a vector for a term of one column, and otherwise a matrix."""
+        """Return a term's design matrix as an expression, or a vector if it has one column."""
         return reduce(_interaction, map(self.component, term.components))
 
     def component(self, component: Any) -> Variable:
@@ -88,14 +88,14 @@ class Design:
         return pt.as_tensor(self.expression(call, component.env)).astype("float64")
 
     def _lookup(self, name: str, function: Any) -> Variable:
-        """Evaluate a function of one categorical column once for each of its levels."""
+        """Return a function of a categorical column, as a table of its values indexed by level."""
         levels = pd.DataFrame({name: pd.Series(self.levels[name], dtype=self.table[name].dtype)})
         values = np.asarray(function(levels), float)
         values = values[:, 0] if values.shape[1:] == (1,) else values
         return pt.constant(values, dtype="float64")[self.column(name)]
 
     def expression(self, node: Any, env: Any) -> Any:
-        """Follow formulae's own tree of a call. Raise NotImplementedError for unknown functions."""
+        """Translate a node of formulae's call tree to PyTensor, or raise NotImplementedError."""
         names = sorted(_names(node) & set(self.table))
         if not names:
             value = node.eval(self.table, env)
@@ -151,7 +151,10 @@ def _interaction(left: Variable, right: Variable) -> Variable:
 
 
 def _spline(x: Variable, basis: Any, knots: Array, degree: int) -> Variable:
-    """Write a piecewise polynomial basis as a matrix times truncated powers, which are few ops."""
+    """Return a piecewise polynomial basis at `x`, as a truncated power basis times a matrix.
+
+    This form needs few ops.
+    """
     edges, repeats = np.unique(knots, return_counts=True)
     centre, width = edges.mean(), np.ptp(edges) / 2
     # A knot that is repeated lets lower powers break too.
@@ -172,7 +175,7 @@ def _spline(x: Variable, basis: Any, knots: Array, degree: int) -> Variable:
 
 
 class _Component(Op):
-    """Calls formulae for each batch of rows. This slow op runs the untranslated functions."""
+    """A slow op that calls formulae to evaluate a factor that has no PyTensor translation."""
 
     def __init__(self, component: Any, names: list[str], levels: dict[str, Any]) -> None:
         self.component, self.names, self.levels = component, names, levels

@@ -1,4 +1,7 @@
-"""Checks a generated function against PyTensor, before any of its results is used."""
+"""Checks a generated function against PyTensor, before any of its results is used.
+
+The *probe* rows are a few made-up, valid rows of the model.
+"""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -66,7 +69,7 @@ class Truth:
     def _explained_by_rounding(
         self, i: int, ours: Array, theirs: Array, arguments: Arguments
     ) -> Array:
-        """Mark the differences that rounding or overflow in the written graph explains."""
+        """Return a boolean mask of the mismatches in output `i` due to rounding or overflow."""
         try:
             noise = np.max([abs(self._perturbed(*arguments)[i] - theirs) for _ in range(3)], axis=0)
         except Exception:
@@ -86,11 +89,11 @@ def _close(ours: Array, theirs: Array) -> Array:
 
 
 class Checked:
-    """Calls the first of some `ways` to compute a graph that agrees with PyTensor.
+    """A function that uses the first of several implementations that agrees with PyTensor.
 
-    If no way agrees, it calls `otherwise`. Each way is tested on the arguments of the first call,
-    and on the model's probe rows under the same θ. The way that passes is given to `install`, so
-    that later calls go straight to it.
+    Each of `ways` builds one implementation, and `otherwise` builds the fallback. Each is tested on
+    the arguments of the first call, and on the model's probe rows. The one that passes is given to
+    `install`, so that later calls go straight to it.
     """
 
     def __init__(
@@ -184,7 +187,10 @@ class Checked:
 
 
 def _nudged(value: Array) -> Array:
-    """Move real numbers a little, keeping their signs, and chances below 1."""
+    """Return floats shrunk by a random factor, with zeros made slightly positive.
+
+    Signs are kept, and probabilities stay below 1. Integers are returned unchanged.
+    """
     value = np.asarray(value)
     if value.dtype.kind != "f":
         return value

@@ -20,7 +20,7 @@ class ForwardDraws:
     theta: list[Array]
     # By position, the transformed values of parameters whose natural ones can round to 0 or 1.
     unconstrained: dict[int, Array]
-    genuine: bool  # False if some values only stand in for draws from the prior
+    genuine: bool  # False if some values are substitutes, and not true draws from the prior
 
 
 def log_gamma(rng: np.random.Generator, shape: Array, size: Any = None) -> Array:

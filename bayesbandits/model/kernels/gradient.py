@@ -61,7 +61,10 @@ class Gradient:
 
     @np.errstate(all="ignore")
     def lost(self, theta: Theta, columns: Columns | None, n: int) -> tuple[list[Array], Array]:
-        """Return the plain slopes, and a mask of the values of θ that need the careful ones."""
+        """Return the ordinary gradient for a batch of θ, and a boolean mask of where it failed.
+
+        It has failed at each θ where the total is finite but the gradient is NaN or infinite.
+        """
         found = self.plain.batch(theta, columns, n)
         if np.isfinite(sum(part.sum() for part in found)):
             return found, np.zeros(len(theta[0]), bool)

@@ -24,7 +24,7 @@ _FORMS = ("one", "batch", "row", "compiled", "_truth", "_looped")
 
 
 def attach_probes(columns: Mapping[str, Variable], rows: Columns) -> None:
-    """Name some valid rows, on which every kernel of these columns will be checked."""
+    """Store valid test rows on the column variables, for checking every kernel that reads them."""
     for name, column in columns.items():
         column.tag.probe = rows[name]
 
@@ -88,7 +88,7 @@ class Kernel:
 
     @cached_property
     def row(self) -> Function:
-        """`one` for a single row, with all that depends on the length worked out in advance."""
+        """A faster version of `one` for exactly one row, simplified for that fixed length."""
         single = {v: v.type.clone(shape=(1, *v.type.shape[1:]))() for v in self._columns.values()}
         swaps = single | {self._n_rows: pt.constant(1, dtype="int64")}
         leaves = Leaves(self._theta, {name: single[v] for name, v in self._columns.items()})
@@ -144,7 +144,7 @@ class Kernel:
 
     @cached_property
     def _looped(self) -> Function:
-        """Take one θ at a time. A singular matrix gives NaN, as an invalid parameter gives -inf."""
+        """A fallback for `batch` that loops over θ. A θ with a singular matrix gives NaN."""
         outputs, *written = (without_checks(lift_shapes(graph)) for graph in self._graphs)
         leaves = self._theta, self._columns, self._n_rows
         one = Kernel(outputs, *leaves, written=next(iter(written), None)).one

@@ -66,7 +66,7 @@ class Likelihood:
 
     @cached_property
     def _gradients(self) -> tuple[Gradient, Gradient]:
-        """For weights that every θ shares, and for weights that differ by θ."""
+        """Two gradients of the weighted logp: with row weights shared by all θ, and per θ."""
         graph, weights = self._graph, pt.dvector()
         rows = getattr(graph.columns[self.name].tag, "probe", None)
         if rows is not None:
@@ -87,11 +87,11 @@ class Likelihood:
         self._compiled = True
 
     def compress(self, batch: Batch) -> Batch:
-        """Return few rows whose likelihood is the batch's, up to a constant."""
+        """Return fewer weighted rows that have the same log likelihood, up to a constant."""
         return batch.two_point(self.family == "LogNormal") if self.quadratic else batch.grouped()
 
     def by_row(self, theta: Theta, columns: Columns, n: int) -> Array:
-        """Return an array of θ by row."""
+        """Return each row's log likelihood under each θ, with shape (draws, rows)."""
         if n * len(theta[0]) <= _NUMBA_WINS_UP_TO:
             self._calls += 1
             if self._compiled:
@@ -109,7 +109,10 @@ class Likelihood:
             yield self.by_row(theta, block.columns, len(block)), block
 
     def add_gradient(self, slopes: list[Array], theta: Theta, batch: Batch, weights: Array) -> None:
-        """Add the rows' gradient to `slopes`. `weights` runs over rows, or θ and rows."""
+        """Add the gradient of the weighted log likelihood to `slopes`, in place.
+
+        `weights` has shape (rows,) or (draws, rows).
+        """
         for rows, block in self._split(theta, batch):
             own = weights[..., rows]
             kernel = self._gradients[weights.ndim - 1]
@@ -119,13 +122,16 @@ class Likelihood:
                 slope += part
 
     def loses_gradient(self, theta: Theta, batch: Batch) -> bool:
-        """Tell whether the plain chain rule gives NaN, at a θ that can explain the rows."""
+        """Tell whether some θ has a finite log likelihood but a NaN or infinite gradient."""
         columns = batch.columns | {_WEIGHTS: batch.weights}
         return bool(self._gradients[0].lost(theta, columns, len(batch))[1].any())
 
     @np.errstate(all="ignore")
     def total(self, theta: Theta, batch: Batch) -> Array:
-        """Return each θ's weighted sum over the rows, which is always finite."""
+        """Return the weighted sum of the rows' log likelihoods for each θ.
+
+        The sum is always finite, as a row whose logp is not finite counts as `IMPOSSIBLE`.
+        """
         if self._calls >= _CALLS_THAT_PAY_FOR_NUMBA:  # here, as only a fit may be slow
             self.compile(theta, batch.take(slice(1)).columns)
         total = np.zeros(len(theta[0]))

@@ -167,7 +167,10 @@ class _Writer:
         return f"{self.bind(_python_implementation(node))}({every})"
 
     def by_theta(self, output: Variable) -> bool:
-        """Tell whether to lay an array out with θ as NumPy's inner loop, and not a short axis."""
+        """Tell whether to store an array in Fortran order, so that NumPy's inner loop is over θ.
+
+        That is quicker for a batch whose last axis is short.
+        """
         shape: Sequence[int | None] = getattr(output.type, "shape", ())
         return self.batched and len(shape) > 2 and shape[0] != 1 and (shape[-1] or 1) <= _SHORT
 
@@ -221,7 +224,7 @@ def _dimshuffle(op: DimShuffle, source: str) -> str:
 
 
 def _for_stacks(node: Apply) -> Callable[..., Array] | None:
-    """Find a whole-array form of an op that PyTensor would apply to one θ at a time."""
+    """Return a vectorised NumPy function for a Blockwise node, or None if there is none."""
     core, skip = node.op.core_op, node.op.batch_ndim(node)
     match core:
         case Dot():

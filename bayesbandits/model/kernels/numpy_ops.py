@@ -1,4 +1,7 @@
-"""Whole-array forms of the ops that PyTensor's Python backend runs an element at a time."""
+"""Whole-array forms of the ops that PyTensor's Python backend runs an element at a time.
+
+θ is the model's parameters. A batch of θ adds a leading axis of draws to each array.
+"""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -89,7 +92,7 @@ def added_at(x: Array, y: Array, index: Array) -> Array:
 
 
 def stacked(function: Callable[..., Array], batch_ndim: int) -> Callable[..., Array]:
-    """Give any number of leading axes to a function that takes one."""
+    """Wrap a function that takes one batch axis, so that it takes `batch_ndim` of them."""
 
     def run(*arrays: Array) -> Array:
         lead = np.broadcast_shapes(*[array.shape[:batch_ndim] for array in arrays])
@@ -101,7 +104,10 @@ def stacked(function: Callable[..., Array], batch_ndim: int) -> Callable[..., Ar
 
 
 def gather(pattern: Sequence[Any], x: Array, *indices: Array) -> Array:
-    """Index each θ's x. In this and in `scatter`, every argument leads with an axis of θ, or 1."""
+    """Return x[indices] for each draw, where `pattern` is the indexing op's `idx_list`.
+
+    Here and in `scatter`, every array has a leading axis of draws, which may have length 1.
+    """
     where, flat = _positions(pattern, x.shape[1:], indices), _by_element(x)
     if len(where) == 1:
         return flat.take(where[0].T, axis=0).T
@@ -109,7 +115,10 @@ def gather(pattern: Sequence[Any], x: Array, *indices: Array) -> Array:
 
 
 def scatter(pattern: Sequence[Any], mode: str, x: Array, y: Array, *indices: Array) -> Array:
-    """Put y into x. The `mode` is "set", "add", or "once" to add nothing for a repeated index."""
+    """Return a copy of x with y set or added at the indices, for each draw.
+
+    The `mode` is "set", "add", or "once", which adds only once at an index that repeats.
+    """
     count, shared = max(map(len, (x, y, *indices))), all(len(index) == 1 for index in indices)
     result = np.empty((count, *x.shape[1:]), x.dtype, "F")
     result[...] = x
@@ -134,17 +143,17 @@ def scatter(pattern: Sequence[Any], mode: str, x: Array, y: Array, *indices: Arr
 
 
 def _aligned(x: Array, ndim: int) -> Array:
-    """Add axes after that of θ, where broadcasting would add them before it."""
+    """Pad x to `ndim` axes, by inserting axes of length 1 after its leading axis of draws."""
     return x[:, *[None] * (ndim - x.ndim)]
 
 
 def _by_element(x: Array) -> Array:
-    """Flatten to elements by θ. This copies nothing if θ is the inner axis in memory."""
+    """Reshape x to (elements, draws). This copies nothing if x is in Fortran order."""
     return x.T.reshape(-1, len(x))
 
 
 def _positions(pattern: Sequence[Any], shape: tuple[int, ...], indices: Sequence[Array]) -> Array:
-    """Number the elements of an array, and let NumPy pick among the numbers for each θ."""
+    """Return the flat positions, in Fortran order, that each draw's indices select in `shape`."""
     numbers = np.arange(prod(shape)).reshape(shape, order="F")
     count = max(map(len, indices), default=1)
     axes = [axis for axis, entry in enumerate(pattern) if isinstance(entry, int)]
@@ -171,7 +180,7 @@ def cholesky(lower: bool, matrices: Array) -> Array:
 
 
 def solve_triangular(lower: bool, unit_diagonal: bool, b_ndim: int, a: Array, b: Array) -> Array:
-    """Substitute row by row, for the whole stack at once."""
+    """Solve a stack of triangular systems a x = b, by forward or back substitution."""
     b = b[..., None] if b_ndim == 1 else b
     size = a.shape[-1]
     x = np.empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]))

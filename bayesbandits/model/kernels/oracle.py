@@ -37,7 +37,7 @@ class Leaves:
     n_rows: Variable | None = None
 
     def sources(self) -> dict[Variable, str]:
-        """Give the Python text that reads each one from the arguments."""
+        """Return, for each variable, the Python source that reads it from the arguments."""
         text = {variable: f"theta[{position}]" for position, variable in enumerate(self.theta)}
         text |= {variable: f"columns[{name!r}]" for name, variable in (self.columns or {}).items()}
         return text if self.n_rows is None else text | {self.n_rows: "np.int64(n)"}

@@ -36,7 +36,7 @@ from bayesbandits.model.expressions import (
 
 @node_rewriter([pt.switch])
 def _choose_first(fgraph: Any, node: Apply) -> list[Variable] | None:
-    """switch(c, f(a), f(b)) is f(switch(c, a, b)), which halves a Bernoulli's work."""
+    """Rewrite switch(c, f(a), f(b)) as f(switch(c, a, b)), which halves a Bernoulli's work."""
     condition, a, b = node.inputs
     if isinstance(scalar_op_of(a), ps.Neg | ps.Softplus) and op_of(a) == op_of(b):
         chosen = op_of(a)(pt.switch(condition, a.owner.inputs[0], b.owner.inputs[0]))
@@ -62,7 +62,10 @@ def stabilize(outputs: Sequence[Variable]) -> list[Variable]:
 
 
 def trim_loops(outputs: Sequence[Variable]) -> list[Variable]:
-    """Keep only the last try of a rejection sampler, which otherwise makes room for 10,000."""
+    """Make each scan that draws random numbers store only the steps that are used.
+
+    A rejection sampler would otherwise allocate room for 10,000 tries.
+    """
     loops = [node for node in applys_between([], outputs) if isinstance(node.op, Scan)]
     if not any(isinstance(v.type, RandomType) for node in loops for v in node.inputs):
         return list(outputs)
@@ -72,7 +75,7 @@ def trim_loops(outputs: Sequence[Variable]) -> list[Variable]:
 def vectorize(
     outputs: Sequence[Variable], theta: Sequence[Variable]
 ) -> tuple[list[Variable], list[Variable]]:
-    """Give θ, and every output, a leading axis."""
+    """Return new θ variables and outputs, each with a leading axis of draws."""
     many = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in theta]
     outputs = rebuild(without_checks(lift_shapes(inline(outputs))), visit=_batchable)
     swaps = dict(zip(theta, many, strict=True))

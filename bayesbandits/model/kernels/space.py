@@ -71,7 +71,10 @@ class ParameterSpace:
         return self._theta.batch(self.split(points))
 
     def pack(self, theta: Theta, exact: Mapping[int, Array] | None = None) -> Array:
-        """Return the points for a batch of θ, with NaN where a transform does not reach."""
+        """Transform a batch of θ to points, with NaN for a value outside its transform's domain.
+
+        `exact` holds pieces that are already transformed, by their parameter's position.
+        """
         pieces = dict(enumerate(self._pack.batch(theta))) | dict(exact or {})
         return self.join(list(pieces.values()))
 
@@ -85,7 +88,11 @@ class ParameterSpace:
     def gradient(
         self, points: Array, theta_gradient: Theta, prior: float = 1.0, potential: float = 1.0
     ) -> Array:
-        """Carry a gradient in θ over to the points, adding those of the prior and Potentials."""
+        """Convert a gradient with respect to θ into one with respect to the points.
+
+        The gradients of the log prior and of the Potentials are added, times `prior` and
+        `potential`.
+        """
         powers = {"prior": np.array(prior, float), "potential": np.array(potential, float)}
         return self.join(self._gradient.batch([*self.split(points), *theta_gradient], powers))
 

@@ -69,7 +69,10 @@ def refuse_other_rows(series: Series, carried: Sequence[Variable], lags: int) ->
 
 
 def _last_rows(series: Series, window: Window) -> Kernel:
-    """Return a kernel of `window.last`, whose columns hold a whole window in each row."""
+    """Return a kernel that evaluates the window's expressions in its last period.
+
+    Each row of the kernel's input columns holds the values for all the periods of a window.
+    """
     length = len(next(iter(window.periods.values())))
     columns = {
         name: pt.tensor(dtype=column.dtype, shape=(None, length, *column.type.shape[1:]))
@@ -109,7 +112,11 @@ def refuse_long_memory(series: Series, carried: Sequence[Variable], lags: int) -
 
 
 def refuse_uneven_rows(series: Series, carried: Sequence[Variable], window: Window) -> None:
-    """Check the window against the model as written, at the start of a series and further on."""
+    """Refuse a model whose values depend on a row's position in the series.
+
+    The test compares the fixed-length `window` with the model as written, both at the start of a
+    series and further on.
+    """
     written, ours = series.function(series.freed(carried)), _last_rows(series, window).one
     length = len(next(iter(window.periods.values())))
     for theta, scale, blank in zip(series.draws(4), _SCALES, (0, 0, 5, 12), strict=False):

@@ -25,7 +25,10 @@ class Rewriting:
 def rewritten(
     series: Series, lags: int, theta: Collection[Variable], names: list[str]
 ) -> Rewriting:
-    """`theta` has the model's own parameters, and `names` the names that are taken."""
+    """Return replacements for the expressions that read earlier rows, and their new inputs.
+
+    `theta` holds the model's own parameters, and `names` the names that the new inputs must avoid.
+    """
     carried = series.carried()
     if not carried:
         return Rewriting({}, {})

@@ -54,7 +54,11 @@ class Series:
         priors: Mapping[Variable, Variable],
         lags: int,
     ) -> None:
-        """`lengths` stand for the number of rows. `priors` has each parameter's distribution."""
+        """Prepare the expressions in `roots` to run on a series of any length.
+
+        `lengths` are the variables that stand for the number of rows, and `priors` maps each
+        parameter to its distribution.
+        """
         self.roots, self.inputs, self._priors = roots, inputs, priors
         self._rng, self.n_rows = np.random.default_rng(0), pt.lscalar()
         # Long enough to show how far a model reads, where that is well beyond its lags.
@@ -123,7 +127,10 @@ class Series:
 
     @cached_property
     def _options(self) -> dict[str, Array]:
-        """List two or more values for each integer input, unless it indexes an axis of length 1."""
+        """The values from which to make up each integer or boolean input.
+
+        There are at least two, unless the input indexes an axis of length 1.
+        """
         uses, found = index_uses(self.roots), {}
         for name, data in self.inputs.items():
             if self.columns[name].dtype == "float64":
@@ -138,7 +145,7 @@ class Series:
 
     @cached_property
     def _values(self) -> dict[Variable, tuple[Array, Array]]:
-        """Evaluate all that reads no outcome, on two series whose lengths differ by one."""
+        """The values of each array that reads no outcome, on two series that differ in length."""
         known = self._known | {v for v in ancestors(self.roots) if hasattr(v, "data")}
         for node in toposort(self.roots):
             if known.issuperset(node.inputs) and not isinstance(node.op, RANDOM_OPS):
@@ -169,7 +176,7 @@ class Series:
         return reads_values([variable], self.inputs.values())
 
     def carried(self) -> list[Variable]:
-        """Find the outermost expressions that read other rows. Later ops work row by row."""
+        """Return the outermost expressions in which a row depends on other rows' inputs."""
 
         def is_carried(variable: Variable) -> bool:
             if not (variable.owner and self._is_by_row(variable)):
@@ -184,7 +191,10 @@ class Series:
         return list(filter(is_carried, walk(self.roots, parents)))
 
     def _crosses_rows(self, node: Apply) -> bool:
-        """An op that this misses is left in the model, where the reader refuses it."""
+        """Tell whether a node moves values between rows, as a shift or a scan does.
+
+        An op that this misses stays in the model, and is refused when the model is read.
+        """
         series = [operand for operand in node.inputs if self.time_axes(operand)]
         if isinstance(node.op, Scan) or not all(map(self._is_by_row, series)):
             return True
@@ -202,7 +212,7 @@ class Series:
         return bool(varies) and not self._reads_inputs(variable)
 
     def is_recursion(self, expression: Variable) -> bool:
-        """Tell whether a loop hands a state on from each row to the next."""
+        """Tell whether an expression holds a scan that passes a state from each row to the next."""
         for node in toposort([expression]):
             if isinstance(node.op, Scan) and depends_on(node.inputs, self.inputs.values()):
                 states = [*node.op.outer_mitsot(node.inputs), *node.op.outer_sitsot(node.inputs)]

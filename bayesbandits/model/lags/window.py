@@ -56,7 +56,10 @@ class Window:
         ]
 
     def by_row(self, columns: dict[str, list[Variable]], n_rows: Variable) -> list[Variable]:
-        """Give `last` a first axis of rows. Each input comes as a column for each period."""
+        """Return the expressions in `last`, vectorised over a leading axis of rows.
+
+        `columns` holds, for each input, one column for each period.
+        """
         swaps = {
             period: column
             for name, own in columns.items()
@@ -69,7 +72,7 @@ class Window:
         ]
 
     def _fixed(self, node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-        """Work out every length and position, and unroll the loops."""
+        """Rewrite a node for the fixed length: compute shapes and constants, and unroll scans."""
         op = node.op
         if isinstance(op, Shape | Shape_i):
             shape = np.array(self._shape(inputs[0]), np.int64)
@@ -108,7 +111,7 @@ class Window:
         return [*map(pt.stack, traces), *untraced]
 
     def _picked(self, array: Variable, axis: int, position: int) -> Variable:
-        """Index one axis, and compute no other entry along it where the op is a known one."""
+        """Return `array` at one position of an axis, without computing the others if possible."""
         if isinstance(array, Constant):
             return pt.constant(np.asarray(array.data.take(position, axis)))
         op, inputs = op_of(array), array.owner.inputs if array.owner else []

@@ -58,7 +58,7 @@ def indexed_axes(node: Apply) -> list[tuple[int, Variable | slice]]:
 
 
 def describe(array: Constant) -> str:
-    """Say enough of a plain array for its author to find it."""
+    """Describe a constant array by its name, shape and first values, for an error message."""
     if issparse(array.data):
         return f"a sparse array of shape {array.data.shape} (build the model on a dense one)"
     first = [f"{value:.4g}" for value in array.data.flat[:4]] + ["..."] * (array.data.size > 4)
@@ -96,7 +96,7 @@ class AxisFlow:
         return tuple(NOWHERE if length == 1 else array for length in variable.type.shape)
 
     def length(self, length: Variable | int) -> Sources:
-        """Find the axes that an integer takes its value from."""
+        """Return the sources of the axes from whose lengths an integer is computed."""
         if not isinstance(length, Variable):
             return NOWHERE
         if length not in self._lengths:
@@ -142,7 +142,7 @@ class AxisFlow:
         return outputs
 
     def _infer(self, node: Apply, inputs: Sequence[Axes]) -> list[Axes]:
-        """Ask the op itself which input lengths make up its output's shape."""
+        """Return the sources of each output's axes from the op's `infer_shape`, or else a guess."""
         shapes = [tuple(pt.lscalar() for _ in axes) for axes in inputs]
         for shape, axes in zip(shapes, inputs, strict=True):
             self._lengths.update(zip(shape, axes, strict=True))
@@ -178,7 +178,7 @@ class AxisFlow:
         return tuple(result)
 
     def _keep_enumerated(self, node: Apply, before: Axes, after: Axes) -> Axes:
-        """Carry an axis through `x[arange(n), ...]`, which visits it in order."""
+        """Give the output of `x[arange(n), ...]` the sources of the axis that it indexes."""
         for axis, index in indexed_axes(node):
             if not isinstance(index, slice) and is_enumeration(index):
                 rows = NOWHERE.union(*self.axes(index))
@@ -187,7 +187,10 @@ class AxisFlow:
 
 
 def _guess(node: Apply, inputs: Sequence[Axes]) -> list[Axes]:
-    """Let any axis that an op works on be the origin of any axis that it makes."""
+    """Guess the sources of the outputs' axes, for an op that cannot infer its shape.
+
+    Apart from batch axes, any axis of an input may be the source of any axis of an output.
+    """
     skip = node.op.batch_ndim(node) if isinstance(node.op, Blockwise) else 0
     batch = _broadcast([(), *(axes[:skip] for axes in inputs)])
     core = NOWHERE.union(*(sources for axes in inputs for sources in axes[skip:]))
@@ -218,7 +221,7 @@ def _broadcast(operands: Sequence[Axes]) -> Axes:
 
 
 class _Unknown(Exception):
-    """The vector is not put together from single lengths."""
+    """Raised when a shape vector cannot be taken apart into single lengths."""
 
 
 def shape_of(variable: Variable) -> tuple[int, ...]:

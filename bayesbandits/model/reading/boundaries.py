@@ -40,7 +40,10 @@ class Boxes:
         ]
 
     def check_arms(self, columns: Columns) -> None:
-        """Check what holds in any context: the arms' own inputs, and an HSGP on a fixed array."""
+        """Raise `ModelError` if an HSGP's input is outside its box whatever the context is.
+
+        That covers the inputs that the arms set, and an HSGP on a fixed array.
+        """
         n = len(next(iter(columns.values())))
         for kernel, box in self._boxes:
             unknown = [self._fields[name] for name in kernel.reads if name not in columns]
@@ -60,7 +63,10 @@ class Boxes:
                     raise ValueError(problem + _SET_MODEL)
 
     def rows_beyond(self, rows: Rows, counted: Array) -> dict[int, str]:
-        """Say why each of the `counted` rows lies outside, by its place in the history."""
+        """Return an error message for each row outside a box, keyed by its index in the history.
+
+        Only the rows in the boolean mask `counted` are checked.
+        """
         found: dict[int, str] = {}
         for kernel, box in self._boxes:
             kept = np.logical_and.reduce([counted, *map(rows.has, kernel.reads)])
@@ -77,7 +83,7 @@ class Boxes:
 
 
 def _positions(kernel: Kernel, box: Boundary, columns: Columns, n: int) -> tuple[Array, Array]:
-    """Return the HSGP's inputs, and mark those that are outside its box."""
+    """Return the values of the HSGP's input, and a boolean mask of those outside its box."""
     (values,) = kernel.one((), columns, n)
     slack = 1e-6 * (box.upper - box.lower)
     return values, (values < box.lower - slack) | (values > box.upper + slack)
@@ -101,7 +107,11 @@ def _outside(
 
 
 def find_boundaries(expressions: Sequence[Variable]) -> Iterator[Boundary]:
-    """Match PyMC's basis, sin(omega * (x - centre + L)), which has no other mark in the graph."""
+    """Yield the box of each HSGP in the expressions.
+
+    PyMC does not label an HSGP in the graph, so this matches its basis functions,
+    sin(omega * (x - centre + L)).
+    """
     for wave in value_ancestors(expressions):
         if not isinstance(scalar_op_of(wave), ps.Sin | ps.Cos):
             continue
@@ -117,7 +127,10 @@ def _operands(variable: Variable, kind: type) -> list[Variable]:
 
 
 def _is_basis(omega: Variable, radius: Variable) -> bool:
-    """Each frequency fits a whole number of quarter waves into the box."""
+    """Tell whether constant frequencies fit whole numbers of quarter waves into the box.
+
+    The frequencies of an HSGP's basis do.
+    """
     if not is_constant([omega, radius]) or evaluate(radius).size != 1:
         return False
     quarters = evaluate(omega * radius) * 4 / np.pi
@@ -132,7 +145,7 @@ def _untiled(variable: Variable) -> Variable:
 
 
 def _box(centred: Variable, radius: float) -> Boundary:
-    """Undo the centring, so that the box is in the units that the author gave to the HSGP."""
+    """Return the box around a centred input, in the units that the input had before centring."""
     step = centred
     while step.owner and not _operands(step, ps.Sub):
         step = step.owner.inputs[0]

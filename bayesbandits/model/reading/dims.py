@@ -35,7 +35,11 @@ from bayesbandits.model.reading.plain import Entry, has_dims
 
 
 def lowered(entries: list[Entry]) -> list[Entry]:
-    """Lower each variable alone, with stand-ins for the others, as a rewrite copies its graph."""
+    """Return the model's variables as ordinary tensors and distributions.
+
+    A rewrite copies its whole graph, so each variable is lowered alone, with dummies in place of
+    the other variables.
+    """
 
     stand_ins = {
         e.variable: pt.tensor(dtype=e.variable.dtype, shape=e.variable.type.shape) for e in entries
@@ -87,7 +91,7 @@ def _lower(expression: Variable) -> Variable:
 
 
 def _before_lowering(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    """Redo the ops that PyTensor's own lowering leaves as they are."""
+    """Rewrite a view or a censored distribution, which PyTensor's own lowering leaves alone."""
 
     if isinstance(node.op, ViewOp):
         return inputs
@@ -101,7 +105,7 @@ def _before_lowering(node: Apply, inputs: list[Variable]) -> list[Variable] | No
 
 
 def _untransposed(rv: Variable) -> Variable:
-    """Transpose a scalar distribution's parameters, in place of its draws."""
+    """Rewrite a transposed scalar random variable as one whose parameters are transposed."""
     if not isinstance(op_of(rv), DimShuffle):
         return rv
     order, node = rv.owner.op.new_order, _untransposed(rv.owner.inputs[0]).owner
@@ -151,7 +155,10 @@ def _transform(entry: Entry, rv: Variable, dims: tuple[str, ...]) -> Any:
 
 
 def _has_bounds(transform: Any, rv: Variable, bounds: list[Any]) -> bool:
-    """Tell whether the usual transform is the one written, as closed forms know only that one."""
+    """Tell whether `transform` is an interval transform with exactly these fixed bounds.
+
+    The caller then keeps PyMC's default transform, as the closed forms recognise no other.
+    """
     if not isinstance(transform, IntervalTransform):
         return False
     for own, bound in zip(transform.args_fn(*rv.owner.inputs), bounds, strict=True):

@@ -61,7 +61,7 @@ def index_uses(expressions: Sequence[Variable]) -> list[IndexUse]:
 
 
 def _integers_required(node: Apply) -> Iterator[Variable]:
-    """Ask an op, such as a bitwise one or `choose`, which of its integers cannot be floats."""
+    """Yield the integer inputs for which an op, such as a bitwise one, refuses a float."""
     for operand in node.inputs:
         is_tensor = isinstance(operand.type, pt.TensorType)
         if is_tensor and is_integer(operand) and not isinstance(operand, Constant):
@@ -73,7 +73,11 @@ def _integers_required(node: Apply) -> Iterator[Variable]:
 
 
 def whole_numbers(expressions: Sequence[Variable]) -> set[Variable]:
-    """Find the variables that reach an index, a count or an op on integers without rounding."""
+    """Return the variables that must hold integers.
+
+    They are used, without being rounded first, as an index, as a count, or in an op that takes only
+    integers.
+    """
     needs = [use.index for use in index_uses(expressions)]
     for variable in value_ancestors(expressions):
         if isinstance(op_of(variable), RANDOM_OPS):

@@ -34,7 +34,10 @@ def possible_values(prior: Variable) -> Sequence[int]:
 
 
 class RowLabel:
-    """One such variable, with each expression copied for each of its values."""
+    """A discrete variable with a value for each row, which is to be summed out.
+
+    `given` holds a substitution for each possible value, which fixes the variable at that value.
+    """
 
     def __init__(
         self, value: Variable, filled: Sequence[Variable], log_priors: Sequence[Variable]
@@ -43,7 +46,7 @@ class RowLabel:
         self._log_priors = log_priors
 
     def log_mean(self, logp: Variable) -> Variable:
-        """Turn each row's logp given the label into its logp alone."""
+        """Return each row's marginal logp, from its `logp` conditional on the label."""
         pairs = zip(self.given, self._log_priors, strict=True)
         return pt.logsumexp(pt.stack([given(logp) + prior for given, prior in pairs]), axis=0)
 

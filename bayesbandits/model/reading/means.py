@@ -72,13 +72,16 @@ def mean_of(rv: Variable) -> Variable:
 
 
 def _spread(value: Variable, rv: Variable) -> Variable:
-    """Give a value the shape of the variable, as when its mean is the same in every row."""
+    """Broadcast a value to the shape of `rv`, as when its mean is the same in every row."""
     same = value.type.broadcastable == rv.type.broadcastable
     return value if same else pt.broadcast_to(value, rv.shape)
 
 
 def _ordinal_mean(p: Variable) -> Variable:
-    """Average the category number, where the chances are differences of a cumulative curve."""
+    """Return the mean category of an ordered logit or probit, whose probabilities are `p`.
+
+    Raise `NoMean` for any other Categorical.
+    """
     # PyMC's ordered distributions leave no mark on their Categorical except this shape of graph.
     built = unwrap(p)
     operands = built.owner.inputs if built.owner else []
@@ -177,7 +180,10 @@ def _bounded_mean(base: Variable, lower: Variable, upper: Variable, censored: bo
 
 
 def _quantile_average(base: Variable, start: Variable, stop: Variable) -> Variable:
-    """Integrate the quantile function by the tanh-sinh rule, which tolerates infinite ends."""
+    """Return the mean of `base` between the quantile levels `start` and `stop`.
+
+    The quantile function is integrated by the tanh-sinh rule, which tolerates infinite ends.
+    """
     steps = np.linspace(-2.8, 2.8, 41)
     angle = np.pi / 2 * np.sinh(steps)
     nodes, weights = (1 + np.tanh(angle)) / 2, np.cosh(steps) / np.cosh(angle) ** 2
@@ -189,7 +195,7 @@ def _quantile_average(base: Variable, start: Variable, stop: Variable) -> Variab
 def _bounded_count_mean(
     base: Variable, lower: Variable, upper: Variable, censored: bool
 ) -> Variable:
-    """Sum over the counts up to the last finite bound."""
+    """Return the mean of a censored or truncated count, by summing up to its last finite bound."""
     bounds = []
     for bound in (lower, upper):
         value = _fixed(bound)

@@ -37,7 +37,7 @@ _BY_ROW = (
 
 
 class RowSplitter:
-    """Writes a Potential as the sum of terms for each row, and of a rest that reads no row."""
+    """Splits a Potential into terms with a value for each row, and terms that read no row."""
 
     def __init__(self, flow: AxisFlow, columns: Mapping[Variable, Source]) -> None:
         self._flow, self._columns = flow, columns
@@ -175,6 +175,9 @@ class _Undrawable(RandomVariable):
 
 
 def undrawable(shape: Sequence[Any], dtype: str) -> Variable:
-    """Stand in for an outcome's distribution, where draws from that would not be the model's."""
+    """Return a random variable that raises if it is drawn from.
+
+    It replaces the distribution of an outcome whose likelihood is known only by its logp.
+    """
     rng = pt.random.shared_rng(seed=0)
     return _Undrawable(dtype=dtype).make_node(rng, shape).default_output()

@@ -1,4 +1,7 @@
-"""Makes up the probe rows, and confirms on them that a model's rows are independent."""
+"""Makes up the probe rows, and confirms on them that a model's rows are independent.
+
+The *probe rows* are a few made-up rows of inputs and outcomes, on which a model is tested.
+"""
 
 from collections.abc import Iterator
 
@@ -40,7 +43,7 @@ def each(theta: Theta) -> Iterator[Theta]:
 
 
 def refuse_dependent_rows(graph: ModelGraph, columns: Columns, draws: Theta) -> None:
-    """Compare rows evaluated together with the same rows evaluated alone."""
+    """Raise `ModelError` unless rows give the same values together as they do one at a time."""
     checks = {"the reward": [graph.reward]}
     for name, outcome in graph.outcomes.items():
         varying = [param for param in outcome.params if param.ndim and not param.broadcastable[0]]

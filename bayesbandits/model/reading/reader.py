@@ -48,14 +48,22 @@ from bayesbandits.model.reading.trace import Trace, widened
 def read_model(
     model: pm.Model, reward: str | None, wanted: Collection[str], lags: int
 ) -> ModelGraph:
-    """Each `wanted` pm.Data is an input if it can be, though no outcome or reward reads it."""
+    """Read a PyMC model into a `ModelGraph`, or raise `ModelError`.
+
+    Each `pm.Data` named in `wanted` becomes an input if it can, even if no outcome or reward reads
+    it.
+    """
     refusals.refuse_unreadable(model)
     graph = _Freezer(Trace(model, reward, wanted, lags)).graph()
     return replace(graph, reward=graph.kept_up(graph.reward))
 
 
 class _Freezer:
-    """Freezes the constants, and frees the inputs from their placeholders' length and dtype."""
+    """Builds a `ModelGraph` from a `Trace`.
+
+    To *freeze* an expression is to replace its constant data by copies, and its inputs by variables
+    that take any number of rows.
+    """
 
     def __init__(self, trace: Trace) -> None:
         self.trace, model = trace, trace.model
@@ -96,12 +104,15 @@ class _Freezer:
         return pt.TensorType(dtype, (None, *data.get_value(borrow=True).shape[1:]))(name)
 
     def per_row(self, *expressions: Variable) -> list[Variable]:
-        """Freeze expressions of the rows, and make them serve any number of rows."""
+        """Return per-row expressions with their constants copied in, for any number of rows."""
         frozen = [self.freeze_rows(expression) for expression in expressions]
         return for_any_rows(frozen, self.columns, self.trace.n_rows)
 
     def whole_model(self, expression: Variable) -> Variable:
-        """Freeze an expression that should read no row, though it may read an input's width."""
+        """Return an expression that is not per row, such as a prior, with its constants copied in.
+
+        It may still read the width of an input.
+        """
         frozen = self.freeze(expression)
         if not depends_on([frozen], self.columns.values()):
             return frozen

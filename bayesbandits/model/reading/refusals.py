@@ -117,7 +117,7 @@ def _refuse_unusable(rv: Variable) -> None:
 def refuse_empty_density(
     prior: Variable, logp: Variable, value: Variable, shaped_elsewhere: bool
 ) -> None:
-    """Refuse a variable whose logp is a stand-in, as its true prior lives in a step method.
+    """Refuse a variable whose logp ignores its value, such as BART, which needs its own sampler.
 
     A constant logp is allowed if it is `shaped_elsewhere`, by a transform or a Potential.
     """
@@ -197,16 +197,19 @@ def refuse_mixed_rows(
 def refuse_convolved_rows(
     what: str, expressions: Sequence[Variable], flow: AxisFlow, rows: Collection[Source]
 ) -> None:
-    """Refuse a convolution of the rows, whose learned weights would pass for latent rows."""
+    """Refuse a convolution along the rows.
+
+    Without this check, its learned weights would be reported as a latent variable for each row.
+    """
     ops = {v: getattr(op_of(v), "core_op", op_of(v)) for v in value_ancestors(expressions)}
     convolved = [variable for variable, op in ops.items() if isinstance(op, AbstractConvolveNd)]
     refuse_mixed_rows(what, convolved, flow, rows)
 
 
 def _is_in_doubt(operand: Variable, flow: AxisFlow, rows: Collection[Source]) -> bool:
-    """Tell whether an op with unknown shapes has left several axes that may be the rows.
+    """Tell whether several of an operand's axes may be the rows, as an earlier op hid its shapes.
 
-    The check on the probe rows then decides whether the rows are mixed.
+    A later numerical check, on made-up rows, then decides whether the rows are mixed.
     """
     candidates = [sources for sources in flow.axes(operand) if not sources.isdisjoint(rows)]
     return len(candidates) > 1 and depends_on([operand], flow.guessed)
@@ -243,7 +246,10 @@ def _runs_along(node: Apply, operand: Variable, axis: int, flow: AxisFlow) -> bo
 
 
 def _takes_all(entry: Variable | slice, flow: AxisFlow, axis: Sources) -> bool:
-    """Tell whether a slice is x[0:len(x)], as in a scan. The probe would catch dropped rows."""
+    """Tell whether a slice looks like x[0:len(x)], as in a scan.
+
+    If it does drop rows, a later numerical check on made-up rows finds that.
+    """
     if not isinstance(entry, slice) or entry.step is not None:
         return False
     from_first = entry.start is None or constant_of(entry.start) == 0

@@ -18,7 +18,10 @@ from bayesbandits.model.reading.reader import read_model
 
 
 class SourceModel:
-    """A pickled copy that stays in memory. `clone_model` would share the user's arrays."""
+    """A pickled copy of the user's model, kept in memory so that it can be resized later.
+
+    It is pickled because `clone_model` would share the user's arrays.
+    """
 
     def __init__(self, model: pm.Model, lags: int) -> None:
         self.lags = lags
@@ -37,7 +40,10 @@ class SourceModel:
         return cloudpickle.loads(self._copy)
 
     def whole_coords(self, coords: dict[str, Any]) -> dict[str, list[Any]]:
-        """Accept each dimension's new labels, with or without the old ones before them."""
+        """Return each dimension's full list of labels, the old ones and then the new.
+
+        `coords` may give only the new labels, or all of them.
+        """
         known = self.copy().coords if coords else {}
         whole = {}
         for dim, given in coords.items():
@@ -57,7 +63,10 @@ class SourceModel:
     def whole_data(
         self, graph: ModelGraph, coords: dict[str, list[Any]], data: dict[str, Any]
     ) -> dict[str, Array]:
-        """Accept each constant's new entries, with or without the old ones before them."""
+        """Return the full array of each constant in `data`, the old entries and then the new.
+
+        `data` may give only the new entries, or all of them.
+        """
         model = self.copy() if coords or data else None
         whole = {}
         unknown = [name for name in data if name not in graph.constants]
@@ -112,7 +121,10 @@ def _plain(label: Any) -> Any:
 
 
 def _in_order(name: str, given: Any, dims: Sequence[Any], coords: dict[str, Any]) -> Any:
-    """Sort a constant's labelled entries, which are for all the coords or only for the newest."""
+    """Reorder a constant's labelled entries to match the coords.
+
+    The entries may be for all the coords, or only for the newest.
+    """
     sizes = np.shape(given)
     last = {dim: coords.get(dim, ())[-n:] for dim, n in zip(dims, sizes, strict=False)}
     return in_order(given, coords_along(dims, last, sizes), f"{name!r} in data")

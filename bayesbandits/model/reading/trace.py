@@ -45,7 +45,7 @@ _NAME_A_REWARD = "Pass reward=, the name of a pm.Deterministic with each row's e
 
 
 class Trace:
-    """A model with a placeholder for each random variable, and its rows worked out."""
+    """Reads a model's logps and reward as expressions, and finds which `pm.Data` are inputs."""
 
     def __init__(
         self, model: pm.Model, reward: str | None, wanted: Collection[str], lags: int
@@ -190,7 +190,7 @@ class Trace:
         return AxisFlow(seeds, lengths)
 
     def _look_back(self, lags: int, wanted: Collection[str]) -> None:
-        """Make the rows stand alone, by giving each the earlier values that it reads."""
+        """Rewrite each expression that reads earlier rows to read new inputs of lagged values."""
         sources = self._row_sources()
         along = {
             name: len(data.get_value(borrow=True))
@@ -262,7 +262,7 @@ class Trace:
         self._add_row_potentials()  # their inputs may be all that another one reads
 
     def _with_outcomes(self, term: Variable) -> Variable:
-        """Recognise an observed array that a Potential's rows read again."""
+        """Replace any copy of an observed array in a Potential's term by that outcome."""
         arrays = [v for v in ancestors([term]) if isinstance(v, pt.TensorConstant) and v.ndim]
         along = [v for v in arrays if self.flow.axes(v)[0] & self.flow.axes(term)[0]]
         same = {
@@ -330,7 +330,10 @@ class Trace:
             )
 
     def _refuse_unknown_mean(self) -> None:
-        """A Potential may weigh rows, or reshape the distribution as truncation does."""
+        """Refuse the default reward if a Potential changes an outcome's likelihood.
+
+        The Potential may reshape the distribution, as truncation does, so the mean is not known.
+        """
         if self.row_potentials and not self.reward_name:
             raise ModelError(
                 f"the Potential {listing(self.row_potentials)} changes the likelihood of "

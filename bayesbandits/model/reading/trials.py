@@ -18,7 +18,10 @@ _TRIALS = {
 
 
 def trials_of(rv: Variable) -> Variable | None:
-    """Give the trials of each row, or of all rows alike. None means that a row is one outcome."""
+    """Return an outcome's number of trials, such as a Binomial's n, or None if it has none.
+
+    The result has a value for each row, or one value for all the rows.
+    """
     family, inputs = family_of(rv), rv.owner.inputs
     if family in _TRIALS:
         trials = params_of(rv)[_TRIALS[family]]
