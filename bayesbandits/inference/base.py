@@ -36,7 +36,7 @@ class Marginals(Protocol):
     def cdf(self, value: float) -> Array: ...
 
     def independent(self) -> Any:
-        """Return the rows' joint posterior as `Cells` if they are independent, or else None."""
+        """Return the rows' posterior as conjugate `Cells` if they are independent, or else None."""
 
     def rescaled(self, factor: float, offsets: Any) -> "Marginals":
         """Return the posterior of `factor` × quantity + `offsets`. The factor is positive."""
@@ -45,13 +45,13 @@ class Marginals(Protocol):
 class BaseEngine(Stateful, ABC):
     """Holds one posterior, which both decisions and inspection read.
 
-    A constructor raises `Unsuitable` for a model that it cannot serve. `fit` and `prepare` change
+    A constructor raises `Unsuitable` for a model that it cannot learn. `fit` and `prepare` change
     nothing, so another thread may draw while they run, and a row that they refuse leaves no trace.
     """
 
     name: str
     why = ""  # why it was chosen
-    # What shows that the posterior is right, to follow the engine's name. Empty if nothing does.
+    # Why the posterior can be trusted, as a phrase that follows the engine's name. It may be empty.
     assurance = ""
     # Why the posterior may be wrong, if a check has failed.
     doubt = ""
@@ -78,9 +78,10 @@ class BaseEngine(Stateful, ABC):
         """Return the rows' expected rewards under one draw, shrunk toward the mean by `scale`."""
 
     def draw_at_arms(self, contexts: Any, n: int | None, scale: float) -> Array | None:
-        """Do `draw_rewards` for the model's own arms, or return None if there is no shortcut.
+        """Draw the expected reward of each of the model's arms, or return None with no shortcut.
 
-        If `n` is None there is one context. Otherwise each of `n` contexts gets a separate draw.
+        If `n` is None there is one context. Otherwise each of `n` contexts gets a separate draw,
+        and the result has shape (contexts, arms). `scale` is as in `draw_rewards`.
         """
         return None
 
@@ -132,7 +133,10 @@ class ModelEngine(BaseEngine):
         return self._program.space.theta(prior_points(self._program, size, rng))
 
     def draw_quantities(self, names: tuple[str | None, ...]) -> Drawn:
-        """Draw once, for a decision that reads several quantities. None is the reward."""
+        """Draw one θ, and return a function that evaluates the named quantities at given rows.
+
+        The name None stands for the reward.
+        """
         return partial(self._program.quantities(names).one, self.draw())
 
     def _centre(self) -> Theta | None:
@@ -161,10 +165,10 @@ class Fading(ABC):
 
     @abstractmethod
     def discount(self, factor: float) -> None:
-        """Multiply the weight of every row so far."""
+        """Multiply the weight of every row learned so far by `factor`."""
 
     def prepare_aged(self, outcomes: Sequence[str], row: Row, weight: float) -> Install | None:
-        """`prepare` for a row that has a positive weight other than 1."""
+        """Return a step that learns one row of positive `weight`, or None if it needs a `fit`."""
         return None
 
 

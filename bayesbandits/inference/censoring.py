@@ -35,10 +35,10 @@ _NEGLIGIBLE, _NEWEST = 1e-6, 1000
 def _matching(
     evidence: WaitEvidence, a: Array, b: Array, pooling: Pooling | None = None
 ) -> tuple[Array, Array, Array, Array]:
-    """Find the weights that match each arm's posterior rate, given a Beta(a, b) prior.
+    """Find the pseudo-counts that give each arm's rate its posterior mean and variance.
 
-    Return, by arm: the weight of one success, the total weight of the failures, the posterior mean
-    of the rate, and F at each edge.
+    The prior is Beta(a, b). Return, for each arm: the weight of one success, the total weight of
+    the failures, the posterior mean of the rate, and F at each edge.
     """
     rates = evidence.posterior(a, b, pooling.repeats if pooling else 1.0)
     mean, variance = rates.mean, rates.within + rates.between
@@ -53,11 +53,12 @@ def _matching(
 
 
 def weights_for_amounts(decisions: Decisions, settled: Array, laws: Laws) -> Array:
-    """Weigh each young decision, for an outcome that is a count or an amount.
+    """Return each decision's weight as a row, for an outcome that is a count or an amount.
 
-    A success is any value other than the one that silence stands for. The weights are right if a
-    wait does not depend on its amount. No model gives the chance of such a success, so each arm's
-    `settled` decisions, whose outcomes are final, stand in for the prior.
+    Only young decisions get a weight above 0. A success is any value other than the one assumed
+    when no report comes. The weights are right if a wait does not depend on its amount. No model
+    gives the chance of such a success, so its Beta prior is counted from each arm's `settled`
+    decisions, whose outcomes are final.
     """
     arms, weights, count = decisions.arms, decisions.weights, decisions.count
     evidence, came = WaitEvidence(laws, decisions), decisions.succeeded
@@ -73,7 +74,7 @@ def weights_for_amounts(decisions: Decisions, settled: Array, laws: Laws) -> Arr
 
 
 class CensoredRows:
-    """What some decisions say about one yes-or-no outcome.
+    """Turns the young decisions of one yes-or-no outcome into weighted rows for an engine.
 
     `silent` is the value of the outcome if no report ever comes. A success is the opposite value.
     """
@@ -81,7 +82,7 @@ class CensoredRows:
     def __init__(
         self, outcome: Field, silent: int, inputs: Columns, decisions: Decisions, laws: Laws
     ) -> None:
-        """`inputs` holds all that the outcome's chance reads, for the young decisions."""
+        """`inputs` has the young decisions' values of each input that the outcome depends on."""
         self._outcome, self._values = outcome.name, np.array([1 - silent, silent], outcome.dtype)
         self._silent, self._decisions, self._count = silent, decisions, decisions.count
         self.evidence = WaitEvidence(laws, decisions)
@@ -90,7 +91,10 @@ class CensoredRows:
 
     @cached_property
     def _contexts(self) -> tuple[Array, Array]:
-        """Return one row for each distinct arm and inputs, and the group that each row is in."""
+        """Group the young decisions that have the same arm and inputs.
+
+        Return the index of one decision from each group, and the group of each decision.
+        """
         examples = np.full(self._count, -1)
         examples[self._arms] = np.arange(len(self._arms))
         if all((c == c[examples[self._arms]]).all() for c in self._inputs.values()):
@@ -104,13 +108,17 @@ class CensoredRows:
         return len(self._contexts[0])
 
     def _chances(self, draws: Draws, rows: Array) -> Array:
-        """Return the chances of success by draw and row."""
+        """Return the chance of success of some young decisions, with shape (draws, rows)."""
         columns = {name: column[rows] for name, column in self._inputs.items()}
         chances = draws.values(columns, len(rows), self._outcome).clip(1e-9, 1 - 1e-9)
         return 1 - chances if self._silent else chances
 
     def rates(self, draws: Draws) -> Array:
-        """Return each arm's mean chance over an even spread of its young rows, by draw and arm."""
+        """Return each arm's mean chance of success, with shape (draws, arms).
+
+        The mean is over an evenly spaced sample of the arm's young decisions. An arm with none gets
+        0.5.
+        """
         sizes = np.bincount(self._arms, minlength=self._count)
         rates = np.full((len(draws.weights), self._count), 0.5)
         present = np.flatnonzero(sizes)
@@ -150,7 +158,7 @@ class CensoredRows:
         return len(rows), expected
 
     def _pseudo_counts(self, draws: Draws) -> tuple[Array, Array, Array, Array]:
-        """Call `_matching`, with a Beta prior fitted to these draws of each arm's rate."""
+        """Return the results of `_matching`, under a Beta prior fitted to draws of each rate."""
         rates = self.rates(draws)
         mean = draws.weights @ rates
         size = mean * (1 - mean) / (draws.weights @ (rates - mean) ** 2 + 1e-300) - 1
@@ -180,7 +188,11 @@ class CensoredRows:
         arrived = cdf[arms[quiet], self.evidence.quiet_edges].clip(1e-9, 1)
 
         def failures_by_row(chances: Array) -> Array:
-            """These weights give (1 - p) ** weight the slope that 1 - p F has."""
+            """Share each arm's total weight of failures among its distinct rows.
+
+            The shares are in proportion to the weights w for which w log(1 - p) has the same
+            derivative in p as log(1 - p F).
+            """
             own = chances[places[quiet]]
             weights = self._weights[quiet] * arrived * (1 - own) / (1 - own * arrived)
             weights = np.bincount(places[quiet], weights, len(rows))
@@ -222,7 +234,10 @@ class CensoredRows:
         return np.concatenate([draws.weights @ self._chances(draws, part) for part in parts])
 
     def _batch(self, successes: Array, failures: Array) -> Batch:
-        """Keep the rows in the order that they were played, which matters to a filter."""
+        """Return a batch with a weighted success and a weighted failure for each distinct row.
+
+        The rows stay in the order in which they were played, which matters to a Kalman filter.
+        """
         order = self._contexts[0].argsort()
         rows = self._contexts[0][order].repeat(2)
         columns = {name: column[rows] for name, column in self._inputs.items()}

@@ -166,7 +166,10 @@ _SAMPLERS = ("importance", "smc", "nuts")
 def choose_engine(
     program: Model, inference: Any, rng: np.random.Generator, discounts: bool = False
 ) -> BaseEngine:
-    """Return an engine with no rows. With `discounts`, its rows will lose weight every round."""
+    """Return the engine that `inference` selects for a model, with no rows learned yet.
+
+    `discounts` says that the rows will lose weight every round.
+    """
     names = ["auto", *_WITHOUT_SETTINGS, *_DEFAULTS]
     named = isinstance(inference, str) and inference in names
     if not named and not isinstance(inference, Engine) and type(inference) not in _WITH_SETTINGS:

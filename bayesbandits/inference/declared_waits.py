@@ -1,4 +1,7 @@
-"""Rows for a model that declares its own wait, and whose engine holds the censored likelihood."""
+"""Prepares rows for a model that itself describes the wait for a success.
+
+The engine of such a model learns from the censored likelihood directly.
+"""
 
 from dataclasses import replace
 
@@ -19,7 +22,11 @@ _BIN = 1.25
 def censored_batches(
     program: Program, time: str, rows: Rows, weights: Array, timing: Timing
 ) -> list[Batch]:
-    """Return the rows as `censoring.censored(program, time)` reads them."""
+    """Return the rows as batches for the censored model, `censoring.censored(program, time)`.
+
+    Each row gains columns for its age, the age after which its success came, and its kind of
+    censoring. Similar ages are averaged, so that rows can merge.
+    """
     censored, (name,) = program.derive(censoring.censored, time), program.binary_outcomes
     outcomes, decided = rows.columns[name], np.isfinite(rows.time)
     after, by = timing.after, timing.by

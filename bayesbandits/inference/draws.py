@@ -47,11 +47,14 @@ class Draws(ABC):
     def values(
         self, columns: Columns, n: int, name: str | None = None, scale: float = 1.0
     ) -> Array:
-        """Return the reward, or a named quantity, by draw and row. `scale` shrinks the draws."""
+        """Return the reward, or a named quantity, with shape (draws, rows).
+
+        `scale` multiplies each draw's distance from the mean.
+        """
 
     @abstractmethod
     def export(self, columns: Columns | None, n: int) -> Export:
-        """Label the draws, with the rewards of some rows if those are given."""
+        """Return the draws labelled for ArviZ, with the rewards at `columns` if those are given."""
 
     def _shrunk(self, values: Array, scale: float) -> Array:
         if scale == 1:
@@ -129,15 +132,15 @@ class ThetaDraws(Draws):
         return self.take(rng.permutation(systematic(self.weights[None], size, rng)))
 
     def log_likelihood(self, outcome: str, columns: Columns, n: int) -> Array:
-        """Return an outcome's logp, by draw and row."""
+        """Return an outcome's logp, with shape (draws, rows)."""
         return self.program.likelihoods[outcome].by_row(self.theta, columns, n)
 
     def parameters(self, outcome: str, columns: Columns, n: int) -> list[Array]:
-        """Return the parameters of an outcome's distribution, each by draw and row."""
+        """Return the parameters of an outcome's distribution, with draws and rows as first axes."""
         return self.program.likelihoods[outcome].params.batch(self.theta, columns, n)
 
     def named(self, names: Sequence[str], where: str = "about") -> dict[str, Array]:
-        """Return some free variables or Deterministics, each by draw and element."""
+        """Return some free variables or Deterministics, each with shape (draws, elements)."""
         variables, graph = self._variables(), self.program.graph
         lacking = {*(p.name for p in graph.parameters), *graph.deterministics} - variables.keys()
         if lacking.intersection(names):

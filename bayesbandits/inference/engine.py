@@ -105,7 +105,7 @@ class Density:
         return sum(totals, np.zeros(len(values[0])))
 
     def to_points(self, theta: Mapping[str, Array]) -> Array:
-        """Remove the constraints from θ."""
+        """Return θ on PyMC's unconstrained scale, as an array with shape (draws, coordinates)."""
         return self._program.space.pack(self._listed(theta)).T
 
     def from_points(self, points: Array) -> tuple[dict[str, Array], Array]:

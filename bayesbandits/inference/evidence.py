@@ -1,4 +1,4 @@
-"""All the rows that an engine has learned, kept as few as their likelihood allows."""
+"""Stores all the rows that an engine has learned, merged into as few as their likelihood allows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,10 +23,10 @@ class Evidence(Stateful):
         self._program = program
         self._grouped = list(batches)
         self._backlog: dict[str, list[tuple[Row, float]]] = {n: [] for n in program.likelihoods}
-        self._owed = 1.0  # the discount that all the weights kept here still lack
+        self._owed = 1.0  # a discount not yet applied to the stored weights
 
     def append(self, outcome: str, row: Row, weight: float = 1.0) -> None:
-        """Keep a row now, and group it later."""
+        """Store one row. It is merged with the others later."""
         backlog = self._backlog[outcome]
         backlog.append((row, weight / self._owed))
         if len(backlog) >= _LONGEST_BACKLOG:
@@ -50,7 +50,7 @@ class Evidence(Stateful):
         return Evidence(self._program, merge(self._program, [*self.batches(), *batches]))
 
     def plus(self, batches: Sequence[Batch]) -> "Evidence":
-        """Like `extended`, but it leaves the grouping for later."""
+        """Return a copy that also holds these batches. Unlike `extended`, it does not merge."""
         new = Evidence(self._program, [*self._grouped, *_scaled(batches, 1 / self._owed)])
         new._owed = self._owed
         new._backlog = {name: list(rows) for name, rows in self._backlog.items()}

@@ -1,4 +1,4 @@
-"""Lays a grid over a model's θ, for the structured policies. The prior gives only its extent."""
+"""Lays a grid over a model's θ, for the structured policies. The prior only places its points."""
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ def _frame(program: Program, theta: Theta) -> pd.DataFrame:
 
 
 def swept_structure(program: Program) -> Structure:
-    """Lay θ along one line, on which all coordinates rise together through their priors."""
+    """Return a one-dimensional grid, on which all coordinates of θ are at one prior quantile."""
     draws = np.sort(prior_points(program, 64 * (_LINE - 1) + 1, np.random.default_rng(0)))
     theta = program.space.theta(draws[:, ::64])
     neighbours = (np.arange(_LINE)[:, None] + [-1, 1]).clip(0, _LINE - 1)

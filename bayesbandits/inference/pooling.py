@@ -3,6 +3,9 @@
 `censoring.py` weighs each arm's decisions alone. But a wrong guess at a shared law of the wait
 moves every arm's rate the same way. A model whose arms share parameters would average that error
 out as if it were noise, and become too sure.
+
+A decision is *unsettled* while its success may yet come. An arm's *rate* is its chance of success,
+and a *law* is a distribution of the wait.
 """
 
 from dataclasses import dataclass
@@ -30,7 +33,11 @@ class Pooling:
 
     @classmethod
     def find(cls, rates: Array, weights: Array, sizes: Array) -> Self | None:
-        """Take weighted draws of the rates, and each arm's decisions. None means no pooling."""
+        """Estimate the correlations from weighted draws, or return None if none is clear.
+
+        `rates` has shape (draws, arms), and `sizes` counts each arm's decisions that are unsettled
+        and have no success so far.
+        """
         arms = np.argsort(-sizes)[: min(_MOST_ARMS, np.count_nonzero(sizes))]
         gaps = logit(rates[:, arms])
         gaps -= weights @ gaps

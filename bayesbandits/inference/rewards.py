@@ -1,4 +1,4 @@
-"""What policies, limits and inspection ask about rewards, answered once for every engine."""
+"""Draws, moments and quantiles of the expected rewards, computed alike for every engine."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ def _theta_size(engine: BaseEngine) -> int:
 
 
 def held_draws(engine: Any, size: int, rng: np.random.Generator) -> Any:
-    """Ask for `size` draws in one piece, or for fewer if θ is very large."""
+    """Return `engine.draws(size)`, but ask for fewer if so many θ would take too much memory."""
     return engine.draws(min(size, max(100, _MOST_ELEMENTS // _theta_size(engine))), rng)
 
 
@@ -34,7 +34,7 @@ def sample(
     size: int | None = None,
     scale: float = 1.0,
 ) -> tuple[Array, Array]:
-    """Return rewards by draw and row, and weights that sum to 1."""
+    """Return expected rewards with shape (draws, rows), and the draws' weights, which sum to 1."""
     width = _theta_size(engine)
     size = size or min(max(_SAMPLE_ELEMENTS // max(n, width), _FEWEST_DRAWS), _MOST_DRAWS)
     step, rewards, weights = max(1, _CHUNK_ELEMENTS // width), [], []

@@ -20,8 +20,8 @@ class SMC:
     -----
     A surprising row or a large batch is tempered in. If the posterior mean moves by five earlier
     sds, or a row rules out every particle, the sampler starts again from the prior, which can bring
-    back a mode that had died. A prior too vast to start from gives way to a stand-in that is then
-    tempered out.
+    back a mode that had died. If the prior is too vague to start from, it starts from a narrower
+    distribution, which is then tempered out.
 
     The work goes to the move that best mixes the slowest coordinate: draws from a proposal or a
     mixture of them; differential evolution, which also jumps between modes; Hamiltonian Monte

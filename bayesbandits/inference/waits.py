@@ -26,7 +26,8 @@ _EDGES = np.append(0, _SHORTEST * np.exp(_STEP * np.arange(650)))
 _NODES = np.linspace(-6, 6, 15)  # in sds of logit p
 _ARMS_AT_ONCE, _UNLIKELY = 16, 1e-5
 _LOG_MEANS = np.arange(-180, 181) / 20
-# The prior chance of each Weibull shape, and the prior odds of two humps and of a fixed wait.
+# The prior chance of each Weibull shape, and the prior odds of a mixture of two Weibulls and of a
+# fixed wait.
 _SHAPES, _PAIRED, _FIXED = {0.5: 0.1, 1: 0.7, 2: 0.15, 6: 0.05}, 0.02, 0.02
 
 
@@ -99,7 +100,7 @@ def _edge(ages: Array) -> Array:
 
 
 def _by_arm(arms: Array, count: int, keys: Array, weights: Array) -> tuple[Array, Array]:
-    """Return the distinct keys, and the total weight by arm and key."""
+    """Return the distinct keys, and the total weights with shape (arms, distinct keys)."""
     used = np.flatnonzero(np.bincount(keys, minlength=1))
     places = np.zeros(used.max(initial=0) + 1, int)
     places[used] = np.arange(len(used))
@@ -109,7 +110,10 @@ def _by_arm(arms: Array, count: int, keys: Array, weights: Array) -> tuple[Array
 
 @dataclass(frozen=True)
 class Decisions:
-    """Arrays by decision. A reported failure counts as no success so far."""
+    """Some decisions, as arrays with one element for each.
+
+    A reported failure counts as no success so far.
+    """
 
     count: int  # of the arms
     arms: Array
@@ -130,7 +134,7 @@ class Rates(NamedTuple):
 
 
 class WaitEvidence:
-    """The likelihood of some decisions, as arrays by arm and law."""
+    """The likelihood of some decisions, held as arrays with shape (arms, laws)."""
 
     def __init__(self, laws: Laws, decisions: Decisions) -> None:
         self._laws, self.shares_a_law = laws, laws.own_law_chance < 1
@@ -194,13 +198,16 @@ class WaitEvidence:
         return Rates(mean, np.vecdot(chances, variances), between, chances @ self._laws.cdf.T)
 
     def _integrate(self, a: Array, b: Array, laws: Array | slice, nodes: Array) -> Array:
-        """Return the log evidence, and the mean and variance of p, by arm and law."""
+        """Return the log evidence and the mean and variance of p, with shape (3, arms, laws)."""
         blocks = (slice(at, at + _ARMS_AT_ONCE) for at in range(0, len(a), _ARMS_AT_ONCE))
         parts = [self._on_grid(arms, laws, a[arms, None], b[arms, None], nodes) for arms in blocks]
         return np.concatenate(parts, 1)
 
     def _on_grid(self, arms: slice, laws: Array | slice, a: Array, b: Array, nodes: Array) -> Array:
-        """Sum over a grid of logit p about its mode, which is the root of a quadratic."""
+        """Return the results of `_integrate` for some arms, by summing over a grid of logit p.
+
+        The grid is centred on the mode, which is the root of a quadratic.
+        """
         size, arrived = self._size[arms, laws], self._arrived[arms, laws]
         a = a + self.successes[arms, None]
         middle = a + b + arrived * (a + size)
@@ -243,5 +250,5 @@ class WaitEvidence:
         return np.exp(_LOG_MEANS[picks] + rng.uniform(-1, 1, len(picks)) / 40)
 
     def draw_arrived(self, arm: int, rates: Array, ages: Array, rng: np.random.Generator) -> Array:
-        """Draw F at some ages, by draw of the arm's rate and age."""
+        """Draw an arm's F at some ages once for each of `rates`, with shape (rates, ages)."""
         return self._laws.cdf[_edge(ages), self._draw_laws(arm, rates, rng)[:, None]]

@@ -21,7 +21,7 @@ def effective_size(weights: Array) -> float:
 
 
 def systematic(weights: Array, size: int, rng: np.random.Generator) -> Array:
-    """Resample each population in order, and return indices into the flattened array."""
+    """Draw `size` indices from each population by systematic resampling, into the flat array."""
     picks = []
     for population, cumulative in enumerate(weights.cumsum(-1)):
         levels = (np.arange(size) + rng.random()) * (cumulative[-1] / size)
@@ -32,7 +32,10 @@ def systematic(weights: Array, size: int, rng: np.random.Generator) -> Array:
 
 
 def resample(log_weights: Array, size: int, rng: np.random.Generator) -> Array:
-    """Pick `size` points in all, an equal number from each population. Copies stay side by side."""
+    """Return `size` flat indices by systematic resampling, an equal number from each population.
+
+    Copies of one point stay side by side.
+    """
     return systematic(relative(log_weights), size // len(log_weights), rng)
 
 
@@ -50,7 +53,7 @@ def pick(cumulative: Array, rng: np.random.Generator) -> int:
 
 
 def largest_rise(log_weights: Array, extra: Array, most: float, size: float) -> float:
-    """Find the highest power of exp(`extra`), up to `most`, that keeps an effective `size`.
+    """Return the highest power of exp(`extra`), up to `most`, that keeps the ESS at least `size`.
 
     It bisects on a log scale, as an impossible row is 1e100 times steeper than the others.
     """

@@ -48,9 +48,10 @@ def _require_room(numbers: int) -> None:
 
 
 class ConjugateByState(Stateful):
-    """Conjugate posteriors, for states that differ only in their priors.
+    """A conjugate posterior for each state, where the states differ only in their priors.
 
-    Each table holds all the cells of the first state, then those of the second, and so on.
+    Each parameter's `Cells` holds all its elements under the first state, then all under the
+    second, and so on.
     """
 
     learned = ("_cells",)

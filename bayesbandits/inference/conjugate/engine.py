@@ -87,7 +87,7 @@ class Cells(Stateful, ABC):
         return new
 
     def sample_again(self, size: int, rng: np.random.Generator, cache: dict[str, Any]) -> Array:
-        """`sample`, but only the cells that have changed since the last call are drawn afresh."""
+        """Return `size` draws of every cell, reusing those in `cache` for unchanged cells."""
         state, uses = self.a + 1j * self.b, cache.get("uses", 0)
         if uses % _REUSES == 0 or cache["draws"].shape != (len(state), size):
             cache["draws"], cache["state"] = np.ascontiguousarray(self.sample(size, rng).T), state
@@ -175,7 +175,7 @@ class BetaCells(Cells):
 
 
 class GammaCells(Cells):
-    """`a` is the shape, and `b` is the rate."""
+    """Gamma posteriors, in which `a` is the shape and `b` is the rate."""
 
     def __init__(self, shape: Array, scale: Array) -> None:
         super().__init__()
@@ -197,7 +197,7 @@ class GammaCells(Cells):
         return stats.gamma(self.a, 0, 1 / self.b)
 
     def rescaled(self, factor: float, offsets: Any) -> Self:
-        """A rate has no offset."""
+        """Return the posterior of `factor` × rate. `offsets` is ignored, as a rate has none."""
         new = copy(self)
         new.b = self.b / factor
         return new
@@ -210,7 +210,7 @@ class GammaCells(Cells):
 
 
 class NormalCells(Cells):
-    """`a` is the precision times the mean, and `b` is the precision."""
+    """Normal posteriors, in which `a` is the precision times the mean and `b` is the precision."""
 
     def __init__(self, mean: Array, sd: Array) -> None:
         super().__init__()
@@ -243,7 +243,7 @@ class NormalCells(Cells):
 
 
 class DirichletCells(Cells):
-    """`a` holds the concentrations, and `b` is their sum."""
+    """Dirichlet posteriors, in which `a` holds the concentrations and `b` is their sum."""
 
     def __init__(self, concentration: Array) -> None:
         super().__init__()

@@ -1,4 +1,7 @@
-"""Exact weights over a finite set of θ, alone or over a part that has a closed form."""
+"""The `enumeration` engine: the exact probability of each value of the discrete parameters.
+
+Any continuous parameters must have a closed-form posterior given the discrete ones.
+"""
 
 from collections.abc import Sequence
 from copy import copy

@@ -62,7 +62,7 @@ class EstimatorEngine(BaseEngine):
         self._fits: dict[tuple[int, int], tuple[int, Any]] = {}
 
     def state(self) -> dict[str, Any]:
-        """The estimators are left out. Their seeds give the same ones again."""
+        """Return the state to save, without the estimators, which their seeds can rebuild."""
         return super().state() | {"data": vars(self._data), "waiting": [*map(vars, self._waiting)]}
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -96,7 +96,7 @@ class EstimatorEngine(BaseEngine):
         return new
 
     def _arms_of(self, batch: Batch) -> list[bytes]:
-        """Name each row's arm by the values of its inputs."""
+        """Return a key for each row's arm: the bytes of the input values that define the arm."""
         names = [name for name in self._model.arms.columns if name in batch.columns]
         table = np.hstack([batch.columns[name].reshape(len(batch), -1) for name in names])
         return [row.tobytes() for row in table]
@@ -203,7 +203,11 @@ class EstimatorEngine(BaseEngine):
             ) from error
 
     def _made_up(self, end: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Put each extreme outcome at a context seen before, for each arm that is learned."""
+        """Return the features and outcomes of the made-up rows for one estimator.
+
+        Each extreme outcome is put at a random context from the first `end` rows. An estimator that
+        all arms share gets such rows for each arm, up to a limit.
+        """
         arms, extremes = self._model.arms, self._extremes(end)
         if self._model.per_arm:
             return self._data.features[rng.integers(end, size=len(extremes))], extremes
@@ -277,7 +281,7 @@ class _Replicates(Draws):
 
 
 class EstimatorFit(EstimatorEngine):
-    """One plain fit, for greedy policies."""
+    """A single fit of the estimator, with no random weights, for greedy policies."""
 
     def __init__(self, model: Estimator, rng: np.random.Generator) -> None:
         super().__init__(model, rng, Bootstrap(refit_growth=0.05))

@@ -31,9 +31,10 @@ def draw_predictors(
     spread: Any,
     rng: np.random.Generator,
 ) -> Array:
-    """Draw the predictors of arms that each have a block, with one random number for each.
+    """Draw each arm's predictor from its Normal marginal, where the arms are independent.
 
-    With `n`, the result runs over context and arm, and `spread` may have a value for each context.
+    `spread` multiplies the sds. With `n` contexts the result has shape (contexts, arms), and
+    `spread` may have a value for each context. If `n` is None, it has shape (arms,).
     """
     if n is None:
         return _draw(table, z, table.vector(contexts)[None], spread, rng)[0]

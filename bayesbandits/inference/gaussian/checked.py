@@ -60,7 +60,10 @@ class Step(NamedTuple):
 
 
 class CheckedGaussian(ModelEngine):
-    """Decisions draw from the Gaussian while it passes its check, and else from `Particles`."""
+    """An engine that keeps a Gaussian approximation, and checks it against the model's logp.
+
+    Decisions draw from the Gaussian while it passes the check, and otherwise from `Particles`.
+    """
 
     learned: ClassVar[tuple[str, ...]] = ("_rng", "seen", "evidence", "_mixer", "_growth")
     learned += ("_misfit", "_weigh_at", "_refit_at", "_check_at", "_misfit_at")
@@ -105,11 +108,11 @@ class CheckedGaussian(ModelEngine):
 
     @abstractmethod
     def _step(self, outcome: str, row: Row, weight: float) -> Step | None:
-        """Prepare to learn one row in place. None means that it needs a refit."""
+        """Return a step that learns one row in place, or None if the row needs a refit."""
 
     @abstractmethod
     def _keep_for_refit(self, batches: Sequence[Batch]) -> None:
-        """Take in rows that have no sites yet, or refuse them."""
+        """Check new rows and keep what the next refit needs. Raise if a row is impossible."""
 
     @abstractmethod
     def _fit_sites(self, hyper: Array) -> None:
@@ -124,26 +127,33 @@ class CheckedGaussian(ModelEngine):
 
     @abstractmethod
     def _shift(self) -> float:
-        """Return how far a weight's mean has moved since the sites were fitted, in sds."""
+        """Return the most that any weight's mean has moved since the sites were fitted, in sds."""
 
     def _weighing_interval(self) -> float:
         """Return the growth between two weighings."""
-        # The square of a shift grows in proportion.
+        # The squared distance that a weight's mean moves is proportional to the growth.
         return LONGEST_WEIGHING * (self._longest_shift() / _LONGEST_SHIFT) ** 2
 
     def _weigh_hyperparameters(self) -> bool:
-        """Bring the hyperparameters up to date, and tell whether that needed no refit."""
+        """Reweight the hyperparameters' values, and return False if they need a refit instead."""
         return True
 
     def _refit(self, thoroughly: bool) -> None:
         self._fit_sites(np.empty(0))
 
     def _corrections(self, values: Array) -> Array:
-        """Return the part of the residual that the hyperparameters' weights already hold."""
+        """Return the log correction already in the weight of each hyperparameter value.
+
+        It is the part of the residual (the log likelihood less that of the sites) that a check must
+        not count again.
+        """
         return np.zeros(values.shape[1])
 
     def _size_hyperparameters(self, requests: Requests, in_use: bool) -> None:
-        """Work out how many values the requests need, and keep that many if they are `in_use`."""
+        """Work out how many hyperparameter values are needed for accurate rewards at `requests`.
+
+        If decisions draw from those values (`in_use`), resize their sample to match.
+        """
 
     def _hyper_draws(self, size: int, rng: np.random.Generator) -> Array:
         """Draw hyperparameters from the approximation."""
@@ -206,7 +216,7 @@ class CheckedGaussian(ModelEngine):
         return True
 
     def _catch_up(self) -> None:
-        """Do the work that has fallen due."""
+        """Run the weighing, refit or check that the latest rows have made due, if any."""
         misfits = self._misfit >= self._misfit_at
         if self._growth < self._weigh_at and not misfits:
             return
@@ -242,7 +252,10 @@ class CheckedGaussian(ModelEngine):
         return self._approximation()
 
     def _longest_shift(self) -> float:
-        """Return the shift that forces a refit. Fewer weights move less far by chance."""
+        """Return how many sds a weight's mean may move before the sites must be refitted.
+
+        The limit is lower for fewer weights, as their largest move by chance is smaller.
+        """
         return min(sqrt(log(2 * self._noise_size) / 2), _LONGEST_SHIFT)
 
     def _needs_refit(self) -> bool:
@@ -315,7 +328,7 @@ class CheckedGaussian(ModelEngine):
         return ThetaDraws(self._program, theta, particles.shares[kept])
 
     def _chains(self, length: int, rng: np.random.Generator) -> Theta:
-        """Continue the draws by MCMC, so that each has hyperparameters and noise of its own."""
+        """Return chains of θ for ArviZ, moved by MCMC so that the draws are distinct."""
         if self._particles:
             joint = Joint.covering(self._approximation(), self._particles.active)
             points, log_weights = self._particles.points, self._particles.log_weights

@@ -2,6 +2,9 @@
 
 The measure is the change in each arm's chance of being best, in a few typical contexts. A measure
 on all the weights at once would fail every large model, however good its decisions were.
+
+The *residual* is the rows' log likelihood less that of their sites. A *point* holds the
+hyperparameters and standard normal noise, as in `joint.py`.
 """
 
 from collections.abc import Sequence
@@ -34,7 +37,7 @@ _LEVELS = np.linspace(-2, 2, 9)
 
 
 class Requests:
-    """Every arm, in a few contexts like those of the rows."""
+    """The test cases of a check: every arm, in a few contexts like those of the rows."""
 
     def __init__(self, program: Program, batches: Sequence[Batch], rng: np.random.Generator):
         self._program, arms = program, program.arms.covering()
@@ -54,7 +57,7 @@ class Requests:
 
     @np.errstate(all="ignore")
     def rewards(self, joint: Joint, points: Array, rng: np.random.Generator) -> Array:
-        """Return the rewards by point, context and arm."""
+        """Return the expected rewards, with shape (points, contexts, arms)."""
         # All of a wide model's θ at once would fill the memory.
         count = 1 + points.shape[1] * self._program.theta_size // _MOST_ELEMENTS
         parts = np.array_split(points, min(count, points.shape[1]), axis=1)
@@ -67,7 +70,10 @@ class Requests:
 
 
 def _contexts_like(column: Array, levels: Array, rng: np.random.Generator) -> Array:
-    """Take some rows' values. Continuous ones are mixed, as no such context will come twice."""
+    """Return test values of one input, from the rows at the fractions `levels` along `column`.
+
+    Each continuous element comes from a random row instead, as no such context will come twice.
+    """
     flat = column.reshape(len(column), -1)
     taken = flat[(levels * len(flat)).astype(int)]
     mixed = np.take_along_axis(flat, rng.integers(len(flat), size=taken.shape), 0)
@@ -76,7 +82,10 @@ def _contexts_like(column: Array, levels: Array, rng: np.random.Generator) -> Ar
 
 
 def _watched(rewards: Array) -> Array:
-    """Choose the rewards to check. Of very many arms, the highest and the lowest matter most."""
+    """Return the flat indices of the (context, arm) pairs whose rewards are checked.
+
+    If there are too many, it keeps those whose draws reach highest and lowest.
+    """
     flat = rewards.reshape(len(rewards), -1)
     if flat.shape[1] <= _MOST_WATCHED:
         return np.arange(flat.shape[1])
@@ -88,7 +97,7 @@ def _watched(rewards: Array) -> Array:
 def gap(
     joint: Joint, values: Array, corrections: Array, requests: Requests, draws: int, rng: Any
 ) -> float:
-    """Estimate how far an arm's chance under the approximation is from its exact one.
+    """Estimate the largest error that the approximation makes in an arm's chance of being best.
 
     `values` are equally likely values of the hyperparameters, and `corrections` is the part of the
     residual that their weights already hold. At each value the model's own likelihood is
@@ -124,7 +133,7 @@ def gap(
 class _Misfit(NamedTuple):
     """How the rows' likelihoods differ from their sites, at one value of the hyperparameters."""
 
-    rows: Array  # those that fit worst, with the very worst last
+    rows: Array  # the indices of the rows that fit worst, with the very worst last
     standard: Array  # their centred predictors, by draw and row, with each column of length 1
     cumulants: Array  # what each would add to its predictor's first four cumulants
     log_constant: float  # the log of the mean of exp(residual)
@@ -158,9 +167,10 @@ def _unit(columns: Array) -> Array:
 
 
 def _shifts(levels: Array, scores: Array, misfit: _Misfit) -> Array:
-    """Say how far some normal quantiles of quantities move, by the Cornish-Fisher expansion.
+    """Return how far the sites' errors move some quantities' quantiles (Cornish-Fisher expansion).
 
-    `scores` holds the quantities' standardised draws. The result runs over quantity and level.
+    `scores` holds standardised draws with shape (draws, quantities), and `levels` are quantiles of
+    a standard normal. The result is in sds, with shape (quantities, levels).
     """
     correlations, power, errors = _unit(scores.astype(np.float32)).T @ misfit.standard, 1.0, []
     for own in misfit.cumulants:
@@ -172,7 +182,7 @@ def _shifts(levels: Array, scores: Array, misfit: _Misfit) -> Array:
 
 
 def _corrected(rewards: Array, misfit: _Misfit) -> Array:
-    """Move each draw along its reward's own quantiles."""
+    """Return the reward draws, each moved as far as the sites' errors would move its quantile."""
     levels, orders = _normal_levels(len(rewards)), rewards.T.argsort()
     moved = levels + _shifts(levels, _normal_scores(rewards, orders.T), misfit)
     corrected = rewards.T.copy()
@@ -182,7 +192,11 @@ def _corrected(rewards: Array, misfit: _Misfit) -> Array:
 
 
 def _difference(before: Array, after: Array, weights: Array, watched: Array) -> float:
-    """Compare equally weighted rewards with weighted ones. The best may be highest or lowest."""
+    """Return the largest change in a probability between two samples of the rewards.
+
+    `before` is equally weighted, and `after` has `weights`. It compares each arm's chance of being
+    highest and of being lowest and, more loosely, the CDFs of the `watched` rewards.
+    """
     gaps, arms = [], before.shape[2]
     for best in np.argmax, np.argmin:
         for old, new in zip(best(before, 2).T, best(after, 2).T, strict=True):

@@ -4,6 +4,8 @@ Each row joins running sums at once; one that is not Normal does so through a mo
 A Normal outcome may have a noise for each level of an index. A decision picks one weighted value of
 the hyperparameters, and draws the weights given it. The more the rewards depend on the
 hyperparameters, the more values are kept, and the more often they are weighed again.
+
+Progress is counted as *growth*, which `checked.py` defines.
 """
 
 from collections.abc import Sequence
@@ -57,7 +59,11 @@ _MOST_IN_A_POOL = 2**21  # numbers
 
 
 def latent_form(program: Program) -> LatentForm:
-    """Lay the weights out along a chain if they are a long path, or too many for groups."""
+    """Return the layout of the model's weights: in independent groups, or as a banded chain.
+
+    The chain is preferred for a long time series. If the preferred layout does not apply, the other
+    is tried for a model that has time or many weights.
+    """
     timed, size = has_time(program.graph), program.theta_size
     first, second = GroupedForm, ChainForm
     if timed and size > LONGEST_DENSE_PATH:
@@ -175,9 +181,10 @@ class CollapsedEngine(CheckedGaussian):
         return Step(install, surprise, skew, novelty, urgency)
 
     def _news_of_a_step(self, error: float, variance: float, surprise: float) -> float:
-        """Return the growth that a jump stands for, as it can say far more than other rows do.
+        """Return the extra growth from a surprising row in a model with a process over time.
 
-        That is the squared number of sds by which it would move the log of a process's step.
+        Such a row says far more than others about the size of the process's steps. The result is
+        the squared number of sds by which it would move the log of that size, up to a limit.
         """
         share = variance * surprise / error**2 if error else 0.0  # of the forecast's variance
         slope = (surprise - 1) * share
@@ -222,7 +229,7 @@ class CollapsedEngine(CheckedGaussian):
         super()._refit_and_check()
 
     def _refit_interval(self) -> float:
-        """Refit after a few percent more rows at first, and after 70% more in the end."""
+        """Return the growth between refits, which rises from 0.03 to 0.7 as rows accumulate."""
         return min(0.03 + sqrt(self.seen) / 80, 0.7)
 
     def _weighing_interval(self) -> float:
@@ -231,7 +238,7 @@ class CollapsedEngine(CheckedGaussian):
 
     def _plan_weighing(self) -> None:
         super()._plan_weighing()
-        if not self._particles:  # moving the window would change the meaning of their noise
+        if not self._particles:  # particles' coordinates depend on the chain's window of days
             self._sums.focus()
 
     def _weigh_hyperparameters(self) -> bool:
@@ -349,7 +356,11 @@ class CollapsedEngine(CheckedGaussian):
         return self._theta(gaussian, noise)
 
     def _in_front(self, columns: Columns, n: int) -> tuple[Kernel, Array] | None:
-        """Return the reward's kernel and the rows' slopes, if they read only a chain's front."""
+        """Return the function from predictors to rewards, and the rows' slopes, for a quick draw.
+
+        Return None unless the weights form a chain, no particles are in use, and the rows read only
+        the front: the latest days' weights and the shared ones (see `core/chain_sums.py`).
+        """
         form, sums = self._form, cast("ChainSums", self._sums)
         if self._particles or not (isinstance(form, ChainForm) and form.reward):
             return None

@@ -2,6 +2,9 @@
 
 The particles use the coordinates of `joint.py`. A new row updates the Gaussian, and so moves every
 particle at once. Their importance weights need only make up for what the row's site missed.
+
+A particle holds the hyperparameters, and the standard normal *noise* that the Gaussian turns into
+weights. The *residual* is the rows' log likelihood less that of their sites.
 """
 
 from collections.abc import Callable
@@ -58,10 +61,10 @@ def correct(
 @dataclass(frozen=True)
 class Particles:
     points: Array
-    active: Array  # as in `Joint`
+    active: Array  # the coordinates of the noise that the points hold
     log_weights: Array  # by population
-    baseline: Array  # the log density that the weights are for, without the noise's own
-    doubt: str  # about their last move
+    baseline: Array  # the log density at the last weighting, less the noise's normal logp
+    doubt: str  # a warning if their last MCMC move failed to mix
 
     @classmethod
     def of(cls, cloud: Cloud, joint: Joint, log_weights: Array, doubt: str) -> Self:
@@ -98,7 +101,7 @@ class Particles:
         return self.hyper[:, position], noise
 
     def reweighed(self, joint: Joint, rng: np.random.Generator) -> Self:
-        """Weigh the particles by the exact density, now that there are more rows."""
+        """Return the particles reweighted by how much new rows changed their exact density."""
         cloud = joint.evaluate(joint.completed(self.points, rng))
         gains = (_without_noise(cloud, joint) - self.baseline).reshape(CHAINS, -1)
         is_sound = is_possible(cloud.base).reshape(CHAINS, -1) & (self.log_weights > -np.inf)
@@ -106,7 +109,10 @@ class Particles:
         return self.of(cloud, joint, log_weights, self.doubt)
 
     def resited(self, old: Joint, refit: Refit, rng: np.random.Generator) -> tuple[Self, Joint]:
-        """Refit the sites where the particles now are, and write them in the new noise."""
+        """Refit the sites at the particles' median hyperparameters.
+
+        Return the same particles in the new Gaussian's coordinates, and the new `Joint`.
+        """
         new = Joint(refit(self.typical(rng)), old.active)
         points, _ = old.carried(self.points, new, self.points)
         # A particle so far out that its new Gaussian is lost to rounding is dropped.
@@ -135,7 +141,10 @@ class JointMixer(Mixer):
     budget = 100
 
     def refine(self, cloud: Cloud, target: Any, rng: Any, goal: float) -> tuple[Cloud, Array]:
-        """Just `mix`. The hyperparameters start with far draws, so their tails need no filling."""
+        """Run `mix`, with no extra passes to fill the tails.
+
+        The hyperparameters start as draws from a heavy-tailed proposal, so they need none.
+        """
         return self.mix(cloud, target, rng, goal)
 
     def _moves(self, cloud: Cloud, target: Any) -> dict[str, Move]:
@@ -224,7 +233,7 @@ class NoiseMove(Move):
         part: _Part,
         rng: np.random.Generator,
     ) -> tuple[Array, Array]:
-        """Return the new noise and its residuals."""
+        """Take one Metropolis step in `part`, and return the new noise and its residuals."""
         tuned = self.tuning.get(part.name, np.empty(0))
         tuned = tuned if len(tuned) == part.group_count else np.full(part.group_count, 0.7)
         is_tuned = rng.random((len(noise), part.group_count)) < (0.9 - 0.5 * tuned)

@@ -16,7 +16,7 @@ _WIDEST = 200
 
 
 def gaussian_engine(program: Program, rng: np.random.Generator) -> GaussianEngine:
-    """Return the form of the gaussian engine that best serves a `Discount`."""
+    """Return a gaussian engine that discounts in place, or the plain one if that is too costly."""
     supports_discount = _supports_discount(program.derive(gaussian_form))
     return (DiscountedGaussianEngine if supports_discount else GaussianEngine)(program, rng)
 

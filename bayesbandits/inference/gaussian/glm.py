@@ -79,7 +79,7 @@ class GLMEngine(CheckedGaussian):
     # Learning
 
     def _step(self, outcome: str, row: Row, weight: float) -> Step | None:
-        """Match the predictor's mean and variance after a row."""
+        """Return a step that learns one row by moment matching, or None if the matching fails."""
         entry = self._entry(outcome, row, weight)
         self._z.require_room([entry.slopes])
         link = self._form.links[outcome].logp
@@ -186,7 +186,7 @@ class GLMEngine(CheckedGaussian):
 
     @np.errstate(all="ignore")
     def quality(self) -> dict[str, float]:
-        """Describe the Gaussian's importance weights in the block where they are least even."""
+        """Return the Pareto k and efficiency of importance weights, for the worst-fitting block."""
         joint = Joint.covering(self._approximation())
         points = joint.completed(np.empty((0, _DRAWS_FOR_QUALITY)), np.random.default_rng(0))
         residuals = np.vstack(

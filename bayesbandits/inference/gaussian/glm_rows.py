@@ -1,4 +1,4 @@
-"""The rows of a GLM, and its Gaussian as the check and the correction see it."""
+"""A GLM's stored rows, and the view of its Gaussian that `checks.py` and `correction.py` use."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -49,7 +49,10 @@ def _stacked(rows: Iterable[Slopes], size: int) -> sparse.csr_array:
 
 
 class GLMApproximation(Approximation):
-    """With no hyperparameters there is one Gaussian, so this serves as its own `Gaussians`."""
+    """A GLM's Gaussian approximation, with its rows and their sites.
+
+    With no hyperparameters there is one Gaussian, so this class also implements `Gaussians`.
+    """
 
     hyper_size, value_size, log_density, log_determinant = 0, 1, 0.0, 0.0
 
@@ -85,7 +88,7 @@ class GLMApproximation(Approximation):
         return found
 
     def logp(self, predictors: Array) -> Array:
-        """Return weighted log likelihoods, for whole predictors by trial and row."""
+        """Return weighted log likelihoods of predictors (offsets included), both (points, rows)."""
         values = np.empty(predictors.shape)
         for kernel, rows, columns, weights in self._by_outcome:
             values[:, rows] = kernel.batch([predictors[:, rows]], columns, len(rows))[0] * weights
@@ -128,16 +131,17 @@ class GLMApproximation(Approximation):
         return self._form.theta.batch([self.normals(noise), np.ones(len(noise))])
 
     def narrowed(self, read: Array) -> Self:
-        """Leave out all but the `read` weights. The result has no `theta`."""
+        """Return the approximation of only the weights in `read`. It cannot give `theta`."""
         new = type(self)(self._form, self._z.restricted(read), self._entries, self._sites)
         new.design = self.design[:, read]
         return new
 
 
 class PredictorRequests(Requests):
-    """Requests whose reward depends on one predictor, for an approximation that is `narrowed`.
+    """The test cases of a check, for a reward that depends on one predictor.
 
-    They need no θ, which in a wide model is mostly weights that no row has read.
+    They take a `narrowed` approximation, and draw the predictors directly. That avoids θ, which in
+    a wide model is mostly weights that no row has read.
     """
 
     def __init__(

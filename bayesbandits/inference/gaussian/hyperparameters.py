@@ -1,4 +1,8 @@
-"""Weighted values of the hyperparameters, with the weights integrated out."""
+"""A weighted sample of the hyperparameters, with the model's Gaussian weights integrated out.
+
+A value's *correction* is added to its marginal log likelihood, to make up for what the sites miss
+at that value.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
@@ -47,7 +51,7 @@ def _priors(form: LatentForm, hyper: Theta) -> Iterator[Prior]:
 
 @dataclass(frozen=True)
 class Marginal:
-    """The log likelihood of the hyperparameters, given the sums."""
+    """The marginal log likelihood of the hyperparameters, with the weights integrated out."""
 
     form: LatentForm
     sums: Sums
@@ -139,7 +143,10 @@ class Hyperparameters(Stateful):
         return self._singles[position]
 
     def picks(self, size: int, rng: np.random.Generator) -> Array:
-        """Resample in order of the first hyperparameter, which lowers the resampling error."""
+        """Return the indices of `size` values, by systematic resampling.
+
+        The values are first sorted by the first hyperparameter, which lowers the resampling error.
+        """
         order = self.points[0].argsort()
         return order[systematic(relative(self.log_weights[:, order]), size, rng)]
 
@@ -148,7 +155,7 @@ class Hyperparameters(Stateful):
         return np.quantile(self.points, levels, 1, weights=weights, method="inverted_cdf")
 
     def reweighed(self, sums: Sums) -> Self:
-        """Weigh the same values by new sums. The corrections wait for the next refit."""
+        """Return the same values reweighted for new sums. The corrections stay as they were."""
         new = copy(self)
         guess = self._interpolated(sums)
         new._marginals = self._uncorrected(sums) if guess is None else guess
@@ -157,9 +164,10 @@ class Hyperparameters(Stateful):
         return new
 
     def _interpolated(self, sums: Sums) -> Array | None:
-        """Where each value is costly, evaluate a few, and fit a quadratic to what the rows add.
+        """Estimate every value's marginal log likelihood from exact results at a few of them.
 
-        Return None unless the fit is close, at the likely values and at the others alike.
+        A quadratic in the hyperparameters is fitted to the change since the last full evaluation.
+        Return None if that evaluation is cheap enough, or if the quadratic fits badly.
         """
         live = np.flatnonzero(is_possible(self._exact) & (self.log_weights[0] > -np.inf))
         first, second = np.triu_indices(len(self.points) + 1)

@@ -1,6 +1,6 @@
 """The exact posterior, in coordinates where a Gaussian approximation is standard normal.
 
-A row that is not Normal is stood in for by a Gaussian *site*. What the sites miss of the rows' log
+A row that is not Normal is replaced by a Gaussian *site*. What the sites miss of the rows' log
 likelihood is the *residual*. A point holds the hyperparameters, if there are any, and then the
 *noise* that their Gaussian turns into weights. The exact density is the approximation's times
 exp(residual), so weights and Markov moves on the residual correct the approximation.
@@ -30,7 +30,7 @@ WILD, _HUGE = 1e12, 1e15
 
 
 class Gaussians(Protocol):
-    """The approximation at some points' hyperparameters. Noise runs over point and coordinate."""
+    """The weights' Gaussian at each point's hyperparameters. Noise is (points, coordinates)."""
 
     @property
     def hyper(self) -> Theta: ...
@@ -65,7 +65,7 @@ class SitedRows:
     group_count: int
 
     def residuals(self, predictors: Array, hyper: Theta) -> Array:
-        """Return the log likelihood less that of the sites, by point and row."""
+        """Return the log likelihood less that of the sites, with shape (points, rows)."""
         missed = predictors * (self.sites.precision / 2)
         missed -= self.sites.shift
         missed *= predictors
@@ -88,11 +88,15 @@ class Approximation(ABC):
 
     hyper_size: int
     size: int  # of the noise
-    value_size: int  # the numbers that one value of the hyperparameters takes to work with
+    value_size: int  # the array elements needed for each value of the hyperparameters
 
     @abstractmethod
     def given(self, values: Array, counts: Array) -> Gaussians:
-        """`values` runs over hyperparameter and value. Each value has a count of points."""
+        """Return the weights' Gaussian at each of some values of the hyperparameters.
+
+        `values` has shape (hyperparameters, values), and `counts` says how many consecutive points
+        have each value.
+        """
 
     @property
     @abstractmethod
@@ -105,7 +109,10 @@ class Approximation(ABC):
 
 
 class Joint(Target):
-    """Points hold only the `active` coordinates of the noise. The rest are standard normal."""
+    """The exact posterior of the hyperparameters and the noise, as a target for MCMC.
+
+    Points hold only the `active` coordinates of the noise. The rest are standard normal.
+    """
 
     def __init__(self, approximation: Approximation, active: Array | None = None) -> None:
         self.approximation, self.hyper_size = approximation, approximation.hyper_size
@@ -113,7 +120,10 @@ class Joint(Target):
 
     @classmethod
     def covering(cls, approximation: Approximation, active: Array | None = None) -> Self:
-        """Add, after those that are `active`, the coordinates that the residual reads."""
+        """Return a `Joint` in which every coordinate that the residual depends on is active.
+
+        Any coordinates in `active` are kept, and come first.
+        """
         before = np.empty(0, int) if active is None else active
         if approximation.rows is None:
             return cls(approximation, before)
@@ -121,12 +131,12 @@ class Joint(Target):
         return cls(approximation, np.concatenate([before, np.setdiff1d(read, before)]))
 
     def completed(self, points: Array, rng: np.random.Generator) -> Array:
-        """Add fresh noise for the coordinates that some points lack."""
+        """Return the points, with standard normal draws for any active coordinates they lack."""
         lacking = self.hyper_size + len(self.active) - len(points)
         return np.vstack([points, rng.standard_normal((lacking, points.shape[1]))])
 
     def _sorted(self, points: Array, width: int = 0) -> Iterator[tuple[Array, Gaussians]]:
-        """Cut the points into pieces that fit in the cache, and yield their places and Gaussians.
+        """Yield the indices and Gaussians of the points, in chunks that fit in the CPU's cache.
 
         Points with the same hyperparameters come together, so that they share one factorisation.
         """
@@ -151,13 +161,13 @@ class Joint(Target):
         return noise
 
     def pieces(self, points: Array) -> Iterator[tuple[Array, Gaussians, Array]]:
-        """Yield the places of some points, their Gaussians and their noise."""
+        """Yield the points in chunks, each as its indices, its Gaussians and its full noise."""
         rows = self.approximation.rows
         for some, gaussians in self._sorted(points, len(rows.groups) if rows else 0):
             yield some, gaussians, self._noise(points[:, some])
 
     def residuals(self, gaussians: Gaussians, noise: Array) -> Array:
-        """Return the residual by point and group."""
+        """Return the residual summed within each group, with shape (points, groups)."""
         rows = self.approximation.rows
         if rows is None:
             return np.zeros((len(noise), 1))
@@ -184,9 +194,10 @@ class Joint(Target):
 
     @np.errstate(all="ignore")
     def carried(self, points: Array, target: "Joint", moved: Array) -> tuple[Array, Array]:
-        """Give `moved` points the noise that keeps, under `target`, the weights of `points`.
+        """Rewrite points for another Gaussian, keeping their normals (the standardised weights).
 
-        Also return the log Jacobian of that change.
+        The new points have the hyperparameters of `moved`, and the noise that `target` turns into
+        the normals of `points`. Return them, and the log Jacobian of that change.
         """
         moved, log_jacobian = moved.copy(), np.empty(points.shape[1])
         for some, old in self._sorted(points):

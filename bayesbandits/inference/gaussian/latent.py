@@ -36,7 +36,7 @@ def _design(form: LatentForm, outcome: str, columns: Columns, n: int) -> Design:
 
 
 def no_sums(form: LatentForm) -> Sums:
-    """`ChainSums` answers the same calls as `Sums`."""
+    """Return the sums of no rows: a `ChainSums` for a chain of weights, and otherwise a `Sums`."""
     return (
         cast("Sums", ChainSums(form))
         if isinstance(form, ChainForm)
@@ -45,7 +45,7 @@ def no_sums(form: LatentForm) -> Sums:
 
 
 class ConcaveRows:
-    """The rows that are not Normal, side by side."""
+    """The rows of all the outcomes that are not Normal, joined into one design."""
 
     def __init__(
         self, form: LatentForm, batches: Sequence[Batch], design: Design | None = None
@@ -78,7 +78,7 @@ class ConcaveRows:
         return SitedRows(self.logp, self.sites, self.design.groups, count)
 
     def logp(self, values: Array, hyper: Theta) -> Array:
-        """Return weighted log likelihoods, for predictors by trial and row."""
+        """Return the weighted log likelihoods of predictors, both with shape (points, rows)."""
         parts = [
             cast("ConcaveLink", link).logp(values[:, rows], hyper, batch.columns) * batch.weights
             for link, batch, rows in zip(self._links, self.batches, self.places, strict=True)
@@ -93,7 +93,7 @@ class ConcaveRows:
 
 
 class SiteCorrection:
-    """What sites that were fitted at one value of the hyperparameters miss at the others.
+    """Corrects the marginal log likelihood at values other than where the sites were fitted.
 
     A site is Gaussian, so it rules out a wide spread that a 0 or a 1 would allow. The likelihood
     of each influential row is therefore integrated over its predictor, at each value. The other
@@ -167,7 +167,10 @@ def fit_rows(
 
 
 class _Field:
-    """All the rows that are not Normal, as a field for expectation propagation."""
+    """The Gaussian of the non-Normal rows' predictors, in the form that `sites.fit` needs.
+
+    Its prior is the posterior given the Normal rows, at one value of the hyperparameters.
+    """
 
     def __init__(self, form: LatentForm, normal: Sums, rows: ConcaveRows, hyper: Theta) -> None:
         self._form, self._normal, self._concave, self._hyper = form, normal, rows, hyper
@@ -177,13 +180,13 @@ class _Field:
         return self._concave.logp(values, self._hyper)
 
     def centre(self) -> Array:
-        """Find the predictors that no site pulls on, which `solve` then measures from."""
+        """Return the predictors' means with no sites, and make `solve` measure from them."""
         self._offsets = np.zeros(len(self._concave.weights))
         self._offsets = self.solve(self._offsets, self._offsets)
         return self._offsets
 
     def shifted(self, sites: Sites) -> Sites:
-        """Write sites on the whole predictors."""
+        """Convert sites on the centred predictors into sites on the uncentred ones."""
         return Sites(sites.precision, sites.shift + sites.precision * self._offsets)
 
     def solve(self, precisions: Array, shifts: Array) -> Array:

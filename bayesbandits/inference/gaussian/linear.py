@@ -78,7 +78,7 @@ class GaussianEngine(ModelEngine):
         return Variance(prior, self._rows, self._z.misfit if prior else 0.0)
 
     def _normals(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Draw z, and the variance that scales it."""
+        """Draw the standardised weights z and the noise variance, which also scales z's spread."""
         variances = self._variance().draw(size, rng)
         noise = rng.standard_normal((self._form.size, size)) * np.sqrt(variances)
         return self._z.normals(noise.T), variances
@@ -90,7 +90,11 @@ class GaussianEngine(ModelEngine):
     def _normals_for(
         self, columns: Columns, n: int, size: int, rng: np.random.Generator, scale: float = 1.0
     ) -> list[Array] | None:
-        """`_normals` in only the weights that some rows' rewards read, if that saves much."""
+        """Like `_normals`, but draw only the weights that these rows' rewards depend on.
+
+        The other weights stay at their means. Return None if the shortcut does not apply, or if the
+        blocks are too small for it to save much.
+        """
         z = self._z
         if not isinstance(z, BlockGaussian) or z.largest <= LARGE_BLOCK:
             return None

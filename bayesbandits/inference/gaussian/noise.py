@@ -34,7 +34,10 @@ class Variance(NamedTuple):
         return 2 * self._posterior()[0] if self.prior else np.inf
 
     def after(self, rows: float, misfit: Any) -> tuple[Self, Any]:
-        """Add more rows. Also return the part of their log evidence that their misfit decides."""
+        """Return the posterior after `rows` more rows, which add `misfit` to the sum of squares.
+
+        Also return the terms of their log evidence that depend on the sum of squares.
+        """
         new = type(self)(self.prior, self.rows + rows, self.misfit + misfit)
         if self.prior is None:
             return new, -misfit / 2

@@ -1,4 +1,4 @@
-"""The draws behind propensities, which are reused for many rounds.
+"""A pool of posterior draws for computing propensities, which is reused for many rounds.
 
 Fresh draws need a matrix factorisation for each value of the hyperparameters. So a new row only
 reweights the pooled draws.
@@ -29,9 +29,9 @@ _LIFE = 256
 class Pool:
     theta: Theta
     log_weights: Array
-    size: int  # the number of draws that it stands in for
+    size: int  # the number of draws that was asked for
     least: float  # the effective sample size that it must keep
-    rows: tuple[tuple[str, Row, float], ...] = ()  # those that the weights still lack
+    rows: tuple[tuple[str, Row, float], ...] = ()  # new rows, not yet in the weights
     uses: int = 0
 
     @classmethod
@@ -47,7 +47,7 @@ class Pool:
 
     @np.errstate(all="ignore")
     def used(self, program: Program, size: int) -> Self | None:
-        """Weigh in the new rows for one more decision. None means that fresh draws are needed."""
+        """Return the pool reweighted by new rows for one more decision, or None if it is spent."""
         if size != self.size or self.uses >= _LIFE:
             return None
         log_weights = self.log_weights

@@ -1,8 +1,11 @@
-"""Fits sites: a Gaussian stand-in for the likelihood of each row of a GLM.
+"""Fits sites: a Gaussian factor that approximates the likelihood of each row of a GLM.
 
 Newton's method finds the mode and its curvature. Expectation propagation (Minka, 2001) then matches
 each predictor's mean and variance. With many rows that changes nothing. With few, it matters: the
 mode and mean of logistic weights can lie a whole sd apart.
+
+A *tilt* is a function that multiplies a standard normal density. It is evaluated on a grid, whose
+points are called *nodes*.
 """
 
 from collections.abc import Callable
@@ -36,7 +39,7 @@ type LogLikelihood = Callable[[Array], Array]
 
 
 class Sites(NamedTuple):
-    """Each row's Gaussian stand-in for its likelihood: exp(shift·η − precision·η²/2)."""
+    """Each row's Gaussian approximation to its likelihood: exp(shift·η − precision·η²/2)."""
 
     precision: Array
     shift: Array
@@ -53,7 +56,10 @@ class Field(Protocol):
 
 
 def _tilted_moments_of_one(log_tilt: Array) -> tuple[float, float, float] | None:
-    """`tilted_moments` for one row, and the skewness. None if no node is possible."""
+    """Return the mean, variance and skewness of a unit normal times exp(log_tilt), on `NODES`.
+
+    Return None if the largest log density is not finite.
+    """
     logs = log_tilt - _HALF_SQUARES
     top = logs.item(logs.argmax())
     if not isfinite(top):
@@ -98,7 +104,10 @@ def match_site(
 
 
 def tilted_moments(log_tilt: Array) -> tuple[Array, Array]:
-    """Return the mean and variance of a unit normal times exp(log_tilt), given by node and row."""
+    """Return the mean and variance of a unit normal times exp(log_tilt), for each row.
+
+    `log_tilt` has shape (nodes, rows), and is evaluated at `NODES`.
+    """
     logs = log_tilt - _HALF_SQUARES[:, None]
     total, first, second = _MOMENTS[:3] @ np.exp(logs - logs.max(0))
     mean = first / total
@@ -149,7 +158,10 @@ def find_mode(field: Field, offsets: Array, logp: LogLikelihood) -> Sites:
 
 @np.errstate(all="ignore")
 def refine(field: Field, offsets: Array, logp: LogLikelihood, sites: Sites) -> Sites | None:
-    """Fit the field in place, until the sites converge. None if that fails."""
+    """Run expectation propagation from `sites`, and return the converged sites or None.
+
+    On success, `field` is left conditioned on the result.
+    """
     means, sds = np.zeros((2, len(offsets)))
     rate, last = 0.8, np.inf
     for step in range(_MOST_STEPS):
@@ -180,7 +192,11 @@ def refine(field: Field, offsets: Array, logp: LogLikelihood, sites: Sites) -> S
 
 
 def fit(field: Field, offsets: Array, logp: LogLikelihood, start: Sites | None) -> Sites:
-    """Fit the field in place, from earlier sites if that works, and else from the mode."""
+    """Return sites fitted by expectation propagation, and leave `field` conditioned on them.
+
+    It starts from `start` if that works, and otherwise from the Laplace approximation. If neither
+    converges, it returns the Laplace approximation's sites.
+    """
     sites = None if start is None else refine(field, offsets, logp, start)
     if sites:
         return sites

@@ -66,8 +66,9 @@ class TabularEngine(ModelEngine):
         # The sums are in the basis as written, with outcomes measured from the first one.
         self._grams, self._sums = np.zeros((form.arms, size, size)), np.zeros((form.arms, size))
         self._squares = self._rows = self._zero = self._due = 0.0
-        self._backlog: list[tuple[Array, int, float, float]] = []  # rows that they still lack
-        # Log variances by block, from where they start: for the arms' own weights, then the common.
+        self._backlog: list[tuple[Array, int, float, float]] = []  # rows not yet in the sums
+        # The log of each block's prior variance over its starting value. The first row is for the
+        # arms' own weights, and the second is for the weights that they share.
         self._logs = np.zeros((2, len(form.sds)))
         self._logs[1, 0] = log(_LEVEL_VARIANCE)
         self._solve()
@@ -143,7 +144,11 @@ class TabularEngine(ModelEngine):
         return basis, rows.columns[ARM], rows.columns[OUTCOME] - self._zero, rows.weights
 
     def _learn_scales(self, refits: float) -> None:
-        """Take as many steps as rows that came one by one would have had, up to a limit."""
+        """Update the prior scales by MacKay's steps, and recompute the posterior.
+
+        It takes one step, and one more for each of the `refits` that a large batch skipped, up to a
+        limit.
+        """
         if self._rows < _FIRST_REFIT:
             return self._solve()
         for _ in range(min(1 + int(refits), _MOST_STEPS)):
@@ -181,7 +186,11 @@ class TabularEngine(ModelEngine):
     # Drawing
 
     def _variance(self) -> Variance:
-        """The prior counts as a few rows with the variance seen so far, so it has no unit."""
+        """Return the inverse-gamma posterior of the noise variance.
+
+        Its prior counts as a few rows with the variance seen so far, so the outcome's units do not
+        matter.
+        """
         seen = self._z.misfit / self._rows if self._z.misfit else 1.0
         return Variance((_PRIOR_ROWS / 2, _PRIOR_ROWS * seen / 2), self._rows, self._z.misfit)
 
@@ -240,7 +249,7 @@ class TabularEngine(ModelEngine):
         return StudentMarginals(self._zero + means, scales, variance.freedom)
 
     def _theta(self, variances: Array, z: Array) -> Theta:
-        """`z` runs over draw, arm and function."""
+        """Return θ from noise variances and standardised weights (draws, arms, basis functions)."""
         weights = z * self._scales
         common = weights.mean(1)
         own = (weights - common[:, None]).mT

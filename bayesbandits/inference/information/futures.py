@@ -29,9 +29,10 @@ def even_draws(engine: Any, size: int, rng: np.random.Generator) -> ThetaDraws:
 def futures(
     engine: Any, pending: Columns, n: int, size: int, rng: np.random.Generator
 ) -> list[ThetaDraws]:
-    """Imagine outcomes for `n` pending rows several times, and return draws given each set.
+    """Simulate outcomes for `n` pending rows several times, and return posterior draws for each.
 
-    The mean of a row's gain under them estimates what that row would add to the pending ones.
+    A row's information gain, averaged over these posteriors, estimates what that row would add to
+    the pending ones.
     """
     draws, each = held_draws(engine, 4 * size, rng), size // 2
     # A network's draws are made lazily, so they must be evaluated at these rows before `take`.

@@ -1,4 +1,7 @@
-"""The mutual information between a row's outcomes and θ, or some functions of θ, in nats."""
+"""The mutual information between a row's outcomes and θ, or some functions of θ, in nats.
+
+A *node* is one possible value of a row's outcomes, used for quadrature.
+"""
 
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
@@ -24,7 +27,7 @@ _TIE = 1e-4
 
 
 class Gain:
-    """Scores rows under one set of equally weighted draws."""
+    """Estimates each row's expected information gain, from equally weighted posterior draws."""
 
     def __init__(
         self, draws: ThetaDraws, about: Sequence[str] | None, rng: np.random.Generator
@@ -42,7 +45,7 @@ class Gain:
 
     @np.errstate(all="ignore")
     def _of(self, columns: Columns, n: int) -> Array:
-        """Average, over the outcomes, the divergence of the next posterior from this one."""
+        """Return each row's expected KL divergence of the next posterior from the current one."""
         draws, size = self._draws, len(self._draws.weights)
         nodes = nodes_of(draws, columns, n, self._seed)
         logs = np.empty((n, len(nodes.masses), size))  # by row, node and draw
@@ -86,7 +89,7 @@ def _beyond_the_draws(logs: Array, divergences: Array) -> Array:
 
 
 class _Subset:
-    """Measures how an outcome would change the marginal posterior of some named numbers.
+    """Estimates the information that an outcome gives about some named elements of θ.
 
     It takes the larger of two estimates, both of which tend to be too low. The first is the fall in
     the entropy of a Gaussian fitted to the numbers' normal scores. The second is the mutual
@@ -111,7 +114,10 @@ class _Subset:
             self._bins = 1.0 * (bins[:, None] == np.unique(bins))
 
     def gain(self, shares: Array) -> Array:
-        """`shares` holds the chance of each node, by row, node and draw."""
+        """Return each row's mutual information between its outcomes and the named elements.
+
+        `shares` holds the chance of each node under each draw, with shape (rows, nodes, draws).
+        """
         size = shares.shape[2]
         totals = shares.sum(2).clip(1e-100)
         # Twice what each fitted number would seem to gain, were it independent of the outcome.

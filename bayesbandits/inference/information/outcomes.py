@@ -1,4 +1,8 @@
-"""Quadrature nodes over a row's possible outcomes, and their likelihoods."""
+"""Quadrature nodes over a row's possible outcomes, and their likelihoods.
+
+A *node* is one possible value of all of a row's outcomes, and its *mass* is its quadrature weight.
+The outcomes are flattened into one vector, whose entries are called *elements*.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -28,16 +32,19 @@ _LOOPED_DRAWS, _COPIES = 32, 64
 
 
 class Nodes(NamedTuple):
-    """Arrays run over node, and then row. A row with fewer nodes has spare ones, with no mass."""
+    """The quadrature nodes of some rows. `values` and `masses` have first axes (nodes, rows).
+
+    A row with fewer nodes than the others is padded with nodes of zero mass.
+    """
 
     values: dict[str, Array]
     masses: Array
-    is_listed: Array  # by row: whether these are all its values, so that each has its own chance
-    sources: int  # the masses of the other rows are those under this many of the first draws
+    is_listed: Array  # for each row, whether its nodes list all its values
+    sources: int  # unlisted rows' nodes were simulated from this many of the first draws
 
 
 def nodes_of(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> Nodes:
-    """Place each row's nodes where the draws expect its outcomes to be."""
+    """Return quadrature nodes for each row, placed by its posterior predictive distribution."""
     program = draws.program
     fields, is_plain = program.schema.outcomes, program.derive(plain_laws)
     laws = [family_of(outcome.dist) for outcome in program.graph.outcomes.values()]
@@ -63,13 +70,13 @@ def nodes_of(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> Nodes:
 
 @np.errstate(all="ignore")
 def log_likelihood(draws: ThetaDraws, columns: Columns, n: int) -> Array:
-    """Return the joint logp of all the outcomes, by draw and row. It is always finite."""
+    """Return the joint logp of all the outcomes, with shape (draws, rows). It is always finite."""
     parts = [draws.log_likelihood(name, columns, n) for name in draws.program.graph.outcomes]
     return finite(sum(parts[1:], parts[0]))
 
 
 def simulated(one: ThetaDraws, columns: Columns, n: int, rng: np.random.Generator) -> Columns:
-    """Add outcomes from a single draw to some rows. An outcome may read the earlier ones."""
+    """Return the rows with outcomes simulated from one draw. An outcome may read earlier ones."""
     rows = dict(columns)
     for name in one.program.graph.outcomes:
         try:
@@ -84,7 +91,12 @@ def simulated(one: ThetaDraws, columns: Columns, n: int, rng: np.random.Generato
 
 
 def _place(sample: Array, is_whole: bool) -> tuple[Array, Array, bool]:
-    """Turn one row's outcomes, by sample and element, into nodes and their masses."""
+    """Choose one row's quadrature nodes from simulated outcomes with shape (samples, elements).
+
+    Return the nodes, their unnormalised masses, and whether the nodes list every distinct value.
+    They do if the outcomes are integers (`is_whole`) with few distinct values. Otherwise they are
+    quantiles of a scalar outcome, or a subsample of a vector one.
+    """
     is_scalar = sample.shape[1] == 1
     if is_whole:
         values = np.unique(sample)[:, None] if is_scalar else np.unique(sample, axis=0)
@@ -99,7 +111,7 @@ def _place(sample: Array, is_whole: bool) -> tuple[Array, Array, bool]:
 
 
 def _plain_samples(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> Iterator[Array]:
-    """Yield each row's outcomes, by draw and element.
+    """Yield each row's outcomes simulated with NumPy, with shape (draws, elements).
 
     All rows use the same random numbers, so the scores of a region are smooth.
     """
@@ -123,7 +135,11 @@ def _plain_samples(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> It
 
 
 def _looped_samples(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> Iterator[Array]:
-    """Do `_plain_samples` for any distribution. A call is slow, so each serves all the rows."""
+    """Yield each row's simulated outcomes, with shape (samples, elements), for any distribution.
+
+    Simulating through PyTensor is slow, so it uses a few draws, and each call covers many copies of
+    every row.
+    """
     rng, names = np.random.default_rng(seed), draws.program.schema.outcomes
     copies = {name: column.repeat(_COPIES, 0) for name, column in columns.items()}
     singles = [draws.take(np.array([i])) for i in range(min(len(draws.weights), _LOOPED_DRAWS))]

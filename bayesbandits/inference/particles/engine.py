@@ -51,7 +51,7 @@ _STAGES_FOR_NUTS, _WORK_TO_COMPILE = 3, 1.5e7
 
 
 class SMCEngine(WeightedEngine):
-    """Each row reweights the particles.
+    """Sequential Monte Carlo, in which each new row reweights the particles.
 
     The particles are renewed when their effective sample size is low, and whenever the rows double.
 
@@ -110,7 +110,10 @@ class SMCEngine(WeightedEngine):
         return int(self._rng.integers(self._moved.shape[1]))
 
     def _move_a_copy(self) -> None:
-        """Continue the chains. The particles stay as they are, as another thread may read them."""
+        """Move a copy of the particles by MCMC, and make decisions draw from that copy.
+
+        The particles stay as they are, as another thread may read them.
+        """
         program, rng, points = self._program, self._rng, self._moved
         batches, size = self.evidence.batches(), self._sampler.n_moved
         if not batches:
@@ -127,7 +130,11 @@ class SMCEngine(WeightedEngine):
         return self._sampler.has_low_ess(weights)
 
     def would_be_slow(self, batches: Sequence[Batch]) -> bool:
-        """Predict the number of tempering stages from the first. Only a large model is slow."""
+        """Tell whether NUTS would probably learn these rows much faster than tempering would.
+
+        The number of tempering stages is predicted from the size of the first. Only a large model
+        with no discrete parameters can count as slow.
+        """
         program = self._program
         if can_propose(program) or program.space.discrete.any() or max(map(len, batches)) == 1:
             return False
@@ -198,7 +205,7 @@ class SMCEngine(WeightedEngine):
         return means, np.sqrt((points - means[:, None]) ** 2 @ shares)
 
     def _interval(self) -> tuple[Array, Array]:
-        """Say where the means of later posteriors should stay, if the model is right."""
+        """Return bounds on each coordinate, within which later posterior means should stay."""
         means, sds = self._moments()
         reach = _DRIFT * sds + 1e-9 * np.abs(means)
         return means - reach, means + reach

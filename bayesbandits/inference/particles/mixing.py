@@ -63,7 +63,7 @@ class Mixer(Stateful, ABC):
 
     learned: ClassVar[tuple[str, ...]] = ("_tunings", "_speeds", "_escalated")
     budget: float = 600  # for one pass, in evaluations of the density
-    evenly = True  # as in `Move`
+    evenly = True  # whether moves may use quasi-random proposals
 
     def __init__(self, names: Array, is_small: bool = True) -> None:
         """`names` has the parameter of each coordinate. Large models need the costly moves."""
@@ -180,9 +180,11 @@ class Mixer(Stateful, ABC):
     def _standardised(
         self, cloud: Cloud, target: Target, tails: bool
     ) -> tuple[Array, Array, Array]:
-        """Scale the coordinates and the log density within each population, and say by what.
+        """Standardise the coordinates and the log density within each population.
 
-        The result runs over form, coordinate and particle. With `tails`, squares are a second form.
+        Return the result, and the means and sds that were used. The result has
+        shape (1, coordinates + 1, particles). With `tails`, the first axis has a second entry, for
+        the standardised squares.
         """
         density = target.logp(cloud)
         values = np.vstack([cloud.points, density]).reshape(len(cloud.points) + 1, CHAINS, -1)
@@ -210,7 +212,7 @@ class Mixer(Stateful, ABC):
 
 
 class ThetaMixer(Mixer):
-    """Moves the parameters of a program, as in `Posterior`.
+    """A `Mixer` for a model's parameters, whose target is a `Posterior`.
 
     Gradient moves need a full `Program`. A part of one, such as its hyperparameters, has no
     gradient.
@@ -252,14 +254,17 @@ class ThetaMixer(Mixer):
 
 
 def disagreement(points: Array) -> Array:
-    """Mark the coordinates in which equally weighted populations differ by more than chance."""
+    """Return a boolean mask of the coordinates whose populations' means differ beyond chance.
+
+    The points must be equally weighted.
+    """
     spread = points.reshape(len(points), CHAINS, -1).mean(2).std(1, ddof=1)
     limit = _DISAGREE * max(1, (1024 / points.shape[1]) ** 0.5) * points.std(1)
     return spread > limit + 1e-12 * np.abs(points[:, 0])
 
 
 def mixing_doubt(names: Array, points: Array | None = None, memory: Array | None = None) -> str:
-    """Say how moved points have failed to mix, or return an empty string if they have mixed."""
+    """Return a warning that names the parameters that failed to mix, or else an empty string."""
     if memory is not None and not memory.max() <= _STUCK:
         trouble, marked = "the particles could not move freely in", ~(memory <= _STUCK)
     elif points is not None:

@@ -36,7 +36,7 @@ class Move(ABC):
         return 1.0
 
     def fit(self, cloud: Cloud, target: Target, rng: np.random.Generator) -> None:
-        """Shape the proposal, if it needs that."""
+        """Fit the proposal to the current particles. By default there is nothing to fit."""
         return
 
     @abstractmethod
@@ -60,7 +60,7 @@ class Metropolis(Move):
         """Tune the move to its acceptance rate, and return any values that `recall` may reuse."""
 
     def recall(self, cloud: Cloud, compute: Callable[[], Array]) -> Array:
-        """Reuse what `settle` returned, unless another move or a new fit came between."""
+        """Return the values that the last `settle` gave if they are still valid, or `compute()`."""
         points, known = self._known
         return known if points is cloud.points and known is not None else compute()
 
@@ -75,12 +75,12 @@ class Metropolis(Move):
         return cloud
 
     def by_half(self, points: Array) -> Array:
-        """View the move's coordinates by half, coordinate and particle."""
+        """Return the move's coordinates, with shape (halves, coordinates, particles in a half)."""
         own = points if len(self.coordinates) == len(points) else points[self.coordinates]
         return own.reshape(len(own), self.halves, -1).swapaxes(0, 1)
 
     def placed(self, values: Array, points: Array) -> Array:
-        """Return the points with the move's coordinates replaced."""
+        """Return the points with the move's coordinates set to `values`, shaped as by `by_half`."""
         own = values.swapaxes(0, 1).reshape(len(self.coordinates), -1)
         if len(own) == len(points):
             return own
@@ -105,9 +105,10 @@ class IndependenceMove(Metropolis):
         distinct: int = 0,
         rows: float = inf,
     ) -> None:
-        """If a new value is costly, the particles can share a number of `distinct` proposals.
+        """Set up a move whose proposal is a mixture of up to `clusters` components.
 
-        With few `rows` in the density, the proposal itself is much of a step's cost.
+        If `distinct` is not 0, the particles share that many proposed values, which helps when each
+        is costly to evaluate. `rows` is the number of rows in the density, and only sets `cost`.
         """
         super().__init__(coordinates, tuning)
         self._clusters, self._distinct = clusters, distinct

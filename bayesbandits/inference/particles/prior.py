@@ -20,7 +20,7 @@ def is_vast(points: Array) -> bool:
 
 
 def tame_points(program: Any, size: int, rng: np.random.Generator) -> Array:
-    """Draw places to start from, for a prior that is too vast to give them."""
+    """Draw starting points of moderate size, for a prior whose own draws lie too far apart."""
     draws = program.forward.draw(size, rng, tame=True)
     return program.space.pack(draws.theta, draws.unconstrained)
 
@@ -41,7 +41,11 @@ def refuse_improper(program: Any, pilot: Array) -> None:
 
 
 def forward_points(program: Any, size: int, rng: np.random.Generator) -> tuple[Array | None, Array]:
-    """Draw from the prior, rejecting what a transform rules out. Also return the raw draws."""
+    """Draw `size` points from the prior by forward sampling, rejecting what a transform rules out.
+
+    The first result is None if forward sampling cannot give the prior. The second is the last round
+    of draws, before any were rejected.
+    """
     kept = []
     for _ in range(_REJECTION_ROUNDS):
         draws = program.forward.draw(size, rng)

@@ -34,7 +34,7 @@ _FURTHEST = 30  # of a warped coordinate, which is then 1e13 scales out and has 
 
 @dataclass(frozen=True)
 class Proposal:
-    """A mixture of maps. Points run over coordinate and draw."""
+    """A mixture of triangular maps. Points have shape (coordinates, draws)."""
 
     warp: "_Warp | None"
     maps: list["_Map"]
@@ -50,7 +50,7 @@ class Proposal:
         far: float = 0.2,
         clusters: int = 1,
     ) -> Self:
-        """More `clusters` suit a posterior with several modes."""
+        """Fit a proposal to weighted points. More `clusters` suit a posterior with many modes."""
         order, warp = rng.permutation(len(points)), _Warp.fit(points, weights)
         points = warp.forward(points)[0] if warp else points
         if clusters == 1:
@@ -68,7 +68,7 @@ class Proposal:
 
     @classmethod
     def around(cls, mean: Array, root: Array) -> Self:
-        """Return a linear map, for a posterior that should be close to a given Gaussian."""
+        """Return a heavy-tailed proposal around the Gaussian with this mean and covariance root."""
         straight = _Map(np.arange(len(mean)), mean[:, None], root, np.linalg.inv(root), [])
         return cls(None, [straight], np.ones(1), 0.12)
 
@@ -181,7 +181,7 @@ def _levels(width: int, count: int, rng: np.random.Generator, evenly: bool) -> A
 
 @lru_cache(32)
 def _sobol(width: int, doublings: int) -> Array:
-    """Return whole numbers, by coordinate and point."""
+    """Return 2 ** `doublings` Sobol points as integers, with shape (width, points)."""
     with globals_lock:
         from scipy.stats import qmc  # takes half a second to import
 
@@ -217,7 +217,11 @@ class _Step:
 
     @classmethod
     def fit(cls, values: Array, before: Array, near: Array, weights: Array) -> Self:
-        """The coordinates are whitened, so each term can be judged alone."""
+        """Regress one whitened coordinate's mean and log scale on the coordinates `before` it.
+
+        `near` is `before`, clipped. Whitening lets each product and each slope of the log scale be
+        tested alone, and only the significant ones are kept.
+        """
         size = 1 / weights.dot(weights)
         clear = _CLEAR / size**0.5
         scores = np.triu(abs((near * (values * weights)) @ near.T)).ravel()
@@ -241,7 +245,7 @@ def _terms(before: Array, near: Array, pairs: tuple[Array, Array]) -> Array:
 
 @dataclass(frozen=True)
 class _Map:
-    """Each coordinate, in some order, scatters about a quadratic in those before it."""
+    """A triangular map, in which each coordinate's mean is quadratic in those before it."""
 
     order: Array
     centre: Array

@@ -1,4 +1,4 @@
-"""Draws points from a proposal, to replace weighted particles or to fill in moved ones' tails."""
+"""Draws from a fitted proposal, to replace weighted particles or to fill in their tails."""
 
 from math import ceil
 

@@ -19,7 +19,11 @@ _LOG_ROOT_TWO_PI = log(2 * pi) / 2
 
 
 class RowScorer:
-    """Keeps a discrete row's logp, and a Normal's parameters at each setting of its inputs."""
+    """Returns a row's log likelihood at every particle, with a cache for rows that repeat.
+
+    It caches the whole logp of a discrete row, and a Normal's parameters for each value of its
+    inputs.
+    """
 
     def __init__(self, program: Program, theta: Theta) -> None:
         self.theta, self._program = theta, program

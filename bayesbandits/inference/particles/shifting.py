@@ -26,9 +26,10 @@ def moments(points: Array, log_weights: Array) -> Moments:
 def shift(
     points: Array, log_weights: Array, placed: Moments, target: Target
 ) -> tuple[Cloud, Array, Moments]:
-    """Map points that were `placed` for some moments onto the moments that their weights give.
+    """Apply an affine map that moves points toward their weighted mean and covariance.
 
-    Return the new points, their log weights, and the moments that they are now placed for.
+    `placed` is the mean and covariance that the points had when last moved, without their weights.
+    Return the new points, their log weights, and the new value of `placed`.
     """
     mean, covariance = moments(points, log_weights)
     root = np.linalg.cholesky(placed[1])

@@ -17,7 +17,7 @@ from bayesbandits.model.kernels.reference import Reference
 
 @dataclass(frozen=True)
 class Cloud:
-    """Points by coordinate and particle, and the two parts of their log density."""
+    """Points with shape (coordinates, particles), and the two parts of their log density."""
 
     points: Array
     base: Array
@@ -71,7 +71,7 @@ class Posterior(Target):
         return replace(self, power=power)
 
     def from_prior(self, reference: Reference | None = None) -> Self:
-        """Return the path that leads to the same posterior from the prior, or from a stand-in."""
+        """Return the tempering path to the posterior of `old`, from the prior or `reference`."""
         return replace(self, old=(), new=self.old, reference=reference)
 
     @np.errstate(all="ignore")

@@ -1,4 +1,9 @@
-"""Carries weighted points to a new posterior, in steps small enough to keep them diverse."""
+"""Carries weighted points to a new posterior, in steps small enough to keep them diverse.
+
+A *path* is a density exp(base + power × extra), which leads from one distribution to another as the
+power rises. A *reference* is a Student-t fitted to some points, from which a path can
+start in place of the prior.
+"""
 
 from contextlib import suppress
 from copy import copy
@@ -33,8 +38,8 @@ _ESS_SHARE_AFTER_A_SHIFT = 0.56
 _LOWEST_ESS_SHARE = 0.3
 _FEW_STEPS, _MOST_STEPS = 6, 2000
 _MANY_MOVES = 3
-# The correlation with their starts that particles may keep: if the populations disagree, and after
-# many stages of moves.
+# The correlation with their starts that particles may keep: first if the populations disagree, and
+# second after many stages of moves.
 _MEMORY_IF_DISAGREEING, _MEMORY_AFTER_MANY = 0.08, 0.25
 
 type Weighted = tuple[Array, Array]  # points, and their log weights by population
@@ -61,7 +66,7 @@ class Sampler(Stateful):
         self.redraws, self.efficiency = redraws, 0.7
         self.mixer, self.doubt = ThetaMixer(program), ""
         self._has_renewed, self._moves_made = False, 0
-        self._placed: Moments | None = None  # those that the points were last moved to
+        self._placed: Moments | None = None  # the points' moments after their last move
         self.rng: np.random.Generator
 
     def working_copy(self, rng: np.random.Generator) -> Self:
@@ -89,7 +94,10 @@ class Sampler(Stateful):
         return self._moves_made >= _MANY_MOVES
 
     def temper(self, points: Array, extra: Array, log_weights: Array, path: Posterior) -> Weighted:
-        """Raise the path's power from 0 to 1. The final effective sample size may be low."""
+        """Raise the path's power from 0 to 1, and return the points and their log weights.
+
+        `extra` is the path's tempered term at `points`. The final effective sample size may be low.
+        """
         power = 0.0
         for stage in range(_MOST_STEPS):
             if stage == _FEW_STEPS:
@@ -117,7 +125,11 @@ class Sampler(Stateful):
     def shifted(
         self, points: Array, log_weights: Array, target: Posterior
     ) -> tuple[Cloud, Array] | None:
-        """Shift moved points after their posterior, or return None if that is not enough."""
+        """Move the points toward `target` by an affine map, and return them with new log weights.
+
+        Return None if the effective sample size would stay too low, if a parameter is discrete, or
+        if the points were not last renewed by MCMC.
+        """
         if self._placed is None or self._program.space.discrete.any():
             return None
         try:
@@ -200,7 +212,11 @@ class Sampler(Stateful):
             ) from None
 
     def afresh(self, target: Posterior) -> Weighted:
-        """Temper all the rows in from the prior or, if that cannot serve, from a stand-in."""
+        """Return new weighted points from `target`, by tempering in all its rows from the prior.
+
+        It starts from a reference instead if the prior's draws are too far apart to compute with,
+        or if tempering from them finds no θ that makes the rows possible.
+        """
         points, _ = self.prior()
         if is_vast(points):
             # The way from arbitrary points is long and rough. It only shows where to start again.

@@ -24,7 +24,7 @@ _FEW_ARMS = 64
 
 
 class WeightedEngine(ModelEngine):
-    """The weights run over population and draw. Each population counts equally."""
+    """Holds draws of θ with weights of shape (populations, draws). Populations count equally."""
 
     learned: ClassVar[tuple[str, ...]] = ("_rng", "evidence", "doubt", "seen", "_due")
     learned += ("_log_weights", "_weights")
@@ -51,7 +51,10 @@ class WeightedEngine(ModelEngine):
         self._arm_rewards: Array | None = None
 
     def prepare(self, outcomes: Sequence[str], row: Row) -> Install | None:
-        """Reweight the draws, unless a fit is due or the effective sample size would be too low."""
+        """Return a step that reweights the draws by one row, or None if the row needs a `fit`.
+
+        It needs one if a fit is due, or if the effective sample size would be too low.
+        """
         seen = self.seen + len(outcomes)
         if seen >= self._due:
             return None

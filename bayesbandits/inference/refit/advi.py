@@ -13,7 +13,10 @@ _RESTARTS = 40
 
 
 class ADVIEngine(NormalEngine):
-    """Fixing the draws makes the ELBO deterministic, so there is no learning rate to tune."""
+    """Fits a Gaussian by maximising the ELBO.
+
+    Fixing the draws makes the ELBO deterministic, so there is no learning rate to tune.
+    """
 
     name = "advi"
 

@@ -27,7 +27,7 @@ _LOW_ESS_SHARE, _SMALL_SAMPLE, _LOW_ESS_SHARE_IF_SMALL = 0.35, 1000, 0.6
 
 
 def start_points(program: Program, size: int, rng: np.random.Generator) -> Array:
-    """Draw places for an optimiser to start from: the prior's, unless it is too vast."""
+    """Draw starting points for an optimiser: from the prior, or narrower if it is very vague."""
     points = prior_points(program, size, rng)
     return tame_points(program, size, rng) if is_vast(points) else points
 

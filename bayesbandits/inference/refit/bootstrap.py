@@ -78,7 +78,10 @@ class BootstrapEngine(RefitEngine):
     def _imagined(
         self, batches: Sequence[Batch], points: Array, rng: np.random.Generator
     ) -> list[tuple[Batch, Array]]:
-        """Simulate one more outcome for the rarest rows, which reweighting alone cannot vary."""
+        """Simulate one more outcome for the rarest rows, which reweighting alone cannot vary.
+
+        Return pairs of a batch and its weights, which have shape (replicates, rows).
+        """
         program, size, imagined = self._program, points.shape[1], []
         theta = [values[0] for values in program.space.theta(points[:, :1])]
         for batch in batches:
@@ -177,7 +180,7 @@ class Replicates:
         return self._points(offsets), values
 
     def _search(self, offsets: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Try random steps, for coordinates that no gradient guides."""
+        """Improve the offsets by random search, with no gradient. Return them and their values."""
         values, (count, size) = self._value(offsets), offsets.shape
         for _ in range(40 + 20 * count):
             chosen = rng.integers(count, size=size) == np.arange(count)[:, None]

@@ -16,7 +16,7 @@ class LaplaceEngine(NormalEngine):
 
     @np.errstate(all="ignore")
     def _approximate(self, target: Posterior, last: NormalFit | None) -> NormalFit:
-        """Take Newton steps, each in the standard units of the one before."""
+        """Return the Gaussian at the mode, by Newton steps that each whiten by the last fit."""
         fit = last or NormalFit(self._peaks.find(target)[0][:, 0], self._prior.root)
         unit, lengths = np.eye(len(fit.mean)), 0.5 ** np.arange(30)
         for _ in range(_NEWTON_STEPS):

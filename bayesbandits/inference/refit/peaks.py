@@ -13,7 +13,10 @@ _RIVAL_GAP = 4
 
 
 class Peaks(Stateful):
-    """Every search starts from the same prior draws, so the rows' order cannot matter."""
+    """Searches for the posterior's modes by optimising from several starts.
+
+    Every search chooses its starts among the same prior draws, so the rows' order cannot matter.
+    """
 
     learned = ("_starts", "centre", "spread")
 
@@ -23,7 +26,7 @@ class Peaks(Stateful):
         self.spread = (high - low) / 2
 
     def find(self, target: Posterior) -> tuple[Array, Array]:
-        """Return points and their log densities, best first."""
+        """Return the local maximum reached from each start and its log density, highest first."""
         best = np.argsort(-target.evaluate(self._starts).base)[: _CLIMBS - 1]
         unit = self.spread[:, None]
         peaks, heights = maximise(

@@ -8,7 +8,7 @@ from bayesbandits.threads import globals_lock
 
 
 def quality(log_ratios: Array) -> dict[str, float]:
-    """Describe importance weights, given log(posterior / approximation) at each draw."""
+    """Return the Pareto k and ESS per draw, given log(posterior / approximation) at each draw."""
     log_ratios = (log_ratios - log_ratios.max()).clip(-700)
     efficiency, k = effective_size(relative(log_ratios)[None]) / len(log_ratios), 0.0
     if log_ratios.min() < -1e-3:  # otherwise the tail would be rounding noise

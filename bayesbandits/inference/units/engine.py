@@ -2,6 +2,9 @@
 
 The units follow the rows, so the prior is partly learned from them (empirical Bayes). They are
 estimated again whenever the rows have doubled, and after a row that lies far outside them.
+
+*Standard* rows have been centred and scaled, as `Units` describes. A *builder* is one of the
+library's functions that make a model.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,7 +38,10 @@ _SOONER = 0.05
 
 
 def with_learned_units(program: Program, rng: np.random.Generator, build: Build) -> BaseEngine:
-    """Raise `Unsuitable` unless the model is a builder's, with a setting left to be learned."""
+    """Return an engine that learns the rows' units, and wraps the engine that `build` makes.
+
+    Raise `Unsuitable` unless the model is a builder's, with a setting left to be learned.
+    """
     inner = cast("ModelEngine", build(program.derive(standard_form).program, rng))
     kind = FadingUnitsEngine if isinstance(inner, Fading) else UnitsEngine
     return kind(program, jumped(rng), build, inner)
@@ -68,7 +74,7 @@ class UnitsEngine(ModelEngine):
     # Learning
 
     def _standard(self, rows: Row) -> Row:
-        """Convert one row, or columns of them."""
+        """Return one row, or columns of rows, converted from the user's units to standard units."""
         units, arms, y = self._units, rows[ARM], rows[OUTCOME]
         if self._form.has_features:
             x = rows["x"]
@@ -164,7 +170,7 @@ class UnitsEngine(ModelEngine):
     # Drawing
 
     def _theta(self, standard: Theta) -> Theta:
-        """Convert one θ, or a batch."""
+        """Return one θ, or a batch of them, converted from standard units to the user's units."""
         *variance, weights = standard
         if self._form.has_features:
             weights = self._units.weights(weights)

@@ -1,4 +1,7 @@
-"""Estimates the units of the rewards and features from some rows."""
+"""Estimates the units of the rewards and features from some rows.
+
+The *anchor* is a feature that has been constant so far, and so acts as an intercept.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -160,7 +163,7 @@ def _feature_units(
 def _noise(
     design: Array, y: Array, arms: Array, weights: Array, spread: float
 ) -> tuple[float, float, float]:
-    """Find the noise sd with the most evidence, if each arm's weights are standard normals.
+    """Return the noise sd of highest marginal likelihood, under standard normal arm weights.
 
     Also return the number of rows that it rests on, and the sum of squares that they leave.
     """

@@ -8,9 +8,13 @@ The weights are written as the prior's standard normals, z. Every storage answer
   turns them back.
 
 There are two storages. A *covariance root* takes in a row in O(size²), but cannot be rescaled, so
-it serves fixed hyperparameters. `root.py` has it, `blocks.py` keeps one for each block of linked
+it suits fixed hyperparameters. `root.py` has it, `blocks.py` keeps one for each block of linked
 weights, and `solver.py` finds those roots from many rows at once. A *precision* can be rescaled,
 and is factored again before each use. `precision.py` keeps it by group, for learned
 hyperparameters, `banded.py` along a chain of days or levels, and `fading.py` keeps it tridiagonal,
-for a discount in every round. `exchangeable.py` serves arms that all read one wide basis.
+for a discount in every round. `exchangeable.py` is for arms that all read one wide basis.
+
+A Gaussian is *aligned* while its independent blocks are those that it was given, one for each arm.
+A *class of noise* is a set of rows that share a noise sd. The *coefficients* are what the rows
+read, and are a linear map of z that may depend on the hyperparameters.
 """

@@ -1,8 +1,9 @@
-"""The Gaussian posterior of weights that form a chain with a border, as `ChainForm` lays out.
+"""The Gaussian posterior of weights whose precision is banded apart from a few dense rows.
 
 The *chain* holds weights that are linked only to their neighbours, such as a random walk over days.
-The *border* holds weights that may be linked to any other. `chain_sums.py` defines the *front* and
-the *settled* rows.
+The *border* holds weights that may be linked to any other. The *front* is the border and a window
+of the latest days. *Recent* rows are new ones that read only the front, and all other rows are
+*settled*.
 
 A banded Cholesky factor eliminates all the weights outside the front, and leaves a small dense
 precision for the front. Each value of the hyperparameters caches that precision while new rows read
@@ -29,7 +30,11 @@ _BLOCK = 12
 
 
 class Front:
-    """The weights of the days from `start` to before `stop`, and those that `border` marks."""
+    """Indexes the weights in the front, and the coefficients that depend on them alone.
+
+    Those are the weights of the days from `start` to before `stop`, and those in the boolean mask
+    `border`.
+    """
 
     def __init__(self, form: ChainForm, start: int, stop: int, border: Array) -> None:
         self.start, self.stop, self.border = start, stop, border
@@ -55,7 +60,10 @@ class Front:
         return sparse.csc_array((entries[self.entries], *self._pattern), shape)
 
     def rows(self, slopes: Array, places: Array) -> Array | None:
-        """Write rows densely on the front's coefficients, or return None if they read others."""
+        """Return sparse rows as a dense matrix with shape (rows, coefficients in the front).
+
+        Return None if any row reads a coefficient outside the front.
+        """
         slots = self.slots[places]
         if slots.min() < 0:
             return None
@@ -118,9 +126,10 @@ class Terms:
         return Terms(noises, rows, columns, np.bincount(owners, values))
 
     def products(self, form: ChainForm, front: Front) -> tuple[_Places, Array, Array, Array]:
-        """List what these terms add to the weights' precision.
+        """Return the indices needed to add these terms to the weights' precision.
 
-        Each addition is a term times two entries of the map from weights to coefficients.
+        Each addition is a term times two entries of the map from weights to coefficients. The four
+        results give each addition's place in the precision, its term, and its two entries.
         """
         found = self._products
         if found is None or found[0].front is not front:
@@ -175,7 +184,11 @@ def _chains(
 
 
 class _Chain:
-    """The chain given the front. Its precision is L L', and `pulls` is L⁻¹ times its links."""
+    """The Gaussian of the weights outside the front, given the front.
+
+    Its precision is L L'. `pulls` is L⁻¹ times the block of the joint precision that links these
+    weights to the front.
+    """
 
     def __init__(
         self, front: Front, entries: Array, dense: Array, linked: Array, rest: Array
@@ -230,7 +243,7 @@ class _Chain:
 
 
 class _Root(NamedTuple):
-    """The factor of the front's precision, with every row."""
+    """The Cholesky factor of the front's precision, given both settled and recent rows."""
 
     head: _Head
     upper: Array
@@ -251,7 +264,10 @@ class _Root(NamedTuple):
         return cls(head, upper, left, diagonal)
 
     def weights(self, noise: Array) -> Array:
-        """Return the front's weights and a 1, by weight and draw, for noise by draw and weight."""
+        """Turn standard normal noise with shape (draws, weights) into the front's weights.
+
+        The result has shape (weights + 1, draws), and its last row is the constant 1.
+        """
         return dtrtrs(self.upper, np.vstack([noise.T, np.ones(len(noise))]))[0]
 
     def moments(self, slopes: Array) -> tuple[Array, Array]:
@@ -260,7 +276,10 @@ class _Root(NamedTuple):
 
 
 class ChainConditional:
-    """A `Conditional` for a chain. Its `normals` are the weights themselves."""
+    """The posterior of a chain's weights at each of some values of the hyperparameters.
+
+    It has the methods of `precision.Conditional`, but `normals` returns the weights themselves.
+    """
 
     def __init__(self, prior: ChainPrior, sums: "ChainSums", counts: Array | None = None) -> None:
         self.prior, self._rows_by_noise, self._counts = prior, sums.counts, counts
@@ -305,7 +324,7 @@ class ChainConditional:
         return by_value if self._counts is None else by_value.repeat(self._counts, 0)
 
     def _pieces(self, vectors: Array) -> Any:
-        """Put each value's factors with its vectors."""
+        """Yield the front's factor, the chain and the rows of `vectors`, for each value in turn."""
         cuts = len(self._roots) if self._counts is None else self._counts.cumsum()[:-1]
         return zip(self._roots, self._chains, np.split(vectors, cuts), strict=True)
 
@@ -340,7 +359,10 @@ class ChainConditional:
         return (rows @ np.hstack(parts)).T
 
     def draw_in_front(self, rows: Array, size: int, rng: np.random.Generator) -> Array:
-        """Draw the predictors of rows that `Front.rows` has written, at the first value."""
+        """Draw predictors with shape (size, rows), at the first value of the hyperparameters.
+
+        `rows` is a result of `Front.rows`.
+        """
         root = self._roots[0]
         weights = root.weights(rng.standard_normal((size, len(root.upper) - 1)))
         return (rows @ (root.head.transposed_map.T @ weights)).T
@@ -355,7 +377,7 @@ class ChainConditional:
         return np.array(means), np.array(variances)
 
     def _moments_anywhere(self, slopes: Array, groups: Array) -> list[tuple[Array, Array]]:
-        """Return moments for rows that read weights outside the front.
+        """Return predictors' means and variances at each value, for rows that read any weights.
 
         A row's variance is the part due to the front, plus the chain's variance given the front.
         """

@@ -1,4 +1,4 @@
-"""A row as the core takes it, and what an engine with no hyperparameters asks of a storage."""
+"""The form in which a row is added to a Gaussian, and the interface of a single Gaussian."""
 
 from collections.abc import Iterable
 from copy import copy
@@ -46,12 +46,12 @@ class Gaussian(Protocol):
 
     @property
     def misfit(self) -> float:
-        """The sum of squares, the prior's included, that is left at the mean."""
+        """The rows' precision-weighted squared errors at the mean, plus its squared length."""
 
     def copy(self) -> Self: ...
 
     def require_room(self, rows: Iterable[Slopes]) -> None:
-        """Refuse rows that would link too many weights."""
+        """Raise `ModelError` if these rows would join too many weights into one covariance."""
 
     def add_rows(self, terms: Iterable[Term]) -> None: ...
 
@@ -60,9 +60,10 @@ class Gaussian(Protocol):
     def normals(self, noise: Array) -> Array: ...
 
     def block_moments(self, slopes: Array) -> tuple[Array, Array]:
-        """Return moments by aligned block and predictor, for slopes by block, predictor and member.
+        """Return the means and variances of predictors that each read one aligned block.
 
-        The slopes of one block may serve for all.
+        `slopes` has shape (blocks, predictors, weights in a block), where the first axis may have
+        length 1 to broadcast. Each result has shape (blocks, predictors).
         """
 
 

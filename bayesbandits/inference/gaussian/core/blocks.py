@@ -1,4 +1,8 @@
-"""A Gaussian whose coordinates start independent, and join into blocks as rows link them."""
+"""A Gaussian whose coordinates start independent, and join into blocks as rows link them.
+
+A block's *members* are its coordinates, and its *root* is a square root of its covariance. Blocks
+of one size share a *stack*, and a block's *slot* is its index in that stack.
+"""
 
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
@@ -46,12 +50,12 @@ class _Stack:
 
 
 class BlockGaussian(Stateful):
-    """Each block keeps a covariance root, whose rows and columns both follow its members."""
+    """A Gaussian with a block-diagonal covariance, stored as one root for each block."""
 
     learned = ("mean", "misfit", "aligned")
 
     def __init__(self, size: int, members: Array | None = None) -> None:
-        """`members` is passed to `align`."""
+        """Start as a standard normal. Each row of `members`, if given, becomes one block."""
         self.mean, self.misfit, self.aligned = np.zeros(size), 0.0, False
         self._stacks: dict[int, _Stack] = {}
         # Each coordinate's block, as its size and its slot in that stack, and its place within
@@ -79,7 +83,7 @@ class BlockGaussian(Stateful):
         return max(self._stacks, default=1)
 
     def labels(self) -> Array:
-        """Give each coordinate the number of its block, or -1 if no row has read it."""
+        """Return the number of each coordinate's block, or -1 for a coordinate in no block."""
         labels, first = np.full(len(self.mean), -1), 0
         for stack in self._stacks.values():
             labels[stack.members] = first + np.arange(len(stack.members))[:, None]
@@ -102,7 +106,10 @@ class BlockGaussian(Stateful):
             stack.push(members, root)
 
     def align(self, members: Array) -> None:
-        """Make each row of `members` a block, in that order, unless a block reaches outside one."""
+        """Regroup the coordinates so that each row of `members` is one block, in that order.
+
+        Do nothing if some existing block does not fit inside one row of `members`.
+        """
         count, width = members.shape
         require_room(width)
         owners, places = np.full((2, len(self.mean)), -1)
@@ -126,7 +133,7 @@ class BlockGaussian(Stateful):
         self._place[members] = np.arange(size)
 
     def _blocks_at(self, coordinates: Array) -> list[tuple[int, int]]:
-        """Return the size and slot of each block that holds any of these, from last to first."""
+        """Return (size, slot) for each block that holds any of the coordinates, largest first."""
         pairs = zip(self._size[coordinates].tolist(), self._slot[coordinates].tolist(), strict=True)
         return sorted((pair for pair in set(pairs) if pair[0]), reverse=True)
 
@@ -191,7 +198,7 @@ class BlockGaussian(Stateful):
         return members, root, values.dot(root)
 
     def _parts(self, coordinates: Array) -> Iterator[Array]:
-        """Mark, for each block in turn, which of the coordinates it holds."""
+        """Yield a boolean mask of the `coordinates` in each block that holds any of them."""
         sizes, slots = self._size[coordinates], self._slot[coordinates]
         return ((sizes == size) & (slots == slot) for size, slot in self._blocks_at(coordinates))
 
@@ -216,7 +223,10 @@ class BlockGaussian(Stateful):
         return RootGaussian(self.mean[coordinates], root[self._place[coordinates]])
 
     def restricted(self, read: Array) -> Self:
-        """Return the Gaussian of sorted coordinates that cover every block. It shares the roots."""
+        """Return the marginal Gaussian of the coordinates `read`, without copying the roots.
+
+        `read` must be sorted, and must include every member of every block.
+        """
         new = type(self)(len(read))
         new.mean = self.mean[read]
         for stack in self._stacks.values():

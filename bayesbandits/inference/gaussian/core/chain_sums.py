@@ -1,4 +1,7 @@
-"""The rows of a model whose weights form a chain with a border, as sparse sums.
+"""Sparse sufficient statistics, for weights that form a chain with a border.
+
+The *chain* holds weights that are linked only to their neighbours, such as a random walk over days.
+The *border* holds weights that may be linked to any other.
 
 The *front* is the border and, if the chain runs in time, a window of the latest days. New rows that
 read only the front are summed in a dense array, `recent`. All other rows are *settled*: they are
@@ -25,7 +28,7 @@ _READ = 1e-300  # marks a coefficient as read, even by a row that tells nothing
 
 
 class ChainSums(Stateful):
-    """The counterpart of `Sums` for a chain, with the same methods."""
+    """The rows' log likelihood as a sparse quadratic form, with the methods of `Sums`."""
 
     learned = ("recent", "counts", "_diagonal", "_newest", "_behind")
 
@@ -51,7 +54,11 @@ class ChainSums(Stateful):
         self.has_recent = False
 
     def _border(self) -> Array:
-        """Leave out the weights that no row has read, while they are most of a large border."""
+        """Return a boolean mask of the border's weights that belong in the front.
+
+        That is all of them, unless the border is large and over a third of it is unread by any row.
+        Then it is only the weights that have been read.
+        """
         is_border, pattern = self.form.days == BORDER, self.form.values_pattern
         is_read = np.zeros(len(is_border) + 1, bool)
         is_read[pattern.inputs[self._diagonal.any(0)[pattern.outputs]]] = True
@@ -94,7 +101,7 @@ class ChainSums(Stateful):
         return [*self.settled, Terms(noises, places[rows], places[columns], values)]
 
     def focus(self) -> None:
-        """Move the window to the latest days, if the chain runs in time."""
+        """Move the window forward if the chain runs in time and the newest day is near its end."""
         if self.form.is_ordered and self._newest + 2 >= self.front.stop:
             self._move_window()
 

@@ -18,22 +18,24 @@ from bayesbandits.inference.gaussian.core.base import CachesRoots
 
 
 class Projection(NamedTuple):
-    """All the arms' predictors at one value of the basis."""
+    """The joint Gaussian of all the arms' predictors, at one vector of basis values."""
 
     basis: Array
     gains: Array  # by arm, its own covariance times the basis
-    corrections: Array  # those, times the correction
+    corrections: Array  # the gains times the Woodbury correction
     means: Array
     covariance: Array
 
 
 class ExchangeableGaussian(CachesRoots):
-    """The posterior when the noise has variance 1. The first axis of an array runs over arms."""
+    """The weights' posterior when the noise has variance 1. Arrays have arms on the first axis."""
 
     learned = ("_covariances", "_means", "_correction", "excess", "misfit")
 
     def __init__(self, grams: Array, sums: Array, squares: float, excess: Array) -> None:
-        """Fit each arm's X'X and X'y, and the y'y of all. `grams` is overwritten.
+        """Compute the posterior from each arm's X'X (`grams`) and X'y (`sums`), and the total y'y.
+
+        `grams` is overwritten.
 
         `excess` is the prior precision of √arms × the mean weights, less 1.
         """
@@ -83,7 +85,11 @@ class ExchangeableGaussian(CachesRoots):
         return np.vecdot(basis, self.mean[arms]), variances
 
     def variances(self) -> tuple[Array, Array]:
-        """By weight: the sum of the arms' variances, and the variance of √arms × their mean."""
+        """Return two posterior variances for each basis function's weight.
+
+        The first is the sum of its variances over the arms. The second is the variance of √arms ×
+        its mean over the arms.
+        """
         own, average = self._covariances, self._covariances.mean(0)
         lost = np.vecdot((own.reshape(-1, len(average)) @ self._correction).reshape(own.shape), own)
         common = average.diagonal() - np.vecdot(average @ self._correction, average)
@@ -96,7 +102,7 @@ class ExchangeableGaussian(CachesRoots):
         return np.linalg.cholesky(self._covariances), precision, common
 
     def deviations(self, size: int, rng: np.random.Generator) -> Array:
-        """Draw the weights less their means, by draw, arm and function.
+        """Draw the weights less their means, with shape (size, arms, basis functions).
 
         It draws the arms as if independent, and their mean from its true posterior. It then moves
         the arms to that mean as conditioning would.

@@ -55,7 +55,7 @@ class FadingGaussian(CachesRoots):
             require_room(self._size)
 
     def add_rows(self, terms: Iterable[Term]) -> None:
-        """Each block is decomposed again once, however many rows it gains."""
+        """Learn some rows, and decompose each block that gains any of them only once."""
         terms = [term for term in terms if term[1]]
         by_block: dict[int, list[Array]] = {}
         for slopes, precision, shift in terms:
@@ -111,12 +111,15 @@ class FadingGaussian(CachesRoots):
     # Reading
 
     def _precision(self) -> tuple[Array, Array]:
-        """Return the bands of I + T, block after block. SciPy takes no empty band."""
+        """Return the diagonal and off-diagonal of I + T, with the blocks end to end.
+
+        A 1 × 1 matrix gets an off-diagonal of length 1, as SciPy refuses an empty one.
+        """
         beside = self._bands[1].ravel()
         return self._bands[0].ravel() + 1, beside[:-1] if len(beside) > 1 else beside
 
     def _solve(self, vectors: Array) -> Array:
-        """The first two axes run over block and member."""
+        """Solve (I + T) x = `vectors`, whose first two axes are (blocks, weights in a block)."""
         flat = vectors.reshape(self._members.size, -1)
         return dptsv(*self._precision(), flat)[2].reshape(vectors.shape)
 
@@ -136,7 +139,7 @@ class FadingGaussian(CachesRoots):
 
     @cached_property
     def _roots(self) -> BlockGaussian:
-        """The same Gaussian as covariance roots, for everything but decisions at the arms."""
+        """The same Gaussian as a `BlockGaussian`, which gives means, moments and draws."""
         pivots, lower, _ = dpttrf(*self._precision())
         banded = np.stack([np.ones_like(pivots), np.resize(lower, len(pivots))])
         roots = dtbtrs(banded, self._bases.reshape(len(pivots), -1), "L")[0]

@@ -5,6 +5,9 @@ Groups are independent given the shared weights, so each is eliminated alone, an
 in their number. `banded.py` has the same two classes for weights that form a chain.
 
 Arrays hold the values on their first axis, and the groups on their last for NumPy to run along.
+
+Every group has the same number of weights of its own, and a *slot* is one position among them, such
+as the group's intercept. A *vector* is one draw of all the normals, or of the noise behind it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,7 +31,7 @@ ROUNDING, _HOPELESS_ROUNDING = 4e-16, 1.0
 
 @dataclass(frozen=True)
 class Design:
-    """Rows' slopes, by coefficient and row, with each row's group and class of noise."""
+    """Slopes with shape (coefficients, rows), and each row's group and class of noise."""
 
     slopes: Array
     groups: Array
@@ -36,7 +39,7 @@ class Design:
 
     @classmethod
     def join(cls, designs: Sequence[Self]) -> Self:
-        """Sparse rows list their slopes, so some designs may need more zeros before the offsets."""
+        """Concatenate the rows of some designs, padding with zeros any that list fewer slopes."""
         height = max(len(design.slopes) for design in designs)
         parts = []
         for own in designs:
@@ -106,7 +109,11 @@ class Sums(Stateful):
         return int(np.count_nonzero(shared) + np.count_nonzero(own))
 
     def novelty(self, slopes: Array, group: int, noise: int, precision: float) -> float:
-        """Sum, over a new row's coefficients, its share of all that is known about each."""
+        """Return how many coefficients' worth of new information a row brings.
+
+        That is the sum, over its coefficients, of the row's share of the precision that all rows
+        give to each.
+        """
         added, known = precision * slopes[:-1] ** 2, self.shared[noise].diagonal()[:-1]
         if self.own.shape[1]:
             known = np.concatenate([self.own[noise, :, :, group].diagonal(), known])
@@ -148,7 +155,11 @@ class Conditional:
         self._roots, self._pivots = matrix, diagonal
 
     def _eliminate_groups(self, own: Array, sums: Array, matrix: Array) -> Array:
-        """Add the groups' rows to `matrix`, and return what their own normals explain of it."""
+        """Integrate out each group's own normals, and store their Cholesky factors.
+
+        It adds the groups' terms to `matrix`, the shared normals' precision, in place. It returns
+        the matrix to subtract from that to get the Schur complement.
+        """
         slots, normals = own.shape[1], own.shape[2] - matrix.shape[1]
         crossed = sums[:, :, slots:]
         if self.prior.shared is not None:
@@ -168,7 +179,7 @@ class Conditional:
 
     @property
     def rounding(self) -> Array:
-        """How much rounding may have taken off the sum of squares."""
+        """An estimate of the rounding error in the residual sum of squares, for each value."""
         return ROUNDING * abs(self._diagonal[:, -1])
 
     @property
@@ -185,13 +196,13 @@ class Conditional:
         return log_marginal(self, misfits, self._pivots, self._diagonal, self._rows_by_noise)
 
     def by_vector(self, by_value: Array) -> Array:
-        """Repeat an array for each value's vectors, unless it broadcasts against them already."""
+        """Expand an array with a row for each value, so that it broadcasts against the vectors."""
         if self._counts is None or len(by_value) == 1:
             return by_value
         return by_value.repeat(self._counts, 0)
 
     def _runs(self, total: int) -> Iterator[slice]:
-        """Yield the place of each value's vectors."""
+        """Yield, for each value, the slice of the `total` vectors that belong to it."""
         if self._counts is None:
             step = total // len(self._roots)
             return map(slice, range(0, total, step), range(step, total + 1, step))
@@ -208,7 +219,11 @@ class Conditional:
         return np.concatenate([vectors[run] @ matrix for run, matrix in runs])
 
     def split_normals(self, noise: Array) -> tuple[Array | None, Array]:
-        """Return the groups' normals by vector, slot and group, and the shared ones with a 1."""
+        """Turn noise into posterior draws of the groups' normals and of the shared normals.
+
+        The first result has shape (vectors, slots, groups), or is None if there are no groups. The
+        second has shape (vectors, shared normals + 1), and its last column is the constant 1.
+        """
         shared = np.ones((len(noise), self._roots.shape[1]))
         start = noise.shape[1] - shared.shape[1] + 1
         shared[:, :-1] = noise[:, start:]
@@ -231,7 +246,7 @@ class Conditional:
         return np.hstack([own.reshape(len(own), -1), shared[:, :-1]])
 
     def weights(self, noise: Array) -> Array:
-        """`normals`, in the order of the model's own weights."""
+        """Turn noise into posterior draws of the normals, in the order of the model's weights."""
         own, shared = self.split_normals(noise)
         if own is None:
             return shared[:, :-1]
@@ -254,7 +269,7 @@ class Conditional:
         return np.hstack([each.reshape(len(own), -1), noise])
 
     def predictors(self, noise: Array, design: Design) -> Array:
-        """Return the predictors by vector and row."""
+        """Turn noise into draws of the rows' predictors, with shape (vectors, rows)."""
         own, shared = self.split_normals(noise)
         if own is not None and self.prior.own is not None:
             maps, slots = self.by_vector(self.prior.own), own.shape[1]
@@ -267,7 +282,7 @@ class Conditional:
         return values
 
     def moments(self, slopes: Array, groups: Array) -> tuple[Array, Array]:
-        """Return the mean and variance of some rows' predictors, by value and row."""
+        """Return the means and variances of rows' predictors, each with shape (values, rows)."""
         maps, own_slots = self.prior.own, 0 if self.prior.own is None else self.prior.own.shape[1]
         shared, variances = slopes[own_slots:], 0.0
         if self.prior.shared is not None:
@@ -292,7 +307,10 @@ class Conditional:
 def log_marginal(
     gaussian: Any, misfits: Array, pivots: Array, diagonals: Array, rows: Array
 ) -> Array:
-    """`misfits` are the sums of squares that are left, and `rows` counts each class of noise."""
+    """Return the marginal log likelihood at each value, or -inf where rounding has ruined it.
+
+    `misfits` are the residual sums of squares, and `rows` counts the rows in each class of noise.
+    """
     # The possible rounding error is added to the misfit, so that it never favours a value.
     total = -(misfits + gaussian.rounding) / 2
     total -= gaussian.log_determinant + np.log(gaussian.prior.sds) @ rows
@@ -311,5 +329,5 @@ def _gram(left: Array, right: Array) -> Array:
 
 
 def _across(shared: Array, by_slot: Array) -> Array:
-    """Apply each group's slopes on the shared normals."""
+    """Return Σ shared normal × slope for each group, with shape (vectors, slots, groups)."""
     return (shared[:, None, None] @ by_slot)[:, :, 0]

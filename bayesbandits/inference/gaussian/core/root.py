@@ -13,7 +13,10 @@ _WEIGHTS_FOR_EACH_WAITING, _MOST_WAITING = 8, 32
 
 
 class Update(NamedTuple):
-    """The mean gains `step` × `gain`. The root loses `shrinkage` × `gain` × `projected`'."""
+    """The change that one row makes to a `RootGaussian`.
+
+    The mean gains `step` × `gain`. The root loses `shrinkage` × `gain` × `projected`'.
+    """
 
     projected: Array
     gain: Array
@@ -23,10 +26,11 @@ class Update(NamedTuple):
 
 
 class RootGaussian(NamedTuple):
-    """The covariance is R R', where R = matrix - left' right. Rounding cannot make it indefinite.
+    """A Gaussian with covariance R R', which rounding cannot make indefinite.
 
-    Vectors lie along the last axis. In a stack, every array has three axes, of which the first runs
-    over the Gaussians, and a stack of one root serves any number of means.
+    R = matrix - left' right, where `left` and `right` hold updates not yet applied to `matrix`.
+    Vectors lie along the last axis. In a stack of Gaussians, every array has three axes, of which
+    the first runs over the Gaussians. A stack of one root broadcasts against any number of means.
     """
 
     mean: Array
@@ -56,9 +60,10 @@ class RootGaussian(NamedTuple):
         return product.astype(float, copy=False)
 
     def potter(self, projected: Array, variance: Any, precision: Any, pull: Any) -> Update:
-        """Work out what one row changes. Its predictor has these `projected` slopes and `variance`.
+        """Return the `Update` that conditions the Gaussian on one row, without applying it.
 
-        The row's log likelihood has curvature `precision` and slope `pull` at the predictor's mean.
+        `projected` is R' times the row's slopes, and `variance` is that of its predictor. The row's
+        log likelihood has curvature `precision` and slope `pull` at the predictor's mean.
         """
         growth = 1 + precision * variance
         shrinkage = precision / (growth + growth**0.5)

@@ -25,16 +25,19 @@ class _Part(NamedTuple):
 
 
 class BlockSolver:
-    """Holds the Gaussian of its last `solve` or, before any, the `z` that it was given."""
+    """Computes the weights' posterior from a fixed design and a site for each row.
+
+    It holds the Gaussian of its last `solve` or, before any, the `z` that it was given.
+    """
 
     def __init__(self, design: sparse.csr_array, z: BlockGaussian | None = None) -> None:
-        """`design` runs over row and weight. `z` must have learned these rows."""
+        """`design` has shape (rows, weights). `z`, if given, must have learned these rows."""
         self._count, self._size = design.shape
         self._parts = _split(design)
         self._blocks = [z.marginal(part.members) for part in self._parts] if z else []
 
     def solve(self, precisions: Array, shifts: Array) -> Array:
-        """Give the prior each row's term, and return the predictors' means. NaN means failure."""
+        """Condition the prior on the sites, and return the predictors' means (NaN on failure)."""
         self._blocks, means = [], np.zeros(self._count)
         for _, rows, design in self._parts:
             matrix = (design.T * precisions[rows]) @ design
@@ -64,7 +67,7 @@ class BlockSolver:
 
 
 def _split(design: sparse.csr_array) -> list[_Part]:
-    """Group the weights that rows link, leaving out those that no row reads."""
+    """Split the design into independent blocks of weights, leaving out those that no row reads."""
     size = design.shape[1]
     lengths = np.diff(design.indptr)
     rows = np.flatnonzero(lengths)

@@ -4,6 +4,9 @@ A Normal outcome has a known noise or one learned scale, and any other is log-co
 predictor. A predictor is drawn as its tangent plus a remainder, and each row is learned with that
 remainder as extra noise. The result is the posterior only for an affine mean with a known
 Normal noise.
+
+The *tangent* is the network linearised in its weights, and the *remainder* is what that misses. The
+remainder is measured on *members*, which are networks drawn from the filter's Gaussian.
 """
 
 from collections.abc import Iterator, Sequence
@@ -43,7 +46,7 @@ class _Belief(NamedTuple):
 
 
 class KalmanEngine(ModelEngine):
-    """Each row is learned once, by the model's tangent at the time.
+    """A Kalman filter that learns each row once, through the model's tangent at that time.
 
     Rewards, outcomes and named quantities are drawn along the tangent, with a remainder. The
     weights are never shown: put through the network itself, they would be too wide.
@@ -126,7 +129,7 @@ class KalmanEngine(ModelEngine):
 
     @property
     def _width(self) -> int:
-        """The normals in a draw: one for each weight, and one for each member's remainder."""
+        """The number of standard normals in a draw: one for each weight and each member."""
         return self._form.size + (0 if self._form.is_affine else self._form.members)
 
     def _drawn(self, normals: Array, noises: Theta, names: Names) -> Drawn:
@@ -170,9 +173,10 @@ class KalmanEngine(ModelEngine):
 
 
 class _TangentDraws(ThetaDraws):
-    """Each draw is a long vector of standard normals, of which a few rows read few directions.
+    """Posterior draws of a network's predictions, generated lazily.
 
-    So normals are drawn only along the directions that have been asked about.
+    Each draw is a long vector of standard normals, but a few rows depend on only a few directions
+    of it. So the normals are drawn only along the directions that have been needed so far.
     """
 
     lacks_theta = _NO_WEIGHTS
@@ -193,7 +197,7 @@ class _TangentDraws(ThetaDraws):
         return self._engine._form.without_weights(self._noises)
 
     def _whole(self) -> Array:
-        """Draw the normals in all the other directions too."""
+        """Draw the normals along all remaining directions, and return the complete vectors."""
         if self._basis is not None:
             normals = self._rng.standard_normal((len(self.weights), len(self._basis)))
             normals += (self._normals - normals @ self._basis) @ self._basis.T
@@ -211,7 +215,7 @@ class _TangentDraws(ThetaDraws):
         return self._normals @ (self._basis.T @ directions)
 
     def _predictors(self, parts: Quantities, columns: Columns, n: int, scale: float = 1.0) -> Array:
-        """Return an array of draw by predictor by row."""
+        """Return draws of the predictors, with shape (draws, predictors, rows)."""
         (weights, variances), size = self._engine._belief, len(self.weights)
         drawn = np.empty((size, len(parts.tangents), n))
         for start in range(0, n, _ROWS_AT_ONCE):
@@ -261,7 +265,7 @@ class _TangentDraws(ThetaDraws):
 def _as_normal(
     head: Head, columns: Columns, mean: float, variance: float, weight: float
 ) -> tuple[float, Array]:
-    """Return the error and noise variance of a Normal row that would teach what this row does."""
+    """Return the forecast error and noise variance of a Normal row with the same site as this."""
     if not np.isfinite(head.at(mean + np.array([[0], [-mean]]), columns)).any():
         return np.nan, np.full(1, np.nan)
     precision, shift, *_ = match_site(

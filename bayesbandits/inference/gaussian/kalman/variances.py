@@ -2,6 +2,9 @@
 
 The two are weighed jointly on a grid. They can be told apart because a forecast's own variance
 differs from row to row and shrinks with time, while the noise does neither.
+
+A forecast's variance has one part from the *tangent*, which is the linearised network, and one from
+the *remainder* that the tangent misses. A *rung* is a pair of factors on those two parts.
 """
 
 from typing import NamedTuple, Self

@@ -25,7 +25,10 @@ _STARTS = {"first": (0.6, 0.8), "middle": (0.8, 0.6), "last": (0.8, 0.78), "plai
 
 
 class Tangent(NamedTuple):
-    """One row's predictor. The mean square of the `remainders` is the variance that it omits."""
+    """One row's predictor, linearised in the weights.
+
+    The mean square of the `remainders` is the variance that the linearisation omits.
+    """
 
     value: float
     slopes: Array
@@ -57,7 +60,10 @@ class Weights(NamedTuple):
         return Tangent(value, slopes, values[:, 0] - value - self.fits @ slopes)
 
     def tangents(self, kernels: list[Kernel], columns: Columns, n: int) -> tuple[Array, ...]:
-        """Return the values, slopes and remainders of each predictor at each row, stacked."""
+        """Return the tangents' values, slopes and remainders, for `n` rows of each kernel.
+
+        The first axis has all the rows of the first kernel, then those of the second, and so on.
+        """
         count, size = self.members.shape
         total = len(kernels) * n
         values, slopes, remainders = (
