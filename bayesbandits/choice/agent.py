@@ -34,25 +34,26 @@ type RunUnlocked = Callable[[Callable[[], Any]], Any]
 
 @dataclass(slots=True)
 class Report:
-    """Some outcomes of one decision. It counts as a pull only if its row is `complete`."""
+    """Some outcomes of one decision. It counts as a pull only if `complete`, with every outcome."""
 
     label: Label
     outcomes: Sequence[str]
     row: Row
     complete: bool
     weight: float = 1.0
-    awaited: int = 1  # the fall in the pending count, if it is complete
+    awaited: int = 1  # if complete, how much to lower its arm's count of pending decisions
     origin: Origin = UNLOGGED
 
 
 class Agent:
-    """Keeps current only what the policy declares, so that UCB never pays for a posterior.
+    """A policy, with only the engines and arm statistics that the policy says it needs.
 
     Learning has two halves. `prepare` and the `fit` methods refuse bad rows and do the slow work.
-    They return the steps that install the result, which are quick and cannot fail.
+    They return steps: functions that install the result, which are quick and cannot fail.
     """
 
-    # The inputs of the decisions that wait for an outcome. Only a request's stand-in has any.
+    # The inputs of the decisions that wait for an outcome. It is empty, except in the copy of the
+    # agent that `pending.awaiting` makes for one choice.
     pending_rows: Sequence[Row] = ()
 
     def __init__(
@@ -78,8 +79,8 @@ class Agent:
         self._verified = set[Any]()
         # Changes begun and not finished. An agent that is left with any must be refitted.
         self.broken = 0
-        # Where silence has a meaning, it has learned only the decisions before this row. The later
-        # ones are in `censored`, which is the posterior engine with those added.
+        # Under an `Expiry` or a `Delay`, `engines` have learned only the decisions before this row.
+        # `censored` is the posterior engine with the later decisions added as censored data.
         self.settled: int | None = 0 if rules.silence else None
         self.censored: BaseEngine | None = None
         try:
@@ -108,7 +109,7 @@ class Agent:
         self.observes = "statistics" in needs and self.policy._observes
         # Whether rows can be discounted or removed without a refit from the history.
         self.reversible = self._learns_by(Reversible)
-        # Whether its weights follow the rounds with no refit.
+        # Whether forgetting can lower the rows' weights at each round, with no refit.
         self.ages = self._learns_by(Fading if self._discounts else Reversible)
         self.ages &= rules.ages_by_round
 
@@ -123,7 +124,10 @@ class Agent:
 
     @property
     def censored_model(self) -> Model:
-        """The model that `censored` learns. It differs only if the model declares its own wait."""
+        """The model that the `censored` engine learns.
+
+        It is the agent's own model, unless `Delay(time=)` names a variable that describes the wait.
+        """
         model: Any = self.model
         if not (self._delay and self._delay.time):
             return model
@@ -134,7 +138,7 @@ class Agent:
         return model.derive(censored, self._delay.time)
 
     def relabelled(self, model: Model) -> Self:
-        """Return a shallow copy whose model has other labels in the same slots."""
+        """Return a shallow copy that uses `model`, which may differ only in its labels."""
         if model is self.model:
             return self
         new = copy(self)
@@ -144,8 +148,8 @@ class Agent:
     def previewing(self, *given: Any) -> Self:
         """Return an agent that can predict for the new labels in some rows.
 
-        The labels borrow spare slots of their open dimensions in a shallow copy. This agent does
-        not change.
+        The result is a shallow copy, in which each new label takes an unused position of its open
+        dimension. This agent does not change.
         """
         newcomers = find_newcomers(self.model.open_inputs, given)
         return self.relabelled(self.model.in_spare_slots(newcomers)) if newcomers else self
@@ -242,7 +246,10 @@ class Agent:
                 self.wait(rows.labels[code], change * counts.item(code))
 
     def score(self, row: Row) -> float:
-        """Work out a complete row's score, or refuse one that the policy cannot use."""
+        """Return a complete row's reward, negated if the goal is to minimise.
+
+        Raise an error if the policy cannot use the row. Return 0 if the policy reads no rewards.
+        """
         if self._reward_of is None:
             return 0.0
         reward = float(self._reward_of(row))
@@ -262,7 +269,10 @@ class Agent:
                 self._verified.add(key)
 
     def verify_silence(self, inputs: Row) -> None:
-        """Under a `Delay` a decision is a row at once, so it must allow some outcome."""
+        """Refuse a decision's inputs if the model allows neither a 0 nor a 1 as their outcome.
+
+        Under a `Delay`, a decision enters the likelihood even if it is never reported.
+        """
         (name,) = self.model.binary_outcomes
         for value in 0, 1:
             with suppress(ValueError):
@@ -280,7 +290,7 @@ class Agent:
         complete: bool,
         origin: Origin = UNLOGGED,
     ) -> list[Install] | None:
-        """Prepare to learn one report of full weight. None means that an engine needs a fit."""
+        """Return the steps that learn one report of weight 1, or None if an engine needs a fit."""
         counts = complete and self.statistics is not None
         score, steps = self.score(row) if counts else 0.0, []
         for engine in self.engines.values():
@@ -374,7 +384,10 @@ class Agent:
     def fit_rows(
         self, rows: Rows, weights: Array | float = 1.0, run_unlocked: RunUnlocked = call
     ) -> list[Install]:
-        """Prepare to learn rows. A reversible agent also takes negative weights, to remove rows."""
+        """Fit some rows, and return the steps that install the result.
+
+        If the agent is `reversible`, a negative weight removes a row that it learned before.
+        """
         schema, counts = self.model.schema, rows.count * weights
         batches = rows.batches(schema, weights) if self.engines else []
         if self.statistics is None:

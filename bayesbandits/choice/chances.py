@@ -35,10 +35,11 @@ class Chance:
         return self._draws.weights @ (self._slacks(columns, n) >= 0)
 
     def slack(self, needed: float, columns: Columns, n: int) -> Array:
-        """Return a number that is at least 0 where the chance is `needed` or more.
+        """Return a number for each row that is at least 0 if its chance is `needed` or more.
 
-        A chance from draws moves in steps, and is flat far from the limit. A quantile of the
-        draws' slacks is neither, so a search can follow it.
+        A chance estimated from draws moves in steps, and is flat far from the limit. So the number
+        is then a posterior quantile of the room left within the limit, which an optimiser can
+        follow.
         """
         exact = self._marginals(columns, n)
         if exact and None not in (self.rule.at_most, self.rule.at_least):
@@ -56,6 +57,6 @@ class Chance:
         return is_scalar and self._engine.marginals(columns, n, self.rule.name)
 
     def _slacks(self, columns: Columns, n: int) -> Array:
-        """Return the least slack by draw and row."""
+        """Return the room left within the tightest limit, with shape (draws, rows)."""
         values = self._draws.values(columns, n, self.rule.name)
         return self.rule._slacks(values, 2).min(2)

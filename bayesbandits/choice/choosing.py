@@ -19,7 +19,8 @@ from bayesbandits.errors import listing
 from bayesbandits.inference.weights import pick
 from bayesbandits.policies.situation import Situation
 
-# A request, the position chosen among its candidates, and the propensity or NaN.
+# The situation that the policy saw, the position chosen among its candidates, and the propensity or
+# NaN.
 type Choice = tuple[Situation, int, float]
 
 _BULK_FROM = 16
@@ -84,7 +85,10 @@ def choose_all(
 
 
 def choose_in_bulk(agent: Agent, arms: Arms, contexts: Any, rules: Rules) -> Rows | None:
-    """Choose for a whole table of contexts in one call, if the policy and the engine can."""
+    """Choose an arm for every context of a table at once, and return the decisions as rows.
+
+    Return None if the choices must be made one at a time.
+    """
     if (
         arms is not agent.model.arms
         or arms.region
@@ -124,7 +128,7 @@ def _whole_columns(model: Model, contexts: Any, ignore_extra: bool) -> Columns |
 
 
 def choose_set(agent: Agent, situation: Situation, oracle: Any, rules: Rules) -> list[Choice]:
-    """Score the candidates once, and let the oracle choose. No propensity is known."""
+    """Score the candidates once, and return the oracle's choices, each with a NaN propensity."""
     if rules.floor:
         raise ValueError("a floor cannot be kept within the sets that an oracle allows")
     if hasattr(oracle, "_check"):

@@ -110,18 +110,22 @@ class Constraint:
 
     @property
     def _side(self) -> int:
-        """1 if the only limit is one number at the top, -1 if it is at the bottom, and else 0."""
+        """1 if the only limit is a scalar `at_most`, -1 if a scalar `at_least`, or else 0."""
         return 0 if self._shape else (self.at_least is None) - (self.at_most is None)
 
     @property
     def _needed(self) -> float:
-        """The chance that an arm needs to be named. A limit with no chance must be likely."""
+        """The probability of meeting the limit that an arm needs to be recommended.
+
+        It is `chance`, or 0.5 if that was not given.
+        """
         return self.chance or 0.5
 
     def _slacks(self, values: Array, axes: int = 1) -> Array:
-        """Return the room within each limit, as a share of it, along a last axis.
+        """Return how far the values are inside each limit, relative to the size of the limit.
 
-        The first `axes` of `values` run over draws or rows, and any others over the elements.
+        The result is negative where a limit is broken. The first `axes` axes of `values` run over
+        draws or rows, and are kept. One last axis runs over the limits of all the elements.
         """
         sides = zip((-1, 1), self._limits, (self.at_least, self.at_most), strict=True)
         parts = [
@@ -132,7 +136,10 @@ class Constraint:
         return np.concatenate([part.reshape(*values.shape[:axes], -1) for part in parts], -1)
 
     def _gaps(self, values: Array) -> Array:
-        """Return the distances from an equality by row and element, in units of its tolerance."""
+        """Return the signed errors from an equality limit, with shape (rows, elements).
+
+        They are in units of the tolerance, so the equality holds between -1 and 1.
+        """
         return ((values - self._given[0]) / self._tolerance).reshape(len(values), -1)
 
     def _holds(self, values: Array, axes: int = 1) -> Array:

@@ -1,4 +1,7 @@
-"""What the history has spent of each budget, and which values it has tried, kept up to date."""
+"""Running totals of what the history has spent of each budget, and of the values it has tried.
+
+A *reserve* is the part of a budget that is held back for a decision whose outcome is not yet known.
+"""
 
 from array import array
 from collections import Counter, deque
@@ -15,10 +18,11 @@ from bayesbandits.data.history import History
 from bayesbandits.data.types import Array, Columns, Row
 
 _RECENT = 512  # decisions, over whose contexts a budget is paced
-# The pace needs a new outlook after this share of the rounds so far, or of those that are left.
+# The `Outlook` is recomputed after this share of the rounds so far, or of the rounds that are left
+# if those are fewer.
 _GROWTH, _FEWEST_ROUNDS = 0.05, 5
-# What a decision holds of each budget: its known use, its reserve, 1 if it is pending, and the
-# reserve that its expiry freed.
+# A decision's entry has four numbers for each budget: its known use, its reserve, 1 if it is
+# pending, and the reserve that its expiry freed.
 _KINDS = 4
 _USED, _RESERVED, _PENDING, _FREED = range(_KINDS)
 
@@ -46,7 +50,10 @@ class Contexts:
         return tuple(x for field in self._fields for x in np.ravel(row[field.name]).tolist())
 
     def counts(self, context: Row, most: int) -> Counter[Any]:
-        """Count the recent contexts, this one first. Take fewer if over `most` are distinct."""
+        """Count how often each recent context occurred, with `context` as the first key.
+
+        If more than `most` are distinct, count only `context` and the latest `most - 1` decisions.
+        """
         if not (self._recent and all(field.name in context for field in self._fields)):
             return Counter([()])
         own = self._key(context)
@@ -56,7 +63,10 @@ class Contexts:
         return counts
 
     def beside(self, context: Row, columns: Columns, n: int, most: int) -> tuple[Columns, Array]:
-        """Repeat some rows in each context that `counts` gives, and return those shares too."""
+        """Repeat `n` rows once for each distinct recent context, starting with `context`.
+
+        Return the repeated columns, and each context's relative frequency.
+        """
         counts = self.counts(context, most)
         if len(counts) == 1:
             return columns, np.ones(1)
@@ -74,7 +84,7 @@ class Outlook(NamedTuple):
 
     reserve: Array
     expected: Array
-    entered: Array  # the sum of the entries as they were first made, up to that point
+    entered: Array  # the sum of the decisions' initial entries, when the estimate was made
 
 
 class Ledger:
@@ -88,7 +98,10 @@ class Ledger:
         escalating: Sequence[str],
         paced_by: Sequence[str],
     ) -> None:
-        """`bounds` holds each budget's kernel of the most that a row can use, or None."""
+        """Start an empty ledger, which `update` fills from the history.
+
+        For each budget, `bounds` has a compiled function for the most that a row can use, or None.
+        """
         self._budgets, self._bounds, self._history = budgets, bounds, history
         self._escalating, self._paced_by = escalating, paced_by
         self.totals = np.array([budget.total for budget in budgets], float)
@@ -97,7 +110,7 @@ class Ledger:
         self._is_sound = False
 
     def most(self, columns: Columns, n: int) -> Array:
-        """Return the most that each row can use, by budget and row. NaN means no known bound."""
+        """Return the most that each row can use, with shape (budgets, rows), or NaN if unknown."""
         found = np.full((len(self._bounds), n), np.nan)
         for own, bound in zip(found, self._bounds, strict=True):
             with suppress(KeyError):  # an input that is known only afterwards
@@ -129,7 +142,10 @@ class Ledger:
         self._read, self._is_sound = self._read + len(changes), True
 
     def _count_trial(self, row: int, known: Row) -> None:
-        """Count the rows with an outcome by the value given. A cancellation can take one back."""
+        """Update the counts of tried values for one row that is new or has changed.
+
+        A row counts if it has an outcome and was not cancelled.
+        """
         history = self._history
         self._tried.subtract(self._tried_in.pop(row, ()))
         if self._escalating and history.count.get(row) and known.keys() & history.outcomes:
@@ -138,11 +154,17 @@ class Ledger:
             self._tried.update(self._tried_in[row])
 
     def has_tried(self, name: str, value: float) -> bool:
-        """Values are compared in single precision, as a table may hold them so."""
+        """Tell whether any row with an outcome has this value of the input `name`.
+
+        Values are compared as float32, because a user's table may have rounded them to that.
+        """
         return self._tried[name, np.float32(value)] > 0
 
     def _entry(self, row: int, known: Row) -> Array:
-        """Return 1 for a decision, and then what it holds of each budget."""
+        """Return a row's contribution to the running totals, as a flat array.
+
+        For a decision it is 1, followed by `_KINDS` numbers for each budget. Other rows give zeros.
+        """
         history, entry = self._history, np.zeros((len(self._budgets), _KINDS))
         if not history.is_decision(row):
             return np.append(0, entry)
@@ -176,8 +198,8 @@ class Ledger:
         return self.unspent - held
 
     def rates(self, outlook: Outlook | None = None, planned: int = 0) -> Array:
-        """Return the rate at which each budget may be used, after some more decisions."""
-        # A pending decision will seldom use its most, so the pace expects an even share of it.
+        """Return how much of each budget a round may use, after `planned` more decisions."""
+        # A pending decision seldom uses its whole reserve, so expect it to use total / horizon.
         awaited = self._by_kind(_PENDING) * self.even_rates
         if outlook:
             since = (self._entered - outlook.entered)[1 + _PENDING :: _KINDS]
@@ -185,14 +207,20 @@ class Ledger:
         expected = self.unspent - awaited - planned * self.even_rates
         return expected.clip(0) / np.maximum(self._horizons - self._sums[0] - planned, 1)
 
-    # Reserves that silent decisions give back
+    # Releasing the reserves of unreported decisions as they age
 
     def note_refusal(self) -> None:
-        """Count a request that a budget refused. It is no round, but pending decisions age."""
+        """Count a request that a budget refused.
+
+        A refusal adds no round to the history, but it adds to the age of the pending decisions.
+        """
         self._refusals += 1
 
     def silent(self) -> tuple[Array, Array]:
-        """Return by row: the most that it may yet use of each budget, and the refusals since."""
+        """Return each row's reserves, and the number of requests refused since each row.
+
+        The reserves have shape (rows, budgets), and include any that an expiry freed.
+        """
         entries = np.array(self._entries).reshape(len(self._refusals_before), len(self._sums))
         return _held(entries), self._refusals - np.array(self._refusals_before)
 

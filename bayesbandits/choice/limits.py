@@ -30,19 +30,21 @@ from bayesbandits.policies.scoring import ScoringPolicy
 from bayesbandits.policies.situation import Situation
 from bayesbandits.policies.thompson import ThompsonSampling
 
-# An arm that meets the constraints less often than this is all but out of play.
+# An arm whose probability of meeting the constraints is below this is almost never chosen.
 LEAST_FOR_A_RIVAL = 1 / TRIES
 
-# Given a budget's name, and by row its most and the refusals since: a reserve, and an expected use.
+# Returns how much of a budget to reserve for late outcomes, and their expected use. It takes the
+# budget's name, the most that each row may still use, and the requests refused since each row.
 type LateUse = Callable[[Agent, str, Array, Array], tuple[float, float]]
 
 
 class Limits:
-    """The rules' constraints, as they apply to one model and its history.
+    """A bandit's constraints, budgets and region, as they apply to one model and its history.
 
-    Chances, escalation and what is left of a budget rule arms out before any policy chooses. Other
-    constraints, the pace of a budget and a region need the posterior draw, so Thompson sampling's
-    choice is then made here. So is that of a `ScoringPolicy`, whose scores replace the rewards.
+    Some limits rule arms out before the policy chooses: a constraint with a `chance`, an
+    `Escalation`, and what is left of a budget. Other constraints, a budget's rate of spending and a
+    region need a posterior draw. With any of those, this class makes Thompson sampling's choice
+    itself. It does the same for a `ScoringPolicy`, whose scores replace the drawn rewards.
     """
 
     def __init__(
@@ -127,7 +129,7 @@ class Limits:
         return set(self.model.quantities((rule.name,)).reads)
 
     def has_uncertain(self, rules: Sequence[Constraint]) -> bool:
-        """Tell whether any of these depends on the parameters."""
+        """Tell whether any of these constraints limits a quantity that depends on parameters."""
         from bayesbandits.model.for_policies import reads_theta  # imports PyMC
 
         return any(self.model.derive(reads_theta, rule.name) for rule in rules)
@@ -161,7 +163,10 @@ class Limits:
                 )
 
     def within_reach(self, situation: Situation, only_tried: bool = False) -> Array:
-        """Mark the candidates that escalation allows."""
+        """Return a boolean mask of the candidates that every `Escalation` allows.
+
+        With `only_tried`, also leave out the lowest untried value, unless it is the lowest of all.
+        """
         allowed = np.ones(len(situation), bool)
         for rule, ladder in self.ladders.items():
             untried = (value for value in ladder if not self.ledger.has_tried(rule.name, value))
@@ -171,10 +176,11 @@ class Limits:
         return allowed
 
     def standing(self, situation: Situation, chances: Sequence[Array]) -> tuple[Array, Array]:
-        """Mark the candidates that a verdict may name, and the rivals that it must beat to stop.
+        """Return boolean masks of the candidates that a verdict may recommend, and of the rivals.
 
-        A rival is an arm that may yet prove to meet the constraints, even if it is untried. If
-        escalation lets `select` reach none of the rivals, none is marked.
+        A rival is an arm that may yet prove to meet the constraints, even if it is untried. The
+        recommended arm must beat the rivals for the experiment to stop. If escalation lets `select`
+        reach none of the rivals, their mask is all False.
         """
         self.ledger.update()
         nameable, rivals = self.within_reach(situation, True), np.ones(len(situation), bool)
@@ -217,7 +223,10 @@ class Limits:
 
     @cached_property
     def searched(self) -> tuple[list[Constraint], tuple[str | None, ...]]:
-        """The rules that one draw settles, and the quantities that a decision draws."""
+        """The constraints that a search checks under one draw, and the quantities it computes.
+
+        The quantities are names: None for the reward, then the constraints', then the budgets'.
+        """
         rules = [r for r in self.constraints if r.chance is None or not self.has_uncertain([r])]
         return rules, (None, *searched_names(self.model, rules), *(b.name for b in self.budgets))
 
@@ -249,7 +258,7 @@ def rules_for(rules: Rules, problem: Problem) -> Rules:
 
 
 def _ladder(rule: Escalation, problem: Problem) -> list[float]:
-    """List an input's values from the lowest."""
+    """Return the distinct values that the active arms give an `Escalation`'s input, sorted."""
     arms = problem.active(problem.model.arms)
     steps = [name for name, column in arms.fixed.items() if column.ndim == 1]
     if rule.name not in steps:

@@ -11,16 +11,20 @@ import numpy as np
 from bayesbandits.data.types import Array
 
 _ROUNDING, _MOST_PIVOTS = 1e-12, 100
-# What else a place in the basis can hold.
+# Codes in `_Basis.arms` for a basic variable that is not a plan.
 _SLACK, _OVERSPENDING = -1, -2
 
 
 def best_mixes(scores: Array, uses: Array, shares: Array, rates: Array) -> tuple[Array, Array]:
-    """Return each draw's chances of the arms in the first context, and the rates left unused.
+    """Solve each draw's linear programme for the mix of arms with the best expected score.
 
-    `scores` runs over draw, context and arm, and is -inf for an arm that may not be played. `uses`
-    runs over budget too, last. `shares` says how often each context comes. Where no mix keeps
-    within the rates, the best of those that come closest is taken.
+    `scores` has shape (draws, contexts, arms), and is -inf for an arm that may not be played.
+    `uses` has shape (draws, contexts, arms, budgets). `shares` has each context's frequency, and
+    `rates` has the most that a round may use of each budget on average. If no mix keeps within the
+    rates, the best of the mixes that come closest is taken.
+
+    Return the arms' probabilities in the first context, with shape (draws, arms), and the unused
+    part of the rates, with shape (draws, budgets).
     """
     units = np.where(rates > 0, rates, 1)
     basis = _Basis(scores, uses / units, shares, rates / units)
@@ -35,7 +39,12 @@ def best_mixes(scores: Array, uses: Array, shares: Array, rates: Array) -> tuple
 
 
 class _Basis:
-    """By draw and place: a column of uses and then 1 for a plan, its score, and its first arm."""
+    """The simplex method's basis for each draw, with one more variable than there are budgets.
+
+    A basic variable is a plan, a budget's slack or the overspending. A plan's column in `columns`
+    is its use of each budget, followed by 1. `_worth` has its score, and `arms` has its arm in the
+    first context.
+    """
 
     def __init__(self, scores: Array, uses: Array, shares: Array, rates: Array) -> None:
         self._allowed, self._shares = np.isfinite(scores), shares
@@ -63,7 +72,7 @@ class _Basis:
         return column, self._scores[cells] @ self._shares, arms[:, 0]
 
     def improve(self, feasible: bool) -> None:
-        """Raise the score or, until the basis is `feasible`, lower the overspending."""
+        """Pivot to maximise the score if `feasible`, or else to minimise the overspending."""
         going = self._going
         for _ in range(_MOST_PIVOTS * self.arms.shape[1]):  # ties could make it cycle
             if not feasible:
@@ -77,7 +86,7 @@ class _Basis:
             column, score, arm = self._plan(going, feasible * self._scores[going] - costs)
             gain, cost = feasible * score, prices * column
             gains = gain - cost.sum(1) > _ROUNDING * (abs(gain) + abs(cost).sum(1))
-            # A negative price shows a budget that had better not be used up.
+            # A negative shadow price means that the budget's slack should enter the basis.
             loose = prices[:, :-1].min(1) < -_ROUNDING * abs(prices).max(1)
             column[loose] = np.eye(column.shape[1])[prices[loose, :-1].argmin(1)]
             score[loose], arm[loose] = 0, _SLACK
@@ -91,7 +100,10 @@ class _Basis:
             self._worth[going, places], self.arms[going, places] = score[moves], arm[moves]
 
     def accept_overspending(self) -> None:
-        """Raise the rates by what cannot be avoided, and give that place to a slack."""
+        """Raise the rates by any unavoidable overspending, so that the basis is feasible.
+
+        A slack variable then replaces the overspending variable in the basis.
+        """
         draws, places = np.nonzero(self.arms == _OVERSPENDING)
         if draws.size:
             rows = np.linalg.inv(self.columns[draws])[np.arange(len(draws)), places]

@@ -12,7 +12,10 @@ from bayesbandits.data.types import Array
 
 
 def searched_names(program: Any, rules: Sequence[Constraint]) -> tuple[str, ...]:
-    """Name what to compute for each rule. A cap on a maximum is a cap on each of its terms."""
+    """Return the name of the quantity that a search computes for each constraint.
+
+    For an upper limit on a maximum, the search limits each of the maximum's terms instead.
+    """
     if not rules:
         return ()
     from bayesbandits.model.pieces import smooth_name  # imports PyMC
@@ -21,7 +24,10 @@ def searched_names(program: Any, rules: Sequence[Constraint]) -> tuple[str, ...]
 
 
 def values_of(rules: Sequence[Constraint], sign: int, quantities: Sequence[Array]) -> Values:
-    """`quantities` holds the rewards, and then each rule's quantity."""
+    """Return some points' scores, and how well the points meet each constraint.
+
+    `quantities` holds the rewards, and then the quantity that each constraint limits.
+    """
     scores = defined(quantities[0] if sign > 0 else -1.0 * quantities[0])
     if not rules:
         return Values(scores)
@@ -31,7 +37,10 @@ def values_of(rules: Sequence[Constraint], sign: int, quantities: Sequence[Array
 
 
 def within_rates(values: Values, uses: Array, rates: Array) -> Values:
-    """Add the limit that each budget's use, by point and budget, is at most its rate."""
+    """Return `values` with the added limits that each budget's use is at most its rate.
+
+    `uses` has shape (points, budgets).
+    """
     return values._replace(slacks=[*values.slacks, (rates - uses) / np.where(rates > 0, rates, 1)])
 
 

@@ -15,7 +15,7 @@ _NEWEST = 4096
 
 
 def pending_rows(history: History, settled: int | None) -> list[Row]:
-    """List the inputs of the decisions that have no outcome and have not `settled`."""
+    """List the inputs of the recent decisions with no outcome, from the row `settled` on."""
     start = min(max(settled or 0, len(history) - _NEWEST), len(history))
     rows = history.rows(start, names=history.outcomes)
     waiting = rows.decided & ~np.any([rows.has(name) for name in history.outcomes], 0)
@@ -23,7 +23,7 @@ def pending_rows(history: History, settled: int | None) -> list[Row]:
 
 
 def awaiting(situation: Situation, rows: Sequence[Row]) -> Situation:
-    """Return the same request, with a stand-in for its agent that has these `pending_rows`."""
+    """Return the same situation, with a shallow copy of its agent that has these `pending_rows`."""
     if not rows:
         return situation
     agent = copy(situation._agent)
@@ -34,7 +34,7 @@ def awaiting(situation: Situation, rows: Sequence[Row]) -> Situation:
 def with_pending(
     choose: Callable[[Situation], Choice], rows: list[Row]
 ) -> Callable[[Situation], Choice]:
-    """Let each of one call's choices see these rows, and the choices before it."""
+    """Wrap `choose` so that the policy sees `rows`, and its own earlier choices, as pending."""
 
     def choose_next(situation: Situation) -> Choice:
         chosen, position, chance = choose(awaiting(situation, rows))

@@ -31,7 +31,7 @@ class Problem:
         return cls(model, sign, len(model.arms))
 
     def reading(self, names: Iterable[str]) -> "Problem":
-        """Make inputs of the data that only these quantities read, such as a limit's."""
+        """Return a problem whose model's inputs include the per-row data these quantities read."""
         model = self.model.reading(names)
         return self if model is self.model else replace(self, model=model)
 
@@ -60,7 +60,7 @@ class Problem:
         return self.grown(growth)
 
     def grown(self, growth: Growth) -> "Problem":
-        """Add whatever part of a growth is not there yet."""
+        """Return a problem with the arms and labels of `growth` that this one still lacks."""
         growth = growth.without(self.model.arms)
         known = {field.open_dim: len(field.codes) for field in self.model.open_inputs}
         joining = (len(new) > known[dim] for dim, new in growth.coords.items() if dim in known)
@@ -70,14 +70,14 @@ class Problem:
         return replace(self, model=self.model.grown(growth), coords=coords, data=data)
 
     def admitting(self, newcomers: Members) -> "Problem":
-        """Add labels to open dimensions that lack them."""
+        """Return a problem whose open dimensions also have these new labels."""
         known = {field.open_dim: field.codes for field in self.model.open_inputs}
         coords = {dim: [*known[dim], *labels] for dim, labels in newcomers.items()}
         no_arms = {name: column[:0] for name, column in self.model.arms.columns.items()}
         return self.grown(Growth([], no_arms, coords))
 
     def with_members_of(self, history: History) -> "Problem":
-        """Admit the labels that another model's history may hold."""
+        """Return a problem whose open dimensions also have the labels that a history knows."""
         labels = {name: list(field.codes) for name, field in history.fields.items()}
         return self.admitting(find_newcomers(self.model.open_inputs, [labels]))
 
@@ -91,7 +91,7 @@ class Problem:
         return replace(self, retired=(*self.retired, label))
 
     def keeping_retired(self, retired: Any) -> "Problem":
-        """Retire those of another model's retired arms that this one has."""
+        """Return a problem in which these arms are retired, ignoring any that its model lacks."""
         kept = tuple(label for label in retired if label in self.model.arms.positions)
         if len(kept) == len(self.model.arms):
             raise ValueError("all the model's arms have been retired")

@@ -1,4 +1,8 @@
-"""The choices of one call within limits. Each sees what the earlier ones may spend."""
+"""Makes one call's choices under constraints, under budgets or within a region.
+
+Each choice allows for what the call's earlier choices may spend. A *mix* gives each candidate arm a
+probability of being played.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -31,16 +35,19 @@ if TYPE_CHECKING:
 
 # A draw under which no arm meets the constraints is drawn again, up to this many times.
 TRIES = 200
-# A budget's programme has fewer contexts where there are many arms, or many draws to solve it for.
+# A budget's linear programme uses fewer contexts if there are many arms or many draws.
 _FEWEST_CONTEXTS, _MOST_CONTEXTS = 16, 128
-_MOST_ROWS, _MOST_CELLS = 2**14, 2**19  # by context and arm, and by draw too
+_MOST_ROWS, _MOST_CELLS = 2**14, 2**19  # caps on contexts * arms, and on that times the draws
 
 
 class Request:
     def __init__(
         self, limits: "Limits", agent: Agent, rules: Rules, copies: int = 1, plays: bool = False
     ) -> None:
-        """Each choice is played `copies` times. Unless it `plays`, the request leaves no trace."""
+        """Prepare for one call's choices, each of which will be played `copies` times.
+
+        If `plays` is false, the call is only an inspection, and does not affect later choices.
+        """
         self._limits, self._agent, self._rules = limits, agent, rules
         engine: Any = agent.censored or agent.engines.get("posterior")
         self._chances = [Chance(engine, rule, agent.inspection_seed) for rule in limits.by_chance]
@@ -78,7 +85,10 @@ class Request:
     def _scorer(
         self, situation: Situation, rng: np.random.Generator, repeats: int = 1
     ) -> Scorer | None:
-        """Return the policy's own scores with the sign of rewards, or None if it plays a draw."""
+        """Return a function for a `ScoringPolicy`'s scores, or None for any other policy.
+
+        The scores are negated if the goal is to minimise, so that they can replace the rewards.
+        """
         policy, sign = self._agent.policy, self._agent.sign
         if not isinstance(policy, ScoringPolicy):
             return None
@@ -116,7 +126,7 @@ class Request:
         n = len(shares) * len(situation)
         values = [draws.values(columns, n, name) for name in self._limits.names]
         scorer = self._scorer(situation, rng, min(len(draws.weights), PROPENSITY_DRAWS))
-        if scorer:  # its repeats are used again if there are more draws
+        if scorer:  # its rows of scores are recycled if there are more draws
             values[0] = np.resize(scorer(columns, n), values[0].shape)
         chances = draws.weights @ self._mixes(values, shares, situation.labels)
         _require_any(chances, *self._limits.by_draw)
@@ -138,14 +148,21 @@ class Request:
     def _paced(
         self, context: Row, columns: Columns, n: int, most: int = _MOST_CONTEXTS
     ) -> tuple[Columns, Array]:
-        """A budget is shared with the recent contexts, so its programme needs their rows too."""
+        """Return the rows repeated for each recent context, and the contexts' frequencies.
+
+        A budget's linear programme spreads the spending over those contexts. With no budget, the
+        rows are returned as they are.
+        """
         if self._spending is None:
             return columns, np.ones(1)
         most = min(max(most, _FEWEST_CONTEXTS), _MOST_CONTEXTS)
         return self._spending.contexts.beside(context, columns, n, most)
 
     def _mixes(self, values: Sequence[Array], shares: Array, labels: Sequence[Label]) -> Array:
-        """Return the chances of the candidates by draw, all 0 if none meets the constraints."""
+        """Return each draw's best mix, with shape (draws, candidates).
+
+        A draw's row is all 0 if no candidate meets the constraints under that draw.
+        """
         limits, (rewards, *others) = self._limits, values
         allowed = np.ones(rewards.shape, bool)
         for rule, own in zip(limits.by_draw, others, strict=False):
@@ -197,7 +214,10 @@ class Request:
     def _search(
         self, search: Search, context: Row, scorer: Scorer | None = None
     ) -> tuple[Point, Drawn]:
-        """Also return the draw under which the point was found."""
+        """Return the best allowed point under one posterior draw, and that draw as a function.
+
+        If no point meets the constraints under a draw, draw again, up to `TRIES` times.
+        """
         limits, engine, policy = self._limits, self._agent.posterior, self._agent.policy
         rules, names = limits.searched
         costly = [partial(c.slack, c.rule._needed) for c in self._chances if c.rule not in rules]
@@ -210,7 +230,8 @@ class Request:
                 drawn = partial(_rescored, scorer, drawn)
             objective = limits.objective(rules, drawn, costly)
             objective.is_rough = isinstance(policy, ScoringPolicy) and policy._is_rough
-            # A climb that fails is slow, so only draws with more room than any so far get one.
+            # A local search that fails is slow. So skip a draw unless it comes closer to meeting
+            # the limits than every earlier draw did.
             if closest and not search.comes_closer(objective, closest):
                 continue
             if self._spending:
@@ -225,7 +246,11 @@ class Request:
     def _search_at_pace(
         self, search: Search, context: Row, drawn: Drawn, costly: Sequence[Callable[..., Array]]
     ) -> Point:
-        """Play the best point within this context's rate, unless a mix of the grid earns more."""
+        """Return the best point whose use of each budget is within this context's rate.
+
+        If a mix of grid points earns more, return a point drawn from that mix. If no point is
+        within the rate, return the point that uses least.
+        """
         spending, rules, sign = self._spending, self._limits.searched[0], self._agent.sign
         assert spending is not None
 
@@ -242,7 +267,7 @@ class Request:
             values, uses = measure(columns, n)
             return values._replace(scores=-uses @ (1 / spending.even_rates))
 
-        # The grid's programme gives this context its share of the rate.
+        # A linear programme over the grid sets how much this context may spend.
         contexts = len(spending.contexts.counts(context, _MOST_CONTEXTS))
         picks = np.arange(0, len(search.rows), 1 + len(search.rows) * (contexts - 1) // _MOST_ROWS)
         own = {name: column[picks] for name, column in search.columns.items()}

@@ -52,7 +52,10 @@ class Rules:
         object.__setattr__(self, "constraints", tuple(given))
 
     def suiting(self, policy: Policy) -> "Rules":
-        """Return the rules that a policy plays under, or refuse them."""
+        """Return the rules with propensities on if the policy needs them.
+
+        Raise an error if the policy cannot work under these rules.
+        """
         if self.delay and set(policy.needs) - {"posterior", "counts"}:
             raise ValueError(
                 f"{type(policy).__name__} goes by the outcomes seen, which under a Delay are all "
@@ -95,7 +98,10 @@ class Rules:
 
     @property
     def has_safety_rule(self) -> bool:
-        """Whether decisions must go by every outcome that has been reported."""
+        """Whether there is a `Constraint` or an `Escalation`.
+
+        Decisions must then take account of every outcome that has been reported.
+        """
         return any(isinstance(rule, Constraint | Escalation) for rule in self.constraints)
 
     @property
@@ -109,7 +115,7 @@ class Rules:
         return bool(self.forgetting and not self.forgetting._by_clock)
 
     def floors(self, labels: Sequence[Label]) -> Array:
-        """Return each candidate's least chance."""
+        """Return each candidate's minimum probability of being chosen."""
         if not isinstance(self.floor, dict):
             floors, given = np.full(len(labels), self.floor), f" for each of {len(labels)} arms"
         else:

@@ -1,4 +1,10 @@
-"""Finds the best point of a region within limits: it scores a grid, and climbs from the best."""
+"""Finds the best point of a continuous region of arms, subject to limits.
+
+The search scores a grid, and then *climbs*: it runs a local optimiser from the best grid points. A
+*slack* is the room left within an inequality limit, and must be at least 0. A *gap* is the error
+from an equality limit, in units of its tolerance. A point's *rank* is its score if it meets every
+limit, and is otherwise below `BROKEN`. *Units* are coordinates in the region's unit cube.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -22,7 +28,8 @@ _MOST_STEPS, _MOST_RESTARTS, _TOLERANCE = 200, 3, 1e-7
 _MOST_ROUGH_STEPS = 10
 _WIDER_SCALES = 1e-6, 1e-4, 1e-2, 1
 _MOST_IDLE = 30  # points in a row that come no closer to the limits
-# Once a jump has found higher ground, this many batches of them in a row must fail.
+# The most batches of random moves. Once a batch has improved the best point, `_PATIENCE` batches in
+# a row must fail before the moves stop.
 _MOST_JUMPS, _PATIENCE = 100, 8
 # A climb aims this far inside each limit, in the region's units, so that rounding stays within it.
 _MARGIN = 1e-8
@@ -31,7 +38,7 @@ _STRICTNESS = 1e3
 
 
 class Values(NamedTuple):
-    """What some points are worth. The lists hold arrays by point and limit."""
+    """The scores, slacks and gaps of some points. Each listed array has shape (points, limits)."""
 
     scores: Array
     slacks: Sequence[Array] = ()  # each must be at least 0
@@ -49,7 +56,8 @@ class Values(NamedTuple):
 @dataclass
 class Objective:
     values: Callable[[Columns, int], Values]
-    # More slacks, by point. They take thousands of draws, so few points are asked about.
+    # Functions that give one more slack for each point. They use thousands of posterior draws, so
+    # they are called on few points.
     costly: Sequence[Callable[[Columns, int], Array]] = ()
     # Whether the scores are estimates. Once within the limits, a search then climbs only once.
     is_rough: bool = False
@@ -59,7 +67,10 @@ class Objective:
         return Values(scores, [*slacks, *(f(columns, n)[:, None] for f in self.costly)], gaps)
 
     def ranks(self, columns: Columns, values: Values) -> Array:
-        """Check the costly limits from the best point down, until one point meets them all."""
+        """Return each point's rank.
+
+        The `costly` limits are checked from the best point down, only until one point meets them.
+        """
         if not self.costly:
             return values.ranks()
         excess = values.excess()
@@ -85,7 +96,10 @@ class Point(NamedTuple):
 
 
 def penalised(scores: Array, excess: Array) -> Array:
-    """Put the points that break a limit last, so that a search still moves towards the others."""
+    """Return ranks: the score where `excess` is 0, and elsewhere a value below `BROKEN`.
+
+    That value falls as the excess grows, so that a search moves towards the allowed points.
+    """
     return np.where(excess == 0, scores, BROKEN * (1 + np.fmin(excess, 1e100)))
 
 
@@ -130,13 +144,13 @@ class Search:
         return max(peaks, key=lambda peak: peak.rank)
 
     def comes_closer(self, objective: Objective, point: Point) -> bool:
-        """Tell, with no climb, whether the grid or this point now ranks above what it did."""
+        """Tell whether `point` or any grid point ranks above `point.rank` under a new objective."""
         own = objective.whole(self.at(np.array([point.row]), point.units[None]), 1).ranks()
         grid = objective.ranks(self.columns, objective.values(self.columns, len(self.rows)))
         return bool(max(own.item(), grid.max()) > point.rank)
 
     def _narrow(self, objective: Objective, values: Values, starts: Array) -> Point:
-        """On a line, fill the bracket around each start with points, and then the best one's."""
+        """Return the best point of a one-dimensional region, by finer grids around each start."""
         passes = _PASSES_TO_A_LIMIT if values.slacks or objective.costly else _PASSES
         tried = self.region.brackets[starts % len(self.region.grid)]
         rows = self.rows[starts].repeat(tried.shape[1])
@@ -149,7 +163,10 @@ class Search:
         return Point(ranks.item(best), rows.item(best), tried.reshape(-1, 1)[best])
 
     def _leads_to(self, peak: Point, start: int, objective: Objective, grid: Values) -> bool:
-        """A start needs no climb of its own if the way from it to a known peak has no valley."""
+        """Tell whether the score has no dip on the line from grid point `start` to a known peak.
+
+        Such a start needs no climb of its own.
+        """
         if not peak.is_allowed or peak.row != self.rows[start]:
             return False
         first = self.region.inside(self.units[start])
@@ -161,7 +178,10 @@ class Search:
 
 
 def _spread(scores: Array) -> float:
-    """Measure a difference that matters, by the best scores. The worst may be vast."""
+    """Return a scale for differences in score: the range of the best 32 finite scores.
+
+    The worst scores are left out because they may be huge. The scale is never 0.
+    """
     finite = np.sort(scores[np.isfinite(scores)])
     if not finite.size:
         return 1.0
@@ -169,11 +189,11 @@ def _spread(scores: Array) -> float:
 
 
 class _StuckError(Exception):
-    """SLSQP uses all its steps where the limits cannot be met, unless it is stopped."""
+    """Raised to stop SLSQP when it gets no closer to meeting the limits."""
 
 
 class _Climb:
-    """SLSQP and jumps, from one point of the grid. It keeps the best point that it tries."""
+    """A local search from one grid point, by SLSQP and random moves. It keeps its best point."""
 
     def __init__(self, search: Search, objective: Objective, grid: Values, start: int) -> None:
         self._search, self._objective, self._region = search, objective, search.region
@@ -226,7 +246,10 @@ class _Climb:
         return self._best.rank - rank > 100 * _TOLERANCE * self._spread
 
     def _jump(self) -> None:
-        """Slopes say nothing at a kink or a step, so try points near and far without them."""
+        """Try batches of random moves of many lengths from the best point, and keep any gain.
+
+        This gets past kinks and steps in the score, where gradients are no guide.
+        """
         region, objective, tries = self._region, self._objective, 1
         rows = np.full(region.jumps.shape[1], self._best.row)
         for moves in islice(cycle(region.jumps), _MOST_JUMPS):
@@ -276,13 +299,17 @@ class _Climb:
         )
 
     def _evaluate(self, z: Array) -> tuple[Array, Array]:
-        """Return the score, slacks and gaps, and their slopes, from one batch of points."""
+        """Return the score, slacks and gaps at SLSQP's point `z` as one vector, and its Jacobian.
+
+        The Jacobian is by finite differences, from one batched call of the objective. Limits that
+        are constant over the grid are left out. This also updates the best point found so far.
+        """
         if z.tobytes() != self._at:
             units = np.nan_to_num(z) * self._scales
             points, lengths = self._region.neighbours(units, self._scales)
             values = self._objective.whole(self._search.at(self._rows, points), len(points))
             ranks = values.ranks()
-            # The point itself comes first, and a neighbour stands in only if that is outside.
+            # Prefer the point itself. Take its best neighbour only if the point breaks a limit.
             best = 0 if ranks[0] > BROKEN else int(ranks.argmax())
             before = self._best.rank
             if ranks[best] > before:

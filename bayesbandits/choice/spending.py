@@ -28,7 +28,7 @@ class Spending:
             self._refresh_outlook()
 
     def _refresh_outlook(self) -> None:
-        """Work out what the silent decisions may still use. It reads the whole history."""
+        """Estimate again what unreported decisions may still use. This reads the whole history."""
         (held, refusals), late_use = self._ledger.silent(), self._limits.late_use
         assert late_use is not None
         pairs = zip(self._limits.budgets, held.T, strict=True)
@@ -49,7 +49,7 @@ class Spending:
         self.contexts.add(inputs)
 
     def slacks(self, columns: Columns, n: int) -> Array:
-        """Return the share of each budget that would be left at worst, by row and budget."""
+        """Return the share of each budget left at worst by each row, with shape (rows, budgets)."""
         return self._slacks(self._ledger.most(columns, n).T, self._ledger.left(self._outlook))
 
     def _slacks(self, most: Array, left: Array) -> Array:
@@ -61,7 +61,7 @@ class Spending:
         """Narrow a mask of rows to those that no budget rules out, or refuse if none is left."""
         most = self._ledger.most(columns, len(allowed)).T
         fits = self._slacks(most, self._ledger.left(self._outlook)) >= 0
-        # Reserves are worked out afresh before they may stand in any row's way.
+        # Recompute the reserves for unreported decisions before they rule out any row.
         if not self._is_fresh and (fits != (self._slacks(most, self._ledger.unspent) >= 0)).any():
             self._refresh_outlook()
             return self.affordable(columns, allowed)

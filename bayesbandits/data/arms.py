@@ -152,7 +152,7 @@ class Arms:
         return [None if position < 0 else self.labels[position] for position in found.tolist()]
 
     def available(self, available: Any, schema: Schema) -> "Arms":
-        """Build the candidates for one request, from labels or from a table indexed by label."""
+        """Return the candidates for one request, from labels or from a table indexed by label."""
         numbered, labels = False, available
         if is_frame(available):
             given, labels = read_table(available, "available")
@@ -197,7 +197,11 @@ class Arms:
         return arms
 
     def _row_numbers(self, numbers: list[Label], columns: Columns) -> list[Label]:
-        """Use a table's row numbers as labels, unless a number names an arm with other inputs."""
+        """Return the labels for a table of candidates that has only a default index.
+
+        They are the row numbers, unless a number names an arm with other inputs. That is an error
+        for a table of several rows. A single row takes the matching arm's label, or an unused one.
+        """
         rows = [row for row, number in enumerate(numbers) if number in self.positions]
         if not rows:
             return numbers

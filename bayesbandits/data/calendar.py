@@ -21,7 +21,7 @@ _MONTHS = " months"  # pandas has no frequency for the same day of each month
 
 
 def step_of(labels: Sequence[Any]) -> Step | None:
-    """Return the step between some labels, or None if they do not rise evenly."""
+    """Return the step between consecutive labels, or None if they do not rise evenly."""
     if any(as_time(label, labels[0]) != label for label in labels):
         return None
     first, rest = labels[0], list(labels[1:])

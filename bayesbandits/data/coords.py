@@ -70,7 +70,7 @@ def order_of(index: pd.Index, coords: Sequence[Label], what: str = "") -> list[i
 
 
 def _counts(labels: Any) -> bool:
-    """Return whether the labels are only 0, 1, 2, ..., which name nothing."""
+    """Return whether the labels are just the positions 0, 1, 2, and so on."""
     return list(labels) == list(range(len(labels)))
 
 

@@ -22,7 +22,7 @@ from bayesbandits.errors import listing
 
 PLAIN_NUMBERS = frozenset([float, int, bool, np.float64, np.int64, np.int32, np.bool_])
 _LARGEST, _LARGEST_WHOLE = 1e308, 2**53
-# In a field that allows gaps, any label that the model has never heard of becomes this one.
+# In a field that allows missing values, any label that the model does not know becomes this one.
 OTHER = "(other)"
 
 
@@ -44,7 +44,7 @@ class Field:
     coords: Coords = ()  # the labels along each axis of `shape`, if the model has any
 
     def stored(self) -> dict[str, Any]:
-        """Return what a file records. It has the coords as text, which any label can be."""
+        """Return the field as a dict for a saved file, with its coords converted to text."""
         return asdict(self) | {"coords": _as_text(self.coords)}
 
     def reorders(self, old: "Field") -> bool:

@@ -25,7 +25,11 @@ class _Forgetting(ABC):
 
     @abstractmethod
     def _age_at(self, weight: float) -> float:
-        """Return the age at which a row's weight, or a window's share, has fallen this far."""
+        """Return the age at which a row's weight has fallen to `weight`.
+
+        For a window, return the age at which that share of the window remains, or the window's
+        whole length if `weight` is 0.5 or less.
+        """
 
     @property
     @abstractmethod

@@ -51,7 +51,7 @@ def read_new_labels(arms: Any) -> list[Label]:
 
 
 def numbered(arms: Any, old: Arms) -> Growth:
-    """Read labels for arms whose one input is their position."""
+    """Read new arms' labels, for a model whose only arm input is the arm's position."""
     labels, (name,) = read_new_labels(arms), old.columns
     return Growth(labels, {name: len(old) + np.arange(len(labels))})
 

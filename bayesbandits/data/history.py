@@ -202,7 +202,7 @@ class Padded:
 
 
 class EarlierColumn(ScalarColumn):
-    """A view of another column of the history. Writing to it does nothing."""
+    """For each row, another column's values in the periods before. Writing to it does nothing."""
 
     def __init__(self, field: Field, source: ScalarColumn, counts: Padded) -> None:
         super().__init__(field)
@@ -305,7 +305,10 @@ class History:
         return np.where(np.isnan(times), following, times)[rounds - 1 - start]
 
     def local_times(self, start: int) -> Array:
-        """Return the times of the decisions, and those of their outcomes, by this host's clock."""
+        """Return the times of decisions and outcomes from row `start` on, with shape (2, rows).
+
+        The times are corrected to this host's clock.
+        """
         stamps = np.array([self.time[start:], self.happened.values(start, len(self))])
         for row, errors in zip(stamps, self.clock_errors, strict=True):
             if errors.used:
@@ -403,7 +406,7 @@ class History:
         return [name for name, flags in self.assumed.items() if flags.get(row)]
 
     def has_expired(self, rows: Array) -> Array:
-        """Mark the rows in which an `Expiry` filled in any value."""
+        """Return a boolean mask of the rows in which an `Expiry` filled in any value."""
         flags = [own.take(rows) for own in self.assumed.values() if own.used]
         return np.any([np.zeros(len(rows)), *flags], 0)
 
@@ -528,7 +531,7 @@ class History:
         return (self.rows(first, min(first + step, stop)) for first in range(start, stop, step))
 
     def frozen(self, start: int) -> Iterator[Rows]:
-        """Like `chunks`, but later changes to the history do not show."""
+        """Return copies of the rows from `start` on, in chunks. Later changes do not show."""
         if (len(self) - start) * self.width <= _CHUNK:
             return iter(list(self.chunks(start)))
         return deepcopy(self).chunks(start)

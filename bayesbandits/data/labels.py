@@ -86,7 +86,7 @@ class Lookup:
         return found
 
     def parse(self, cell: Any, decimal: str | None = None) -> Any:
-        """Find the label for a cell of a file, which may hold a number as text or the reverse."""
+        """Return the label for a cell of a file, which may hold a number as text or the reverse."""
         if is_blank(cell):
             return None
         text = label_text(cell)

@@ -26,7 +26,10 @@ def _places(rows: Array, counts: Array, lags: int) -> Array:
 
 
 def windows(column: Array, lags: int) -> Array:
-    """Return the values before each row of a whole series, with zeros before its start."""
+    """Return the `lags` values before each row of a series, with shape (rows, lags, ...).
+
+    They are oldest first, with zeros before the start of the series.
+    """
     padded = np.concatenate([np.zeros((lags, *column.shape[1:]), column.dtype), column])
     return padded[np.arange(len(column))[:, None] + np.arange(lags)]
 
@@ -34,7 +37,10 @@ def windows(column: Array, lags: int) -> Array:
 def earlier_values(
     take: Callable[[Array], Array], counts: Array, rows: Array, shape: tuple[int, ...]
 ) -> Array:
-    """Read a column's values before some rows, with `take`. `shape` is that of one row's result."""
+    """Return a column's values in the periods before some rows, with shape (rows, *shape).
+
+    `take` reads the column at given positions. Periods before the first row give zeros.
+    """
     places = _places(rows, counts, shape[0])
     found = np.zeros((len(rows), *shape))
     found[places >= 0] = take(places[places >= 0])
@@ -54,7 +60,7 @@ def continued(rows: Rows, latest: Mapping[str, tuple[str, Array]]) -> Rows:
 
 
 def require_periods(rows: Rows, lagged: Sequence[str], names: Sequence[Any]) -> None:
-    """Refuse rows that do not say what was done in each period."""
+    """Refuse rows that lack a lagged input, or that have a count above 1 in a model with lags."""
     if lagged and (rows.count > 1).any():
         repeated = rows.count > 1
         raise ValueError(

@@ -2,8 +2,9 @@
 
 In a dimension of time the members are days, and a new day also adds the days before it.
 
-An open dimension has more slots than members. No row has used a spare slot, so its posterior is
-that of a new member of the population, and a newcomer can take it with no refit.
+A *slot* is a position along an open dimension, which has more slots than members. No row has used a
+spare slot, so its posterior is that of a new member of the population, and a newcomer can take it
+with no refit.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -53,7 +54,7 @@ def find_newcomers(fields: Iterable[Field], given: Iterable[Any]) -> Members:
 
 
 def _days(cells: Iterable[Label], field: Field) -> list[Any]:
-    """List every label from the newest known one to the latest of the cells."""
+    """List the time labels after the newest known one, up to the latest of the cells."""
     days: list[Any] = [next(reversed(field.codes))]
     labels: set[Any] = {as_time(cell, days[0]) for cell in cells} - {None}
     for label in sorted(labels):

@@ -48,7 +48,7 @@ class Model:
         """Refuse rows from which the model would compute an index that is out of range."""
 
     def rows_beyond(self, rows: Rows, silence_counts: bool) -> dict[int, str]:
-        """Find the stored rows that would be learned wrongly. Return a reason for each position."""
+        """Return the history's rows that this model would learn wrongly, as {position: reason}."""
         return {}
 
     def impossible_rows(self, batch: Batch) -> Array:
@@ -100,7 +100,7 @@ class Model:
         return new
 
     def in_spare_slots(self, newcomers: Members) -> Self:
-        """Return a copy that differs only in having these labels for its next spare slots."""
+        """Return a copy in which these new labels take unused positions of open dimensions."""
         raise NotImplementedError
 
     def reading(self, names: Iterable[str]) -> "Model":
@@ -108,7 +108,10 @@ class Model:
         return self
 
     def has_same_slots(self, other: "Model") -> bool:
-        """Return whether the models differ only in their members, so that they can share a fit."""
+        """Return whether the models can share a fit.
+
+        They can if they differ only in the labels of their open dimensions, and not in size.
+        """
         return self is other
 
     def outline(self) -> dict[str, Any]:
@@ -120,7 +123,10 @@ class Model:
         return {}
 
     def readings(self, probes: dict[str, Any]) -> dict[str, Array]:
-        """Evaluate each part of the model at `probes`, from a model with the same outline."""
+        """Evaluate each part of the model at the test points `probes`, and return them by name.
+
+        The points may come from another model that has the same `outline`.
+        """
         return {}
 
     def digest(self) -> str:

@@ -11,7 +11,7 @@ from bayesbandits.data.types import Array
 
 
 def _by_outcome(model: Model) -> dict[str, dict[str, Array]]:
-    """Pair each outcome's values with the inputs that its likelihood read."""
+    """Return, for each outcome, the values that it and its inputs had when the model was built."""
     held, found = model.built_on(), {}
     for outcome, reads in model.schema.outcome_reads.items():
         n = len(held[outcome])
@@ -49,7 +49,7 @@ def own_table(model: Model) -> pd.DataFrame:
 
 
 def count_unlearned(model: Model, history: History) -> tuple[int, int]:
-    """Return how many of the model's own outcomes have not been learned, and their total."""
+    """Count the observations that the model was built on: those not yet learned, and all."""
     try:
         by_outcome = _by_outcome(model) if model.built_on() else {}
     except ValueError:

@@ -46,7 +46,7 @@ class Table:
         return len(self.rows)
 
     def own(self, name: str) -> str | None:
-        """Find one of the library's columns, such as "arm".
+        """Return the table's name for one of the library's columns, such as "arm", or None.
 
         The column's name ends in underscores if the model has a variable of the same name.
         """
@@ -78,7 +78,7 @@ class Table:
             )
 
     def values(self, name: str, gaps: bool = True) -> Array:
-        """Check a column. With `gaps`, return floats, with NaN where a row has no value."""
+        """Return a checked column. With `gaps`, a missing value is allowed, and becomes NaN."""
         self.require(name)
         field = self.model.schema.fields.get(name) or Field(name)
         return (field.many_with_gaps if gaps else field.many)(self.columns[name], self.rows)
@@ -122,12 +122,14 @@ class Table:
         return ~self.has_status("past", "cancelled")
 
     def seen(self, every: bool = False) -> Array:
-        """Mark the rows that have one of the table's outcomes, or `every` one."""
+        """Return a boolean mask of the rows with any outcome of the table, or `every` one."""
         found = [present(self.values(n)) for n in self.model.schema.outcomes if n in self.columns]
         return np.all(found, 0) if every else np.any(found, 0)
 
     def unsettled(self, seen: Array, expires: bool) -> Array:
-        """Mark the decisions from the first pending one on, if no report means failure.
+        """Return a boolean mask of the decisions from the first pending one on.
+
+        The mask is all False unless a missing report means failure.
 
         Among those decisions only the successes have been reported, so they are a biased sample. A
         history marks them in its column "settled". In any other table, no report is taken to mean
@@ -145,7 +147,10 @@ class Table:
         return np.logical_or.accumulate(pending) & ~self.has_status("past") & waits
 
     def refuse_successes_alone(self, waiting: Array) -> None:
-        """Refuse to leave out the decisions that are `waiting`, if they may be the failures."""
+        """Raise an error if many decisions are `waiting` and every reported outcome is 1.
+
+        The waiting decisions may then be the failures, so leaving them out would bias the fit.
+        """
         outcomes = (self.values(n) for n in self.model.schema.outcomes if n in self.columns)
         count = self.own("count")
         counts = np.nan_to_num(self.values(count), nan=1) if count else np.ones(len(self))
@@ -161,7 +166,10 @@ class Table:
                 )
 
     def _is_history(self) -> bool:
-        """Recognise a history by its values too, as any table may have a "status" or a "count"."""
+        """Tell whether `Bandit.history` wrote this table.
+
+        The values are checked as well as the names, as any table may have a "status" or a "count".
+        """
         if not self.own("status") or not (self.own("propensity") or self.own("weight")):
             return False
         count = self.own("count")
@@ -188,7 +196,10 @@ class Table:
 
 
 def _warn_of_digits(values: Iterable[Any], field: Field) -> None:
-    """Coords such as "1" come back from a file as numbers, which would pass for indices."""
+    """Warn if a column that is read as indices could also be coords such as "1" and "2".
+
+    A file turns such coords into numbers.
+    """
     digits = {number: code for text, code in field.codes.items() for number in readings(text, ".")}
     moved = any(number != code for number, code in digits.items())
     if moved and set() < set(values) <= digits.keys():
@@ -208,7 +219,7 @@ def parse_labels(column: Any, lookup: Lookup, decimal: str | None = None) -> Arr
 
 
 def parse_field(column: pd.Series, field: Field, decimal: str | None = None) -> Any:
-    """Return a column as a user would give it from Python."""
+    """Parse a column from a file into the numbers, labels or arrays that the field accepts."""
     if field.shape:
         return [
             _array(cell, field, row_name(column.index, row)) if isinstance(cell, str) else cell

@@ -24,7 +24,7 @@ _STEP, _SMALLEST = 1e-6, 1e-9
 
 
 class _Labelled(tuple[float, ...]):
-    """Limits that came with labels. Their order is settled only when they meet a model."""
+    """A tuple of limits that keeps its labels, to be sorted later by a model's coords."""
 
     labels: pd.Index
 
@@ -36,7 +36,7 @@ def _labelled(values: Any, labels: pd.Index) -> _Labelled:
 
 
 def read_limits(name: str, given: Any) -> Any:
-    """Return a number as it is, and several as a tuple."""
+    """Check a limit. Return one number as it is, and several as a tuple that keeps any labels."""
     if is_number(given) or isinstance(given, _Labelled):
         return given
     indexes = indexes_of(given)
@@ -201,7 +201,7 @@ class Simplex:
         return room / self._free if self._free and room.sum() else np.ones(self.n)
 
     def _inside(self, units: Array) -> Array:
-        """Scale units to sum to 1. Any excess over a cap goes to the shares with room left."""
+        """Scale units to sum to 1. Any excess over an upper limit goes to the shares with room."""
         units = units + ~units.any(-1, keepdims=True)
         units = np.minimum(units / units.sum(-1, keepdims=True), self._caps)
         if self.upper is None:
@@ -235,7 +235,7 @@ class Simplex:
 
 
 def part_for(part: Interval | Simplex, declared: Field) -> Interval | Simplex:
-    """Check that an input can range over a part of a region, and match the limits to its coords."""
+    """Check that `part` suits an input, and return it with its limits in the coords' order."""
     name = declared.name
     if declared.shape != part._shape:
         raise ValueError(
@@ -290,7 +290,7 @@ class Region:
 
     @cached_property
     def grid_scales(self) -> Array:
-        """The factor by which each grid point was shrunk towards 0, by point and coordinate."""
+        """The factor by which each grid point was shrunk towards 0, with shape (points, width)."""
         powers = np.zeros(self._spread.shape)
         powers[-256:] = np.linspace(0, 1, 256)[:, None]
         powers[-256::2] *= np.random.default_rng(0).random((128, self.width)) < 0.5
@@ -315,7 +315,10 @@ class Region:
 
     @staticmethod
     def around(lines: Array, places: Array) -> Array:
-        """For each sorted row of `lines`, return a finer grid between a place's neighbours."""
+        """For each sorted row of `lines`, return a finer grid around its entry at `places`.
+
+        The grid runs from the entry before to the entry after.
+        """
         near = (places[:, None] + [-1, 0, 1]).clip(0, lines.shape[1] - 1)
         low, middle, high = np.take_along_axis(lines, near, 1).T[..., None]
         steps = np.linspace(0, 1, 25)
@@ -331,7 +334,7 @@ class Region:
 
     @cached_property
     def sums(self) -> Array:
-        """For each Simplex, a row that marks the coordinates whose sum is 1."""
+        """A 0/1 matrix with a row for each Simplex, whose 1s pick the coordinates that sum to 1."""
         sums = np.zeros((len(self._simplexes), self.width))
         for row, (_, own) in zip(sums, self._simplexes, strict=True):
             row[own] = 1
@@ -343,14 +346,14 @@ class Region:
         return np.concatenate([part._caps if isinstance(part, Simplex) else [1] for part in parts])
 
     def inside(self, units: Array) -> Array:
-        """Project a point's units so that they satisfy `caps` and `sums`."""
+        """Move a point into the region, so that each Simplex sums to 1 and keeps its limits."""
         units = units.clip(0, 1)
         for part, own in self._simplexes:
             units[own] = part._inside(units[own])
         return units
 
     def scales_near(self, units: Array, scales: Array) -> Array:
-        """Widen the step scales of a local search that has moved away from 0."""
+        """Return a local search's step scales, each at least the point's distance from 0."""
         return np.maximum(scales, abs(units - self._zeros))
 
     def neighbours(self, units: Array, scales: Array) -> tuple[Array, Array]:
@@ -369,7 +372,10 @@ class Region:
 
     @cached_property
     def jumps(self) -> Array:
-        """Batches of moves of many lengths, some along a few coordinates and some along all."""
+        """Fixed random moves for a local search, with shape (batches, moves, width).
+
+        They have many lengths. Some change a few coordinates, and some change all.
+        """
         rng, shape = np.random.default_rng(0), (16, 384, self.width)
         order, each = rng.random(shape).argsort(2), (*shape[:2], 1)
         moves = rng.normal(size=shape) * (order < self.width ** rng.uniform(-0.2, 1.5, each))

@@ -69,7 +69,10 @@ def read_many(reports: Any, n: int, model: Model) -> Columns:
 
 
 def require_same_order(decisions: Any, ids: list[Any], reports: Any) -> None:
-    """Reports pair with decisions by position, so refuse an index that says otherwise."""
+    """Refuse reports whose pandas index lists the decisions in another order.
+
+    Reports are paired with decisions by position, so such an index would be ignored.
+    """
     columns = reports.values() if isinstance(reports, Mapping) else [reports]
     for index in (c.index for c in columns if isinstance(c, pd.Series | pd.DataFrame)):
         # A default index says nothing of the ids, which may happen to be small numbers.

@@ -10,7 +10,7 @@ _DOUBLE, _SINGLE, _AT_ZERO = 1e-9, 4e-7, 1e-13
 
 
 def same_rows(values: Array, own: Array, positions: Array) -> Array:
-    """Mark the rows of `values` that equal `own[positions]` up to rounding."""
+    """Return a boolean mask of the rows of `values` that equal `own[positions]` up to rounding."""
     values, own = values.astype(float), own.astype(float)
     wanted = own[positions]
     gap, size = np.abs(values - wanted), np.maximum(np.abs(values), np.abs(wanted))
@@ -21,7 +21,7 @@ def same_rows(values: Array, own: Array, positions: Array) -> Array:
 
 
 def is_single(values: Array) -> Array:
-    """Mark the values that float32 holds exactly, which may have been float32 at some point."""
+    """Return a boolean mask of the values that float32 holds exactly."""
     with np.errstate(over="ignore"):
         return values.astype(np.float32) == values
 
@@ -38,7 +38,10 @@ def _noise_at_zero(own: Array) -> Array:
 
 
 def find_rows(columns: list[Array], own: list[Array]) -> Array:
-    """Find each row among the rows of `own`, or give -1 if none has its values or several do."""
+    """Return each row's position among the rows of `own`, allowing for rounding.
+
+    Both arguments are lists of columns. The position is -1 if no row matches, or if several do.
+    """
     rows, known = (np.hstack([c.reshape(len(c), -1) for c in t]) + 0.0 for t in (columns, own))
     found = _look_up(rows, known)
     loose = np.flatnonzero(found < 0)
@@ -56,9 +59,10 @@ def _look_up(rows: Array, known: Array) -> Array:
 
 
 def _nearest_values(rows: Array, known: Array) -> tuple[Array, Array]:
-    """Number each column's known values, and give every cell the number of the nearest.
+    """Return `rows` and `known`, with each cell replaced by the rank of the nearest known value.
 
-    Values that rounding could confuse share a number, so no row is ever a guess between them.
+    Each column is ranked separately. Known values that rounding could confuse share a rank, so no
+    match is ever a guess between them.
     """
     cells = np.vstack([rows, known])
     for column, values in zip(cells.T, np.sort(known, 0).T, strict=True):

@@ -55,7 +55,7 @@ class Rows:
 
     @property
     def decided(self) -> Array:
-        """Mark the decisions that were not cancelled."""
+        """A boolean mask of the rows that are decisions and were not cancelled."""
         return np.isfinite(self.time) & (self.count > 0)
 
     def label(self, row: int) -> Label | None:
@@ -76,7 +76,10 @@ class Rows:
         return np.all([self.has(name) for name in schema.outcomes], 0)
 
     def settled(self, stop: int | None, outcomes: Iterable[str]) -> Self:
-        """Hide the outcomes of the decisions after round `stop`, which may lack their failures."""
+        """Return the rows with these outcomes set to NaN for the decisions after round `stop`.
+
+        Only the successes among those decisions may have been reported, so they would bias a fit.
+        """
         if stop is None:
             return self
         unsettled = np.isfinite(self.time) & (self.rounds > stop)

@@ -38,7 +38,10 @@ class Schema:
 
     @cached_property
     def lone_outcome(self) -> tuple[Field, frozenset[str]] | None:
-        """The only outcome and the names that it reads. None for several, or a transformed one."""
+        """The only outcome's field, and the names that its likelihood reads.
+
+        It is None if the model has several outcomes, or if `observed=` transforms the data.
+        """
         (name, own), *others = self.outcomes.items()
         return None if others or self.conversions else (own, frozenset(self.outcome_reads[name]))
 
@@ -74,10 +77,10 @@ class Schema:
     def read_columns(
         self, given: Mapping[Any, Any], rows: Sequence[Any], besides: Collection[Any] = ()
     ) -> dict[Any, Any]:
-        """Give each outcome in a table its own name and scale, and check the constants.
+        """Return a table's columns, with each outcome under the model's name and on its scale.
 
-        Other columns pass unchecked. So do the columns in `besides`, which only share a name with a
-        constant.
+        A column that is named after a constant of the model must equal that constant, unless it is
+        in `besides`. Other columns pass unchecked.
         """
         for name in self.constants:
             if name in given and name not in besides:

@@ -34,7 +34,7 @@ class Structure:
 
     @classmethod
     def continuous(cls, theta: pd.DataFrame, means: Array, neighbours: Array) -> Self:
-        """Let each cell reach a little past halfway to its neighbours."""
+        """Build the table for a grid of θ. Each cell reaches 60% of the way to its neighbours."""
         edges = means[:, None] + 0.6 * (means[neighbours] - means[:, None])
         low, high = np.minimum(edges.min(1), means), np.maximum(edges.max(1), means)
         return cls(theta, means.T.copy(), low.T.copy(), high.T.copy())
@@ -63,16 +63,23 @@ class Structure:
         return before + (position % 1) * (after - before)
 
     def consistent(self, means: Array, widths: Array) -> Array:
-        """Mark each θ whose means are all within `widths` of the given ones."""
+        """Return a boolean mask of the θ whose means are all within `widths` of `means`."""
         inside = (self.low <= (means + widths)[:, None]) & (self.high >= (means - widths)[:, None])
         return np.logical_and.reduce(inside)
 
     def may_be_best(self, arms: Array) -> Array:
-        """Mark where each of these arms may be the best of them, ties included."""
+        """Return a boolean mask, with shape (arms, θ), of where each arm may be best or tied.
+
+        Each arm is compared only with the other `arms`.
+        """
         return self.high[arms] >= self.low[arms].max(0) - 1e-12
 
     def margins(self, true_means: Array) -> Array:
-        """Return how far the best arm's mean must move before each arm can match it."""
+        """For each arm, return how far the best arm's mean must be from its true value for a tie.
+
+        That is the least such distance over the θ at which the arm is at least as good as the best
+        arm. It is inf if there is no such θ.
+        """
         best = int(true_means.argmax())
         gaps = np.maximum(self.low[best] - true_means[best], true_means[best] - self.high[best])
         rivals = self.means >= self.means[best] - 1e-12

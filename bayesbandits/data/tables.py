@@ -21,7 +21,7 @@ def as_pandas(value: Any) -> Any:
     """Convert a table or column of polars or pyarrow, and leave anything else as it is."""
     if not _is_arrow(value):
         return value
-    # Whole numbers with gaps would become floats, which round long ids.
+    # Whole numbers with missing values would become floats, which round long ids.
     return value.to_pandas(date_as_object=True, integer_object_nulls=True)
 
 
@@ -118,7 +118,7 @@ def distinct(column: Any) -> tuple[Array, list[Any]]:
 
 
 def marked(column: Any, test: Callable[[Any], Any]) -> Array:
-    """Mark the rows whose cell passes `test`, which runs once for each distinct cell."""
+    """Return a boolean mask of the rows whose cell passes `test`, run once per distinct cell."""
     codes, cells = distinct(column)
     return np.array([bool(test(cell)) for cell in cells], bool)[codes]
 

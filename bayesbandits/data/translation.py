@@ -19,7 +19,10 @@ from bayesbandits.errors import listing
 
 
 def translate(history: History, arms: Arms, model: Model) -> History:
-    """Match inputs and outcomes by name, and arms by label. Keep the columns that go unused."""
+    """Return a copy of the history for a new model. `arms` are the old model's arms.
+
+    Inputs and outcomes are matched by name, and arms by label. Unused columns are kept.
+    """
     schema, renamed = model.schema, {}
     # The history may have kept an outcome that the last model did not read.
     shared = not history.fields.keys().isdisjoint(schema.outcomes)
@@ -107,7 +110,10 @@ def _recode_labels(rows: Rows, fields: dict[str, Field], model: Model) -> None:
 
 
 def _recode_gaps(rows: Rows, fields: dict[str, Field], model: Model) -> None:
-    """A missing number stays missing. A model that allows no gap then refuses the row."""
+    """Replace the old model's code for a missing number by the new model's, in place.
+
+    If the new model allows no missing value, the code is NaN, and a later check refuses the row.
+    """
     for name, field in model.schema.fields.items():
         old = fields.get(name)
         if old is not None and old.gap is not None and not old.labelled:
@@ -116,10 +122,11 @@ def _recode_gaps(rows: Rows, fields: dict[str, Field], model: Model) -> None:
 
 
 def _set_arm_inputs(rows: Rows, fields: dict[str, Field], old: Arms, model: Model) -> None:
-    """Keep the inputs that were played. Take those that a row lacks from the arm with its label.
+    """Set the new model's arm inputs in the rows, in place.
 
-    An index is only a position, so it is remapped by its coord. If the coord is not known, the
-    index is taken from the row's arm.
+    A row keeps the values that were played, and takes any that it lacks from the new arm with its
+    label. An index is only a position, so it is remapped by its coord. If the coord is not known,
+    the index is taken from the row's arm.
     """
     arms = model.arms
     before, after = rows.positions(old.positions), rows.positions(arms.positions)
@@ -196,7 +203,7 @@ def _check(rows: Rows, model: Model) -> None:
 
 
 def _with_labels(rows: Rows, model: Model) -> Rows:
-    """Give each past row that had no arm to the new arm that has its inputs."""
+    """Return the rows, with each that had no arm assigned to the new arm that has its inputs."""
     loose = rows.arm == NO_ARM
     if not loose.any():
         return rows

@@ -56,7 +56,10 @@ def in_seconds(times: Array, happened: Array, now: float) -> Timing:
 
 
 def _deliveries(stamps: Array, first: float) -> Array | None:
-    """If most reports come in batches, return the first decision's time and each batch's end."""
+    """Return the first decision's time and the end time of each batch of reports.
+
+    Return None unless most reports come in batches.
+    """
     if len(stamps) < _FEWEST_TOGETHER:
         return None
     stamps = np.sort(stamps)

@@ -18,8 +18,9 @@ from bayesbandits.errors import collecting_doubts, require_flag
 from bayesbandits.inference.engine import Engine
 from bayesbandits.threads import globals_lock
 
-# Once decisions lack this many outcomes, and this share of the rounds, each update yields these
-# seconds to the fit. That bounds their staleness, and still nothing waits for a whole fit.
+# Once the posterior is behind by this many outcomes, and by this share of the rounds, each update
+# sleeps for `_YIELD` seconds to let the fit run. That limits how stale decisions get, and no call
+# waits for a whole fit.
 _MOST_BEHIND, _MOST_SHARE, _YIELD = 100, 0.1, 0.005
 _BETWEEN_STEPS = 0.0002  # seconds in which an inspection can take the locks
 # These Python releases cannot start a thread once the main thread has returned, though a server's
@@ -30,7 +31,7 @@ type Step = Callable[[], bool]
 
 
 class WouldWait(Exception):
-    """The work that is due is slow, and has not been begun."""
+    """Raised in place of starting slow work, so that the caller can hand it to a thread."""
 
 
 class _Fitter(threading.Thread):
@@ -80,7 +81,8 @@ class Background:
 
     def __init__(self, always: bool) -> None:
         require_flag("background", always)
-        # It is `background=`. Without it, only another worker's correction is fitted here.
+        # The bandit's `background=`. If false, only refits for another worker's correction run
+        # here.
         self.always = bool(always)
         self.failure: Exception | None = None
         self._thread: _Fitter | None = None
@@ -108,7 +110,10 @@ class Background:
                 _spare.steps.put(guarded)
 
     def finish(self) -> None:
-        """Note that the thread is ending, so that later work starts a new one. Hold the locks."""
+        """Record that the thread is ending, so that later work starts a new one.
+
+        Call with both of the bandit's locks held.
+        """
         self._thread = None
 
     def _take(self, step: Step) -> bool:
@@ -145,7 +150,7 @@ def _most_behind(rounds: int) -> int:
 
 
 def rehearse(agent: Agent) -> None:
-    """Play made-up rows on a spare agent, so that the model's kernels are written in advance."""
+    """Run made-up rows through a throwaway agent, so that the model's functions compile early."""
     model: Any = agent.model
     if not hasattr(model, "probe"):
         return

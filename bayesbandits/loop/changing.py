@@ -1,4 +1,4 @@
-"""Checks past rows, other arms and other models, and commits them."""
+"""Checks and commits the rows given to `learn`, changes to the arms, and a change of model."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -60,13 +60,13 @@ def set_model(loop: Loop, problem: Problem) -> None:
 
 @with_both_locks
 def restore(loop: Loop, history: History, strict: bool = False) -> None:
-    """Take a history that a file or another bandit had, and fit it."""
+    """Replace the loop's history by one from a file or another bandit, and refit to it."""
     _replace(loop, lambda: Replaced(loop.problem, history, strict))
 
 
 @with_both_locks
 def resume(loop: Loop, history: History) -> None:
-    """Take the history that the agent's restored state was fitted to."""
+    """Replace the loop's history with no refit, as the restored agent is already fitted to it."""
     event = Replaced(loop.problem, history, is_new=False, silence=loop.silence)
     loop.transact(lambda offer, fits: [event], Reads.ARMS)
 

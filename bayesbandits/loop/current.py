@@ -76,7 +76,7 @@ def _fitted(loop: Loop) -> _Fitted:
 
 
 def _with_unsettled(loop: Loop, unsettled: Unsettled) -> Agent:
-    """Return the agent that the next fit of the unsettled decisions would make."""
+    """Return a new agent that has learned every decision, the unsettled ones as censored data."""
     updater, history, rules = loop.updater, loop.history, loop.rules
     learned = updater.silence.settled if updater.silence else 0
     if unsettled.settled < learned:

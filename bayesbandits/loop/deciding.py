@@ -95,7 +95,7 @@ def select_set(loop: Loop, oracle: Any, context: Any, available: Any) -> list[De
 
 @with_selection_lock
 def propose(loop: Loop, context: Any, available: Any = None) -> Choice:
-    """Choose without recording, for a replay that keeps only some choices."""
+    """Return a choice without recording it, for a replay that keeps only some choices."""
     loop.catch_up_to_select(available)
     situation, rules = loop.offer.situation(context, available), loop.rules
     if not loop.updater.agent.policy._needs_propensities:
@@ -116,7 +116,7 @@ def _chooser(
     if limits is None:
         choose = choosing.chooser(agent, rules)
     else:
-        if loop.silence:  # an expired decision holds none of a budget, and its dose has been tried
+        if loop.silence:  # expiring frees a decision's share of a budget, and makes its value tried
             loop.silence.expire_if_due(loop.history, loop.problem.model)
         choose = limits.chooser(agent, rules, copies)
     if agent.policy._reads_pending_rows:

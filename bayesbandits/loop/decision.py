@@ -43,7 +43,7 @@ class Decision:
 
 
 def with_labels(decisions: list[Decision], model: Model) -> list[Decision]:
-    """Show the inputs that users give only as labels in that form."""
+    """Replace positions by labels in the decisions' inputs that users give only as labels."""
     for decision in decisions if model.has_labelled_fields else ():
         decision.inputs = as_given(decision.inputs, model.schema.inputs)
     return decisions

@@ -51,7 +51,7 @@ class HasHistory(Protocol):
 
 
 class Record(HasHistory, Protocol):
-    """The state that events change: the history, the problem and the handling of silence."""
+    """The state that events change: the history, the problem, and which decisions have settled."""
 
     problem: Problem
     rules: Rules
@@ -223,7 +223,7 @@ class Replaced:
 
     problem: Problem
     history: History
-    is_new: bool  # or else the log has it already
+    is_new: bool  # False if the log already records this model
     rebuilt: Rebuilt | None = None
     outdated: bool = False  # the history has outcomes that came after `rebuilt` was fitted
     silence: Silence | None = None
@@ -261,7 +261,7 @@ class Reads(Enum):
 
 
 class _Overtaken(Exception):
-    """Another writer has taken the slots that some new labels were to have."""
+    """Another writer changed the model while this call added labels, so the call restarts."""
 
 
 class Log:
@@ -275,7 +275,8 @@ class Log:
 
     def __init__(self) -> None:
         self.position = 0
-        # The events that are not yet known to be applied, after the history's length before them.
+        # The history's length before the last commit, and that commit's events. It is None once
+        # they have been applied.
         self.tail: tuple[int, Sequence[Event]] | None = None
 
     def commit(
@@ -295,7 +296,7 @@ class Log:
         return ()
 
     def read_with(self, record: Record, problem: Problem) -> Replaced:
-        """Read the whole log with another model."""
+        """Return the event that switches to another model, with the history translated for it."""
         if record.history.tally()[0]:
             refuse_other_scale(scales_of(record.problem.model.schema), problem.model.schema)
         problem = problem.keeping_retired(record.problem.retired).with_members_of(record.history)
@@ -303,7 +304,7 @@ class Log:
         return Replaced(problem, history, is_new=True)
 
     def disconnect(self) -> None:
-        """Close what two processes could not share."""
+        """Close any database connection, which a forked process must not share."""
 
 
 class Locks:
@@ -406,7 +407,10 @@ class Loop:
         guard_across_forks(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A fit that ended halfway through a copy would leave its outcomes in neither half."""
+        """Return the state to pickle, as a deep copy if a background fit is running.
+
+        Otherwise the fit could end midway, and leave outcomes in neither the queue nor the agent.
+        """
         with self.locks.selection:
             return deepcopy(vars(self)) if self.background.is_running else vars(self)
 
@@ -442,7 +446,7 @@ class Loop:
         return self.limits_of(self.problem)
 
     def limits_of(self, problem: Problem) -> Limits | None:
-        """Return None if there is no constraint and no region."""
+        """Return the cached `Limits` for a problem, or None if it has no constraint or region."""
         if not (self.rules.constraints or problem.model.arms.region):
             return None
         old = self._limits
@@ -530,7 +534,10 @@ class Loop:
         return None
 
     def arms_changed(self, after: Problem, fits: bool) -> ArmsChanged:
-        """Check other arms, or other members of an open dimension."""
+        """Check a problem with changed arms or labels, and return the event that switches to it.
+
+        If the model has grown and `fits` is true, the event carries a refitted agent.
+        """
         self.require_suitable(after)
         event = ArmsChanged(after, grows=not after.model.has_same_slots(self.problem.model))
         if event.grows and fits:
@@ -585,7 +592,7 @@ class Loop:
             self.background.raise_failure()
 
     def catch_up_to_select(self, available: Any = None, selecting: bool = True) -> None:
-        """Like `catch_up`, but the last posterior serves while another thread fits the next."""
+        """Like `catch_up`, but keep the old posterior if another thread is fitting the next."""
         updater, locks, background = self.updater, self.locks, self.background
         if background.failure and selecting:
             background.raise_failure()
@@ -617,7 +624,11 @@ class Loop:
         locks.fit.release()
 
     def _needs_every_event(self, available: Any) -> bool:
-        """An older agent may lack the arms asked for, and a safety rule needs every outcome."""
+        """Tell whether `select` must wait until the agent is fully up to date.
+
+        It must if the old agent may lack the arms asked for, and under a `Constraint` or an
+        `Escalation`.
+        """
         lacks_arms = not self.updater.agent.model.has_same_slots(self.problem.model)
         if lacks_arms and (available is not None or not len(self.offer.arms)):
             return True

@@ -14,7 +14,8 @@ from bayesbandits.data.types import Array, Row
 from bayesbandits.inference.base import BaseEngine
 from bayesbandits.loop.unsettled import Unsettled
 
-# An engine that cannot take a row back refits once it has missed this share of the late outcomes.
+# An engine that cannot remove a row refits once it lacks this share of the outcomes that came after
+# their expiry.
 _MOST_DEFERRED = 0.05
 _LEAST_BETWEEN_RECOUNTS = 64
 # The search for rows that cannot be learned stops narrowing after this many failed fits.
@@ -26,7 +27,7 @@ class Progress:
     """How far the agent has followed the history."""
 
     clock: int = 0  # the round that its weights are aged to
-    built: int = 0  # the round at which it last started afresh
+    built: int = 0  # the round of its last full refit
     built_at: float = 0.0  # and the time
     awaited_from: int = 0  # earlier decisions no longer count as pending
     replaced: int = 0  # late outcomes that took an expiry's place
@@ -44,7 +45,7 @@ class Progress:
         if forgetting._by_clock:
             return history.now() - self.built_at >= forgetting._lag
         if agent.ages and not agent.reversible and agent.statistics is None:
-            return False  # it counts no pending decisions, and has taken no row back
+            return False  # it has no pending counts to refresh, and never removes a row
         if agent.ages or self.empty:
             # Only to drop the pending decisions that are too old to matter.
             return len(history) - self.built >= max(forgetting._memory, _LEAST_BETWEEN_RECOUNTS)
@@ -97,7 +98,7 @@ class Rebuilt:
     set_aside: dict[int, str] = field(default_factory=dict)
 
     def progress(self, old: Progress) -> Progress:
-        """Carry over what has fallen due during the fit."""
+        """Return the new agent's `Progress`, keeping any refit that fell due during its fit."""
         return Progress(
             clock=self.rows.rounds,
             built=self.rows.rounds,

@@ -91,7 +91,10 @@ def _check_outcome(
     fits: bool = False,
     amended: Amended | None = None,
 ) -> Sequence[Reported]:
-    """Check one report, and fit it now if that is allowed. It replaces any expiry's values."""
+    """Check one report, and return its event, or no event if it has nothing new.
+
+    If `fits` is true, the event may carry the fit. The report replaces any values from an `Expiry`.
+    """
     history, updater, problem = loop.history, loop.updater, offer.problem
     if history.count.buffer:
         _refuse_cancelled(history, row)
@@ -177,7 +180,10 @@ def _verify(loop: Loop, offer: Offer, row: Row) -> None:
 
 
 def _moment(loop: Loop, rows: Any, at: Any) -> Moment | None:
-    """Check when the outcomes of one row, or of an array of rows, happened."""
+    """Check `at`, and return when the outcomes of one row or of an array of rows happened.
+
+    The result is ("seconds", times) or ("round", rounds), or None if no time needs recording.
+    """
     rule, history = loop.rules.silence, loop.history
     if at is None:
         return ("seconds", time()) if rule and rule.seconds else None
@@ -205,9 +211,10 @@ def _moment(loop: Loop, rows: Any, at: Any) -> Moment | None:
 
 
 def _dating(loop: Loop, values: Mapping[str, Any], at: Moment | None) -> Moment | None:
-    """Return the time to record, or None. Only an awaited outcome sets a time in seconds.
+    """Return `at`, or None if it should not be recorded for a report of these values.
 
-    A row has one outcome time, and that time marks the end of its wait.
+    A row has only one outcome time in seconds, which ends its wait. So under an `Expiry` or a
+    `Delay`, only an outcome that the rule waits for may set that time.
     """
     silence = loop.silence
     is_other = silence and silence.awaited.keys().isdisjoint(values)
@@ -306,7 +313,7 @@ def update_many(loop: Loop, ids: list[Any], outcomes: Any, at: Any) -> None:
 
 
 def _first_reports(loop: Loop, rows: Array, values: Columns) -> Array:
-    """Mark the reports that can be learned in bulk.
+    """Return a boolean mask of the reports that can be learned in bulk.
 
     Such a report has no missing value, and is the first and only report about its decision.
     """
@@ -326,7 +333,7 @@ def _first_reports(loop: Loop, rows: Array, values: Columns) -> Array:
 def _check_singly(
     loop: Loop, offer: Offer, rows: Array, values: Columns, when: Moment | None, marked: Array
 ) -> list[Reported]:
-    """Check repeats, late outcomes and partial ones as `update` would."""
+    """Check each report in the mask `marked` as `update` would, and return the events."""
     reports: dict[int, tuple[int, Row]] = {}
     for i in np.flatnonzero(marked).tolist():
         report = reports.setdefault(rows.item(i), (i, {}))[1]

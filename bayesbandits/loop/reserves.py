@@ -1,4 +1,4 @@
-"""How much of a budget the silent decisions may still use."""
+"""How much of a budget the decisions with no report may still use."""
 
 from dataclasses import replace
 
@@ -13,8 +13,8 @@ from bayesbandits.data.types import Array
 from bayesbandits.loop.silence import Silence
 from bayesbandits.loop.unsettled import Unsettled
 
-# The chance that late successes pass a reserve. The last few units are each a fresh risk, so this
-# is well below the 1% that a whole run may have.
+# The probability that late successes exceed a reserve. A run takes this risk again for each of its
+# last few units, so it is well below the 1% allowed for a whole run.
 _RISK = 0.001
 
 
@@ -27,10 +27,10 @@ def late_use(
     held: Array,
     refusals: Array,
 ) -> tuple[float, float]:
-    """Return a reserve for an outcome's late values, and their expected sum, or inf if unknown.
+    """Return how much of a budget to reserve for late reports of an outcome, and their mean sum.
 
-    `held` is the most that each row may yet use, and `refusals` counts the visitors turned away
-    since its round.
+    The mean is inf if it is unknown. `held` is the most that each row may still use, and `refusals`
+    counts the requests that a budget has refused since each row.
     """
     if name not in silence.awaited:
         return held.sum(), np.inf
@@ -42,7 +42,7 @@ def late_use(
         late = unsettled.late_successes(name, agent.posterior, held > 0, refusals, rng)
         if late:
             return _reserve(*late), late[1].mean()
-    if isinstance(rule, Expiry):  # with no law for the wait, each keeps its most until its time
+    if isinstance(rule, Expiry):  # with no model of the wait, reserve in full until expiry
         rounds = len(history) - census.rows.rounds + refusals
         is_open = rule._share(census.now - census.times[0], rounds) < census.horizon
         return held @ is_open, np.inf
@@ -50,7 +50,12 @@ def late_use(
 
 
 def _reserve(silent: int, expected: Array) -> int:
-    """A Binomial's tail bounds that of a sum of unequal chances with its mean (Hoeffding, 1956)."""
+    """Return the smallest count that late successes exceed with probability at most `_RISK`.
+
+    `silent` is the number of unreported decisions, and `expected` is their expected number of
+    successes under each draw. A Binomial's tail bounds that of a sum of unequal Bernoullis with the
+    same mean (Hoeffding, 1956).
+    """
     low, high, chances = 0, silent, (expected / max(silent, 1)).clip(0, 1)
     while low < high:
         middle = (low + high) // 2

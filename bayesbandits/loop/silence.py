@@ -4,6 +4,8 @@ A decision is *silent* while it has no report. It has *settled* once it and ever
 have been reported or have expired. The agent learns settled decisions as ordinary rows. Among the
 later, *unsettled* decisions, only the successes may be known, so they would be a biased sample.
 `unsettled.py` adds them as censored data.
+
+The *awaited* outcomes are those that the `Expiry` or the `Delay` applies to.
 """
 
 from collections.abc import Collection, Iterator
@@ -25,7 +27,7 @@ from bayesbandits.errors import ModelError, listing, warn
 
 # An expiry is too short once this many outcomes, and this share of an arm's, have outlived it.
 _FEWEST_LATE, _MOST_LATE = 5, 0.02
-# While outcomes still come as late as they could, the horizon is this far beyond the oldest age.
+# If even the oldest decisions still get reports, the horizon is about this many times their age.
 _BEYOND = 16
 # A fit is out of date once one arm's decisions have grown by this share, and by this many.
 _ARM_GROWTH, _FEWEST_FOR_AN_ARM = 0.25, 16
@@ -40,14 +42,14 @@ class Mark(NamedTuple):
 
 
 class Census(NamedTuple):
-    """The remembered rows, with only the awaited outcomes, and how far they have settled."""
+    """The rows that are not forgotten, with only the awaited outcomes, and which have settled."""
 
     rows: Rows
     times: Array  # of the decisions and then of their outcomes, by this host's clock
     now: float
     settled: int
     horizon: float  # how long a decision stays unsettled, as a multiple of the expiry
-    late: tuple[int, int]  # if any arm's outcomes outlive that: how many did, out of how many
+    late: tuple[int, int]  # if many reports come after the horizon: how many, out of how many
 
 
 class Silence(Stateful):
@@ -64,7 +66,7 @@ class Silence(Stateful):
             )
         self.rule = rule
         self.stated = _stated(rule, model) if isinstance(rule, Expiry) else {}
-        # The outcomes that silence speaks of, and the values that it tends to.
+        # The awaited outcomes, each with the value that it takes if no report ever comes.
         self.awaited = {n: v for n, v in self.stated.items() if n in model.schema.outcomes}
         if isinstance(rule, Delay):
             self.awaited = {_delayed_outcome(model): 0}
@@ -73,7 +75,7 @@ class Silence(Stateful):
         self.due = [0.0, 0.0, 0.0]  # the `Mark` at which the agent is next brought up to date
         self.fitted_at = 0  # the round at which it last was
         self._room, self._counted, self._safe_until = np.zeros(0), 0, 0
-        self._unexpired = 0  # every earlier decision has had its time
+        self._unexpired = 0  # every decision before this row is past its expiry
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore({"fitted_at": 0} | state)  # with none, the next decision makes a new fit
@@ -113,7 +115,10 @@ class Silence(Stateful):
         self.due = [0.0, 0.0, 0.0]
 
     def settles(self, history: History, row: int, values: Row) -> bool:
-        """Tell whether these are the first outcomes of the next decision to settle, and suffice."""
+        """Tell whether a report of `values` settles the oldest unsettled decision.
+
+        It must be that decision's first report, and have every awaited outcome.
+        """
         if row != self.settled or not values.keys() >= self.awaited.keys() or self.rule._declares:
             return False
         firm = history.known(row).keys() - history.assumptions(row)
@@ -147,7 +152,10 @@ class Silence(Stateful):
         self._unexpired = rows.start + int(np.append(running, True).argmax())
 
     def _missing(self, rows: Rows, model: Model) -> Iterator[tuple[str, Array]]:
-        """Yield each stated name with the rows that lack it, and that the model lets have it."""
+        """Yield each name that the expiry gives a value, with the history's rows to fill in.
+
+        A row that the model would then rule out is left pending, with a warning.
+        """
         filled, refused = self.filled(rows), np.zeros(len(rows), bool)
         for name in self.awaited:
             lacks = ~rows.has(name) & ~refused
@@ -185,7 +193,7 @@ class Silence(Stateful):
     # Settling
 
     def reported(self, rows: Rows, names: Collection[str] = ()) -> Array:
-        """Mark the decisions for which these outcomes were reported, and not just assumed.
+        """Return a boolean mask of the decisions with these outcomes reported, not just assumed.
 
         With no `names`, all the awaited outcomes must have been reported.
         """
@@ -193,7 +201,7 @@ class Silence(Stateful):
         return rows.decided & np.all(list(firm), 0)
 
     def census(self, history: History, oldest: int) -> Census:
-        """`oldest` is the first row that is not forgotten."""
+        """Work out which decisions have settled, from `oldest`, the first row not forgotten."""
         rows, now, rule = history.rows(oldest, names=self.awaited), history.now(), self.rule
         times = history.local_times(oldest)
         times[0] = waits.believable(times[0], now)
@@ -214,7 +222,10 @@ class Silence(Stateful):
         return Census(rows, times, now, settled, horizon, late)
 
     def differs(self, rows: Rows, names: Collection[str] = ()) -> Array:
-        """Mark the rows in which an awaited outcome is not what silence stands for."""
+        """Return a boolean mask of the rows with an awaited outcome other than its silent value.
+
+        The silent value is the expiry's, or 0 under a `Delay`. A missing outcome differs too.
+        """
         gaps = (rows.columns[name] != self.awaited[name] for name in names or self.awaited)
         return np.any([gap.any(tuple(range(1, gap.ndim))) for gap in gaps], 0)
 
@@ -233,7 +244,11 @@ def _horizon(reports: tuple[Array, Array, Array], oldest: float) -> float:
 
 
 def _outlived(arms: Array, ages: Array, lengths: Array, limit: float, few: int) -> tuple[int, int]:
-    """Count the waits past a limit, and the reports that could have been, if they are too many."""
+    """Count the reports that took `limit` or longer, and all reports on decisions that old.
+
+    Return (0, 0) unless, for some arm or overall, at least `few` reports are late and they make up
+    more than the share `_MOST_LATE`.
+    """
     old = ages >= limit
     late, chances = np.bincount(arms, old & (lengths >= limit)), np.bincount(arms, old)
     late, chances = np.append(late, late.sum()), np.append(chances, chances.sum())
@@ -271,5 +286,5 @@ def _delayed_outcome(model: Model) -> str:
 
 
 def _warn_of_pending(reason: object) -> None:
-    """Warn and do not raise, because an error here would stop every later call."""
+    """Warn that a decision cannot expire. An error here would stop every later call."""
     warn(f"a decision cannot expire, and stays pending: {reason}", UserWarning)

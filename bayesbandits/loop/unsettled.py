@@ -26,12 +26,13 @@ from bayesbandits.loop.silence import Mark, Silence
 # Every unsettled decision ages, so they are all refitted once the rounds, the reports or the time
 # have grown by this share. That keeps the average cost of a round constant.
 _GROWTH, _MOST_GROWTH = 0.02, 0.3
-# The share rises with the root of the distinct rows. An arm's wait costs as much as 50 rows.
+# The share rises with the square root of the number of distinct rows, as the fit gets slower.
+# Learning one arm's distribution of waits costs as much as 50 rows.
 _GROWTH_FOR_ONE_ROW, _ROWS_FOR_AN_ARM = 0.001, 50
 # Under an `Expiry`, only the oldest unsettled rows are fitted, up to this many numbers in all.
 _MOST_NUMBERS = 2**25
-_MOSTLY_FORGOTTEN = 0.2  # a weight
-_MOST_SHIFT = 4  # of a log wait from a `Delay`'s guess, in sds of its prior
+_MOSTLY_FORGOTTEN = 0.2  # a row with less weight than this
+_MOST_SHIFT = 4  # warn if a log mean wait is this many prior sds from a `Delay`'s guess
 
 
 class Unsettled:
@@ -68,7 +69,7 @@ class Unsettled:
 
     @cached_property
     def _arms(self) -> Array:
-        """One more arm stands for all the labels that came only in `available=`."""
+        """Each row's position among the arms. Unknown labels share one extra position."""
         arms = self.census.rows.positions(self._model.arms.positions)
         return np.where(arms == NO_ARM, len(self._model.arms), arms)
 
@@ -77,7 +78,10 @@ class Unsettled:
         return self._silence.filled(self._rows)
 
     def _decisions(self, name: str) -> Decisions | None:
-        """Return None if the unsettled decisions lack an input that this likelihood reads."""
+        """Return each row's arm, weight, timing and status for one outcome, as `Decisions`.
+
+        Return None if an unsettled decision lacks an input that the outcome's likelihood reads.
+        """
         rows, kept = self.census.rows, self._rows.decided
         if not all(self._filled.has(n)[kept].all() for n in self._model.schema.outcome_reads[name]):
             return None
@@ -97,7 +101,10 @@ class Unsettled:
 
     @cached_property
     def _censored(self) -> dict[str, CensoredRows]:
-        """Each yes-or-no outcome is censored on its own, unless its chance reads another."""
+        """The censored data for each awaited yes-or-no outcome, by name.
+
+        An outcome is left out if its likelihood reads an awaited outcome, or a missing input.
+        """
         schema, kept, awaited = self._model.schema, self._rows.decided, self._silence.awaited
         laws, found = exponential_laws() if self._rules.delay else bounded_laws(), {}
         for name, silent in awaited.items():
@@ -180,7 +187,7 @@ class Unsettled:
                 )
 
     def next_due(self, growth: float | None = None) -> Mark:
-        """Return the point at which a fit of these rows is out of date."""
+        """Return the `Mark` at which a fit of these rows will be out of date."""
         rows, forgetting = self.census.rows, self._rules.forgetting
         size = max(int(rows.decided.sum()), 1)
         span = min(size, 10 * forgetting._lag) if forgetting and self._rules.ages_by_round else size
@@ -223,7 +230,12 @@ class Unsettled:
         refusals: Array,
         rng: np.random.Generator,
     ) -> tuple[int, Array] | None:
-        """See `CensoredRows`. In rounds, each visitor who was turned away adds to the ages."""
+        """Count the unsettled decisions in the mask `silent`, and the successes still to come.
+
+        The second result is an expected number for each posterior draw. Return None if it cannot be
+        estimated. If waits are in rounds, each refused request in `refusals` adds a round to an
+        age.
+        """
         if name not in self._censored or self._places.stop < len(silent):
             return None
         older = refusals * (not self._silence.rule.seconds) / self._unit

@@ -1,4 +1,8 @@
-"""Updates the agent from the history, and refits it after a correction or as weights age."""
+"""Updates the agent from the history, and refits it after a correction or as weights age.
+
+*Steps* are quick functions that install a finished fit in the agent. `silence.py` defines *settled*
+and *unsettled* decisions.
+"""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -30,7 +34,7 @@ from bayesbandits.policies.base import UNLOGGED, Origin, Policy
 
 # A longer queue is fitted as one batch.
 _MOST_ONE_BY_ONE = 32
-_SEVERAL = -1  # in the queue, the row of outcomes that came together
+_SEVERAL = -1  # in the queue, the row number of an item that holds several rows
 
 
 class Updater:
@@ -51,7 +55,7 @@ class Updater:
         # What the history has and the agent lacks: reports with their row, and past rows.
         self._queue: list[tuple[int, Report | Rows]] = []
         self.is_behind = False
-        # By row, why one that was fitted after its commit could not be learned.
+        # The committed rows that could not be learned, each with the reason.
         self.set_aside: dict[int, str] = {}
         self.current: Any = None  # the last inspection's fits, dropped at any change
         # While a new agent is being fitted: changes to its pending counts, with their rows.
@@ -79,12 +83,15 @@ class Updater:
         )
 
     def relabel(self, problem: Problem) -> None:
-        """Give the agent the labels that have taken its model's spare slots. It needs no fit."""
+        """Give the agent the problem's model, if that only adds labels and so needs no refit."""
         if self.agent.model.has_same_slots(problem.model):
             self.agent.model = problem.model
 
     def learns_at_once(self, history: History, row: int, values: Row) -> bool:
-        """Tell whether a report simply adds to what the agent knows."""
+        """Tell whether a report can be learned now, as an ordinary new row.
+
+        It cannot if its decision stays unsettled, or if it replaces an expiry's values.
+        """
         silence = self.silence
         if silence and row >= silence.settled:
             return silence.settles(history, row, values)
@@ -99,7 +106,7 @@ class Updater:
         run_unlocked: RunUnlocked,
         played: Label | None = None,
     ) -> list[Install] | None:
-        """Fit some new outcomes of a row, or refuse them."""
+        """Check and fit some new outcomes of a row. Return the steps, or None with no outcomes."""
         if not outcomes:
             return None
         agent = self.agent
@@ -133,7 +140,8 @@ class Updater:
             # If the table's new labels need more slots, the offer's agent has been made for them.
             agent = self.agent if self.agent.model.has_same_slots(problem.model) else offer.agent
             return agent.fit_rows(replace(rows, start=len(history)), run_unlocked=run_unlocked)
-        # The table ages the rows before it, which must wait until it has proved sound.
+        # The new rows age the earlier ones, which cannot be done before the commit. So only check
+        # here that a new agent can fit them.
         weights = self.rules.weights(rows.rounds, len(rows), History({}, ()))
         run_unlocked(partial(self.fresh(problem)().fit_rows, rows, weights))
         return None
@@ -179,7 +187,7 @@ class Updater:
             self.queue(history.take(rows, values))
 
     def queue_unsettled(self) -> None:
-        """Have the unsettled decisions fitted again, on top of what the agent just learned."""
+        """Make the next `select` refit the unsettled decisions."""
         if self.silence:
             self.silence.fall_due()
 
@@ -213,7 +221,10 @@ class Updater:
                 self.progress.deferred += 1
 
     def queue_amendment(self, history: History, row: int, label: Label | None) -> None:
-        """A decision that has at most an expiry's outcome was cancelled, or changed its arm."""
+        """Account for a decision whose arm changed to `label`, or that was cancelled if None.
+
+        This changes the pending counts. It queues a refit if the agent has learned from the row.
+        """
         is_unsettled = self.silence and row >= self.silence.settled
         if self.silence:
             self.silence.reports += 1
@@ -255,7 +266,7 @@ class Updater:
         if to_select and self.silence and self.silence.is_due(history):
             run_unlocked(
                 lambda: None
-            )  # a caller that must not wait leaves the copying to a thread too
+            )  # raises `WouldWait` if the caller must not wait, so a thread does the copying
             unsettled = self._settle(history, problem.model, self.silence)
         if self.progress.needs_refit(self.agent, self.rules.forgetting, history):
             known, unsettled = set(self.set_aside), None
@@ -285,7 +296,7 @@ class Updater:
         unsettled, agent = Unsettled(silence, history, model, self.rules), self.agent
         agent.broken += 1
         if silence is self.silence:
-            if unsettled.settled < silence.settled:  # outcomes outlive the expiry
+            if unsettled.settled < silence.settled:  # late reports have lengthened the expiry
                 self.queue_refit()
             for rows in history.chunks(silence.settled, unsettled.settled):
                 counted = rows.decided * kept(rows, self.set_aside)
@@ -321,7 +332,8 @@ class Updater:
             factor = rules.forgetting.factor ** (now - progress.clock)
             self._run([partial(agent.discount, factor), partial(setattr, progress, "clock", now)])
             ages = False
-        # A window first learns every row that it holds, so that it can take back whole rows.
+        # Under a `Window`, learn the queued rows first, so that no row is removed before it has
+        # been learned in full.
         self._learn_queue(history, run_unlocked)
         if ages:
             agent.broken += 1
@@ -349,7 +361,7 @@ class Updater:
             left -= done
 
     def _run(self, steps: list[Install]) -> None:
-        """Change the agent. An interrupt leaves it marked as broken, to be refitted."""
+        """Run steps that change the agent. An interrupt leaves it `broken`, to be refitted."""
         self.agent.broken += 1
         for step in steps:
             step()
@@ -382,7 +394,7 @@ class Updater:
     def prepare_rows(
         self, rows: Rows, history: History, run_unlocked: RunUnlocked
     ) -> list[Install]:
-        """Fit past rows, or decisions that had no outcome before."""
+        """Fit past rows, or decisions that had no outcome before, and return the steps."""
         agent, clock = self.agent, self.progress.built_at
         weights = self.rules.weights(rows.rounds, self.aged_to(history), history, clock)
         steps = agent.fit_rows(rows, weights, run_unlocked)
@@ -391,7 +403,10 @@ class Updater:
         return steps
 
     def awaited(self, rows: Rows) -> Array:
-        """Mark the rows that count as pending until they are learned."""
+        """Return a boolean mask of the complete rows that are recent enough to count as pending.
+
+        Learning such a decision lowers its arm's pending count.
+        """
         return rows.complete(self.agent.model.schema) & (rows.rounds > self.progress.awaited_from)
 
     # Fitting afresh
@@ -402,7 +417,10 @@ class Updater:
         return bool(slow) and self.agent.model is problem.model
 
     def fresh(self, problem: Problem) -> Callable[[], Agent]:
-        """Prepare to make an agent with no rows. A policy that observes them starts again too."""
+        """Return a function that makes a new agent with no rows.
+
+        The agent keeps the current policy's state, unless the policy learns from each row itself.
+        """
         old = self.agent
         policy = deepcopy(self.given_policy if old.observes else old.policy)
         given = policy, old.inference, deepcopy(old.rng), self.rules

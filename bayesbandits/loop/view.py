@@ -64,7 +64,7 @@ class View:
         return np.random.default_rng(self.agent.inspection_seed)
 
     def chains(self, length: int) -> tuple[Draws, np.random.Generator]:
-        """Return the engine's chains, and the random stream where they have left it."""
+        """Return cached chains of posterior draws, and the generator's state after them."""
         engine, rng = self.engine, self.rng()
         size = self._numbers_in(CHAINS * length)
         chains, rng = self.answers.get(
@@ -109,7 +109,10 @@ class View:
         )
 
     def situation(self, context: Any = None, available: Any = None) -> Situation:
-        """Check a request. A region is shown by points that cover it."""
+        """Check a context and its candidates, and return them as a `Situation`.
+
+        A continuous region is replaced by arms at evenly spread points.
+        """
         asked = self.request(context, available)
         arms = asked._arms
         if arms.region is None:

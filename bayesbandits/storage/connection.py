@@ -123,7 +123,10 @@ class SQLite(Connection):
 
 
 class PostgreSQL(Connection):
-    """Keeps no state in the session, as a pool such as PgBouncer lends that to other clients."""
+    """A connection to PostgreSQL.
+
+    It keeps no state in the session, as a pool such as PgBouncer lends that to other clients.
+    """
 
     def __init__(self, url: URL, fsync: bool) -> None:
         super().__init__(url, fsync)

@@ -75,7 +75,10 @@ class _Block:
 
 
 class Database:
-    """Call `disconnect` before a fork, as two processes must never share a connection."""
+    """Reads and writes one experiment's events and checkpoints.
+
+    Call `disconnect` before a fork, as two processes must never share a connection.
+    """
 
     def __init__(self, journal: Journal) -> None:
         self._url = read_address(journal.url)
@@ -210,7 +213,10 @@ class Database:
             self._run(_INSERT + ", ".join(["(?, ?, ?, ?, ?, ?)"] * len(batch)), tuple(values))
 
     def latest_full_copy(self) -> tuple[int, bytes] | None:
-        """Return the last copy of the whole experiment: a checkpoint, or a change of model."""
+        """Return the position and data of the last checkpoint or change of model, or None.
+
+        Both hold a copy of the whole experiment.
+        """
         found = self._run(f"SELECT position, data {_CHECKPOINT}", (self._name,))
         after = found[0][0] if found else 0
         found = self._run(f"SELECT position, data {_LAST_MODEL}", (self._name, after)) or found

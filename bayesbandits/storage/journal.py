@@ -69,7 +69,7 @@ class JournalLog(Log):
         self._model: tuple[int, dict[str, Any]] = 0, {}
 
     def completed(self, rules: Rules) -> Rules:
-        """If the rules have no `Expiry` or `Delay`, add the one that the journal records."""
+        """Return the rules, with the journal's `Expiry` or `Delay` added if they have neither."""
         rule = None if rules.silence else self._recorded_silence()
         if rule is None:
             return rules

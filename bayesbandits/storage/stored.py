@@ -81,7 +81,10 @@ class Stored:
         )
 
     def with_added_arms(self, problem: Problem) -> Problem:
-        """Give a changed model the arms that were added later, if both declare the same arms."""
+        """Return the problem with the arms that were added to the stored model after it was built.
+
+        They are added only if the two models were built with the same arms.
+        """
         declared = Arms(**self.model["arms"]).take(np.arange(self.model["declared"]))
         arms = problem.model.arms
         same = declared.columns.keys() == arms.columns.keys()
@@ -112,7 +115,10 @@ def document_of(problem: Problem, history: History) -> dict[str, Any]:
 
 
 def grown(problem: Problem, model: Description) -> Problem:
-    """Repeat on a problem the stored model's additions of arms, if its own model can take them."""
+    """Return the problem with the arms and labels that were added to the stored model.
+
+    If the problem's model cannot take them, return the problem as it is.
+    """
     arms, declared = Arms(**model["arms"]), model["declared"]
     added = arms.take(np.arange(declared, len(arms)))
     try:

@@ -63,7 +63,10 @@ def with_learned_settings(description: Document, model: Model) -> Document:
 
 
 def skips_days(description: Document, model: Model) -> bool:
-    """Tell whether a file numbered the days of a cumulative sum as they came, ignoring gaps."""
+    """Tell whether an older file numbered a time dimension's labels in order of arrival.
+
+    The model now numbers them by the calendar, which also counts the days that had no rows.
+    """
     steps = {
         field["name"]: field.get("step") for field in description["fields"] if field.get("open_dim")
     }
