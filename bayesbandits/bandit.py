@@ -1,4 +1,4 @@
-"""The public calls of a bandit: those that change it, then those that only read it."""
+"""`Bandit`, the main public class. The methods that change it come before those that read it."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -873,7 +873,11 @@ class Bandit:
         )
 
     def _refitted(self, problem: Problem, history: History, policy: Any, inference: Any) -> Loop:
-        """Return a separate loop, with the same rules where they apply, fitted to a history."""
+        """Return a new `Loop` that is fitted to a history, and shares this bandit's rules.
+
+        If `problem` is not the bandit's own, the floor, constraints and propensities are turned
+        off.
+        """
         own = self._loop
         same, rules = problem is own.problem, own.rules
         if not same:

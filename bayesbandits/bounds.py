@@ -173,7 +173,10 @@ def _margins(model: Any, theta: Any) -> tuple[list[Label], Array, Array]:
 
 
 def competitive_arms(model: Any, theta: Any) -> list[Label]:
-    """List the arms that playing the best arm alone can never rule out. Their number is C(θ).
+    """List the arms that the best arm's rewards alone can never rule out, if `theta` is true.
+
+    An arm is listed if it matches or beats the best arm at some θ that gives the best arm its true
+    mean. The number of these arms is called C(θ).
 
     Parameters
     ----------
@@ -193,7 +196,10 @@ def competitive_arms(model: Any, theta: Any) -> list[Label]:
 
 
 def _power_sum(first: float, last: float, power: float, unit: float = 1) -> float:
-    """Sum (t / unit)^-power: the first 10,000 terms exactly, and the rest as an integral."""
+    """Return the sum of (t / unit)^-power for t from `first` to `last`.
+
+    The first 10,000 terms are summed exactly, and the rest are approximated by an integral.
+    """
     middle = min(last + 1, first + 10_000)
     head = ((np.arange(float(first), middle) / unit) ** -power).sum()
     start, span = (middle - 0.5) / unit, np.log((last + 0.5) / (middle - 0.5))

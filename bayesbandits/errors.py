@@ -164,7 +164,7 @@ def require_count(name: str, value: Any, least: int = 1, most: float = 2**63 - 1
 
 
 def require_size(name: str, value: Any, least: int = 1) -> None:
-    """Check a count of things that must all fit in memory."""
+    """Raise a ValueError unless `value` is a whole number from `least` to `MOST_AT_ONCE`."""
     require_count(name, value, least, MOST_AT_ONCE)
 
 

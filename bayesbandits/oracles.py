@@ -77,7 +77,10 @@ class _ShortestPath:
     directed: bool
 
     def _check(self, situation: "Situation") -> None:
-        """Refuse costs that were given as rewards. All would count as 0, so any path would win."""
+        """Raise a ValueError if the costs seem to have been given as rewards to maximise.
+
+        Every cost would then count as 0, so any path would be the shortest.
+        """
         if situation.has_posterior:
             if situation.sign > 0:
                 raise ValueError("shortest_path needs costs: give RewardModel minimize=True")

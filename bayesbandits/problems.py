@@ -49,7 +49,7 @@ _QUADRATURE_POINTS = 20_000
 
 
 def best_arm(environment: Environment, stop: Stop | None = None) -> Environment:
-    """Judge by simple regret: the gap of the arm that `Bandit.verdict` names.
+    """Measure simple regret: how far the arm that `Bandit.verdict` names falls short of the best.
 
     The verdict is taken at each of `simulate`'s checkpoints, and a run ends when it says to stop.
     So the result's `pulls` add up to the samples used, and a regret above 0 is a wrong answer.
@@ -123,12 +123,14 @@ def discounted(environment: Environment, discount: float) -> Environment:
 
 
 def adversarial(rewards: Any) -> Environment:
-    """Pay a fixed sequence. Regret is against the best arm in hindsight, and may be negative.
+    """Make an environment that pays a fixed sequence of rewards.
+
+    Regret is measured against the best single arm in hindsight, and may be negative.
 
     Parameters
     ----------
     rewards : DataFrame, dict of columns or 2-D array
-        By round and arm. After the last row, it starts again.
+        A row for each round, and a column for each arm. After the last row, it starts again.
 
     Examples
     --------
@@ -142,7 +144,9 @@ def adversarial(rewards: Any) -> Environment:
 
 
 def duelling(preferences: Any) -> Environment:
-    """Stage duels. The arms are all the ordered pairs, an item with itself included.
+    """Make an environment of duels, with an arm for each ordered pair of items.
+
+    An item may be paired with itself.
 
     An item's Copeland score is the share of the other items that it beats. A duel's regret is the
     highest score minus the mean score of the duel's two items.
@@ -201,12 +205,15 @@ def restless(p01: Any, p11: Any, arms: Any = None) -> Environment:
 
 
 def rotting(means: Any, noise_sd: float = 1.0) -> Environment:
-    """Let each arm's mean fall as it is played. Regret is against the best use of as many pulls.
+    """Make an environment in which each arm's mean falls as the arm is played.
+
+    Regret is measured against the most that the same number of pulls could have earned.
 
     Parameters
     ----------
     means : DataFrame, dict of columns or 2-D array
-        By pull and arm, never rising. The last row holds for ever.
+        A row for each successive pull, and a column for each arm. No column may rise. The last row
+        holds for ever.
     noise_sd : float, default 1
         The sd of the Normal noise.
 
@@ -231,8 +238,8 @@ def rotting(means: Any, noise_sd: float = 1.0) -> Environment:
 def firing(chances: Any, threshold: int, budgets: Any) -> Environment:
     """Offer a fresh item in each round, as `FiringUCB` describes. The arms are the budgets.
 
-    Regret is the fires that the best fixed budget would have got from as many trials, less those
-    of the budgets played.
+    Regret is the expected number of items that the best fixed budget would have fired with the same
+    number of trials, minus the expected number for the budgets played.
 
     Parameters
     ----------
@@ -290,7 +297,7 @@ def _read_by_arm(table: Any, name: str) -> tuple[list[Label], Array]:
 
 
 def _scripted(rewards: Array) -> Start:
-    """Play a table of rewards in order, and start again at its end."""
+    """Return a `Start` for an environment that pays the rows of `rewards` in order, in a cycle."""
 
     def start(rng: np.random.Generator) -> World:
         played = 0

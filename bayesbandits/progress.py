@@ -50,7 +50,10 @@ class Watch:
 
 
 def report(text: str, share: float | None = None, is_long: bool = False) -> None:
-    """Say what is being done, and what `share` is finished. A step that `is_long` shows at once."""
+    """Update the progress bar with a description, and the `share` of the work that is done.
+
+    With `is_long`, the bar appears at once. Outside a `Watch`, this does nothing.
+    """
     watch = _watch.get()
     if watch is not None:
         watch.show(text, share, is_long)

@@ -68,7 +68,10 @@ def _before_fork() -> None:
 
 
 def _take_all(first: Any, patience: float) -> Any:
-    """Take every lock, or else take none and return the lock that was busy."""
+    """Acquire every lock and return None, or else hold none and return the lock that was busy.
+
+    It waits for `first` without limit, and up to `patience` seconds for each other lock.
+    """
     first.acquire()
     taken = [first]
     try:

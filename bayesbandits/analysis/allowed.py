@@ -1,4 +1,4 @@
-"""A verdict under constraints, or over a region."""
+"""Verdicts for a bandit that has constraints, or whose arms form a continuous region."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -31,7 +31,11 @@ _DRAWS_FOR_A_MEAN, _DRAWS_FOR_A_LOSS = 2000, 400
 
 
 def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdict:
-    """Name the best arm that the limits allow, and stop only if it also beats the undecided."""
+    """Return a verdict that names the best of the arms that meet the constraints.
+
+    A stopping rule about the best arm is met only if that arm also beats every arm that may yet
+    prove to meet the constraints.
+    """
     require_sound_rule(loop, rule)
     if rule is not None and rule.sd is not None:
         with Inspection(loop) as view:
@@ -70,7 +74,7 @@ def judge_allowed(loop: Loop, rule: Stop | None, context: Any, available: Any) -
 
 
 def can_name_arm(loop: Loop) -> bool:
-    """Tell whether a verdict with no context has a best arm to name."""
+    """Return whether a verdict can name a best arm without being given a context."""
     model, limits = loop.problem.model, loop.limits
     reads = {*model.schema.reward_reads, *(limits.reads if limits else ())}
     return loop.updater.agent.policy._seeks_highest_mean and reads <= model.arms.columns.keys()
@@ -101,7 +105,7 @@ def _judge_region(view: View, situation: Situation, rule: Stop | None) -> Verdic
     label = search.arms.point_label(point.row, inputs)
     if rule is None or rule.expected_loss is None:
         return Verdict(label)
-    # The loss is against each draw's own best point within the limits, as in `optimal_*`.
+    # Under each draw, the loss is measured from the best point that meets the constraints.
     draws: Any = few_draws(view.engine, _DRAWS_FOR_A_LOSS, view.rng())
     named = view.agent.sign * draws.values(as_columns({**situation.context, **inputs}), 1)[:, 0]
     best = np.array([point.rank for point in limits.best_points(situation, draws)[1]])
@@ -112,9 +116,11 @@ def _judge_region(view: View, situation: Situation, rule: Stop | None) -> Verdic
 
 
 def best_point(view: View, situation: Situation, undecided: bool = False) -> tuple[Search, Point]:
-    """Find the highest posterior mean among the points that are likely enough to meet the limits.
+    """Return the search of the region, and the allowed point with the highest posterior mean.
 
-    An equality has no chance of holding exactly, so it goes by the posterior mean too.
+    A point is allowed if it meets each constraint with enough posterior probability. With
+    `undecided`, the lower probability that keeps a point in contention is enough. An equality has
+    no chance of holding exactly, so it is checked at the posterior mean.
     """
     limits, engine = view.loop.limits, view.engine
     assert limits is not None
@@ -141,5 +147,5 @@ def best_point(view: View, situation: Situation, undecided: bool = False) -> tup
 
 
 def _mean(values: Array, weights: Array) -> Array:
-    """Leave a quantity that reads no parameter exactly as it is."""
+    """Return the weighted mean over draws, with no rounding error if all the draws are equal."""
     return values[0] if (values == values[0]).all() else np.tensordot(weights, values, 1)

@@ -1,4 +1,4 @@
-"""The table of arms."""
+"""The table that `Bandit.summary` returns, with a row for each arm."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -20,7 +20,7 @@ from bayesbandits.policies.situation import Situation
 
 _INTERVAL = (0.05, 0.95)
 _COLUMNS = ("mean", "sd", "lower", "upper", "p_best", "expected_loss")
-# Beyond this many arms, drawing every one of them is the slower and less accurate way.
+# Beyond this many arms, closed-form marginals are faster and more accurate than draws of every arm.
 _MANY = 1000
 _CACHE_SIZED = 2**17
 
@@ -41,7 +41,7 @@ def summarise(view: View, context: Any, available: Any) -> pd.DataFrame:
 
 
 def _nearby_pulls(view: View, situation: Situation) -> Array:
-    """Count each outcome at the nearest of the points that cover a region."""
+    """Return the number of outcomes nearest to each of the points that represent a region."""
     rows, points = view.history.rows(0, view.rounds), situation._arms.columns
     kept = np.all([rows.resolved(view.model.schema), *map(rows.has, points)], 0)
     places, played = (
@@ -60,7 +60,7 @@ def arm_table(
 
 
 def posterior_columns(view: View, situation: Situation) -> dict[str, Array]:
-    """Return each candidate's figures by name, which `summary` and `verdict` both read."""
+    """Return the posterior columns of the summary table by name, and cache them for reuse."""
     question = "arms", situation.inputs, len(situation)
     work = partial(_columns, view.engine, situation, view.rng())
     return view.answers.get(question, len(_COLUMNS) * len(situation), work)
@@ -95,7 +95,10 @@ def _from_marginals(marginals: Any, sign: int, rng: np.random.Generator) -> list
 
 
 def _from_draws(scores: Array, weights: Array, sign: int) -> list[Array]:
-    """Work on a few arms at a time, so that no temporary is as large as the draws."""
+    """Return the columns in `_COLUMNS`, from weighted scores with shape (draws, arms).
+
+    A score is a reward times `sign`. The arms are taken a few at a time, to save memory.
+    """
     best, step = scores.max(1), max(1, _CACHE_SIZED // len(scores))
     parts, even = [], weights.min() == weights.max()
     for start in range(0, scores.shape[1], step):
@@ -110,7 +113,10 @@ def _from_draws(scores: Array, weights: Array, sign: int) -> list[Array]:
 
 
 def _interval(rewards: Array, weights: Array | None) -> list[Array]:
-    """Invert each row's cdf. `np.quantile` does the same far more slowly."""
+    """Return each arm's 5% and 95% quantiles, from rewards with shape (arms, draws).
+
+    `np.quantile` does the same far more slowly.
+    """
     if weights is None:
         ranks = np.ceil(np.multiply(_INTERVAL, rewards.shape[1])).astype(int) - 1
         return list(np.sort(rewards)[:, ranks].T)

@@ -1,4 +1,4 @@
-"""The checks behind a diagnosis. Each gives a status and a finding in words."""
+"""The checks behind `Bandit.diagnose`. Each returns a status and a message for the user."""
 
 from copy import copy
 from itertools import compress
@@ -63,7 +63,10 @@ def diagnose(view: View, nuts: bool) -> Diagnosis:
 
 
 def _rare_arms(view: View) -> list[Label]:
-    """A model that is wrong about an arm may never play it, and so never be caught."""
+    """Return the labels of the arms that have too few outcomes to test the model's fit.
+
+    A model that is wrong about an arm may never play it, so the error would go unnoticed.
+    """
     rows, weights = view.remembered()
     program, trials = view.program("diagnose()"), np.zeros(len(rows))
     for batch in rows.batches(program.schema):
@@ -80,7 +83,7 @@ def _sample(engine: ModelEngine, length: int, rng: np.random.Generator) -> tuple
 
 
 def _flat(program: Program, theta: Theta) -> tuple[Array, list[str]]:
-    """Return the draws by element, and the elements' names."""
+    """Return the draws of θ with shape (scalar elements, draws), and each element's name."""
     graph, names = program.graph, []
     for p in graph.parameters:
         coords = coords_along(graph.dims.get(p.name, ()), graph.coords, p.shape)
@@ -143,9 +146,11 @@ def _worded(finding: Finding | None, good: str, advice: str) -> Result:
 
 
 def _prior(program: Program, theta: Theta, prior_theta: Theta) -> Result:
-    """Ask how far each posterior mean has moved, against how far a right prior lets it move.
+    """Check for a conflict between the prior and the data.
 
-    On a scale where the prior is Normal(0, 1), that is the root of the variance that was lost.
+    Each continuous parameter is transformed so that its prior is Normal(0, 1). If the prior is
+    right, the posterior mean then has an sd of about sqrt(1 - posterior variance). The check warns
+    of any posterior mean that is too many such sds from 0.
     """
     draws, names = _flat(program, theta)
     prior, _ = _flat(program, prior_theta)
@@ -155,7 +160,7 @@ def _prior(program: Program, theta: Theta, prior_theta: Theta) -> Result:
         return "skipped", "There is no continuous parameter."
     levels, z = ndtri((np.arange(prior.shape[1]) + 0.5) / prior.shape[1]), np.zeros(len(prior))
     for i in smooth:
-        # Past the prior's draws, the scale goes on slowly, as the tail may be a heavy one.
+        # Beyond the range of the prior draws, extrapolate slowly, as the tail may be heavy.
         row, tenth = prior[i], prior.shape[1] // 10
         above = (draws[i] - row[-1]) / (row[-1] - row[-tenth] + 1e-300)
         below = (row[0] - draws[i]) / (row[tenth] - row[0] + 1e-300)
@@ -184,7 +189,7 @@ def _against_nuts(view: View, program: Program, theta: Theta, rng: np.random.Gen
     reference = reference.fit(batches)
     if reference.doubt:
         return "skipped", f"NUTS is no reference here: {reference.doubt}"
-    # NUTS has only the settled decisions.
+    # NUTS was fitted only to the settled decisions, so compare it with a fit to the same rows.
     if view.unsettled and view.unsettled.settled < view.rounds:
         settled = view.agent.new_engine().fit(batches)
         assert isinstance(settled, ModelEngine)

@@ -14,7 +14,10 @@ from bayesbandits.threads import globals_lock
 
 
 def compare(loops: Mapping[str, Loop], draws: int) -> pd.DataFrame:
-    """The first of the `loops` is the one whose history they all have."""
+    """Return the `arviz.compare` table of some bandits' models, by leave-one-out cross-validation.
+
+    Every one of the `loops` must have been fitted to the history of the first.
+    """
     import arviz as az
 
     trees, measures, current = {}, {}, next(iter(loops.values())).problem.model.schema

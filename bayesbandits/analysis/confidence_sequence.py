@@ -14,7 +14,8 @@ import numpy as np
 
 from bayesbandits.data.types import Array
 
-# λc for each part of the mixture. The best one shrinks with the root of the steps' total variance.
+# The value of λc in each component of the mixture. The values span a wide range, because the best
+# one shrinks with the square root of the steps' total variance.
 _BETS = 0.9 / 1.5 ** np.arange(24)
 _SHARES = (np.arange(len(_BETS)) + 4.0) ** -2
 _LOG_SHARES = np.log(_SHARES / _SHARES.sum())
@@ -22,9 +23,10 @@ _NEWTON_STEPS = 2
 
 
 def least_sums(steps: Array, largest_fall: float, alpha: float, ends: Array) -> Array:
-    """Bound from below the sum of the means of `steps[:end]`, for each of `ends`.
+    """Return a lower bound on the sum of the conditional means of `steps[:end]`, for each end.
 
-    No step may have been able to fall below `-largest_fall`.
+    With probability 1 - `alpha`, all the bounds hold together. It must be impossible for a step to
+    be below `-largest_fall`.
     """
     moved = np.flatnonzero(steps)
     scaled, counts = np.append(0, steps[moved] / largest_fall), moved.searchsorted(ends)
@@ -40,9 +42,10 @@ def least_sums(steps: Array, largest_fall: float, alpha: float, ends: Array) -> 
 
 
 def ever_rises(steps: Array, largest_fall: float, alpha: float) -> bool:
-    """Tell whether some stretch of the steps has a positive mean.
+    """Test whether some run of consecutive steps has a positive mean.
 
-    If none has, the answer is wrong with chance at most `alpha`, shared among all the starts.
+    The probability of a false positive is at most `alpha`, over all the runs together. It must be
+    impossible for a step to be below `-largest_fall`.
     """
     scaled = np.append(0, steps / largest_fall)
     bets = _BETS[:12:2]

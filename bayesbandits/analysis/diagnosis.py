@@ -9,7 +9,7 @@ from bayesbandits.data.html import card
 
 
 class Diagnosis:
-    """A verdict in words on a bandit's inference and model. Print it, or show it in a notebook.
+    """The results of checking a bandit's inference and model. Print it, or show it in a notebook.
 
     Attributes
     ----------

@@ -16,7 +16,7 @@ from bayesbandits.inference.draws import CHAINS, Export
 def to_dataset(export: Export, labels: Sequence[Label], engine: str) -> xr.Dataset:
     values = dict(export.variables)
     dims = {name: _dims(name, array, export.dims) for name, array in values.items()}
-    for name, names in dims.items():  # an open dimension's spare slots have no labels
+    for name, names in dims.items():  # drop an open dimension's unused, unlabelled entries
         kept = [slice(len(export.coords[d]) if d in export.coords else None) for d in names]
         values[name] = values[name][(slice(None), *kept)]
     used = {dim for names in dims.values() for dim in names}
@@ -43,7 +43,10 @@ def numbered[T: (xr.Dataset, xr.DataArray)](data: T) -> T:
 
 
 def row_axes(model: Model, name: str, shape: Sequence[int], start: int = 0) -> dict[str, Any]:
-    """Map each axis of one row of a quantity to its coords. Unnamed axes count from `start`."""
+    """Return the coords, by dim name, of the axes that a quantity has within one row.
+
+    An axis with no dim is called "<name>_dim_<i>", where i counts from `start`.
+    """
     graph, axes = getattr(model, "graph", None), dict[str, Any]()
     dims, coords = (graph.row_dims(name), graph.row_coords(name, shape)) if graph else ((), ())
     for axis, n in enumerate(shape):

@@ -1,4 +1,8 @@
-"""Tests many groups at once, by comparing the most extreme group with each replicate's."""
+"""Tests many groups of rows at once against replicates, which are data simulated from the model.
+
+Each group has a test statistic, which is a sum over its rows. The most extreme group in the
+observed data is compared with the most extreme group in each replicate.
+"""
 
 from dataclasses import dataclass
 
@@ -9,23 +13,23 @@ from bayesbandits.data.types import Array
 
 @dataclass(frozen=True)
 class Subject:
-    """What to say of a group that stands out."""
+    """The messages to report if a group's statistic is unusually high or low."""
 
     high: str
-    low: str  # empty where a low sum is no trouble
-    detail: str = ""  # of groups that differ only in this, the worst is reported
+    low: str  # empty if only a high statistic is a problem
+    detail: str = ""  # a suffix; of the groups with one message, only the worst is reported
 
 
 @dataclass(frozen=True)
 class Finding:
-    chance: float  # that a right model gives so extreme a group
+    chance: float  # the p-value of the most extreme group
     descriptions: list[str]  # of the groups that stand out, worst first
 
 
 def standardised(sums: Array) -> Array:
-    """Put each group's sums on a Normal(0, 1) scale."""
+    """Transform each row of `sums`, with shape (groups, replicates), to roughly Normal(0, 1)."""
     z = (sums - sums.mean(1, keepdims=True)) / (sums.std(1, keepdims=True) + 1e-9)
-    # A group of rare events is skewed, and would set the bar for all. Its skew is taken out.
+    # Remove the skew, or a group of rare events would raise the critical value for all the groups.
     skew = (z**3).mean(1, keepdims=True)
     skew = np.where(np.abs(skew) < 1e-3, 1e-3, skew)
     unskewed = 6 / skew * (np.cbrt(1 + skew * z / 2) - 1) + skew / 6
@@ -38,7 +42,7 @@ class Extremes:
         self._subjects: list[Subject] = []
 
     def add(self, sums: Array, subjects: list[Subject]) -> None:
-        """Take sums by group and replicate, with the observed ones first."""
+        """Add groups to test. `sums` has shape (groups, 1 + replicates), with the data's first."""
         self._sums.append(sums)
         self._subjects += subjects
 

@@ -1,4 +1,4 @@
-"""The posterior with the other groups that ArviZ reads."""
+"""Builds the DataTree that ArviZ reads: the posterior, and groups such as `log_likelihood`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -60,7 +60,7 @@ def _with_waits(export: Export, waits: Array, view: View) -> Export:
 
 
 class _Lacking(Exception):
-    """A group does not exist for this bandit."""
+    """Raised when an ArviZ group cannot be built for this bandit. The message says why."""
 
 
 class _Builder:
@@ -89,7 +89,7 @@ class _Builder:
 
     def _dataset(self, export: Export, engine: str) -> xr.Dataset:
         model = self._view.model
-        # The engine has not been told who has joined since it was made.
+        # The engine's coords lack any labels that joined an open dimension after it was built.
         members = {field.open_dim: tuple(field.codes) for field in model.open_inputs}
         export = replace(export, coords={**export.coords, **members})  # type: ignore[dict-item]
         names = model.exported_names
@@ -170,7 +170,11 @@ class _Builder:
 
     @property
     def constant_data(self) -> xr.Dataset:
-        """Each outcome has rows of its own, so an input that several read is there for each."""
+        """The inputs of the observed rows.
+
+        Each outcome has its own rows, so an input that several outcomes read appears once for each,
+        as "<input>_<outcome>".
+        """
         schema, variables, coords = self._view.model.schema, {}, dict[str, Any]()
         reads = [(n, outcome) for outcome in self._seen for n in schema.outcome_reads[outcome]]
         for name, outcome in reads:

@@ -25,7 +25,7 @@ _ROWS_AT_ONCE, _DRAWS = 2048, 2000
 
 
 class Lift:
-    """One checked request. Use it while the view is held."""
+    """Computes each arm's lift over a control. Use it only inside the view's `Inspection`."""
 
     def __init__(
         self,
@@ -36,7 +36,11 @@ class Lift:
         bounds: Any,
         log: tuple[Rows, Sequence[tuple[Label, ...]]] | None = None,
     ) -> None:
-        """A `log` of decisions made elsewhere, with their offers, stands in for the history."""
+        """Check the arguments, which are those of `Bandit.lift`.
+
+        If `log` is given, the confidence sequence uses it in place of the bandit's history. It
+        holds rows of decisions, and the sets of arms that were available to them.
+        """
         require_chance("level", level)
         bounds = None if bounds is None else checked_bounds(bounds, np.empty(0), ())
         arms = view.model.arms
@@ -74,7 +78,10 @@ class Lift:
     # By the posterior
 
     def posterior(self, earlier: View | None = None) -> pd.DataFrame:
-        """An `earlier` view of the bandit gives its own posterior, over the same contexts."""
+        """Tabulate each arm's posterior lift: its mean, interval and chance of beating the control.
+
+        If an `earlier` view of the bandit is given, use its posterior, with the same contexts.
+        """
         view, every = earlier or self._view, self._view.model.arms
         shown = {*self.labels, self.control}
         arms = every.take(np.flatnonzero([label in shown for label in every.labels]))
@@ -116,10 +123,10 @@ class Lift:
         codes, distinct = distinct_contexts(columns, len(weights))
         return distinct, np.bincount(codes, weights) / weights.sum()
 
-    # By the propensities
+    # By the confidence sequence
 
     def bands(self, marks: Array) -> dict[Label, Band]:
-        """Return the sequence at these rounds for each arm that has one, and warn of the rest."""
+        """Return each arm's confidence sequence at the rounds `marks`. Warn if one has none."""
         view = self._view
         try:
             trial = self.trial()
@@ -170,7 +177,10 @@ class Lift:
 
 
 def _mean_rewards(view: View, arms: Arms, contexts: Columns, shares: Array) -> tuple[Array, Array]:
-    """Average each arm over the contexts, with the same draws for all of them."""
+    """Return draws of each arm's reward averaged over the contexts, and the draws' weights.
+
+    The draws have shape (draws, arms). `shares` weights the contexts, which all use the same draws.
+    """
     engine, step = view.engine, max(1, _ROWS_AT_ONCE // len(arms))
     if len(shares) <= step:  # rows that fit in one piece can have many more draws
         rows = crossed(arms, contexts, len(shares)), len(shares) * len(arms)

@@ -54,12 +54,18 @@ def log_table(view: View, labels: bool = False) -> pd.DataFrame:
 
 
 def _ids(ids: list[Any], index: pd.Index) -> object:
-    """Floats would round long ids, and pandas' own text cannot hold half of a character."""
+    """Return the decision ids as a column of Python objects.
+
+    Floats would round long ids, and pandas' string dtype cannot hold an unpaired surrogate.
+    """
     return np.array(ids, object) if all(map(is_storable, ids)) else pd.Series(ids, index, object)
 
 
 def _coords(field: Field, values: Array) -> object:
-    """A coord that is a number is shown only if the field would not read it back as an index."""
+    """Return a column that shows an index input's coords in place of its positions.
+
+    A numeric coord is shown only if it would not be mistaken for a position when it is read back.
+    """
     known = present(values)
     cells = np.where(np.isnan(values), -1, values).astype(int)
     names = {code: label for label, code in reversed(list(field.codes.items()))}

@@ -20,7 +20,7 @@ _NUMBERS_AT_ONCE, _FEWEST_ROWS = 2**21, 16
 @dataclass(frozen=True)
 class Observations:
     batch: Batch  # its weights are those of forgetting
-    rows: Array  # where each is among the `Rows`
+    rows: Array  # each observation's position in the `Rows` that it came from
 
     @property
     def values(self) -> Array:
@@ -30,7 +30,7 @@ class Observations:
         return Observations(self.batch.take(kept), self.rows[kept])
 
     def replicates(self, draws: ThetaDraws, rng: np.random.Generator, copies: int = 1) -> Array:
-        """Simulate the outcomes, by draw, copy and row."""
+        """Return simulated outcomes, with shape (draws, copies, rows, ...)."""
         from bayesbandits.model.for_policies import plain_laws  # imports PyMC
 
         batch, n, count = self.batch, len(self.batch), len(draws.weights)
@@ -49,7 +49,7 @@ class Observations:
         return drawn.swapaxes(0, 1)
 
     def log_likelihood(self, program: "Program", theta: Theta) -> Array:
-        """Return an array of draw by row."""
+        """Return the weighted pointwise log likelihood, with shape (draws, rows)."""
         blocks = program.likelihoods[self.batch.outcome].blocks(theta, self.batch)
         return np.hstack([logp for logp, _ in blocks]) * self.batch.weights
 
@@ -57,7 +57,10 @@ class Observations:
 def observations(
     rows: Rows, weights: Array, schema: Schema, most: int | None = None
 ) -> dict[str, Observations]:
-    """Repeat each row by its count. Past `most` of an outcome, keep an even spread of them."""
+    """Return each outcome's observations by name, with every row repeated by its count.
+
+    If an outcome has more than `most` observations, keep an evenly spread sample of that size.
+    """
     found = {}
     for batch in rows.batches(schema):
         source = np.flatnonzero(rows.has(batch.outcome) & (rows.count > 0))

@@ -24,7 +24,7 @@ def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.Data
         reads = view.model.schema.reward_reads
     else:
         reads = view.program("a prediction by name").quantities((name,)).reads
-    # Unlike a request, it may lack inputs of the reward, which another quantity need not read.
+    # The context may lack inputs of the reward, since the named quantity may not read them.
     given = {} if context is None else check_context(agent, arms, context)
     columns = Situation(agent, arms, given, slice(0)).inputs
     missing = [read for read in reads if read not in columns]
@@ -43,7 +43,7 @@ def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.Data
 
 
 def _rows(table: Any, model: Model) -> Arms:
-    """Label the rows as arms are labelled or, if those labels would repeat, by number."""
+    """Read the table `at` as `Arms`, labelled by row number if the usual labels would repeat."""
     given, rows = read_table(table, "at")
     if not given or not len(rows):
         raise ValueError("at is empty: give at least one input and one row")

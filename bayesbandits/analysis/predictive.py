@@ -26,8 +26,9 @@ from bayesbandits.model.program import Program
 from bayesbandits.progress import report
 
 _DRAWS, _COPIES = 9, 111  # of θ, and of the outcomes under each
-# Only this many rows get all the copies, and every arm has its share of them. The other rows get
-# a few copies, which are recombined across many blocks of rows to give as many replicates.
+# A copy is one simulated outcome for a row. Only this many rows get all the copies, and they are
+# spread evenly over the arms. The other rows get a few copies, which are recombined across many
+# blocks of rows to give as many replicates.
 _FULLY_COPIED, _FEW_COPIES, _FEWEST_BLOCKS = 2048, 7, 32
 _BLOCK, _BINS, _FEWEST_TO_SPLIT = 2**19, 4, 20
 
@@ -77,7 +78,10 @@ class PredictiveChecks:
             self.drift.add(levels[len(places) :], changes)
 
     def _slices(self, seen: Observations, by_arm: dict[str, Array]) -> dict[str, Array]:
-        """Cut the rows by each part of the context, which may hide a misfit from an arm's total."""
+        """Group the rows by bins of each input, and return their positions by each group's name.
+
+        A misfit in some contexts can cancel out in an arm's total, so these groups are tested too.
+        """
         program, slices = self._program, {}
         for name in program.schema.outcome_reads[seen.batch.outcome]:
             of_arm = name in program.arms.fixed
@@ -97,7 +101,12 @@ class PredictiveChecks:
     def _eras(
         self, seen: Observations, places: dict[str, Array]
     ) -> dict[tuple[str, str], tuple[Array, Array]]:
-        """Contrast each place's earlier rows with its later ones. Counted rows have no order."""
+        """Return contrasts between each group's earlier and later rows, to test for drift.
+
+        `places` gives each group's row positions by name. A group is split at up to four points.
+        The result maps (name, description of the split) to row positions and their weights in the
+        contrast. Rows with a count above 1 have no order in time, and are left out.
+        """
         eras, ordered = {}, self._rows.count[seen.rows] == 1
         for place, where in places.items():
             where = where[ordered[where]]
@@ -112,9 +121,10 @@ class PredictiveChecks:
         return eras
 
     def _sums(self, seen: Observations, groups: sparse.csc_array) -> Array:
-        """Sum the scores and their squares, by part of the outcome, group and replicate.
+        """Sum the outcomes' normal scores, and also their squares, over each group of rows.
 
-        The observed outcomes come first, averaged over the draws of θ.
+        The result has shape (2, elements of the outcome, groups, 1 + replicates). On the last axis,
+        the observed outcomes come first, averaged over the draws of θ.
         """
         parts = seen.values[0].size
         sums = np.zeros((2, parts, groups.shape[0], _DRAWS, 1 + _COPIES))
@@ -139,7 +149,7 @@ class PredictiveChecks:
         return np.concatenate([observed, sums[..., 1:].reshape(*sums.shape[:3], -1)], -1)
 
     def _blocks(self, seen: Observations) -> Iterator[tuple[Array, int]]:
-        """Deal the rows into blocks, and say how many copies each block's outcomes get."""
+        """Yield random blocks of row positions, each with its number of simulations per row."""
         place_in_arm = np.empty(len(seen.rows), int)
         for where in _groups(self._rows.arm[seen.rows]).values():
             place_in_arm[where] = self._rng.permutation(len(where))
@@ -152,7 +162,10 @@ class PredictiveChecks:
             yield from ((block, copies) for block in blocks if len(block))
 
     def _with_copies(self, seen: Observations, copies: int) -> Array:
-        """Return outcomes by part, row and draw of θ. Each observed one comes before its copies."""
+        """Return each observed outcome followed by `copies` simulations of it.
+
+        The result has shape (elements of the outcome, rows, draws of θ, 1 + copies).
+        """
         n, parts = len(seen.rows), seen.values[0].size
         values = np.empty((parts, n, _DRAWS, 1 + copies))
         values[..., 0] = seen.values.reshape(-1, parts).T[..., None]
@@ -162,7 +175,9 @@ class PredictiveChecks:
 
 
 def normal_scores(values: Array) -> tuple[Array, Array]:
-    """Score the ranks along the last axis, where ties share a rank, and count the distinct values.
+    """Return the normal quantiles of the ranks on the last axis, and the counts of distinct values.
+
+    Tied values share their mean rank.
 
     SciPy's `rankdata` and a quantile for each element take several times as long.
     """
@@ -187,7 +202,11 @@ def _groups(codes: Array) -> dict[int, Array]:
 
 
 def _bins(values: Array, field: Field) -> dict[str, Array]:
-    """Mark some groups of an input's values, each under words that a user would know."""
+    """Split an input's values into bins, and return a boolean mask for each bin by its name.
+
+    The names are for messages, such as "= 'red'", "from 0 to 2.5" or "missing". There are no bins
+    if the values are few or all equal.
+    """
     if len(values) < _FEWEST_TO_SPLIT:
         return {}
     levels = np.unique(values)

@@ -40,8 +40,8 @@ class Stop:
     delta : float, optional
         The Chernoff rule (Garivier and Kaufmann, 2016), which ignores the model's priors. Whatever
         the arms' means, and however often you ask for a verdict, it stops on a wrong arm with
-        chance at most
-        `delta`. The posterior rules promise that only on average over the prior.
+        chance at most `delta`. The rules that use the posterior limit errors only on average over
+        the prior.
     sd : dict, optional
         Stop once the posterior sd of each variable named here is this small, in every element.
         Each is a free variable, or a Deterministic that reads no input. The verdict's `value` and
@@ -92,8 +92,8 @@ class Stop:
                 (require_chance if name in ("p_best", "delta") else require_positive)(name, value)
 
 
-# By a field of `Rules`: the settings of `Stop` whose promise it breaks, and why. "policy" stands
-# for a policy's own rule.
+# Maps a field of `Rules` to the settings of `Stop` whose guarantees it breaks, and the reason.
+# "policy" stands for a policy's own stopping rule.
 _BROKEN_BY = {
     "delay": (
         ("delta", "policy"),
@@ -124,7 +124,7 @@ def require_rule(rule: Any) -> None:
 
 
 def require_sound_rule(loop: Loop, rule: Any) -> None:
-    """Refuse a rule whose promise this bandit would break."""
+    """Raise a ValueError if the stopping rule's guarantee would not hold for this bandit."""
     require_rule(rule)
     if rule is not None:
         _refuse_pairing(loop.rules, rule, loop.updater.agent.policy)
@@ -133,7 +133,7 @@ def require_sound_rule(loop: Loop, rule: Any) -> None:
 
 
 def judge_sds(view: View, goals: Mapping[str, float]) -> Verdict:
-    """Compare the posterior sds of some variables with their goals. It names no arm."""
+    """Return a verdict that names no arm, and stops if each variable's sd is within its goal."""
     view.program("Stop(sd=)")
     warn_of_doubt(view.engine)
     draws = held_draws(view.engine, _DRAWS_FOR_AN_SD, view.rng())
@@ -165,7 +165,7 @@ def judge(loop: Loop, rule: Stop | None, context: Any, available: Any) -> Verdic
 
 
 def refuse_short_expiry(late: int, reported: int) -> None:
-    """Refuse to stop if outcomes have come after their expiry, as more may be on their way."""
+    """Raise a ValueError if any outcomes came after their expiry, since more may still come."""
     if late:
         raise ValueError(
             f"{late:,} of the {reported:,} reported outcomes came after their Expiry, so an arm "
@@ -175,7 +175,10 @@ def refuse_short_expiry(late: int, reported: int) -> None:
 
 
 def _refuse_partial_expiry(rows: Rows, schema: Schema) -> None:
-    """A sample mean skips the rows that lack an outcome, which would be all the silent ones."""
+    """Raise a ValueError if expired decisions lack an outcome, as the `Expiry` assumes none for it.
+
+    A sample mean would skip those decisions, and so be biased toward the reported ones.
+    """
     expired = np.any([np.zeros(len(rows)), *rows.assumed.values()], 0)
     for name in schema.outcomes:
         if name not in rows.assumed and (expired & ~rows.has(name)).any():
@@ -191,7 +194,10 @@ def _require_highest_mean(policy: Policy) -> None:
 
 
 def _without_posterior(view: View, situation: Situation, rows: Rows) -> Verdict | None:
-    """Ask the policy, or else the sample means if there is no model."""
+    """Return the policy's own verdict or, with no model, name the arm with the best sample mean.
+
+    Return None if the verdict must come from the posterior.
+    """
     policy = view.agent.policy
     own = policy._verdict(situation, view.rng())
     if own is not None:
@@ -226,7 +232,10 @@ def _by_posterior(view: View, situation: Situation, rule: Any) -> Verdict:
 def _sample_means(
     view: View, situation: Situation, rows: Rows, binary: bool
 ) -> tuple[Array, Array]:
-    """Count from the history, as a policy that reads a posterior keeps no statistics."""
+    """Return each candidate's number of outcomes and its mean reward.
+
+    They are computed from the history, because some policies keep no such statistics.
+    """
     model = view.model
     if not model.arms.columns.keys() >= set(model.schema.reward_reads):
         raise ValueError("Stop(delta=) needs fixed means, so it takes no context")
@@ -263,7 +272,8 @@ def _chernoff(
         needed = np.full(len(rival_n), level + log(2 * pulls.sum()))
     else:
         # At an arm's true mean, exp(n kl n / (n + 1)) / sqrt(n + 1) is a supermartingale, and so
-        # is the product for two arms. Ville's inequality bounds it for the best and each other.
+        # is the product for two arms. Ville's inequality bounds that product for the best arm
+        # paired with each other arm.
         needed = (1 + 1 / np.minimum(n, rival_n)) * (level + np.log((n + 1) * (rival_n + 1)) / 2)
     closest = int((evidence - needed).argmin())
     value, threshold = evidence.item(closest), needed.item(closest)

@@ -1,8 +1,9 @@
 """A confidence sequence for the lift, from the decisions and their propensities alone.
 
-Each decision gives a doubly robust score (Waudby-Smith et al. 2024): the two arms' means so far,
-and the played arm's error divided by its propensity. Its mean is the round's lift whatever the
-policy knew, provided that both arms had a chance. The floor bounds it.
+Each decision gives a doubly robust score (Waudby-Smith et al. 2024): the difference between the two
+arms' means so far, corrected by the played arm's residual divided by its propensity. The score's
+expectation is that round's lift under any policy, provided that both arms could have been chosen.
+The floor, which is the least probability of choosing an arm, keeps the score bounded.
 
 A decision may be cancelled for a reason that depends on its arm. So each end of the sequence gives
 a cancelled decision the reward that is worst for that end.
@@ -25,7 +26,7 @@ _FALSE_ALARM = 1e-3
 
 @dataclass(frozen=True)
 class Band:
-    """One arm's sequence, at some rounds."""
+    """The confidence sequence for one arm's lift, evaluated at some rounds."""
 
     lower: Array
     upper: Array
@@ -45,17 +46,21 @@ class Trial:
     floors: Array  # by arm
     bounds: tuple[float, float]
     offers: Sequence[tuple[Label, ...]]  # the sets of candidates, where they were not all the arms
-    offer: Array  # each decision's position among those, or -1
+    offer: Array  # each decision's index into `offers`, or -1 if all the arms were candidates
 
     def offering(self, *labels: Label, before: int) -> "Trial":
-        """Keep the earlier decisions at which all these arms were on offer."""
+        """Return a trial of the decisions before position `before` that offered all `labels`."""
         kept = np.array([*(set(offer) >= set(labels) for offer in self.offers), True])[self.offer]
         kept[before:] = False
         parts = ("rounds", "arm", "propensity", "rewards", "cancelled", "offer")
         return replace(self, **{name: getattr(self, name)[kept] for name in parts})
 
     def scores(self, label: Label, control: Label) -> tuple[Array, Array, Array]:
-        """Return the rounds that count, and their scores: a prediction and a weighted error."""
+        """Return the usable decisions' rounds, and the two terms of their doubly robust scores.
+
+        The terms are the predicted lift, and the residual divided by the propensity. Raise
+        `Unsuitable` if either arm may have had no chance of being chosen.
+        """
         plays = [self.arm == self.positions[name] for name in (label, control)]
         used = self._usable(plays[0], plays[1])
         for name, played in zip((label, control), plays, strict=True):
@@ -89,7 +94,10 @@ class Trial:
         return Band(sides[0], sides[1], ends)
 
     def shows_absence(self) -> bool:
-        """Tell whether a propensity with no logged candidates leaves no room for all the floors."""
+        """Return whether the propensities show that an arm was unavailable without being logged so.
+
+        That is the case if a propensity and the other arms' floors add up to more than 1.
+        """
         reserved = np.zeros(len(self.arm))
         for position in np.unique(self.arm[self.arm >= 0]):
             played = self.arm == position
@@ -98,10 +106,11 @@ class Trial:
         return bool(((self.propensity + reserved > 1 + 1e-6) & (self.offer < 0)).any())
 
     def _usable(self, first: Array, second: Array) -> slice:
-        """Begin once both arms have been played, as either may have been added late.
+        """Return the slice of decisions that can compare two arms, given masks of each arm's plays.
 
-        End at the first of their decisions that is pending, since the outcomes that come soonest
-        are not typical. The sequence holds at every length, so it holds at that one.
+        It begins once both arms have been played, as either may have been added late. It ends at
+        the first of their decisions that is pending, since the outcomes that come soonest are not
+        typical. A confidence sequence is valid at every length, so it may end there.
         """
         if not (first.any() and second.any()):
             return slice(0)
@@ -109,7 +118,10 @@ class Trial:
         return slice(max(first.argmax(), second.argmax()) + 1, int(waiting.argmax()))
 
     def _errors(self, played: Array, used: slice) -> tuple[Array, Array]:
-        """Return an arm's mean before each decision, and its weighted error if it was played."""
+        """Return an arm's mean reward before each decision, and its residual over the propensity.
+
+        The residual is 0 for the decisions that played another arm.
+        """
         weights = played / self.propensity
         rewards = np.nan_to_num(self.rewards)
         totals, sizes = (np.append(0, x).cumsum()[used] for x in (weights * rewards, weights))
@@ -125,7 +137,10 @@ def read_trial(
     bounds: tuple[float, float] | None,
     offers: Sequence[tuple[Label, ...]],
 ) -> Trial:
-    """Read the `chosen` rows, or raise `Unsuitable` with what to turn on."""
+    """Build a `Trial` from the rows in the boolean mask `chosen`.
+
+    Raise `Unsuitable`, with the reason, if those rows cannot support a confidence sequence.
+    """
     logged = chosen & (rows.propensity > 0)
     if not logged.any():
         raise Unsuitable(
@@ -152,7 +167,8 @@ def read_trial(
         )
     # Under a floor, only a lone candidate has a chance of 1. Such a round compares nothing.
     kept = np.flatnonzero(logged & (chances < 1 - floors[floors > 0].min() / 2))
-    # If each choice is made afresh, a repeat weighted by its chance averages at most 1.
+    # If each arm is drawn afresh, the indicator that it repeats the previous arm, divided by its
+    # propensity, has a mean of at most 1.
     if ever_rises((np.diff(arm[kept]) == 0) / chances[kept[1:]] - 1, 1, _FALSE_ALARM):
         raise Unsuitable(
             "arms repeat more often than their propensities allow, as when a cohort shares one "
@@ -203,7 +219,7 @@ def read_trial(
 def valid_bands(
     trial: Trial, labels: list[Label], control: Label, retired: bool, level: float, marks: Array
 ) -> dict[Label, Band]:
-    """Return the sequence of each arm that has one, and warn of the others."""
+    """Return each arm's confidence sequence at the rounds `marks`, and warn if an arm has none."""
     stop = len(trial.arm)
     if retired:  # the history does not say when, so its last decision marks the end
         stop = int(np.flatnonzero(trial.arm == trial.positions[control]).max(initial=-1)) + 1

@@ -7,7 +7,8 @@ import numpy as np
 from bayesbandits.data.types import Array
 
 _DRAWS = 8000
-# The mean number of values in a draw that pass the bar. None does with a chance of exp(-that).
+# Limits on m, the mean number of values in a draw that exceed the threshold `bar`. The probability
+# that no value exceeds it is exp(-m).
 _FEWEST, _MOST = 11, 14
 _MOST_HALVINGS = 60
 
@@ -15,11 +16,11 @@ _MOST_HALVINGS = 60
 def sample_winners(
     marginals: Any, sign: int, leader: int, rng: np.random.Generator
 ) -> tuple[Array, Array] | None:
-    """Return each draw's best arm, and how far the leader falls short of it.
+    """Return each posterior draw's best arm, and how far the arm `leader` falls short of it.
 
     `marginals` is a frozen SciPy distribution with an element for each arm. A score with cdf F is
     the highest point of a Poisson process that has -log F(x) points above x on average. So only
-    the points above a bar are drawn. Return None if rounding leaves no good place for that bar.
+    the points above a threshold are drawn. Return None if rounding leaves no suitable threshold.
     """
     family, parameters = marginals.dist, np.array(np.broadcast_arrays(*marginals.args))
     # Arms with the same record, such as all the untried ones, need only one evaluation.
@@ -27,7 +28,7 @@ def sample_winners(
     beyond, inverse = (family.sf, family.isf) if sign > 0 else (family.cdf, family.ppf)
 
     def scores(rates: Any, parameters: Array) -> Array:
-        """Return the scores that this many points exceed on average."""
+        """Return the score above which each arm's Poisson process has `rates` points on average."""
         return sign * inverse(-np.expm1(-rates), *parameters)
 
     low = scores(_MOST, parameters[:, leader])

@@ -65,7 +65,8 @@ def choose_family(table: pd.DataFrame, family: str | None) -> str:
 def own_model(rounds: pd.DataFrame, family: str, minimize: bool, trained: Array) -> tuple[Any, str]:
     """Return a model with weak priors on the scale of the outcomes, and a description of it.
 
-    `trained` marks the training rows. Only they are used to estimate how the arms' noise differs.
+    `trained` is a boolean mask of the training rows. Only they are used to estimate how the arms'
+    noise differs.
     """
     coords = {n: rounds[n].cat.categories.tolist() for n in ("arm", SEGMENT) if n in rounds}
     for name in coords:
@@ -118,7 +119,11 @@ def own_model(rounds: pd.DataFrame, family: str, minimize: bool, trained: Array)
 
 
 def _pooled(centre: float, unit: float, arm: Any, segment: Any) -> Any:
-    """Add effects for the arm, the segment and their interaction. The last two are pooled."""
+    """Return a linear predictor that sums effects of the arm, the segment and their interaction.
+
+    The segment effects and the interactions have hierarchical priors. `centre` is the prior mean,
+    and `unit` scales the prior sds.
+    """
     level = pm.Normal("level", np.float64(centre), 1.5 * unit, dims="arm")
     shift = pm.Normal("shift", 0, pm.HalfNormal("shift_sd", unit), dims="segments")
     own = pm.Normal("own", 0, pm.HalfNormal("own_sd", unit / 2), dims=("segments", "arm"))
@@ -133,7 +138,7 @@ def _residuals(values: Array, weights: Array, cells: Array) -> Array:
 def robust_noise(
     values: Array, weights: Array, cells: Array, shape: tuple[int, ...], trained: Array
 ) -> Array:
-    """Return the sd of one outcome, by arm and segment, for a Normal likelihood of their mean.
+    """Return the noise sd to use in a Normal likelihood, with `shape` (arms,) or (arms, segments).
 
     A cell is one arm in one segment. Each cell has its own variance, so one huge outcome widens the
     interval of the mean that it moves. A cell may also not have seen such an outcome yet. So its

@@ -118,7 +118,7 @@ def _segment_column(study: Study, arguments: Namespace) -> Any:
 
 
 def _segments(study: Study, by: str | None) -> dict[Any, Any]:
-    """Give each segment's label, and the positions of its rows."""
+    """Return the positions of each segment's rows, by the segment's label."""
     if by is None:
         return {None: None}
     study.log.require(by)
@@ -146,7 +146,7 @@ def _pulls(study: Study, rows: Any) -> pd.Series:
 
 
 def _allocation(bandit: "bb.Bandit", context: Any) -> Any:
-    """Share the rounds among the arms, or among the points that stand for a region."""
+    """Return the probability of choosing each arm, or each point that represents a region."""
     with Inspection(bandit._loop, posterior=False) as view:
         points = view.arms.as_table(view.model.schema) if view.model.arms.region else None
     budgets = [rule.name for rule in view.rules.constraints if isinstance(rule, bb.Budget)]
@@ -232,7 +232,10 @@ def _explain_lift(result: Result, control: Label, arguments: Namespace) -> None:
 
 
 def _decisions(study: Study) -> tuple[Rows, list[tuple[Label, ...]]]:
-    """Read the decisions before the first pending one. After it, slow outcomes are missing."""
+    """Return the logged decisions before the first pending one, and their sets of available arms.
+
+    Later decisions are left out, because they lack the outcomes that are slow to arrive.
+    """
     decided, model = study.log.decided, study.model
     early = ~np.logical_or.accumulate(decided & ~study.seen)
     if not (decided & early).any():
@@ -258,7 +261,10 @@ def _decisions(study: Study) -> tuple[Rows, list[tuple[Label, ...]]]:
 
 
 def _with_stand_ins(study: Study, cancelled: Array, seen: Array) -> pd.DataFrame:
-    """Give cancelled decisions placeholder values, which pass the checks and are never used."""
+    """Return a copy of the log with placeholders in the empty cells of cancelled decisions.
+
+    The placeholders let those rows pass the checks, and do not affect the result.
+    """
     table, fields = study.table.copy(), study.model.schema.fields
     if not cancelled.any():
         return table

@@ -148,7 +148,8 @@ def _read_all(arguments: Namespace, read: Callable[[LogFile], pd.DataFrame]) -> 
     said["propensities"] = arguments.command == "evaluate" or "propensity" in named
     unique = len({path.stem for path in paths}) == len(paths)
     for path in paths:
-        # Propensities go with the order of the decisions, which a file for each arm has lost.
+        # A file's name may serve as its arm's label, but not with propensities. They need the order
+        # of the decisions, which is lost if each arm has its own file.
         lends_name = len(paths) > 1 and not said["propensities"]
         arm = (path.stem if unique else str(path)) if lends_name else None
         with blaming(path):
@@ -165,10 +166,11 @@ def _read_all(arguments: Namespace, read: Callable[[LogFile], pd.DataFrame]) -> 
 
 
 def _as_rounds(table: pd.DataFrame, told: bool) -> pd.DataFrame:
-    """Name the columns as the model does, and split counts into successes and failures.
+    """Rename the columns for the default model, and split trials into successes and failures.
 
-    A row may have more successes than trials, as conversions can be booked late. That is accepted
-    only if the user named the trials (`told`), or the heading names successes. Otherwise such
+    Each row with trials becomes rows with an outcome of 1 or 0 and a count. A row may have more
+    successes than trials, as conversions can be booked late. That is accepted only if the user
+    named the column of trials (`told`), or the outcome's heading names successes. Otherwise such
     values are more likely to be amounts.
     """
     name, trials_name = table.attrs["outcome"], table.attrs.get("trials")
@@ -207,7 +209,11 @@ def _as_rounds(table: pd.DataFrame, told: bool) -> pd.DataFrame:
 
 
 def _merged(rounds: pd.DataFrame, family: str) -> pd.DataFrame:
-    """Merge alike rows into one with a count. A Normal with known noise needs only their mean."""
+    """Merge the rows that have the same arm, segment and outcome into one row with a count.
+
+    For the normal family, all the outcomes of an arm in a segment merge into their mean, which is
+    sufficient when the noise is known.
+    """
     keys = [rounds[key] for key in ("arm", SEGMENT) if key in rounds]
     outcomes, counts = rounds[OUTCOME], rounds.get("count", pd.Series(1.0, rounds.index)).fillna(1)
     keys.append((outcomes.isna() if family == "normal" else outcomes).rename("kind"))

@@ -52,7 +52,7 @@ class Path:
         return columns[self.input] if self._share is None else columns[self.input][:, self._share]
 
     def at(self, x: Array) -> dict[str, Array]:
-        """Return the arm inputs of a smooth path, at some values of its feature."""
+        """Return the arm inputs at the positions `x` on the x axis of a continuous curve."""
         columns = {name: np.asarray(v)[None].repeat(len(x), 0) for name, v in self._best.items()}
         if not isinstance(self._part, Simplex) or self._share is None:
             return columns | {self.input: x}
@@ -83,7 +83,10 @@ def coordinates(arms: Arms, schema: Schema) -> dict[str, tuple[str, int | None]]
 
 
 def ruled_out(view: View, arms: Arms, context: Any) -> Array:
-    """Mark the arms that fail a `Constraint`. Mark none if the context lacks a needed input."""
+    """Return a boolean mask of the arms that are too unlikely to meet some `Constraint`.
+
+    The mask is all False if the context lacks an input that a constraint reads.
+    """
     limits = view.loop.limits
     if limits is None or not limits.constraints:
         return np.zeros(len(arms), bool)

@@ -166,7 +166,10 @@ def _limits(view: View, name: str | None) -> list[float]:
 
 
 def _observed(view: View, name: str | None, rows: Rows, usable: Array) -> tuple[Array, Array]:
-    """Return the rows whose outcomes determine the quantity, and its value in each."""
+    """Return the positions of the rows whose outcomes give a value of `name`, and those values.
+
+    If `name` is None, the values are the rewards.
+    """
     schema = view.model.schema
     if name is None:
         kept = np.flatnonzero(usable & rows.complete(schema))
@@ -187,7 +190,10 @@ def _observed(view: View, name: str | None, rows: Rows, usable: Array) -> tuple[
 def _seen(
     view: View, name: str | None, reads: list[str], path: Path, setting: Columns
 ) -> pd.DataFrame:
-    """Average what was seen by arm or, under a smooth curve, by value of the feature."""
+    """Return the data points to plot, as a table of `x`, `mean` and standard `error`.
+
+    The observed values are averaged by arm or, for a continuous curve, by position on the x axis.
+    """
     rows, weights = view.remembered()
     smooth, moves = path.smooth, setting or path.is_slice
     usable = (rows.count > 0) & (smooth | (rows.arm != NO_ARM))
@@ -230,7 +236,7 @@ def _seen(
 
 
 def _shifts(view: View, name: str | None, played: Columns, moved: Columns, n: int) -> Array:
-    """Estimate how much more each row would have given with some of its inputs moved.
+    """Return the posterior mean change in each row's value if `moved` replaces its `played` inputs.
 
     Each arm is played in the contexts that suit it, so its raw mean can miss even a correct curve.
     """

@@ -107,7 +107,7 @@ def structure(bandit: Bandit, coordinate: str | None = None, *, ax: Any = None) 
 
 
 def competitive_count(model: Any, coordinate: str | None = None, *, ax: Any = None) -> Any:
-    """Plot C(θ), the number of arms that playing the best one can never rule out.
+    """Plot C(θ), the number of arms that the best arm's rewards alone can never rule out.
 
     Parameters
     ----------
@@ -174,7 +174,7 @@ def _theta_axis(
 
 
 def _edges(x: Array) -> Array:
-    """Return the bounds of the cell around each of the sorted places."""
+    """Return the edges of bins around the sorted points `x`, halfway between neighbours."""
     if len(x) == 1:
         return x + np.array([-0.5, 0.5])
     middles = (x[1:] + x[:-1]) / 2

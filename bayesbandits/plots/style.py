@@ -50,7 +50,7 @@ def _short(text: str) -> str:
 
 
 def _differences(texts: list[str]) -> list[str]:
-    """Cut most of the start and the end that the long texts share."""
+    """Shorten the long texts by cutting most of the prefix and suffix that they all share."""
     long = [text for text in texts if len(text) > _LONGEST]
     start, end = (max(_shared([t[::way] for t in long]) - 8, 0) for way in (1, -1))
     return [
@@ -75,7 +75,7 @@ def line_style(position: int) -> dict[str, str]:
 def legend(
     ax: Any, handles: Sequence[Any], labels: Iterable[str], title: str | None = None
 ) -> None:
-    """Put the legend beside the data. Passing handles keeps labels that start with "_"."""
+    """Put a legend beside the axes, including any labels that start with an underscore."""
     place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}
     ax.legend(handles, list(labels), title=title, alignment="left", **place)
 

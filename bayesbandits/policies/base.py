@@ -1,4 +1,8 @@
-"""The base classes of policies, and the functions that they share."""
+"""The base classes of policies, and the functions that they share.
+
+A candidate is an arm on offer in one request. A score is a reward, negated if the goal is to
+minimise. A propensity is the probability with which a decision's arm was chosen.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
@@ -97,30 +101,33 @@ class Policy(ABC):
         return position, chances
 
     def _choose_many(self, agent: Agent, contexts: Columns, n: int) -> Array | None:
-        """Choose among the model's arms for n contexts at once, or return None if unsupported."""
+        """Return the position of the chosen arm in each of n contexts, or None if unsupported."""
         return None
 
     def _set_scores(self, situation: Situation, rng: np.random.Generator) -> Array:
-        """Score every candidate once, for an oracle."""
+        """Return a score for each candidate, from which `select_set`'s oracle picks a set."""
         raise ValueError(
             f"{type(self).__name__} cannot choose a set. Use ThompsonSampling or a UCB policy."
         )
 
     def _check_set(self, size: int) -> None:  # noqa: B027
-        """Refuse a set of this size."""
+        """Raise a ValueError if the policy cannot play a set of `size` arms at once."""
 
     def _verdict(self, situation: Situation, rng: np.random.Generator) -> Verdict | None:
-        """Name the best arm, if the policy has its own way to."""
+        """Return the policy's own verdict on the best arm, or None if it has no rule for one."""
         return None
 
     def _bind(self, model: Model, sign: int) -> None:  # noqa: B027
-        """Read what is needed from the model, or raise `Unsuitable`. Keep anything learned."""
+        """Read what the policy needs from a model, and keep what it has learned so far.
+
+        Raise `Unsuitable` if the policy cannot work with the model.
+        """
 
     def _check(self, reward: float) -> None:  # noqa: B027
-        """Refuse a reward that the rule cannot use."""
+        """Raise a ValueError if the policy cannot learn from this reward."""
 
     def _check_row(self, row: Row, count: float) -> None:  # noqa: B027
-        """Refuse a row that `observe` cannot use, before anything is updated with it."""
+        """Raise a ValueError if `observe` could not use this row. It runs before any update."""
 
     def _state(self) -> dict[str, Any]:
         """Return the attributes that `save` stores: all except functions and `_from_model`."""
@@ -161,7 +168,7 @@ class Policy(ABC):
 
     @property
     def _reads_origins(self) -> bool:
-        """Whether `_update` must be given each row's true origin."""
+        """Whether `_update` needs each outcome's real row number and propensity, its `Origin`."""
         return type(self)._update is not Policy._update
 
     @property
@@ -191,14 +198,17 @@ class IndexPolicy(Policy):
 
 
 class ValuingPolicy(IndexPolicy):
-    """An index policy on the scale of the scores, so that an oracle can add its indices up."""
+    """An index policy whose indices are in units of reward, so they can be summed over a set."""
 
     def _set_scores(self, situation: Situation, rng: np.random.Generator) -> Array:
         return self._indices(situation, rng)
 
 
 class CountingPolicy(IndexPolicy):
-    """An index policy on the scale of the scores, which tries each arm before it uses `_rule`."""
+    """An index policy that tries each arm first, and then takes its indices from `_rule`.
+
+    The indices are in units of reward, so they can be summed over a set of arms.
+    """
 
     @abstractmethod
     def _rule(self, situation: Situation) -> Array: ...
@@ -259,7 +269,10 @@ class Sequential(Policy):
 
 
 def drawn_from(chances: Array, rng: np.random.Generator) -> tuple[int, Array]:
-    """Sample an arm from the estimated probabilities, so that the logged propensity is exact."""
+    """Draw a position with the probabilities `chances`, and return it and `chances`.
+
+    Even if the probabilities are estimates, the propensity that is logged is then exact.
+    """
     return pick(chances.cumsum(), rng), chances
 
 
@@ -280,7 +293,11 @@ def untried_first(pulls: Array, pending: Array, rule: Callable[[], Array]) -> Ar
 
 
 def untried_in_sets(pulls: Array, pending: Array, rule: Callable[[], Array]) -> Array:
-    """Do as `untried_first`, but with finite scores, and keep the scores of the tried arms."""
+    """Return scores for choosing a set of arms, which favour the arms with no outcome yet.
+
+    Tried arms keep their scores from `rule`. An untried arm gets a very high finite score, or a
+    very low one if it has too many pending decisions by the limit in `untried_first`.
+    """
     tried = pulls > 0
     if tried.all():
         return rule()
@@ -309,7 +326,7 @@ def require_maximising(sign: int) -> None:
 
 
 def require_every_arm(policy: Policy, situation: Situation) -> None:
-    """Refuse candidates that change from one request to the next. Retired arms may be missing."""
+    """Raise a ValueError if `available=` has changed the candidates. Retiring arms is allowed."""
     if situation.restricted and set(situation.labels) != set(situation.all_arms.labels):
         raise ValueError(
             f"{type(policy).__name__} needs all its arms, and no others, on offer in every round, "
@@ -319,7 +336,10 @@ def require_every_arm(policy: Policy, situation: Situation) -> None:
 
 
 def chance_of_best(scores: Array, weights: Array) -> Array:
-    """Return the weight of the rows in which each column is highest, sharing ties equally."""
+    """Return each arm's probability of being best, from weighted scores with shape (draws, arms).
+
+    Arms that tie in a draw share its weight equally.
+    """
     winners = scores == scores.max(1, keepdims=True)
     if np.count_nonzero(winners) == len(winners):
         return np.bincount(winners.argmax(1), weights, winners.shape[1])

@@ -1,4 +1,7 @@
-"""ALGORITHM-C of Gupta, Chaudhari, Mukherjee, Joshi and Yağan (arXiv 1810.08164)."""
+"""ALGORITHM-C of Gupta, Chaudhari, Mukherjee, Joshi and Yağan (arXiv 1810.08164).
+
+An arm is competitive if it is the best arm at some θ that is still plausible.
+"""
 
 from dataclasses import KW_ONLY, dataclass
 
@@ -142,7 +145,7 @@ class Competitive(Confident):
         return entr(np.array(counts) / means.shape[1]).sum(1)
 
     def _probe(self, situation: Situation, rng: np.random.Generator) -> int | None:
-        """With `_informative_chance`, choose the most informative arm. Otherwise return None."""
+        """Return the most informative arm with probability `_informative_chance`, or else None."""
         probing = self.gamma and rng.random() < self._informative_chance(situation)
         ratings = self._informativeness(situation) if probing else None
         return None if ratings is None else situation.best(ratings, rng)
@@ -159,7 +162,10 @@ class Competitive(Confident):
         return self._widened(situation, kept, self.policy.probabilities(narrowed, rng))
 
     def _widened(self, situation: Situation, kept: Array, inner: Array) -> Array:
-        """Turn the inner policy's chances for the kept candidates into chances for all."""
+        """Return every candidate's probability, given the `inner` policy's for the `kept` ones.
+
+        The result includes the chance of playing the most informative arm.
+        """
         chances = np.zeros(len(situation))
         chances[kept] = inner
         ratings = self._informativeness(situation) if self.gamma else None

@@ -16,10 +16,7 @@ from bayesbandits.policies.verdict import Verdict
 
 
 class Pairs:
-    """The items that some arms compare.
-
-    `arm[i, j]` is the position of the arm that pairs items i and j, in either order, or else -1.
-    """
+    """The items that a list of duels compares, and the arm for each pair of items."""
 
     def __init__(self, labels: Sequence[Any]) -> None:
         codes: dict[Label, int] = {}
@@ -44,25 +41,29 @@ class Pairs:
             )
 
     def preferences(self, chances: Array) -> Array:
-        """Turn each arm's chance that its first item wins into a matrix, averaging both orders."""
+        """Return the matrix of the probabilities that item i beats item j.
+
+        `chances` holds each arm's probability that its first item wins. If both orders of a pair
+        are arms, the two are averaged.
+        """
         leads = np.zeros((*chances.shape[:-1], *self.arm.shape))
         leads[..., self.first, self.second] = chances - 0.5
         orders = np.where(self.arm == self.arm.T, 1, 2)
         return 0.5 + (leads - leads.swapaxes(-1, -2)) / orders
 
     def duel(self, first: Array, merits: Array, rng: np.random.Generator) -> Array:
-        """Pair each first item with the one of highest merit among those that it can meet."""
+        """Return the arm that pairs each item in `first` with its opponent of highest merit."""
         arms = self.arm[first]
         return arms[np.arange(len(first)), highest(np.where(arms < 0, -np.inf, merits), rng)]
 
 
 def copeland(preferences: Array) -> Array:
-    """Count the items that each one beats."""
+    """Return each item's Copeland score: how many items it beats with probability over 0.5."""
     return (preferences > 0.5).sum(-1)
 
 
 def _merits(preferences: Array) -> Array:
-    """Rank by the items beaten, and then by the mean chance of winning."""
+    """Return each item's Copeland score, plus a fraction that breaks ties by mean chance to win."""
     return copeland(preferences) + preferences.mean(-1) / 2
 
 
@@ -92,7 +93,7 @@ class _Duelling(Sampled):
         return pairs
 
     def _among_offered(self, situation: Situation, matrices: Array) -> Array:
-        """Cut matrices over all the model's items down to the items on offer."""
+        """Return item-by-item matrices with only the rows and columns of the items on offer."""
         offered, known = self._pairs(situation), self._pairs(situation.all_arms)
         if offered is known:
             return matrices
@@ -188,11 +189,11 @@ class ThompsonDuels(_Duelling):
     needs = ("posterior",)
 
     def _scored(self, situation: Situation) -> Situation:
-        """Return the arms whose draws give a chance for every two items on offer."""
+        """Return the situation to score: this one, or all the arms if a pair is not on offer."""
         return situation.all_arms if self._pairs(situation).lacking.size else situation
 
     def _matrices(self, situation: Situation, chances: Array) -> Array:
-        """Turn draws for the `_scored` arms into each item's chance of beating each other."""
+        """Turn draws for the arms of `_scored` into matrices of the chance that item i beats j."""
         valid = (chances >= 0) & (chances <= 1)
         if not valid.all():
             raise ValueError(

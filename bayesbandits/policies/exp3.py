@@ -79,7 +79,10 @@ class EXP3(Mixing):
         return sqrt(log(self._arms) / (rounds * self._arms))
 
     def _start(self) -> float:
-        """Return the loss for an arm that joins now: the least of the arms that are in play."""
+        """Return a new arm's starting loss: the lowest total of any arm with a recent outcome.
+
+        It is 0 in the early rounds.
+        """
         since = self._outcomes - _ABSENCE * self._arms
         if since <= 0:
             return 0.0

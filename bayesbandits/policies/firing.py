@@ -87,7 +87,7 @@ class FiringUCB(IndexPolicy):
         self._totals[:, : len(budgets)] += count * seen
 
     def _bounds(self, rounds: int) -> tuple[Array, Array]:
-        """Bound each budget's fires per trial."""
+        """Return lower and upper confidence bounds on each budget's rate of fires per trial."""
         items, fires, trials = self._totals
         reach = 2 * self.alpha * log(rounds + 2)
         fewest, most = _wilson(fires, items, reach)

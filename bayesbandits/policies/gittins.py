@@ -80,7 +80,10 @@ def _is_beta_bernoulli(model: Any) -> bool:
 
 @lru_cache(maxsize=2**16)
 def gittins_index(a: float, b: float, discount: float) -> float:
-    """Find the highest discounted reward per discounted round that any stopping rule gets.
+    """Return the Gittins index of a Bernoulli arm whose success rate has a Beta(a, b) posterior.
+
+    The index is the highest ratio of expected discounted reward to expected discounted rounds that
+    any stopping rule achieves.
 
     Each step finds the best stopping rule against a sure payment per round. That rule's reward per
     round becomes the next payment. This is Newton's method, and takes a few steps where bisection

@@ -67,12 +67,12 @@ class SuccessiveHalving(Sequential, IndexPolicy):
             scores.append(score)
 
     def _total(self, situation: Situation, arm: int, start: int, end: int) -> float | None:
-        """Add up a stage's scores at an arm, if they are all in."""
+        """Return the sum of an arm's scores from `start` to `end`, or None if any is missing."""
         scores = self._scores.get(situation.labels[arm], [])
         return sum(scores[start:end]) if len(scores) >= end else None
 
     def _survivors(self, situation: Situation) -> list[int]:
-        """End each stage for which every survivor has its outcomes, and return those left."""
+        """Finish each stage that has all its outcomes, and return the surviving arms' positions."""
         require_every_arm(self, situation)
         labels = situation.labels
         offered, alive, done = self._stage

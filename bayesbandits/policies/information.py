@@ -54,7 +54,10 @@ class InformationDirected(Mixing):
 
 @np.errstate(all="ignore")
 def optimal_mix(scores: Array, weights: Array) -> Array:
-    """Return the chance of each arm, from scores by arm and draw."""
+    """Return the probabilities of the arms that minimise squared expected regret over information.
+
+    `scores` has shape (arms, draws), and `weights` has one for each draw.
+    """
     top, means = scores.max(0), scores @ weights
     wins = scores == top
     wins = wins * (weights / np.add.reduce(wins, dtype=float))

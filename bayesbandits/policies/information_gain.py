@@ -125,7 +125,7 @@ class InformationGain(ScoringPolicy):
 
 
 def _reads(model: Model) -> list[str]:
-    """Name the inputs that any outcome or the reward reads."""
+    """Return the names of the inputs that any outcome or the reward reads."""
     schema = model.schema
     read = set(schema.reward_reads).union(*schema.outcome_reads.values())
     return [name for name in schema.inputs if name in read]

@@ -28,7 +28,8 @@ class _Ridge(ValuingPolicy):
     def __post_init__(self) -> None:
         require_positive("ridge", self.ridge)
         self._log_det = 0.0  # of V / ridge
-        # `_fit` as plain data: each block's members, mean and root, by its first member.
+        # `_fit` as plain data, for saving. Each independent block of weights has its indices, mean
+        # and covariance square root, under its first index.
         self._blocks: dict[int, tuple[Array, Array, Array]] = {}
 
     def _bind(self, model: Model, sign: int) -> None:
@@ -37,7 +38,7 @@ class _Ridge(ValuingPolicy):
         self._fit: BlockGaussian | None = None
 
     def _row(self, columns: Columns) -> tuple[BlockGaussian, Slopes, float]:
-        """Return the fit, and one row's scaled features and known offset."""
+        """Return the ridge fit, one row's features divided by sqrt(ridge), and its fixed offset."""
         slopes, offset = self._model.features()((), columns)
         fit = self._fit
         if fit is None:
@@ -60,7 +61,7 @@ class _Ridge(ValuingPolicy):
         self._blocks[members.item(0)] = members.copy(), fit.mean[members], root.copy()
 
     def _estimates(self, situation: Situation) -> tuple[Array, Array]:
-        """Return each candidate's ridge estimate, and its norm in the inverse of V."""
+        """Return each candidate's ridge estimate, and sqrt(xᵀ V⁻¹ x) for its features x."""
         results = []
         for row in range(len(situation)):
             fit, slopes, offset = self._row(

@@ -78,7 +78,11 @@ class LUCB(IndexPolicy):
         return sigma * np.sqrt(2 * level / (counts + 1e-100))
 
     def _contest(self, situation: Situation, counts: Array) -> tuple[int, int, float]:
-        """Return the leader, its rival, and how far their intervals overlap."""
+        """Return the leader, its rival, and the rival's upper bound minus the leader's lower bound.
+
+        The leader has the highest mean, and the rival has the highest upper bound of the other
+        arms.
+        """
         means, radii = situation.means, self._radii(situation, counts)
         leader = int(np.where(situation.pulls > 0, means, -np.inf).argmax())
         upper = means + radii

@@ -72,9 +72,10 @@ class OSSB(Structured, IndexPolicy):
         self._unit = float(np.ptp(means)) or 1.0
 
     def _rates(self, point: int, arms: Array) -> Array:
-        """Solve for the pulls per ln t that rule out, with least regret, each confusable θ.
+        """Return how often to pull each arm, per ln t, if the true θ is the grid point `point`.
 
-        A θ is confusable if the best arm has the same mean there, but another arm is better.
+        The rates solve a linear programme: rule out every confusable θ with the least regret. A θ
+        is confusable if the best arm has the same mean there, but another arm is better.
         """
         key = (point, arms.tobytes())
         if key not in self._solved:
@@ -96,7 +97,7 @@ class OSSB(Structured, IndexPolicy):
         return self._solved[key]
 
     def _plan(self, situation: Situation, choosing: bool) -> Array:
-        """Return the indices. Only a real choice counts as an exploring round."""
+        """Return each candidate's index. If `choosing`, also count the round if it explores."""
         arms, structure = self._candidates(situation), self._structure
 
         def rule() -> Array:

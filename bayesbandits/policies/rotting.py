@@ -20,7 +20,10 @@ type Blocks = tuple[list[int], list[float]]
 
 
 def add_score(blocks: Blocks, score: float, per_size: int) -> None:
-    """Add a block of one, and join the oldest two of any size that has more than `per_size`."""
+    """Add a score to an arm's blocks in place, as a new block of size 1.
+
+    Whenever more than `per_size` blocks have the same size, the oldest two of them are merged.
+    """
     sizes, sums = blocks
     sizes.insert(0, 1)
     sums.insert(0, score)
@@ -33,7 +36,10 @@ def add_score(blocks: Blocks, score: float, per_size: int) -> None:
 
 
 def tightest_bound(blocks: Blocks, width: float, pending: float) -> float:
-    """Return the least upper bound of any window, which is infinite if there is none."""
+    """Return the lowest upper bound on the mean, over windows of an arm's latest scores.
+
+    A window of h scores gives their mean + width / sqrt(h + pending). With no scores, return inf.
+    """
     least, length, total = np.inf, 0, 0.0
     for size, part in zip(*blocks, strict=True):
         length, total = length + size, total + part

@@ -1,4 +1,4 @@
-"""The base of the policies that can score any row, and so can search a region."""
+"""The base class of policies that can score any row of inputs, and so can search a region."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -9,11 +9,12 @@ from bayesbandits.data.types import Array, Columns
 from bayesbandits.policies.base import PROPENSITY_DRAWS, Policy, chance_of_best, drawn_from
 from bayesbandits.policies.situation import Situation
 
-# Takes some rows and their number, and returns a score for each repeat and row. A repeat is one
-# independent choice, which plays the row with the highest score.
+# Takes input columns and the number of rows, and returns scores with shape (repeats, rows). A
+# repeat is one independent choice, which plays the row with the highest score.
 type Scorer = Callable[[Columns, int], Array]
 # Makes about the given number of Thompson choices within the constraints. It returns the candidate
-# rows and two arrays, by choice and row: the probability of playing the row, and its drawn score.
+# rows and two arrays with shape (choices, rows): the probability of playing the row, and its drawn
+# score.
 type ThompsonChoices = Callable[[int], tuple[Columns, Array, Array]]
 
 
@@ -37,15 +38,15 @@ class ScoringPolicy(Policy):
         repeats: int,
         thompson: ThompsonChoices | None,
     ) -> Scorer:
-        """Make the random draws of `repeats` independent choices, and return their scores.
+        """Return a function that scores rows of inputs, for `repeats` independent choices.
 
-        A search calls the function many times, so each call must use the same draws. It may
-        return a single repeat that stands for them all. If the situation's arms have a region,
-        its `inputs` hold only one point of each arm.
+        A search calls that function many times, so the random draws are made once, here. The
+        function returns scores with shape (repeats, rows), or (1, rows) if all the repeats are the
+        same. If the situation's arms have a region, its `inputs` hold only one point of each arm.
         """
 
     def _scores(self, situation: Situation, rng: np.random.Generator, repeats: int) -> Array:
-        """Score a list of candidates with no constraints, by repeat and candidate."""
+        """Score a list of candidates with no constraints, with shape (repeats, candidates)."""
         return self._scorer(situation, rng, repeats, None)(*situation._rows())
 
     def choose(self, situation: Situation, rng: np.random.Generator) -> int:

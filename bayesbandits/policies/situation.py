@@ -78,7 +78,7 @@ class Situation:
     observed_span : float
         The highest score so far, less the lowest.
     observed_moments : tuple of float
-        The mean and variance of the scores so far, where each arm that was tried counts alike.
+        The mean and variance of the scores so far, with equal weight for each arm that was tried.
     total_pulls, total_pending : float
         `pulls` and `pending` summed over all arms, whether or not they are candidates.
     round : int
@@ -336,9 +336,9 @@ class Situation:
         Returns
         -------
         scores : numpy.ndarray
-            By draw and candidate.
+            With shape (draws, candidates).
         weights : numpy.ndarray
-            By draw. They sum to 1.
+            One for each draw. They sum to 1.
         """
         if size is not None:
             require_size("size", size)
@@ -393,7 +393,7 @@ class Situation:
         return cache
 
     def _among(self, arms: Arms, context: Row, kept: Array | None) -> "Situation":
-        """Build the situation of other arms. If they are candidates here, `kept` says which."""
+        """Return a situation for other arms. For a subset, `kept` has their positions here."""
         return Situation(self._agent, arms, context)
 
     def _draw(self, names: tuple[str | None, ...]) -> list[Array]:
@@ -418,7 +418,7 @@ class Situation:
             ) from None
 
     def _rows(self) -> tuple[Columns, int]:
-        """Return the candidates as an engine takes them."""
+        """Return the candidates' input columns and the number of rows, as an engine takes them."""
         inputs = self._columns or self.inputs
         for name in self._agent.model.schema.reward_reads:
             if name not in inputs:

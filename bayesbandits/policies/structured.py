@@ -1,4 +1,8 @@
-"""The base classes of structured policies, in which the arms' means depend on a hidden θ."""
+"""The base classes of structured policies, in which the arms' means depend on a hidden θ.
+
+A `Structure` is a table of the arms' means at many values of θ. A score is a reward, negated if the
+goal is to minimise.
+"""
 
 from math import log
 from typing import Any
@@ -28,7 +32,7 @@ def structure_of(model: Any, sweep: bool = False) -> Structure:
 
 
 def signed_structure(model: Any, sign: int) -> Structure:
-    """Return the structure of the scores, for a caller that was given a model and no policy."""
+    """Return a model's `Structure` with its means times `sign`, or raise a `ModelError`."""
     try:
         return structure_of(model).signed(sign)
     except Unsuitable as reason:
@@ -75,7 +79,10 @@ class Structured(Policy):
 
 
 class Confident(Structured):
-    """A policy with a confidence set: each θ whose means are within `_widths` of the observed."""
+    """A policy that keeps a confidence set for θ.
+
+    The set holds each θ at which every arm's mean is within `_widths` of its observed mean.
+    """
 
     sigma: float | None
     _level: float  # the squared width after one pull, over sigma² ln t
@@ -90,7 +97,10 @@ class Confident(Structured):
         return self._structure.consistent(means, self._widths(situation.all_arms, pulls))
 
     def _competitive(self, situation: Situation) -> Array:
-        """Mark the candidates that are best somewhere in the set; all of them if it is empty."""
+        """Return a boolean mask of the candidates that are best at some θ in the confidence set.
+
+        If there is no such candidate, the mask is all True.
+        """
         best = self._structure.may_be_best(self._candidates(situation))
         kept = (best & self._confidence_set(situation)).any(1)
         return kept if kept.any() else ~kept

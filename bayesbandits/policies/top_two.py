@@ -56,7 +56,7 @@ class TopTwoThompson(Mixing):
 
 
 def _nearest(scores: Array, weights: Array, top: int) -> Array:
-    """Give all the chance to the arm that trails `top` by the fewest posterior sds."""
+    """Return probabilities that put all their mass on the arm that trails `top` by fewest sds."""
     gaps = scores[:, [top]] - scores
     mean = weights @ gaps
     distances = mean / (np.sqrt(weights @ (gaps - mean) ** 2) + 1e-100)

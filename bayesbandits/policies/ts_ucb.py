@@ -38,9 +38,9 @@ class TSUCB(ScoringPolicy):
     Notes
     -----
     Pending decisions narrow an arm's sd as if they were pulls, so a batch spreads over the arms.
-    Where the posterior already allows for silence, only the decisions of one call do so.
-    Many arms have a chance of exactly 0, so give the bandit a `floor` if its log is meant for
-    off-policy evaluation.
+    Under an `Expiry` or a `Delay` the posterior already allows for earlier pending decisions, so
+    only those made in the same call narrow the sd. Many arms have a chance of exactly 0, so give
+    the bandit a `floor` if its log is meant for off-policy evaluation.
 
     The rule is the same as playing the highest mean + z × sd, for the z at which that equals f.
     In a region, under a `Budget`, or under a `Constraint` with no `chance`, the bandit first makes
@@ -70,7 +70,7 @@ class TSUCB(ScoringPolicy):
     def _bounds(
         self, situation: Situation, rng: np.random.Generator, repeats: int
     ) -> tuple[Array, Array, Array]:
-        """Return the candidates' means and sds, and f for each repeat."""
+        """Return the scores' posterior means and sds, and `repeats` estimates of the best score."""
         size = max(self.draws, min(repeats * self.draws, _MOST_DRAWS))
         engine, sign = situation._agent.posterior, situation.sign
         means, sds, rewards = posterior.moments_and_draws(engine, *situation._rows(), rng, size)
@@ -117,9 +117,10 @@ class TSUCB(ScoringPolicy):
 
 
 def _counts(situation: Situation) -> tuple[Array, Array]:
-    """Return the pulls that the posterior holds, and the decisions that it has yet to learn.
+    """Return each candidate's counts of decisions that the posterior has and has not learned from.
 
-    Under an `Expiry` or a `Delay` it has learned from the silence of earlier decisions already.
+    Under an `Expiry` or a `Delay`, the posterior also learns from the lack of a report. Decisions
+    that were pending before the current batch then count as learned.
     """
     agent: Any = situation._agent
     if agent.censored is None:
@@ -137,7 +138,10 @@ def _narrowing(pulls: Array | float, pending: Array) -> Array:
 def _moments(
     situation: Situation, rng: np.random.Generator
 ) -> Callable[[Columns, int], tuple[Array, Array]]:
-    """Return the scores' means and sds as a fixed function of the rows, which a search needs."""
+    """Return a function that gives the posterior mean and sd of the score at rows of inputs.
+
+    Every call uses the same draws, as a search needs. Pending decisions narrow the sds.
+    """
     agent = situation._agent
     draws = posterior.few_draws(agent.posterior, posterior.DRAWS_FOR_MOMENTS, rng)
     reads, fields = agent.model.schema.reward_reads, agent.model.schema.inputs

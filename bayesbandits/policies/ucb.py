@@ -19,7 +19,10 @@ from bayesbandits.policies.situation import Situation
 
 
 class _Optimistic(CountingPolicy):
-    """A pending decision counts as a pull at the arm's current mean, which spreads a batch."""
+    """The base class of the UCB policies that use only each arm's own rewards.
+
+    A pending decision counts as a pull at the arm's current mean, which spreads a batch over arms.
+    """
 
     @abstractmethod
     def _bound(self, means: Array, counts: Array, situation: Situation) -> Array: ...

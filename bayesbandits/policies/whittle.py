@@ -97,7 +97,7 @@ class Whittle(Sequential, Sampled):
         self._log_weights[arm], self._cumulative[arm] = log_weights, cumulative / cumulative[-1]
 
     def _transitions(self, situation: Situation, rng: np.random.Generator, n: int) -> list[Array]:
-        """Return p01 and p11, by draw and candidate."""
+        """Return draws of the transition probabilities p01 and p11, with shape (n, candidates)."""
         if self.p01 is None:
             laws = [self._cumulative.get(arm, _PRIOR_CUMULATIVE) for arm in situation.labels]
             points = np.array([law.searchsorted(rng.random(n)) for law in laws]).T
@@ -152,7 +152,11 @@ def read_transitions(p01: Any, p11: Any) -> tuple[Array, Array]:
 
 
 def _log_chance(seen: list[tuple[int, int]], before: int, after: int) -> Array:
-    """Return the log chance, over the grid, of one state given an earlier one if there is any."""
+    """Return the log probability of `seen[after]` given `seen[before]`, for each grid point.
+
+    `seen` lists (step, state) pairs, and a grid point is a value of (p01, p11). If `before` is
+    negative, the stationary distribution is used.
+    """
     step, state = seen[after]
     if before < 0:
         chance = settled(_P01, _P11)
@@ -196,7 +200,10 @@ def whittle_index(chance: Any, p01: Any, p11: Any, discount: float) -> Array:
 
 @np.errstate(divide="ignore", invalid="ignore")
 def _wait(starts: Array, threshold: Array, p01: Array, p11: Array) -> tuple[Array, Array]:
-    """Count the rests until each chance passes the threshold, and tell whether it ever does."""
+    """Return the steps until an unplayed arm's probability of state 1 exceeds `threshold`.
+
+    That probability begins at `starts`. Also return a boolean mask of where it ever does so.
+    """
     limit, memory = settled(p01, p11), p11 - p01
     now, next_step = starts > threshold, drifted(starts, 1, p01, p11) > threshold
     # Only a chance that creeps up toward its limit can pass later than the next step.

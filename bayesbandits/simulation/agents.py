@@ -62,12 +62,16 @@ class SimulatedBandit:
         self._needs_history |= self._policy._reads_origins or self._policy._reads_pending_rows
 
     def given_rules(self) -> dict[str, Any]:
-        """Return the rules that are not defaults, so that a new setting changes no signature."""
+        """Return the bandit's rules that differ from their defaults, by name.
+
+        Defaults are left out so that a setting added in a later release does not change
+        `signature`.
+        """
         values = ((field, getattr(self.rules, field.name)) for field in fields(self.rules))
         return {field.name: value for field, value in values if value != field.default}
 
     def signature(self) -> str:
-        """Return text that changes with the model, the settings or what has been learned."""
+        """Return a hash of the bandit's model, settings and history."""
         return self.digest(repr(self.given_rules()))
 
     def digest(self, rules: str, policy: Any = None) -> str:

@@ -18,7 +18,7 @@ from bayesbandits.errors import listing
 
 @dataclass
 class Rounds:
-    """What every arm would give in some rounds. Arrays run over round, then arm."""
+    """Every arm's mean and outcomes in a block of rounds, with shape (rounds, arms, ...)."""
 
     means: Array
     outcomes: dict[str, Array]
@@ -35,7 +35,7 @@ type Start = Callable[[np.random.Generator], World]
 
 
 def steady(means: Array, draw: Callable[[np.random.Generator, int], Array]) -> Start:
-    """Give the arms fixed means, and the outcomes that `draw` makes for n rounds."""
+    """Return a `Start` for arms with fixed means, where `draw(rng, n)` gives n rounds' outcomes."""
     return lambda rng: (
         lambda n: Rounds(np.broadcast_to(means, (n, len(means))), {OUTCOME: draw(rng, n)})
     )
@@ -82,12 +82,16 @@ class Environment:
 
     @property
     def _labels(self) -> dict[str, list[Label]]:
-        """By input, the labels of the dimension that it indexes, if it has any."""
+        """The coords of the dimension that each index input refers to, by the input's name."""
         inputs = self._program.schema.inputs if self._program else {}
         return {name: list(field.codes) for name, field in inputs.items() if field.codes}
 
     def _positions(self, arms: Arms) -> Array:
-        """Find a bandit's arms among the environment's. The caller adds its name to any error."""
+        """Return the position of each of a bandit's arms among the environment's arms.
+
+        Raise a ValueError if they do not match. The caller puts the bandit's name before its
+        message.
+        """
         labels: Sequence[Label] = arms.labels
         region = self._region
         if region:

@@ -29,7 +29,7 @@ class Plan:
 
 
 def play(episode: "Episode", environment: Environment, plan: Plan, seed: Any) -> dict[str, Array]:
-    """Return the regret at the checkpoints, and the episode's totals.
+    """Play one run, and return the regret at the checkpoints and the episode's totals, by name.
 
     Outcomes are drawn for all the arms, a block of rounds at a time, so they do not depend on what
     the bandit chooses.
@@ -49,7 +49,7 @@ def play(episode: "Episode", environment: Environment, plan: Plan, seed: Any) ->
 
 
 def draw_delays(delay: Any, arms: list[Label], n: int, rng: np.random.Generator) -> Array:
-    """Return delays by round and arm, or in one column if the arms share them."""
+    """Draw delays in whole rounds, with shape (n, arms), or (n, 1) if the arms share them."""
     laws = [delay[arm] for arm in arms] if isinstance(delay, Mapping) else [delay]
     drawn = [w.rvs(size=n, random_state=rng) if is_law(w) else np.full(n, w) for w in laws]
     delays = np.ceil(np.column_stack(drawn))
@@ -59,14 +59,17 @@ def draw_delays(delay: Any, arms: list[Label], n: int, rng: np.random.Generator)
 
 
 def _arrivals(plan: Plan, arms: list[Label], rounds: Array, rng: np.random.Generator) -> Array:
-    """Return, by round and arm, the round after whose choice the outcome arrives."""
+    """Return the round at whose end each outcome would be reported, with shape (rounds, arms)."""
     delays = draw_delays(plan.delay, arms, len(rounds), rng)
     due = np.minimum(rounds[:, None] + delays, plan.horizon).astype(int)
     return np.broadcast_to((due // plan.batch + 1) * plan.batch - 1, (len(rounds), len(arms)))
 
 
 def _indices_by_label(environment: Environment, inputs: Mapping[str, Field]) -> dict[str, Field]:
-    """Find the index inputs to pass by label, as the bandit may order their coords differently."""
+    """Return the environment's index inputs that must reach the bandit as coords, not positions.
+
+    The bandit's model may list the same coords in another order.
+    """
     own = environment._program.schema.inputs if environment._program else {}
     return {
         name: replace(field, labelled=True)
@@ -94,7 +97,7 @@ class Episode:
         self._by_label = _indices_by_label(environment, run.agent.model.schema.inputs)
 
     def run(self, rounds: Rounds, start: int, arrivals: Array) -> Array:
-        """Play some rounds, and return the regret after each."""
+        """Play some rounds, and return the cumulative regret after each."""
         chosen = self.play(rounds, start, arrivals)
         self.pulls += np.bincount(chosen, minlength=len(self.pulls))
         return self._added(self._gaps(self._sign * rounds.means[: len(chosen)], chosen, start))
@@ -111,13 +114,18 @@ class Episode:
         return running
 
     def _outcomes(self, rounds: Rounds) -> dict[str, Callable[[int, int], Any]]:
-        """By outcome, return a function of the round and of the bandit's arm."""
+        """Return a dict that maps each outcome's name to a function `read(t, position)`.
+
+        That function gives the outcome in round t of this block, for the bandit's arm at
+        `position`.
+        """
         return self._readers(rounds, self._columns)
 
     def _readers(self, rounds: Rounds, columns: Any) -> dict[str, Callable[[int, int], Any]]:
-        """Return a function of round and arm for each outcome of the bandit's model.
+        """Return a function `read(t, position)` for each outcome of the bandit's model, by name.
 
-        Outcomes are matched by name. A bandit with one outcome that matches none gets the reward.
+        That function gives the outcome in round t, for the arm `columns[position]` of `rounds`.
+        Outcomes are matched by name. If the bandit's only outcome matches none, it gets the reward.
         """
         fields, readers = self._agent.model.schema.outcomes, dict[str, Any]()
         for name, field in fields.items():

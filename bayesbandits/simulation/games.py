@@ -36,7 +36,10 @@ class Hindsight(Episode):
 
 
 class Rotting(Episode):
-    """Each arm's mean falls as it is pulled. The world gives only the noise around that mean."""
+    """An episode in which an arm's mean falls as it is pulled.
+
+    The environment's outcomes are only noise, to which this class adds the arm's current mean.
+    """
 
     def __init__(self, *arguments: Any, means: Array) -> None:
         super().__init__(*arguments)

@@ -23,7 +23,7 @@ from bayesbandits.simulation.environment import Rounds, World
 
 
 class ModelWorlds:
-    """Starts a world for each run, with a θ that is given, or drawn from a posterior or prior."""
+    """Simulates a model in each run, at a θ that is given or drawn from a posterior or prior."""
 
     def __init__(self, model: Any, theta: Any, contexts: Any) -> None:
         model = as_reward_model(model)
@@ -143,7 +143,7 @@ class Truth:
     rng: np.random.Generator
 
     def columns(self, arms: Arms, rounds: Array) -> tuple[Columns, int]:
-        """Return a row for each of some rounds and each arm, and the number of rows."""
+        """Return input columns with a row for each (round, arm) pair, and the number of rows."""
         contexts = {name: column[rounds] for name, column in self.contexts.items()}
         columns = crossed(arms, contexts, len(rounds))
         # With lags, assume the same choice in the earlier periods, unless the arms include their

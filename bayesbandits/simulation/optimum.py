@@ -1,4 +1,7 @@
-"""The best that a bandit could earn in a round, if it knew the truth and kept its constraints."""
+"""The best that a bandit could earn in a round, if it knew the truth and kept its constraints.
+
+A score is a reward, negated if the goal is to minimise.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +21,7 @@ _CONTEXTS_TO_CLIMB = 8
 
 
 def require_known(constraints: Sequence[Any], environment: Environment) -> None:
-    """Refuse constraints whose true values the environment cannot tell."""
+    """Raise a ValueError unless the environment can compute each constraint's true value."""
     for rule in constraints:
         if environment._game:
             raise ValueError("has constraints, which no environment from bb.problems takes")
@@ -33,10 +36,10 @@ def require_known(constraints: Sequence[Any], environment: Environment) -> None:
 
 
 class Optimum:
-    """The benchmark for regret. A score is a reward, with the sign that makes higher better."""
+    """Computes the best score that each round allows, against which regret is measured."""
 
     def __init__(self, rules: Sequence[Any], environment: Environment, rates: Array) -> None:
-        """`rates` holds what a round may use of each budget."""
+        """Set up for a bandit's constraints. `rates` is each budget's allowance per round."""
         self._constraints = [rule for rule in rules if isinstance(rule, Constraint)]
         self._budgets = tuple(rule.name for rule in rules if isinstance(rule, Budget))
         self._program, self._sign, self._rates = environment._program, environment._sign, rates
@@ -49,7 +52,7 @@ class Optimum:
         return self._values(truth, columns, n).ranks()
 
     def breaks(self, rounds: Rounds, n: int) -> Array:
-        """Mark, by round and arm, where a constraint is truly broken."""
+        """Return a boolean mask, with shape (n, arms), of where a constraint is truly broken."""
         if not self._constraints:
             return np.zeros(rounds.means[:n].shape, bool)
         return self._scores(rounds.truth, *rounds.rows).reshape(rounds.means.shape)[:n] <= BROKEN
@@ -73,7 +76,11 @@ class Optimum:
         return np.broadcast_to(np.where(found > BROKEN, found, np.nan), n)
 
     def _search(self, truth: Any, arms: Arms, t: int, pace: float = 0) -> tuple[Search, Point]:
-        """Find round t's best point. With a `pace`, it may use only that multiple of `rates`."""
+        """Return the search of the region in round t, and the best point that it finds.
+
+        If `pace` is not 0, the point may spend at most `pace` times each budget's allowance per
+        round.
+        """
 
         def values(columns: Columns, n: int) -> Values:
             found = self._values(truth, columns, n)
@@ -86,7 +93,10 @@ class Optimum:
         return search, search.best(Objective(values))
 
     def _points(self, truth: Any, arms: Arms, rounds: list[int]) -> Arms:
-        """List the points that a mix may use: a grid, and the best at several spending rates."""
+        """Return the points of a region among which to divide the rounds under a budget.
+
+        They are a grid, and each round's best points at several rates of spending.
+        """
         grid = Search(arms, {})
         paces = (1, 0, 0.5, 2) if truth.contexts else (1, 0)
         found = [self._search(truth, arms, t, pace)[1] for t in rounds for pace in paces]
@@ -95,7 +105,10 @@ class Optimum:
         return Arms(range(len(rows)), grid.at(rows, units))
 
     def _mixed(self, scores: Array, uses: Array) -> Array:
-        """Solve the rounds' linear programme, which bounds what any policy earns on average."""
+        """Return each round's expected score under the best random mix of arms within the budgets.
+
+        The mix solves a linear programme, whose value bounds what any policy earns on average.
+        """
         n, arms = scores.shape
         allowed = scores > BROKEN
         worth = np.where(allowed, scores, 0)

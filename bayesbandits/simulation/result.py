@@ -83,7 +83,7 @@ class SimulationResult:
         return pd.DataFrame({"regret": mean, "se": error, "runs": self.regret.sizes["run"]})
 
     def characteristics(self) -> pd.DataFrame:
-        """Tabulate the operating characteristics: which arm each policy names, and who gets which.
+        """Tabulate how often each policy names each arm as best, and how many subjects get it.
 
         Returns
         -------

@@ -1,4 +1,4 @@
-"""The runs of one call of `simulate`, and how a later call knows that it is the same study."""
+"""Plays the runs of one call of `simulate`, and lets a later call resume them from a file."""
 
 import json
 import os
@@ -24,7 +24,7 @@ from bayesbandits.simulation.episode import Plan, draw_delays, game_of, play
 from bayesbandits.simulation.result import DIMS, SimulationResult
 from bayesbandits.simulation.trial import Trial, outcome_names
 
-# By bandit, the values of the result's variables.
+# The results of one run: for each bandit, a dict of arrays such as "regret" and "pulls".
 type RunValues = list[dict[str, Array]]
 _PILOT_ROUNDS = 32
 

@@ -23,7 +23,7 @@ from bayesbandits.simulation.optimum import Optimum
 
 
 def outcome_names(environment: Environment) -> list[str]:
-    """Name the outcomes that are one number a round."""
+    """Return the names of the environment's scalar outcomes."""
     if environment._program is None:
         return [OUTCOME]
     return [name for name, field in environment._program.schema.outcomes.items() if not field.shape]
@@ -86,7 +86,7 @@ class Trial(Live):
         return self._added(np.nan_to_num(np.where(np.isnan(earned), best.clip(0), best - earned)))
 
     def _played(self, decision: Decision, arm: int, rounds: Rounds, t: int) -> Arms:
-        """Return the inputs that a decision sets, with what the rounds before it carry over."""
+        """Return the decision's inputs as one arm, with any lagged inputs from earlier rounds."""
         if self._in_region:
             point = {name: np.array([decision.inputs[name]]) for name in self._arms.columns}
         else:
@@ -112,7 +112,10 @@ class Trial(Live):
         return self._cohort.pop() if self._cohort else None
 
     def _table(self, rounds: Rounds, columns: Any, n: int) -> tuple[Any, ...]:
-        """Gather what `_record` reads, by round and by the bandit's arm."""
+        """Return the outcome readers, scalar outcomes, true scores and mask of broken constraints.
+
+        They cover the first n rounds and the arms in `columns`, and `_record` reads them.
+        """
         shown = [rounds.outcomes[name][:n, columns] for name in self._names]
         scores, breaks = self._sign * rounds.means[:n, columns], self._optimum.breaks(rounds, n)
         return self._readers(rounds, columns), shown, scores, breaks[:, columns]
@@ -144,7 +147,7 @@ class Trial(Live):
 
 
 class _CarryOver:
-    """A run's lagged inputs. They start from the bandit's history, as the bandit assumes."""
+    """Tracks the lagged inputs during a run, starting from the end of the bandit's history."""
 
     def __init__(self, schema: Schema, history: History) -> None:
         self._fields, self._earlier = schema.earlier, dict[str, Array]()
@@ -158,7 +161,7 @@ class _CarryOver:
             self._earlier[name] = values.astype(field.dtype)
 
     def play(self, row: Columns) -> dict[str, Array]:
-        """Return the earlier values that one row of inputs reads, and then add that row to them."""
+        """Return the lagged inputs for this row, and then record the row for the next round."""
         before = self._earlier
         self._earlier = {
             name: np.concatenate([before[name][:, 1:], row[field.earlier_of][:, None]], 1)

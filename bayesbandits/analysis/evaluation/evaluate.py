@@ -1,4 +1,4 @@
-"""What a policy would have earned, judged from another policy's log."""
+"""Off-policy evaluation: estimates what a policy would have earned, from another policy's log."""
 
 from typing import Any
 
@@ -16,14 +16,15 @@ from bayesbandits.loop.view import Inspection
 
 
 class OverlapWarning(UserWarning):
-    """A log holds too little of what the evaluated policy would do.
+    """A log has too few rounds in which it chose as the evaluated policy would.
 
     Notes
     -----
-    If the policy gives over 1% of its rounds to arms that the log lacks, or the weights average
-    less than 1 beyond chance, the intervals allow any reward in the shortfall. If the weights
-    average more than 1, the propensities are wrong, and so are the intervals. It also warns if
-    `ess` is under 100 and under half the rows.
+    `evaluate` warns if the policy gives over 1% of its rounds to arms that the log lacks, or if the
+    importance weights average significantly less than 1. It then widens the intervals, to allow any
+    reward in the rounds that the log does not cover. It warns if the weights average significantly
+    more than 1, as the propensities and the intervals are then wrong. It also warns if the
+    effective sample size is under 100 and under half the rows.
 
     Examples
     --------
@@ -47,24 +48,27 @@ def evaluate(
     level: float = 0.9,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Estimate the mean reward per round that a bandit would have earned on a log's rounds.
+    """Estimate the mean reward per round that a bandit would have earned in a log's rounds.
 
     The bandit is not changed. It must not have learned from the log, or it will look better than
     it is. The log may come from an adaptive policy, if it is in the order of the decisions and
-    each propensity is the chance that the choice really had.
+    each propensity is the true probability with which that row's arm was chosen.
 
     Parameters
     ----------
     bandit : Bandit
         It is offered each round's available arms, except the retired ones.
     log : pandas.DataFrame or dict of arrays
-        As from `Bandit.history`: the columns of `Bandit.learn`, and "propensity". Rows that lack
-        an outcome, or whose "status" is "past", are left out. If the log had an expiry, every row
-        from the first pending one on is left out too. A column "available" may list each row's
-        arms, with None for all of them.
+        A row for each decision, with the columns that `Bandit.learn` takes and a column
+        "propensity". `Bandit.history` returns such a table. Rows with no outcome are left out. So
+        are rows that were given to `learn` and not chosen by a bandit, which a history marks with
+        "past" in its column "status". If the log was made under an `Expiry`, the first decision
+        that still awaits its outcome is left out, with all the later ones. A column "available" may
+        list each row's arms, with None for all of them.
     learning : bool, default False
-        By default the policy is frozen as it is now. If True, a copy learns from each round that
-        replay keeps, and the estimate is its mean reward over those rounds. Only replay applies.
+        By default the policy is frozen as it is now. If True, a copy of the bandit plays through
+        the log, and learns from rounds in which it chooses the logged arm. The only estimate is
+        then "replay", its mean reward over those rounds.
     reward : str, optional
         A column with each row's reward. By default the model works it out from the outcomes.
     bounds : (float, float), optional
@@ -78,8 +82,8 @@ def evaluate(
     Returns
     -------
     pandas.DataFrame
-        By estimator ("replay", "ips", "snips", "doubly_robust"): the `estimate`; its interval,
-        `lower` to `upper`; `ess`, the effective sample size; and the `rows` that it used.
+        A row for each estimator ("replay", "ips", "snips", "doubly_robust"): the `estimate`; its
+        interval, `lower` to `upper`; `ess`, the effective sample size; and the `rows` that it used.
         `attrs` has the count of `pending` rows, and the log's own mean reward as `logged`.
 
     Warns
@@ -91,9 +95,10 @@ def evaluate(
 
     Notes
     -----
-    Each end of an interval is a Bayesian bootstrap quantile after adding one row: the worst that
-    could have come, at the largest weight seen. For clicks at equal weights this is the
-    Clopper–Pearson interval. `ess` is (Σ weight)² / Σ weight².
+    Each end of an interval is a quantile of a Bayesian bootstrap over the rows and one imaginary
+    row. That row has the largest importance weight seen. Its reward is the lowest in `bounds` for
+    the lower end, and the highest for the upper end. For 0/1 rewards with equal weights, this gives
+    the Clopper–Pearson interval. `ess` is (Σ weight)² / Σ weight².
 
     The doubly robust estimator fits the bandit's model from its prior, or each arm's mean if there
     is no model, to earlier rows only. It refits up to 11 times, and does not score the first 1% of

@@ -34,7 +34,7 @@ NO_BOUNDS = (
 
 @dataclass(frozen=True)
 class Log:
-    """The rounds that have all their outcomes, in order."""
+    """A checked log, which holds the decisions that have all their outcomes, in order."""
 
     labels: Sequence[Label]  # the model's arms, retired ones included
     arm: Array  # positions in `labels`
@@ -56,7 +56,7 @@ class Log:
         return as_given(row, self.fields) or None
 
     def available_at(self, position: int, active: Mapping[Label, int]) -> list[Label] | None:
-        """Return a context's available arms, less the retired ones, or None for all."""
+        """Return the `active` arms available in the context at `position`, or None if all are."""
         offer = self.offers[position]
         if offer is None:
             return None
@@ -87,9 +87,11 @@ def read_log(
     constrained: Collection[str] = (),
     expires: bool = False,
 ) -> Log:
-    """`constrained` names the inputs that the bandit's constraints read.
+    """Check a user's table of decisions, and return it as a `Log`.
 
-    If the bandit `expires` its decisions, a missing report means failure in the log too.
+    `constrained` names the inputs that the bandit's constraints read. `expires` says that the
+    bandit counts an unreported outcome as a failure. The decisions from the first pending one on
+    are then left out, since only their successes are known.
     """
     schema, table = model.schema, Table(given, model, "the log")
     deciding = {*schema.reward_reads, *constrained}
@@ -172,7 +174,7 @@ def _positions(table: Table) -> Array:
     labels, positions = table.played(inputs, known=True)
     for name, values in inputs.items():
         own, wanted = arms.columns[name], arms.columns[name][positions]
-        # A log may keep few digits, but must not have the very value of another arm.
+        # Accept a rounded value, unless it exactly equals the value of another arm.
         same = np.isclose(values, wanted).reshape(len(table), -1).all(1)
         loose = np.flatnonzero(~same_rows(values, own, positions))
         if loose.size:
@@ -187,7 +189,11 @@ def _positions(table: Table) -> Array:
 
 
 def read_offers(table: Table, played: Array) -> tuple[Array, list[tuple[int, ...] | None]]:
-    """Return each row's code, and by code the arms' positions, or None for all of them."""
+    """Read which arms were available in each row of a log.
+
+    Return each row's index into a list of the distinct sets of arms, and that list. Each set is a
+    tuple of the arms' positions, or None for all the arms.
+    """
     arms, name = table.model.arms, table.own("available")
     if name is None:
         return np.zeros(len(table), int), [None]
@@ -228,7 +234,7 @@ def _offer(cell: Any, arms: Arms) -> tuple[int, ...] | None:
 
 
 def _split(text: str) -> Sequence[Any]:
-    """Take a list as Python or JSON writes it, or labels with separators between them."""
+    """Split text into labels. It may be a Python or JSON list, or use |, ; or commas."""
     with suppress(ValueError, SyntaxError):
         labels = literal_eval(text) if text[0] in "([{" else None
         if isinstance(labels, list | tuple | set):
@@ -264,7 +270,11 @@ def checked_bounds(bounds: Any, rewards: Array, names: Sequence[Any]) -> tuple[f
 
 
 def natural_bounds(columns: Columns, model: Model) -> tuple[float, float] | None:
-    """Tell what a round could have paid, if the model says. `columns` are those of the rounds."""
+    """Return the lowest and highest reward that a round can give, or None if they are unknown.
+
+    They are known if every outcome is Bernoulli, and the possible rewards do not vary with the
+    context. `columns` holds the inputs of the logged rounds.
+    """
     laws = getattr(model, "likelihoods", {})
     if not laws or any(law.family != "Bernoulli" for law in laws.values()):
         return None
@@ -295,7 +305,11 @@ def distinct_contexts(context: Columns, n: int) -> tuple[Array, Columns]:
 
 
 def was_learned(log: Log, view: View) -> bool:
-    """Look in a bandit's history for the run of arms and outcomes at either end of the log."""
+    """Return whether the bandit seems to have learned from this log.
+
+    It looks in the bandit's history for the log's first or last 100 arms and outcomes, in order. A
+    sequence that seldom changes arm does not count, since it could match by chance.
+    """
     name = next(iter(view.model.schema.outcomes))
     rows = view.history.rows(0, view.rounds, names=view.model.schema.outcomes)
     done = rows.complete(view.model.schema)

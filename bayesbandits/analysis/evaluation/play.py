@@ -1,4 +1,4 @@
-"""Asks a copy of a bandit what it would do in a log's rounds, and what it would expect."""
+"""Computes a bandit's choice probabilities and reward predictions for the rounds of a log."""
 
 from itertools import pairwise
 
@@ -23,7 +23,7 @@ _REFITS, _DRAWS, _ROWS_AT_ONCE = 12, 100, 4096
 
 
 def frozen_chances(copy: Loop, log: Log, rng: np.random.Generator) -> Array:
-    """Return the chance of each of the log's labels, by distinct context."""
+    """Return the policy's probability of each arm, with shape (distinct contexts, arms)."""
     counts, policy = np.bincount(log.context), copy.updater.agent.policy
     if len(counts) * len(log.labels) > _MOST_CHANCES:
         raise ValueError(
@@ -57,10 +57,11 @@ def frozen_chances(copy: Loop, log: Log, rng: np.random.Generator) -> Array:
 def predictions(
     copy: Loop, log: Log, chances: Array, rng: np.random.Generator
 ) -> tuple[int, Array, Array]:
-    """Predict each row's reward from earlier rows only: at its arm, and under the policy.
+    """Predict each row's reward from earlier rows only, for the doubly robust estimator.
 
-    Later rows will not do, as an adaptive logger chose them knowing this one's outcome. The first
-    value returned is the number of leading rows that have no prediction.
+    Return the number of leading rows that have no prediction, the predictions for the logged arms,
+    and the predictions averaged over the policy's `chances`. Later rows would bias a prediction,
+    because an adaptive logging policy chose them after it saw this row's outcome.
     """
     agent, n = copy.updater.agent, len(log)
     engine = agent.new_engine() if agent.model.has_posterior else None
@@ -79,7 +80,7 @@ def predictions(
                 engine = engine.fit(log.rows(learned, start).batches(agent.model.schema))
                 means, learned = _posterior_means(engine, copy, log, needed, rng), start
         departures = np.clip(means, log.rewards[:start].min(), log.rewards[:start].max()) - mean
-        # Follow the model only as far as it has beaten the plain mean so far.
+        # Shrink the predictions toward the overall mean, by a factor fitted to the earlier rows.
         spread = departure @ departure
         trust = np.clip(departure @ residual / spread, 0, 1) if spread else 0.0
         departure[block] = departures[which, log.arm[block]]
@@ -102,9 +103,11 @@ def _posterior_means(
 
 
 def replay_learning(copy: Loop, log: Log, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Play through the log, and return which rows were kept and what was chosen in each.
+    """Replay the log to a bandit that learns from the rows that are kept.
 
-    Matches are thinned to the least propensity, so that each arm is as likely to be kept.
+    Return a boolean mask of the kept rows, and the arm that the bandit chose in each row. A row can
+    be kept only if the bandit chose the logged arm. It is then kept with probability (smallest
+    propensity) / (its propensity), so that every arm is equally likely to be kept.
     """
     model = copy.problem.model
     later = [n for n in log.columns if n not in model.arms.columns and n not in log.contexts]

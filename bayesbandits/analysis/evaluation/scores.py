@@ -1,8 +1,9 @@
-"""Estimates and intervals from importance weights and rewards.
+"""Off-policy estimates and their intervals, from importance weights and rewards.
 
-Each end of an interval is a quantile of a Bayesian bootstrap over the rows and one more: the worst
-that could have come, at the largest weight (Gaffke's bound). For 0/1 rewards at equal weights that
-is Clopper and Pearson's interval, so a log with no clicks still has an upper end above 0.
+Each end of an interval is a quantile of a Bayesian bootstrap over the rows and one imaginary row
+(Gaffke's bound). That row has the largest weight, and the lowest possible reward for the lower end
+or the highest for the upper end. For 0/1 rewards with equal weights this is the Clopper–Pearson
+interval, so a log with no clicks still has an upper end above 0.
 """
 
 from dataclasses import dataclass
@@ -22,8 +23,8 @@ _NEARLY_1 = 1 - 1e-9
 class Overlap:
     """How well a log covers the choices of the evaluated policy.
 
-    With full cover, the importance weights average 1. A shortfall is the share of the policy's
-    choices that the log could not have made.
+    If the logging policy could make every such choice, the importance weights average 1. The amount
+    by which they fall short of 1 estimates the share of choices that it could not make.
     """
 
     def __init__(self, weights: Array, never_played: dict[Label, float]) -> None:
@@ -69,7 +70,7 @@ class Scorer:
     missing: float  # the share of the policy's rounds that might have paid anything
 
     def normalised(self, weights: Array, rewards: Array) -> dict[str, float]:
-        """Score a weighted mean: SNIPS, or replay."""
+        """Return the weighted mean reward and its interval, for the SNIPS and replay estimators."""
         if not weights.any():
             return self._result(nan, [-inf, inf], weights)
         ends = [
@@ -82,7 +83,11 @@ class Scorer:
     def corrected(
         self, weights: Array, rewards: Array, at_arm: Array, under_policy: Array
     ) -> dict[str, float]:
-        """Score a prediction plus its weighted error: doubly robust, or IPS if it is 0."""
+        """Return the doubly robust estimate and its interval. With predictions of 0, it is IPS.
+
+        `at_arm` is each row's predicted reward for the logged arm, and `under_policy` is the
+        prediction averaged over the evaluated policy's choices.
+        """
         if not weights.any():
             return self._result(nan, [-inf, inf], weights)
         terms, ends = under_policy + weights * (rewards - at_arm), []
@@ -117,9 +122,10 @@ class Scorer:
 
 
 def _normal_score(terms: Array, counts: Array) -> float:
-    """Return the chance that terms times exponential draws sum to less than 0, as a z-score.
+    """Return the normal quantile of P(Σ term × E < 0), for independent Exponential(1) draws E.
 
-    This is Barndorff-Nielsen's saddlepoint formula. A chance near or below a half gives 0.
+    Each term occurs `counts` times. This is Barndorff-Nielsen's saddlepoint approximation. It
+    returns 0 if the probability is near or below a half.
     """
     if counts @ terms >= -0.01 * np.sqrt(counts @ terms**2):
         return 0.0

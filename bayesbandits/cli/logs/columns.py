@@ -1,4 +1,7 @@
-"""Finds a log file's columns by name, however they are spelled."""
+"""Finds a log file's columns by name, however they are spelled.
+
+A role is what a column is used for, and is a key of `USUAL_NAMES`.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Sequence

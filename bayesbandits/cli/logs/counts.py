@@ -32,15 +32,16 @@ _MANY = 100  # rows
 
 
 def names_successes(name: str) -> bool:
-    """Return whether a heading names a count of successes. "converted" names a yes or no."""
+    """Return whether a heading suggests a count of successes, like "clicks" but not "converted"."""
     name = heading(name)
     return bool(_LIKE_SUCCESSES.search(name)) and not (_LIKE_RATE.search(name) or name[-2:] == "ed")
 
 
 def settle_counts(log: LogColumns, found: dict[str, str], inputs: Collection[str] | None) -> None:
-    """Set the "count" and "trials" columns in `found`, or raise an error if they are in doubt.
+    """Work out which columns hold frequencies or trials, and update `found` to match.
 
-    `inputs` are the columns that a model file reads. It is None if there is no such file.
+    `found` maps roles, such as "count" and "trials", to headings. Raise a ValueError if the log is
+    ambiguous. `inputs` are the columns that a model file reads, or None if there is no such file.
     """
     if log.file.no_counts or "trials" in log.file.named:
         return
@@ -98,7 +99,10 @@ def settle_counts(log: LogColumns, found: dict[str, str], inputs: Collection[str
 
 
 def _is_tabulated(values: pd.Series, keys: list[pd.Series], successes: bool) -> bool:
-    """Recognise a table of frequencies, which lists each outcome once for every arm and day."""
+    """Return whether the rows look like a frequency table, judging by their outcomes `values`.
+
+    Such a table lists each outcome once for every combination of the `keys`, such as arm and day.
+    """
     listed, least = values.groupby(keys or values.index * 0), values.min()
     if (listed.count() > listed.nunique()).any() or (listed.transform("count") > 1).mean() < 0.5:
         return False

@@ -54,8 +54,9 @@ def check_size(path: Path) -> None:
 def read_cells(source: Source, names: Iterable[str], measured: Collection[str]) -> pd.DataFrame:
     """Return the cells below the header, with rows numbered as in a spreadsheet.
 
-    The header is found by looking for `names`. Those columns keep their text as it is written.
-    Columns from `attrs["width"]` on lie beyond the header.
+    The header is found by looking for `names`. In a text file, those columns are kept as text,
+    unless they are in `measured` and clearly hold numbers with a decimal point. `attrs["width"]` is
+    the number of columns that the header spans, and any further columns hold stray cells.
     """
     check_size(source.path)
     wanted, kind = set(map(heading, names)), source.path.suffix.lower()
@@ -181,7 +182,10 @@ def _read_text(source: Source, wanted: set[str], measured: set[str]) -> pd.DataF
 
 
 def _refuse_spill(cells: pd.DataFrame) -> None:
-    """Refuse a row in which an unquoted 12,500 has pushed a number into the column of notes."""
+    """Raise a ValueError if a comma, as in 12,500, seems to have split a cell in two.
+
+    The sign of this is a number in the last column, which should hold notes.
+    """
     for row, *texts in cells[marked(cells.iloc[:, -1], readings)].itertuples():
         if re.search(r",[1-9]\d{0,2},\d{3}(\.\d+)?,", f",{','.join(map(label_text, texts))},"):
             raise ValueError(

@@ -70,7 +70,10 @@ def _skip(log: LogColumns, marks: Array, kind: str) -> None:
 
 
 def _notes(cells: pd.DataFrame, arm: str | None, known: Collection[str]) -> Array:
-    """Mark a first row of units, and the final rows that have no number and no known label."""
+    """Return a boolean mask of the rows that are notes and not data.
+
+    These are a first row of units, and any last rows that have no number and no known label.
+    """
     notes, end = np.zeros(len(cells), bool), len(cells)
 
     def is_data(row: pd.Series) -> bool:
@@ -101,7 +104,7 @@ def _notes(cells: pd.DataFrame, arm: str | None, known: Collection[str]) -> Arra
 
 
 def _totals(log: LogColumns, arm: str | None, sums: Sequence[str], known: Collection[str]) -> Array:
-    """Mark the rows that are labelled as totals, if their position or their sums confirm it.
+    """Return a boolean mask of the rows labelled as totals, if their position or sums confirm it.
 
     Raise an error for a row that is labelled as a total but cannot be confirmed.
     """
@@ -150,7 +153,10 @@ def _totals(log: LogColumns, arm: str | None, sums: Sequence[str], known: Collec
 
 
 def _adds_up(values: Array, totals: Array) -> Array:
-    """Mark the `totals` that are the sums of all other rows, or of those next to them."""
+    """Return a boolean mask of the rows in the mask `totals` that really are sums.
+
+    Such a row equals the sum of all the ordinary rows, or of the block of them just above or below.
+    """
     parts = np.where(totals[:, None], 0, np.nan_to_num(values))
     running, at = np.vstack([0 * parts[:1], parts.cumsum(0)]), np.flatnonzero(totals)
     between = np.diff(running[[0, *at, -1]], axis=0)
@@ -162,7 +168,10 @@ def _adds_up(values: Array, totals: Array) -> Array:
 
 
 def refuse_totals(table: pd.DataFrame, written: pd.Series) -> None:
-    """Refuse totals that have no label to say so. Each would pass for a well-tested arm."""
+    """Raise a ValueError if a row seems to be an unlabelled total of other rows.
+
+    Such a row would otherwise be read as an arm with a great deal of data.
+    """
     outcomes = table["outcome"]
     if len(table.columns) == 2 and outcomes.max() <= 1 and outcomes.min() >= 0:
         return
@@ -172,7 +181,7 @@ def refuse_totals(table: pd.DataFrame, written: pd.Series) -> None:
 
 
 def _sums(table: pd.DataFrame) -> tuple[Array, str]:
-    """Mark the rows that are sums of other rows, and return a description for the error."""
+    """Return a boolean mask of the rows that are sums of others, and words for an error message."""
     counted, arms = "trials" in table or "count" in table, pd.factorize(table["arm"])[0]
     outcomes, repeats = table["outcome"], table.get("count", 1)
     sizes = table.get("trials", 1) * repeats if counted else outcomes
@@ -201,7 +210,11 @@ def _sums(table: pd.DataFrame) -> tuple[Array, str]:
 
 
 def _runs(values: Array, slack: Array) -> tuple[Array, Array]:
-    """Mark the rows that add up two or more rows just before them, and all the rows so used."""
+    """Find subtotals, which are rows that equal the sum of two or more rows just before them.
+
+    Return a boolean mask of the subtotals, and another of the subtotals and the rows that they sum.
+    `slack` is the rounding error allowed for each row, by column.
+    """
     n, sums = len(values), np.vstack([[0, 0], values.cumsum(0)])
     ends, wanted = np.arange(n), sums[:-1] - values
     starts = np.searchsorted(sums[:, 0], wanted[:, 0] + 10 * slack[0], "right").clip(1, n) - 1

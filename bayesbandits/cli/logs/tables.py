@@ -1,4 +1,7 @@
-"""Turns a log file into a table for `Bandit.learn` or `evaluate`."""
+"""Turns a log file into a table for `Bandit.learn` or `evaluate`.
+
+A role is what a column is used for, such as "arm" or "outcome". `USUAL_NAMES` lists the roles.
+"""
 
 import re
 from collections.abc import Sequence
@@ -94,7 +97,10 @@ def _read_wide(log: LogColumns, by: str | None) -> pd.DataFrame:
 
 
 def _as_in_a_history(log: LogColumns, taken: Any) -> dict[str, pd.Series]:
-    """Keep "status" and "available", if they are as `Bandit.history` writes them."""
+    """Return the log's "status" and "available" columns, if it has them as a history would.
+
+    "available" is returned only if propensities are needed. The names avoid those in `taken`.
+    """
     status, offered, kept = free_name("status", taken), free_name("available", taken), {}
     name = log.find([status])
     if name and log.cells[name].isin(STATUSES).all():
@@ -106,7 +112,10 @@ def _as_in_a_history(log: LogColumns, taken: Any) -> dict[str, pd.Series]:
 
 
 def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd.DataFrame:
-    """Read a model's inputs and outcomes, and "arm", "count", "propensity" and `extra` if there."""
+    """Read a log into a table of a model's inputs and outcomes, and the `extra` columns.
+
+    The table also has the log's "arm" and "count" if they are there, and "propensity" if needed.
+    """
     schema, arms = model.schema, model.arms
     fields = {n: f for c in schema.conversions for n, f in c.fields.items()} | schema.fields
     fields = {name: Field(name) for name in extra} | fields
@@ -160,7 +169,10 @@ def read_for_model(file: LogFile, model: Model, extra: Sequence[str] = ()) -> pd
 def _open_for_model(
     file: LogFile, model: Model, fields: dict[str, Field]
 ) -> tuple[LogColumns, dict[str, str], dict[str, list[str]]]:
-    """Find the column of each role, and of each field. A vector may have one for each entry."""
+    """Open a log, and return it with the heading for each role and the headings for each field.
+
+    A field is an input or an outcome. A vector may have a column for each element.
+    """
     schema, names = model.schema, {name: [name] for name in fields}
     for alias, outcome in schema.aliases.items():
         names[outcome].append(alias)
