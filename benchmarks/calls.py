@@ -3,7 +3,7 @@
 Usage: python -m benchmarks.calls [--times N] [--no-nutpie] [PART ...]
 
 A part is diagnose, peers, or a model of bulk_models.py or `ROUNDS`. `--times` multiplies the
-rows of a table. Memory is the process's peak so far, so give one part to compare it.
+rows or the rounds. Memory is the process's peak so far, so give one part to compare it.
 """
 
 import resource
@@ -114,7 +114,8 @@ if __name__ == "__main__":
         if part == "diagnose":
             diagnose(given.times)
         elif part in ROUNDS:
-            time_rounds(part, ROUNDS[part], background=False)
+            time_rounds(part, ROUNDS[part] * given.times, background=False)
+            show_memory()
         elif part == "peers":
             ours, river = (
                 partial(rounds.ours, "Bernoulli", 3000),
