@@ -88,7 +88,8 @@ def test_pooled_arms_keep_their_doubt_about_the_wait(clock):
         bandit.update_many(np.array(made)[came], [1] * came.sum(), at=times[came])
         tables.append(bandit.summary().iloc[0])
     alone, pooled = tables
-    assert pooled["sd"] == pytest.approx(alone["sd"], rel=0.3)
+    # It may be wider, because each of the eight arms might also have a wait of its own.
+    assert 0.85 < pooled["sd"] / alone["sd"] < 1.5
     assert pooled["mean"] == pytest.approx(alone["mean"], abs=0.5 * alone["sd"])
 
 
