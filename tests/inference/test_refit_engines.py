@@ -270,3 +270,31 @@ def test_a_glms_check_sees_the_rewards_of_the_whole_model(features):
         errors = (np.cov(rewards[:, :, arm].T) - covariance) / np.outer(sds, sds)
         assert abs(errors).max() < 4.5 * np.sqrt(2 / size)
         assert abs((rewards[:, :, arm].mean(0) - gains * y) / sds).max() < 4.5 / np.sqrt(size)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_two_modes", [False, True])
+def test_nuts_samples_a_centred_funnel_and_finds_only_real_modes(has_two_modes):
+    """The eight schools of Rubin (1981). Given the spread, the posterior has a closed form."""
+    effects, errors = np.array([[28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])
+    with pm.Model() as schools:
+        school = pm.Data("school", np.array([0]))
+        effect = pm.Normal("effect", 0, pm.HalfNormal("spread", 10), shape=8)
+        mean = pm.Deterministic("mean", effect[school])
+        pm.Normal("y", mean, pm.math.constant(errors)[school], observed=[0.0])
+        pm.Normal("square", pm.Normal("root") ** 2 + 0 * school, 0.1, observed=[0.0])
+    model = bb.RewardModel(schools, {"school": range(8)}, "mean")
+    bandit = bb.Bandit(model, inference="nuts", seed=0)
+    rows = {"school": range(8), "y": effects, "square": np.full(8, 2.0 * has_two_modes)}
+    if has_two_modes:
+        with pytest.warns(bb.InferenceWarning, match="one mode|disagree about 'root'"):
+            bandit.learn(rows)
+        return
+    bandit.learn(rows)
+    grid = np.linspace(0.01, 60, 3000)
+    logs = stats.norm.logpdf(effects, 0, np.hypot(grid[:, None], errors)).sum(1) - grid**2 / 200
+    weights = np.exp(logs) / np.exp(logs).sum()
+    spread = bandit.posterior().posterior["spread"]
+    # About 1,000 effective draws give standard errors of 0.15 and 0.01.
+    assert spread.mean().item() == pytest.approx(weights @ grid, abs=0.6)
+    assert (spread < 1).mean().item() == pytest.approx(weights @ (grid < 1), abs=0.035)

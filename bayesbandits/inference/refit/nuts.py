@@ -12,9 +12,10 @@ from bayesbandits.inference.draws import CHAINS, ThetaDraws
 from bayesbandits.inference.particles.target import Posterior
 from bayesbandits.inference.particles.tempering import prior_points
 from bayesbandits.inference.refit.base import RefitEngine, require_smooth, start_points
-from bayesbandits.inference.refit.peaks import Peaks
+from bayesbandits.inference.refit.peaks import Peaks, Recentred
 from bayesbandits.inference.settings import NUTS
 from bayesbandits.model.program import Program
+from bayesbandits.model.recentring import Recentring
 from bayesbandits.threads import globals_lock
 
 # A short run shows how much the rows say about each group, which sets how far it is centred.
@@ -36,10 +37,17 @@ class NUTSEngine(RefitEngine):
         length = -(-self._settings.draws // CHAINS)
         points, self._diverged, self.doubt = self._run(batches, length, self._rng)
         if batches and not self.doubt and self.seen >= self._next_search:
-            target = Posterior(self._program, batches)
-            self.doubt = self._peaks.doubt(self.name, target, points.std(1))
+            self.doubt = self._doubt_of_other_modes(Posterior(self._program, batches), points)
             self._next_search = 0.0 if self.doubt else 1.25 * self.seen
         return self._program.space.theta(points), None
+
+    def _doubt_of_other_modes(self, posterior: Posterior, points: Array) -> str:
+        recentring = self._program.derive(Recentring)
+        if not recentring.moved:
+            return self._peaks.doubt(self.name, posterior, points.std(1))
+        target = Recentred(posterior, recentring, points[:, :: 1 + points.shape[1] // 256])
+        peaks = Peaks(np.nan_to_num(target.forward(self._peaks.starts)))
+        return peaks.doubt(self.name, target, target.forward(points).std(1))
 
     def chains(self, length: int, rng: np.random.Generator) -> ThetaDraws:
         run = max(length, 100)  # enough for R-hat to mean something
