@@ -265,7 +265,11 @@ def _mark_learned(model: pm.Model, **settings: Any) -> list[str]:
 
 
 def _noise(noise_sd: Any, learned: list[str]) -> tuple[Any, Any]:
-    """Return the noise sd, and the factor on the prior sds, which is either that sd or 1."""
+    """Return the noise sd, and the number by which to multiply the prior sds.
+
+    The multiplier is the noise sd if `noise_sd` is None, or if `noise_sd` and `prior_sd` are both
+    "auto". Otherwise it is 1.
+    """
     if noise_sd is not None and "noise_sd" not in learned:
         _checked([], noise_sd=noise_sd)
         return noise_sd, 1.0

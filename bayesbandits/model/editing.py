@@ -158,7 +158,10 @@ def _replacements(constants: list[Variable], arrays: dict[str, Array]) -> dict[V
 
 
 def _free_lengths(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    """Rebuild a node that fixes its inputs' old lengths, or return None for any other node."""
+    """Rebuild a node that insists on its old inputs' lengths, so that it takes the new `inputs`.
+
+    Return None for any other node.
+    """
     if all(new.type == old.type for new, old in zip(inputs, node.inputs, strict=True)):
         return None
     if isinstance(node.op, SpecifyShape):
@@ -180,10 +183,13 @@ def copy_model(
     data: list[Variable],
     renamed: Mapping[str, str],
 ) -> pm.Model:
-    """Replace parts of a model and of its observed values by expressions of some new `data`.
+    """Copy a model, with some parts replaced by expressions of the new `pm.Data` in `data`.
 
-    PyMC's own `clone_model` refuses initial values, and keeps the lengths of constants. The copy
-    shares its unchanged variables with the original, so never pass `renamed` for a user's model.
+    `replacements` applies to the model's variables, and `observed` to their observed values. PyMC's
+    own `clone_model` refuses initial values, and keeps the lengths of constants.
+
+    The copy shares its unchanged variables with the original. So `renamed` could rename the
+    original's variables too, and must be empty for a user's model.
     """
     swap, entries = Substitution(replacements, _free_lengths), []
     for entry in entries_of(model):
@@ -204,7 +210,10 @@ class _Variables(dict[str, Variable]):
 
 
 def _call(reward: Callable[[Any], Any], model: pm.Model) -> Variable:
-    """Call the user's reward function. An outcome is replaced by its mean, where that is exact."""
+    """Call the user's reward function, and replace each outcome in the result by its mean.
+
+    Raise `ModelError` unless the reward is affine in each outcome that it reads.
+    """
     outcomes = {
         rv: pt.tensor(dtype="float64", shape=(None,) * rv.ndim) for rv in model.observed_RVs
     }

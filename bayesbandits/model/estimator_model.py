@@ -1,4 +1,4 @@
-"""A scikit-learn estimator, read as a bandit problem."""
+"""Wraps a scikit-learn estimator, so that a bandit can use it to predict each arm's reward."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -85,7 +85,10 @@ class EstimatorModel:
 
 
 class Estimator(Model):
-    """What the loop and the bootstrap need to know about the estimator."""
+    """A clone of the user's estimator, with its arms, inputs and outcomes.
+
+    The bandit and its bootstrap engine read this object in place of a PyMC model.
+    """
 
     kind = "an estimator"
     has_posterior = True

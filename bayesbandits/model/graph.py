@@ -85,7 +85,10 @@ class Boundary:
 
 @dataclass(frozen=True)
 class ObservedTransform:
-    """What `observed=` computes from raw columns. `value` is None if that mixes the rows."""
+    """The expression of raw columns that was passed as `observed=`, such as log(sales).
+
+    `value` is that expression, or None if one row's result depends on other rows.
+    """
 
     value: Variable | None
     columns: dict[str, Variable]
@@ -131,7 +134,7 @@ class ModelGraph:
 
     @property
     def earlier(self) -> dict[str, Field]:
-        """With lags, the inputs that hold another input's values in the periods before."""
+        """The lagged inputs, by name. Each holds another input's values from earlier rows."""
         return {name: own for name, own in self.fields.items() if own.earlier_of}
 
     def row_dims(self, name: str) -> tuple[str | None, ...]:
@@ -170,7 +173,10 @@ def for_any_rows(
 def count_rows(
     expressions: Sequence[Variable], columns: Mapping[str, Variable], n_rows: Variable
 ) -> list[Variable]:
-    """Replace each column's shape by `n_rows` and its fixed widths."""
+    """Rewrite expressions to take each column's shape from `n_rows` and constants.
+
+    The column's first axis has length `n_rows`, and its other axes have fixed lengths.
+    """
 
     def visit(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         picks_one = isinstance(node.op, Subtensor) and node.op.idx_list == (0,)

@@ -175,7 +175,10 @@ class PyMCModel(Program):
         return self.derive(fingerprint.digest)
 
     def _labelled_dim(self) -> str | None:
-        """Return the dimension that the only arm input indexes, if its coords label the arms."""
+        """Return the dimension whose coords are the arms' labels, or None if there is none.
+
+        The arms must set just one input, which is an integer index into those coords.
+        """
         (name, column), *others = self.arms.columns.items()
         field = self.schema.inputs[name]
         if others or column.ndim > 1 or field.length is None or field.labelled:

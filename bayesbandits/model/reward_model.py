@@ -1,4 +1,4 @@
-"""A PyMC model, read as a bandit problem."""
+"""Pairs a PyMC model with the arms to choose among, and with the reward to seek."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -123,7 +123,10 @@ class RewardModel:
     def _named(
         cls, pymc_model: pm.Model, arms: Any, naming: Naming, minimize: bool
     ) -> "RewardModel":
-        """Read a model of the library's own, whose inputs take labels or missing values."""
+        """Wrap a PyMC model that this library built, such as the one in `tabular_model`.
+
+        `naming` holds the inputs' category labels, and their codes for missing values.
+        """
         new = object.__new__(cls)
         new._sign = sign_of(minimize)
         new._model = PyMCModel.read(pymc_model, None, arms, [], naming)
@@ -226,7 +229,10 @@ def _is_bambi(model: Any) -> bool:
 
 
 def as_reward_model(model: Any) -> RewardModel:
-    """Return a RewardModel as it is, or wrap a PyMC model that is laid out like a builder's."""
+    """Return a RewardModel as it is, or wrap a PyMC model that declares its own arms.
+
+    Such a model has a dimension "arm" and an input "arm_index", as `bernoulli_model` does.
+    """
     if isinstance(model, RewardModel):
         return model
     if not isinstance(model, pm.Model):

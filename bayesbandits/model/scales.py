@@ -31,7 +31,10 @@ def scales_of(schema: Schema) -> Scales:
 
 
 def converted(conversion: Conversion, values: Array) -> Array:
-    """Return an outcome's transform of made-up raw values, with shape (values, elements)."""
+    """Apply an outcome's `observed=` transform to raw columns that are made up from `values`.
+
+    The result has shape (len(values), elements in one row of the outcome).
+    """
     columns = {}
     for shift, (name, field) in enumerate(sorted(conversion.fields.items())):
         column = np.resize(np.roll(values, shift), (len(values), *field.shape))

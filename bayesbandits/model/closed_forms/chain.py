@@ -135,7 +135,10 @@ class ChainForm(LatentForm):
         return flat, dict(zip(natural, rebuild(list(natural.values()), pieces), strict=True))
 
     def _pieces(self) -> tuple[Variable, dict[Variable, Variable]]:
-        """Return one symbolic vector of the weights, and each whitened variable in terms of it."""
+        """Return a symbolic vector of the weights, and the whitener's variables in terms of it.
+
+        A variable that the model sums cumulatively is recovered by differencing its path.
+        """
         flat, pieces = pt.tensor(dtype="float64", shape=(self.size,)), {}
         parts = zip(self._whitener.whitened, self._places, self._axes, self._orders, strict=True)
         for z, places, axis, order in parts:
@@ -233,7 +236,10 @@ class ChainForm(LatentForm):
         }
 
     def prior(self, hyper: Theta) -> ChainPrior:
-        """Return the prior without its matrices, which are large and are computed when needed."""
+        """Return a `ChainPrior` for each value in `hyper`, with empty caches for its matrices.
+
+        The matrices are large, so they are computed only when needed.
+        """
         count = len(hyper[0])
         caches: list[Any] = [{}] * count if self.is_fixed else [{} for _ in range(count)]
         return ChainPrior(caches, self._sds(hyper), hyper)

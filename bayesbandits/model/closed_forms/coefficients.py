@@ -1,4 +1,7 @@
-"""Splits predictors into rows' slopes and coefficients, and sorts the coefficients into groups.
+"""Writes each linear predictor as a sum of slopes × coefficients, and groups the coefficients.
+
+A *slope* depends only on a row's inputs. A *coefficient* depends only on the parameters, which are
+the Gaussian *weights* and the remaining *hyperparameters*.
 
 `tau * z[g] * x` becomes the slope `x` on the coefficient `tau * z[g]`. Slopes then hold no
 hyperparameter, so the rows can be summed once for all of their values.
@@ -182,7 +185,10 @@ class Coefficients:
         return factors
 
     def owners(self, columns: Sequence[str]) -> dict[str, Array]:
-        """Return, for each index column, the group that each coefficient belongs to, or SHARED."""
+        """Return, for each index input in `columns`, the group of each coefficient.
+
+        A coefficient that several groups read gets `SHARED` in place of a group.
+        """
         (by_row,) = rebuild([self._by_row], self._fixed)
         count, n = self._by_row.type.shape
         weights = pt.tensor(dtype="float64", shape=(n,))

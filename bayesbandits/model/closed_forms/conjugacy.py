@@ -80,10 +80,10 @@ def conjugate_form_given_states(program: Program) -> ConjugateForm:
 
 
 def quantity_cells(program: Program, name: str | None) -> tuple[int, Kernel] | None:
-    """Return a parameter's position and a kernel of each row's cell, for a quantity like p[arm].
+    """For a quantity like p[arm], return p's position in θ and a kernel of each row's cell.
 
-    Return None unless the quantity is simply one element of a parameter in each row, or if that
-    parameter is a Dirichlet. A `name` of None means the reward.
+    Return None if the quantity is not simply one element of a parameter in each row. Also return
+    None if the parameter is a Dirichlet. A `name` of None means the reward.
     """
     try:
         picked = _Selection(program.quantities((name,)).outputs[0], program.graph, "the reward")

@@ -70,7 +70,11 @@ def fixed_params(parameter: Parameter, graph: ModelGraph, states: Theta = ()) ->
 
 
 def probe_draws(program: Program, graph: ModelGraph) -> Iterator[tuple[Theta, Theta]]:
-    """Yield each prior draw of the probe, split into values of `graph.theta` and `graph.given`."""
+    """Yield each prior draw of the probe, as values of `graph.theta` and of `graph.given`.
+
+    `graph.given` holds the parameters that the closed form conditions on, such as hyperparameters,
+    and `graph.theta` holds the rest.
+    """
     for theta in each(program.probe_theta):
         values = dict(zip(program.graph.theta, theta, strict=True))
         yield [values[v] for v in graph.theta], [values[v] for v in graph.given]
@@ -79,7 +83,10 @@ def probe_draws(program: Program, graph: ModelGraph) -> Iterator[tuple[Theta, Th
 def confirm(
     program: Program, graph: ModelGraph, outcome: str, claims: Sequence[tuple[Theta, Array]]
 ) -> None:
-    """Raise `Unsuitable` unless a closed form's logp of the probe rows matches the model's own."""
+    """Raise `Unsuitable` unless a closed form's logp of the probe rows matches the model's own.
+
+    Each of `claims` pairs some parameter values with the closed form's logp at those values.
+    """
     leaves = [*graph.theta, *graph.given]
     own = Kernel([graph.outcomes[outcome].logp], leaves, graph.columns, graph.n_rows).one
     for theta, claimed in claims:

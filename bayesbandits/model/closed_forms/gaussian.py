@@ -175,7 +175,11 @@ class Whitener:
         return expression
 
     def _spread(self, expression: Variable, name: str, power: float = 0.5) -> Variable:
-        """Return an sd (or, at power 1, a covariance) as it is when the shared variance is 1."""
+        """Return a scale with the common variance v of the priors and the noise set to 1.
+
+        Raise `Unsuitable` unless the scale reads no weight, and is proportional to v ** `power`.
+        The power is 0.5 for an sd, and 1 for a covariance.
+        """
         if depends_on([expression], self.weights):
             raise Unsuitable(f"the scale of {name!r} is learned")
         if self.noise and degree(expression, self.noise.value) != power * self.noise_power:

@@ -112,9 +112,10 @@ def _features(
 
 
 def _covering_table(graph: ModelGraph, probe: Columns, is_long: bool) -> Columns:
-    """Make up rows that hold every level of each index input, and every combination if few.
+    """Make up rows that hold every level of each index input.
 
-    With `is_long`, there are also enough rows for random indices to reach every coefficient.
+    The rows hold every combination of levels too, if there are few. With `is_long`, there are many
+    more rows than parameter elements, so that random indices are likely to reach every element.
     """
     levels, rng = index_columns(graph), np.random.default_rng(0)
     most = 256 + 8 * sum(prod(parameter.shape) for parameter in graph.parameters)

@@ -68,7 +68,10 @@ class Prior(NamedTuple):
 
 
 class HyperModel(NamedTuple):
-    """The hyperparameters alone, with what a sampler needs of a `Program`."""
+    """A model of the hyperparameters alone: their graph, transforms and prior sampler.
+
+    A sampler can take it in place of a `Program`.
+    """
 
     graph: ModelGraph
     space: ParameterSpace

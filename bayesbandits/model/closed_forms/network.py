@@ -84,7 +84,11 @@ class Quantities:
 
 
 class NetworkForm:
-    """A model as standard normals, and perhaps one learned noise on a grid."""
+    """A network whose weights are written as a function of standard normals.
+
+    The model may have one more scalar parameter, the *learned noise*, such as an outcome's sd. That
+    parameter takes the grid of values in `noises`.
+    """
 
     @np.errstate(all="ignore")
     def __init__(self, program: Program) -> None:
@@ -245,7 +249,10 @@ class NetworkForm:
         return layers
 
     def _count_hidden(self, program: Program, predictors: dict[str, Variable]) -> int:
-        """Return the most weights that any test row depends on, outside the last, affine layer."""
+        """Count the hidden-layer weights that each test row depends on, and return the maximum.
+
+        The hidden layers are all but the last, in which the predictor is affine.
+        """
         parameters, most = self._graph.parameters, 0
         z = np.random.default_rng(0).standard_normal(self.size) / 4
         for name, predictor in predictors.items():
@@ -289,7 +296,10 @@ def _sizes(graph: ModelGraph) -> list[int]:
 
 
 def _split(graph: ModelGraph) -> ModelGraph:
-    """Keep the Gaussian weights as parameters, and treat a learned noise as given."""
+    """Return a graph whose parameters are the Gaussian weights alone.
+
+    One other scalar parameter, such as a noise sd, is allowed, and moves to the graph's `given`.
+    """
     weights = [p for p in graph.parameters if is_gaussian(p)]
     others = [p for p in graph.parameters if not is_gaussian(p)]
     if any(p.discrete or prod(p.shape) > 1 for p in others) or len(others) > 1:
@@ -302,7 +312,7 @@ def _split(graph: ModelGraph) -> ModelGraph:
 
 
 def _noise_grid(graph: ModelGraph) -> tuple[Theta, Array]:
-    """Return the values of the learned noise, if there is one, and their log prior."""
+    """Return a grid of values of the one non-Gaussian parameter, if any, and their log prior."""
     others = [p for p in graph.parameters if not is_gaussian(p)]
     if not others:
         return [], np.zeros(1)

@@ -1,4 +1,6 @@
-"""Recognises a builder's model whose units are to be learned, and writes it in standard units.
+"""Recognises a builder's model that has "auto" settings, and writes it in standard units.
+
+In *standard units* the priors are fixed, and the data are rescaled to suit them.
 
 In standard form every such model reads a context "x". Scaling x is the same as scaling the prior of
 the weights on it, so one model with fixed priors serves for any units.
@@ -122,6 +124,8 @@ def _standard(
     """Build and read the PyMC model in standard units.
 
     `fixed` holds the `prior_scales`, as bytes so that the call can be cached.
+
+    A `noise_sd` of 0 means that the noise variance is a parameter.
     """
     prior = np.frombuffer(fixed).reshape(shape)
     with pm.Model(model=None) as model:

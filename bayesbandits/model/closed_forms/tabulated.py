@@ -27,8 +27,9 @@ _ONE = np.ones(1)
 class ArmTable:
     """Arm k's predictor is offsets[k] · x + z[members[k]] · (slopes[k] @ x).
 
-    x joins the context's `names` and then, if `has_constant`, a 1. Where every arm has the same
-    slopes, only one copy is kept.
+    z is the vector of all the weights, and `members[k]` indexes those of arm k. x joins the context
+    inputs in `names` and then, if `has_constant`, a 1. Where every arm has the same slopes, only
+    one copy is kept.
     """
 
     members: Array

@@ -188,7 +188,11 @@ class Formula:
     def _assembled(
         self, replacements: dict[Variable, Variable], observed: dict[Variable, Variable]
     ) -> tuple[pm.Model, Naming]:
-        """Build the new model. A weight that Bambi named after a column must be renamed."""
+        """Return the new PyMC model and its `Naming`.
+
+        A variable that Bambi named after a column is renamed, as the column's `pm.Data` needs the
+        name.
+        """
         built, data, exported = self._built, self._design.data, {}
         outcome = built.observed_RVs[0].name
         columns = {*data, self._renamed.get(outcome, outcome)}

@@ -37,7 +37,7 @@ def _is_vague_scale(parameter: Parameter, draws: Array) -> bool:
 class ForwardSampler:
     """Draws from the prior. Like `pm.draw`, it ignores Potentials and transforms.
 
-    The callers correct for both.
+    The caller must correct for a Potential, and for a transform that rules out some values.
     """
 
     def __init__(self, graph: ModelGraph) -> None:
@@ -45,7 +45,11 @@ class ForwardSampler:
         self._kernels: dict[str, Kernel] = {}
 
     def draw(self, size: int, rng: np.random.Generator, tame: bool = False) -> ForwardDraws:
-        """Draw θ. If `tame`, a scale as vague as a Gamma(0.001, 0.001) is drawn near 1 instead."""
+        """Draw `size` values of θ.
+
+        With `tame`, a scale parameter with a very vague prior, such as Gamma(0.001, 0.001), is
+        drawn from LogNormal(0, 2) instead.
+        """
         draws = ForwardDraws([], {}, True)
         for position, parameter in enumerate(self._graph.parameters):
             try:

@@ -78,10 +78,11 @@ class Likelihood:
         )
 
     def compile(self, theta: Theta, columns: Columns) -> None:
-        """Switch the logp to Numba, which compiles on this first call.
+        """Switch the logp to Numba, and compile it now by calling it on these arguments.
 
-        Gradients stay in NumPy. They steer particles, so their last bits would change choices,
-        whereas a logp only ever decides between whole alternatives.
+        Gradients stay in NumPy, as Numba rounds differently. A gradient's rounding would change
+        where the particles move, and so which arms are chosen. A logp only decides discrete steps,
+        such as whether to accept a move, which rounding almost never changes.
         """
         self._kernel.compiled(theta, columns, len(columns[self.name]))
         self._compiled = True

@@ -1,4 +1,4 @@
-"""A wide density that is easy to draw from, for when the prior is not."""
+"""A wide density to draw from, in place of a prior that is hard to draw from."""
 
 import numpy as np
 from scipy import special

@@ -1,4 +1,9 @@
-"""Refuses a model that reads more than the rows that a bandit will supply."""
+"""Refuses a model in which a row reads later rows, or more than `lags` earlier ones.
+
+A bandit supplies only the last `lags` rows of inputs. `carried` holds the model's expressions that
+read other rows. A *window* is those expressions on a series of fixed length, whose rows are called
+*periods*.
+"""
 
 from collections.abc import Sequence
 from math import ceil, log

@@ -114,7 +114,11 @@ class Series:
         return list(found)
 
     def made_up(self, length: int, scale: float | None = None) -> Columns:
-        """Make up inputs that vary. Without a scale, they are as large as the placeholders."""
+        """Make up `length` rows of random inputs.
+
+        Real values are positive and below `scale`. By default each input's scale is the largest
+        magnitude in its `pm.Data`.
+        """
         found = {}
         for name, column in self.columns.items():
             held, shape = self.inputs[name].get_value(), (length, *column.type.shape[1:])

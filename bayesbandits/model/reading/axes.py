@@ -250,7 +250,7 @@ def _picked(scalar: Variable) -> Variable:
 
 
 def _entries(vector: Variable) -> np.ndarray:
-    """Return a column of the scalar variables that make up a vector."""
+    """Split a symbolic vector into its scalars, and return them as an array of shape (n, 1)."""
     op, inputs = op_of(vector), vector.owner.inputs if vector.owner else []
     if vector.ndim != 1:
         raise _Unknown

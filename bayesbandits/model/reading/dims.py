@@ -118,7 +118,11 @@ def _untransposed(rv: Variable) -> Variable:
 
 
 def _random_entry(entry: Entry, tensor: Variable) -> tuple[Entry, Variable]:
-    """Return a random variable's new entry, and its value with the axes in their written order."""
+    """Return the `Entry` for a lowered random variable, and the tensor that other variables read.
+
+    The entry's axes may be reordered, to keep those of one draw last. The tensor keeps the order
+    that the user wrote.
+    """
     rv = value = _untransposed(tensor)
     dims = entry.variable.type.dims
     while isinstance(op_of(rv), DimShuffle) and entry.observed is None:

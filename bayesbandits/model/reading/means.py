@@ -33,7 +33,7 @@ _HEAVIEST_TAIL = 1.5
 
 
 class NoMean(Exception):
-    """An outcome's mean is undefined, meaningless or out of reach."""
+    """Raised when an outcome's mean does not exist, has no meaning, or cannot be computed."""
 
 
 def mean_of(rv: Variable) -> Variable:

@@ -199,7 +199,8 @@ def refuse_convolved_rows(
 ) -> None:
     """Refuse a convolution along the rows.
 
-    Without this check, its learned weights would be reported as a latent variable for each row.
+    Without this check, the error message would mistake the convolution's learned weights for a
+    latent variable with a value for each row.
     """
     ops = {v: getattr(op_of(v), "core_op", op_of(v)) for v in value_ancestors(expressions)}
     convolved = [variable for variable, op in ops.items() if isinstance(op, AbstractConvolveNd)]

@@ -1,4 +1,4 @@
-"""A private copy of the user's model, from which larger ones are read."""
+"""A private copy of the user's model, which is resized and read again to add labels or arms."""
 
 from collections.abc import Collection, Sequence
 from typing import Any

@@ -224,7 +224,7 @@ class Trace:
         return NOWHERE.union(*(self.flow.axes(v)[0] for v in (*self.logps.values(), self.reward)))
 
     def _columns(self) -> dict[Variable, Source]:
-        """Find the outcomes, and the inputs that are known so far."""
+        """Map each outcome, and each `pm.Data` known so far to be an input, to its `Source`."""
         sources = self._row_sources()
         found = {v: Source("data", n) for n, v in self.data.items() if Source("data", n) in sources}
         return found | {value: Source("outcome", name) for name, value in self.values.items()}
