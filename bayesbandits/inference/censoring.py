@@ -134,10 +134,11 @@ class CensoredRows:
     def late_successes(
         self, draws: Draws, silent: Array, older: Array, rng: np.random.Generator
     ) -> tuple[int, Array]:
-        """Count the young decisions that are `silent`, and the successes that they will yet bring.
+        """Count the young decisions with no report, and the successes that they will yet bring.
 
-        The second result is an expected number for each draw. `silent` and `older` have an element
-        for every decision, and `older` is added to the decisions' ages.
+        The second result is an expected number for each draw. Here `silent` is a boolean mask of
+        the decisions with no report, and `older` is a time to add to each decision's age. Both
+        cover all the decisions, young or not.
         """
         young = self._decisions.young
         rows, ages = np.flatnonzero(silent[young]), (self._decisions.timing.ages + older)[young]
@@ -247,7 +248,10 @@ class CensoredRows:
 
 
 def _extrapolated(used: Array, wanted: Array, last: tuple[Array, Array] | None) -> Array:
-    """Take a secant step toward the weights' fixed point, as plain iteration can be slow."""
+    """Take a secant step toward the weights' fixed point, as plain iteration can be slow.
+
+    A fit with the weights `used` implied the weights `wanted`. `last` is the previous such pair.
+    """
     if last is None:
         return wanted
     step = used - last[0]

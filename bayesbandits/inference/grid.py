@@ -31,7 +31,10 @@ def _frame(program: Program, theta: Theta) -> pd.DataFrame:
 
 
 def swept_structure(program: Program) -> Structure:
-    """Return a one-dimensional grid, on which all coordinates of θ are at one prior quantile."""
+    """Return a one-dimensional grid of θ, whose points run from low prior quantiles to high.
+
+    At each point, every coordinate of θ is at the same quantile of its own prior.
+    """
     draws = np.sort(prior_points(program, 64 * (_LINE - 1) + 1, np.random.default_rng(0)))
     theta = program.space.theta(draws[:, ::64])
     neighbours = (np.arange(_LINE)[:, None] + [-1, 1]).clip(0, _LINE - 1)

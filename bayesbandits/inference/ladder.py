@@ -79,7 +79,7 @@ class Ladder(ModelEngine):
         return new
 
     def _all_rows_with(self, batches: Sequence[Batch]) -> list[Batch]:
-        """Return all the rows, these included, or none if they are too large to keep."""
+        """Return the stored rows merged with `batches`, or [] if they were too large to keep."""
         evidence = self._kept.evidence
         return evidence.extended(batches).batches() if evidence else []
 

@@ -55,8 +55,9 @@ class Pooling:
     def share_to_keep(self, rates: Rates, prior: Array, weights: Array) -> float:
         """Return the factor on the arms' `weights` that gives their rates the right variance.
 
-        The log odds are treated as Gaussian. Each arm's `prior` is a number of trials, as its
-        weight is, and it is the unit of that arm's precisions.
+        `weights` is the total weight of each arm's unsettled decisions, and `prior` is a + b of its
+        Beta prior, so both count trials. The log odds are treated as Gaussian, and each arm's
+        precisions are measured as multiples of its prior precision.
         """
         mean, within, between, prior, weights = (
             part[self.arms] for part in (rates.mean, rates.within, rates.between, prior, weights)

@@ -50,7 +50,11 @@ class Laws:
 
 @cache
 def exponential_laws() -> Laws:
-    """Return the laws for a `Delay`. In units of its guess, the mean wait is LogNormal(0, 1)."""
+    """Return exponential laws, for a `Delay`.
+
+    Time is in units of the user's guess at the mean wait. In those units, the mean wait has a
+    LogNormal(0, 1) prior.
+    """
     cdf, log_prior = -np.expm1(-_EDGES[:, None] / np.exp(_LOG_MEANS)), -(_LOG_MEANS**2) / 2
     return Laws(cdf=cdf, log_prior=log_prior - logsumexp(log_prior))
 
@@ -179,8 +183,8 @@ class WaitEvidence:
     def posterior(self, a: Array, b: Array, repeats: Array | float = 1.0) -> Rates:
         """Return the posterior of each arm's p, under Beta priors.
 
-        Arms that share parameters repeat one prior. `repeats` says how many times for each arm, so
-        that this prior has only one vote on the law.
+        Arms that share parameters have, in effect, copies of one prior. `repeats` gives the number
+        of copies for each arm, so that the laws' posterior counts that prior only once.
         """
 
         def chances_of_laws(evidence: Array, means: Array) -> Array:

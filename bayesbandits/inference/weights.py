@@ -55,7 +55,8 @@ def pick(cumulative: Array, rng: np.random.Generator) -> int:
 def largest_rise(log_weights: Array, extra: Array, most: float, size: float) -> float:
     """Return the highest power of exp(`extra`), up to `most`, that keeps the ESS at least `size`.
 
-    It bisects on a log scale, as an impossible row is 1e100 times steeper than the others.
+    ESS is the effective sample size. The search bisects the log of the power, which may have to be
+    tiny: `extra` is about -1e100 at a point where a row is impossible.
     """
 
     def keeps(power: float) -> bool:

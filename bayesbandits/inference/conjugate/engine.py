@@ -105,7 +105,7 @@ class Cells(Stateful, ABC):
         self._changed[cell] = None
 
     def copy(self) -> Self:
-        """Return a copy, without the draws that were made in advance."""
+        """Return a copy, without the buffer of samples that `draw` makes in advance for speed."""
         new = copy(self)
         new.a, new.b, new._ahead, new._changed = self.a.copy(), self.b.copy(), [], {}
         return new

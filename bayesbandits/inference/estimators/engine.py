@@ -3,6 +3,9 @@
 Each replicate weights every row by an exponential draw, and adds one made-up row for each extreme
 outcome (Vaswani et al., 2018). For a mean of 0s and 1s, that is exactly Beta(successes + 1,
 failures + 1). Without those rows, an arm whose first outcomes are all bad would never recover.
+
+The *extreme* outcomes are those that the model lists, or else a low and a high value that bracket
+the outcomes seen so far.
 """
 
 from collections.abc import Sequence

@@ -6,8 +6,9 @@ group or comes as a surprise.
 
 A *weighing* is the cheapest periodic task: it reweights the particles or the hyperparameters'
 values, and tests whether the weights have shifted. A *refit* fits all the sites again. A *check*
-compares the Gaussian with the model's logp. The *misfit* sums the squared skews of the rows that
-fit their sites badly.
+compares the Gaussian with the model's logp. A *site* is a Gaussian factor that stands in for a
+row's likelihood. The *misfit* is a sum of squared skews, over the rows that leave their linear
+predictor's posterior clearly skewed.
 """
 
 from abc import abstractmethod
@@ -142,10 +143,10 @@ class CheckedGaussian(ModelEngine):
         self._fit_sites(np.empty(0))
 
     def _corrections(self, values: Array) -> Array:
-        """Return the log correction already in the weight of each hyperparameter value.
+        """Return the term for the sites' errors in each hyperparameter value's log weight.
 
-        It is the part of the residual (the log likelihood less that of the sites) that a check must
-        not count again.
+        Those errors are the rows' log likelihood less that of the sites. A check subtracts the
+        result, so as not to count them twice.
         """
         return np.zeros(values.shape[1])
 

@@ -72,7 +72,8 @@ class Requests:
 def _contexts_like(column: Array, levels: Array, rng: np.random.Generator) -> Array:
     """Return test values of one input, from the rows at the fractions `levels` along `column`.
 
-    Each continuous element comes from a random row instead, as no such context will come twice.
+    Each element that is not a whole number is taken from a separate random row instead. Continuous
+    contexts do not repeat, so the check should use new combinations of values.
     """
     flat = column.reshape(len(column), -1)
     taken = flat[(levels * len(flat)).astype(int)]
@@ -103,8 +104,9 @@ def gap(
     residual that their weights already hold. At each value the model's own likelihood is
     integrated, row by row, over the row's predictor. That shows how the row's site is wrong about
     the predictor's cumulants. A row passes the error in its k-th cumulant on to a reward in
-    proportion to the k-th power of their correlation. Whole importance weights would say the
-    same of a small model, but turn to noise when many rows each fit a little badly.
+    proportion to the k-th power of their correlation. Importance weights on the whole posterior
+    would give the same answer for a small model, but they are too noisy when many rows each fit a
+    little badly.
     """
     points = joint.completed(values.repeat(draws, 1), rng)
     before = requests.rewards(joint, points, rng)

@@ -170,9 +170,10 @@ class JointMixer(Mixer):
 
 
 class KeepingMove(IndependenceMove):
-    """Proposes hyperparameters, and holds the prior's standard normals fixed instead of the noise.
+    """Proposes new hyperparameters, and keeps the weights fixed as standardised by their prior.
 
-    That works better where the sites fit badly, as with few rows and a wide prior.
+    The particle's noise changes to make that so. This mixes better than keeping the noise fixed
+    where the sites fit badly, as with few rows and a wide prior.
     """
 
     @property
@@ -197,9 +198,10 @@ class _Part(NamedTuple):
 class NoiseMove(Move):
     """Crank-Nicolson steps in the weights: for each group alone, and for the shared ones together.
 
-    The steps leave a Gaussian unchanged, so only the exact posterior's departure from it can reject
-    them. That Gaussian is the approximation or, `by_prior`, the prior, which reaches tails that the
-    sites cut short. A step of 1 draws afresh. Some steps are that long, and the rest are tuned.
+    The proposal leaves one Gaussian invariant, so a step is rejected only where the exact posterior
+    differs from that Gaussian. It is the approximation, or the prior if `by_prior` is true. The
+    prior reaches tails that the approximation makes too light. Some steps have size 1, which gives
+    an independent draw from the Gaussian. The size of the others is tuned.
     """
 
     def __init__(self, coordinates: Array, tuning: dict[str, Any], by_prior: bool) -> None:

@@ -233,10 +233,11 @@ class Hyperparameters(Stateful):
         return new
 
     def needed(self, sensitivity: float) -> int:
-        """Return the effective number of values that decisions need.
+        """Return the effective sample size of hyperparameter values that decisions need.
 
-        That grows with the share of the rewards' variance that is due to the hyperparameters.
-        Evenly spread values go much further in one or two dimensions.
+        It grows with `sensitivity`, the share of the rewards' variance that is due to the
+        hyperparameters. It also grows with their number, as a few evenly spread values can cover
+        one or two dimensions.
         """
         return int(max(self._fewest, sensitivity * min(_MOST_SIZE, 200 * len(self.points) ** 1.5)))
 

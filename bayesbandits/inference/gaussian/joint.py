@@ -50,7 +50,7 @@ class Gaussians(Protocol):
     def predictors(self, noise: Array) -> Array: ...
 
     def moments(self) -> tuple[Array, Array]:
-        """Return the mean and variance of each row's predictor, at the first value."""
+        """Return each row's predictor's mean and variance, at the first point's hyperparameters."""
 
     def theta(self, noise: Array) -> Theta: ...
 

@@ -93,12 +93,14 @@ class ConcaveRows:
 
 
 class SiteCorrection:
-    """Corrects the marginal log likelihood at values other than where the sites were fitted.
+    """Corrects the marginal log likelihood at hyperparameters other than those of the sites' fit.
 
-    A site is Gaussian, so it rules out a wide spread that a 0 or a 1 would allow. The likelihood
-    of each influential row is therefore integrated over its predictor, at each value. The other
-    rows matter only if they read a hyperparameter themselves, such as a dispersion. Their
-    predictors are held one sd to either side of their means.
+    A site is a Gaussian factor that stands in for a row's likelihood. It falls to zero on both
+    sides, where the likelihood of a binary outcome levels off on one, so it penalises a wide prior
+    too much. The true likelihood of each influential row is therefore integrated over the row's
+    linear predictor, at each value of the hyperparameters. The other rows count only if a
+    likelihood has a hyperparameter of its own, such as a dispersion. They are evaluated with each
+    predictor one sd to either side of its mean.
     """
 
     def __init__(self, form: LatentForm, rows: ConcaveRows, fitted: Conditional) -> None:

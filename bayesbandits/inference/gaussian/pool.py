@@ -47,7 +47,11 @@ class Pool:
 
     @np.errstate(all="ignore")
     def used(self, program: Program, size: int) -> Self | None:
-        """Return the pool reweighted by new rows for one more decision, or None if it is spent."""
+        """Return the pool reweighted by new rows, for one more decision.
+
+        Return None if it was made for another `size`, has been used too often, or would have too
+        low an effective sample size.
+        """
         if size != self.size or self.uses >= _LIFE:
             return None
         log_weights = self.log_weights

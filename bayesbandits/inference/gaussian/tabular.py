@@ -146,8 +146,8 @@ class TabularEngine(ModelEngine):
     def _learn_scales(self, refits: float) -> None:
         """Update the prior scales by MacKay's steps, and recompute the posterior.
 
-        It takes one step, and one more for each of the `refits` that a large batch skipped, up to a
-        limit.
+        `refits` counts the scheduled updates that a large batch skipped. The method takes one step,
+        and one more for each of those updates, up to a limit.
         """
         if self._rows < _FIRST_REFIT:
             return self._solve()

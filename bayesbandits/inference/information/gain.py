@@ -78,10 +78,11 @@ class Gain:
 
 
 def _beyond_the_draws(logs: Array, divergences: Array) -> Array:
-    """Estimate divergences that are too large for importance weights to show.
+    """Estimate KL divergences that are too large for importance weights to show.
 
-    Weights cannot show a divergence above the log of the number of draws. But if the likelihood is
-    Normal, its fall across the most likely draws tells how much narrower it is than the posterior.
+    Weights cannot show a divergence above the log of the number of draws. So where the log
+    likelihood drops steeply from the likeliest draw to the next few, it is taken to be Normal. The
+    size of the drop then tells how much narrower it is than the posterior.
     """
     fall = -np.partition(logs, -_NEIGHBOURS)[:, -_NEIGHBOURS].clip(-_SHARPEST)
     found = np.log(logs.shape[1] / _NEIGHBOURS) + np.log(4 * fall / (np.pi * np.exp(1))) / 2
@@ -92,9 +93,9 @@ class _Subset:
     """Estimates the information that an outcome gives about some named elements of θ.
 
     It takes the larger of two estimates, both of which tend to be too low. The first is the fall in
-    the entropy of a Gaussian fitted to the numbers' normal scores. The second is the mutual
-    information with the binned numbers, which sees any shape but needs more draws. Both are
-    corrected for the gain that nuisance parameters would show by chance.
+    the entropy of a Gaussian fitted to the normal quantiles of the elements' ranks. The second is
+    the mutual information with the binned elements, which sees any shape but needs more draws. Both
+    are corrected for the gain that nuisance parameters would show by chance.
     """
 
     def __init__(self, values: Array, rng: np.random.Generator) -> None:

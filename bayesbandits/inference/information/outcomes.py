@@ -113,7 +113,8 @@ def _place(sample: Array, is_whole: bool) -> tuple[Array, Array, bool]:
 def _plain_samples(draws: ThetaDraws, columns: Columns, n: int, seed: int) -> Iterator[Array]:
     """Yield each row's outcomes simulated with NumPy, with shape (draws, elements).
 
-    All rows use the same random numbers, so the scores of a region are smooth.
+    All rows use the same random numbers, so the estimated information gain varies smoothly with a
+    row's inputs.
     """
     program = draws.program
     laws = [

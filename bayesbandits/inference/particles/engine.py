@@ -249,7 +249,10 @@ class ImportanceEngine(SMCEngine):
         return engine
 
     def _doubling_parts(self, batches: Sequence[Batch]) -> Iterator[Batch]:
-        """Cut a table into shuffled parts that grow, so that most steps read few of its rows."""
+        """Shuffle each batch, and yield it in parts that grow geometrically.
+
+        The parts are learned in turn, so most renewals of the particles evaluate few rows.
+        """
         rng, before = deepcopy(self._rng), int(self.seen)
         for batch in batches:
             order, start = rng.permutation(len(batch)), 0

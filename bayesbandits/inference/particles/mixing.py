@@ -66,7 +66,10 @@ class Mixer(Stateful, ABC):
     evenly = True  # whether moves may use quasi-random proposals
 
     def __init__(self, names: Array, is_small: bool = True) -> None:
-        """`names` has the parameter of each coordinate. Large models need the costly moves."""
+        """`names` gives, for each coordinate, the name of the parameter that it belongs to.
+
+        Unless `is_small`, the mixer uses the costly moves from the start.
+        """
         self.names, self._is_small, self._escalated = names, is_small, not is_small
         self._tunings: dict[str, dict[str, Any]] = defaultdict(dict)
         self._speeds: dict[str, Array] = {}

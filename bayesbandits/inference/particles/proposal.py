@@ -219,8 +219,9 @@ class _Step:
     def fit(cls, values: Array, before: Array, near: Array, weights: Array) -> Self:
         """Regress one whitened coordinate's mean and log scale on the coordinates `before` it.
 
-        `near` is `before`, clipped. Whitening lets each product and each slope of the log scale be
-        tested alone, and only the significant ones are kept.
+        `near` is `before`, clipped. The candidate terms are products of two earlier coordinates,
+        for the mean, and single ones, for the log scale. Whitening lets each term be tested alone,
+        and only the significant ones are kept.
         """
         size = 1 / weights.dot(weights)
         clear = _CLEAR / size**0.5
@@ -278,7 +279,7 @@ class _Map:
 
     @cached_property
     def _all_steps(self) -> tuple[Array, tuple[Array, Array], Array, Array]:
-        """The steps' slopes, pairs, widening and log scales, each as one array for all of them."""
+        """Each field of `_Step` (with `scale` as its log), stacked over all the coordinates."""
         width = len(self.order)
         slopes, widening = np.zeros((width, 1 + width + width**2)), np.zeros((width, width))
         log_scales = np.zeros((width, 1))

@@ -85,9 +85,10 @@ def with_far_draws(
 ) -> tuple[Cloud, Array]:
     """Add lightly weighted points in the tails, where equally weighted particles have none.
 
-    An arm that is best only out there then gets its share. The particles and the new draws are
-    weighted as one sample from their mixture, with the posterior's unknown constant found by
-    bridge sampling (Meng and Wong, 1996). Return the points, and log weights by population.
+    An arm that is best only in the tails then gets its chance of being chosen. The particles and
+    the new draws are weighted as one sample from their mixture, with the posterior's unknown
+    constant found by bridge sampling (Meng and Wong, 1996). Return the points, and log weights by
+    population.
     """
     count = len(cloud.base)
     extra = populations * ceil(_FAR_DRAWS * count / populations)

@@ -47,7 +47,11 @@ class Target(ABC):
         return cloud.base + self.power * cloud.extra
 
     def gain(self, before: Cloud, after: Cloud) -> Array:
-        """Return the change in log density, keeping the precision of the smaller part."""
+        """Return the change in log density from `before` to `after`.
+
+        `base` and `extra` are differenced separately, so that a huge one cannot round the other
+        away.
+        """
         return (after.base - before.base) + self.power * (after.extra - before.extra)
 
 

@@ -103,7 +103,10 @@ class BootstrapEngine(RefitEngine):
 
 
 def _free(program: Program, points: Array) -> Array:
-    """Return non-centred coordinates, so that a pull on each one still pools the data."""
+    """Return the points in non-centred coordinates.
+
+    Pulling each of those toward a prior draw, independently, keeps a hierarchy's partial pooling.
+    """
     recentring = program.derive(Recentring)
     return recentring.forward(points, recentring.no_data) if recentring.moved else points
 

@@ -16,7 +16,10 @@ class LaplaceEngine(NormalEngine):
 
     @np.errstate(all="ignore")
     def _approximate(self, target: Posterior, last: NormalFit | None) -> NormalFit:
-        """Return the Gaussian at the mode, by Newton steps that each whiten by the last fit."""
+        """Return the Gaussian at the mode, found by Newton's method.
+
+        Each step works in coordinates where the previous step's Gaussian is standard normal.
+        """
         fit = last or NormalFit(self._peaks.find(target)[0][:, 0], self._prior.root)
         unit, lengths = np.eye(len(fit.mean)), 0.5 ** np.arange(30)
         for _ in range(_NEWTON_STEPS):

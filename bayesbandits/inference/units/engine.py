@@ -88,7 +88,11 @@ class UnitsEngine(ModelEngine):
         return {ARM: arms, "x": features, OUTCOME: y}
 
     def _size(self, squared_length: Any, y: Any) -> Any:
-        """Return how far out a standard row lies, as a multiple of the usual squared size."""
+        """Return a measure of how extreme a standard row is.
+
+        It is the features' `squared_length` over its mean in earlier rows. Unless the outcome is
+        Bernoulli, the square of `y`, in units of the outcomes' spread, is added.
+        """
         units, size = self._units, squared_length / self._usual
         if self._form.family == "Bernoulli":
             return size

@@ -165,7 +165,8 @@ def _noise(
 ) -> tuple[float, float, float]:
     """Return the noise sd of highest marginal likelihood, under standard normal arm weights.
 
-    Also return the number of rows that it rests on, and the sum of squares that they leave.
+    Only the arms with the most rows are used. Also return the total weight of their rows, and those
+    rows' residual sum of squares, which includes the prior's penalty.
     """
     groups = np.split(arms.argsort(), np.bincount(arms).cumsum()[:-1])
     pulls, roots = np.bincount(arms, weights), np.sqrt(weights)

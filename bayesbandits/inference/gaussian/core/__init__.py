@@ -15,6 +15,7 @@ hyperparameters, `banded.py` along a chain of days or levels, and `fading.py` ke
 for a discount in every round. `exchangeable.py` is for arms that all read one wide basis.
 
 A Gaussian is *aligned* while its independent blocks are those that it was given, one for each arm.
-A *class of noise* is a set of rows that share a noise sd. The *coefficients* are what the rows
-read, and are a linear map of z that may depend on the hyperparameters.
+A *class of noise* is a set of rows that share a noise sd. The *coefficients* are the terms that a
+row's inputs multiply, such as `tau * z[g]`. They are linear in the weights (here `z`), by a map
+that may depend on the hyperparameters.
 """

@@ -5,6 +5,10 @@ The *border* holds weights that may be linked to any other. The *front* is the b
 of the latest days. *Recent* rows are new ones that read only the front, and all other rows are
 *settled*.
 
+The *coefficients* are the terms that a row's inputs multiply, such as `tau * z[g]`. They are linear
+in the weights (here `z`), by a map that may depend on the hyperparameters. A *class of noise* is a
+set of rows that share a noise sd.
+
 A banded Cholesky factor eliminates all the weights outside the front, and leaves a small dense
 precision for the front. Each value of the hyperparameters caches that precision while new rows read
 only the front, so a round's cost does not grow with the days.
@@ -30,10 +34,10 @@ _BLOCK = 12
 
 
 class Front:
-    """Indexes the weights in the front, and the coefficients that depend on them alone.
+    """Indexes the front's weights, and the coefficients that depend on no other weight.
 
-    Those are the weights of the days from `start` to before `stop`, and those in the boolean mask
-    `border`.
+    The front's weights are those of the days from `start` to before `stop`, and those in the
+    boolean mask `border`.
     """
 
     def __init__(self, form: ChainForm, start: int, stop: int, border: Array) -> None:
@@ -82,7 +86,8 @@ def sparse_rows(slopes: Array, places: Array, size: int) -> sparse.csr_array:
 class _Places:
     """Where some entries of the precision's upper triangle go in one flat array.
 
-    That holds the front's dense matrix, then the chain's links to the front, then its bands.
+    The flat array holds the front's dense matrix, then the entries that link the chain to the
+    front, then the chain's bands.
     """
 
     def __init__(self, front: Front, rows: Array, columns: Array) -> None:

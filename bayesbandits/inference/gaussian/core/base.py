@@ -15,7 +15,7 @@ LARGEST_BLOCK = 12_000
 
 
 class Slopes(NamedTuple):
-    """A predictor's slopes on the `linked` weights. Those on the other weights are zero."""
+    """A predictor's gradient in the weights: `values` at the indices `linked`, and 0 elsewhere."""
 
     linked: Array
     values: Array
@@ -46,7 +46,7 @@ class Gaussian(Protocol):
 
     @property
     def misfit(self) -> float:
-        """The rows' precision-weighted squared errors at the mean, plus its squared length."""
+        """At the posterior mean m, the sum over rows of precision × error², plus m · m."""
 
     def copy(self) -> Self: ...
 

@@ -37,7 +37,8 @@ class ExchangeableGaussian(CachesRoots):
 
         `grams` is overwritten.
 
-        `excess` is the prior precision of √arms × the mean weights, less 1.
+        `excess` has an element for each basis function. It is 1 / v - 1, where v is the prior
+        variance of √arms × that function's mean weight over the arms. It is 0 for independent arms.
         """
         identity = np.eye(grams.shape[1])
         for gram in grams:

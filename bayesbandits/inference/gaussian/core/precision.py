@@ -7,7 +7,12 @@ in their number. `banded.py` has the same two classes for weights that form a ch
 Arrays hold the values on their first axis, and the groups on their last for NumPy to run along.
 
 Every group has the same number of weights of its own, and a *slot* is one position among them, such
-as the group's intercept. A *vector* is one draw of all the normals, or of the noise behind it.
+as the group's intercept. A *vector* is one draw of all the normals, or of the standard normal noise
+behind that draw. The *normals* are the weights in coordinates where their prior is standard normal.
+
+The *coefficients* are the terms that a row's inputs multiply, such as `tau * z[g]`. They are linear
+in the weights (here `z`), by a map that may depend on the hyperparameters. A *class of noise* is a
+set of rows that share a noise sd.
 """
 
 from collections.abc import Iterator, Sequence
@@ -52,7 +57,8 @@ class Design:
 class Sums(Stateful):
     """The rows' log likelihood as a quadratic form in the coefficients, by class of noise.
 
-    A row with predictor η adds shift·η − precision·η²/2, which its class's variance divides.
+    A row with predictor η adds (shift·η − precision·η²/2) / v, where v is the variance of the row's
+    class of noise.
     """
 
     learned = ("shared", "own", "counts")
@@ -255,7 +261,7 @@ class Conditional:
         return z[:, :-1]
 
     def noise_for(self, normals: Array) -> Array:
-        """Invert `normals`."""
+        """Return the noise that the method `normals` would turn into these normals."""
         start = normals.shape[1] - self._roots.shape[1] + 1
         shared = np.hstack([normals[:, start:], np.ones((len(normals), 1))])
         noise = self._times(shared, self._roots)[:, :-1]

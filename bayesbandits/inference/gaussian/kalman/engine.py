@@ -265,7 +265,11 @@ class _TangentDraws(ThetaDraws):
 def _as_normal(
     head: Head, columns: Columns, mean: float, variance: float, weight: float
 ) -> tuple[float, Array]:
-    """Return the forecast error and noise variance of a Normal row with the same site as this."""
+    """Approximate a row that is not Normal by a Normal one, by moment matching.
+
+    `mean` and `variance` are those of the row's predictor. Return the Normal row's forecast error
+    and its noise variance.
+    """
     if not np.isfinite(head.at(mean + np.array([[0], [-mean]]), columns)).any():
         return np.nan, np.full(1, np.nan)
     precision, shift, *_ = match_site(

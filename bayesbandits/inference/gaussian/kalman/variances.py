@@ -45,8 +45,9 @@ class Variances(NamedTuple):
     ) -> tuple[Self, float]:
         """Learn from a forecast's error. Also return the precision with which to learn its row.
 
-        `noises`, `variance` and `remainder` are the variances of each noise, of the tangent and of
-        its remainder. A noise that is not valid is NaN, and so is an impossible row's precision.
+        `noises` has the noise variance at each point of the grid, or NaN where that is not valid.
+        `variance` and `remainder` are the variances of the tangent and of the remainder. The
+        returned precision is NaN if the row is impossible.
         """
         noises = np.broadcast_to(noises, self.log_noise.shape)
         # Repeats of a row share one remainder, so they do not average it away.

@@ -77,7 +77,10 @@ class Weights(NamedTuple):
         return values, slopes, remainders
 
     def updated(self, tangent: Tangent, projected: Array, precision: float, pull: float) -> Self:
-        """Condition on a row. `projected` is the Gaussian's projection of the tangent's slopes."""
+        """Condition on a row whose log likelihood has curvature `precision` and slope `pull`.
+
+        `projected` is R' times the tangent's slopes, where R R' is the weights' covariance.
+        """
         update = self.gaussian.potter(projected, projected.dot(projected), precision, pull)
         # Each member keeps its own normals, so it moves with the mean and shrinks with the root.
         offsets = self.members @ tangent.slopes - self.gaussian.mean @ tangent.slopes
