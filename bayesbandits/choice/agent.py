@@ -1,4 +1,9 @@
-"""A policy with the engines and arm statistics that it needs. Simulations play one too."""
+"""A policy with the engines and arm statistics that it needs. Simulations play one too.
+
+An *open dimension* is a dimension of the model, such as stores, that new labels may join. The
+*unsettled* decisions are those from the first that still waits for a report on, under an `Expiry`
+or a `Delay`.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -192,9 +197,10 @@ class Agent:
         self.policy._bind(self.model, self.sign)
 
     def play_from(self, censored: BaseEngine | None) -> None:
-        """Make decisions draw from this engine, which includes the unsettled decisions.
+        """Make decisions draw from `censored`, an engine that has also learned unreported ones.
 
-        Every such engine is derived from the same base engine, so each needs a new random stream.
+        The engine is reseeded. Each such engine is derived from the same base engine, and would
+        otherwise repeat the random numbers of the one before.
         """
         if censored is not None:
             censored.reseed(np.random.default_rng(self.rng.integers(2**63, size=2)))

@@ -1,4 +1,7 @@
-"""The constraints, budgets and regions of one bandit, checked against its model."""
+"""The constraints, budgets and regions of one bandit, checked against its model.
+
+A *problem* is a model with the arms and coords added to it, and a list of its retired arms.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -176,11 +179,11 @@ class Limits:
         return allowed
 
     def standing(self, situation: Situation, chances: Sequence[Array]) -> tuple[Array, Array]:
-        """Return boolean masks of the candidates that a verdict may recommend, and of the rivals.
+        """Return boolean masks of the candidates that may be recommended, and of the rivals.
 
         A rival is an arm that may yet prove to meet the constraints, even if it is untried. The
-        recommended arm must beat the rivals for the experiment to stop. If escalation lets `select`
-        reach none of the rivals, their mask is all False.
+        recommended arm must beat the rivals for the experiment to stop. If an `Escalation` lets
+        `select` choose none of the rivals, their mask is all False.
         """
         self.ledger.update()
         nameable, rivals = self.within_reach(situation, True), np.ones(len(situation), bool)

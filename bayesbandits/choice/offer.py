@@ -14,7 +14,7 @@ from bayesbandits.policies.situation import Situation
 
 
 class Offer:
-    """The arms that an agent knows, less those that a problem has retired."""
+    """The arms that may be chosen: those of the agent's model, less the retired ones."""
 
     def __init__(self, agent: Agent, problem: Problem) -> None:
         self.agent, self.problem, self.arms = agent, problem, problem.active(agent.model.arms)

@@ -1,4 +1,7 @@
-"""The model, with the arms added to it and those retired."""
+"""A *problem*: a model with the arms and coords added to it, and a list of its retired arms.
+
+An *open dimension* is a dimension of the model, such as stores, that new labels may join.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace

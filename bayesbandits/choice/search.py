@@ -69,7 +69,8 @@ class Objective:
     def ranks(self, columns: Columns, values: Values) -> Array:
         """Return each point's rank.
 
-        The `costly` limits are checked from the best point down, only until one point meets them.
+        The limits in `costly` are slow to compute. So they are checked from the best point down,
+        and only until some point meets every limit.
         """
         if not self.costly:
             return values.ranks()

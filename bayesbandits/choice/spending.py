@@ -49,7 +49,11 @@ class Spending:
         self.contexts.add(inputs)
 
     def slacks(self, columns: Columns, n: int) -> Array:
-        """Return the share of each budget left at worst by each row, with shape (rows, budgets)."""
+        """Return the fraction of each budget that would be left if a row used the most it can.
+
+        The shape is (rows, budgets). With no known bound on a row's use, the result is 1 if any of
+        the budget is left, and otherwise -1.
+        """
         return self._slacks(self._ledger.most(columns, n).T, self._ledger.left(self._outlook))
 
     def _slacks(self, most: Array, left: Array) -> Array:

@@ -199,8 +199,9 @@ class Arms:
     def _row_numbers(self, numbers: list[Label], columns: Columns) -> list[Label]:
         """Return the labels for a table of candidates that has only a default index.
 
-        They are the row numbers, unless a number names an arm with other inputs. That is an error
-        for a table of several rows. A single row takes the matching arm's label, or an unused one.
+        The labels are the row numbers, unless a row's number is the label of an arm whose inputs
+        differ from the row's. A table of several rows then raises an error. A single row instead
+        takes the label of the arm that has its inputs, or else an unused negative number.
         """
         rows = [row for row, number in enumerate(numbers) if number in self.positions]
         if not rows:

@@ -63,7 +63,7 @@ class Field:
 
     @cached_property
     def by_position(self) -> "Field":
-        """The same field for values that were already checked, and so are positions, not labels."""
+        """A copy of the field that accepts positions in place of labels, as checked values are."""
         return replace(self, labelled=False) if self.labelled else self
 
     @cached_property

@@ -33,9 +33,10 @@ class Growth:
 
 
 def continued(own: Array, whole: Array) -> Array:
-    """Extend the model's array `own` by the new entries of `whole`.
+    """Return a copy of the larger array `whole`, with the model's array `own` at its start.
 
-    The old entries of `whole` may come from a saved file, and would hide a change to the model.
+    `whole` may come from a file that was saved before the user edited the model. If its old entries
+    were kept, they would undo that edit, and a comparison with the file would find no difference.
     """
     new = whole.astype(np.result_type(own, whole))
     new[tuple(map(slice, own.shape))] = own

@@ -278,7 +278,10 @@ class History:
         return {name: getattr(self, name) for name in names}
 
     def watch(self) -> "array[int]":
-        """Return a live list of the rows that have changed, in order, since the first call."""
+        """Return an array to which the position of each row that changes is appended from now on.
+
+        Every call returns the same array.
+        """
         if self._changed is None:
             self._changed = array("i")
         return self._changed
@@ -397,7 +400,7 @@ class History:
         return known
 
     def latest(self) -> dict[str, tuple[str, Array]]:
-        """For each lagged field, return its input's name and the values for the next row."""
+        """Map each lag column to the name of the input that it lags, and its next row's value."""
         end = np.array([len(self)])
         return {n: (source, self.columns[n].take(end)[0]) for n, source in self.earlier.items()}
 
@@ -507,7 +510,10 @@ class History:
             self.columns[name].set_many(rows, column)
 
     def date(self, rows: Array, names: Collection[str], at: Moment) -> None:
-        """Record when some outcomes happened. A row keeps the earliest time in seconds."""
+        """Record the time or the round at which the outcomes `names` happened in some rows.
+
+        A row stores one time in seconds for all its outcomes, and keeps the earliest given.
+        """
         unit, when = at
         if unit == "seconds":
             self.happened.set_many(rows, np.fmin(self.happened.take(rows), when))

@@ -76,7 +76,8 @@ def _cells(values: Any) -> Iterator[Label]:
 def as_member(label: Label, field: Field) -> Label | None:
     """Return the label if it is of the same kind as the known labels, or else None.
 
-    A number among names is more likely a position than a new member.
+    For example, if the known labels are strings, a number gives None. The user more likely meant it
+    as a position than as a new member.
     """
     first = next(iter(field.codes))
     if not is_storable(label):

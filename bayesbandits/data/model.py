@@ -1,4 +1,7 @@
-"""The interface that a bandit needs from every kind of model, whether or not it uses PyMC."""
+"""The interface that a bandit needs from every kind of model, whether or not it uses PyMC.
+
+An *open dimension* is a dimension of the model, such as stores, that new labels may join.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
@@ -48,7 +51,11 @@ class Model:
         """Refuse rows from which the model would compute an index that is out of range."""
 
     def rows_beyond(self, rows: Rows, silence_counts: bool) -> dict[int, str]:
-        """Return the history's rows that this model would learn wrongly, as {position: reason}."""
+        """Return {position: message} for the rows outside the range that the model is valid for.
+
+        An example is an input beyond an HSGP's boundary. With `silence_counts`, decisions that have
+        no report are checked too.
+        """
         return {}
 
     def impossible_rows(self, batch: Batch) -> Array:
@@ -104,7 +111,7 @@ class Model:
         raise NotImplementedError
 
     def reading(self, names: Iterable[str]) -> "Model":
-        """Return a model whose inputs include all the per-row data that these quantities read."""
+        """Return a model whose inputs include all per-row data that the variables `names` read."""
         return self
 
     def has_same_slots(self, other: "Model") -> bool:

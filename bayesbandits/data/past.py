@@ -141,9 +141,10 @@ def _counts(table: Table, count: Any) -> Array:
 
 
 def refuse_other_index(table: Table, labels: Array, positions: Array, columns: Columns) -> None:
-    """Refuse a row whose index input disagrees with its arm's label.
+    """Refuse a row in which an input that indexes an array differs from that of the row's arm.
 
-    A dose may differ from the arm's dose, but a different index would update another arm.
+    Other inputs, such as a dose, may differ from the arm's. But a row with another index would
+    update the parameters of an arm other than the one that its label names.
     """
     arms, inputs = table.model.arms, table.model.schema.inputs
     for name, own in arms.columns.items():

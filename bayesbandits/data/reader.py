@@ -122,7 +122,10 @@ class Table:
         return ~self.has_status("past", "cancelled")
 
     def seen(self, every: bool = False) -> Array:
-        """Return a boolean mask of the rows with any outcome of the table, or `every` one."""
+        """Return a boolean mask of the rows that have a value in any of the outcome columns.
+
+        With `every`, a row must have a value in all of the table's outcome columns.
+        """
         found = [present(self.values(n)) for n in self.model.schema.outcomes if n in self.columns]
         return np.all(found, 0) if every else np.any(found, 0)
 

@@ -353,7 +353,10 @@ class Region:
         return units
 
     def scales_near(self, units: Array, scales: Array) -> Array:
-        """Return a local search's step scales, each at least the point's distance from 0."""
+        """Raise each step scale to at least the distance, in units, to where its input is 0.
+
+        For an input that cannot be 0, the distance is to its value nearest 0.
+        """
         return np.maximum(scales, abs(units - self._zeros))
 
     def neighbours(self, units: Array, scales: Array) -> tuple[Array, Array]:

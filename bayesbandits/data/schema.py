@@ -33,7 +33,7 @@ class Schema:
 
     @cached_property
     def lagged(self) -> list[str]:
-        """The inputs that later rows read."""
+        """The names of the inputs whose values in earlier periods the model reads, by `lags=`."""
         return [own.earlier_of for own in self.earlier.values()]
 
     @cached_property

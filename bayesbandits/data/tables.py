@@ -153,7 +153,10 @@ def require_few_contexts(given: Any) -> None:
 
 
 def read_contexts(contexts: Any) -> Iterator[tuple[str, Any]]:
-    """Yield the name and the values of each row, from a table or a list of dicts."""
+    """Yield each context of a table or a list of dicts, as (text for error messages, values).
+
+    The text is like "row 3". It has the row's index label in a table, or its position in a list.
+    """
     if is_table(contexts):
         given, rows = read_table(contexts, "the contexts")
         columns = {name: _by_position(column) for name, column in given.items()}

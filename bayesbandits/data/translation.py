@@ -77,7 +77,11 @@ def _rounded_labels(labels: list[Label], arms: Arms) -> dict[Label, Label]:
 
 
 def _recoded(values: Array, old: Field, new: Field) -> Array:
-    """Map each index to the new position of its label. An unknown label gets NaN, or OTHER."""
+    """Convert positions among the old field's labels to positions among the new field's.
+
+    A label that the new field lacks gets NaN. If that field allows missing values, the label
+    instead gets the position of `OTHER`, which stands for all unknown labels.
+    """
     moved = np.where(np.isnan(values), np.nan, np.nan if new.gap is None else new.codes[OTHER])
     for text in old.codes.keys() & new.codes.keys():
         moved[values == old.codes[text]] = new.codes[text]
@@ -159,7 +163,10 @@ def _is_numbered(arms: Arms) -> bool:
 
 
 def _refuse_moved(rows: Rows, name: str, moved: Array) -> None:
-    """Refuse numbered arms whose inputs changed, as equal numbers do not prove equal arms."""
+    """Raise an error if `moved` marks a row, whose arm has another `name` in the new model.
+
+    This is for arms whose labels are only row numbers. The same number may then be a different arm.
+    """
     if moved.any():
         raise ValueError(
             f"arm {rows.label(int(moved.argmax()))} has another {name!r} in the new model, and the "

@@ -71,7 +71,10 @@ def _deliveries(stamps: Array, first: float) -> Array | None:
 
 
 def last_rounds(rows: Rows) -> Array:
-    """Return the last round of the call that made each row. No report can come before then."""
+    """Return, for each row, the last round of the call, such as `select_many`, that made it.
+
+    No report on the row can come before that round.
+    """
     if rows.follows is None or not len(rows):
         return rows.rounds
     ends = rows.rounds[np.append(rows.follows[1:] == 0, True)]
@@ -109,9 +112,11 @@ def in_rounds(rows: Rows, names: Collection[str], reported: Array) -> Timing:
 
 
 def _join_bursts(is_end: Array, made: Array, came: Array) -> int:
-    """Treat each run of decisions whose reports all came together as one batch, in `is_end`.
+    """Merge each long run of decisions that were reported together into one batch.
 
-    Return how many rounds may pass with no report and still be just one more such batch.
+    `is_end` marks the rounds that end a batch, and is changed in place. `made` and `came` are the
+    rounds of each reported decision and of its report. Return twice the length of the last run if
+    it was merged, or else 0. A spell that long with no report may be just one more batch.
     """
     stops, run = np.unique(came, return_inverse=True)
     starts = np.append(0, stops[:-1])

@@ -1,4 +1,7 @@
-"""A cache of what inspections have computed from one posterior."""
+"""A cache of what inspections have computed from one posterior.
+
+An *inspection* is a call that reads a bandit and does not change it, such as `summary`.
+"""
 
 import pickle
 from collections.abc import Callable

@@ -46,7 +46,8 @@ class _Fitter(threading.Thread):
     def run(self) -> None:
         """Run the queued steps in turn, and queue a step again if it returns True.
 
-        The thread ends when its queue is empty, unless it is the spare thread.
+        The thread ends when its queue is empty. The exception is `_spare`, which stays to take the
+        steps if Python refuses to start a new thread.
         """
         while not self.exiting and (self is _spare or not self.steps.empty()):
             step = self.steps.get()

@@ -1,4 +1,8 @@
-"""Checks and commits the rows given to `learn`, changes to the arms, and a change of model."""
+"""Checks and commits the rows given to `learn`, changes to the arms, and a change of model.
+
+A `Loop` holds a bandit's state. An *agent* is a policy with the inference engines and arm
+statistics that it needs.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress

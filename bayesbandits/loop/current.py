@@ -3,6 +3,10 @@
 Decisions may use weights that are a little out of date. If an inspection updated those weights, it
 would change later choices. So an inspection makes its own fit, and the agent that plays never sees
 that fit.
+
+An *inspection* is a call that reads a bandit and does not change it, such as `summary`. An *agent*
+is a policy with the inference engines and arm statistics that it needs. The *unsettled* decisions
+are those from the first that still waits for a report on, under an `Expiry` or a `Delay`.
 """
 
 from dataclasses import dataclass, field

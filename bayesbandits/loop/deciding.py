@@ -168,7 +168,7 @@ def _shown(loop: Loop, decision_id: Any, label: Label, inputs: Row, chance: floa
 
 
 def _earlier(loop: Loop, own_id: Any) -> Decision:
-    """Return the decision that has the caller's id."""
+    """Return the decision already recorded under `own_id`, an id that the user chose."""
     history, schema = loop.history, loop.problem.model.schema
     row = history.find(own_id)
     inputs = {name: value for name, value in history.known(row).items() if name in schema.inputs}

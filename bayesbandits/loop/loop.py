@@ -5,6 +5,10 @@ steps. `update_agent` comes first, while the history still shows what the event 
 interrupt, `update_record` alone runs again and the agent is refitted.
 
 An event may carry the fit that its check made. One from another worker carries none.
+
+A *problem* is a model with the arms and coords added to it, and a list of its retired arms. An
+*agent* is a policy with the inference engines and arm statistics that it needs. An *open dimension*
+is a dimension of the model, such as stores, that new labels may join.
 """
 
 # Without this, each round would work out the annotations of its nested functions again.
@@ -460,7 +464,7 @@ class Loop:
         return limits
 
     def require_suitable(self, problem: Problem) -> None:
-        """Refuse a model, or arms, that the rules do not suit."""
+        """Refuse a problem whose model or arms do not fit the bandit's floor or constraints."""
         arms = problem.model.arms
         for label in self.rules.floor if isinstance(self.rules.floor, dict) else ():
             arms.position(label, "floor")

@@ -1,4 +1,7 @@
-"""Fits a new agent or engine to a frozen copy of the history, and says when that is due."""
+"""Fits a new agent or engine to a frozen copy of the history, and says when that is due.
+
+An *agent* is a policy with the inference engines and arm statistics that it needs.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field

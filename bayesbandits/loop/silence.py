@@ -92,9 +92,10 @@ class Silence(Stateful):
         return time < inf and history.now() >= time
 
     def _has_busy_arm(self, history: History) -> bool:
-        """Tell whether one arm's decisions have grown enough since the last fit to need another.
+        """Tell whether some arm has had enough new decisions since the last fit to need a refit.
 
-        Late in a long run, a new arm could take all the traffic before the total had grown much.
+        The total count is not enough to go by. Late in a long run, a new arm could get every
+        decision for a long time while the total grew by only a small fraction.
         """
         if not self._counted:
             before = np.bincount(np.add(history.arm[: self.fitted_at], 1).astype(int))
@@ -231,9 +232,10 @@ class Silence(Stateful):
 
 
 def _horizon(reports: tuple[Array, Array, Array], oldest: float) -> float:
-    """Return the factor by which to lengthen an expiry that many outcomes arrive after.
+    """Return how long a decision stays unsettled, as a multiple of the expiry's length.
 
-    Without it, arms with slow outcomes would seem worse than they are.
+    The multiple is 1, unless many outcomes arrive after the expiry. If their decisions settled at
+    the expiry, arms with slow outcomes would seem worse than they are.
     """
     if not _outlived(*reports, 1, _FEWEST_LATE)[0]:
         return 1.0

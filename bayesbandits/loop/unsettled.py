@@ -122,9 +122,9 @@ class Unsettled:
     def _amounts(self) -> list[Batch]:
         """Return weighted rows for the awaited outcomes that are not yes-or-no.
 
-        Such outcomes normally count only once they settle, because a wait may depend on its amount.
-        They are needed sooner under a safety rule, or if they would be forgotten before they
-        settle.
+        Such an outcome is normally learned only once its decision settles, because large values may
+        be reported sooner or later than small ones. It is needed earlier under a `Constraint` or an
+        `Escalation`, or if its row would be forgotten before it settles.
         """
         if not (self._rules.has_safety_rule or self.forgets_before_settling):
             return []

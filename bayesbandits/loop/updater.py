@@ -2,6 +2,9 @@
 
 *Steps* are quick functions that install a finished fit in the agent. `silence.py` defines *settled*
 and *unsettled* decisions.
+
+A *problem* is a model with the arms and coords added to it, and a list of its retired arms. An
+*agent* is a policy with the inference engines and arm statistics that it needs.
 """
 
 from collections.abc import Callable
@@ -77,7 +80,11 @@ class Updater:
     # Fits made in a check, which are installed once their event is committed
 
     def checker(self, problem: Problem) -> Agent:
-        """Return an agent to check rows with. The live one may lack another worker's new arms."""
+        """Return an agent that can check rows against the problem's model.
+
+        It is the bandit's own agent, unless that agent's model is out of date, as when another
+        worker has added arms. It is then a new agent with no rows.
+        """
         return (
             self.agent if self.agent.model.has_same_slots(problem.model) else self.fresh(problem)()
         )
@@ -249,7 +256,10 @@ class Updater:
         return any(queued in (row, _SEVERAL) for queued, _ in self._queue)
 
     def forget_queue(self, outdated: bool) -> None:
-        """Drop what was queued for another history."""
+        """Empty the queue of rows to learn, as the history has been replaced.
+
+        With `outdated`, the agent is also marked as needing a refit.
+        """
         self._queue.clear()
         self.progress.outdated, self.is_behind = int(outdated), True
 
@@ -368,7 +378,7 @@ class Updater:
         self.agent.broken -= 1
 
     def aged_to(self, history: History) -> int:
-        """Return the round that new rows' weights must be aged to."""
+        """Return the round from which a new row's age is counted, for its forgetting weight."""
         ages_exactly = self.rules.forgetting and self.agent.ages
         return self.progress.clock if ages_exactly else len(history)
 
@@ -403,9 +413,10 @@ class Updater:
         return steps
 
     def awaited(self, rows: Rows) -> Array:
-        """Return a boolean mask of the complete rows that are recent enough to count as pending.
+        """Return a boolean mask of the rows that have every outcome and are past `awaited_from`.
 
-        Learning such a decision lowers its arm's pending count.
+        The agent counts only decisions after that round as pending, so only learning one of those
+        lowers an arm's pending count.
         """
         return rows.complete(self.agent.model.schema) & (rows.rounds > self.progress.awaited_from)
 

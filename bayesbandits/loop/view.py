@@ -1,4 +1,8 @@
-"""Inspecting a bandit: what an analysis may read, while the posterior is held still."""
+"""Inspecting a bandit: what an analysis may read, while the posterior is held still.
+
+The *unsettled* decisions are those from the first that still waits for a report on, under an
+`Expiry` or a `Delay`.
+"""
 
 from copy import deepcopy
 from dataclasses import dataclass
@@ -75,8 +79,8 @@ class View:
     def draws(self, size: int) -> Draws:
         """Return equally weighted draws, resampled from those that decisions use.
 
-        If the engine holds fewer than `size` in effect, they are continued by MCMC. `size` must be
-        a multiple of `CHAINS`.
+        If their effective sample size is below `size`, return MCMC chains instead. `size` must be a
+        multiple of `CHAINS`.
         """
         engine, rng = self.engine, self.rng()
 

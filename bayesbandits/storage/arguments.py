@@ -9,7 +9,10 @@ from bayesbandits.policies.base import Policy
 
 
 def _is_public_dataclass(kind: Any) -> bool:
-    """A file refers to the library's classes only by their public names, which never change."""
+    """Tell whether `kind` is a dataclass that `bayesbandits` exports.
+
+    A file names only such classes of the library, because their names never change.
+    """
     name = getattr(kind, "__name__", "")
     return (
         name in bayesbandits.__all__ and getattr(bayesbandits, name) is kind and is_dataclass(kind)

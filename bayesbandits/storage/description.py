@@ -1,4 +1,7 @@
-"""What a file records about a model: enough to say how another model differs from it."""
+"""What a file records about a model: enough to say how another model differs from it.
+
+A *problem* is a model with the arms and coords added to it, and a list of its retired arms.
+"""
 
 from typing import Any
 

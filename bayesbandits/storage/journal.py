@@ -247,7 +247,10 @@ _REFIT = "pass Journal(url, refit=True)"
 
 
 def _meaning(rule: Expiry | Delay | None, problem: Problem) -> object:
-    """Return a value by which to compare rules. Two expiries may spell one outcome differently."""
+    """Return a value that is equal for two rules that have the same effect.
+
+    For example, one `Expiry` may give its outcome as a number, and another as a dict.
+    """
     if isinstance(rule, Expiry):
         with suppress(ValueError):  # the expiry was written for another model
             stated = Silence(rule, problem.model).stated

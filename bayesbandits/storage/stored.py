@@ -1,4 +1,8 @@
-"""An experiment as data: the part of a snapshot or journal that every later release can read."""
+"""An experiment as data: the part of a snapshot or journal that every later release can read.
+
+A *problem* is a model with the arms and coords added to it, and a list of its retired arms. An
+*open dimension* is a dimension of the model, such as stores, that new labels may join.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import count
@@ -51,7 +55,10 @@ class Stored:
         self.history.fields |= {field.name: field for field in read_fields(model)}
 
     def admit(self, newcomers: Members) -> None:
-        """Add new labels to open dimensions, in place, as there may be thousands of calls."""
+        """Add new labels to the stored model's open dimensions.
+
+        This works in place, because replaying a journal may call it thousands of times.
+        """
         for field in self.model["fields"]:
             dim = field.get("open_dim")
             labels = newcomers.get(dim)
@@ -115,16 +122,17 @@ def document_of(problem: Problem, history: History) -> dict[str, Any]:
 
 
 def grown(problem: Problem, model: Description) -> Problem:
-    """Return the problem with the arms and labels that were added to the stored model.
+    """Return `problem` with the arms and coords that were added to the stored model.
 
-    If the problem's model cannot take them, return the problem as it is.
+    `model` describes the stored model. If the user's model cannot take the additions, return
+    `problem` unchanged.
     """
     arms, declared = Arms(**model["arms"]), model["declared"]
     added = arms.take(np.arange(declared, len(arms)))
     try:
         data = model["data"]
         if isinstance(problem.model, MeansTable) and data:
-            # The file's old means would hide a change.
+            # Keep the user's means for the old arms, so that an edit to them is detected.
             own = problem.model.structure.means
             data = {"means": np.vstack([own, data["means"][len(own) :]])}
         problem = problem.grown(Growth(list(added.labels), added.columns, model["coords"], data))

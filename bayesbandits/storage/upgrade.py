@@ -42,11 +42,12 @@ def _from_2(document: Document, schema: Schema | None) -> None:
 
 
 def with_learned_settings(description: Document, model: Model) -> Document:
-    """Update the description of a model that was saved before builders learned their units.
+    """Update a description saved before the library's model builders estimated any settings.
 
-    A builder's defaults were then 0 and 1, and a builder still writes those values for the settings
-    that it learns. Only a learned noise adds a parameter, so the old model equals the current one
-    at a variance of 1.
+    Builders now estimate some arguments from the rows, such as `noise_sd`. Those arguments used to
+    default to 0 or 1, and the model's graph still holds these values. Only an estimated `noise_sd`
+    adds a parameter, "variance". So the old model is described as the current one at a variance of
+    1.
     """
     if "learned" in description:
         return description
