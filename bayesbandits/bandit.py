@@ -873,10 +873,10 @@ class Bandit:
         )
 
     def _refitted(self, problem: Problem, history: History, policy: Any, inference: Any) -> Loop:
-        """Return a new `Loop` that is fitted to a history, and shares this bandit's rules.
+        """Return a new `Loop`, the state behind a bandit, that is fitted to `history`.
 
-        If `problem` is not the bandit's own, the floor, constraints and propensities are turned
-        off.
+        It has this bandit's settings, such as `expiry` and `forgetting`. If `problem`, which holds
+        the model, is not the bandit's own, the floor, constraints and propensities are turned off.
         """
         own = self._loop
         same, rules = problem is own.problem, own.rules

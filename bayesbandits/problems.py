@@ -297,7 +297,7 @@ def _read_by_arm(table: Any, name: str) -> tuple[list[Label], Array]:
 
 
 def _scripted(rewards: Array) -> Start:
-    """Return a `Start` for an environment that pays the rows of `rewards` in order, in a cycle."""
+    """Return a function that starts a run. The run pays the rows of `rewards` in a cycle."""
 
     def start(rng: np.random.Generator) -> World:
         played = 0

@@ -1,4 +1,8 @@
-"""Verdicts for a bandit that has constraints, or whose arms form a continuous region."""
+"""Verdicts for a bandit that has constraints, or whose arms form a continuous region.
+
+A region is the continuous set of inputs that an `Interval` or a `Simplex` lets an arm take. A
+verdict names the arm that looks best, and says whether to stop the experiment.
+"""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -116,11 +120,12 @@ def _judge_region(view: View, situation: Situation, rule: Stop | None) -> Verdic
 
 
 def best_point(view: View, situation: Situation, undecided: bool = False) -> tuple[Search, Point]:
-    """Return the search of the region, and the allowed point with the highest posterior mean.
+    """Return a `Search` of the region, and the allowed point with the best posterior mean.
 
-    A point is allowed if it meets each constraint with enough posterior probability. With
-    `undecided`, the lower probability that keeps a point in contention is enough. An equality has
-    no chance of holding exactly, so it is checked at the posterior mean.
+    A point is allowed if it meets each constraint with a posterior probability of at least that
+    constraint's `chance`. If a constraint has no `chance`, the probability needed is 0.5. With
+    `undecided` it is only `LEAST_FOR_A_RIVAL`, so points that may yet prove to meet the constraint
+    count too. An equality has no chance of holding exactly, so it is checked at the posterior mean.
     """
     limits, engine = view.loop.limits, view.engine
     assert limits is not None

@@ -1,4 +1,8 @@
-"""The table that `Bandit.summary` returns, with a row for each arm."""
+"""The table that `Bandit.summary` returns, with a row for each arm.
+
+A region is the continuous set of inputs that an `Interval` or a `Simplex` lets an arm take. The
+table shows a region at evenly spread points.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -97,7 +101,8 @@ def _from_marginals(marginals: Any, sign: int, rng: np.random.Generator) -> list
 def _from_draws(scores: Array, weights: Array, sign: int) -> list[Array]:
     """Return the columns in `_COLUMNS`, from weighted scores with shape (draws, arms).
 
-    A score is a reward times `sign`. The arms are taken a few at a time, to save memory.
+    A score is a reward times `sign`, which is -1 if the goal is to minimise and otherwise 1. The
+    arms are taken a few at a time, to save memory.
     """
     best, step = scores.max(1), max(1, _CACHE_SIZED // len(scores))
     parts, even = [], weights.min() == weights.max()

@@ -1,4 +1,8 @@
-"""Each arm's reward minus a control's, by the posterior and by a confidence sequence."""
+"""Each arm's reward minus a control's, by the posterior and by a confidence sequence.
+
+That difference is the arm's lift. A confidence sequence is a series of intervals, one for each
+round, that all hold together with the stated probability.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -25,7 +29,10 @@ _ROWS_AT_ONCE, _DRAWS = 2048, 2000
 
 
 class Lift:
-    """Computes each arm's lift over a control. Use it only inside the view's `Inspection`."""
+    """Computes each arm's lift over a control.
+
+    Use it only inside the `with Inspection(...)` block that gave its `view` of the bandit.
+    """
 
     def __init__(
         self,
@@ -126,7 +133,7 @@ class Lift:
     # By the confidence sequence
 
     def bands(self, marks: Array) -> dict[Label, Band]:
-        """Return each arm's confidence sequence at the rounds `marks`. Warn if one has none."""
+        """Return each arm's confidence sequence at the rounds `marks`. Warn if an arm has none."""
         view = self._view
         try:
             trial = self.trial()

@@ -43,7 +43,10 @@ def predict(view: View, name: Any, context: Any, at: Any, draws: int) -> xr.Data
 
 
 def _rows(table: Any, model: Model) -> Arms:
-    """Read the table `at` as `Arms`, labelled by row number if the usual labels would repeat."""
+    """Read the `at` argument of `Bandit.predict` as `Arms`, with one arm for each row.
+
+    The labels come from the table. If they would repeat, the row numbers are used instead.
+    """
     given, rows = read_table(table, "at")
     if not given or not len(rows):
         raise ValueError("at is empty: give at least one input and one row")

@@ -45,10 +45,11 @@ class Stop:
     sd : dict, optional
         Stop once the posterior sd of each variable named here is this small, in every element.
         Each is a free variable, or a Deterministic that reads no input. The verdict's `value` and
-        `threshold` are those of the one that is furthest from its goal.
+        `threshold` are those of the variable that is furthest from its goal.
     sigma : float, optional
-        For `delta`, the noise's sub-Gaussian scale, as in `UCB`. Without it, rewards must be 0 or
-        1. The paper proves no threshold for this case, so it takes one from a mixture martingale.
+        For `delta`, the noise's sub-Gaussian scale, as in `UCB`. Without `sigma`, rewards must
+        be 0 or 1. The paper proves a threshold only for such rewards, so with `sigma` the threshold
+        comes from a mixture martingale.
 
     Notes
     -----
@@ -175,9 +176,10 @@ def refuse_short_expiry(late: int, reported: int) -> None:
 
 
 def _refuse_partial_expiry(rows: Rows, schema: Schema) -> None:
-    """Raise a ValueError if expired decisions lack an outcome, as the `Expiry` assumes none for it.
+    """Raise a ValueError if an expired decision lacks one of the model's outcomes.
 
-    A sample mean would skip those decisions, and so be biased toward the reported ones.
+    That happens if the `Expiry` gives values to assume for only some of the outcomes. A sample mean
+    would skip those decisions, and so be biased toward the reported ones.
     """
     expired = np.any([np.zeros(len(rows)), *rows.assumed.values()], 0)
     for name in schema.outcomes:

@@ -1,9 +1,11 @@
 """A confidence sequence for the lift, from the decisions and their propensities alone.
 
-Each decision gives a doubly robust score (Waudby-Smith et al. 2024): the difference between the two
-arms' means so far, corrected by the played arm's residual divided by its propensity. The score's
-expectation is that round's lift under any policy, provided that both arms could have been chosen.
-The floor, which is the least probability of choosing an arm, keeps the score bounded.
+The lift is an arm's mean reward minus a control arm's. A propensity is the probability with which a
+decision's arm was chosen. Each decision gives a doubly robust score (Waudby-Smith et al. 2024): the
+difference between the two arms' means so far, corrected by the played arm's residual divided by its
+propensity. The score's expectation is that round's lift under any policy, provided that both arms
+could have been chosen. The floor, which is the least probability of choosing an arm, keeps the
+score bounded.
 
 A decision may be cancelled for a reason that depends on its arm. So each end of the sequence gives
 a cancelled decision the reward that is worst for that end.
@@ -109,8 +111,9 @@ class Trial:
         """Return the slice of decisions that can compare two arms, given masks of each arm's plays.
 
         It begins once both arms have been played, as either may have been added late. It ends at
-        the first of their decisions that is pending, since the outcomes that come soonest are not
-        typical. A confidence sequence is valid at every length, so it may end there.
+        the first decision for either arm that still awaits its outcome, since the outcomes that
+        come soonest are not typical. A confidence sequence is valid at every length, so it may end
+        there.
         """
         if not (first.any() and second.any()):
             return slice(0)

@@ -18,9 +18,10 @@ def sample_winners(
 ) -> tuple[Array, Array] | None:
     """Return each posterior draw's best arm, and how far the arm `leader` falls short of it.
 
-    `marginals` is a frozen SciPy distribution with an element for each arm. A score with cdf F is
-    the highest point of a Poisson process that has -log F(x) points above x on average. So only
-    the points above a threshold are drawn. Return None if rounding leaves no suitable threshold.
+    `marginals` is a frozen SciPy distribution with an element for each arm. A score is a reward
+    times `sign`, so that higher is better. A score with cdf F is distributed as the highest point
+    of a Poisson process that has -log F(x) points above x on average. So only the points above a
+    threshold are drawn. Return None if rounding leaves no suitable threshold.
     """
     family, parameters = marginals.dist, np.array(np.broadcast_arrays(*marginals.args))
     # Arms with the same record, such as all the untried ones, need only one evaluation.

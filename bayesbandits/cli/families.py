@@ -1,4 +1,7 @@
-"""The default models that the command builds for a log with no model file."""
+"""The default models that the command builds for a log with no model file.
+
+A segment is a group of rows that have the same value in the column that `--by` names.
+"""
 
 from math import prod
 from typing import Any
@@ -140,10 +143,10 @@ def robust_noise(
 ) -> Array:
     """Return the noise sd to use in a Normal likelihood, with `shape` (arms,) or (arms, segments).
 
-    A cell is one arm in one segment. Each cell has its own variance, so one huge outcome widens the
-    interval of the mean that it moves. A cell may also not have seen such an outcome yet. So its
-    variance is raised towards that of the whole log, until the cell has enough rows for tails as
-    heavy as the log's.
+    A cell is one arm in one segment. Each cell has its own variance, so a huge outcome that shifts
+    a cell's mean also widens that mean's interval. A cell with few rows may have missed the rare
+    huge outcomes. So a variance below the whole log's is raised towards the log's. It is raised
+    more if the cell has fewer rows, or if the log has heavier tails.
     """
     sizes, total, size = np.abs(_residuals(values, weights, cells)), weights.sum(), prod(shape)
     if not is_number(np.abs(values).max()):

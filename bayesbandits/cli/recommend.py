@@ -1,4 +1,8 @@
-"""`bayesbandits recommend`."""
+"""`bayesbandits recommend`.
+
+A segment is a group of rows that have the same value in the column that `--by` names. A region is
+the continuous set of inputs that an `Interval` or a `Simplex` lets an arm take.
+"""
 
 from argparse import Namespace
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""The points along which a curve is drawn."""
+"""The points along which a curve is drawn.
+
+A region is the continuous set of inputs that an `Interval` or a `Simplex` lets an arm take.
+"""
 
 from typing import Any
 

@@ -1,4 +1,8 @@
-"""Structured bandits: the arms' means over a hidden θ."""
+"""Structured bandits: the arms' means over a hidden θ.
+
+The confidence set holds the values of θ that the policy still finds plausible. A type is one value
+of a discrete θ, such as a type of user.
+"""
 
 from itertools import compress
 from typing import Any
@@ -32,8 +36,9 @@ _MOST_NAMED, _MOST_TYPES, _MARKERS = 7, 20, "osD^v<>"
 def structure(bandit: Bandit, coordinate: str | None = None, *, ax: Any = None) -> Any:
     """Plot the arms' means over θ, with the confidence set shaded and the competitive arms bold.
 
-    Where θ is a vector or has over 20 types, each mean is a grey dot, and the best arm is marked
-    at each θ in the confidence set.
+    An arm is competitive if it is best at some θ in the confidence set. Where θ is a vector or has
+    over 20 types, each mean is a grey dot, and the best arm is marked at each θ in the confidence
+    set.
 
     Parameters
     ----------

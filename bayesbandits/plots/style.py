@@ -87,7 +87,7 @@ def interval(draws: Array, weights: Array | None = None) -> tuple[Array, Array, 
 
 
 def require_bandit(bandit: Any) -> Any:
-    """Check that the argument is a `Bandit`, and return its loop."""
+    """Check that the argument is a `Bandit`, and return the `Loop` that holds its state."""
     if not hasattr(bandit, "_loop"):
         raise ValueError(f"expected a Bandit, not {type(bandit).__name__}")
     return bandit._loop

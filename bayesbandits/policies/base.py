@@ -105,7 +105,7 @@ class Policy(ABC):
         return None
 
     def _set_scores(self, situation: Situation, rng: np.random.Generator) -> Array:
-        """Return a score for each candidate, from which `select_set`'s oracle picks a set."""
+        """Return a score for each candidate, from which `Bandit.select_set` picks a set of arms."""
         raise ValueError(
             f"{type(self).__name__} cannot choose a set. Use ThompsonSampling or a UCB policy."
         )
@@ -130,7 +130,7 @@ class Policy(ABC):
         """Raise a ValueError if `observe` could not use this row. It runs before any update."""
 
     def _state(self) -> dict[str, Any]:
-        """Return the attributes that `save` stores: all except functions and `_from_model`."""
+        """Return the attributes to save, leaving out functions and those named in `_from_model`."""
         skipped = {
             name for kind in type(self).__mro__ for name in vars(kind).get("_from_model", ())
         }
@@ -279,9 +279,10 @@ def drawn_from(chances: Array, rng: np.random.Generator) -> tuple[int, Array]:
 def untried_first(pulls: Array, pending: Array, rule: Callable[[], Array]) -> Array:
     """Score the arms by `rule`, unless an arm with no outcome yet should be played first.
 
-    An untried arm comes first until its pending decisions exceed both the average over the arms and
-    log2 t. So an arm with slow outcomes cannot take all the traffic, and an arm whose first outcome
-    was lost is tried again.
+    A decision is pending while it awaits its outcome. An untried arm comes first until its pending
+    decisions exceed both the average over the arms and log2 of the number of rounds. So an arm with
+    slow outcomes cannot take all the traffic, and an arm whose first outcome was lost is tried
+    again.
     """
     if np.count_nonzero(pulls) == len(pulls):
         return rule()

@@ -134,7 +134,10 @@ class Competitive(Confident):
         return min(1.0, self.gamma * (situation.round + 1.0) ** -float(self.decay))
 
     def _informativeness(self, situation: Situation) -> Array | None:
-        """Rate how much each candidate's mean varies over the plausible θ. None if none varies."""
+        """Rate how much each candidate's mean varies over the plausible θ.
+
+        Return None if no candidate's mean varies.
+        """
         every = self._structure.means[self._candidates(situation)]
         means = every[:, self._confidence_set(situation)]
         if not means.size or not np.ptp(means, axis=1).any():

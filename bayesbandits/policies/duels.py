@@ -189,7 +189,7 @@ class ThompsonDuels(_Duelling):
     needs = ("posterior",)
 
     def _scored(self, situation: Situation) -> Situation:
-        """Return the situation to score: this one, or all the arms if a pair is not on offer."""
+        """Return `situation`, or `situation.all_arms` if some pair of its items is not on offer."""
         return situation.all_arms if self._pairs(situation).lacking.size else situation
 
     def _matrices(self, situation: Situation, chances: Array) -> Array:

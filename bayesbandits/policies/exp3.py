@@ -22,8 +22,9 @@ class EXP3(Mixing):
 
     Rewards must be from 0 to 1, and a loss is 1 - reward. Each loss is divided by its decision's
     propensity, so the bandit logs propensities. Rows with no propensity, such as those given to
-    `learn`, do not affect the policy. An arm that is added later starts with the leader's total
-    loss. An arm that returns from a long retirement gets at least that loss at its next outcome.
+    `learn`, do not affect the policy. An arm that is added later starts with the lowest total loss
+    of any arm with a recent outcome. If an arm returns from a long retirement, its total is raised
+    to at least that value at its next outcome.
 
     Parameters
     ----------
@@ -36,8 +37,8 @@ class EXP3(Mixing):
 
     Notes
     -----
-    Unlike the first paper's algorithm, it weighs losses and mixes in no uniform play. It refuses
-    `available`.
+    Unlike the first paper's algorithm, this one estimates losses and not rewards, and mixes in no
+    uniform play. It raises an error if `available=` changes the arms on offer.
 
     Examples
     --------
@@ -91,7 +92,12 @@ class EXP3(Mixing):
         )
 
     def _was_away(self, arm: Label, origin: Origin) -> bool:
-        """Return whether the arm has gone too long without an outcome, given its propensity."""
+        """Return whether the arm's last outcome is so old that the arm seems to have been retired.
+
+        At the propensity in `origin`, the arm would have been chosen over `_ABSENCE` times since
+        that outcome. The other arms must also have had over `_ABSENCE` × K outcomes in that time,
+        where K is the number of arms.
+        """
         row, outcomes = self._last_outcome[arm]
         overdue = (origin.row - row) * origin.propensity > _ABSENCE
         return overdue and self._outcomes - outcomes > _ABSENCE * self._arms

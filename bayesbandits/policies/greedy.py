@@ -17,7 +17,8 @@ class EpsilonGreedy(Policy):
     """Play a random arm with chance epsilon, and otherwise the one that looks best.
 
     With a model, arms are judged by its maximum-likelihood fit, refitted whenever the rows have
-    grown by 5%. With labels, they are judged by their mean rewards, after one try each.
+    grown by 5%. If the bandit has only arm labels and no model, arms are judged by their mean
+    rewards, after one try each.
 
     Parameters
     ----------

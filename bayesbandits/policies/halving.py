@@ -33,9 +33,10 @@ class SuccessiveHalving(Sequential, IndexPolicy):
 
     Notes
     -----
-    It refuses `available`, forgetting, and rows with a count. When it is rebuilt from the history,
-    as by `correct`, it takes the outcomes in the order of their decisions, and so may keep other
-    arms. A retired arm's outcomes do not count toward the budget.
+    The policy refuses `available=`, forgetting, and rows that stand for several outcomes. When it
+    is rebuilt from the history, as by `Bandit.correct`, it takes the outcomes in the order of their
+    decisions, so different arms may survive. A retired arm's outcomes do not count toward the
+    budget.
 
     Examples
     --------

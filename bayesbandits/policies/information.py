@@ -16,8 +16,9 @@ from bayesbandits.policies.situation import Situation
 class InformationDirected(Mixing):
     """Variance-based information-directed sampling (Russo and Van Roy, 2018).
 
-    It mixes at most two arms, so as to minimise the squared expected regret divided by what the
-    reward says about which arm is best. It treats all arms as equally noisy.
+    The policy chooses at random between at most two arms. Their probabilities minimise the squared
+    expected regret divided by the information that the reward gives about which arm is best. The
+    policy treats all arms as equally noisy.
 
     Parameters
     ----------

@@ -1,6 +1,9 @@
 """UCB policies on features, which are the slopes of the model's affine predictor.
 
 These policies do not use the model's priors.
+
+The predictor for a row of inputs is xᵀθ plus an offset that does not depend on θ. The vector x is
+that row's features.
 """
 
 from dataclasses import dataclass

@@ -97,7 +97,10 @@ class OSSB(Structured, IndexPolicy):
         return self._solved[key]
 
     def _plan(self, situation: Situation, choosing: bool) -> Array:
-        """Return each candidate's index. If `choosing`, also count the round if it explores."""
+        """Return a value for each arm on offer. The arm with the highest value is to be played.
+
+        If `choosing` is true and this round explores, add 1 to the count of exploring rounds.
+        """
         arms, structure = self._candidates(situation), self._structure
 
         def rule() -> Array:

@@ -1,4 +1,8 @@
-"""RAW-UCB (Seznec, Ménard, Lazaric and Valko, 2020)."""
+"""RAW-UCB (Seznec, Ménard, Lazaric and Valko, 2020).
+
+A score is a reward, negated if the goal is to minimise. An arm's scores are stored in blocks of 1,
+2, 4, ... consecutive scores, and each block keeps only its size and its sum.
+"""
 
 from dataclasses import dataclass
 from math import log, sqrt

@@ -1,4 +1,8 @@
-"""The base class of policies that can score any row of inputs, and so can search a region."""
+"""The base class of policies that can score any row of inputs, and so can search a region.
+
+A region is the continuous set of inputs that an `Interval` or a `Simplex` lets an arm take. A score
+is the number that a policy maximises to make its choice.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -42,7 +46,10 @@ class ScoringPolicy(Policy):
 
         A search calls that function many times, so the random draws are made once, here. The
         function returns scores with shape (repeats, rows), or (1, rows) if all the repeats are the
-        same. If the situation's arms have a region, its `inputs` hold only one point of each arm.
+        same.
+
+        If the arms have a region, `situation.inputs` holds only a placeholder value for each
+        continuous input. The function must score the rows that it is given, not those placeholders.
         """
 
     def _scores(self, situation: Situation, rng: np.random.Generator, repeats: int) -> Array:

@@ -19,7 +19,11 @@ from bayesbandits.policies.situation import Situation
 
 
 def structure_of(model: Any, sweep: bool = False) -> Structure:
-    """Return the arms' means at many values of θ. `sweep` moves all of θ's coordinates together."""
+    """Return the arms' means at many values of θ.
+
+    With `sweep`, the values lie along one curve: at each value, all the coordinates of θ are at the
+    same quantile of their priors.
+    """
     if isinstance(model, MeansTable):
         return model.structure
     if not hasattr(model, "graph"):

@@ -17,7 +17,8 @@ class TopTwoThompson(Mixing):
     """Seek the best arm: play a posterior draw's winner, or else the winner of a draw that differs.
 
     The paper redraws until the winner differs, which takes ever longer. Here, if one arm wins all
-    of 128 draws, its challenger is the arm that trails it by the fewest posterior sds.
+    of 128 draws, the alternative to that winner is the arm that trails it by the fewest posterior
+    sds.
 
     Parameters
     ----------

@@ -119,8 +119,8 @@ class TSUCB(ScoringPolicy):
 def _counts(situation: Situation) -> tuple[Array, Array]:
     """Return each candidate's counts of decisions that the posterior has and has not learned from.
 
-    Under an `Expiry` or a `Delay`, the posterior also learns from the lack of a report. Decisions
-    that were pending before the current batch then count as learned.
+    Under an `Expiry` or a `Delay`, the posterior also learns from the lack of a report. A decision
+    that still awaits its outcome then counts as learned, unless it was made in the current batch.
     """
     agent: Any = situation._agent
     if agent.censored is None:

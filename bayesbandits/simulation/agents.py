@@ -1,4 +1,8 @@
-"""Copies a bandit, so that each run of a simulation starts from the same state."""
+"""Copies a bandit, so that each run of a simulation starts from the same state.
+
+A bandit's rules are the arguments of `Bandit` that `Rules` holds, such as `expiry`, `floor` and
+`constraints`.
+"""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -38,7 +42,11 @@ class Run:
 
 class SimulatedBandit:
     def __init__(self, loop: Loop, labels: dict[str, list[Label]]) -> None:
-        """Copy a bandit. The environment's `labels`, by input, are added to its open dimensions."""
+        """Copy a bandit, and add the environment's coords to the copy's model.
+
+        `labels` lists those coords by the name of the input that indexes them. They are added only
+        to the dimensions that accept new coords while the bandit runs.
+        """
         with Inspection(loop, posterior=False) as view:
             problem = loop.problem.admitting(find_newcomers(view.model.open_inputs, [labels]))
             self._problem, self.model, self.sign = problem, problem.model, problem.sign

@@ -1,4 +1,10 @@
-"""Environments to simulate bandits in."""
+"""Environments to simulate bandits in.
+
+A `Start` is a function that begins a run. It takes the run's random generator, and returns a
+function that gives the next n rounds at each call. A region is the continuous set of inputs that an
+`Interval` or a `Simplex` lets an arm take. An open dimension is one that accepts new coords while
+the bandit runs.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,6 +1,7 @@
 """The best that a bandit could earn in a round, if it knew the truth and kept its constraints.
 
-A score is a reward, negated if the goal is to minimise.
+A score is a reward, negated if the goal is to minimise. A region is the continuous set of inputs
+that an `Interval` or a `Simplex` lets an arm take.
 """
 
 from collections.abc import Sequence
@@ -76,7 +77,7 @@ class Optimum:
         return np.broadcast_to(np.where(found > BROKEN, found, np.nan), n)
 
     def _search(self, truth: Any, arms: Arms, t: int, pace: float = 0) -> tuple[Search, Point]:
-        """Return the search of the region in round t, and the best point that it finds.
+        """Return a `Search` of the region in round t, and the best point that it finds.
 
         If `pace` is not 0, the point may spend at most `pace` times each budget's allowance per
         round.

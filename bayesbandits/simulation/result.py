@@ -83,15 +83,15 @@ class SimulationResult:
         return pd.DataFrame({"regret": mean, "se": error, "runs": self.regret.sizes["run"]})
 
     def characteristics(self) -> pd.DataFrame:
-        """Tabulate how often each policy names each arm as best, and how many subjects get it.
+        """Tabulate how often each policy names each arm as best, and how often it plays the arm.
 
         Returns
         -------
         pandas.DataFrame
             One row for each policy and arm. `named` is the share of runs whose last
             `Bandit.verdict` names the arm, or NaN if a verdict would need a context. `pulls` is the
-            mean number of subjects who got the arm, and `violations` the mean number for whom it
-            truly broke a `Constraint`. `mean_<outcome>` averages over all the arm's subjects. A
+            mean number of rounds that played the arm, and `violations` the mean number in which it
+            truly broke a `Constraint`. `mean_<outcome>` averages over all the arm's rounds. A
             last row, "none", has the share of runs that name no arm.
 
         Examples

@@ -68,7 +68,8 @@ class Study:
     def signature(self) -> str:
         """Describe the study, so that `resume=` can tell whether a file holds the same one.
 
-        An environment is code and cannot be compared, so the regret of a few rounds stands for it.
+        An environment is code and cannot be compared, so the description holds the regret of a
+        short run in that environment instead.
         """
         plan, delay = self.plan, self.plan.delay
         rounds = min(plan.horizon, _PILOT_ROUNDS)

@@ -1,4 +1,9 @@
-"""A run with constraints, cohorts, lags or a region, and its operating characteristics."""
+"""Plays a run that needs more than `Episode` offers, such as a clinical trial.
+
+The run may have constraints, batches that all get one arm, lagged inputs (whose values come from
+earlier rounds), or arms with continuous inputs. It records what `SimulationResult.characteristics`
+reports. A score is a reward, negated if the goal is to minimise.
+"""
 
 from typing import Any
 
@@ -112,9 +117,10 @@ class Trial(Live):
         return self._cohort.pop() if self._cohort else None
 
     def _table(self, rounds: Rounds, columns: Any, n: int) -> tuple[Any, ...]:
-        """Return the outcome readers, scalar outcomes, true scores and mask of broken constraints.
+        """Return what `_record` needs for the first n rounds and the arms in `columns`.
 
-        They cover the first n rounds and the arms in `columns`, and `_record` reads them.
+        The four items are a function for each outcome that looks up its value, the values of the
+        scalar outcomes, the true mean scores, and a mask of where a constraint is broken.
         """
         shown = [rounds.outcomes[name][:n, columns] for name in self._names]
         scores, breaks = self._sign * rounds.means[:n, columns], self._optimum.breaks(rounds, n)

@@ -1,4 +1,8 @@
-"""Computes a bandit's choice probabilities and reward predictions for the rounds of a log."""
+"""Computes a bandit's choice probabilities and reward predictions for the rounds of a log.
+
+`copy` is a copy of the bandit under evaluation. A propensity is the probability with which the
+logging policy chose a row's arm.
+"""
 
 from itertools import pairwise
 

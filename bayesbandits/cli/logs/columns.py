@@ -79,7 +79,11 @@ class LogColumns:
         return read_numbers(self.cells[name], self.decimal)
 
     def find_decimal(self, counts: str) -> None:
-        """Infer the file's decimal mark from its counts. They are whole, so 12,500 means 12500."""
+        """Infer the file's decimal mark from the column named `counts`.
+
+        Counts are whole numbers. So the comma in 12,500 separates thousands, and the decimal mark
+        must be a point.
+        """
         for cell in distinct(self.cells[counts])[1] if self.decimal is None else ():
             grouped = _GROUPED.fullmatch(cell.strip()) if isinstance(cell, str) else None
             if grouped:
@@ -94,7 +98,10 @@ class LogColumns:
         return values
 
     def labels(self, name: str, blank: str = "") -> pd.Categorical:
-        """Read labels that no model lists, in the order that they first appear."""
+        """Read the column `name` as a Categorical, with categories in order of first appearance.
+
+        An empty cell gets the label `blank`, or is an error if `blank` is empty too.
+        """
         codes, cells = distinct(self.cells[name])
         if len(cells) > MOST_LABELS:
             raise ValueError(

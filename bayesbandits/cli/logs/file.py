@@ -80,9 +80,10 @@ def _limit(size: int, most: int, unit: str) -> None:
 
 
 def _find_header(rows: Sequence[Sequence[Any]], wanted: set[str]) -> tuple[Any, int]:
-    """Return the score and the position of the row that is most like a header.
+    """Find the row that is most like a header, and return its rating and its position.
 
-    A title may mention the columns too, but the header has values right below its names.
+    A row rates higher the more of the `wanted` column names it holds. A title may mention those
+    names too, so a row with values right below it is preferred.
     """
     filled = [(at, row) for at, row in enumerate(rows) if not all(map(is_blank, row))]
     if not filled:
@@ -108,7 +109,7 @@ def _below_header(cells: pd.DataFrame, header: Sequence[Any], first: int) -> pd.
 
 
 def _open_text(path: Path, encoding: str) -> tuple[io.TextIOWrapper, str, str]:
-    """Return a stream, and the start and the end of its text."""
+    """Open a text file, and return the stream, its first characters and its last characters."""
     remedy = "Save it as CSV UTF-8, or name its encoding, as in --encoding cp1252 or utf-16."
     start = end = ""
     try:

@@ -97,9 +97,11 @@ def _read_wide(log: LogColumns, by: str | None) -> pd.DataFrame:
 
 
 def _as_in_a_history(log: LogColumns, taken: Any) -> dict[str, pd.Series]:
-    """Return the log's "status" and "available" columns, if it has them as a history would.
+    """Return the log's "status" and "available" columns, as `Bandit.history` writes them.
 
-    "available" is returned only if propensities are needed. The names avoid those in `taken`.
+    A column that the log lacks is left out. So is "status" if it holds an unknown status, and
+    "available" unless propensities are needed. If either name is in `taken`, the column is looked
+    for under that name with a trailing underscore.
     """
     status, offered, kept = free_name("status", taken), free_name("available", taken), {}
     name = log.find([status])
