@@ -100,7 +100,7 @@ class _Basis:
             self._worth[going, places], self.arms[going, places] = score[moves], arm[moves]
 
     def accept_overspending(self) -> None:
-        """Raise the rates by any unavoidable overspending, so that the basis is feasible.
+        """Raise each budget's allowance per round by any overspending that cannot be avoided.
 
         A slack variable then replaces the overspending variable in the basis.
         """

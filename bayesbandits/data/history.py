@@ -501,7 +501,7 @@ class History:
         )
 
     def fill_many(self, rows: Array, values: Columns) -> None:
-        """Do what `fill` does, for many rows that have no outcome yet."""
+        """Write the values of some columns into existing rows that have no outcome yet."""
         if self._changed is not None:
             self._changed.frombytes(rows.astype(np.intc).tobytes())
         for name, column in values.items():

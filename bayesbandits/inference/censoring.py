@@ -134,11 +134,11 @@ class CensoredRows:
     def late_successes(
         self, draws: Draws, silent: Array, older: Array, rng: np.random.Generator
     ) -> tuple[int, Array]:
-        """Count the young decisions with no report, and the successes that they will yet bring.
+        """Count the unsettled decisions with no report, and the successes still to come.
 
         The second result is an expected number for each draw. Here `silent` is a boolean mask of
         the decisions with no report, and `older` is a time to add to each decision's age. Both
-        cover all the decisions, young or not.
+        cover all the decisions, settled or not.
         """
         young = self._decisions.young
         rows, ages = np.flatnonzero(silent[young]), (self._decisions.timing.ages + older)[young]

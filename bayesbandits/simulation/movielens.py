@@ -67,11 +67,12 @@ class MovieLens:
 
 
 def load_movielens(source: Any = URL, *, seed: Any = 0, cache: Any = None) -> MovieLens:
-    """Read MovieLens 1M (GroupLens; Harper and Konstan, 2015), and split it in two.
+    """Read MovieLens 1M (GroupLens; Harper and Konstan, 2015), for training and testing.
 
     The data are for research and may not be redistributed: see the README that comes with them.
-    Each film gets one of its genres at random. A user type is an age band and an occupation, and is
-    kept if it has 250 ratings and every genre in both halves.
+    The ratings are split at random into a training half and a held-out half. Each film gets one of
+    its genres at random. A user type is an age band and an occupation. A type is kept only if each
+    half has at least 250 of its ratings, and at least one for every genre.
 
     Parameters
     ----------

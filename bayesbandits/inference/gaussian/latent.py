@@ -101,6 +101,8 @@ class SiteCorrection:
     linear predictor, at each value of the hyperparameters. The other rows count only if a
     likelihood has a hyperparameter of its own, such as a dispersion. They are evaluated with each
     predictor one sd to either side of its mean.
+
+    A row is *influential* if its own site supplies over 6% of the precision of its predictor.
     """
 
     def __init__(self, form: LatentForm, rows: ConcaveRows, fitted: Conditional) -> None:

@@ -36,7 +36,9 @@ type Term = tuple[Slopes, float, float]  # a row's slopes, precision and shift
 class Gaussian(Protocol):
     """A Gaussian over the weights, which starts as the prior.
 
-    It is `aligned` for as long as its independent blocks are those that it was given at the start.
+    It may be built with blocks of weights that are independent, such as one block for each arm.
+    `aligned` is true until a row reads two blocks and so joins them. `block_moments` may be called
+    only while it is true.
     """
 
     aligned: bool
