@@ -71,8 +71,8 @@ def load_movielens(source: Any = URL, *, seed: Any = 0, cache: Any = None) -> Mo
 
     The data are for research and may not be redistributed: see the README that comes with them.
     The ratings are split at random into a training half and a held-out half. Each film gets one of
-    its genres at random. A user type is an age band and an occupation. A type is kept only if each
-    half has at least 250 of its ratings, and at least one for every genre.
+    its genres at random. A user type is an age band and an occupation. A type is kept only if it
+    has 250 ratings in all, and each half has one of them for every genre.
 
     Parameters
     ----------
