@@ -12,6 +12,11 @@ def relative(log_weights: Array) -> Array:
     return np.exp(log_weights - log_weights.max(-1, keepdims=True))
 
 
+def shares_of(weights: Array) -> Array:
+    """Return the weights as one flat array that sums to 1, with each population counted equally."""
+    return (weights / weights.sum(1, keepdims=True)).ravel() / len(weights)
+
+
 def effective_size(weights: Array) -> float:
     """Return the smallest effective sample size of any population, times their number."""
     sums, squares = np.add.reduce(weights, -1).tolist(), np.vecdot(weights, weights).tolist()

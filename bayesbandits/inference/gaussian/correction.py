@@ -21,7 +21,14 @@ from bayesbandits.inference.gaussian.joint import SHARED, WILD, Approximation, G
 from bayesbandits.inference.particles.mixing import Mixer, mixing_doubt
 from bayesbandits.inference.particles.moves import DifferenceMove, IndependenceMove, Move
 from bayesbandits.inference.particles.target import Cloud
-from bayesbandits.inference.weights import effective_size, largest_rise, pick, relative, resample
+from bayesbandits.inference.weights import (
+    effective_size,
+    largest_rise,
+    pick,
+    relative,
+    resample,
+    shares_of,
+)
 from bayesbandits.model.kernels.likelihood import IMPOSSIBLE, is_possible
 
 _PARTICLES, _FEWEST_PARTICLES = 2560, 512
@@ -76,8 +83,7 @@ class Particles:
 
     @cached_property
     def shares(self) -> Array:
-        weights = relative(self.log_weights)
-        return (weights / weights.sum(1, keepdims=True)).ravel() / CHAINS
+        return shares_of(relative(self.log_weights))
 
     @cached_property
     def cumulative(self) -> Array:

@@ -32,6 +32,7 @@ from bayesbandits.inference.weights import (
     relative,
     replace_weightless,
     resample,
+    shares_of,
 )
 from bayesbandits.model.kernels.likelihood import is_possible
 from bayesbandits.model.program import Program
@@ -200,7 +201,7 @@ class SMCEngine(WeightedEngine):
         return self._place(cloud.points, log_weights)
 
     def _moments(self) -> tuple[Array, Array]:
-        shares, points = self._shares(), self._points.clip(-1e100, 1e100)
+        shares, points = shares_of(self._weights), self._points.clip(-1e100, 1e100)
         means = points @ shares
         return means, np.sqrt((points - means[:, None]) ** 2 @ shares)
 

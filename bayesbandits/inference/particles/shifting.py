@@ -9,15 +9,14 @@ import numpy as np
 
 from bayesbandits.data.types import Array
 from bayesbandits.inference.particles.target import Cloud, Target
-from bayesbandits.inference.weights import relative
+from bayesbandits.inference.weights import relative, shares_of
 from bayesbandits.model.kernels.likelihood import is_possible
 
 type Moments = tuple[Array, Array]  # a mean, as a column, and a covariance
 
 
 def moments(points: Array, log_weights: Array) -> Moments:
-    weights = relative(log_weights)
-    shares = (weights / weights.sum(1, keepdims=True)).ravel() / len(weights)
+    shares = shares_of(relative(log_weights))
     mean = (points @ shares)[:, None]
     gaps = points - mean
     return mean, (gaps * shares) @ gaps.T

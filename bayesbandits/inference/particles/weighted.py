@@ -13,7 +13,7 @@ from bayesbandits.inference.base import Install, ModelEngine
 from bayesbandits.inference.draws import ThetaDraws
 from bayesbandits.inference.evidence import Evidence
 from bayesbandits.inference.particles.scoring import RowScorer
-from bayesbandits.inference.weights import relative
+from bayesbandits.inference.weights import relative, shares_of
 from bayesbandits.model.kernels.likelihood import IMPOSSIBLE
 from bayesbandits.model.program import Program
 
@@ -108,10 +108,7 @@ class WeightedEngine(ModelEngine):
             self._arm_rewards.setflags(write=False)  # a policy gets a view
         return self._arm_rewards[picked]
 
-    def _shares(self) -> Array:
-        return (self._weights / self._weights.sum(1, keepdims=True)).ravel() / len(self._weights)
-
     def draws(self, size: int, rng: np.random.Generator) -> ThetaDraws:
-        shares = self._shares()
+        shares = shares_of(self._weights)
         kept = shares > _NEGLIGIBLE
         return ThetaDraws(self._program, [values[kept] for values in self._theta], shares[kept])
