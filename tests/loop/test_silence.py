@@ -93,6 +93,32 @@ def test_pooled_arms_keep_their_doubt_about_the_wait(clock):
     assert pooled["mean"] == pytest.approx(alone["mean"], abs=0.5 * alone["sd"])
 
 
+@pytest.mark.slow
+def test_select_plays_a_pooled_models_doubt_about_the_wait(clock):
+    """Arm 0 is worth a known `bar`, so its share is the chance that the one rate is below that."""
+    with pm.Model() as one_rate:
+        arm = pm.Data("arm", np.array([0]))
+        rate = pm.Beta("rate", 1, 4, shape=1)[0 * arm]
+        pm.Bernoulli("bought", rate, observed=[0])
+        pm.Deterministic("worth", pm.math.switch(pm.math.eq(arm, 0), pm.Data("bar", [0.0]), rate))
+    model = bb.RewardModel(one_rate, {"arm": range(8)}, "worth")
+    bandit, rng = bb.Bandit(model, expiry=HOUR, seed=0), np.random.default_rng(0)
+    made, times = [], []
+    for _ in range(10):
+        for arm in range(8):
+            made += bandit.select_many({"bar": np.zeros(50)}, available=[arm])
+        times += list(clock[0] + np.where(rng.random(400) < 0.2, rng.exponential(600, 400), np.inf))
+        clock[0] += 60
+    came = np.array(times) < clock[0]
+    bandit.update_many(np.array(made)[came], [1] * came.sum(), at=np.array(times)[came])
+    shown = bandit.summary({"bar": 0.0}).loc[1]
+    played = bandit.select_many({"bar": np.full(2000, shown["lower"])})
+    # The share's standard error is 0.005, and the quantile's own error is as large.
+    assert np.mean([decision.arm == 0 for decision in played]) == pytest.approx(0.05, abs=0.025)
+    # Had the wait been known, about 300 purchases would give the rate to within 6%.
+    assert shown["sd"] > 0.2 * shown["mean"]
+
+
 def test_select_plays_what_summary_shows(clock):
     bandit = visit(bb.Bandit(COINS, expiry=HOUR, seed=0), clock, [0.1, 0.11], five_minutes, 20)
     best, chances = bandit.summary()["p_best"], bandit.probabilities()
