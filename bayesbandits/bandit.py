@@ -44,6 +44,7 @@ from bayesbandits.policies.base import Policy
 from bayesbandits.policies.structured import require_confident
 from bayesbandits.policies.thompson import ThompsonSampling
 from bayesbandits.policies.verdict import Verdict
+from bayesbandits.progress import watched
 from bayesbandits.storage import snapshot
 from bayesbandits.storage.settings import Journal
 
@@ -964,7 +965,7 @@ class Bandit:
             view.program("diagnose()")
             from bayesbandits.analysis.checks import diagnose  # imports PyMC
 
-            return diagnose(view, nuts)
+            return watched(lambda: diagnose(view, nuts))
 
     def confidence_set(self) -> pd.DataFrame:
         """Return the values of θ that a `Competitive` or `UCBS` policy still finds plausible.

@@ -3,8 +3,8 @@
 import contextlib
 import re
 import warnings
-from collections.abc import Iterable, Iterator
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar, copy_context
 from itertools import islice
 from numbers import Integral, Real
 from pathlib import Path
@@ -110,15 +110,16 @@ def listing(names: Iterable[object], most: int = 12) -> str:
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
-@contextlib.contextmanager
-def collecting_doubts() -> Iterator[list[str]]:
-    """Collect this thread's `InferenceWarning`s in a list, and leave the warning filters alone."""
+def collect_doubts[T](work: Callable[[], T]) -> tuple[T, list[str]]:
+    """Run `work`, and return its result with the `InferenceWarning`s that it would have raised.
+
+    Other threads and the warning filters are not affected. This is no context manager, because
+    Ctrl-C could skip the exit of one, and every later warning would then be lost.
+    """
     messages: list[str] = []
-    token = _collected.set(messages)
-    try:
-        yield messages
-    finally:
-        _collected.reset(token)
+    context = copy_context()
+    context.run(_collected.set, messages)
+    return context.run(work), messages
 
 
 def warn(message: str, category: type[Warning] = InferenceWarning) -> None:

@@ -5,7 +5,8 @@ no thread of its own, which a fork would lose, and a quick call pays almost noth
 """
 
 import sys
-from contextvars import ContextVar
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
 from importlib.util import find_spec
 from threading import current_thread, main_thread
 from time import monotonic
@@ -17,20 +18,31 @@ _BETWEEN_DRAWINGS = 0.1  # seconds
 _watch: ContextVar["Watch | None"] = ContextVar("watch", default=None)
 
 
+def watched[T](work: Callable[[], T]) -> T:
+    """Run work that may be slow. If calls are nested, only the outermost shows a bar.
+
+    The work runs in a copy of the context, so Ctrl-C cannot leave its watch behind.
+    """
+    if _watch.get() is not None:
+        return work()
+    watch, context = Watch(), copy_context()
+    context.run(_watch.set, watch)
+    try:
+        return context.run(work)
+    finally:
+        watch.stop()
+
+
 class Watch:
-    """Times a call that may be slow. If watches are nested, only the outermost shows a bar."""
+    """Times one call, and shows its bar."""
 
     _bar: Any = None
 
-    def __enter__(self) -> None:
+    def __init__(self) -> None:
         self._started = monotonic()
         self._due = self._started + _PATIENCE
-        if _watch.get() is None:
-            _watch.set(self)
 
-    def __exit__(self, *error: object) -> None:
-        if _watch.get() is self:
-            _watch.set(None)
+    def stop(self) -> None:
         if self._bar is not None:
             self._bar.stop()
 
@@ -52,7 +64,7 @@ class Watch:
 def report(text: str, share: float | None = None, is_long: bool = False) -> None:
     """Update the progress bar with a description, and the `share` of the work that is done.
 
-    With `is_long`, the bar appears at once. Outside a `Watch`, this does nothing.
+    With `is_long`, the bar appears at once. Outside `watched`, this does nothing.
     """
     watch = _watch.get()
     if watch is not None:

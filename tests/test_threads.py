@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import bayesbandits as bb
-from bayesbandits.errors import collecting_doubts, warn
+from bayesbandits.errors import collect_doubts, warn
 from bayesbandits.threads import globals_lock
 from tests.storage.test_database import run_script
 
@@ -44,10 +44,14 @@ def test_pytensor_swaps_the_warning_filters_only_under_the_lock(monkeypatch):
 
 def test_collecting_doubts_hides_nothing_from_another_thread():
     other = threading.Thread(target=warn, args=["theirs"])
-    with pytest.warns(bb.InferenceWarning, match="theirs"), collecting_doubts() as ours:  # noqa: PT031
+
+    def work():
         warn("ours")
         other.start()
         other.join()
+
+    with pytest.warns(bb.InferenceWarning, match="theirs"):
+        _, ours = collect_doubts(work)
     assert ours == ["ours"]
 
 

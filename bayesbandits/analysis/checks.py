@@ -13,7 +13,7 @@ from bayesbandits.analysis.predictive import PredictiveChecks
 from bayesbandits.data.coords import coords_along, element_names
 from bayesbandits.data.rows import NO_ARM
 from bayesbandits.data.types import Array, Label, Theta
-from bayesbandits.errors import ModelError, collecting_doubts, listing
+from bayesbandits.errors import ModelError, collect_doubts, listing
 from bayesbandits.inference.base import EXACT, ModelEngine
 from bayesbandits.inference.choice import choose_engine
 from bayesbandits.inference.draws import CHAINS
@@ -78,8 +78,7 @@ def _rare_arms(view: View) -> list[Label]:
 
 
 def _sample(engine: ModelEngine, length: int, rng: np.random.Generator) -> tuple[Theta, list[str]]:
-    with collecting_doubts() as trouble:
-        return engine.chains(length, rng).theta, trouble
+    return collect_doubts(lambda: engine.chains(length, rng).theta)
 
 
 def _flat(program: Program, theta: Theta) -> tuple[Array, list[str]]:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from hashlib import blake2b
 from typing import Any
 
-from bayesbandits.errors import collecting_doubts, warn
+from bayesbandits.errors import collect_doubts, warn
+from bayesbandits.progress import watched
 
 # The oldest answers make way past this many answers, or this many numbers in all.
 _MOST_ANSWERS, _MOST_NUMBERS = 256, 2**21
@@ -34,8 +35,7 @@ class Answers:
         if key in kept:
             answer, doubts, _ = kept.pop(key)
         else:
-            with collecting_doubts() as doubts:
-                answer = work()
+            answer, doubts = watched(lambda: collect_doubts(work))
         if size <= _MOST_NUMBERS:
             kept[key] = answer, doubts, size
         while len(kept) > _MOST_ANSWERS or sum(each[2] for each in kept.values()) > _MOST_NUMBERS:

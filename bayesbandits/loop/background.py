@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.choice.agent import Agent
-from bayesbandits.errors import collecting_doubts, require_flag
+from bayesbandits.errors import collect_doubts, require_flag
 from bayesbandits.inference.engine import Engine
 from bayesbandits.threads import globals_lock
 
@@ -156,7 +156,8 @@ def rehearse(agent: Agent) -> None:
     if not hasattr(model, "probe"):
         return
     batches = model.probe_batches()
-    with collecting_doubts(), np.errstate(all="ignore"), suppress(ValueError):
+
+    def play() -> None:
         row = _first(model.probe)
         agent.verify([batch.outcome for batch in batches], row)
         for engine in agent.engines.values():
@@ -164,6 +165,9 @@ def rehearse(agent: Agent) -> None:
             if not isinstance(agent.inference, Engine):
                 heavy = [replace(batch, weights=8 * batch.weights) for batch in batches]
                 engine.fit(heavy).prepare([batches[0].outcome], row)
+
+    with np.errstate(all="ignore"), suppress(ValueError):
+        collect_doubts(play)
 
 
 def _first(columns: dict[str, Any]) -> dict[str, Any]:

@@ -46,7 +46,7 @@ from bayesbandits.loop.silence import Silence
 from bayesbandits.loop.updater import Updater
 from bayesbandits.model.scales import refuse_other_scale, scales_of
 from bayesbandits.policies.base import Policy
-from bayesbandits.progress import Watch
+from bayesbandits.progress import watched
 from bayesbandits.threads import Shared, guard_across_forks
 
 
@@ -334,8 +334,7 @@ class Locks:
         """
         self.selection.release()
         try:
-            with Watch():
-                return work()
+            return watched(work)
         finally:
             self.selection.acquire()
 

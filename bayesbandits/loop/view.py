@@ -28,7 +28,6 @@ from bayesbandits.loop.loop import Loop
 from bayesbandits.loop.refitting import kept
 from bayesbandits.loop.unsettled import Unsettled
 from bayesbandits.policies.situation import Situation
-from bayesbandits.progress import Watch
 
 if TYPE_CHECKING:
     from bayesbandits.model.program import Program
@@ -153,7 +152,6 @@ class Inspection:
 
     def __init__(self, loop: Loop, posterior: bool = True, agent: bool = False) -> None:
         self._loop, self._posterior, self._agent = loop, posterior, agent
-        self._watch = Watch()
 
     def __enter__(self) -> View:
         loop, locks = self._loop, self._loop.locks
@@ -185,13 +183,10 @@ class Inspection:
             # An estimator is fitted as it is drawn from, so no other thread may draw meanwhile.
             if isinstance(engine, ModelEngine):
                 locks.selection.release()
-            self._watch.__enter__()
             return view
         except BaseException:
-            self._watch.__exit__()
             locks.release_all()
             raise
 
     def __exit__(self, *error: object) -> None:
         self._loop.locks.release_all()
-        self._watch.__exit__()

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import bayesbandits as bb
+from bayesbandits import progress
+from bayesbandits.errors import warn
 from bayesbandits.inference.rewards import moments
 from bayesbandits.loop.view import Inspection
 from bayesbandits.model.reward_model import as_reward_model
@@ -148,3 +150,20 @@ def test_an_outcome_for_particles_counts_once_when_repeated():
     for line in np.linspace(1, total, 8, dtype=int):
         # Normal(0, 1) after one 3.0 with noise 0.5. Counted twice, it would be 2.67.
         assert run(line)[1] == pytest.approx(2.4, abs=0.08)
+
+
+def test_an_interrupted_inspection_silences_no_later_warning(monkeypatch):
+    shown = []
+    monkeypatch.setattr(progress.Watch, "show", lambda self, text, *_: shown.append(text))
+
+    def run(line):
+        bandit = bb.Bandit(coins(), seed=0)
+        total = interrupted(bandit.summary, line)
+        with pytest.warns(bb.InferenceWarning, match="in doubt"):
+            warn("in doubt")
+        progress.report("outside any call")
+        return total
+
+    for line in range(1, min(run(None), run(None))):
+        run(line)
+    assert not shown

@@ -4,6 +4,7 @@
 logging policy chose a row's arm.
 """
 
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -12,7 +13,7 @@ from bayesbandits.analysis.columns import crossed
 from bayesbandits.analysis.evaluation.log import Log
 from bayesbandits.data.fields import as_given
 from bayesbandits.data.types import Array
-from bayesbandits.errors import collecting_doubts
+from bayesbandits.errors import collect_doubts
 from bayesbandits.inference.base import BaseEngine
 from bayesbandits.inference.rewards import sample
 from bayesbandits.loop import deciding, reporting
@@ -80,9 +81,11 @@ def predictions(
             pulls = np.bincount(log.arm[:start], minlength=len(log.labels))
             means = np.tile((totals + mean) / (pulls + 1), (len(needed), 1))
         else:
-            with collecting_doubts():  # a poor fit only widens the interval
-                engine = engine.fit(log.rows(learned, start).batches(agent.model.schema))
-                means, learned = _posterior_means(engine, copy, log, needed, rng), start
+            # A poor fit only widens the interval, so its warnings are dropped.
+            batches = log.rows(learned, start).batches(agent.model.schema)
+            engine, _ = collect_doubts(partial(engine.fit, batches))
+            means, _ = collect_doubts(partial(_posterior_means, engine, copy, log, needed, rng))
+            learned = start
         departures = np.clip(means, log.rewards[:start].min(), log.rewards[:start].max()) - mean
         # Shrink the predictions toward the overall mean, by a factor fitted to the earlier rows.
         spread = departure @ departure

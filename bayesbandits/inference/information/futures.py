@@ -1,12 +1,13 @@
 """Simulates the posteriors that may follow once the pending decisions have their outcomes."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bayesbandits.data.batch import Batch
 from bayesbandits.data.types import Array, Columns
-from bayesbandits.errors import collecting_doubts
+from bayesbandits.errors import collect_doubts
 from bayesbandits.inference.draws import ThetaDraws
 from bayesbandits.inference.information.outcomes import log_likelihood, simulated, where_valid
 from bayesbandits.inference.rewards import held_draws
@@ -48,11 +49,15 @@ def futures(
     if np.median(sizes) >= min(each, effective_size(draws.weights[None]) / 4):
         return [_resampled(draws, own, each, rng) for own in log_weights]
     reads = draws.program.schema.outcome_reads
+
+    def refitted(batches: list[Batch]) -> ThetaDraws:
+        return even_draws(engine.fit(batches), 2 * size, rng)
+
     found = []
     for table in tables[:_FITTED]:
         batches = [Batch(y, {x: table[x] for x in (*reads[y], y)}, np.ones(n)) for y in reads]
-        with collecting_doubts():  # they would be about outcomes that never happened
-            found.append(even_draws(engine.fit(batches), 2 * size, rng))
+        # Any warnings would be about outcomes that never happened.
+        found.append(collect_doubts(partial(refitted, batches))[0])
     return found
 
 
