@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar, copy_context
+from datetime import timedelta
 from itertools import islice
 from numbers import Integral, Real
 from pathlib import Path
@@ -177,6 +178,14 @@ def require_range(name: str, value: Any, least: float, most: float = _LARGEST) -
 def require_positive(name: str, value: Any) -> None:
     if not is_number(value) or not float(value) > 0:
         raise ValueError(f"{name} must be a positive number below {_LARGEST:g}, not {value!r}")
+
+
+def as_seconds(name: str, value: Any) -> Any:
+    """Check a length of time, which may be a `timedelta`, and return it in seconds."""
+    if isinstance(value, timedelta | np.timedelta64):
+        value = float(value / np.timedelta64(1, "s"))
+    require_positive(name, value)
+    return value
 
 
 def require_positive_or_none(name: str, value: Any) -> None:

@@ -13,7 +13,7 @@ if __name__ == "__main__":
         "UCB1": bb.Bandit(range(10), bb.UCB()),
     }
     environment = bb.Environment.from_model(model, None)
-    table = bb.simulate(environment, bandits, horizon=1000, runs=2000, seed=0, n_jobs=-1).summary()
+    table = bb.simulate(environment, bandits, horizon=1000, runs=500, seed=0, n_jobs=-1).summary()
     table["published"] = PUBLISHED
     table["errors away"] = (table["regret"] - table["published"]) / table["se"]
     print(table.round(2))

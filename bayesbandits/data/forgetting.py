@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandits.data.types import Array
-from bayesbandits.errors import require_count, require_positive, require_range
+from bayesbandits.errors import as_seconds, require_count, require_positive, require_range
 
 # A row of less weight than this is forgotten.
 _NEGLIGIBLE = 1e-12
@@ -71,7 +71,7 @@ class Discount(_Forgetting):
     factor : float, optional
         Each round multiplies the weights by this, which is above 0 and at most 1. The bandit
         remembers about 1 / (1 - factor) rounds.
-    half_life : float, optional
+    half_life : float or timedelta, optional
         The seconds in which a row's weight halves. Give this or `factor`.
 
     Examples
@@ -85,12 +85,12 @@ class Discount(_Forgetting):
 
     factor: Any = None
     _: KW_ONLY
-    half_life: float | None = None
+    half_life: Any = None
 
     def __post_init__(self) -> None:
         self._require_one()
         if self._by_clock:
-            require_positive("half_life", self.half_life)
+            object.__setattr__(self, "half_life", as_seconds("half_life", self.half_life))
         else:
             require_positive("factor", self.factor)
             require_range("factor", self.factor, 0, 1)
@@ -117,7 +117,7 @@ class Window(_Forgetting):
     ----------
     rounds : int, optional
         The number of rounds to remember.
-    seconds : float, optional
+    seconds : float or timedelta, optional
         How long to remember a row. Give this or `rounds`.
 
     Examples
@@ -131,12 +131,12 @@ class Window(_Forgetting):
 
     rounds: Any = None
     _: KW_ONLY
-    seconds: float | None = None
+    seconds: Any = None
 
     def __post_init__(self) -> None:
         self._require_one()
         if self._by_clock:
-            require_positive("seconds", self.seconds)
+            object.__setattr__(self, "seconds", as_seconds("seconds", self.seconds))
         else:
             require_count("rounds", self.rounds)
 

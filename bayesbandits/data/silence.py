@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandits.errors import require_count, require_positive
+from bayesbandits.errors import as_seconds, require_count, require_positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +21,7 @@ class Expiry:
     ----------
     outcome : number or dict
         The outcome to assume, as in `Bandit.update`. Values that a decision already has are kept.
-    seconds : float, optional
+    seconds : float or timedelta, optional
         How long a decision waits for its report.
     rounds : int, optional
         How many later rounds it waits. If both are given, the first limit to be reached applies.
@@ -39,14 +39,14 @@ class Expiry:
     """
 
     outcome: Any
-    seconds: float | None = None
+    seconds: Any = None
     rounds: int | None = None
 
     def __post_init__(self) -> None:
         if self.seconds is None and self.rounds is None:
             raise ValueError("Expiry needs seconds= or rounds=")
         if self.seconds is not None:
-            require_positive("seconds", self.seconds)
+            object.__setattr__(self, "seconds", as_seconds("seconds", self.seconds))
         if self.rounds is not None:
             require_count("rounds", self.rounds)
 
@@ -72,7 +72,8 @@ class Delay:
     ----------
     rounds, seconds : float, optional
         A rough guess of the mean wait, which may be off by a factor of about 7. Give one of the
-        two. Your choice also sets the unit in which waits are counted.
+        two. Your choice also sets the unit in which waits are counted. `seconds` may be a
+        `timedelta`.
     time : str, optional
         The name of a variable of the model that describes the wait, in place of the default. An
         observed variable gives the wait's distribution, and any other gives its mean. Waits are
@@ -89,16 +90,17 @@ class Delay:
     """
 
     rounds: float | None = None
-    seconds: float | None = None
+    seconds: Any = None
     time: str | None = None
 
     def __post_init__(self) -> None:
-        guesses = {"rounds": self.rounds, "seconds": self.seconds}
-        given = {name: value for name, value in guesses.items() if value is not None}
-        if len(given) > 1 or not (given or self.time):
+        guesses = (self.rounds is not None) + (self.seconds is not None)
+        if guesses > 1 or not (guesses or self.time):
             raise ValueError("Delay needs one of rounds= and seconds=")
-        for name, value in given.items():
-            require_positive(name, value)
+        if self.rounds is not None:
+            require_positive("rounds", self.rounds)
+        if self.seconds is not None:
+            object.__setattr__(self, "seconds", as_seconds("seconds", self.seconds))
         if not isinstance(self.time, str | None):
             raise ValueError(f"time must name a variable of the model, not {self.time!r}")
 

@@ -15,7 +15,7 @@ from math import log
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betainc, expit, logsumexp, softmax
+from scipy.special import betainc, expit, gammainc, logsumexp, ndtr, softmax
 
 from bayesbandits.data.types import Array
 from bayesbandits.data.waits import Timing
@@ -26,9 +26,13 @@ _EDGES = np.append(0, _SHORTEST * np.exp(_STEP * np.arange(650)))
 _NODES = np.linspace(-6, 6, 15)  # in sds of logit p
 _ARMS_AT_ONCE, _UNLIKELY = 16, 1e-5
 _LOG_MEANS = np.arange(-180, 181) / 20
-# The prior chance of each Weibull shape, and the prior odds of a mixture of two Weibulls and of a
-# fixed wait.
-_SHAPES, _PAIRED, _FIXED = {0.5: 0.1, 1: 0.7, 2: 0.15, 6: 0.05}, 0.02, 0.02
+# The prior weights of each family's shapes, of which the exponential has half. Early on, only the
+# shape tells how many successes are still to come, so a missing shape would bias the rates.
+_WEIBULL_SHAPES = {0.5: 0.05, 0.7: 0.04, 0.85: 0.03, 1: 0.7, 1.4: 0.05, 2: 0.05, 3: 0.03, 6: 0.03}
+_GAMMA_SHAPES = {1.5: 0.04, 2: 0.04, 3: 0.04}
+_LOG_NORMAL_SDS = {0.5: 0.04, 0.65: 0.04, 0.8: 0.04, 1: 0.04, 1.25: 0.03, 1.6: 0.03, 2: 0.02}
+_LOMAX_SHAPES = {0.7: 0.03, 1.5: 0.03, 3: 0.03}
+_PAIRED, _FIXED = 0.02, 0.02  # the prior odds of a mixture of two Weibulls, and of a fixed wait
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,18 +67,32 @@ def exponential_laws() -> Laws:
 def bounded_laws() -> Laws:
     """Return the laws for an `Expiry`, in units of that expiry.
 
-    They are fixed waits, Weibull laws truncated at the expiry, and mixtures of two such Weibulls.
+    They are fixed waits; Weibull, gamma, log-normal and Lomax laws truncated at the expiry; and
+    mixtures of two such Weibulls.
     """
 
     def weibull(scale: float, shape: float) -> Array:
         return np.expm1(-((_EDGES.clip(0, 1) / scale) ** shape)) / np.expm1(-(scale**-shape))
 
+    def log_normal(median: float, sd: float) -> Array:
+        return ndtr(np.log(_EDGES.clip(1e-300, 1) / median) / sd) / ndtr(-log(median) / sd)
+
+    def gamma(mean: float, shape: float) -> Array:
+        return gammainc(shape, _EDGES.clip(0, 1) * shape / mean) / gammainc(shape, shape / mean)
+
+    def lomax(scale: float, shape: float) -> Array:
+        cdf = 1 - (1 + _EDGES.clip(0, 1) / (scale * shape)) ** -shape
+        return cdf / cdf[-1]
+
+    families = [(weibull, _WEIBULL_SHAPES), (gamma, _GAMMA_SHAPES)]
+    families += [(log_normal, _LOG_NORMAL_SDS), (lomax, _LOMAX_SHAPES)]
     # Waits far below the expiry are over so soon that coarse steps will do.
     scales = np.append(np.geomspace(_SHORTEST / 4, 1e-3, 14)[:-1], np.geomspace(1e-3, 2, 35))
     singles = [
         # Most waits should end well before the expiry.
-        (weibull(scale, shape), chance * (1 if scale < 0.3 else 0.25))
-        for scale, (shape, chance) in product(scales, _SHAPES.items())
+        (law(scale, shape), chance * (1 if scale < 0.3 else 0.25))
+        for law, shapes in families
+        for scale, (shape, chance) in product(scales, shapes.items())
     ]
     fasts, slows = scales[::3], [*scales[:28:3], *scales[28:45]]
     pairs = [
@@ -91,7 +109,7 @@ def bounded_laws() -> Laws:
         log_prior=np.log(np.divide(prior, 1 + _PAIRED + _FIXED)),
         own_law_chance=0.1,
         bin=10,
-        stray=1e-3,
+        stray=1e-4,
         most_reports=200,
         ignores_scale=True,
     )
@@ -187,22 +205,28 @@ class WaitEvidence:
         of copies for each arm, so that the laws' posterior counts that prior only once.
         """
 
-        def chances_of_laws(evidence: Array, means: Array) -> Array:
+        def chances_of_laws(found: Array) -> Array:
+            evidence, means, _, widths = found
             scale = self._laws.ignores_scale * np.log(means)
-            prior = a[:, None] * np.log(means) + b[:, None] * np.log1p(-means) - scale
-            return self._pooled(evidence - scale - prior * np.reshape(1 - 1 / repeats, (-1, 1)))
+            # The prior's mass under the likelihood's peak is its height there, times that width.
+            prior = a[:, None] * np.log(means) + b[:, None] * np.log1p(-means) + np.log(widths)
+            extra_copies = np.reshape(1 - 1 / repeats, (-1, 1))
+            return self._pooled(evidence - scale - (prior - scale) * extra_copies)
 
         # The mode alone shows which laws are likely enough to be worth a whole grid.
         found = self._integrate(a, b, slice(None), np.zeros(1))
-        likely = np.flatnonzero(chances_of_laws(*found[:2]).max(0) > _UNLIKELY)
+        likely = np.flatnonzero(chances_of_laws(found).max(0) > _UNLIKELY)
         found[..., likely] = self._integrate(a, b, likely, _NODES)
-        chances, means, variances = chances_of_laws(*found[:2]), found[1], found[2]
+        chances, means, variances = chances_of_laws(found), found[1], found[2]
         mean = np.vecdot(chances, means)
         between = np.vecdot(chances, (means - mean[:, None]) ** 2)
         return Rates(mean, np.vecdot(chances, variances), between, chances @ self._laws.cdf.T)
 
     def _integrate(self, a: Array, b: Array, laws: Array | slice, nodes: Array) -> Array:
-        """Return the log evidence and the mean and variance of p, with shape (3, arms, laws)."""
+        """Return the log evidence, the mean and variance of p, and the sd of logit p at its mode.
+
+        The result has shape (4, arms, laws).
+        """
         blocks = (slice(at, at + _ARMS_AT_ONCE) for at in range(0, len(a), _ARMS_AT_ONCE))
         parts = [self._on_grid(arms, laws, a[arms, None], b[arms, None], nodes) for arms in blocks]
         return np.concatenate(parts, 1)
@@ -227,7 +251,8 @@ class WaitEvidence:
         total = weights.sum(0)
         mean = (weights * rates).sum(0) / total
         variance = (weights * (rates - mean) ** 2).sum(0) / total
-        return np.array([top + np.log(total * sd / np.exp(-(nodes**2) / 2).sum()), mean, variance])
+        evidence = top + np.log(total * sd / np.exp(-(nodes**2) / 2).sum())
+        return np.array([evidence, mean, variance, sd])
 
     def _pooled(self, of_rates: Array) -> Array:
         """Return each arm's posterior over the laws, where most arms are likely to share one."""

@@ -1,5 +1,7 @@
 """Decisions that may yet be reported are censored data, whatever the engine."""
 
+from datetime import timedelta
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -11,6 +13,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import bayesbandits as bb
+from bayesbandits.inference.waits import _EDGES, bounded_laws
 from bayesbandits.model.reward_model import as_reward_model
 from tests.support import documented, index
 
@@ -63,60 +66,68 @@ def test_the_first_hour_is_unbiased(engine, rule, clock, tmp_path):
     assert_holds(bandit.summary(), [0.1, 0.4], [0.025, 0.06])
 
 
-@pytest.mark.slow
-def test_pooled_arms_keep_their_doubt_about_the_wait(clock):
-    """Eight arms that have one rate know no more than a single arm with all their visitors."""
+def posterior_of_one_rate(waits, ages):
+    """Return a grid and its weights, by summing over the candidate laws of the wait.
 
-    def model(arms):
-        with pm.Model() as one_rate:
-            rate = pm.Beta("rate", 1, 4, shape=1)[0 * pm.Data("arm", np.array([0]))]
-            pm.Bernoulli("bought", rate, observed=[0])
-        return bb.RewardModel(one_rate, {"arm": range(arms)})
+    `waits` runs over minute, arm and visitor, and `ages` over minute. The prior is Beta(1, 4).
+    """
+    laws, rates = bounded_laws(), np.linspace(0.04, 0.99, 191)
+    prior, came = np.exp(laws.log_prior), waits < ages[:, None, None]
 
-    waits = np.random.default_rng(0).exponential(600, (10, 400))
-    waits[np.random.default_rng(1).random(waits.shape) > 0.2] = np.inf
-    tables = []
-    for arms in 1, 8:
-        bandit, start = bb.Bandit(model(arms), expiry=HOUR, seed=0), clock[0]
-        made = []
-        for _ in waits:
-            each = [bandit.select_many(400 // arms, available=[arm]) for arm in range(arms)]
-            made.append(np.ravel(each))
-            clock[0] += 60
-        times = start + 60 * np.arange(10)[:, None] + waits
-        came = times < clock[0]
-        bandit.update_many(np.array(made)[came], [1] * came.sum(), at=times[came])
-        tables.append(bandit.summary().iloc[0])
-    alone, pooled = tables
-    # It may be wider, because each of the eight arms might also have a wait of its own.
-    assert 0.85 < pooled["sd"] / alone["sd"] < 1.5
-    assert pooled["mean"] == pytest.approx(alone["mean"], abs=0.5 * alone["sd"])
+    def cdf(seconds):
+        return laws.cdf[_EDGES.searchsorted(seconds / HOUR.seconds)]
+
+    silent = np.log1p(-rates[:, None, None] * cdf(ages))
+    likelihood = 1.0  # by rate and shared law
+    for arm in range(waits.shape[1]):
+        seen = waits[:, arm][came[:, arm]]
+        logp = np.log(abs(cdf(1.05 * seen) - cdf(seen / 1.05)) + 1e-12).sum(0)
+        logp = logp + len(seen) * np.log(rates)[:, None] + (~came[:, arm]).sum(1) @ silent
+        own = np.exp(logp - logp.max())
+        likelihood *= 0.9 * own + 0.1 * (own @ prior)[:, None]
+    joint = likelihood * prior * ((1 - rates) ** 3)[:, None]
+    # The laws are weighed under a prior that is flat on the log of the rate.
+    joint *= (joint / rates[:, None]).sum(0) / (joint.sum(0) + 1e-300)
+    return rates, joint.sum(1) / joint.sum()
 
 
 @pytest.mark.slow
-def test_select_plays_a_pooled_models_doubt_about_the_wait(clock):
-    """Arm 0 is worth a known `bar`, so its share is the chance that the one rate is below that."""
+@pytest.mark.parametrize("seed", range(3))
+def test_pooled_arms_keep_their_doubt_about_the_wait(seed, clock):
+    """Eight arms have one rate. Arm 0 is worth a known `bar`, so `select` shows the rate's CDF."""
     with pm.Model() as one_rate:
         arm = pm.Data("arm", np.array([0]))
         rate = pm.Beta("rate", 1, 4, shape=1)[0 * arm]
         pm.Bernoulli("bought", rate, observed=[0])
         pm.Deterministic("worth", pm.math.switch(pm.math.eq(arm, 0), pm.Data("bar", [0.0]), rate))
     model = bb.RewardModel(one_rate, {"arm": range(8)}, "worth")
-    bandit, rng = bb.Bandit(model, expiry=HOUR, seed=0), np.random.default_rng(0)
-    made, times = [], []
-    for _ in range(10):
-        for arm in range(8):
-            made += bandit.select_many({"bar": np.zeros(50)}, available=[arm])
-        times += list(clock[0] + np.where(rng.random(400) < 0.2, rng.exponential(600, 400), np.inf))
+    bandit, rng = bb.Bandit(model, expiry=HOUR, seed=0), np.random.default_rng(seed)
+    waits = np.where(rng.random((10, 8, 50)) < 0.2, rng.exponential(600, (10, 8, 50)), np.inf)
+    made, starts = [], clock[0] + 60 * np.arange(10)
+    for _ in starts:
+        made.append([bandit.select_many({"bar": np.zeros(50)}, available=[a]) for a in range(8)])
         clock[0] += 60
-    came = np.array(times) < clock[0]
-    bandit.update_many(np.array(made)[came], [1] * came.sum(), at=np.array(times)[came])
+    times = starts[:, None, None] + waits
+    came = times < clock[0]
+    bandit.update_many(np.array(made)[came], [1] * came.sum(), at=times[came])
+
+    rates, weights = posterior_of_one_rate(waits, clock[0] - starts)
+    mean = weights @ rates
+    sd = (weights @ (rates - mean) ** 2) ** 0.5
     shown = bandit.summary({"bar": 0.0}).loc[1]
+    assert shown["sd"] == pytest.approx(sd, rel=0.3)
+    assert shown["mean"] == pytest.approx(mean, abs=0.5 * sd)
     played = bandit.select_many({"bar": np.full(2000, shown["lower"])})
     # The share's standard error is 0.005, and the quantile's own error is as large.
     assert np.mean([decision.arm == 0 for decision in played]) == pytest.approx(0.05, abs=0.025)
-    # Had the wait been known, about 300 purchases would give the rate to within 6%.
-    assert shown["sd"] > 0.2 * shown["mean"]
+
+
+@pytest.mark.parametrize("sd", [0.7, 1.1])
+def test_waits_that_are_log_normal_do_not_bias_the_early_rates(sd, clock):
+    """Ten minutes in, under half of the successes have come, so the shape of the waits matters."""
+    bandit = bb.Bandit(COINS, expiry=HOUR, seed=0)
+    visit(bandit, clock, [0.1, 0.12], lambda rng, arm: rng.lognormal(6, sd), 10, size=600)
+    assert_holds(bandit.summary(), [0.1, 0.12], 0.06)
 
 
 def test_select_plays_what_summary_shows(clock):
@@ -452,3 +463,13 @@ def test_diagnosis_compares_with_nuts_on_the_settled_decisions(clock):
     bandit = bb.Bandit(COINS, expiry=bb.Expiry(outcome=0, seconds=600), seed=0)
     visit(bandit, clock, [0.1, 0.4], lambda rng, arm: rng.exponential(30), 12)
     assert bandit.diagnose(nuts=True).checks.loc["nuts", "status"] == "ok"
+
+
+@pytest.mark.parametrize("day", [timedelta(days=1), pd.Timedelta("24h"), np.timedelta64(1, "D")])
+def test_a_length_of_time_may_be_a_timedelta(day):
+    assert bb.Expiry(outcome=0, seconds=day) == bb.Expiry(outcome=0, seconds=86400)
+    assert bb.Delay(seconds=day) == bb.Delay(seconds=86400)
+    assert bb.Window(seconds=day) == bb.Window(seconds=86400)
+    assert bb.Discount(half_life=day) == bb.Discount(half_life=86400)
+    with pytest.raises(ValueError, match="seconds must be a positive"):
+        bb.Delay(seconds=-day)
