@@ -65,8 +65,8 @@ class Delay:
 
     The model needs one Bernoulli outcome. A decision with no report at age a has the likelihood 1 -
     p F(a), where F is the CDF of the wait (Chapelle, 2014). So it counts more against its arm as it
-    grows older. By default the wait is exponential, and each arm's mean wait is learned, as
-    `mean_wait` in the posterior.
+    grows older. By default each arm's F is learned, and its mean is `mean_wait` in the posterior.
+    F starts out as probably exponential, and takes another shape if the waits call for one.
 
     Parameters
     ----------

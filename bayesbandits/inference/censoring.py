@@ -5,7 +5,8 @@ age a has the likelihood 1 - p F(a), which few engines can represent. So these d
 ordinary successes and failures, with weights. The weights give each arm's p the mean and variance
 that it has under the true likelihood, with F unknown. That is one step of expectation propagation.
 
-`waits.py` defines *young* and *quiet* decisions, and the *edges* at which F is tabulated.
+`waits.py` defines *young* and *quiet* decisions, and `laws.py` the *edges* at which F is
+tabulated.
 """
 
 from collections.abc import Sequence
@@ -19,9 +20,10 @@ from bayesbandits.data.fields import Field
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.inference.base import BaseEngine
 from bayesbandits.inference.draws import Draws, ThetaDraws
+from bayesbandits.inference.laws import Laws
 from bayesbandits.inference.pooling import Pooling
 from bayesbandits.inference.rewards import few_draws
-from bayesbandits.inference.waits import Decisions, Laws, WaitEvidence
+from bayesbandits.inference.waits import Decisions, WaitEvidence
 
 _DRAWS_FOR_A_RATE, _DRAWS_FOR_A_ROW = 500, 32
 _ROWS_FOR_RATES, _ROWS_AT_ONCE = 512, 4096

@@ -1,124 +1,25 @@
 """Learns the CDF F of the wait for a success, jointly with each arm's rate p of successes.
 
 A success that came between ages u and v has the likelihood p (F(v) - F(u)). A decision with no
-success by age a has 1 - p F(a). Both are integrated over p, for each candidate F in a fixed list. A
-candidate is called a *law*, and is tabulated at ages called *edges*.
+success by age a has 1 - p F(a). Both are integrated over p, for each candidate F in a fixed list.
+`laws.py` has those candidates, called *laws*, and tabulates them at ages called *edges*.
 
 A decision is *young* until the engine has learned its outcome as final. A young decision with no
 success so far is *quiet*.
 """
 
 from dataclasses import dataclass
-from functools import cache
-from itertools import product
-from math import log
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betainc, expit, gammainc, logsumexp, ndtr, softmax
+from scipy.special import betainc, expit, logsumexp, softmax
 
 from bayesbandits.data.types import Array
 from bayesbandits.data.waits import Timing
+from bayesbandits.inference.laws import EDGES, Laws, edge_of
 
-# Ages are rounded up to these edges, so that the cost does not grow with the decisions.
-_SHORTEST, _STEP = 1e-7, log(1.04)
-_EDGES = np.append(0, _SHORTEST * np.exp(_STEP * np.arange(650)))
 _NODES = np.linspace(-6, 6, 15)  # in sds of logit p
 _ARMS_AT_ONCE, _UNLIKELY = 16, 1e-5
-_LOG_MEANS = np.arange(-180, 181) / 20
-# The prior weights of each family's shapes, of which the exponential has half. Early on, only the
-# shape tells how many successes are still to come, so a missing shape would bias the rates.
-_WEIBULL_SHAPES = {0.5: 0.05, 0.7: 0.04, 0.85: 0.03, 1: 0.7, 1.4: 0.05, 2: 0.05, 3: 0.03, 6: 0.03}
-_GAMMA_SHAPES = {1.5: 0.04, 2: 0.04, 3: 0.04}
-_LOG_NORMAL_SDS = {0.5: 0.04, 0.65: 0.04, 0.8: 0.04, 1: 0.04, 1.25: 0.03, 1.6: 0.03, 2: 0.02}
-_LOMAX_SHAPES = {0.7: 0.03, 1.5: 0.03, 3: 0.03}
-_PAIRED, _FIXED = 0.02, 0.02  # the prior odds of a mixture of two Weibulls, and of a fixed wait
-
-
-@dataclass(frozen=True, kw_only=True)
-class Laws:
-    """Candidates for an arm's law of the wait, and how far to trust them."""
-
-    cdf: Array  # by edge and law
-    log_prior: Array
-    own_law_chance: float = 1.0  # the prior chance that an arm does not share the others' law
-    # Waits are rounded to this many edges. Reports that are gathered once a minute would otherwise
-    # favour whichever law has a spike there.
-    bin: int = 1
-    stray: float = 1e-12  # the likelihood of a wait that a law all but rules out
-    most_reports: float = np.inf  # an arm's evidence on its law counts as at most this many
-    # A flat prior expects a large rate, and so would explain a lack of reports by long waits. If
-    # this is true, the laws are weighed as if the prior were flat on the log of the rate.
-    ignores_scale: bool = False
-
-
-@cache
-def exponential_laws() -> Laws:
-    """Return exponential laws, for a `Delay`.
-
-    Time is in units of the user's guess at the mean wait. In those units, the mean wait has a
-    LogNormal(0, 1) prior.
-    """
-    cdf, log_prior = -np.expm1(-_EDGES[:, None] / np.exp(_LOG_MEANS)), -(_LOG_MEANS**2) / 2
-    return Laws(cdf=cdf, log_prior=log_prior - logsumexp(log_prior))
-
-
-@cache
-def bounded_laws() -> Laws:
-    """Return the laws for an `Expiry`, in units of that expiry.
-
-    They are fixed waits; Weibull, gamma, log-normal and Lomax laws truncated at the expiry; and
-    mixtures of two such Weibulls.
-    """
-
-    def weibull(scale: float, shape: float) -> Array:
-        return np.expm1(-((_EDGES.clip(0, 1) / scale) ** shape)) / np.expm1(-(scale**-shape))
-
-    def log_normal(median: float, sd: float) -> Array:
-        return ndtr(np.log(_EDGES.clip(1e-300, 1) / median) / sd) / ndtr(-log(median) / sd)
-
-    def gamma(mean: float, shape: float) -> Array:
-        return gammainc(shape, _EDGES.clip(0, 1) * shape / mean) / gammainc(shape, shape / mean)
-
-    def lomax(scale: float, shape: float) -> Array:
-        cdf = 1 - (1 + _EDGES.clip(0, 1) / (scale * shape)) ** -shape
-        return cdf / cdf[-1]
-
-    families = [(weibull, _WEIBULL_SHAPES), (gamma, _GAMMA_SHAPES)]
-    families += [(log_normal, _LOG_NORMAL_SDS), (lomax, _LOMAX_SHAPES)]
-    # Waits far below the expiry are over so soon that coarse steps will do.
-    scales = np.append(np.geomspace(_SHORTEST / 4, 1e-3, 14)[:-1], np.geomspace(1e-3, 2, 35))
-    singles = [
-        # Most waits should end well before the expiry.
-        (law(scale, shape), chance * (1 if scale < 0.3 else 0.25))
-        for law, shapes in families
-        for scale, (shape, chance) in product(scales, shapes.items())
-    ]
-    fasts, slows = scales[::3], [*scales[:28:3], *scales[28:45]]
-    pairs = [
-        (1 - share) * weibull(fast, shape) + share * weibull(slow, shape)
-        for fast, slow, shape, share in product(fasts, slows, (1, 5), (0.1, 0.3, 0.55))
-        if slow > 3 * fast > slow / 1e4 or (slow > 3 * fast and fast == fasts[0])
-    ]
-    cdfs, chances = zip(*singles, strict=True)
-    steps = [1.0 * (wait <= _EDGES) for wait in _EDGES[(_EDGES > 0.003) & (_EDGES <= 1)]]
-    prior = [*np.divide(chances, sum(chances)), *np.full(len(pairs), _PAIRED / len(pairs))]
-    prior += [_FIXED / len(steps)] * len(steps)
-    return Laws(
-        cdf=np.column_stack([*cdfs, *pairs, *steps]),
-        log_prior=np.log(np.divide(prior, 1 + _PAIRED + _FIXED)),
-        own_law_chance=0.1,
-        bin=10,
-        stray=1e-4,
-        most_reports=200,
-        ignores_scale=True,
-    )
-
-
-def _edge(ages: Array) -> Array:
-    with np.errstate(divide="ignore"):
-        steps = np.ceil(np.log(ages / _SHORTEST) / _STEP - 1e-9).clip(0, len(_EDGES) - 2)
-    return (steps.astype(int) + 1) * (ages > 0)
 
 
 def _by_arm(arms: Array, count: int, keys: Array, weights: Array) -> tuple[Array, Array]:
@@ -162,19 +63,19 @@ class WaitEvidence:
         self._laws, self.shares_a_law = laws, laws.own_law_chance < 1
         count, arms, weights = decisions.count, decisions.arms, decisions.weights
         came, quiet = decisions.succeeded, decisions.young & ~decisions.succeeded
-        ages, after, by = (_edge(part[came]) for part in decisions.timing)
+        ages, after, by = (edge_of(part[came]) for part in decisions.timing)
         by, ages = by.clip(1), ages.clip(1)
         low = np.minimum(after, by - 1) // laws.bin * laws.bin
         high = np.minimum(-(-by // laws.bin) * laws.bin, np.maximum(ages, by))
-        spans, reports = _by_arm(arms[came], count, (high - low) * len(_EDGES) + low, weights[came])
-        lengths, lows = np.divmod(spans, len(_EDGES))
+        spans, reports = _by_arm(arms[came], count, (high - low) * len(EDGES) + low, weights[came])
+        lengths, lows = np.divmod(spans, len(EDGES))
         # A stray report is no likelier than any other to have come by now.
         edges, shares = np.unique(ages, return_counts=True)
         stray = laws.stray * (shares / max(len(ages), 1)) @ laws.cdf[edges] + 1e-300
         self._of_waits = reports @ np.log(abs(laws.cdf[lows + lengths] - laws.cdf[lows]) + stray)
         self._power = np.minimum(1, laws.most_reports / reports.sum(1).clip(1))[:, None]
 
-        self.quiet_edges = _edge(decisions.timing.ages[quiet])
+        self.quiet_edges = edge_of(decisions.timing.ages[quiet])
         edges, waiting = _by_arm(arms[quiet], count, self.quiet_edges, weights[quiet])
         first, second = waiting @ laws.cdf[edges], waiting @ laws.cdf[edges] ** 2
         # An arm's quiet decisions act as `_size` of them that all have F = `_arrived`. This is
@@ -265,19 +166,25 @@ class WaitEvidence:
         chances = ratios * ((1 - own_law_chance) * shared + own_law_chance * np.exp(log_prior))
         return chances / chances.sum(1, keepdims=True)
 
-    def _draw_laws(self, arm: int, rates: Array, rng: np.random.Generator) -> Array:
-        """Draw an arm's law once for each draw of its rate, from that arm's reports alone."""
+    def _draw_laws(
+        self, arm: int, rates: Array, rng: np.random.Generator, among: slice = slice(None)
+    ) -> Array:
+        """Draw an arm's law once for each draw of its rate, from that arm's reports alone.
+
+        The results are positions in `among`, the laws to choose from.
+        """
         rates = rates.clip(0, 1 - 1e-12)[:, None, None]
-        logp = self._of_quiet(slice(arm, arm + 1), slice(None), rates, 1 - rates)[:, 0]
-        logp = self._laws.log_prior + self._power[arm] * (logp + self._of_waits[arm])
+        logp = self._of_quiet(slice(arm, arm + 1), among, rates, 1 - rates)[:, 0]
+        logp = self._laws.log_prior[among] + self._power[arm] * (logp + self._of_waits[arm, among])
         sums = np.exp((logp - logp.max(1, keepdims=True)).clip(-50)).cumsum(1)
         return (sums < sums[:, -1:] * rng.random((len(sums), 1))).sum(1)
 
-    def draw_means(self, arm: int, rates: Array, rng: np.random.Generator) -> Array:
-        """Under `exponential_laws`, draw an arm's mean wait once for each draw of its rate."""
-        picks = self._draw_laws(arm, rates, rng)
-        return np.exp(_LOG_MEANS[picks] + rng.uniform(-1, 1, len(picks)) / 40)
+    def draw_means(self, arm: int, rates: Array, rng: np.random.Generator, among: slice) -> Array:
+        """Under `delay_laws`, draw an arm's mean wait once for each draw of its rate."""
+        assert self._laws.log_means is not None
+        picks = self._draw_laws(arm, rates, rng, among)
+        return np.exp(rng.uniform(*self._laws.log_means[:, among][:, picks]))
 
     def draw_arrived(self, arm: int, rates: Array, ages: Array, rng: np.random.Generator) -> Array:
         """Draw an arm's F at some ages once for each of `rates`, with shape (rates, ages)."""
-        return self._laws.cdf[_edge(ages), self._draw_laws(arm, rates, rng)[:, None]]
+        return self._laws.cdf[edge_of(ages), self._draw_laws(arm, rates, rng)[:, None]]

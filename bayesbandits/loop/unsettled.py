@@ -19,8 +19,9 @@ from bayesbandits.errors import warn
 from bayesbandits.inference.base import BaseEngine
 from bayesbandits.inference.censoring import CensoredRows, weights_for_amounts
 from bayesbandits.inference.draws import Draws
+from bayesbandits.inference.laws import EXPONENTIALS, delay_laws, expiry_laws
 from bayesbandits.inference.rewards import few_draws
-from bayesbandits.inference.waits import Decisions, bounded_laws, exponential_laws
+from bayesbandits.inference.waits import Decisions
 from bayesbandits.loop.silence import Mark, Silence
 
 # Every unsettled decision ages, so they are all refitted once the rounds, the reports or the time
@@ -106,7 +107,7 @@ class Unsettled:
         An outcome is left out if its likelihood reads an awaited outcome, or a missing input.
         """
         schema, kept, awaited = self._model.schema, self._rows.decided, self._silence.awaited
-        laws, found = exponential_laws() if self._rules.delay else bounded_laws(), {}
+        laws, found = delay_laws() if self._rules.delay else expiry_laws(), {}
         for name, silent in awaited.items():
             reads = schema.outcome_reads[name]
             is_plain = name in self._model.binary_outcomes and awaited.keys().isdisjoint(reads)
@@ -133,7 +134,7 @@ class Unsettled:
             decisions = self._decisions(name)
             if decisions:
                 settled = rows.decided & (rows.rounds <= self.settled)
-                weights = weights_for_amounts(decisions, settled, bounded_laws())[self._places]
+                weights = weights_for_amounts(decisions, settled, expiry_laws())[self._places]
                 every = self._filled.batches(self._model.schema, weights)
                 batches += [batch for batch in every if batch.outcome == name]
         return batches
@@ -215,12 +216,15 @@ class Unsettled:
     def learns_mean_waits(self) -> bool:
         return bool(self._rules.delay and not self._rules.delay.time)
 
-    def mean_waits(self, draws: Draws, rng: np.random.Generator) -> Array:
+    def mean_waits(
+        self, draws: Draws, rng: np.random.Generator, among: slice = slice(None)
+    ) -> Array:
         """Draw each arm's mean wait under a `Delay`, given each draw of the parameters."""
         (censored,) = self._censored.values()
         rates, evidence = censored.rates(draws), censored.evidence
         arms = range(len(self._model.arms))
-        return self._unit * np.transpose([evidence.draw_means(a, rates[:, a], rng) for a in arms])
+        means = [evidence.draw_means(arm, rates[:, arm], rng, among) for arm in arms]
+        return self._unit * np.transpose(means)
 
     def late_successes(
         self,
@@ -243,7 +247,9 @@ class Unsettled:
 
     def warn_of_guess(self, engine: BaseEngine, rng: np.random.Generator) -> None:
         """Warn if a mean wait is far from the `Delay`'s guess, as that also biases the rates."""
-        shifts = np.log(self.mean_waits(few_draws(engine, 32, rng), rng) / self._unit).mean(0)
+        # Other shapes could excuse any guess, by a long tail of which no report has come.
+        means = self.mean_waits(few_draws(engine, 32, rng), rng, EXPONENTIALS)
+        shifts = np.log(means / self._unit).mean(0)
         shift = shifts[abs(shifts).argmax()]
         if abs(shift) > _MOST_SHIFT:
             warn(

@@ -114,6 +114,33 @@ def test_what_cannot_apply_is_refused(settings, message):
         bb.Bandit(**{"model": bb.bernoulli_model(2), "delay": bb.Delay(rounds=5)} | settings)
 
 
+SHAPES = {
+    "gamma": lambda rng, n: rng.gamma(3, 10 / 3, n),
+    "heavy-tailed": lambda rng, n: 5 * rng.weibull(0.5, n),
+    "quick and slow": lambda rng, n: rng.exponential(np.where(rng.random(n) < 0.4, 0.2, 16.5)),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_waits_that_are_not_exponential_bias_neither_the_rate_nor_the_choices(shape, clock):
+    """The mean wait is 10 minutes. Arm 1's rate is known, and equals the true rate of arm 0."""
+    bandit = bb.Bandit(bb.bernoulli_model(2), delay=bb.Delay(seconds=600), seed=0)
+    bandit.learn({"arm": [1, 1], "reward": [1, 0], "n": [30_000, 70_000]}, count="n")
+    rng, made, times = np.random.default_rng(0), [], []
+    for _ in range(25):
+        made += bandit.select_many(300, available=[0])
+        waits = np.where(rng.random(300) < 0.3, 60 * SHAPES[shape](rng, 300), np.inf)
+        times += list(clock[0] + waits)
+        clock[0] += 60
+    came = np.array(times) < clock[0]
+    bandit.update_many(np.array(made)[came], [1] * came.sum(), at=np.array(times)[came])
+    shown = bandit.summary().loc[0]
+    assert abs(shown["mean"] - 0.3) < 3 * shown["sd"] < 0.09
+    assert 0.002 < np.mean([decision.arm for decision in bandit.select_many(2000)]) < 0.998
+    low, high = np.quantile(bandit.posterior().posterior["mean_wait"].sel(arm=0), [0.002, 0.998])
+    assert low < 600 < high
+
+
 def test_a_guess_that_is_far_off_is_told():
     bandit = bb.Bandit(bb.bernoulli_model(2), delay=bb.Delay(rounds=100_000), seed=0)
     report(bandit, drawn_waits(0.5, 100, mean=2))

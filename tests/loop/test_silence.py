@@ -13,7 +13,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import bayesbandits as bb
-from bayesbandits.inference.waits import _EDGES, bounded_laws
+from bayesbandits.inference.laws import EDGES, expiry_laws
 from bayesbandits.model.reward_model import as_reward_model
 from tests.support import documented, index
 
@@ -71,11 +71,11 @@ def posterior_of_one_rate(waits, ages):
 
     `waits` runs over minute, arm and visitor, and `ages` over minute. The prior is Beta(1, 4).
     """
-    laws, rates = bounded_laws(), np.linspace(0.04, 0.99, 191)
+    laws, rates = expiry_laws(), np.linspace(0.04, 0.99, 191)
     prior, came = np.exp(laws.log_prior), waits < ages[:, None, None]
 
     def cdf(seconds):
-        return laws.cdf[_EDGES.searchsorted(seconds / HOUR.seconds)]
+        return laws.cdf[EDGES.searchsorted(seconds / HOUR.seconds)]
 
     silent = np.log1p(-rates[:, None, None] * cdf(ages))
     likelihood = 1.0  # by rate and shared law
