@@ -19,7 +19,7 @@ from bayesbandits.data.waits import Timing
 from bayesbandits.inference.laws import EDGES, Laws, edge_of
 
 _NODES = np.linspace(-6, 6, 15)  # in sds of logit p
-_ARMS_AT_ONCE, _UNLIKELY = 16, 1e-5
+_ARMS_AT_ONCE, _UNLIKELY, _GROUPS_OF_RATES = 16, 1e-5, 32
 
 
 def _by_arm(arms: Array, count: int, keys: Array, weights: Array) -> tuple[Array, Array]:
@@ -173,11 +173,16 @@ class WaitEvidence:
 
         The results are positions in `among`, the laws to choose from.
         """
-        rates = rates.clip(0, 1 - 1e-12)[:, None, None]
-        logp = self._of_quiet(slice(arm, arm + 1), among, rates, 1 - rates)[:, 0]
+        # There are many laws, so draws with nearly the same rate share one pass over them.
+        groups = np.array_split(rates.argsort(), min(len(rates), _GROUPS_OF_RATES))
+        middles = rates[[group[len(group) // 2] for group in groups], None, None].clip(0, 1 - 1e-12)
+        logp = self._of_quiet(slice(arm, arm + 1), among, middles, 1 - middles)[:, 0]
         logp = self._laws.log_prior[among] + self._power[arm] * (logp + self._of_waits[arm, among])
-        sums = np.exp((logp - logp.max(1, keepdims=True)).clip(-50)).cumsum(1)
-        return (sums < sums[:, -1:] * rng.random((len(sums), 1))).sum(1)
+        cumulative = np.exp((logp - logp.max(1, keepdims=True)).clip(-50)).cumsum(1)
+        picks = np.empty(len(rates), int)
+        for group, sums in zip(groups, cumulative, strict=True):
+            picks[group] = sums.searchsorted(sums[-1] * rng.random(len(group)))
+        return picks
 
     def draw_means(self, arm: int, rates: Array, rng: np.random.Generator, among: slice) -> Array:
         """Under `delay_laws`, draw an arm's mean wait once for each draw of its rate."""
