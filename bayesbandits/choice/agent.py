@@ -136,7 +136,7 @@ class Agent:
         model: Any = self.model
         if not (self._delay and self._delay.time):
             return model
-        if not hasattr(model, "graph"):
+        if not model.is_pymc:
             raise ModelError(f"Delay(time=) needs a PyMC model, and this bandit has {model.kind}")
         from bayesbandits.model.censoring import censored  # imports PyMC
 

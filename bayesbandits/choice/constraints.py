@@ -73,7 +73,7 @@ class Constraint:
 
     def _for_model(self, model: Any) -> "Constraint":
         """Return the constraint with any labelled limits in the order of the model's coords."""
-        if not self._shape or not hasattr(model, "graph"):
+        if not self._shape or not model.is_pymc:
             return self
         shape = model.row_shape(self.name)
         if shape[-1:] != self._shape:

@@ -92,7 +92,7 @@ class Limits:
         )
 
     def _check_quantity(self, rule: Constraint | Budget) -> None:
-        if not hasattr(self.model, "graph"):
+        if not self.model.is_pymc:
             raise ValueError(f"{rule} needs a PyMC model, and this bandit has {self.model.kind}")
         program, kernel = self.model, self.model.quantities((rule.name,))
         if program.is_known_carry_over(rule.name):

@@ -91,7 +91,7 @@ def run(arguments: Namespace) -> Result:
     result = Result("The next allocation", facts, "arms", table, _LEGEND, ("p_best", "allocation"))
     if arguments.report:
         result.plots = _plots(study, contexts)
-        result.diagnosis = _diagnosis(study) if hasattr(study.model, "graph") else None
+        result.diagnosis = _diagnosis(study) if study.model.is_pymc else None
     if control is not None:
         _explain_lift(result, control, arguments)
     return result

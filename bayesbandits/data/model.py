@@ -35,6 +35,7 @@ class Model:
     arms: Arms
     kind = "this model"
     has_posterior = False
+    is_pymc = False  # whether it is a `Program`, which was read from a PyMC model
     computes_indices = False
     open_inputs: Sequence[Field] = ()  # the inputs that index an open dimension
     has_labelled_fields = False

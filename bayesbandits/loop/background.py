@@ -153,7 +153,7 @@ def _most_behind(rounds: int) -> int:
 def rehearse(agent: Agent) -> None:
     """Run made-up rows through a throwaway agent, so that the model's functions compile early."""
     model: Any = agent.model
-    if not hasattr(model, "probe"):
+    if not model.is_pymc:
         return
     batches = model.probe_batches()
 

@@ -58,7 +58,7 @@ class View:
         return self.exact
 
     def program(self, purpose: str) -> "Program":
-        if not hasattr(self.model, "graph"):
+        if not self.model.is_pymc:
             raise ValueError(f"{purpose} needs a PyMC model, and this bandit has {self.model.kind}")
         return self.model  # type: ignore[return-value]
 

@@ -80,7 +80,7 @@ class Program(Model):
     derived from the model.
     """
 
-    has_posterior = True
+    has_posterior = is_pymc = True
 
     def __init__(self, graph: ModelGraph, arms: Any) -> None:
         self.graph = graph

@@ -66,7 +66,7 @@ class Gittins(ValuingPolicy):
 
 
 def _is_beta_bernoulli(model: Any) -> bool:
-    if not hasattr(model, "graph"):
+    if not model.is_pymc:
         return False
     from bayesbandits.model.closed_forms.conjugacy import (  # imports PyMC
         conjugate_form,

@@ -64,7 +64,7 @@ class InformationGain(ScoringPolicy):
 
     def _bind(self, model: Model, sign: int) -> None:
         program: Any = model
-        if not hasattr(program, "graph"):
+        if not program.is_pymc:
             raise Unsuitable(
                 f"it needs a PyMC model's likelihood, and this bandit has {model.kind}"
             )

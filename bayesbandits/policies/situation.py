@@ -296,7 +296,7 @@ class Situation:
         `draw_scores`.
         """
         model: Any = self._agent.model
-        if not hasattr(model, "graph"):
+        if not model.is_pymc:
             raise ValueError(
                 f"draw() needs a PyMC model, and this bandit has {model.kind}. Use draw_scores()."
             )

@@ -26,7 +26,7 @@ def structure_of(model: Any, sweep: bool = False) -> Structure:
     """
     if isinstance(model, MeansTable):
         return model.structure
-    if not hasattr(model, "graph"):
+    if not model.is_pymc:
         raise Unsuitable(f"{model.kind} has no hidden θ. Pass a RewardModel, or a table of means")
     if model.arms.region:
         raise Unsuitable("an Interval or a Simplex has no list of arms. List its values")
@@ -45,7 +45,7 @@ def signed_structure(model: Any, sign: int) -> Structure:
 
 def regions_of(model: Any) -> Array:
     """Return, for each arm, the one coordinate of θ that its mean depends on."""
-    if not hasattr(model, "graph"):
+    if not model.is_pymc:
         raise Unsuitable(f"{model.kind} has no coordinates of θ to group the arms by")
     from bayesbandits.inference import grid  # imports PyMC
 

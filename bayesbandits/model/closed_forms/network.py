@@ -22,7 +22,7 @@ from bayesbandits.data.types import Array, Columns, Theta
 from bayesbandits.errors import ModelError, Unsuitable, listing
 from bayesbandits.model.closed_forms.exactness import require_plain_priors
 from bayesbandits.model.closed_forms.gaussian import Whitener, is_gaussian
-from bayesbandits.model.closed_forms.glm import looks_concave
+from bayesbandits.model.closed_forms.glm import PredictorLogp, looks_concave
 from bayesbandits.model.closed_forms.linearity import is_affine
 from bayesbandits.model.expressions import (
     depends_on,
@@ -37,7 +37,7 @@ from bayesbandits.model.expressions import (
 from bayesbandits.model.graph import ModelGraph, Outcome
 from bayesbandits.model.kernels.gradient import guarded, slopes
 from bayesbandits.model.kernels.kernel import Kernel
-from bayesbandits.model.kernels.rewrites import simplify, stabilize, vectorize
+from bayesbandits.model.kernels.rewrites import simplify, vectorize
 from bayesbandits.model.kernels.space import ParameterSpace
 from bayesbandits.model.program import Program
 
@@ -63,12 +63,12 @@ class Head:
 
     tangent: Kernel  # from several networks' normals to one row's predictors and mean slopes
     sd: Kernel | None = None
-    logp: Kernel | None = None
+    logp: PredictorLogp | None = None
 
     def at(self, predictors: Array, columns: Columns) -> Array:
         """Return the log likelihood at `predictors`. Both have shape (draws, rows)."""
         assert self.logp
-        return self.logp.batch([predictors], columns, predictors.shape[1])[0]
+        return self.logp(predictors, (), columns)
 
 
 @dataclass(frozen=True)
@@ -148,11 +148,10 @@ class NetworkForm:
             if depends_on(sd, graph.theta) or name in graph.reads(outcome.params):
                 raise Unsuitable(f"the noise of {name!r} depends on the weights or the outcome")
             return Head(tangent, sd=self._kernel(sd, list(graph.given)))
-        stand_in = pt.dvector()
-        logp = stabilize(rebuild([outcome.logp], {predictor: stand_in}))
-        if depends_on(logp, graph.given):
+        logp = PredictorLogp.of(outcome.logp, predictor, graph)
+        if logp.reads:
             raise Unsuitable(f"{name!r} is not Normal, and has a learned dispersion")
-        head = Head(tangent, logp=self._kernel(logp, [stand_in]))
+        head = Head(tangent, logp=logp)
         if not looks_concave(head.at, program, name):
             raise Unsuitable(f"the likelihood of {name!r} is not known to be log-concave")
         return head
