@@ -36,7 +36,7 @@ def world(family: str, seed: int, rounds: int) -> tuple[np.ndarray, list[Any], l
     return x, outcomes.tolist(), (means.max(1, keepdims=True) - means).tolist()
 
 
-def ours(family: str, rounds: int, seed: int, forgetting: Any = None, delay: int = 0) -> Run:
+def ours(family: str, rounds: int, seed: int, delay: int = 0, **settings: Any) -> Run:
     x, outcomes, regrets = world(family, seed, rounds)
     if family == "Bernoulli":
         model, contexts = bb.bernoulli_model(10), [None] * rounds
@@ -44,7 +44,7 @@ def ours(family: str, rounds: int, seed: int, forgetting: Any = None, delay: int
         model, contexts = getattr(bb, f"{family}_model")(10, FEATURES), [{"x": row} for row in x]
     model = bb.RewardModel(model, {"arm_index": range(10)})
     # The first round writes the model's kernels, which `cold_starts` times.
-    bandit, first = bb.Bandit(model, seed=seed, forgetting=forgetting), bb.Bandit(model)
+    bandit, first = bb.Bandit(model, seed=seed, **settings), bb.Bandit(model, **settings)
     first.update(first.select(contexts[0]), 0)
 
     def step(t: int) -> float:
@@ -80,7 +80,8 @@ def peer(family: str, rounds: int, build: Callable[[int], peers.Agent], seed: in
 def against_peers(family: str, rounds: int, others: dict[str, Any], runs: int = 9) -> None:
     others["bayesianbandits"] = partial(peers.bayesian, family=family)
     contenders = {name: partial(peer, family, rounds, build) for name, build in others.items()}
-    contenders = {"bayesbandits": partial(ours, family, rounds)} | contenders
+    own = partial(ours, family, rounds)
+    contenders = {"bayesbandits": own, "with TSUCB": partial(own, policy=bb.TSUCB())} | contenders
     compare(f"{family}, 10 arms, {rounds:,} rounds", contenders, range(runs))
 
 

@@ -31,7 +31,7 @@ class Constraint:
     chance : float, optional
         The posterior probability with which an arm must meet the limit. Without `chance`, an arm
         must meet the limit under the same posterior draw that scores its reward. That explores
-        more, and needs Thompson sampling or `InformationGain`.
+        more, and needs `ThompsonSampling`, `TSUCB` or `InformationGain`.
 
     Examples
     --------

@@ -58,9 +58,11 @@ def tabular_model(
     Notes
     -----
     The likelihood is Normal, also for rewards of 0 or 1. A number beyond the range of `contexts`
-    counts as that range's end. The few hundred most frequent levels get effects of their own. A
-    column's rarer levels share one effect with any level that `contexts` lacks. The history records
-    such an unseen level as "(other)". To open a saved bandit, build the model from the same
+    counts as that range's end. The most frequent levels, 64 to 400 of them, get effects of their
+    own. A column's rarer levels share one effect with any level that `contexts` lacks. The history
+    records such an unseen level as "(other)".
+
+    To open a saved bandit, build the model from the same
     `contexts`.
 
     Examples
