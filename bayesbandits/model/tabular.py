@@ -62,8 +62,7 @@ def tabular_model(
     own. A column's rarer levels share one effect with any level that `contexts` lacks. The history
     records such an unseen level as "(other)".
 
-    To open a saved bandit, build the model from the same
-    `contexts`.
+    To open a saved bandit, build the model from the same `contexts`.
 
     Examples
     --------

@@ -117,7 +117,8 @@ class Coefficients:
     `leaves` are the variables that stand for the coefficients. `predictors` are affine in the
     leaves, and read no parameter. `values` computes the coefficients from the parameters.
 
-    The graph's parameters are the weights, and its `given` values are the hyperparameters.
+    The constructor takes a `ModelGraph` in which `parameters` lists only the Gaussian weights, and
+    `given` lists the hyperparameters.
     """
 
     def __init__(

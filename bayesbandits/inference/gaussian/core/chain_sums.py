@@ -44,7 +44,8 @@ class ChainSums(Stateful):
     def _settle(self, settled: list[Terms], front: Front) -> None:
         """Store the settled terms and the front, and empty `recent`.
 
-        Cached factors are outdated when `settled` or `version` is a new object.
+        Cached Cholesky factors remember the `settled` list and the `version` token that they were
+        made from. They are recomputed once either has been replaced by another object.
         """
         # Merging only parts of like size keeps them few, at little cost for each row.
         while len(settled) > 1 and len(settled[-2].values) < 2 * len(settled[-1].values):
