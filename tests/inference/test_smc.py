@@ -261,3 +261,31 @@ def test_worn_particles_are_saved_whole_and_the_next_row_renews_them(tmp_path):
     truth /= truth.sum()
     played = np.array([bandit.engine.draw()[0] for _ in range(200)])
     assert_moments(played, truth @ levels, np.sqrt(truth @ (levels - truth @ levels) ** 2), 60)
+
+
+def test_a_shift_leaves_no_gap_at_an_edge():
+    with pm.Model() as model:
+        x = pm.Normal("x", shape=2)
+        pm.Potential("ordered", pm.math.switch(x[1] > x[0], 0, -np.inf))
+        pm.Normal("y", (x[1] - x[0]) * pm.Data("gain", [1.0]), 1, observed=[0.0])
+    bandit = bb.Bandit(bb.RewardModel(model, {"gain": [1]}), inference="smc", seed=0)
+    bandit.learn({"gain": np.ones(100), "y": np.zeros(100)})
+    bandit.learn({"gain": np.ones(5), "y": np.full(5, 3.0)})
+    sd = 105.5**-0.5
+    truth = stats.truncnorm(-15 * sd, np.inf, 15 * sd**2, sd)
+    draws = bandit.predict(draws=400).values.ravel()
+    assert stats.kstest(draws, truth.cdf).pvalue > 0.001
+    assert draws.min() < truth.ppf(0.02)
+
+
+def test_a_shift_keeps_a_small_mode_that_moves_the_other_way():
+    bandit = one_parameter(
+        lambda: pm.Normal("x", 0.8, 1), lambda m: pm.Normal("y", m**2, 1, observed=[0.0])
+    )
+    y = np.r_[np.full(100, 2.0), np.full(30, 4.0)]
+    for part in np.split(y, range(100, 130, 5)):
+        bandit.learn({"gain": np.ones(len(part)), "y": part})
+    mean, sd = quadrature(
+        lambda x: stats.norm.logpdf(x, 0.8) - 130 * (y.mean() - x**2) ** 2 / 2, (-3, 3, 20_000)
+    )
+    assert abs(live_moments(bandit, "x")[0] - mean) < 4.5 * sd / np.sqrt(500)

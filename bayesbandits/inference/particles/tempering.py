@@ -24,7 +24,7 @@ from bayesbandits.inference.particles.prior import (
 )
 from bayesbandits.inference.particles.proposal import MOST_COORDINATES
 from bayesbandits.inference.particles.redrawing import Unfit, redraw, with_far_draws
-from bayesbandits.inference.particles.shifting import Moments, moments, shift
+from bayesbandits.inference.particles.shifting import Moments, placement, shift
 from bayesbandits.inference.particles.target import Cloud, Posterior
 from bayesbandits.inference.weights import effective_size, largest_rise, relative, resample
 from bayesbandits.model.kernels.likelihood import is_possible
@@ -127,18 +127,19 @@ class Sampler(Stateful):
     ) -> tuple[Cloud, Array] | None:
         """Move the points toward `target` by an affine map, and return them with new log weights.
 
-        Return None if the effective sample size would stay too low, if a parameter is discrete, or
-        if the points were not last renewed by MCMC.
+        Return None if `shift` finds the result too poor, if a parameter is discrete, if the points
+        lie in several modes, or if they were not last renewed by MCMC.
         """
         if self._placed is None or self._program.space.discrete.any():
             return None
+        least = _ESS_SHARE_AFTER_A_SHIFT * self._fresh
         try:
-            cloud, log_weights, placed = shift(points, log_weights, self._placed, target)
+            found = shift(points, log_weights, self._placed, target, least)
         except np.linalg.LinAlgError:
             return None
-        if not effective_size(relative(log_weights)) >= _ESS_SHARE_AFTER_A_SHIFT * self._fresh:
+        if found is None:
             return None
-        self._placed = placed
+        cloud, log_weights, self._placed = found
         return cloud, log_weights
 
     def renew(self, points: Array, log_weights: Array, target: Posterior) -> tuple[Cloud, Array]:
@@ -186,7 +187,7 @@ class Sampler(Stateful):
         is_frozen = np.ptp(cloud.points, 1) <= 1e-13 * abs(cloud.points[:, 0])
         memory = np.where(is_frozen & ~self._program.space.discrete, 1.0, memory)
         self.doubt = self.doubt or mixing_doubt(self.mixer.names, memory=memory)
-        self._placed = moments(cloud.points, np.zeros((1, self.n_moved)))
+        self._placed = None if self._program.space.discrete.any() else placement(cloud, target)
         return cloud
 
     def prior(self) -> Weighted:
