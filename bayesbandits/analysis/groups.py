@@ -219,6 +219,6 @@ class _Builder:
         for batch in rows.batches(program.schema, weights):
             lp = lp + program.likelihoods[batch.outcome].total(self._theta, batch.grouped())
         stats = {"lp": lp, **self._export.stats}
-        variables = {name: (self._sample_dims, v.reshape(CHAINS, -1)) for name, v in stats.items()}
+        variables = {n: (self._sample_dims, v.reshape(CHAINS, -1).copy()) for n, v in stats.items()}
         coords = {dim: self.posterior[dim] for dim in self._sample_dims}
         return xr.Dataset(variables, coords, self.posterior.attrs)

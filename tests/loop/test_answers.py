@@ -51,6 +51,12 @@ def test_asking_again_draws_nothing_and_gives_a_copy(monkeypatch):
     assert bandit.verdict().arm == expected[0]["expected_loss"].idxmin()
 
 
+def test_the_statistics_of_the_chains_are_a_copy():
+    bandit = bb.Bandit(bb.bernoulli_model(2), inference="nuts", seed=0)
+    bandit.posterior(8, groups="sample_stats").sample_stats["diverging"].values[:] = True
+    assert not bandit.posterior(8, groups="sample_stats").sample_stats["diverging"].any()
+
+
 def test_a_kept_answer_warns_again_and_large_ones_make_way():
     answers, calls = Answers(), []
 
