@@ -391,7 +391,8 @@ class Bandit:
 
         A table is read as a bandit's history if it has a column "status", and also "propensity" or
         "weight". A history may be read back from a CSV file, but a vector then has only the digits
-        that NumPy printed.
+        that NumPy printed. If this bandit forgets by seconds, the rows of a history keep their
+        ages, which come from its column "time". The rows of any other table count as new.
 
         Examples
         --------
@@ -817,7 +818,8 @@ class Bandit:
             One row for each round, counted from 1. These columns come before the model's inputs and
             outcomes, and get a trailing underscore if the model uses the same name:
 
-            - `id`, `time` and `arm` describe the decision.
+            - `id`, `time` and `arm` describe the decision. A row given to `learn` has a `time` only
+              if it came from a history, and this bandit forgets by seconds.
             - `status` is "pending", "observed", "expired", "cancelled" or, for a row given to
               `learn`, "past".
             - `propensity` is the probability with which the arm was chosen. `available` lists the

@@ -21,9 +21,10 @@ def log_table(view: View, labels: bool = False) -> pd.DataFrame:
     arms = pd.Index([*rows.labels, None], dtype=object, tupleize_cols=False)
     ids = [history.ids.of(row) if made else None for row, made in enumerate(decided)]
     index = pd.RangeIndex(1, len(rows) + 1, name="round")
+    times = np.fmin(rows.time, history.past_time.values(0, view.rounds))
     ours = {
         "id": _ids(ids, index) if history.ids.given else ids,
-        "time": pd.to_datetime(rows.time, unit="s", utc=True),
+        "time": pd.to_datetime(times, unit="s", utc=True),
         "arm": arms[rows.arm].infer_objects(),
         "status": np.select(
             [~decided, ~rows.decided, expired, rows.resolved(schema)],

@@ -74,11 +74,12 @@ class Rules:
         if not self.forgetting._by_clock:
             return self.forgetting._weights(now - rounds)
         clock = history.now() if clock is None else clock
-        return self.forgetting._weights((clock - history.stamps(rounds, clock)).clip(0))
+        times = np.fmin(history.stamps(rounds, clock), history.past_time.take(rounds - 1))
+        return self.forgetting._weights((clock - times).clip(0))
 
     def oldest(self, now: int, history: History) -> int:
         """Return the first row that still has any weight."""
-        if self.forgetting and self.forgetting._by_clock:
+        if self.ages_by_clock:
             weights = self.weights(np.arange(now) + 1, now, history)
             return int(np.flatnonzero(np.append(weights, 1))[0])
         return max(0, now - self.forgetting._span) if self.forgetting else 0
@@ -107,8 +108,11 @@ class Rules:
     @property
     def reads_clock(self) -> bool:
         """Whether the posterior changes with time alone."""
-        by_clock = self.forgetting and self.forgetting._by_clock
-        return bool(by_clock or (self.silence and self.silence.seconds))
+        return self.ages_by_clock or bool(self.silence and self.silence.seconds)
+
+    @property
+    def ages_by_clock(self) -> bool:
+        return bool(self.forgetting and self.forgetting._by_clock)
 
     @property
     def ages_by_round(self) -> bool:

@@ -238,7 +238,7 @@ def column_for(field: Field) -> ScalarColumn:
 class History:
     """One row for each decision, and for each past row given to `learn`.
 
-    NaN marks a value that is not known. A past row has no time, and a cancelled decision has a
+    NaN marks a value that is not known. A past row has no `time`, and a cancelled decision has a
     count of 0. `arrival` and `assumed` are described in `Rows`.
     """
 
@@ -253,6 +253,7 @@ class History:
         self.arrival = {name: Padded("i", 0) for name in outcomes}
         self.assumed = {name: Padded("b", 0) for name in fields}
         self.happened = Padded("d", nan)  # the outcome's time, if that was given or is needed
+        self.past_time = Padded("d", nan)  # a past row's time in the history that it came from
         # The sets of candidates that were logged, and each row's position among them.
         self.offers: list[tuple[Label, ...]] = []
         self.offer = Padded("i", -1)
@@ -274,7 +275,7 @@ class History:
 
     @property
     def _optional(self) -> dict[str, Padded]:
-        names = ("count", "propensity", "happened", "offer", "follows")
+        names = ("count", "propensity", "happened", "offer", "follows", "past_time")
         return {name: getattr(self, name) for name in names}
 
     def watch(self) -> "array[int]":
@@ -456,7 +457,7 @@ class History:
             column.extend(rows.columns.get(name), len(rows))
         self.count.put(start, rows.count)
         self.propensity.put(start, rows.propensity)
-        for name in "happened", "offer", "follows":
+        for name in "happened", "offer", "follows", "past_time":
             values = getattr(rows, name)
             if values is not None:
                 self._optional[name].put(start, values)
@@ -486,6 +487,7 @@ class History:
             self.happened.values(start, stop) if self.happened.used else None,
             self.offer.values(start, stop) if self.offer.used else None,
             self.follows.values(start, stop) if self.follows.used else None,
+            self.past_time.values(start, stop) if self.past_time.used else None,
         )
 
     def take(self, rows: Array, values: Columns) -> Rows:

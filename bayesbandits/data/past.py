@@ -1,18 +1,19 @@
 """Reads and checks the table of past rows that is given to `learn`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesbandits.data.cells import readings
+from bayesbandits.data.cells import is_blank, readings
 from bayesbandits.data.fields import Field
 from bayesbandits.data.lags import continued, require_periods
 from bayesbandits.data.model import Model
 from bayesbandits.data.reader import Table
 from bayesbandits.data.rows import NO_ARM, Rows, present
-from bayesbandits.data.tables import marked, row_name
+from bayesbandits.data.tables import as_pandas, marked, row_name
 from bayesbandits.data.types import Array, Columns
 from bayesbandits.errors import listing, warn
 
@@ -20,7 +21,12 @@ COUNT_NAMES = ("count", "counts", "frequency", "freq")
 
 
 def read_past(
-    given: Any, count: Any, model: Model, censored: bool = False, latest: Any = None
+    given: Any,
+    count: Any,
+    model: Model,
+    censored: bool = False,
+    latest: Any = None,
+    timed: bool = False,
 ) -> Rows:
     """Check a table against the model, and return its rows.
 
@@ -28,6 +34,8 @@ def read_past(
     history may then be failures that nobody will report.
 
     With lags, `latest` is `History.latest` of the rows before, and a period may have no outcome.
+
+    `timed` says that the bandit forgets by the clock, so the rows of a history keep their times.
     """
     schema, arms, table = model.schema, model.arms, Table(given, model, "the table")
     outcomes = [name for name in schema.outcomes if name in table.columns]
@@ -36,6 +44,9 @@ def read_past(
             f"the table has no column for the outcome {listing(schema.outcomes)}; "
             f"its columns are {listing(table.columns)}"
         )
+    time = table.own("time") if timed and table.is_history else None
+    if time:
+        table.columns[time] = _times(table, time)
     if table.is_history:
         table = _without_pending(table, censored, bool(schema.earlier))
         count = table.own("count") if count is None else count
@@ -72,6 +83,8 @@ def read_past(
                     "row out."
                 )
     past = Rows.past(labels, columns, counts)
+    if time:
+        past = replace(past, past_time=table.columns[time])
     require_periods(past, schema.lagged, table.rows)
     refuse_impossible(continued(past, latest), model, table.rows)
     return past
@@ -111,6 +124,27 @@ def _without_pending(table: Table, censored: bool, has_lags: bool) -> Table:
             UserWarning,
         )
     return table.take(taught & ~early)
+
+
+def _times(table: Table, name: str) -> Array:
+    """Return a history's times in Unix seconds.
+
+    A row with no time takes that of the next decision, as it did in its own bandit, or else NaN.
+    """
+    given = pd.Series(as_pandas(table.columns[name]))
+    cells = given if given.dtype.kind == "M" else given.astype(str)
+    times = pd.to_datetime(cells, utc=True, format="ISO8601", errors="coerce")
+    bad = times.isna().to_numpy(copy=True)
+    bad[bad] = ~marked(given[bad], lambda cell: cell is pd.NaT or is_blank(cell))
+    if bad.any():
+        raise ValueError(
+            f"{name!r} in {table.where(bad)} is not a time such as 2026-01-31 09:30:00+00:00, so "
+            "the row's age is unknown. Convert the column to datetimes, or drop it to count every "
+            "row as new."
+        )
+    seconds = (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+    following = seconds.mask(table.has_status("past")).bfill()
+    return np.where(seconds.isna(), following, seconds)
 
 
 def _counts(table: Table, count: Any) -> Array:

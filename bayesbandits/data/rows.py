@@ -33,6 +33,7 @@ class Rows:
     happened: Array | None = None  # as in `History`
     offer: Array | None = None
     follows: Array | None = None
+    past_time: Array | None = None
     places: Array | None = None  # positions in the history, if not consecutive from `start`
 
     @classmethod

@@ -26,7 +26,8 @@ from bayesbandits.loop.view import Inspection
 def learn(loop: Loop, table: Any, count: Any) -> None:
     def check(offer: Offer, fits: bool) -> Sequence[Event]:
         model, latest = offer.problem.model, loop.history.latest()
-        read = partial(read_past, table, count, model, bool(loop.rules.silence), latest)
+        censored, timed = bool(loop.rules.silence), loop.rules.ages_by_clock
+        read = partial(read_past, table, count, model, censored, latest, timed)
         rows = loop.locks.run_unlocked(read) if fits else read()
         event = Learned(rows)
         if fits:

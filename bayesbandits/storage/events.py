@@ -95,6 +95,7 @@ def encode(changes: Sequence[Event], record: Record) -> Iterator[Entry]:
         elif isinstance(event, Learned):
             rows = event.rows
             table = {"arm": rows.arm, "columns": rows.columns, "count": rows.count}
+            table |= _given(past_time=rows.past_time)
             yield entry("past", packed({"labels": list(rows.labels)} | table), after=row)
         elif isinstance(event, ArmsChanged) and event.grows:
             added = list(event.problem.model.arms.labels[len(record.problem.model.arms) :])
@@ -162,9 +163,8 @@ def _decode_rows(found: Entry, history: History, what: str) -> Any:
     if kind == "past":
         data = unpacked(found.data, what)
         never = np.full(len(data["arm"]), nan)
-        return Learned(
-            Rows(data["labels"], data["arm"], data["columns"], data["count"], never, never)
-        )
+        rows = Rows(data["labels"], data["arm"], data["columns"], data["count"], never, never)
+        return Learned(replace(rows, past_time=data.get("past_time")))
     if kind == "model":
         raise StaleModelError(
             f"another worker has changed the model in {what}, or its Expiry or Delay. Pass the new "

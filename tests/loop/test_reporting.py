@@ -1,6 +1,7 @@
 """Outcomes in bulk, the caller's ids, cancelling, other arms played, and the clock."""
 
 from datetime import UTC, datetime, timedelta
+from io import StringIO
 
 import numpy as np
 import pandas as pd
@@ -184,6 +185,33 @@ def test_forgetting_by_the_clock(forgetting, weight, clock):
     mean = (1 + 12 * weight) / (3 + 12 * weight)
     assert means(bandit) == [mean, 0.5]
     assert bandit.probabilities()["A"] == pytest.approx(mean, abs=0.01)  # against a uniform arm
+
+
+@pytest.mark.parametrize("through_csv", [False, True])
+@pytest.mark.parametrize(
+    ("forgetting", "weight"), [(bb.Discount(half_life=3600), 0.25), (bb.Window(seconds=3600), 0)]
+)
+def test_a_learned_history_keeps_its_ages(forgetting, weight, through_csv, opened, clock):
+    old = bb.Bandit(bb.bernoulli_model(AB), seed=0)
+    old.learn({"arm": ["A"] * 2, "reward": [1] * 2})
+    old.cancel(old.select())
+    old.update_many(old.select_many(6, available=["A"]), [1] * 6)
+    clock[0] += 7200
+    old.update(old.select(available=["A"]), 0)
+    old.learn({"arm": ["B"], "reward": [1]})
+    table = pd.read_csv(StringIO(old.history().to_csv())) if through_csv else old.history()
+    bandit, restarted = opened(forgetting=forgetting)
+    with pytest.raises(ValueError, match=r"'time' in row \d is not a time"):
+        bandit.learn(table.assign(time=10**12))
+    bandit.learn(table)
+    mean = (1 + 8 * weight) / (3 + 8 * weight)
+    square = mean * (2 + 8 * weight) / (4 + 8 * weight)  # the chance of beating a Beta(2, 1)
+    assert bandit.probabilities()["A"] == pytest.approx(square, abs=0.01)
+    heir = bb.Bandit(bb.bernoulli_model(AB), forgetting=forgetting)
+    heir.learn(bandit.history())
+    for each in bandit, restarted(), heir:
+        assert each.history()["weight"].tolist() == [weight] * 8 + [1, 1]
+        assert means(each) == [mean, 2 / 3]
 
 
 @pytest.mark.parametrize(
