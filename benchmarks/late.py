@@ -1,6 +1,6 @@
 """Conversions that come late, and outcomes that come in bulk.
 
-Usage: python -m benchmarks.late [clicks models waits delay silence bulk]
+Usage: python -m benchmarks.late [clicks models early waits delay silence bulk]
 """
 
 import sys
@@ -132,6 +132,13 @@ def models(runs: int = 10) -> None:
         _show(f"{build.__name__} ({(process_time() - start) / runs:.1f} s a run)", found)
 
 
+def early(runs: int = 170) -> None:
+    """A hierarchy's arms miss together, so its coverage needs many runs. These last 15 minutes."""
+    model, truth = hierarchy()
+    worlds = [truth(np.random.default_rng([seed, 1])) for seed in range(runs)]
+    _show("hierarchy", [serve(model, rates, s, minutes=15) for s, rates in enumerate(worlds)])
+
+
 def convert(bandit: bb.Bandit, log_normal: bool, seed: int) -> tuple[float, float]:
     """Return the regret, and the share of the arms whose last 90% interval holds its rate."""
     rng, due, regret = np.random.default_rng(seed), defaultdict(list), 0.0
@@ -217,6 +224,6 @@ def bulk(n: int = 100_000) -> None:
 
 
 if __name__ == "__main__":
-    for work in clicks, models, waits, delay, silence, bulk:
+    for work in clicks, models, early, waits, delay, silence, bulk:
         if work.__name__ in sys.argv[1:] or not sys.argv[1:]:
             work()
