@@ -62,7 +62,7 @@ class Laws:
 
 
 class _TwoSpeeds(NamedTuple):
-    """Exponential waits with mean 1, of which a `share` end sooner by a `ratio`."""
+    """A mixture of two exponentials: a `share` with mean 1 / `ratio`, and the rest with mean 1."""
 
     share: float
     ratio: float
@@ -81,7 +81,7 @@ def _shapes(exponential: float) -> list[tuple[Any, float]]:
     return [(stats.expon(), exponential), *((shape, each * weight) for shape, weight in others)]
 
 
-def _normalised(prior: Array) -> Array:
+def _log_shares(prior: Array) -> Array:
     return np.log(prior / prior.sum())
 
 
@@ -102,7 +102,7 @@ def delay_laws() -> Laws:
         priors.append(chance * step * stats.norm.pdf(log_means))
         ranges.append([log_means - step / 2, log_means + step / 2])
     return Laws(
-        cdf=np.hstack(cdfs), log_prior=_normalised(np.hstack(priors)), log_means=np.hstack(ranges)
+        cdf=np.hstack(cdfs), log_prior=_log_shares(np.hstack(priors)), log_means=np.hstack(ranges)
     )
 
 
@@ -136,7 +136,7 @@ def expiry_laws() -> Laws:
     priors += [np.full(len(pairs), _MIXED / len(pairs)), np.full(len(steps), _FIXED / len(steps))]
     return Laws(
         cdf=np.column_stack([*singles, *pairs, *steps]),
-        log_prior=_normalised(np.hstack(priors)),
+        log_prior=_log_shares(np.hstack(priors)),
         own_law_chance=0.1,
         bin=10,
         stray=1e-4,

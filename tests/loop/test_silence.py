@@ -127,7 +127,10 @@ def test_waits_that_are_log_normal_do_not_bias_the_early_rates(sd, clock):
     """Ten minutes in, under half of the successes have come, so the shape of the waits matters."""
     bandit = bb.Bandit(COINS, expiry=HOUR, seed=0)
     visit(bandit, clock, [0.1, 0.12], lambda rng, arm: rng.lognormal(6, sd), 10, size=600)
-    assert_holds(bandit.summary(), [0.1, 0.12], 0.06)
+    shown = bandit.summary()
+    assert_holds(shown, [0.1, 0.12], 0.06)
+    played = np.mean([decision.arm for decision in bandit.select_many(2000)])
+    assert played == pytest.approx(shown.loc[1, "p_best"], abs=0.04)  # its standard error is 0.011
 
 
 def test_select_plays_what_summary_shows(clock):

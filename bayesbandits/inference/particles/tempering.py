@@ -130,7 +130,7 @@ class Sampler(Stateful):
         Return None if `shift` finds the result too poor, if a parameter is discrete, if the points
         lie in several modes, or if they were not last renewed by MCMC.
         """
-        if self._placed is None or self._program.space.discrete.any():
+        if self._placed is None:
             return None
         least = _ESS_SHARE_AFTER_A_SHIFT * self._fresh
         try:
